@@ -1,0 +1,4 @@
+subdir('cpu')
+subdir('gpu')
+subdir('vulkan')
+subdir('opencl')

@@ -1,0 +1,73 @@
+/* Each thread's reason for its latest failure, and the process's log. */
+#include "base/error.h"
+
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+static _Thread_local char reason[REASON_BYTES];
+
+static pthread_mutex_t log_lock = PTHREAD_MUTEX_INITIALIZER;
+static tn_log_fn *log_callback;
+static void *log_user;
+
+const char *tn_last_error(void)
+{
+    return reason;
+}
+
+void clear_reason(void)
+{
+    reason[0] = '\0';
+}
+
+tn_status tn_fail(tn_status status, const char *format, ...)
+{
+    char text[REASON_BYTES]; /* an argument may be the old reason */
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    memcpy(reason, text, strlen(text) + 1);
+    return status;
+}
+
+void keep_error(kept_error *kept, tn_status status)
+{
+    if (status == TN_OK || kept->status != TN_OK)
+        return;
+    kept->status = status;
+    memcpy(kept->reason, reason, sizeof reason);
+}
+
+tn_status take_error(kept_error *kept)
+{
+    tn_status status = kept->status;
+    if (status != TN_OK)
+        memcpy(reason, kept->reason, sizeof reason);
+    kept->status = TN_OK;
+    return status;
+}
+
+void tn_set_log(tn_log_fn *callback, void *user)
+{
+    pthread_mutex_lock(&log_lock);
+    log_callback = callback;
+    log_user = user;
+    pthread_mutex_unlock(&log_lock);
+}
+
+void log_message(tn_log_level level, const char *format, ...)
+{
+    pthread_mutex_lock(&log_lock);
+    if (log_callback) {
+        char text[4 * REASON_BYTES];
+        va_list arguments;
+        va_start(arguments, format);
+        vsnprintf(text, sizeof text, format, arguments);
+        va_end(arguments);
+        log_callback(log_user, level, text);
+    }
+    pthread_mutex_unlock(&log_lock);
+}

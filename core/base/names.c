@@ -1,0 +1,71 @@
+/* The names of the version and of enum values. */
+#include "base/error.h"
+
+#define NAME_OF(names, value) ((size_t)(value) < COUNT_OF(names) ? (names)[value] : NULL)
+
+const char *tn_version(void)
+{
+    return TENON_VERSION;
+}
+
+const char *tn_status_name(tn_status status)
+{
+    static const char *const names[] = {
+        "ok",          "unsupported",          "bad argument", "out of memory",
+        "device lost", "launch failed",        "bad index",    "not found",
+        "bad file",    "input or output error"};
+    return NAME_OF(names, status);
+}
+
+const char *tn_type_name(tn_type type)
+{
+    static const char *const names[] = {"f32", "f16", "bf16", "f64", "i64",
+                                        "i32", "i16", "i8",   "u8",  "bool"};
+    return NAME_OF(names, type);
+}
+
+const char *tn_op_name(tn_op_kind kind)
+{
+    static const char *const names[] = {"select",
+                                        "select_backprop",
+                                        "softmax",
+                                        "crossentropy",
+                                        "backprop_softmax_crossentropy",
+                                        "sparse_to_dense",
+                                        "map",
+                                        "reduce",
+                                        "matmul",
+                                        "conv",
+                                        "conv_backprop_input",
+                                        "conv_backprop_weights",
+                                        "pool",
+                                        "pool_backprop",
+                                        "norm",
+                                        "norm_backprop",
+                                        "gather",
+                                        "scatter_add",
+                                        "sparse_affine",
+                                        "sparse_affine_backprop",
+                                        "softmax_crossentropy",
+                                        "custom"};
+    return NAME_OF(names, kind);
+}
+
+const char *tn_code_name(tn_code code)
+{
+    static const char *const names[] = {
+        "constant", "load",   "index",  "result",   "store",      "cast",        "narrow",
+        "where",    "random", "add",    "subtract", "multiply",   "divide",      "remainder",
+        "min",      "max",    "negate", "abs",      "less",       "less_equal",  "equal",
+        "and",      "or",     "xor",    "not",      "shift_left", "shift_right", "pow",
+        "sqrt",     "exp",    "expm1",  "log",      "log1p",      "sin",         "cos",
+        "tan",      "asin",   "acos",   "atan",     "tanh",       "sigmoid",     "erf",
+        "floor",    "ceil",   "round"};
+    return NAME_OF(names, code);
+}
+
+const char *tn_precision_name(tn_precision precision)
+{
+    static const char *const names[] = {"full", "split", "half"};
+    return NAME_OF(names, precision);
+}

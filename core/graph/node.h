@@ -1,0 +1,92 @@
+/* What a graph is made of: the contract between the builder and the compiler. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/error.h"
+
+#include <tenon/graph.h>
+
+typedef enum node_kind {
+    NODE_INPUT,       /* `label` is its name */
+    NODE_PARAMETER,   /* as.parameter */
+    NODE_CONSTANT,    /* as.data, row-major */
+    NODE_FILL,        /* as.instruction, a TN_CODE_CONSTANT exact in the node's type, everywhere */
+    NODE_INDEX,       /* each element's row-major position; i32 or i64 */
+    NODE_ELEMENTWISE, /* as.instruction's code and immediate, over inputs of the node's shape. A
+                         TN_CODE_CAST goes to the node's type, which may be a narrow one. */
+    NODE_IDENTITY,    /* inputs[0]; further inputs exist only for `gradient` */
+    NODE_RESHAPE,
+    NODE_PERMUTE,   /* axis i is the input's axis as.order[i] */
+    NODE_BROADCAST, /* from an input of the same rank, stretching axes of size 1 */
+    NODE_SLICE,     /* as.slice, on every axis; a step may be negative */
+    NODE_CONCAT,    /* along as.axis */
+    NODE_OP,        /* as.op; has no value itself, but a NODE_RESULT for each output */
+    NODE_HOST,      /* as.op, likewise, computed by the application */
+    NODE_RESULT,    /* output as.output of inputs[0] */
+} node_kind;
+
+/* Computes row-major `outputs` from row-major `inputs`, all in host memory. */
+typedef tn_status node_host_fn(void *user, const void *const *inputs, void *const *outputs);
+
+/* A primitive. Its node's inputs are those that plugin.h lists for the kind, in that order and
+ * with those ranks, NULL where absent. A kind that adds to its output has one more input at the
+ * end: the value that it adds to. */
+typedef struct node_op {
+    tn_op attributes; /* without operands, expression and precision; output_count is set */
+    tn_node *results; /* one for each output; the compiler drops the optional ones nobody reads */
+    /* Optional: builds the results from simpler nodes, for devices that refuse the op. It leaves
+     * alone those results[i] that are NULL in op->as.op->results. */
+    void (*expand)(tn_node op, tn_node *results);
+    node_host_fn *host; /* of a NODE_HOST */
+    void *user;
+} node_op;
+
+/* Builds gradients[i] for each input i with wanted[i], from the gradient of each of the node's
+ * outputs (NULL for one that has none). A gradient left NULL is zero. */
+typedef void node_gradient_fn(tn_node node, const tn_node *output_gradients, const bool *wanted,
+                              tn_node *gradients);
+
+struct tn_graph_node {
+    tn_graph *graph;
+    uint32_t id; /* its place in graph->nodes, which is after all its inputs */
+    node_kind kind;
+    tn_type type;
+    uint32_t input_count;
+    tn_node *inputs;
+    tn_shape shape;
+    const char *name;           /* static: the op as users know it, such as "relu" */
+    const char *label;          /* the application's name for the node or its layer, or NULL */
+    node_gradient_fn *gradient; /* NULL: the op has none */
+    /* Equal nodes are found by these bytes, so the unused ones are zero. */
+    union {
+        struct parameter *parameter;
+        const void *data;
+        tn_instruction instruction;
+        uint8_t order[TN_MAX_RANK];
+        const struct node_slice {
+            int64_t start[TN_MAX_RANK], step[TN_MAX_RANK];
+        } * slice;
+        uint32_t axis;
+        node_op *op;
+        uint32_t output;
+    } as;
+};
+
+typedef struct graph_output {
+    const char *name;
+    tn_node node;
+} graph_output;
+
+typedef struct graph_assignment {
+    tn_node parameter, value; /* of one type and shape */
+} graph_assignment;
+
+/* All zero but for `set` is a valid empty graph; the compiler builds in one of its own. */
+struct tn_graph {
+    arena pool;
+    tn_parameters *set;
+    kept_error error; /* the first mistake */
+    LIST(tn_node) nodes;
+    LIST(graph_output) outputs;
+    LIST(graph_assignment) assignments;
+};

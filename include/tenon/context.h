@@ -1,0 +1,53 @@
+/* Finding plugins and opening a list of devices. Any thread may call these. */
+#ifndef TENON_CONTEXT_H
+#define TENON_CONTEXT_H
+
+#include <tenon/base.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Open devices in fallback order. Threads may share one. */
+typedef struct tn_context tn_context;
+
+enum {
+    TN_OPEN_STRICT = 1 << 0, /* add no `cpu` to the list: an op no named device takes is an error */
+};
+
+typedef struct tn_open_options {
+    uint32_t size;
+    uint32_t flags;
+    /* Folders, separated by ':', searched before TENON_PLUGIN_PATH and the library's own. */
+    const char *plugin_path;
+} tn_open_options;
+
+/* Opens a comma-separated list of NAME[:INDEX][:KEY=VALUE]..., such as "vulkan:1,cpu:threads=4",
+ * and ends it with `cpu`. `auto` is the best real device. NULL or "" means TENON_DEVICE, or `auto`
+ * without it. A device that is missing is an error. `options` may be NULL. */
+TN_API tn_status tn_open(const char *devices, tn_context **context);
+TN_API tn_status tn_open_with(const char *devices, const tn_open_options *options,
+                              tn_context **context);
+
+/* Everything made from the context must have been freed. */
+TN_API void tn_close(tn_context *context);
+
+/* Makes a plugin known to the whole process under the name in its table, ahead of any found by
+ * searching or added earlier. `plugin` may be NULL; the table lives as long as the process. */
+TN_API tn_status tn_plugin_load(const char *path, const tn_plugin **plugin);
+TN_API tn_status tn_plugin_register(tn_plugin_entry *entry, const tn_plugin **plugin);
+
+/* Receives a device's id, such as "vulkan:0", and its description; or a plugin's name or file,
+ * NULL, and why it offers no device. All are valid during the call only. */
+typedef void tn_device_visitor(void *user, const char *id, const tn_device_info *info,
+                               const char *problem);
+
+/* Loads every plugin and visits its devices. `options` may be NULL. */
+TN_API tn_status tn_list_devices(const tn_open_options *options, tn_device_visitor *visit,
+                                 void *user);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,48 @@
+/* Building a graph: its sources, its results and its gradients. The ops are in ops.h.
+ *
+ * Building never fails on the spot. The first mistake is kept, every later call returns a
+ * placeholder, and tn_compile reports it. One thread builds a graph at a time.
+ */
+#ifndef TENON_GRAPH_H
+#define TENON_GRAPH_H
+
+#include <tenon/parameters.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct tn_graph tn_graph;
+/* A tensor in a graph, valid until the graph is freed. */
+typedef struct tn_graph_node *tn_node;
+
+/* NULL when out of memory, which tn_compile reports. */
+TN_API tn_graph *tn_graph_new(tn_parameters *set);
+TN_API void tn_graph_free(tn_graph *graph);
+/* The first mistake so far, with its reason in tn_last_error(). */
+TN_API tn_status tn_graph_status(const tn_graph *graph);
+TN_API tn_parameters *tn_graph_parameters(const tn_graph *graph);
+
+TN_API tn_graph *tn_node_graph(tn_node node);
+TN_API tn_type tn_node_type(tn_node node);
+TN_API tn_shape tn_node_shape(tn_node node);
+
+/* Names are copied, as is a constant's row-major data. */
+TN_API tn_node tn_input(tn_graph *graph, const char *name, tn_type type, tn_shape shape);
+TN_API tn_node tn_constant(tn_graph *graph, tn_type type, tn_shape shape, const void *data);
+/* A tensor of the graph's set, with the value it has when a run starts. */
+TN_API tn_node tn_parameter(tn_graph *graph, const char *name);
+
+/* Makes a node readable with tn_plan_get. */
+TN_API void tn_output(tn_node node, const char *name);
+/* Gives a parameter its value for the next run; once for each parameter. */
+TN_API void tn_assign(tn_node parameter, tn_node value);
+
+/* The gradient of the sum of `loss` by each of `nodes`; zeros for one it does not depend on. */
+TN_API void tn_gradients(tn_node loss, const tn_node *nodes, size_t count, tn_node *gradients);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

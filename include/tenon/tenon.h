@@ -1,0 +1,11 @@
+/* Everything an application needs from libtenon. */
+#ifndef TENON_TENON_H
+#define TENON_TENON_H
+
+#include <tenon/context.h>
+#include <tenon/device.h>
+#include <tenon/graph.h>
+#include <tenon/parameters.h>
+#include <tenon/plan.h>
+
+#endif
