@@ -1,0 +1,115 @@
+/* The contract between the kernel generator and the Vulkan and OpenCL plugins: a plugin describes
+ * its device, and gets each op back as source text and a list of dispatches. */
+#pragma once
+
+#include <tenon/plugin.h>
+
+/* Set by the plugin's entry point before anything here is called. */
+extern const tn_host *gpu_host;
+
+#define GPU_TRY(call)                                                                              \
+    do {                                                                                           \
+        tn_status gpu_try_status = (call);                                                         \
+        if (gpu_try_status != TN_OK)                                                               \
+            return gpu_try_status;                                                                 \
+    } while (0)
+
+/* Kernels rely on every binding, scratch included, starting at a multiple of this many bytes, and
+ * on every allocation being rounded up to one. A plugin may declare a larger alignment. */
+#define GPU_ALIGNMENT 16
+
+typedef enum gpu_language {
+    GPU_GLSL,     /* 4.60 for Vulkan 1.2, with buffer device addresses */
+    GPU_OPENCL_C, /* 1.2, built without any relaxed-maths option */
+} gpu_language;
+
+typedef enum gpu_matrix_kind {
+    GPU_MATRICES_NONE,
+    GPU_MATRICES_NV,  /* VK_NV_cooperative_matrix */
+    GPU_MATRICES_KHR, /* VK_KHR_cooperative_matrix */
+    GPU_MATRICES_NV2, /* that, and VK_NV_cooperative_matrix2 with group scope, flexible dimensions
+                         and tensor addressing */
+} gpu_matrix_kind;
+
+/* The best cooperative matrices that the driver, the headers and the shader compiler all know. Any
+ * kind also needs shaderFloat16, vulkanMemoryModel, 16-bit storage and a fixed subgroup size. */
+typedef struct gpu_matrices {
+    gpu_matrix_kind kind;
+    uint32_t m, n, k; /* a subgroup's product of f16 operands with f32 sums; 16 each if offered */
+    bool has_bf16;    /* the same shape also takes bf16 operands */
+} gpu_matrices;
+
+/* What a device can do. Every capability named here is enabled on it. */
+typedef struct gpu_target {
+    gpu_language language;
+    uint32_t compute_units;      /* multiprocessors; a guess where the API does not say */
+    uint32_t max_group_size;     /* threads along x; groups are always one-dimensional */
+    uint32_t max_group_count[3]; /* of one dispatch */
+    uint32_t shared_bytes;       /* for one group */
+    /* Threads in a subgroup, if that is fixed, groups of a multiple of it have only full subgroups,
+     * and subgroup arithmetic and shuffles work. Otherwise 0. */
+    uint32_t subgroup_size;
+    uint32_t max_loop_iterations; /* of one thread, all loops together; 0 for no limit */
+    uint32_t push_addresses;      /* GLSL: maxPushConstantsSize / 8 */
+    bool has_8bit_storage, has_16bit_storage; /* always, in OpenCL */
+    bool has_i64, has_f64;
+    bool has_i64_atomics;
+    bool has_f32_atomic_add; /* GLSL: on buffers. OpenCL: inline PTX, so NVIDIA only */
+    gpu_matrices matrices;
+} gpu_target;
+
+typedef enum gpu_source {
+    GPU_FROM_INPUT,   /* launch->inputs[index] */
+    GPU_FROM_OUTPUT,  /* launch->outputs[index] */
+    GPU_FROM_SCRATCH, /* launch->scratch */
+    GPU_FROM_ERROR,   /* a 32-bit word that a bad index sets to 1 + the op's tn_op_kind */
+} gpu_source;
+
+/* One buffer of a dispatch. Operands with the same tn_operand.storage share one. */
+typedef struct gpu_argument {
+    gpu_source source;
+    uint32_t index;
+    bool written;
+} gpu_argument;
+
+#define GPU_MAX_ARGUMENTS (TN_MAX_OPERANDS + 2)
+
+/* One kernel and its grid. It has at least one argument.
+ *
+ * GLSL: compile the prelude followed by `source`; the entry point is "main". The push constants are
+ * the arguments' 64-bit addresses in order. With more arguments than push_addresses, the last push
+ * constant is instead the address of a table that holds the remaining addresses.
+ *
+ * OpenCL: compile the prelude followed by any number of sources, leaving out repeats of one
+ * `entry`. Argument i is kernel parameters 2i, a cl_mem, and 2i + 1, a cl_ulong byte offset. */
+typedef struct gpu_dispatch {
+    char *source;
+    char entry[64]; /* holds a hash of the source, so equal entries mean equal kernels */
+    uint32_t group_size;
+    uint32_t group_count[3];
+    uint32_t argument_count;
+    gpu_argument arguments[GPU_MAX_ARGUMENTS];
+    bool independent; /* needs no barrier after the dispatch before it */
+    double work;      /* rough count of multiply-adds or elements, for cutting up long submits */
+} gpu_dispatch;
+
+/* What an op becomes: dispatches that run in order. */
+typedef struct gpu_program {
+    gpu_dispatch *dispatches;
+    uint32_t dispatch_count;
+    uint64_t scratch_size;
+    char name[96]; /* the variant, for tn_kernel.name */
+} gpu_program;
+
+/* Serves every slot of tn_op_table. With program == NULL it only answers. Otherwise it also fills
+ * in the program, which holds nothing after a failure. Any thread may call it. If the driver then
+ * finds a group too large for its kernel, plan again with a lower max_group_size. */
+tn_status gpu_plan(const gpu_target *target, const tn_op *op, gpu_program *program);
+void gpu_program_free(gpu_program *program);
+
+/* The TN_FEATURE bits that the kernels support on this target: all but TN_FEATURE_THREAD_SAFE are
+ * decided here. */
+uint64_t gpu_features(const gpu_target *target);
+
+/* The text that precedes every source for this target, for free(). NULL when out of memory. */
+char *gpu_prelude(const gpu_target *target);
