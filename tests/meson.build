@@ -9,6 +9,18 @@ test_dep = declare_dependency(
 )
 test_env = environment({'XDG_CACHE_HOME': meson.current_build_dir() / 'cache'})
 
+# For tests that run the `tenon` program. Give them `depends: command_needs`.
+command_dep = declare_dependency(
+  link_with: static_library(
+    'test-command',
+    'support/command.c',
+    c_args: '-DTENON_CLI_FOLDER="@0@"'.format(meson.project_build_root() / 'tools/tenon'),
+    dependencies: [test_dep, dependency('jansson')],
+  ),
+  dependencies: [test_dep, dependency('jansson')],
+)
+command_needs = [tenon_cli, plugin_targets]
+
 subdir('device')
 subdir('graph')
 subdir('compile')

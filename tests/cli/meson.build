@@ -1,0 +1,9 @@
+foreach name : ['usage']
+  test(
+    'cli-' + name,
+    executable('test-' + name, name + '.c', dependencies: command_dep),
+    env: test_env,
+    depends: command_needs,
+    timeout: 300,
+  )
+endforeach

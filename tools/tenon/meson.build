@@ -1,0 +1,13 @@
+tenon_cli_sources = files(
+  'flags.c',
+  'main.c',
+  'output.c',
+)
+tenon_cli_deps = [tenon_dep, libm, threads, dependency('jansson')]
+
+tenon_cli = executable(
+  'tenon',
+  tenon_cli_sources,
+  dependencies: tenon_cli_deps,
+  install: true,
+)

@@ -1,0 +1,32 @@
+/* The `tenon` program: finds the command and runs it. */
+#include "cli.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+static const command commands[] = {
+    /* name, function, traits, arguments with their least and greatest number, summary */
+};
+
+static void show_log(void *user, tn_log_level level, const char *message)
+{
+    const invocation *call = user;
+    if (level == TN_LOG_WARNING)
+        say("warning: %s", message);
+    else if (call->verbose)
+        say("%s", message);
+}
+
+int main(int argc, char **argv)
+{
+    static invocation call;
+    tn_set_log(show_log, &call);
+    parse_command(&call, argc, argv, commands, COUNT_OF(commands));
+    int status = call.command->run(&call);
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        say("cannot write the output: %s", strerror(errno));
+        return EXIT_FAILURE;
+    }
+    return status;
+}
