@@ -1,0 +1,203 @@
+/* Checkpoints: a parameter set as a safetensors file, with the training state under "state/". */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "archive.h"
+#include "fail.h"
+
+static const char version_key[] = "tenon.checkpoint", version[] = "1";
+static const char state_prefix[] = "state/";
+static const char cursor_name[] = "state/loader.cursor";
+
+enum { CURSOR_WORDS = sizeof(tn_cursor) / sizeof(int64_t) };
+
+/* One save or load. */
+typedef struct transfer {
+    tn_parameters *set;
+    tn_checkpoint_options options;
+    tn_archive *file;
+    json_t *used;    /* the names in the file that a tensor of the set has matched */
+    void *converted; /* room for the largest tensor whose type differs */
+    size_t most_bytes;
+} transfer;
+
+typedef tn_status tensor_visitor(transfer *work, const tn_parameter_info *tensor,
+                                 const char *file_name);
+
+static bool with_state(const transfer *work)
+{
+    return !(work->options.flags & TN_CHECKPOINT_WEIGHTS);
+}
+
+static bool only_matching(const transfer *work)
+{
+    return work->options.flags & TN_CHECKPOINT_MATCHING;
+}
+
+static bool is_state(const char *file_name)
+{
+    return !strncmp(file_name, state_prefix, strlen(state_prefix));
+}
+
+/* Visits the model's tensors and then the state's, so that a refusal names a weight first. */
+static tn_status visit_tensors(transfer *work, tensor_visitor *visit)
+{
+    size_t count = tn_parameters_count(work->set);
+    for (int state = 0; state <= with_state(work); state++)
+        for (size_t index = 0; index < count; index++) {
+            tn_parameter_info tensor = {.size = sizeof tensor};
+            TN_TRY(tn_parameters_at(work->set, index, &tensor));
+            if ((tensor.role == TN_ROLE_STATE) != state)
+                continue;
+            char *file_name;
+            TRY_ALLOC(asprintf(&file_name, "%s%s", state ? state_prefix : "", tensor.name) >= 0);
+            tn_status status = visit(work, &tensor, file_name);
+            free(file_name);
+            TN_TRY(status);
+        }
+    return TN_OK;
+}
+
+static tn_status save_tensor(transfer *work, const tn_parameter_info *tensor, const char *file_name)
+{
+    void *data;
+    TN_TRY(tn_archive_add(work->file, file_name, tensor->type, tensor->shape, &data));
+    return tn_parameters_read(work->set, tensor->name, data, tensor->bytes);
+}
+
+static tn_status save(transfer *work, const char *path)
+{
+    /* Hugging Face's loaders refuse metadata that does not name a framework's layouts. */
+    TN_TRY(tn_archive_set_metadata(work->file, "format", "pt"));
+    TN_TRY(tn_archive_set_metadata(work->file, version_key, version));
+    TN_TRY(visit_tensors(work, save_tensor));
+    if (with_state(work) && work->options.loader) {
+        void *data;
+        TN_TRY(tn_archive_add(work->file, cursor_name, TN_I64, TN_SHAPE(CURSOR_WORDS), &data));
+        *(tn_cursor *)data = tn_loader_tell(work->options.loader);
+    }
+    return tn_write_safetensors(work->file, path);
+}
+
+static tn_status find_match(const transfer *work, const char *file_name, tn_type type,
+                            tn_shape shape, tn_array *array)
+{
+    EXPECT(tn_archive_find(work->file, file_name, array) == TN_OK, "it has no tensor \"%s\"%s",
+           file_name, is_state(file_name) ? ", which is needed to resume this training" : "");
+    bool convertible = tn_type_is_float(type) && tn_type_is_float(array->type);
+    EXPECT((array->type == type || convertible) && tn_shape_equal(array->shape, shape),
+           "tensor \"%s\" is %s%s in the file, but %s%s is needed", file_name,
+           tn_type_name(array->type), tn_shape_format(array->shape).text, tn_type_name(type),
+           tn_shape_format(shape).text);
+    return TN_OK;
+}
+
+static tn_status check_tensor(transfer *work, const tn_parameter_info *tensor,
+                              const char *file_name)
+{
+    tn_array array = {.size = sizeof array};
+    tn_status status = find_match(work, file_name, tensor->type, tensor->shape, &array);
+    if (status != TN_OK)
+        return only_matching(work) ? TN_OK : status;
+    TRY_ALLOC(!json_object_set_new(work->used, file_name, json_true()));
+    if (array.type != tensor->type && tensor->bytes > work->most_bytes)
+        work->most_bytes = tensor->bytes;
+    return TN_OK;
+}
+
+/* PyTorch's batch norm saves a counter that takes no part in its results. */
+static bool is_batch_counter(const char *name)
+{
+    const char *dot = strrchr(name, '.');
+    return !strcmp(dot ? dot + 1 : name, "num_batches_tracked");
+}
+
+static tn_status check_nothing_left(const transfer *work)
+{
+    for (size_t index = 0; index < work->file->count; index++) {
+        const char *name = work->file->arrays[index].name;
+        EXPECT(json_object_get(work->used, name) || is_state(name) || is_batch_counter(name),
+               "its tensor \"%s\" is not part of this model", name);
+    }
+    return TN_OK;
+}
+
+/* Everything that can refuse a file, before anything changes. */
+static tn_status check_file(transfer *work, const tn_cursor **cursor)
+{
+    const char *found = tn_archive_metadata(work->file, version_key);
+    EXPECT(!found || !strcmp(found, version),
+           "it is a checkpoint of version %s, and this Tenon reads version %s", found, version);
+    TRY_ALLOC(work->used = json_object());
+    TN_TRY(visit_tensors(work, check_tensor));
+    if (only_matching(work))
+        EXPECT(json_object_size(work->used), "none of its tensors matches by name and shape");
+    else
+        TN_TRY(check_nothing_left(work));
+    if (with_state(work) && work->options.loader) {
+        tn_array array = {.size = sizeof array};
+        tn_status status = find_match(work, cursor_name, TN_I64, TN_SHAPE(CURSOR_WORDS), &array);
+        if (status == TN_OK)
+            *cursor = array.data;
+        else if (!only_matching(work))
+            return status;
+    }
+    TRY_ALLOC(work->converted = malloc(work->most_bytes + 1));
+    return TN_OK;
+}
+
+static tn_status load_tensor(transfer *work, const tn_parameter_info *tensor, const char *file_name)
+{
+    if (!json_object_get(work->used, file_name))
+        return TN_OK;
+    tn_array array = {.size = sizeof array};
+    TN_TRY(tn_archive_find(work->file, file_name, &array));
+    if (array.type != tensor->type) {
+        tn_convert(work->converted, tensor->type, array.data, array.type,
+                   (size_t)tn_shape_elements(array.shape));
+        array.data = work->converted;
+    }
+    return tn_parameters_write(work->set, tensor->name, array.data, tensor->bytes);
+}
+
+static tn_status load(transfer *work, const char *path)
+{
+    const tn_cursor *cursor = NULL;
+    TN_TRY(tn_read_safetensors(work->file, path));
+    TN_TRY(in_file(path, check_file(work, &cursor)));
+    TN_TRY(visit_tensors(work, load_tensor));
+    if (cursor)
+        tn_loader_seek(work->options.loader, *cursor);
+    if (work->options.loaded)
+        *work->options.loaded = json_object_size(work->used);
+    return TN_OK;
+}
+
+static tn_status run_transfer(tn_status (*direction)(transfer *, const char *), tn_parameters *set,
+                              const char *path, const tn_checkpoint_options *options)
+{
+    REQUIRE(set && path, "a checkpoint needs a parameter set and a path");
+    REQUIRE(!options || TN_HAS(options, loaded), "the checkpoint options' size is not set");
+    transfer work = {.set = set, .options = options ? *options : (tn_checkpoint_options){0}};
+    REQUIRE(!(work.options.flags & ~(uint32_t)(TN_CHECKPOINT_WEIGHTS | TN_CHECKPOINT_MATCHING)),
+            "the checkpoint flags %#x are unknown", work.options.flags);
+    TN_TRY(tn_archive_new(&work.file));
+    tn_status status = direction(&work, path);
+    tn_archive_free(work.file);
+    json_decref(work.used);
+    free(work.converted);
+    return status;
+}
+
+tn_status tn_checkpoint_save(tn_parameters *set, const char *path,
+                             const tn_checkpoint_options *options)
+{
+    return run_transfer(save, set, path, options);
+}
+
+tn_status tn_checkpoint_load(tn_parameters *set, const char *path,
+                             const tn_checkpoint_options *options)
+{
+    return run_transfer(load, set, path, options);
+}

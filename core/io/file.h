@@ -1,0 +1,33 @@
+/* Reading regular files, and replacing them atomically. No reason given here names the file. */
+#pragma once
+
+#include <stdio.h>
+#include <tenon/io.h>
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "Tenon's files are read and written as a little-endian host holds them"
+#endif
+
+typedef struct input_file {
+    int descriptor;
+    uint64_t size;
+} input_file;
+
+/* The caller closes the descriptor. An empty file is refused. */
+tn_status file_open(const char *path, input_file *file);
+tn_status file_read(const input_file *file, uint64_t offset, void *data, size_t bytes);
+
+/* Refuses a file that starts like something users often have in place of the format `wanted`. */
+tn_status file_refuse_lookalike(const input_file *file, const char *wanted);
+
+/* Opens `path` for a reader that adds to the archive; a failure names the file and adds nothing. */
+typedef tn_status file_reader(tn_archive *archive, const char *name, const input_file *file);
+tn_status file_read_into(tn_archive *archive, const char *name, const char *path,
+                         file_reader *reader);
+
+/* The writer need not check its writes: the stream remembers a failure. */
+typedef tn_status file_writer(FILE *stream, const void *content);
+tn_status file_replace(const char *path, file_writer *writer, const void *content);
+
+/* Changes the byte order of each element. */
+void swap_bytes(void *data, size_t bytes, size_t element_size);
