@@ -1,0 +1,16 @@
+plugins += {
+  'reference': {
+    'sources': files(
+      'expression.c',
+      'indexed.c',
+      'losses.c',
+      'plugin.c',
+      'products.c',
+      'reductions.c',
+      'value.c',
+      'windows.c',
+    ),
+    'include_directories': public_headers,
+    'dependencies': [libm],
+  },
+}
