@@ -7,6 +7,7 @@
 #include <string.h>
 
 static _Thread_local char reason[REASON_BYTES];
+static _Thread_local uint64_t reasons_given;
 
 static pthread_mutex_t log_lock = PTHREAD_MUTEX_INITIALIZER;
 static tn_log_fn *log_callback;
@@ -17,9 +18,16 @@ const char *tn_last_error(void)
     return reason;
 }
 
-void clear_reason(void)
+uint64_t reason_stamp(void)
 {
-    reason[0] = '\0';
+    return reasons_given;
+}
+
+const char *reason_since(uint64_t stamp, tn_status status)
+{
+    if (stamp != reasons_given)
+        return reason;
+    return tn_status_name(status) ? tn_status_name(status) : "unknown status";
 }
 
 tn_status tn_fail(tn_status status, const char *format, ...)
@@ -30,6 +38,7 @@ tn_status tn_fail(tn_status status, const char *format, ...)
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     memcpy(reason, text, strlen(text) + 1);
+    reasons_given++;
     return status;
 }
 
@@ -45,7 +54,7 @@ tn_status take_error(kept_error *kept)
 {
     tn_status status = kept->status;
     if (status != TN_OK)
-        memcpy(reason, kept->reason, sizeof reason);
+        tn_fail(status, "%s", kept->reason);
     kept->status = TN_OK;
     return status;
 }

@@ -31,9 +31,11 @@ static inline tn_status out_of_memory(void)
 
 void log_message(tn_log_level level, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-/* Empties this thread's reason, so that a plugin which fails without giving one shows no old one.
+/* Counts this thread's reasons, so that a callee which fails without giving one shows no old one.
  */
-void clear_reason(void);
+uint64_t reason_stamp(void);
+/* The reason given since `stamp`, or else the name of the status. */
+const char *reason_since(uint64_t stamp, tn_status status);
 
 /* A failure that is reported later, perhaps on another thread. All zero is none. */
 typedef struct kept_error {

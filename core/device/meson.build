@@ -1,0 +1,15 @@
+core_sources += files(
+  'context.c',
+  'device.c',
+  'discover.c',
+  'indices.c',
+  'kinds.c',
+  'memory.c',
+  'offer.c',
+  'parameters.c',
+  'registry.c',
+  'request.c',
+  'tensor.c',
+  'validate.c',
+  'validate_expr.c',
+)

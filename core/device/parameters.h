@@ -8,3 +8,22 @@ typedef struct parameter parameter;
 /* The tensor of that name, which lives as long as the set, or NULL with the reason set. */
 parameter *parameters_find(tn_parameters *set, const char *name);
 tn_parameter_info parameter_describe(const parameter *tensor);
+
+tn_context *parameters_context(const tn_parameters *set);
+
+/* The set's lock must be held for everything below. */
+void parameters_lock(tn_parameters *set);
+void parameters_unlock(tn_parameters *set);
+
+/* Keeps a copy in a memory space, at a fixed place, until it is unpinned as often. */
+tn_status parameter_pin(parameter *tensor, size_t space, tn_binding *place);
+void parameter_unpin(parameter *tensor, size_t space);
+
+/* Brings a pinned copy up to date. The version is never 0, and names the contents in the whole
+ * process. */
+tn_status parameter_refresh(parameter *tensor, size_t space, uint64_t *version);
+/* Says that queued work writes the copy in `space`, which outdates the others. */
+void parameter_written(parameter *tensor, size_t space);
+
+/* A version that no contents have had. Needs no lock. */
+uint64_t fresh_version(void);

@@ -23,8 +23,10 @@ typedef struct tn_open_options {
 } tn_open_options;
 
 /* Opens a comma-separated list of NAME[:INDEX][:KEY=VALUE]..., such as "vulkan:1,cpu:threads=4",
- * and ends it with `cpu`. `auto` is the best real device. NULL or "" means TENON_DEVICE, or `auto`
- * without it. A device that is missing is an error. `options` may be NULL. */
+ * and ends it with `cpu`. A name without an index is that plugin's best device. `auto` is the best
+ * GPU, or `cpu` without one, and `auto:N` counts through the GPUs from the best. NULL or "" means
+ * TENON_DEVICE, or `auto` without it. A device that is missing is an error. `options` may be NULL.
+ */
 TN_API tn_status tn_open(const char *devices, tn_context **context);
 TN_API tn_status tn_open_with(const char *devices, const tn_open_options *options,
                               tn_context **context);

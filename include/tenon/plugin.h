@@ -427,8 +427,9 @@ typedef enum tn_device_kind {
 typedef struct tn_device_info {
     uint32_t size;
     tn_device_kind kind;
-    uint64_t memory;  /* bytes; 0 if unknown */
-    uint8_t uuid[16]; /* equal for one GPU seen through two APIs; zeros if unknown */
+    uint64_t memory;    /* bytes; 0 if unknown */
+    uint8_t uuid[16];   /* equal for one GPU seen through two APIs; zeros if unknown */
+    int64_t preference; /* among devices of one kind, `auto` takes the highest */
     char name[128];
     char driver[128];
     char fast_paths[256]; /* for people: what is in use, and what would unlock more */

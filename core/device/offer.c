@@ -1,0 +1,118 @@
+/* Offering ops to a device, and never one that uses a feature it has not declared. */
+#include "device/device.h"
+#include "device/kinds.h"
+
+#include <string.h>
+
+static const struct {
+    uint64_t feature;
+    const char *name;
+} feature_names[] = {
+    {TN_FEATURE_STRIDED_INPUTS, "strided inputs"},
+    {TN_FEATURE_STRIDED_OUTPUTS, "strided outputs"},
+    {TN_FEATURE_ALIASING, "aliasing"},
+    {TN_FEATURE_PROLOGUES, "prologues"},
+    {TN_FEATURE_EPILOGUES, "epilogues"},
+    {TN_FEATURE_SPLIT_PRECISION, "split precision"},
+    {TN_FEATURE_HALF_PRECISION, "half precision"},
+};
+
+static uint64_t precision_feature(tn_precision precision)
+{
+    if (precision == TN_PRECISION_FULL)
+        return 0;
+    return precision == TN_PRECISION_SPLIT ? TN_FEATURE_SPLIT_PRECISION : TN_FEATURE_HALF_PRECISION;
+}
+
+tn_precision device_precision(const tn_device *device, tn_precision wanted)
+{
+    return device_has(device, precision_feature(wanted)) ? wanted : TN_PRECISION_FULL;
+}
+
+static uint64_t operand_features(const tn_operand *operand, uint64_t fused, uint64_t strided)
+{
+    if (!operand)
+        return 0;
+    if (operand->expr)
+        return fused;
+    return operand_is_row_major(operand) ? 0 : strided;
+}
+
+static uint64_t features_used(const tn_op *op)
+{
+    uint64_t used = precision_feature(op->precision);
+    for (uint32_t i = 0; i < op->input_count; i++)
+        used |= operand_features(op->inputs[i], TN_FEATURE_PROLOGUES, TN_FEATURE_STRIDED_INPUTS);
+    for (uint32_t o = 0; o < op->output_count; o++) {
+        const tn_operand *output = op->outputs[o];
+        used |= operand_features(output, TN_FEATURE_EPILOGUES, TN_FEATURE_STRIDED_OUTPUTS);
+        for (uint32_t i = 0; operand_has_memory(output) && i < op->input_count; i++)
+            if (operand_has_memory(op->inputs[i]) && output->storage &&
+                op->inputs[i]->storage == output->storage)
+                used |= TN_FEATURE_ALIASING;
+    }
+    return used;
+}
+
+static tn_op_fn *slot_of(const tn_op_table *table, tn_op_kind kind)
+{
+    tn_op_fn *slot;
+    memcpy(&slot, (const char *)table + offsetof(tn_op_table, select) + kind * sizeof slot,
+           sizeof slot);
+    return slot;
+}
+
+tn_status device_offer(tn_device *device, const tn_op *op, tn_kernel *kernel)
+{
+    const char *name = tn_op_name(op->kind);
+    tn_op_fn *slot = slot_of(device->found.plugin->ops, op->kind);
+    if (!slot)
+        return FAIL(TN_UNSUPPORTED, "has no %s", name);
+    uint64_t undeclared = features_used(op) & ~device->traits.features;
+    for (size_t i = 0; i < COUNT_OF(feature_names); i++)
+        if (undeclared & feature_names[i].feature)
+            return FAIL(TN_UNSUPPORTED, "does not declare %s", feature_names[i].name);
+    if (!kernel)
+        return DEVICE_CALL(device, name, slot(device->handle, op, NULL));
+
+    const tn_kernel blank = {.size = sizeof blank};
+    *kernel = blank;
+    tn_status status = DEVICE_CALL(device, name, slot(device->handle, op, kernel));
+    if (status != TN_OK) {
+        *kernel = blank;
+    } else if (!kernel->launch) {
+        device_release(device, kernel);
+        return FAIL(TN_LAUNCH_FAILED, "%s prepared %s without a launch function", device->found.id,
+                    name);
+    }
+    return status;
+}
+
+tn_status device_finish_preparing(tn_device *device, tn_kernel *const *kernels, size_t count,
+                                  bool *refused)
+{
+    if (!device->table->finish_preparing || count == 0)
+        return TN_OK;
+    return DEVICE_CALL(device, "compiling",
+                       device->table->finish_preparing(device->handle, kernels, count, refused));
+}
+
+void device_release(tn_device *device, tn_kernel *kernel)
+{
+    if (kernel->release) {
+        device_enter(device);
+        kernel->release(device->handle, kernel->state);
+        device_leave(device);
+    }
+    *kernel = (tn_kernel){0};
+}
+
+tn_status tn_device_supports(tn_device *device, const tn_op *op)
+{
+    REQUIRE(device, "the device is NULL");
+    TN_TRY(op_validate(op));
+    tn_op asked = *op;
+    asked.size = sizeof asked;
+    asked.precision = device_precision(device, op->precision);
+    return device_offer(device, &asked, NULL);
+}

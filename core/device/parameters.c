@@ -1,0 +1,323 @@
+/* A parameter set's tensors, and their copies in the memory of each device that uses them. A copy
+ * is current while its version is the tensor's. One that no plan pins is freed as soon as another
+ * is current, so a weight used on one device exists once. */
+#include "device/parameters.h"
+
+#include "base/sized.h"
+#include "base/table.h"
+#include "device/memory.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+typedef struct replica {
+    memory block;
+    uint64_t version;
+    size_t pins;
+} replica;
+
+struct parameter {
+    tn_parameters *set;
+    tn_parameter_info info;
+    uint64_t version;
+    bool zeros; /* never written, so every copy is current when it is allocated */
+    replica replicas[];
+};
+
+struct tn_parameters {
+    tn_context *context;
+    pthread_mutex_t lock;
+    arena pool;
+    LIST(parameter *) tensors;
+    table by_name;
+};
+
+uint64_t fresh_version(void)
+{
+    static atomic_uint_fast64_t latest;
+    return ++latest;
+}
+
+tn_parameters *tn_parameters_new(tn_context *context)
+{
+    arena pool = {0};
+    tn_parameters *set = context ? ARENA_NEW(&pool, tn_parameters, 1) : NULL;
+    if (set) {
+        *set = (tn_parameters){.context = context, .pool = pool};
+        pthread_mutex_init(&set->lock, NULL);
+    }
+    return set;
+}
+
+static size_t space_count(const tn_parameters *set)
+{
+    return set->context->device_count + 1;
+}
+
+void tn_parameters_free(tn_parameters *set)
+{
+    if (!set)
+        return;
+    for (size_t i = 0; i < set->context->device_count; i++)
+        device_settle(&set->context->devices[i]);
+    for (size_t i = 0; i < set->tensors.count; i++)
+        for (size_t space = 0; space < space_count(set); space++)
+            memory_free(&set->tensors.items[i]->replicas[space].block);
+    pthread_mutex_destroy(&set->lock);
+    arena pool = set->pool;
+    arena_free(&pool);
+}
+
+tn_context *parameters_context(const tn_parameters *set)
+{
+    return set->context;
+}
+
+void parameters_lock(tn_parameters *set)
+{
+    pthread_mutex_lock(&set->lock);
+}
+
+void parameters_unlock(tn_parameters *set)
+{
+    pthread_mutex_unlock(&set->lock);
+}
+
+static bool has_name(const void *tensor, const void *name)
+{
+    return strcmp(((const parameter *)tensor)->info.name, name) == 0;
+}
+
+parameter *parameters_find(tn_parameters *set, const char *name)
+{
+    if (!set || !name) {
+        tn_fail(TN_NOT_FOUND, "the parameter set or the name is NULL");
+        return NULL;
+    }
+    parameters_lock(set);
+    parameter *tensor = table_find(&set->by_name, hash_text(name), has_name, name);
+    parameters_unlock(set);
+    if (!tensor)
+        tn_fail(TN_NOT_FOUND, "there is no parameter named \"%.200s\"", name);
+    return tensor;
+}
+
+tn_parameter_info parameter_describe(const parameter *tensor)
+{
+    parameters_lock(tensor->set);
+    tn_parameter_info info = tensor->info;
+    parameters_unlock(tensor->set);
+    return info;
+}
+
+static tn_status allocate(parameter *tensor, size_t space)
+{
+    replica *copy = &tensor->replicas[space];
+    if (copy->block.bytes)
+        return TN_OK;
+    copy->version = tensor->zeros ? tensor->version : 0;
+    tn_device *device = space_device(tensor->set->context, space);
+    tn_status status = memory_alloc(device, tensor->info.bytes, &copy->block);
+    if (status != TN_OK)
+        return FAIL(status, "parameter \"%.200s\": %s", tensor->info.name, tn_last_error());
+    return TN_OK;
+}
+
+/* The first space with a current copy; the host's if there is none at all. */
+static size_t current_space(const parameter *tensor)
+{
+    for (size_t space = 0; space < space_count(tensor->set); space++)
+        if (tensor->replicas[space].block.bytes &&
+            tensor->replicas[space].version == tensor->version)
+            return space;
+    return HOST_SPACE;
+}
+
+static void drop_unpinned(parameter *tensor, size_t kept)
+{
+    for (size_t space = 0; space < space_count(tensor->set); space++)
+        if (space != kept && tensor->replicas[space].pins == 0 &&
+            tensor->replicas[space].block.bytes) {
+            if (space != HOST_SPACE)
+                device_settle(tensor->replicas[space].block.device);
+            memory_free(&tensor->replicas[space].block);
+        }
+}
+
+tn_status parameter_pin(parameter *tensor, size_t space, tn_binding *place)
+{
+    TN_TRY(allocate(tensor, space));
+    tensor->replicas[space].pins++;
+    *place = memory_binding(&tensor->replicas[space].block, 0);
+    return TN_OK;
+}
+
+void parameter_unpin(parameter *tensor, size_t space)
+{
+    tensor->replicas[space].pins--;
+}
+
+tn_status parameter_refresh(parameter *tensor, size_t space, uint64_t *version)
+{
+    replica *copy = &tensor->replicas[space];
+    *version = tensor->version;
+    if (copy->version == tensor->version)
+        return TN_OK;
+    size_t source_space = current_space(tensor);
+    const memory *source = &tensor->replicas[source_space].block;
+    if (space == HOST_SPACE || source_space == HOST_SPACE)
+        TN_TRY(context_finish_host(tensor->set->context));
+    TN_TRY(memory_copy(copy->block.device, memory_binding(&copy->block, 0), source->device,
+                       memory_binding(source, 0), tensor->info.bytes));
+    copy->version = tensor->version;
+    drop_unpinned(tensor, space);
+    return TN_OK;
+}
+
+void parameter_written(parameter *tensor, size_t space)
+{
+    tensor->zeros = false;
+    tensor->replicas[space].version = tensor->version = fresh_version();
+}
+
+static tn_status write_locked(parameter *tensor, const void *data)
+{
+    size_t space = current_space(tensor);
+    const memory *block = &tensor->replicas[space].block;
+    TN_TRY(allocate(tensor, space));
+    if (space == HOST_SPACE)
+        TN_TRY(context_finish_host(tensor->set->context));
+    TN_TRY(memory_write(block->device, memory_binding(block, 0), data, tensor->info.bytes));
+    parameter_written(tensor, space);
+    return TN_OK;
+}
+
+static tn_status read_locked(parameter *tensor, void *data)
+{
+    if (tensor->zeros)
+        return memory_zero(NULL, (tn_binding){.buffer = data}, tensor->info.bytes);
+    size_t space = current_space(tensor);
+    const memory *block = &tensor->replicas[space].block;
+    if (space == HOST_SPACE)
+        TN_TRY(context_finish_host(tensor->set->context));
+    return memory_read(block->device, memory_binding(block, 0), data, tensor->info.bytes);
+}
+
+static tn_status add_locked(tn_parameters *set, tn_parameter_info info, const void *data)
+{
+    uint64_t hash = hash_text(info.name);
+    parameter *tensor = table_find(&set->by_name, hash, has_name, info.name);
+    if (tensor) {
+        REQUIRE(tensor->info.type == info.type && tn_shape_equal(tensor->info.shape, info.shape),
+                "parameter \"%.200s\" exists as %s%s, not %s%s", info.name,
+                tn_type_name(tensor->info.type), tn_shape_format(tensor->info.shape).text,
+                tn_type_name(info.type), tn_shape_format(info.shape).text);
+        return TN_OK;
+    }
+    TRY_ALLOC(info.name = arena_text(&set->pool, info.name));
+    TRY_ALLOC(tensor =
+                  arena_alloc(&set->pool, 1, sizeof *tensor + space_count(set) * sizeof(replica)));
+    *tensor = (parameter){.set = set, .info = info, .version = fresh_version(), .zeros = true};
+    TRY_ALLOC(LIST_PUSH(&set->pool, set->tensors, tensor));
+    tn_status status = data ? write_locked(tensor, data) : TN_OK;
+    if (status == TN_OK && !table_add(&set->pool, &set->by_name, hash, tensor))
+        status = out_of_memory();
+    if (status != TN_OK) {
+        set->tensors.count--;
+        memory_free(&tensor->replicas[HOST_SPACE].block);
+    }
+    return status;
+}
+
+tn_status tn_parameters_add(tn_parameters *set, const char *name, tn_role role, tn_type type,
+                            tn_shape shape, const void *data)
+{
+    REQUIRE(set && name && *name, "a parameter needs a set and a name");
+    int64_t count = tn_shape_elements(shape);
+    REQUIRE(role <= TN_ROLE_STATE && tn_type_name(type),
+            "parameter \"%.200s\" has an unknown role or type", name);
+    REQUIRE(count >= 0, "parameter \"%.200s\": the shape %s is invalid or too large", name,
+            tn_shape_format(shape).text);
+    tn_parameter_info info = {.size = sizeof info,
+                              .type = type,
+                              .role = role,
+                              .name = name,
+                              .bytes = (uint64_t)count * tn_type_size(type),
+                              .shape = shape};
+    parameters_lock(set);
+    tn_status status = add_locked(set, info, data);
+    parameters_unlock(set);
+    return status;
+}
+
+size_t tn_parameters_count(tn_parameters *set)
+{
+    if (!set)
+        return 0;
+    parameters_lock(set);
+    size_t count = set->tensors.count;
+    parameters_unlock(set);
+    return count;
+}
+
+tn_status tn_parameters_at(tn_parameters *set, size_t index, tn_parameter_info *info)
+{
+    if (index >= tn_parameters_count(set))
+        return FAIL(TN_NOT_FOUND, "there is no parameter number %zu", index);
+    parameters_lock(set);
+    tn_parameter_info found = set->tensors.items[index]->info;
+    parameters_unlock(set);
+    return fill_sized(info, &found, sizeof found);
+}
+
+tn_status tn_parameters_find(tn_parameters *set, const char *name, tn_parameter_info *info)
+{
+    const parameter *tensor = parameters_find(set, name);
+    if (!tensor)
+        return TN_NOT_FOUND;
+    tn_parameter_info found = parameter_describe(tensor);
+    return info ? fill_sized(info, &found, sizeof found) : TN_OK;
+}
+
+static tn_status find_whole(tn_parameters *set, const char *name, const void *data, size_t bytes,
+                            parameter **tensor)
+{
+    if (!(*tensor = parameters_find(set, name)))
+        return TN_NOT_FOUND;
+    const tn_parameter_info *info = &(*tensor)->info;
+    REQUIRE(bytes == info->bytes, "parameter \"%.200s\" is %s%s: %" PRIu64 " bytes, not %zu", name,
+            tn_type_name(info->type), tn_shape_format(info->shape).text, info->bytes, bytes);
+    REQUIRE(data || !bytes, "the data of parameter \"%.200s\" is NULL", name);
+    return TN_OK;
+}
+
+tn_status tn_parameters_read(tn_parameters *set, const char *name, void *data, size_t bytes)
+{
+    parameter *tensor;
+    TN_TRY(find_whole(set, name, data, bytes, &tensor));
+    parameters_lock(set);
+    tn_status status = read_locked(tensor, data);
+    parameters_unlock(set);
+    return status;
+}
+
+tn_status tn_parameters_write(tn_parameters *set, const char *name, const void *data, size_t bytes)
+{
+    parameter *tensor;
+    TN_TRY(find_whole(set, name, data, bytes, &tensor));
+    parameters_lock(set);
+    tn_status status = write_locked(tensor, data);
+    parameters_unlock(set);
+    return status;
+}
+
+tn_status tn_parameters_freeze(tn_parameters *set, const char *name, bool frozen)
+{
+    parameter *tensor = parameters_find(set, name);
+    if (!tensor)
+        return TN_NOT_FOUND;
+    parameters_lock(set);
+    tensor->info.frozen = frozen;
+    parameters_unlock(set);
+    return TN_OK;
+}
