@@ -21,16 +21,26 @@ TN_API tn_graph *tn_graph_new(tn_parameters *set);
 TN_API void tn_graph_free(tn_graph *graph);
 /* The first mistake so far, with its reason in tn_last_error(). */
 TN_API tn_status tn_graph_status(const tn_graph *graph);
+/* Keeps a mistake that the application has found, and returns a placeholder. */
+TN_API tn_node tn_graph_fail(tn_graph *graph, tn_status status, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
 TN_API tn_parameters *tn_graph_parameters(const tn_graph *graph);
 
 TN_API tn_graph *tn_node_graph(tn_node node);
 TN_API tn_type tn_node_type(tn_node node);
 TN_API tn_shape tn_node_shape(tn_node node);
+/* An input's or a parameter's name, another node's label, or NULL. Owned by the graph. */
+TN_API const char *tn_node_label(tn_node node);
+
+/* Labels appear in messages and in a plan's steps, and are copied. The first call labels every node
+ * made from now on, until it is given NULL; the second labels one node and returns it. */
+TN_API void tn_graph_set_label(tn_graph *graph, const char *label);
+TN_API tn_node tn_label(tn_node node, const char *label);
 
 /* Names are copied, as is a constant's row-major data. */
 TN_API tn_node tn_input(tn_graph *graph, const char *name, tn_type type, tn_shape shape);
 TN_API tn_node tn_constant(tn_graph *graph, tn_type type, tn_shape shape, const void *data);
-/* A tensor of the graph's set, with the value it has when a run starts. */
+/* A tensor of the graph's set, with the value it has when a run starts. One node for each name. */
 TN_API tn_node tn_parameter(tn_graph *graph, const char *name);
 
 /* Makes a node readable with tn_plan_get. */
@@ -38,7 +48,8 @@ TN_API void tn_output(tn_node node, const char *name);
 /* Gives a parameter its value for the next run; once for each parameter. */
 TN_API void tn_assign(tn_node parameter, tn_node value);
 
-/* The gradient of the sum of `loss` by each of `nodes`; zeros for one it does not depend on. */
+/* The gradient of the sum of `loss` by each of `nodes`; zeros for one it does not depend on. They
+ * are floats, and not from tn_fill or tn_scalar, whose values are folded into other nodes. */
 TN_API void tn_gradients(tn_node loss, const tn_node *nodes, size_t count, tn_node *gradients);
 
 #ifdef __cplusplus

@@ -5,7 +5,10 @@
 #include <tenon/context.h>
 #include <tenon/device.h>
 #include <tenon/graph.h>
+#include <tenon/layers.h>
+#include <tenon/ops.h>
 #include <tenon/parameters.h>
 #include <tenon/plan.h>
+#include <tenon/train.h>
 
 #endif

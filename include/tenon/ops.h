@@ -1,0 +1,305 @@
+/* The ops of a graph. Each has a gradient unless its comment says otherwise.
+ *
+ * Operands broadcast as in NumPy and must have one type: nothing is promoted, so use tn_cast, and
+ * tn_scalar for a number. A negative axis counts from the end. Indices and labels are i32 or i64;
+ * one out of range contributes nothing and makes the next read of the plan fail, once. An operand
+ * marked ? may be NULL. An op that would change nothing may return its operand.
+ */
+#ifndef TENON_OPS_H
+#define TENON_OPS_H
+
+#include <tenon/graph.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Sources -------------------------------------------------------------------------------- */
+
+/* One value everywhere, converted as by tn_cast. It takes no memory. */
+TN_API tn_node tn_fill(tn_graph *graph, tn_type type, tn_shape shape, double value);
+/* A value of rank 0, in the graph and of the type of `like`. */
+TN_API tn_node tn_scalar(tn_node like, double value);
+/* [count]: start, start + step, ... */
+TN_API tn_node tn_range(tn_graph *graph, tn_type type, int64_t count, double start, double step);
+/* New in each run, and the same on every device: see tn_seed. Uniform on [0, 1); standard normal.
+ */
+TN_API tn_node tn_random_uniform(tn_graph *graph, tn_type type, tn_shape shape);
+TN_API tn_node tn_random_normal(tn_graph *graph, tn_type type, tn_shape shape);
+
+/* ---- Arithmetic, on floats and integers ----------------------------------------------------- */
+
+/* Integers wrap; they divide by 0 to give 0. */
+TN_API tn_node tn_add(tn_node a, tn_node b);
+TN_API tn_node tn_subtract(tn_node a, tn_node b);
+TN_API tn_node tn_multiply(tn_node a, tn_node b);
+TN_API tn_node tn_divide(tn_node a, tn_node b); /* integers truncate */
+TN_API tn_node tn_floor_divide(tn_node a, tn_node b);
+TN_API tn_node tn_mod(tn_node a, tn_node b);       /* has the sign of a, as in C */
+TN_API tn_node tn_floor_mod(tn_node a, tn_node b); /* has the sign of b, as in Python */
+TN_API tn_node tn_pow(tn_node a, tn_node b);
+/* NaN if either is. A tie shares the gradient. */
+TN_API tn_node tn_minimum(tn_node a, tn_node b);
+TN_API tn_node tn_maximum(tn_node a, tn_node b);
+TN_API tn_node tn_squared_difference(tn_node a, tn_node b);
+TN_API tn_node tn_add_n(const tn_node *terms, size_t count);
+TN_API tn_node tn_negate(tn_node x);
+TN_API tn_node tn_abs(tn_node x);
+TN_API tn_node tn_sign(tn_node x);
+TN_API tn_node tn_square(tn_node x);
+TN_API tn_node tn_floor(tn_node x);
+TN_API tn_node tn_ceil(tn_node x);
+TN_API tn_node tn_round(tn_node x); /* halves go to the even neighbour */
+
+/* Floats to integers truncate and saturate, and NaN gives 0. Anything but zero is true. */
+TN_API tn_node tn_cast(tn_node x, tn_type type);
+TN_API tn_node tn_stop_gradient(tn_node x);
+
+/* ---- Functions of floats -------------------------------------------------------------------- */
+
+TN_API tn_node tn_reciprocal(tn_node x);
+TN_API tn_node tn_sqrt(tn_node x);
+TN_API tn_node tn_rsqrt(tn_node x);
+TN_API tn_node tn_exp(tn_node x);
+TN_API tn_node tn_expm1(tn_node x);
+TN_API tn_node tn_log(tn_node x);
+TN_API tn_node tn_log1p(tn_node x);
+TN_API tn_node tn_sin(tn_node x);
+TN_API tn_node tn_cos(tn_node x);
+TN_API tn_node tn_tan(tn_node x);
+TN_API tn_node tn_asin(tn_node x);
+TN_API tn_node tn_acos(tn_node x);
+TN_API tn_node tn_atan(tn_node x);
+TN_API tn_node tn_sinh(tn_node x);
+TN_API tn_node tn_cosh(tn_node x);
+TN_API tn_node tn_tanh(tn_node x);
+TN_API tn_node tn_asinh(tn_node x);
+TN_API tn_node tn_acosh(tn_node x);
+TN_API tn_node tn_atanh(tn_node x);
+TN_API tn_node tn_erf(tn_node x);
+
+/* ---- Comparisons and logic ------------------------------------------------------------------ */
+
+/* These give bool. */
+TN_API tn_node tn_equal(tn_node a, tn_node b);
+TN_API tn_node tn_not_equal(tn_node a, tn_node b);
+TN_API tn_node tn_less(tn_node a, tn_node b);
+TN_API tn_node tn_less_equal(tn_node a, tn_node b);
+TN_API tn_node tn_greater(tn_node a, tn_node b);
+TN_API tn_node tn_greater_equal(tn_node a, tn_node b);
+TN_API tn_node tn_is_nan(tn_node x);
+TN_API tn_node tn_is_finite(tn_node x);
+
+/* On bools, and on integers bit by bit. */
+TN_API tn_node tn_and(tn_node a, tn_node b);
+TN_API tn_node tn_or(tn_node a, tn_node b);
+TN_API tn_node tn_xor(tn_node a, tn_node b);
+TN_API tn_node tn_not(tn_node x);
+/* `bits` is taken modulo 32, or 64 for i64. A right shift keeps the sign. */
+TN_API tn_node tn_shift_left(tn_node x, tn_node bits);
+TN_API tn_node tn_shift_right(tn_node x, tn_node bits);
+
+TN_API tn_node tn_where(tn_node condition, tn_node if_true, tn_node if_false);
+/* x, but a run in which it holds a NaN or an infinity fails with a message that names `what`. Each
+ * run waits for the device here. */
+TN_API tn_node tn_check_finite(tn_node x, const char *what);
+
+/* ---- Activations ---------------------------------------------------------------------------- */
+
+/* These six pass NaN on, and have derivative 0 at their kinks. A bound may be infinite. */
+TN_API tn_node tn_clamp(tn_node x, double low, double high);
+TN_API tn_node tn_relu(tn_node x);
+TN_API tn_node tn_relu6(tn_node x);
+TN_API tn_node tn_crelu(tn_node x);  /* clamp(x, 0, 1) */
+TN_API tn_node tn_screlu(tn_node x); /* crelu(x) squared */
+TN_API tn_node tn_squared_relu(tn_node x);
+
+TN_API tn_node tn_leaky_relu(tn_node x, double slope);
+TN_API tn_node tn_elu(tn_node x, double alpha);
+TN_API tn_node tn_sigmoid(tn_node x);
+TN_API tn_node tn_softplus(tn_node x);
+TN_API tn_node tn_silu(tn_node x);
+TN_API tn_node tn_gelu(tn_node x);
+TN_API tn_node tn_gelu_tanh(tn_node x);         /* the approximation through tanh */
+TN_API tn_node tn_swiglu(tn_node a, tn_node b); /* silu(a) * b */
+/* [..., 2N] -> [..., N]: the first half times the second. */
+TN_API tn_node tn_pairwise_product(tn_node x);
+/* Rotary embedding of x [..., D], at `positions` that broadcast to [...]. Pair i turns by
+ * position * base^(-2i / D), and is elements i and i + D/2, or 2i and 2i + 1 if interleaved. */
+TN_API tn_node tn_rotary(tn_node x, tn_node positions, double base, bool interleaved);
+
+/* ---- Shapes, on any type -------------------------------------------------------------------- */
+
+TN_API tn_node tn_reshape(tn_node x, tn_shape shape); /* one size may be -1: whatever is left */
+TN_API tn_node tn_permute(tn_node x, tn_shape axes);  /* axis i is x's axes.sizes[i] */
+TN_API tn_node tn_transpose(tn_node x, int first_axis, int second_axis);
+TN_API tn_node tn_broadcast(tn_node x, tn_shape shape);
+/* Positions start, start + step, ...: `count` of them, all inside x. The step may be negative. */
+TN_API tn_node tn_slice(tn_node x, int axis, int64_t start, int64_t count, int64_t step);
+/* Into `count` parts of the given sizes, or of equal size for NULL. */
+TN_API void tn_split(tn_node x, int axis, const int64_t *sizes, size_t count, tn_node *parts);
+TN_API tn_node tn_concat(const tn_node *parts, size_t count, int axis);
+TN_API tn_node tn_stack(const tn_node *parts, size_t count, int axis); /* along a new axis */
+/* The whole of x, counts.sizes[i] times along axis i; `counts` has at least x's rank. */
+TN_API tn_node tn_repeat(tn_node x, tn_shape counts);
+
+/* What lies before 1 2 3. */
+typedef enum tn_padding {
+    TN_PAD_CONSTANT = 0,  /* value value */
+    TN_PAD_REFLECT = 1,   /* 3 2 */
+    TN_PAD_SYMMETRIC = 2, /* 2 1 */
+    TN_PAD_EDGE = 3,      /* 1 1 */
+    TN_PAD_WRAP = 4,      /* 2 3 */
+} tn_padding;
+
+/* `before` and `after` hold an amount for each axis; a negative one cuts. */
+TN_API tn_node tn_pad(tn_node x, tn_shape before, tn_shape after, tn_padding mode, double value);
+
+/* ---- Reductions ----------------------------------------------------------------------------- */
+
+/* Over the listed axes, which stay with size 1 if `keep`. `method` is TN_METHOD_SUM, MEAN, PRODUCT,
+ * MIN or MAX, where ties share the gradient; or ARGMIN or ARGMAX over one axis, which give the
+ * first extreme as i32 (i64 for an axis too long for that). */
+TN_API tn_node tn_reduce(tn_node x, tn_method method, tn_shape axes, bool keep);
+/* Of all elements, with rank 0. */
+TN_API tn_node tn_sum(tn_node x);
+TN_API tn_node tn_mean(tn_node x);
+TN_API tn_node tn_log_sum_exp(tn_node x, tn_shape axes, bool keep);
+TN_API tn_node tn_cumulative_sum(tn_node x, int axis); /* each sum includes its own position */
+
+/* ---- Products ------------------------------------------------------------------------------- */
+
+/* [..., M, K] by [..., K, N], as in NumPy: batches broadcast, and either may be a vector. */
+TN_API tn_node tn_matmul(tn_node a, tn_node b);
+
+enum {
+    TN_GEMM_TRANSPOSE_A = 1 << 0, /* swaps the last two axes */
+    TN_GEMM_TRANSPOSE_B = 1 << 1,
+};
+
+/* alpha * matmul(a, b) + beta * c?. With beta 0, c is not read. */
+TN_API tn_node tn_gemm(tn_node a, tn_node b, tn_node c, double alpha, double beta, uint32_t flags);
+
+/* ---- Convolution and pooling, of [N, C, ...] with one to three axes after C ----------------- */
+
+enum {
+    TN_WINDOW_CEIL = 1 << 0, /* a pool keeps a last window that reaches past the padding */
+};
+
+/* Entry i is for the i-th axis after C. A stride, dilation or group count of 0 is the default. */
+typedef struct tn_window_options {
+    uint32_t size;
+    uint32_t flags;
+    int64_t extent[3];   /* of a pool or a layer; tn_conv takes it from its weights */
+    int64_t stride[3];   /* default: 1, or the extent for a pool */
+    int64_t dilation[3]; /* default: 1 */
+    int64_t pad_before[3], pad_after[3];
+    int64_t groups; /* default: 1 */
+} tn_window_options;
+
+/* The same extent, stride and padding on every axis. */
+static inline tn_window_options tn_square_window(int64_t extent, int64_t stride, int64_t padding)
+{
+    tn_window_options window = {sizeof window, 0, {0}, {0}, {0}, {0}, {0}, 0};
+    for (int axis = 0; axis < 3; axis++) {
+        window.extent[axis] = extent;
+        window.stride[axis] = stride;
+        window.pad_before[axis] = window.pad_after[axis] = padding;
+    }
+    return window;
+}
+
+/* weights [K, C/groups, ...], bias? [K], window? -> [N, K, ...] */
+TN_API tn_node tn_conv(tn_node x, tn_node weights, tn_node bias, const tn_window_options *window);
+/* weights [C, K/groups, ...], bias? [K], window? -> [N, K, ...]. Padding is cut from the result and
+ * may be negative: subtract PyTorch's output_padding from pad_after. */
+TN_API tn_node tn_conv_transpose(tn_node x, tn_node weights, tn_node bias,
+                                 const tn_window_options *window);
+/* `method` is TN_METHOD_MAX, MEAN, or MEAN_PADDED, which counts the padding. */
+TN_API tn_node tn_pool(tn_node x, tn_method method, const tn_window_options *window);
+
+/* ---- Normalisation -------------------------------------------------------------------------- */
+
+/* (x - mean) / sqrt(variance + epsilon) * scale? + shift?, with the mean and the biased variance
+ * over the listed axes: batch, layer, instance or, after a reshape, group norm. `method` is
+ * TN_METHOD_STANDARD, or RMS, which takes the mean as 0. Scale and shift broadcast to x. Unless
+ * NULL, `statistics` receives the mean and the variance, in f32 or f64 and of size 1 on the axes.
+ */
+TN_API tn_node tn_normalize(tn_node x, tn_method method, tn_shape axes, double epsilon,
+                            tn_node scale, tn_node shift, tn_node statistics[2]);
+/* The same from given statistics, as in batch norm for inference. All four are [C], for axis 1 of
+ * x, and may be of any float type. */
+TN_API tn_node tn_normalize_channels(tn_node x, tn_node mean, tn_node variance, double epsilon,
+                                     tn_node scale, tn_node shift);
+
+/* ---- Softmax and losses --------------------------------------------------------------------- */
+
+TN_API tn_node tn_softmax(tn_node x, int axis);
+TN_API tn_node tn_log_softmax(tn_node x, int axis);
+/* logits [..., N] and either labels [...] or targets [..., N] -> the loss of each row, [...] */
+TN_API tn_node tn_softmax_crossentropy(tn_node logits, tn_node targets);
+/* For each element, t == 0 ? 0 : -t * ln(p). */
+TN_API tn_node tn_crossentropy(tn_node p, tn_node t);
+/* dx? + (p - t) * dy */
+TN_API tn_node tn_backprop_softmax_crossentropy(tn_node dx, tn_node p, tn_node t, tn_node dy);
+TN_API tn_node tn_abs_power(tn_node x, double power);              /* |x|^power */
+TN_API tn_node tn_power_error(tn_node a, tn_node b, double power); /* |a - b|^power */
+
+/* ---- Indexing ------------------------------------------------------------------------------- */
+
+/* x with `axis` replaced by the axes of `index`; on axis 0, an embedding lookup. */
+TN_API tn_node tn_gather(tn_node x, tn_node index, int axis);
+/* x plus `updates`, which have the shape of that gather, at each index. Duplicates add. */
+TN_API tn_node tn_scatter_add(tn_node x, tn_node index, tn_node updates, int axis);
+/* y[i][j] = x[i][index[i][j]] for axis 1. `index` has x's rank and is no longer on other axes. */
+TN_API tn_node tn_gather_elements(tn_node x, tn_node index, int axis);
+/* [...] -> [..., classes]. An index outside the classes gives zeros, and no error. */
+TN_API tn_node tn_one_hot(tn_node index, int64_t classes, tn_type type);
+/* x [B, I] or [I], index [B] -> [B, width]: the index-th of the I / width buckets. */
+TN_API tn_node tn_select(tn_node x, tn_node index, int64_t width);
+/* dx [B, I] or [I], plus dy [B, width] at each sample's bucket. */
+TN_API tn_node tn_select_backprop(tn_node dx, tn_node index, tn_node dy);
+/* index [B, K] -> [B, width], 1 at each listed index and 0 elsewhere. The first -1 ends a row. */
+TN_API tn_node tn_sparse_to_dense(tn_node index, int64_t width, tn_type type);
+/* weights [R, N], index [B, K], values? [B, K], bias? [N] -> [B, N]: the bias plus the listed rows,
+ * each times its value. Duplicates add, and the first -1 ends a row. */
+TN_API tn_node tn_sparse_affine(tn_node weights, tn_node index, tn_node values, tn_node bias);
+
+/* ---- The application's own ops -------------------------------------------------------------- */
+
+/* Builds, during tn_gradients, the gradient by each input from those of the outputs, which are
+ * zeros where the loss does not use one. A gradient left NULL is zero. */
+typedef void tn_gradient_fn(void *user, const tn_node *inputs, const tn_node *outputs,
+                            const tn_node *output_gradients, tn_node *input_gradients);
+
+/* The graph copies all of this but what `user` points to. No input or output may be empty. */
+typedef struct tn_custom_op {
+    uint32_t size;
+    uint32_t output_count; /* at least 1 */
+    const char *name;
+    const tn_type *output_types;
+    const tn_shape *output_shapes;
+    const void *data; /* reaches a plugin as tn_op.data */
+    uint64_t data_size;
+    tn_gradient_fn *gradient; /* NULL: it has none */
+    void *user;
+} tn_custom_op;
+
+/* An op for the first device whose `custom` slot accepts it. Fills in `outputs`. */
+TN_API void tn_custom(tn_graph *graph, const tn_custom_op *op, const tn_node *inputs,
+                      size_t input_count, tn_node *outputs);
+
+/* Computes row-major outputs from row-major inputs, all in host memory and valid during the call.
+ * A failure, with its reason given through tn_fail, ends the run. */
+typedef tn_status tn_host_fn(void *user, const void *const *inputs, void *const *outputs);
+
+/* An op that `compute` does, with op->user, on the plan's thread during each run that needs one of
+ * its outputs. To order two calls, make an output of the first an input of the second. */
+TN_API void tn_call_host(tn_graph *graph, const tn_custom_op *op, tn_host_fn *compute,
+                         const tn_node *inputs, size_t input_count, tn_node *outputs);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

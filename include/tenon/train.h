@@ -1,0 +1,140 @@
+/* Optimisers and rate schedules.
+ *
+ * An optimiser keeps what it needs as TN_ROLE_STATE tensors of the set, so the plans of one set
+ * share it and checkpoints hold it: NAME.rate (f32), NAME.step (i32, if the method or a schedule
+ * counts steps), moments such as NAME.l1.weight.exp_avg, and each weight's settings. A tensor that
+ * the set already has keeps its value, whatever a later tn_optimizer says.
+ */
+#ifndef TENON_TRAIN_H
+#define TENON_TRAIN_H
+
+#include <tenon/graph.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The factor on the rate, t steps after the warm-up. */
+typedef enum tn_decay {
+    TN_DECAY_NONE = 0,        /* 1 */
+    TN_DECAY_STEP = 1,        /* factor^floor(t / steps) */
+    TN_DECAY_EXPONENTIAL = 2, /* factor^(t / steps) */
+    TN_DECAY_LINEAR = 3,      /* from 1 to `factor` at t = steps, where it stays */
+    TN_DECAY_COSINE = 4,      /* the same along half a cosine */
+} tn_decay;
+
+typedef struct tn_schedule {
+    uint32_t size;
+    tn_decay decay;
+    int64_t warm_up; /* step i of these, from 0, has the factor (i + 1) / warm_up */
+    int64_t steps;
+    double factor;
+} tn_schedule;
+
+/* The f32 factor for each i32 count of steps already made. */
+TN_API tn_node tn_schedule_factor(const tn_schedule *schedule, tn_node step);
+
+/* Each follows PyTorch's formula. */
+typedef enum tn_algorithm {
+    TN_SGD = 0, /* with momentum if that is not 0 */
+    /* SGD without momentum. A weight read only by tn_gather changes only where it was read, and
+     * without L2, decay or clamp. */
+    TN_SPARSE_SGD = 1,
+    TN_ADAGRAD = 2,
+    TN_ADADELTA = 3,
+    TN_RMSPROP = 4,
+    TN_ADAM = 5, /* AdamW with a weight decay */
+    TN_RADAM = 6,
+    TN_RANGER = 7, /* RAdam with lookahead */
+} tn_algorithm;
+
+enum {
+    TN_OPTIMIZER_NESTEROV = 1 << 0,           /* for SGD with momentum */
+    TN_OPTIMIZER_NO_BIAS_CORRECTION = 1 << 1, /* for Adam */
+    /* Builds in each weight's settings as they are now, so that unused ones cost nothing. The plan
+     * then ignores tn_set_weight_settings, but still follows tn_set_rate. */
+    TN_OPTIMIZER_FIXED_SETTINGS = 1 << 2,
+};
+
+/* Start from one of the functions below and change any field. */
+typedef struct tn_optimizer {
+    uint32_t size;
+    tn_algorithm algorithm;
+    uint64_t flags;
+    const char *name;            /* NULL for "optimizer"; two on one set need two names */
+    const tn_schedule *schedule; /* NULL for a constant rate */
+    double rate;
+    double momentum;  /* of SGD and RMSProp; Adam's beta1 */
+    double smoothing; /* of the squares: Adam's beta2, RMSProp's alpha, AdaDelta's rho */
+    double epsilon;
+    double max_gradient_norm; /* scales all gradients so their joint norm is at most this; or 0 */
+    /* The settings of weights that have none of their own; see tn_weight_settings. */
+    double l2, weight_decay, clamp_low, clamp_high;
+    int64_t lookahead_steps;
+    double lookahead_share; /* of the way that the slow weights move */
+} tn_optimizer;
+
+static inline tn_optimizer tn_optimizer_defaults(tn_algorithm algorithm, double rate)
+{
+    tn_optimizer o = {sizeof o, algorithm, 0, NULL, NULL, rate, 0, 0, 0, 0, 0, 0, 0, 0, 6, 0.5};
+    o.momentum = algorithm >= TN_ADAM ? 0.9 : 0;
+    o.smoothing = algorithm == TN_ADADELTA ? 0.9 : algorithm == TN_RMSPROP ? 0.99 : 0.999;
+    o.epsilon = algorithm == TN_ADAGRAD ? 1e-10 : algorithm == TN_ADADELTA ? 1e-6 : 1e-8;
+    return o;
+}
+
+static inline tn_optimizer tn_sgd(double rate)
+{
+    return tn_optimizer_defaults(TN_SGD, rate);
+}
+
+static inline tn_optimizer tn_momentum(double rate)
+{
+    tn_optimizer optimizer = tn_sgd(rate);
+    optimizer.momentum = 0.9;
+    return optimizer;
+}
+
+static inline tn_optimizer tn_adam(double rate)
+{
+    return tn_optimizer_defaults(TN_ADAM, rate);
+}
+
+static inline tn_optimizer tn_adamw(double rate)
+{
+    tn_optimizer optimizer = tn_adam(rate);
+    optimizer.weight_decay = 0.01;
+    return optimizer;
+}
+
+/* Makes each run one step of training: tn_trainable, tn_gradients, then tn_apply_gradients. */
+TN_API void tn_minimize(tn_node loss, const tn_optimizer *optimizer);
+/* Counts the weights that `loss` is computed from and that are not frozen, and stores the first
+ * `capacity` of them, in the order that the graph met them. */
+TN_API size_t tn_trainable(tn_node loss, tn_node *weights, size_t capacity);
+/* Assigns each weight that is not frozen its value after one step. 16-bit weights are updated, and
+ * have their moments, in f32. */
+TN_API void tn_apply_gradients(const tn_node *weights, const tn_node *gradients, size_t count,
+                               const tn_optimizer *optimizer);
+
+/* The rate of later runs, before the schedule's factor. `optimizer` is its name, or NULL. */
+TN_API tn_status tn_set_rate(tn_parameters *set, const char *optimizer, double rate);
+
+/* Kept as the f32 state tensor WEIGHT.settings, in this order. */
+typedef struct tn_weight_settings {
+    uint32_t size;
+    float rate_scale;   /* multiplies the rate: 1 for no change */
+    float l2;           /* l2 * weight is added to the gradient */
+    float weight_decay; /* each step takes rate * weight_decay * weight away, as in AdamW */
+    float clamp_low, clamp_high; /* the weight's bounds after each step; both 0 for none */
+} tn_weight_settings;
+
+/* Gives a weight settings of its own, before its optimiser is built or between runs. */
+TN_API tn_status tn_set_weight_settings(tn_parameters *set, const char *weight,
+                                        const tn_weight_settings *settings);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
