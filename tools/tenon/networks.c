@@ -1,0 +1,86 @@
+/* The graphs of the networks that `tenon train` and `tenon bench` share. */
+#include "networks.h"
+
+#include <math.h>
+#include <tenon/layers.h>
+
+static tn_node flatten(tn_node x)
+{
+    return tn_reshape(x, TN_SHAPE(tn_node_shape(x).sizes[0], -1));
+}
+
+static tn_node relu_and_pool(tn_node x)
+{
+    tn_window_options window = tn_square_window(2, 2, 0);
+    return tn_pool(tn_relu(x), TN_METHOD_MAX, &window);
+}
+
+static tn_node three_linear_layers(tn_node x, int64_t first, int64_t second, int64_t classes)
+{
+    x = tn_relu(tn_linear(flatten(x), "l1", first));
+    x = tn_relu(tn_linear(x, "l2", second));
+    return tn_linear(x, "l3", classes);
+}
+
+tn_node mlp_logits(tn_node images, int64_t classes)
+{
+    return three_linear_layers(images, 512, 256, classes);
+}
+
+tn_node lenet_logits(tn_node images, int64_t classes)
+{
+    tn_window_options padded = tn_square_window(5, 1, 2), plain = tn_square_window(5, 1, 0);
+    tn_node x = relu_and_pool(tn_convolution(images, "c1", 6, &padded, 0));
+    x = relu_and_pool(tn_convolution(x, "c2", 16, &plain, 0));
+    return three_linear_layers(x, 120, 84, classes);
+}
+
+static tn_node block(tn_node x, const char *convolution, const char *norm, int64_t channels)
+{
+    tn_window_options window = tn_square_window(3, 1, 1);
+    x = tn_convolution(x, convolution, channels, &window, TN_LAYER_NO_BIAS);
+    return relu_and_pool(tn_batch_norm(x, norm, 1e-5, 0.1));
+}
+
+tn_node convnet_logits(tn_node images, int64_t classes)
+{
+    tn_node x = block(images, "c1", "n1", 64);
+    x = block(x, "c2", "n2", 128);
+    x = block(x, "c3", "n3", 256);
+    return tn_linear(flatten(x), "l1", classes);
+}
+
+tn_node classifier_loss(tn_node logits, tn_node labels)
+{
+    return tn_mean(tn_softmax_crossentropy(logits, labels));
+}
+
+/* Drawn like the weights of a linear layer over one view's features. */
+static tn_node feature_weight(tn_graph *graph, const char *name, tn_shape shape)
+{
+    return tn_weight(graph, name, TN_F32, shape, TN_UNIFORM, 0, 1 / sqrt(NNUE_FEATURES));
+}
+
+tn_node nnue_prediction(tn_node ours, tn_node theirs, tn_node bucket, int64_t width,
+                        int64_t king_buckets)
+{
+    tn_graph *graph = tn_node_graph(ours);
+    tn_node table =
+        feature_weight(graph, "l1.weight", TN_SHAPE(NNUE_FEATURES * king_buckets, width));
+    tn_node bias = feature_weight(graph, "l1.bias", TN_SHAPE(width));
+    if (king_buckets > 1) {
+        tn_node shared = feature_weight(graph, "l1.shared", TN_SHAPE(NNUE_FEATURES, width));
+        table = tn_add(table, tn_repeat(shared, TN_SHAPE(king_buckets, 1)));
+    }
+    tn_node views[2];
+    views[0] = tn_screlu(tn_sparse_affine(table, ours, NULL, bias));
+    views[1] = tn_screlu(tn_sparse_affine(table, theirs, NULL, bias));
+    tn_node scores = tn_linear(tn_concat(views, 2, 1), "l2", NNUE_OUTPUTS);
+    return tn_sigmoid(tn_select(scores, bucket, 1));
+}
+
+tn_node nnue_loss(tn_node prediction, tn_node target)
+{
+    tn_node expected = tn_reshape(target, tn_node_shape(prediction));
+    return tn_mean(tn_squared_difference(prediction, expected));
+}

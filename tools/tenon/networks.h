@@ -1,0 +1,31 @@
+/* The networks that `tenon train` and `tenon bench` share. Their layers are named l1, l2, ...
+ * (linear), c1, c2, ... (convolution) and n1, n2, ... (batch norm).
+ */
+#pragma once
+
+#include <tenon/graph.h>
+
+/* f32 images [B, C, H, W] -> logits [B, classes] */
+typedef tn_node classifier_fn(tn_node images, int64_t classes);
+
+classifier_fn mlp_logits;     /* hidden layers of 512 and 256 */
+classifier_fn lenet_logits;   /* LeNet-5 with ReLU and max-pooling */
+classifier_fn convnet_logits; /* three blocks of convolution, batch norm, ReLU and max-pooling */
+
+/* The mean softmax cross-entropy, with labels [B]. */
+tn_node classifier_loss(tn_node logits, tn_node labels);
+
+enum {
+    NNUE_FEATURES = 768, /* colour, piece and square */
+    NNUE_ACTIVE = 32,    /* the most features of one view */
+    NNUE_OUTPUTS = 8,    /* buckets by the number of pieces */
+};
+
+/* The two views' features [B, K] and the output bucket [B] -> the expected result [B, 1], from 0 to
+ * 1. Features lie below NNUE_FEATURES * king_buckets. With several king buckets the first layer is
+ * l1.weight plus l1.shared, which all of them have in common. */
+tn_node nnue_prediction(tn_node ours, tn_node theirs, tn_node bucket, int64_t width,
+                        int64_t king_buckets);
+
+/* The mean squared error, with targets [B] or [B, 1]. */
+tn_node nnue_loss(tn_node prediction, tn_node target);
