@@ -7,6 +7,7 @@
 
 static const command commands[] = {
     /* name, function, traits, arguments with their least and greatest number, summary */
+    {"devices", command_devices, 0, NULL, 0, 0, "List the devices, and say why others are missing"},
 };
 
 static void show_log(void *user, tn_log_level level, const char *message)

@@ -1,4 +1,5 @@
 tenon_cli_sources = files(
+  'devices.c',
   'flags.c',
   'main.c',
   'output.c',
