@@ -1,4 +1,5 @@
 subdir('cpu')
 subdir('gpu')
+subdir('gpu/runtime')
 subdir('vulkan')
 subdir('opencl')

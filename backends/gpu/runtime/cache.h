@@ -1,0 +1,33 @@
+/* Compiled kernels on disk. The cache only ever saves time: an entry that is missing, damaged or
+ * cannot be written is built again. Any thread or process may use one folder at once. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct gpu_hash {
+    uint64_t low, high;
+} gpu_hash;
+
+/* A hash of `bytes` that also depends on `before`, so that hashes can be chained. */
+gpu_hash gpu_hash_bytes(gpu_hash before, const void *bytes, size_t count);
+gpu_hash gpu_hash_text(gpu_hash before, const char *text);
+
+static inline bool gpu_hash_equal(gpu_hash a, gpu_hash b)
+{
+    return a.low == b.low && a.high == b.high;
+}
+
+typedef struct gpu_cache {
+    char *folder;      /* NULL: nothing is kept */
+    gpu_hash identity; /* of the device, driver and compiler; part of every key */
+} gpu_cache;
+
+/* `folder` is the `cache` option: NULL for the user's cache folder, or "off". */
+void gpu_cache_open(gpu_cache *cache, const char *folder, gpu_hash identity);
+void gpu_cache_close(gpu_cache *cache);
+
+/* What was stored for `source`, for the caller to free; or NULL. */
+void *gpu_cache_load(const gpu_cache *cache, gpu_hash source, size_t *size);
+void gpu_cache_store(const gpu_cache *cache, gpu_hash source, const void *data, size_t size);

@@ -1,0 +1,194 @@
+/* The device table and the plugin's entry point: opening, waiting and deferred errors. */
+#include "kernels.h"
+#include "launch.h"
+#include "options.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+/* Waking a blocked thread costs tens of microseconds, which matters only in a short wait. */
+#define SPIN_SECONDS 4e-3
+
+/* A fraction of a second's work for the slowest devices of each kind. */
+#define DISCRETE_SUBMIT_WORK (UINT64_C(1) << 37)
+#define OTHER_SUBMIT_WORK (UINT64_C(1) << 33)
+
+static double now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+tn_status gpu_wait(gpu_device *device, uint64_t ticket)
+{
+    double deadline = now() + SPIN_SECONDS;
+    do {
+        bool done;
+        GPU_TRY(gpu_driver_poll(device->driver, ticket, &done));
+        if (done)
+            return TN_OK;
+    } while (device->spins && now() < deadline);
+    return gpu_driver_block(device->driver, ticket);
+}
+
+tn_status gpu_drain(gpu_device *device)
+{
+    if (device->may_have_erred)
+        GPU_TRY(gpu_driver_download(device->driver, &device->fetched_error, 0,
+                                    (gpu_address){device->error_word, 0}, sizeof(uint32_t)));
+    device->may_have_erred = false;
+    uint64_t ticket;
+    GPU_TRY(gpu_driver_signal(device->driver, &ticket));
+    return gpu_wait(device, ticket);
+}
+
+static const char *indexing_op_name(uint32_t kind)
+{
+    static const char *const names[] = {
+        [TN_OP_SELECT] = "select",
+        [TN_OP_SELECT_BACKPROP] = "select_backprop",
+        [TN_OP_SPARSE_TO_DENSE] = "sparse_to_dense",
+        [TN_OP_GATHER] = "gather",
+        [TN_OP_SCATTER_ADD] = "scatter_add",
+        [TN_OP_SPARSE_AFFINE] = "sparse_affine",
+        [TN_OP_SPARSE_AFFINE_BACKPROP] = "sparse_affine_backprop",
+        [TN_OP_SOFTMAX_CROSSENTROPY] = "softmax_crossentropy",
+    };
+    return kind < sizeof names / sizeof names[0] && names[kind] ? names[kind] : "an op";
+}
+
+tn_status gpu_report_bad_index(gpu_device *device)
+{
+    uint32_t word;
+    memcpy(&word, device->fetched_error.address, sizeof word);
+    if (word == 0)
+        return TN_OK;
+    memset(device->fetched_error.address, 0, sizeof word);
+    GPU_TRY(gpu_driver_zero(device->driver, (gpu_address){device->error_word, 0}, sizeof word));
+    uint32_t kind = word - 1;
+    return gpu_host->fail(TN_BAD_INDEX, "%s: %s is out of range", indexing_op_name(kind),
+                          kind == TN_OP_SOFTMAX_CROSSENTROPY ? "a label" : "an index");
+}
+
+static tn_status synchronize(void *device)
+{
+    GPU_TRY(gpu_drain(device));
+    return gpu_report_bad_index(device);
+}
+
+/* While work is in flight it might set the error word again, and one error would count twice. */
+static tn_status last_error(void *handle)
+{
+    gpu_device *device = handle;
+    uint64_t ticket;
+    bool idle;
+    GPU_TRY(gpu_driver_signal(device->driver, &ticket));
+    GPU_TRY(gpu_driver_poll(device->driver, ticket, &idle));
+    return idle && device->may_have_erred ? synchronize(device) : TN_OK;
+}
+
+static tn_status signal_ticket(void *handle, uint64_t *ticket)
+{
+    return gpu_driver_signal(((gpu_device *)handle)->driver, ticket);
+}
+
+static tn_status wait_for_ticket(void *device, uint64_t ticket)
+{
+    return gpu_wait(device, ticket);
+}
+
+static void close_device(void *handle)
+{
+    gpu_device *device = handle;
+    if (device->driver) {
+        uint64_t ticket;
+        if (device->error_word && gpu_driver_signal(device->driver, &ticket) == TN_OK)
+            gpu_driver_block(device->driver, ticket);
+        gpu_forget_codes(device, 0);
+        gpu_transfers_free(&device->transfers, device->driver);
+        if (device->fetched_error.address)
+            gpu_driver_unpin(device->driver, &device->fetched_error);
+        if (device->error_word)
+            gpu_driver_free(device->driver, device->error_word);
+        gpu_driver_close(device->driver);
+    }
+    gpu_cache_close(&device->cache);
+    free(device->prelude);
+    free(device);
+}
+
+static tn_status start(gpu_device *device, uint32_t index, const gpu_options *options)
+{
+    tn_device_info info = {.size = sizeof info};
+    gpu_hash identity;
+    GPU_TRY(gpu_driver_enumerate(index, &info));
+    GPU_TRY(gpu_driver_open(index, options->matrices, &device->limits, &identity, &device->driver));
+    device->spins = info.kind != TN_DEVICE_SOFTWARE;
+    device->limits.submit_work =
+        info.kind == TN_DEVICE_DISCRETE ? DISCRETE_SUBMIT_WORK : OTHER_SUBMIT_WORK;
+    gpu_options_apply(options, &device->limits);
+
+    device->prelude = gpu_prelude(&device->limits.target);
+    if (!device->prelude)
+        return gpu_no_host_memory();
+    identity = gpu_hash_text(gpu_hash_text(identity, info.name), info.driver);
+    gpu_cache_open(&device->cache, options->cache, gpu_hash_text(identity, device->prelude));
+
+    GPU_TRY(gpu_driver_alloc(device->driver, sizeof(uint32_t), &device->error_word));
+    GPU_TRY(gpu_driver_pin(device->driver, sizeof(uint32_t), &device->fetched_error));
+    memset(device->fetched_error.address, 0, sizeof(uint32_t));
+    return TN_OK;
+}
+
+static tn_status open_device(uint32_t index, const tn_option *given, size_t given_count,
+                             tn_device_traits *traits, void **result)
+{
+    gpu_options options;
+    GPU_TRY(gpu_options_parse(given, given_count, &options));
+    gpu_device *device = calloc(1, sizeof *device);
+    if (!device)
+        return gpu_no_host_memory();
+    tn_status status = start(device, index, &options);
+    if (status != TN_OK) {
+        close_device(device);
+        return status;
+    }
+    traits->alignment = GPU_BINDING_ALIGNMENT;
+    traits->features = gpu_features(&device->limits.target);
+    traits->max_allocation = device->limits.max_allocation;
+    *result = device;
+    return TN_OK;
+}
+
+static const tn_device_table device_table = {
+    .size = sizeof device_table,
+    .enumerate = gpu_driver_enumerate,
+    .open = open_device,
+    .close = close_device,
+    .synchronize = synchronize,
+    .last_error = last_error,
+    .finish_preparing = gpu_finish_preparing,
+    .signal = signal_ticket,
+    .wait = wait_for_ticket,
+    .record = gpu_record,
+    .replay = gpu_replay,
+    .discard = gpu_discard,
+    .time = gpu_time,
+};
+
+const tn_plugin *tenon_plugin(const tn_host *host)
+{
+    static const tn_plugin plugin = {
+        .size = sizeof plugin,
+        .abi_major = TN_ABI_MAJOR,
+        .name = gpu_driver_name,
+        .device = &device_table,
+        .buffer = &gpu_buffer_table,
+        .ops = &gpu_op_table,
+        .option_keys = GPU_OPTION_KEYS,
+    };
+    gpu_host = host;
+    return &plugin;
+}

@@ -1,0 +1,36 @@
+/* An open GPU, whichever API it is reached through. */
+#pragma once
+
+#include "transfer.h"
+
+typedef struct gpu_code gpu_code;
+
+/* What the core holds as a buffer. */
+typedef struct gpu_buffer_handle {
+    void *memory;
+    uint64_t bytes;
+} gpu_buffer_handle;
+
+typedef struct gpu_device {
+    gpu_driver *driver;
+    gpu_limits limits;
+    bool spins; /* waits by polling, which would take a core from a software driver */
+    uint64_t allocated;
+    gpu_transfers transfers;
+    double launched_work; /* by single launches, since one of them last began a submit */
+
+    char *prelude;
+    gpu_cache cache;
+    gpu_code *codes; /* compiled dispatches, the latest used first */
+
+    /* A kernel that meets a bad index writes to the error word, which is fetched before a wait. */
+    void *error_word;
+    gpu_pinned fetched_error;
+    bool may_have_erred; /* such a kernel was enqueued after the latest fetch */
+} gpu_device;
+
+tn_status gpu_wait(gpu_device *device, uint64_t ticket);
+
+/* Waits for all work, and leaves its verdict to gpu_report_bad_index, which must follow. */
+tn_status gpu_drain(gpu_device *device);
+tn_status gpu_report_bad_index(gpu_device *device);

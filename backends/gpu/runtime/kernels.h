@@ -1,0 +1,26 @@
+/* Prepared ops. Equal dispatches are compiled once for a device, whichever ops they belong to. */
+#pragma once
+
+#include "device.h"
+
+struct gpu_code {
+    gpu_code *next;
+    char entry[sizeof((gpu_dispatch *)0)->entry];
+    void *compiled; /* NULL until it has been built */
+    size_t users;
+    const gpu_build *pending; /* during gpu_finish_preparing */
+};
+
+/* tn_kernel.state */
+typedef struct gpu_kernel {
+    gpu_program program;
+    gpu_code *codes[]; /* one for each dispatch */
+} gpu_kernel;
+
+extern const tn_op_table gpu_op_table;
+
+tn_status gpu_finish_preparing(void *device, tn_kernel *const *kernels, size_t count,
+                               bool *refused);
+
+/* Frees compiled code that no kernel uses, but for the latest `kept`. */
+void gpu_forget_codes(gpu_device *device, size_t kept);

@@ -1,0 +1,9 @@
+# Compiled into each GPU plugin, against that plugin's own definitions of driver.h.
+gpu_runtime_sources = files(
+  'cache.c',
+  'device.c',
+  'kernels.c',
+  'launch.c',
+  'options.c',
+  'transfer.c',
+)

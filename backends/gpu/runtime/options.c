@@ -1,0 +1,130 @@
+/* Reads a GPU device's options, and lowers its limits to them. */
+#include "options.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+static tn_status reject(const tn_option *option, const char *expected)
+{
+    return gpu_host->fail(TN_BAD_ARGUMENT, "%s=%s: expected %s", option->key, option->value,
+                          expected);
+}
+
+/* The power of two that a suffix such as "K", "kb" or "MiB" stands for, or -1. */
+static int suffix_shift(const char *suffix)
+{
+    static const char letters[] = "KkMmGgTt";
+    if (!*suffix)
+        return 0;
+    const char *letter = strchr(letters, *suffix++);
+    if (!letter || (*suffix && strcasecmp(suffix, "b") != 0 && strcasecmp(suffix, "ib") != 0))
+        return -1;
+    return 10 * (int)((letter - letters) / 2 + 1);
+}
+
+static tn_status parse_number(const tn_option *option, uint64_t *number)
+{
+    char *suffix;
+    errno = 0;
+    long long value = strtoll(option->value, &suffix, 10);
+    int shift = suffix_shift(suffix);
+    if (errno || value <= 0 || shift < 0 || value > INT64_MAX >> shift)
+        return reject(option, "a whole number above 0, which may end in K, M, G or T");
+    *number = (uint64_t)value << shift;
+    return TN_OK;
+}
+
+static tn_status parse_switch(const tn_option *option, bool *on)
+{
+    *on = strcasecmp(option->value, "on") == 0;
+    return *on || strcasecmp(option->value, "off") == 0 ? TN_OK : reject(option, "on or off");
+}
+
+static tn_status parse_matrices(const tn_option *option, gpu_matrix_kind *kind)
+{
+    static const char *const names[] = {[GPU_MATRICES_NONE] = "none",
+                                        [GPU_MATRICES_NV] = "nv",
+                                        [GPU_MATRICES_KHR] = "khr",
+                                        [GPU_MATRICES_NV2] = "nv2"};
+    for (*kind = GPU_MATRICES_NONE; *kind <= GPU_MATRICES_NV2; ++*kind)
+        if (strcasecmp(option->value, names[*kind]) == 0)
+            return TN_OK;
+    return reject(option, "none, nv, khr or nv2");
+}
+
+static tn_status parse_option(const tn_option *option, gpu_options *options)
+{
+    const struct {
+        const char *key;
+        uint64_t *number;
+    } numbers[] = {
+        {"memory", &options->memory},
+        {"max_allocation", &options->max_allocation},
+        {"shared_memory", &options->shared_memory},
+        {"group_size", &options->group_size},
+        {"group_count", &options->group_count},
+        {"compute_units", &options->compute_units},
+        {"submit_work", &options->submit_work},
+    };
+    for (size_t i = 0; i < sizeof numbers / sizeof numbers[0]; i++)
+        if (strcmp(option->key, numbers[i].key) == 0)
+            return parse_number(option, numbers[i].number);
+    if (strcmp(option->key, "subgroups") == 0)
+        return parse_switch(option, &options->subgroups);
+    if (strcmp(option->key, "atomics") == 0)
+        return parse_switch(option, &options->atomics);
+    if (strcmp(option->key, "matrices") == 0)
+        return parse_matrices(option, &options->matrices);
+    if (strcmp(option->key, "cache") != 0)
+        return gpu_host->fail(TN_BAD_ARGUMENT, "unknown option %s; known: " GPU_OPTION_KEYS,
+                              option->key);
+    options->cache = option->value;
+    return option->value[0] ? TN_OK : reject(option, "a folder, or off");
+}
+
+tn_status gpu_options_parse(const tn_option *given, size_t count, gpu_options *options)
+{
+    *options = (gpu_options){
+        .matrices = GPU_MATRICES_NV2,
+        .subgroups = true,
+        .atomics = true,
+        .memory = UINT64_MAX,
+        .max_allocation = UINT64_MAX,
+        .shared_memory = UINT64_MAX,
+        .group_size = UINT64_MAX,
+        .group_count = UINT64_MAX,
+    };
+    for (size_t i = 0; i < count; i++)
+        GPU_TRY(parse_option(&given[i], options));
+    return TN_OK;
+}
+
+static uint64_t least(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+void gpu_options_apply(const gpu_options *options, gpu_limits *limits)
+{
+    enum { MOST_COMPUTE_UNITS = 4096 };
+    gpu_target *target = &limits->target;
+    limits->memory = least(limits->memory, options->memory);
+    limits->max_allocation = least(limits->max_allocation, options->max_allocation);
+    if (options->submit_work)
+        limits->submit_work = options->submit_work;
+    if (options->compute_units)
+        target->compute_units = (uint32_t)least(options->compute_units, MOST_COMPUTE_UNITS);
+    target->shared_bytes = (uint32_t)least(target->shared_bytes, options->shared_memory);
+    target->max_group_size = (uint32_t)least(target->max_group_size, options->group_size);
+    for (size_t axis = 0; axis < 3; axis++)
+        target->max_group_count[axis] =
+            (uint32_t)least(target->max_group_count[axis], options->group_count);
+    if (!options->atomics)
+        target->has_f32_atomic_add = false;
+    if (!options->subgroups || target->subgroup_size > target->max_group_size) {
+        target->subgroup_size = 0;
+        target->matrices = (gpu_matrices){.kind = GPU_MATRICES_NONE};
+    }
+}

@@ -1,0 +1,24 @@
+/* Moving bytes between the host and a device, through memory that the device can reach. */
+#pragma once
+
+#include "driver.h"
+
+#define GPU_STAGING_SLOTS 4
+
+/* Pinned memory that ordinary host memory passes through. */
+typedef struct gpu_staging_slot {
+    gpu_pinned memory; /* allocated when first needed */
+    uint64_t ticket;   /* free again once this is done */
+} gpu_staging_slot;
+
+typedef struct gpu_transfers {
+    gpu_staging_slot slots[GPU_STAGING_SLOTS];
+    uint32_t current; /* the slot being filled */
+    uint64_t filled;  /* bytes of it */
+    gpu_pinned *lent; /* what alloc_host has handed out */
+    size_t lent_count;
+} gpu_transfers;
+
+void gpu_transfers_free(gpu_transfers *transfers, gpu_driver *driver);
+
+extern const tn_buffer_table gpu_buffer_table;

@@ -1,0 +1,127 @@
+/* Opens and closes an OpenCL device, and keeps its tickets. Also what OpenCL's errors mean. */
+#include "context.h"
+
+#include <stdlib.h>
+
+tn_status ocl_status(cl_int error)
+{
+    switch (error) {
+    case CL_SUCCESS:
+        return TN_OK;
+    case CL_MEM_OBJECT_ALLOCATION_FAILURE:
+    case CL_OUT_OF_HOST_MEMORY:
+    case CL_INVALID_BUFFER_SIZE:
+    case CL_MAP_FAILURE:
+        return TN_OUT_OF_MEMORY;
+    /* OpenCL has no error for a lost device. Drivers use these, as the queue is ours and valid. */
+    case CL_DEVICE_NOT_AVAILABLE:
+    case CL_INVALID_COMMAND_QUEUE:
+    case CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST:
+        return TN_DEVICE_LOST;
+    default:
+        return TN_LAUNCH_FAILED;
+    }
+}
+
+tn_status ocl_check(cl_int error, const char *function)
+{
+    tn_status status = ocl_status(error);
+    if (status == TN_OK)
+        return TN_OK;
+    const char *meaning = status == TN_OUT_OF_MEMORY ? "out of memory"
+                          : status == TN_DEVICE_LOST ? "the device was lost"
+                                                     : "the driver failed";
+    return gpu_host->fail(status, "%s (%s gave %d)", meaning, function, error);
+}
+
+tn_status gpu_driver_open(uint32_t index, gpu_matrix_kind matrices, gpu_limits *limits,
+                          gpu_hash *identity, gpu_driver **result)
+{
+    (void)matrices;
+    gpu_driver *driver = *result = calloc(1, sizeof *driver);
+    if (!driver)
+        return gpu_no_host_memory();
+    GPU_TRY(ocl_find_device(index, &driver->device));
+    cl_platform_id platform;
+    OCL_TRY(clGetDeviceInfo, driver->device, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform,
+            NULL);
+    cl_context_properties properties[] = {CL_CONTEXT_PLATFORM, (cl_context_properties)platform, 0};
+    cl_int error;
+    driver->context = clCreateContext(properties, 1, &driver->device, NULL, NULL, &error);
+    GPU_TRY(ocl_check(error, "clCreateContext"));
+    driver->queue = clCreateCommandQueue(driver->context, driver->device, 0, &error);
+    GPU_TRY(ocl_check(error, "clCreateCommandQueue"));
+    driver->is_nvidia = ocl_is_nvidia(driver->device);
+    ocl_read_limits(driver->device, limits);
+    *identity = ocl_identity(driver->device);
+    return TN_OK;
+}
+
+static void retire(gpu_driver *driver, uint64_t ticket)
+{
+    while (driver->finished < ticket)
+        clReleaseEvent(driver->markers[++driver->finished % OCL_TICKETS]);
+}
+
+void gpu_driver_close(gpu_driver *driver)
+{
+    if (driver->queue) {
+        clFinish(driver->queue);
+        retire(driver, driver->issued);
+        clReleaseCommandQueue(driver->queue);
+    }
+    if (driver->context)
+        clReleaseContext(driver->context);
+    free(driver);
+}
+
+tn_status gpu_driver_flush(gpu_driver *driver)
+{
+    OCL_TRY(clFlush, driver->queue);
+    return TN_OK;
+}
+
+tn_status gpu_driver_signal(gpu_driver *driver, uint64_t *ticket)
+{
+    if (driver->unmarked) {
+        if (driver->issued - driver->finished == OCL_TICKETS)
+            GPU_TRY(gpu_driver_block(driver, driver->finished + 1));
+        OCL_TRY(clEnqueueMarkerWithWaitList, driver->queue, 0, NULL,
+                &driver->markers[(driver->issued + 1) % OCL_TICKETS]);
+        driver->issued++;
+        driver->unmarked = false;
+        GPU_TRY(gpu_driver_flush(driver));
+    }
+    *ticket = driver->issued;
+    return TN_OK;
+}
+
+tn_status gpu_driver_poll(gpu_driver *driver, uint64_t ticket, bool *done)
+{
+    *done = ticket <= driver->finished;
+    if (*done)
+        return TN_OK;
+    cl_int state;
+    OCL_TRY(clGetEventInfo, driver->markers[ticket % OCL_TICKETS],
+            CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, NULL);
+    if (state < 0)
+        return gpu_host->fail(TN_DEVICE_LOST, "the device was lost (queued work ended with %d)",
+                              state);
+    *done = state == CL_COMPLETE;
+    if (*done)
+        retire(driver, ticket);
+    return TN_OK;
+}
+
+tn_status gpu_driver_block(gpu_driver *driver, uint64_t ticket)
+{
+    if (ticket <= driver->finished)
+        return TN_OK;
+    /* After a failure of queued work, OpenCL leaves the whole context undefined. */
+    cl_int error = clWaitForEvents(1, &driver->markers[ticket % OCL_TICKETS]);
+    if (error != CL_SUCCESS)
+        return gpu_host->fail(TN_DEVICE_LOST, "the device was lost (clWaitForEvents gave %d)",
+                              error);
+    retire(driver, ticket);
+    return TN_OK;
+}

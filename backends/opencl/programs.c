@@ -1,0 +1,163 @@
+/* Builds many kernels as one program, since a compiler's start costs more than a kernel does. An
+ * entry of the kernel cache is such a program's binary. */
+#include "context.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Some compilers print their warnings. */
+static const char build_options[] = "-cl-std=CL1.2 -w";
+
+typedef struct batch {
+    const gpu_driver *driver;
+    const char *prelude;
+    const gpu_cache *cache;
+    gpu_build *builds;
+    size_t count;
+} batch;
+
+static gpu_hash key_of(const batch *sources)
+{
+    gpu_hash key = gpu_hash_text((gpu_hash){0}, build_options);
+    for (size_t i = 0; i < sources->count; i++)
+        key = gpu_hash_text(key, sources->builds[i].dispatch->source);
+    return key;
+}
+
+static cl_int compile(const gpu_driver *driver, cl_program program)
+{
+    return clBuildProgram(program, 1, &driver->device, build_options, NULL, NULL);
+}
+
+static cl_program load(const batch *sources)
+{
+    const gpu_driver *driver = sources->driver;
+    size_t bytes;
+    unsigned char *binary = gpu_cache_load(sources->cache, key_of(sources), &bytes);
+    if (!binary)
+        return NULL;
+    cl_program program = clCreateProgramWithBinary(driver->context, 1, &driver->device, &bytes,
+                                                   (const unsigned char **)&binary, NULL, NULL);
+    free(binary);
+    if (!program || compile(driver, program) == CL_SUCCESS)
+        return program;
+    clReleaseProgram(program);
+    return NULL;
+}
+
+static void keep(const batch *sources, cl_program program)
+{
+    size_t bytes = 0;
+    if (sources->cache->folder)
+        clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof bytes, &bytes, NULL);
+    unsigned char *binary = bytes > 0 ? malloc(bytes) : NULL;
+    if (binary &&
+        clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL) == CL_SUCCESS)
+        gpu_cache_store(sources->cache, key_of(sources), binary, bytes);
+    free(binary);
+}
+
+static cl_int create_from_sources(const batch *sources, cl_program *program)
+{
+    const char **texts = malloc((sources->count + 1) * sizeof *texts);
+    if (!texts)
+        return CL_OUT_OF_HOST_MEMORY;
+    texts[0] = sources->prelude;
+    for (size_t i = 0; i < sources->count; i++)
+        texts[i + 1] = sources->builds[i].dispatch->source;
+    cl_int error;
+    *program = clCreateProgramWithSource(sources->driver->context, (cl_uint)sources->count + 1,
+                                         texts, NULL, &error);
+    free((void *)texts);
+    return error;
+}
+
+static void fail(gpu_build *build, cl_int error, const char *detail)
+{
+    build->status = ocl_status(error) == TN_LAUNCH_FAILED ? TN_UNSUPPORTED : ocl_status(error);
+    snprintf(build->problem, sizeof build->problem, "OpenCL error %d: %s", error, detail);
+}
+
+static void fail_with_log(const gpu_driver *driver, cl_program program, gpu_build *build,
+                          cl_int error)
+{
+    size_t length = 0;
+    if (program)
+        clGetProgramBuildInfo(program, driver->device, CL_PROGRAM_BUILD_LOG, 0, NULL, &length);
+    char *log = calloc(length + 1, 1);
+    if (log && length > 0)
+        clGetProgramBuildInfo(program, driver->device, CL_PROGRAM_BUILD_LOG, length, log, NULL);
+    fail(build, error, log ? log : "");
+    free(log);
+}
+
+/* NVIDIA answers 256 for every kernel, and fits its registers to the size that it requires. */
+static bool fits(const gpu_driver *driver, cl_kernel kernel, gpu_build *build)
+{
+    size_t largest = 0;
+    clGetKernelWorkGroupInfo(kernel, driver->device, CL_KERNEL_WORK_GROUP_SIZE, sizeof largest,
+                             &largest, NULL);
+    if (driver->is_nvidia || build->dispatch->group_size <= largest)
+        return true;
+    build->status = TN_UNSUPPORTED;
+    snprintf(build->problem, sizeof build->problem,
+             "the driver runs it in groups of at most %zu, not %u; try the option group_size=%zu",
+             largest, build->dispatch->group_size, largest);
+    return false;
+}
+
+static void extract(const gpu_driver *driver, cl_program program, gpu_build *build)
+{
+    cl_int error = CL_OUT_OF_HOST_MEMORY;
+    ocl_kernel *kernel = malloc(sizeof *kernel);
+    cl_kernel handle = kernel ? clCreateKernel(program, build->dispatch->entry, &error) : NULL;
+    if (handle && fits(driver, handle, build)) {
+        *kernel = (ocl_kernel){program, handle}; /* a kernel keeps its program alive */
+        build->compiled = kernel;
+        return;
+    }
+    if (handle)
+        clReleaseKernel(handle);
+    else
+        fail(build, error, "the kernel could not be created");
+    free(kernel);
+}
+
+/* False if the sources do not compile together. The first build then holds the reason. */
+static bool build_together(const batch *sources)
+{
+    cl_int error = CL_SUCCESS;
+    cl_program program = load(sources);
+    if (!program) {
+        error = create_from_sources(sources, &program);
+        if (error == CL_SUCCESS)
+            error = compile(sources->driver, program);
+        if (error == CL_SUCCESS)
+            keep(sources, program);
+        else
+            fail_with_log(sources->driver, program, sources->builds, error);
+    }
+    for (size_t i = 0; error == CL_SUCCESS && i < sources->count; i++)
+        extract(sources->driver, program, &sources->builds[i]);
+    if (program)
+        clReleaseProgram(program);
+    return error == CL_SUCCESS;
+}
+
+tn_status gpu_driver_build(gpu_driver *driver, const char *prelude, const gpu_cache *cache,
+                           gpu_build *builds, size_t count)
+{
+    /* One by one, only the kernels at fault are refused. */
+    if (!build_together(&(batch){driver, prelude, cache, builds, count}) && count > 1)
+        for (size_t i = 0; i < count; i++)
+            build_together(&(batch){driver, prelude, cache, &builds[i], 1});
+    return TN_OK;
+}
+
+void gpu_driver_release(gpu_driver *driver, void *compiled)
+{
+    (void)driver;
+    clReleaseKernel(((ocl_kernel *)compiled)->handle);
+    free(compiled);
+}

@@ -1,0 +1,178 @@
+/* Writes dispatches into command buffers: the queue's batch, or those of a recording. */
+#include "context.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct recording {
+    vk_range *tables;       /* one for each command, or NULL if none needs one */
+    VkQueryPool timestamps; /* if timed: one before the first command, and one after each */
+    size_t count;
+    VkCommandBuffer submits[];
+} recording;
+
+static bool needs_table(const gpu_driver *driver, const gpu_command *command)
+{
+    return command->dispatch->argument_count > driver->adapter.limits.target.push_addresses;
+}
+
+/* Addresses that do not fit the push constants go into the `slot`-th of `tables`. */
+static void dispatch(const gpu_driver *driver, VkCommandBuffer commands, const gpu_command *command,
+                     const vk_range *tables, size_t slot)
+{
+    VkDeviceAddress addresses[GPU_MAX_ARGUMENTS];
+    uint32_t count = command->dispatch->argument_count;
+    for (uint32_t i = 0; i < count; i++)
+        addresses[i] = ((const vk_range *)command->arguments[i].memory)->address +
+                       command->arguments[i].offset;
+    if (tables && needs_table(driver, command)) {
+        uint32_t direct = driver->adapter.limits.target.push_addresses - 1;
+        memcpy(tables->mapped + slot * VK_TABLE_BYTES, addresses + direct,
+               (count - direct) * sizeof addresses[0]);
+        addresses[direct] = tables->address + slot * VK_TABLE_BYTES;
+        count = direct + 1;
+    }
+    const uint32_t *first = command->first_group, *groups = command->group_count;
+    vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE,
+                      ((const vk_pipeline *)command->compiled)->handle);
+    vkCmdPushConstants(commands, driver->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
+                       count * sizeof addresses[0], addresses);
+    vkCmdDispatchBase(commands, first[0], first[1], first[2], groups[0], groups[1], groups[2]);
+}
+
+tn_status gpu_driver_run(gpu_driver *driver, const gpu_command *commands, size_t count)
+{
+    vk_queue *queue = &driver->queue;
+    for (const gpu_command *command = commands; command < commands + count; command++) {
+        if (command->new_submit)
+            GPU_TRY(gpu_driver_flush(driver));
+        VkCommandBuffer batch;
+        GPU_TRY(vk_queue_add(
+            queue, command->barrier ? VK_COMMAND_DISPATCH : VK_COMMAND_INDEPENDENT_DISPATCH,
+            &batch));
+        dispatch(driver, batch, command, driver->tables,
+                 queue->current * VK_BATCH_COMMANDS + queue->gathered - 1);
+    }
+    return TN_OK;
+}
+
+static tn_status new_recording(gpu_driver *driver, const gpu_command *commands, size_t count,
+                               recording **result)
+{
+    size_t submits = 0;
+    bool tables = false;
+    for (size_t i = 0; i < count; i++) {
+        submits += i == 0 || commands[i].new_submit;
+        tables |= needs_table(driver, &commands[i]);
+    }
+    *result = calloc(1, sizeof **result + submits * sizeof(VkCommandBuffer));
+    if (!*result)
+        return gpu_no_host_memory();
+    return tables ? vk_pool_alloc(&driver->host_pool, count * VK_TABLE_BYTES, &(*result)->tables)
+                  : TN_OK;
+}
+
+static void stamp(const recording *recorded, VkCommandBuffer submit, size_t query)
+{
+    if (recorded->timestamps)
+        vkCmdWriteTimestamp(submit, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, recorded->timestamps,
+                            (uint32_t)query);
+}
+
+static tn_status write_recording(gpu_driver *driver, const gpu_command *commands, size_t count,
+                                 recording *recorded)
+{
+    for (size_t i = 0; i < count;) {
+        VkCommandBuffer *submit = &recorded->submits[recorded->count++];
+        GPU_TRY(vk_queue_begin_recording(&driver->queue, submit));
+        if (i == 0 && recorded->timestamps) {
+            vkCmdResetQueryPool(*submit, recorded->timestamps, 0, (uint32_t)count + 1);
+            stamp(recorded, *submit, 0);
+        }
+        for (size_t first = i; i < count && (i == first || !commands[i].new_submit); i++) {
+            if (i > first && commands[i].barrier)
+                vk_barrier_between_dispatches(*submit);
+            dispatch(driver, *submit, &commands[i], recorded->tables, i);
+            stamp(recorded, *submit, i + 1);
+        }
+        GPU_TRY(vk_end_commands(*submit));
+    }
+    return TN_OK;
+}
+
+tn_status gpu_driver_record(gpu_driver *driver, const gpu_command *commands, size_t count,
+                            void **result)
+{
+    recording *recorded;
+    tn_status status = new_recording(driver, commands, count, &recorded);
+    *result = recorded;
+    return status == TN_OK ? write_recording(driver, commands, count, recorded) : status;
+}
+
+tn_status gpu_driver_replay(gpu_driver *driver, void *handle)
+{
+    const recording *recorded = handle;
+    for (size_t i = 0; i < recorded->count; i++)
+        GPU_TRY(vk_queue_submit(&driver->queue, recorded->submits[i]));
+    return TN_OK;
+}
+
+void gpu_driver_discard(gpu_driver *driver, void *handle)
+{
+    recording *recorded = handle;
+    if (recorded->count > 0)
+        vkFreeCommandBuffers(driver->device, driver->queue.pool, (uint32_t)recorded->count,
+                             recorded->submits);
+    if (recorded->tables)
+        gpu_driver_unpin(driver, &(gpu_pinned){.memory = recorded->tables});
+    vkDestroyQueryPool(driver->device, recorded->timestamps, NULL);
+    free(recorded);
+}
+
+static tn_status read_timestamps(const gpu_driver *driver, VkQueryPool pool, size_t count,
+                                 tn_interval *intervals)
+{
+    uint64_t *ticks = calloc(count + 1, sizeof *ticks);
+    if (!ticks)
+        return gpu_no_host_memory();
+    VkResult result = vkGetQueryPoolResults(driver->device, pool, 0, (uint32_t)count + 1,
+                                            (count + 1) * sizeof *ticks, ticks, sizeof *ticks,
+                                            VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT);
+    uint64_t valid = UINT64_MAX >> (64 - driver->adapter.timestamp_bits);
+    double tick_seconds = 1e-9 * driver->adapter.properties.limits.timestampPeriod;
+    for (size_t i = 0; i < count; i++)
+        intervals[i] = (tn_interval){tick_seconds * (double)((ticks[i] - ticks[0]) & valid),
+                                     tick_seconds * (double)((ticks[i + 1] - ticks[0]) & valid)};
+    free(ticks);
+    return vk_check(result, "vkGetQueryPoolResults");
+}
+
+static tn_status run_timed(gpu_driver *driver, const gpu_command *commands, size_t count,
+                           recording *recorded, tn_interval *intervals)
+{
+    VkQueryPoolCreateInfo info = {.sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
+                                  .queryType = VK_QUERY_TYPE_TIMESTAMP,
+                                  .queryCount = (uint32_t)count + 1};
+    /* On a queue without a clock the work still runs, and the intervals stay empty. */
+    if (driver->adapter.timestamp_bits > 0)
+        VK_TRY(vkCreateQueryPool, driver->device, &info, NULL, &recorded->timestamps);
+    GPU_TRY(write_recording(driver, commands, count, recorded));
+    tn_status status = gpu_driver_replay(driver, recorded);
+    if (status != TN_DEVICE_LOST)
+        GPU_TRY(gpu_driver_block(driver, driver->queue.submitted));
+    if (status != TN_OK || !recorded->timestamps)
+        return status;
+    return read_timestamps(driver, recorded->timestamps, count, intervals);
+}
+
+tn_status gpu_driver_time(gpu_driver *driver, const gpu_command *commands, size_t count,
+                          tn_interval *intervals)
+{
+    recording *recorded;
+    tn_status status = new_recording(driver, commands, count, &recorded);
+    if (status == TN_OK)
+        status = run_timed(driver, commands, count, recorded, intervals);
+    if (recorded)
+        gpu_driver_discard(driver, recorded);
+    return status;
+}

@@ -1,0 +1,157 @@
+/* Chooses the best kind of cooperative matrices that the driver, the Vulkan headers of this build
+ * and the shaderc found at run time all know. */
+#include "compiler.h"
+
+#include <stdio.h>
+
+enum { MOST_SHAPES = 128, PREFERRED_SIZE = 16 };
+
+/* Takes the first shape offered, and later the preferred one. */
+static void offer_shape(gpu_matrices *best, uint32_t m, uint32_t n, uint32_t k)
+{
+    if (best->m == 0 || (m == PREFERRED_SIZE && n == PREFERRED_SIZE && k == PREFERRED_SIZE))
+        *best = (gpu_matrices){.m = m, .n = n, .k = k};
+}
+
+static void choose_nv(vk_adapter *adapter, gpu_matrices *chosen)
+{
+    if (!vk_offers(adapter, VK_NV_COOPERATIVE_MATRIX_EXTENSION_NAME))
+        return;
+    PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesNV list_shapes =
+        (PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesNV)vkGetInstanceProcAddr(
+            adapter->instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesNV");
+    VkCooperativeMatrixPropertiesNV shapes[MOST_SHAPES] = {0};
+    uint32_t count = MOST_SHAPES;
+    for (uint32_t i = 0; i < count; i++)
+        shapes[i].sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_NV;
+    if (!list_shapes || list_shapes(adapter->handle, &count, shapes) < VK_SUCCESS)
+        return;
+    for (const VkCooperativeMatrixPropertiesNV *shape = shapes; shape < shapes + count; shape++)
+        if (shape->scope == VK_SCOPE_SUBGROUP_NV && shape->AType == VK_COMPONENT_TYPE_FLOAT16_NV &&
+            shape->BType == shape->AType && shape->CType == VK_COMPONENT_TYPE_FLOAT32_NV &&
+            shape->DType == shape->CType)
+            offer_shape(chosen, shape->MSize, shape->NSize, shape->KSize);
+    if (chosen->m == 0)
+        return;
+    chosen->kind = GPU_MATRICES_NV;
+    adapter->features.matrices_nv = (VkPhysicalDeviceCooperativeMatrixFeaturesNV){
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_NV,
+        .cooperativeMatrix = VK_TRUE};
+    vk_enable(adapter, VK_NV_COOPERATIVE_MATRIX_EXTENSION_NAME, &adapter->features.matrices_nv);
+}
+
+#ifdef VK_KHR_cooperative_matrix
+/* The best shape with these operands and f32 sums; all zeros if there is none. */
+static gpu_matrices find_khr_shape(const vk_adapter *adapter, VkComponentTypeKHR operands)
+{
+    PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR list_shapes =
+        (PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR)vkGetInstanceProcAddr(
+            adapter->instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR");
+    gpu_matrices best = {0};
+    VkCooperativeMatrixPropertiesKHR shapes[MOST_SHAPES] = {0};
+    uint32_t count = MOST_SHAPES;
+    for (uint32_t i = 0; i < count; i++)
+        shapes[i].sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR;
+    if (!list_shapes || list_shapes(adapter->handle, &count, shapes) < VK_SUCCESS)
+        return best;
+    for (const VkCooperativeMatrixPropertiesKHR *shape = shapes; shape < shapes + count; shape++)
+        if (shape->scope == VK_SCOPE_SUBGROUP_KHR && shape->AType == operands &&
+            shape->BType == operands && shape->CType == VK_COMPONENT_TYPE_FLOAT32_KHR &&
+            shape->ResultType == shape->CType)
+            offer_shape(&best, shape->MSize, shape->NSize, shape->KSize);
+    return best;
+}
+
+static void add_bf16(vk_adapter *adapter, gpu_matrices *chosen)
+{
+#ifdef VK_KHR_shader_bfloat16
+    VkPhysicalDeviceShaderBfloat16FeaturesKHR *features = &adapter->features.bfloat16;
+    if (!vk_offers(adapter, VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME) ||
+        !vk_compiler_knows("GL_EXT_bfloat16"))
+        return;
+    features->sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_BFLOAT16_FEATURES_KHR;
+    vk_query_features(adapter, features);
+    gpu_matrices shape = find_khr_shape(adapter, VK_COMPONENT_TYPE_BFLOAT16_KHR);
+    chosen->has_bf16 = features->shaderBFloat16Type && features->shaderBFloat16CooperativeMatrix &&
+                       shape.m == chosen->m && shape.n == chosen->n && shape.k == chosen->k;
+    if (chosen->has_bf16)
+        vk_enable(adapter, VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME, features);
+#else
+    (void)adapter, (void)chosen;
+#endif
+}
+
+static void add_nv2(vk_adapter *adapter, gpu_matrices *chosen)
+{
+#ifdef VK_NV_cooperative_matrix2
+    VkPhysicalDeviceCooperativeMatrix2FeaturesNV *features = &adapter->features.matrices_nv2;
+    if (!vk_offers(adapter, VK_NV_COOPERATIVE_MATRIX_2_EXTENSION_NAME) ||
+        !vk_compiler_knows("GL_NV_cooperative_matrix2"))
+        return;
+    features->sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_2_FEATURES_NV;
+    vk_query_features(adapter, features);
+    if (!features->cooperativeMatrixWorkgroupScope ||
+        !features->cooperativeMatrixFlexibleDimensions ||
+        !features->cooperativeMatrixTensorAddressing)
+        return;
+    chosen->kind = GPU_MATRICES_NV2;
+    vk_enable(adapter, VK_NV_COOPERATIVE_MATRIX_2_EXTENSION_NAME, features);
+#else
+    (void)adapter, (void)chosen;
+#endif
+}
+
+static void choose_khr(vk_adapter *adapter, gpu_matrix_kind most, gpu_matrices *chosen)
+{
+    if (!vk_offers(adapter, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME) ||
+        !vk_compiler_knows("GL_KHR_cooperative_matrix"))
+        return;
+    *chosen = find_khr_shape(adapter, VK_COMPONENT_TYPE_FLOAT16_KHR);
+    if (chosen->m == 0)
+        return;
+    chosen->kind = GPU_MATRICES_KHR;
+    adapter->features.matrices_khr = (VkPhysicalDeviceCooperativeMatrixFeaturesKHR){
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR,
+        .cooperativeMatrix = VK_TRUE};
+    vk_enable(adapter, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME, &adapter->features.matrices_khr);
+    add_bf16(adapter, chosen);
+    if (most >= GPU_MATRICES_NV2)
+        add_nv2(adapter, chosen);
+}
+#endif
+
+void vk_choose_matrices(vk_adapter *adapter, gpu_matrix_kind most)
+{
+    gpu_target *target = &adapter->limits.target;
+    const VkPhysicalDeviceVulkan12Features *features = &adapter->features.core12;
+    if (!target->subgroup_size || !target->has_16bit_storage || !features->shaderFloat16 ||
+        !features->vulkanMemoryModel)
+        return;
+#ifdef VK_KHR_cooperative_matrix
+    if (most >= GPU_MATRICES_KHR)
+        choose_khr(adapter, most, &target->matrices);
+#endif
+    if (most >= GPU_MATRICES_NV && target->matrices.kind == GPU_MATRICES_NONE)
+        choose_nv(adapter, &target->matrices);
+}
+
+void vk_describe_matrices(const vk_adapter *adapter, char *text, size_t size)
+{
+    static const char *const names[] = {[GPU_MATRICES_NONE] = "no",
+                                        [GPU_MATRICES_NV] = "NV",
+                                        [GPU_MATRICES_KHR] = "KHR",
+                                        [GPU_MATRICES_NV2] = "NV2"};
+    const gpu_matrices *chosen = &adapter->limits.target.matrices;
+    /* By name, since these are the extensions that the headers may lack. */
+    gpu_matrix_kind offered = GPU_MATRICES_NONE;
+    if (vk_offers(adapter, "VK_KHR_cooperative_matrix"))
+        offered =
+            vk_offers(adapter, "VK_NV_cooperative_matrix2") ? GPU_MATRICES_NV2 : GPU_MATRICES_KHR;
+    char advice[128] = "";
+    if (offered > chosen->kind)
+        snprintf(advice, sizeof advice,
+                 "; the driver's %s ones need a build with newer Vulkan headers and shaderc",
+                 names[offered]);
+    snprintf(text, size, "%s cooperative matrices%s%s", names[chosen->kind],
+             chosen->has_bf16 ? " with bf16" : "", advice);
+}

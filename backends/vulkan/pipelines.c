@@ -1,0 +1,170 @@
+/* Builds compute pipelines, on as many threads as the process may run at once.
+ *
+ * An entry of the kernel cache is the size of the SPIR-V, the SPIR-V, and the driver's own cache of
+ * that one pipeline, so a hit skips both compilers. */
+#include "compiler.h"
+#include "context.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_THREADS = 16, THREAD_STACK_BYTES = 8 << 20 };
+
+typedef struct workshop {
+    const gpu_driver *driver;
+    const char *prelude;
+    const gpu_cache *cache;
+    gpu_build *builds;
+    size_t count;
+    atomic_size_t next;
+} workshop;
+
+typedef struct shader {
+    const uint32_t *code;
+    size_t code_bytes;
+    const void *driver_data;
+    size_t driver_bytes;
+} shader;
+
+static VkResult create_from_module(const gpu_driver *driver, uint32_t group_size,
+                                   VkShaderModule module, VkPipelineCache cache,
+                                   VkPipeline *pipeline)
+{
+    const vk_adapter *adapter = &driver->adapter;
+    VkPipelineShaderStageRequiredSubgroupSizeCreateInfo subgroups = {
+        .sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO,
+        .requiredSubgroupSize = adapter->limits.target.subgroup_size};
+    VkComputePipelineCreateInfo info = {
+        .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+        .flags = VK_PIPELINE_CREATE_DISPATCH_BASE_BIT,
+        .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                  .pNext = adapter->pins_subgroups ? &subgroups : NULL,
+                  .stage = VK_SHADER_STAGE_COMPUTE_BIT,
+                  .module = module,
+                  .pName = "main"},
+        .layout = driver->layout,
+    };
+    if (subgroups.requiredSubgroupSize && group_size % subgroups.requiredSubgroupSize == 0)
+        info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
+    return vkCreateComputePipelines(driver->device, cache, 1, &info, NULL, pipeline);
+}
+
+static void keep(const workshop *shop, gpu_hash key, const shader *made, VkPipelineCache cache)
+{
+    VkDevice device = shop->driver->device;
+    uint64_t code_bytes = made->code_bytes;
+    size_t head = sizeof code_bytes + code_bytes, driver_bytes;
+    if (!shop->cache->folder ||
+        vkGetPipelineCacheData(device, cache, &driver_bytes, NULL) != VK_SUCCESS)
+        return;
+    char *entry = malloc(head + driver_bytes);
+    if (entry && vkGetPipelineCacheData(device, cache, &driver_bytes, entry + head) == VK_SUCCESS) {
+        memcpy(entry, &code_bytes, sizeof code_bytes);
+        memcpy(entry + sizeof code_bytes, made->code, code_bytes);
+        gpu_cache_store(shop->cache, key, entry, head + driver_bytes);
+    }
+    free(entry);
+}
+
+/* A shader that did not come from the kernel cache goes into it. */
+static void create(const workshop *shop, gpu_build *build, gpu_hash key, const shader *made)
+{
+    VkDevice device = shop->driver->device;
+    VkShaderModuleCreateInfo module_info = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
+                                            .codeSize = made->code_bytes,
+                                            .pCode = made->code};
+    VkPipelineCacheCreateInfo cache_info = {.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
+                                            .initialDataSize = made->driver_bytes,
+                                            .pInitialData = made->driver_data};
+    VkShaderModule module = VK_NULL_HANDLE;
+    VkPipelineCache cache = VK_NULL_HANDLE;
+    vk_pipeline *pipeline = malloc(sizeof *pipeline);
+    VkResult result = pipeline ? vkCreateShaderModule(device, &module_info, NULL, &module)
+                               : VK_ERROR_OUT_OF_HOST_MEMORY;
+    if (result == VK_SUCCESS)
+        result = vkCreatePipelineCache(device, &cache_info, NULL, &cache);
+    if (result == VK_SUCCESS)
+        result = create_from_module(shop->driver, build->dispatch->group_size, module, cache,
+                                    &pipeline->handle);
+    if (result == VK_SUCCESS) {
+        build->compiled = pipeline;
+        if (!made->driver_data)
+            keep(shop, key, made, cache);
+    } else {
+        free(pipeline);
+        build->status = vk_status(result) == TN_LAUNCH_FAILED ? TN_UNSUPPORTED : vk_status(result);
+        snprintf(build->problem, sizeof build->problem,
+                 "the driver made no pipeline of it (Vulkan error %d)", (int)result);
+    }
+    vkDestroyPipelineCache(device, cache, NULL);
+    vkDestroyShaderModule(device, module, NULL);
+}
+
+static void create_from_cache(const workshop *shop, gpu_build *build, gpu_hash key)
+{
+    size_t bytes;
+    uint64_t *entry = gpu_cache_load(shop->cache, key, &bytes);
+    if (entry && bytes > sizeof *entry && entry[0] <= bytes - sizeof *entry) {
+        const void *code = entry + 1;
+        shader kept = {code, entry[0], (const char *)code + entry[0],
+                       bytes - sizeof *entry - entry[0]};
+        create(shop, build, key, &kept);
+    }
+    free(entry);
+}
+
+static void build_one(const workshop *shop, gpu_build *build)
+{
+    gpu_hash key = gpu_hash_text((gpu_hash){0}, build->dispatch->source);
+    create_from_cache(shop, build, key);
+    if (build->compiled)
+        return;
+    size_t bytes;
+    uint32_t *code = vk_compile(&shop->driver->adapter, shop->prelude, build, &bytes);
+    if (code)
+        create(shop, build, key, &(shader){.code = code, .code_bytes = bytes});
+    free(code);
+}
+
+static void *work(void *argument)
+{
+    workshop *shop = argument;
+    for (size_t i = shop->next++; i < shop->count; i = shop->next++)
+        build_one(shop, &shop->builds[i]);
+    return NULL;
+}
+
+tn_status gpu_driver_build(gpu_driver *driver, const char *prelude, const gpu_cache *cache,
+                           gpu_build *builds, size_t count)
+{
+    workshop shop = {driver, prelude, cache, builds, count, 0};
+    cpu_set_t allowed;
+    size_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+    pthread_attr_t attributes;
+    if (pthread_attr_init(&attributes) != 0)
+        return gpu_no_host_memory();
+    pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES); /* compilers recurse deeply */
+
+    /* This thread works too, so one that does not start only costs time. */
+    pthread_t helpers[MOST_THREADS];
+    size_t started = 0;
+    while (started + 1 < count && started + 1 < cores && started < MOST_THREADS &&
+           pthread_create(&helpers[started], &attributes, work, &shop) == 0)
+        started++;
+    work(&shop);
+    while (started > 0)
+        pthread_join(helpers[--started], NULL);
+    pthread_attr_destroy(&attributes);
+    return TN_OK;
+}
+
+void gpu_driver_release(gpu_driver *driver, void *compiled)
+{
+    vk_pipeline *pipeline = compiled;
+    vkDestroyPipeline(driver->device, pipeline->handle, NULL);
+    free(pipeline);
+}
