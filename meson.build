@@ -19,6 +19,7 @@ plugin_dir = get_option('libdir') / 'tenon'
 plugins = {}
 
 subdir('core')
+subdir('kernels/gpu')
 subdir('backends')
 subdir('plugins')
 subdir('tools')

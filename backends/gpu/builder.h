@@ -104,7 +104,7 @@ typedef struct gpu_coordinate {
     uint8_t axes[TN_MAX_RANK];
 } gpu_coordinate;
 
-/* The coordinates that an operand's functions take, in order. An axis in none of them is at 0. */
+/* The coordinates that an operand's functions take, at least one. An axis in none is at 0. */
 typedef struct gpu_view {
     uint32_t count;
     uint32_t vector; /* the coordinate along which the 4-wide functions run */
@@ -124,6 +124,10 @@ int64_t gpu_extent(const tn_operand *operand, gpu_coordinate coordinate);
 const tn_operand *gpu_dominant(const tn_op *op, const tn_operand *operand);
 /* The distance in elements between neighbours along a coordinate; 0 if it has one position. */
 int64_t gpu_step(const tn_operand *operand, gpu_coordinate coordinate);
+/* The bytes that an operand with memory holds, counting broadcast elements once. */
+int64_t gpu_footprint(const tn_operand *operand);
+/* Whether its 4-wide functions are single vector accesses. */
+bool gpu_has_vectors(const tn_operand *operand, const gpu_view *view);
 
 /* ---- Operands -------------------------------------------------------------------------------
  *

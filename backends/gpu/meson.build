@@ -1,0 +1,30 @@
+# What the Vulkan and OpenCL plugins share. It is built only if one of them is.
+
+xxhash = dependency('libxxhash', required: false)
+gpu_dep = dependency('', required: false)
+if not xxhash.found()
+  subdir_done()
+endif
+
+gpu_library = static_library(
+  'tenon-gpu',
+  embedded_kernels,
+  'access.c',
+  'builder.c',
+  'entry.c',
+  'expression.c',
+  'map.c',
+  'memory.c',
+  'plan.c',
+  'text.c',
+  'view.c',
+  include_directories: public_headers,
+  dependencies: [xxhash, libm],
+  gnu_symbol_visibility: 'hidden',
+  build_by_default: false,
+)
+gpu_dep = declare_dependency(
+  link_with: gpu_library,
+  include_directories: [public_headers, include_directories('..')],
+  dependencies: [xxhash, libm],
+)

@@ -1,0 +1,263 @@
+/* Collects an op's dispatches: their grids, arguments, constants and scratch memory. */
+#include "generator.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static tn_operand *remember(gpu_builder *builder, const tn_operand *operand, gpu_source source,
+                            uint32_t index)
+{
+    if (builder->known_count == GPU_MAX_KNOWN_OPERANDS) {
+        GPU_FAIL(builder, TN_UNSUPPORTED, "too many operands");
+        builder->known_count--;
+    }
+    gpu_known_operand *known = &builder->known[builder->known_count++];
+    *known = (gpu_known_operand){*operand, source, index};
+    return &known->operand;
+}
+
+static const gpu_known_operand *recall(gpu_builder *builder, const tn_operand *operand)
+{
+    for (uint32_t i = 0; i < builder->known_count; i++)
+        if (&builder->known[i].operand == operand)
+            return &builder->known[i];
+    GPU_FAIL(builder, TN_BAD_ARGUMENT, "a kernel uses an operand that is not the op's");
+    return &builder->known[0];
+}
+
+void gpu_builder_init(gpu_builder *builder, const gpu_target *target, const tn_op *op,
+                      gpu_program *program)
+{
+    *builder = (gpu_builder){.target = target, .program = program, .op = *op};
+    for (uint32_t i = 0; i < op->input_count; i++)
+        if (op->inputs[i])
+            builder->inputs[i] = remember(builder, op->inputs[i], GPU_FROM_INPUT, i);
+    for (uint32_t i = 0; i < op->output_count; i++)
+        if (op->outputs[i])
+            builder->outputs[i] = remember(builder, op->outputs[i], GPU_FROM_OUTPUT, i);
+    builder->op.inputs = builder->inputs;
+    builder->op.outputs = builder->outputs;
+}
+
+const tn_operand *gpu_scratch(gpu_builder *builder, tn_type type, uint32_t rank,
+                              const int64_t *shape)
+{
+    tn_operand operand = {.size = sizeof operand, .type = type, .rank = rank};
+    int64_t elements = 1;
+    for (uint32_t axis = rank; axis-- > 0;) {
+        operand.shape[axis] = shape[axis];
+        operand.strides[axis] = elements;
+        elements *= shape[axis];
+    }
+    int64_t size = (int64_t)tn_type_size(type), cache_line = 128;
+    operand.offset = (int64_t)builder->scratch_size / size;
+    builder->scratch_size += (uint64_t)gpu_round_up(elements * size, cache_line);
+    return remember(builder, &operand, GPU_FROM_SCRATCH, 0);
+}
+
+tn_operand *gpu_alias(gpu_builder *builder, const tn_operand *operand)
+{
+    const gpu_known_operand *known = recall(builder, operand);
+    return remember(builder, operand, known->source, known->index);
+}
+
+/* ---- Arguments ------------------------------------------------------------------------------ */
+
+static uint64_t storage_of(const gpu_builder *builder, gpu_argument argument)
+{
+    if (argument.source == GPU_FROM_INPUT)
+        return builder->inputs[argument.index]->storage;
+    return argument.source == GPU_FROM_OUTPUT ? builder->outputs[argument.index]->storage : 0;
+}
+
+static uint32_t add_argument(gpu_builder *builder, gpu_argument wanted)
+{
+    gpu_dispatch *dispatch = &builder->draft.dispatch;
+    uint64_t storage = storage_of(builder, wanted);
+    for (uint32_t i = 0; i < dispatch->argument_count; i++) {
+        gpu_argument *argument = &dispatch->arguments[i];
+        if ((argument->source == wanted.source && argument->index == wanted.index) ||
+            (storage != 0 && storage == storage_of(builder, *argument))) {
+            if (wanted.written)
+                *argument = wanted;
+            return i;
+        }
+    }
+    dispatch->arguments[dispatch->argument_count] = wanted;
+    return dispatch->argument_count++;
+}
+
+uint32_t gpu_bind(gpu_builder *builder, const tn_operand *operand, bool written)
+{
+    const gpu_known_operand *known = recall(builder, operand);
+    return add_argument(builder, (gpu_argument){known->source, known->index, written});
+}
+
+bool gpu_is_overwritten(const gpu_builder *builder, const tn_operand *operand)
+{
+    for (uint32_t i = 0; i < builder->op.output_count; i++) {
+        const tn_operand *output = builder->outputs[i];
+        if (output == operand || (output && output->storage && output->storage == operand->storage))
+            return true;
+    }
+    return false;
+}
+
+void gpu_checks_indices(gpu_builder *builder)
+{
+    uint32_t buffer = add_argument(builder, (gpu_argument){GPU_FROM_ERROR, 0, true});
+    gpu_emit(builder, "#define report_bad_index() WRITE(uint, buffer%u, 0, %uu)\n", buffer,
+             1 + (unsigned)builder->op.kind);
+}
+
+/* ---- Text ----------------------------------------------------------------------------------- */
+
+void gpu_emit(gpu_builder *builder, const char *format, ...)
+{
+    if (!builder->program)
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    gpu_text_append_list(&builder->draft.body, format, arguments);
+    va_end(arguments);
+}
+
+void gpu_include(gpu_builder *builder, const char *file)
+{
+    const char *content = gpu_file_content(file);
+    if (content)
+        gpu_emit(builder, "%s", content);
+    else
+        GPU_FAIL(builder, TN_UNSUPPORTED, "the kernel %s is not part of this build", file);
+}
+
+void gpu_define(gpu_builder *builder, const char *name, int64_t value)
+{
+    if (value > INT32_MAX || value < -INT32_MAX)
+        GPU_FAIL(builder, TN_UNSUPPORTED, "a size of %" PRId64 " is beyond 32-bit kernels", value);
+    gpu_emit(builder, value < 0 ? "#define %s (%" PRId64 ")\n" : "#define %s %" PRId64 "\n", name,
+             value);
+}
+
+void gpu_define_float(gpu_builder *builder, const char *name, float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    gpu_emit(builder, "#define %s bits_float(0x%" PRIx32 "u)\n", name, bits);
+}
+
+void gpu_define_type(gpu_builder *builder, const char *name, tn_type stored)
+{
+    gpu_need_value(builder, stored);
+    gpu_emit(builder, "#define %s %s\n#define %s4 %s\n", name, gpu_value_name(stored), name,
+             gpu_vector_name(stored));
+}
+
+void gpu_shared(gpu_builder *builder, const char *type, size_t bytes, const char *name,
+                int64_t count)
+{
+    gpu_draft *draft = &builder->draft;
+    draft->shared_bytes += gpu_round_up((int64_t)bytes * count, 16);
+    if (draft->shared_bytes > builder->target->shared_bytes ||
+        draft->shared_count == GPU_MAX_SHARED_ARRAYS) {
+        GPU_FAIL(builder, TN_UNSUPPORTED, "needs more than the %u bytes of shared memory",
+                 builder->target->shared_bytes);
+        return;
+    }
+    gpu_shared_array *array = &draft->shared[draft->shared_count++];
+    snprintf(array->type, sizeof array->type, "%s", type);
+    snprintf(array->name, sizeof array->name, "%s", name);
+    array->count = count;
+    if (builder->target->language == GPU_GLSL)
+        gpu_emit(builder, "shared %s %s[%" PRId64 "];\n", type, name, count);
+}
+
+/* ---- Dispatches ----------------------------------------------------------------------------- */
+
+void gpu_name(gpu_builder *builder, const char *format, ...)
+{
+    if (!builder->program)
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(builder->program->name, sizeof builder->program->name, format, arguments);
+    va_end(arguments);
+}
+
+void gpu_independent(gpu_builder *builder)
+{
+    builder->draft.dispatch.independent = true;
+}
+
+void gpu_work(gpu_builder *builder, double work)
+{
+    builder->draft.dispatch.work = work;
+}
+
+void gpu_loops(gpu_builder *builder, int64_t iterations)
+{
+    uint32_t limit = builder->target->max_loop_iterations;
+    if (limit && iterations >= limit)
+        GPU_FAIL(builder, TN_UNSUPPORTED, "this driver ends loops after %u iterations", limit);
+}
+
+/* Spreads the groups evenly over as few axes as possible, so that few are left over. */
+static void fold_grid(gpu_builder *builder, int64_t groups)
+{
+    uint32_t *counts = builder->draft.dispatch.group_count;
+    int64_t left = groups;
+    for (int axis = 0; axis < 3; axis++) {
+        int64_t layers = gpu_divide_up(left, builder->target->max_group_count[axis]);
+        counts[axis] = (uint32_t)gpu_divide_up(left, layers);
+        left = layers;
+    }
+    if (left > 1)
+        GPU_FAIL(builder, TN_UNSUPPORTED, "%" PRId64 " groups are too many", groups);
+    gpu_emit(builder, "#define group_index() (group_x()");
+    if (counts[1] > 1 || counts[2] > 1)
+        gpu_emit(builder, " + %uu * (group_y() + %uu * group_z())", counts[0], counts[1]);
+    gpu_emit(builder, ")\n");
+}
+
+void gpu_begin(gpu_builder *builder, const char *name, uint32_t group_size, int64_t groups)
+{
+    gpu_draft *draft = &builder->draft;
+    free(gpu_text_take(&draft->body));
+    *draft = (gpu_draft){.groups = groups, .dispatch.group_size = group_size};
+    snprintf(draft->name, sizeof draft->name, "%s", name);
+    if (builder->program && !builder->program->name[0])
+        gpu_name(builder, "%s", name);
+    for (uint32_t i = 0; i < builder->known_count; i++)
+        draft->dispatch.work += (double)tn_operand_elements(&builder->known[i].operand);
+
+    if (group_size > builder->target->max_group_size)
+        GPU_FAIL(builder, TN_UNSUPPORTED, "needs groups of %u threads", group_size);
+    gpu_define(builder, "GROUP_SIZE", group_size);
+    gpu_define(builder, "GROUP_COUNT", groups);
+    fold_grid(builder, gpu_max(groups, 1));
+}
+
+static bool append_dispatch(gpu_builder *builder, const char *body)
+{
+    gpu_program *program = builder->program;
+    gpu_dispatch *grown =
+        realloc(program->dispatches, (program->dispatch_count + 1) * sizeof *grown);
+    if (!grown)
+        return false;
+    program->dispatches = grown;
+    if (!gpu_wrap(builder->target, &builder->draft, body))
+        return false;
+    grown[program->dispatch_count++] = builder->draft.dispatch;
+    return true;
+}
+
+tn_status gpu_end(gpu_builder *builder)
+{
+    char *body = gpu_text_take(&builder->draft.body);
+    if (builder->program && builder->status == TN_OK && !(body && append_dispatch(builder, body)))
+        GPU_FAIL(builder, TN_OUT_OF_MEMORY, "no host memory for a kernel's source");
+    free(body);
+    return builder->status;
+}

@@ -1,0 +1,100 @@
+/* What the parts of the generator share, and planners do not see. */
+#pragma once
+
+#include "builder.h"
+#include "text.h"
+
+enum {
+    GPU_MAX_KNOWN_OPERANDS = 2 * TN_MAX_OPERANDS, /* an op's own, its scratch and aliases */
+    GPU_MAX_SHARED_ARRAYS = 12,
+};
+
+/* An operand and where its memory comes from. */
+typedef struct gpu_known_operand {
+    tn_operand operand;
+    gpu_source source;
+    uint32_t index;
+} gpu_known_operand;
+
+typedef struct gpu_shared_array {
+    char type[32], name[32];
+    int64_t count;
+} gpu_shared_array;
+
+/* The dispatch being written. */
+typedef struct gpu_draft {
+    gpu_dispatch dispatch;
+    char name[40];
+    int64_t groups;
+    gpu_text body;
+    gpu_shared_array shared[GPU_MAX_SHARED_ARRAYS];
+    uint32_t shared_count;
+    int64_t shared_bytes;
+} gpu_draft;
+
+struct gpu_builder {
+    const gpu_target *target;
+    gpu_program *program; /* NULL while only answering */
+    tn_status status;
+    /* A copy of the op whose operands all lie in `known`, so that a pointer identifies a binding.
+     */
+    tn_op op;
+    const tn_operand *inputs[TN_MAX_OPERANDS], *outputs[TN_MAX_OPERANDS];
+    gpu_known_operand known[GPU_MAX_KNOWN_OPERANDS];
+    uint32_t known_count;
+    uint64_t scratch_size;
+    gpu_draft draft;
+};
+
+/* Keeps the first failure and its reason. */
+#define GPU_FAIL(builder, failure, ...)                                                            \
+    do {                                                                                           \
+        if ((builder)->status == TN_OK)                                                            \
+            (builder)->status = gpu_host->fail(failure, __VA_ARGS__);                              \
+    } while (0)
+
+/* builder.c */
+void gpu_builder_init(gpu_builder *builder, const gpu_target *target, const tn_op *op,
+                      gpu_program *program);
+/* The number N of the current dispatch's `bufferN` that holds the operand. */
+uint32_t gpu_bind(gpu_builder *builder, const tn_operand *operand, bool written);
+/* Whether the op writes to the operand's binding, so that reads may not assume it is constant. */
+bool gpu_is_overwritten(const gpu_builder *builder, const tn_operand *operand);
+
+/* entry.c: wraps the draft's body into its dispatch's source and entry. False when out of memory.
+ */
+bool gpu_wrap(const gpu_target *target, gpu_draft *draft, const char *body);
+
+/* expression.c */
+/* The kernel language's name for the widened type, and for four of them. */
+const char *gpu_value_name(tn_type stored);
+const char *gpu_vector_name(tn_type stored);
+/* Refuses the op if the target cannot compute in the widened type. */
+void gpu_need_value(gpu_builder *builder, tn_type stored);
+/* Writes one evaluation as statements. It reads `result` and, for a load or an index that is
+ * instruction N, `loaded.inN`. It assigns `outN` for a store or, if there is none, `result`. Each
+ * of those has `lane` appended. */
+void gpu_evaluate(gpu_builder *builder, const tn_expr *expr, const char *lane);
+
+/* memory.c: statements that move one element, or with `wide` four along the view's vector, between
+ * an operand and a variable. The coordinates are c0, c1 and so on. */
+void gpu_emit_load(gpu_builder *builder, const char *variable, const tn_operand *operand,
+                   const gpu_view *view, bool wide);
+void gpu_emit_store(gpu_builder *builder, const char *variable, const tn_operand *operand,
+                    const gpu_view *view, bool wide);
+/* Assigns TN_CODE_INDEX's value in `type`. */
+void gpu_emit_index(gpu_builder *builder, const char *variable, tn_type type,
+                    const tn_operand *operand, const gpu_view *view, bool wide);
+void gpu_emit_atomic_add(gpu_builder *builder, const char *variable, const tn_operand *operand,
+                         const gpu_view *view);
+/* The name in the prelude's encode_NAME and decode_NAME. */
+const char *gpu_format_name(tn_type stored);
+
+/* view.c: a coordinate as it lies in one operand, with neighbouring axes merged, innermost first.
+ */
+typedef struct gpu_runs {
+    uint32_t count;
+    int64_t size[TN_MAX_RANK], stride[TN_MAX_RANK];
+} gpu_runs;
+
+gpu_runs gpu_runs_of(const tn_operand *operand, gpu_coordinate coordinate);

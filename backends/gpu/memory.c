@@ -1,0 +1,251 @@
+/* The statements that reach an operand's memory: addresses from coordinates, vector accesses where
+ * the layout allows them, and the conversions of narrow types. */
+#include "generator.h"
+
+#include <inttypes.h>
+
+static const char lane_names[] = "xyzw";
+
+static const struct {
+    const char *name;
+    const char *unit, *four_units; /* how one element and four are held in memory */
+} formats[] = {
+    [TN_F32] = {"f32", "float", "float4"},     [TN_F16] = {"f16", "uint16_t", "uint2"},
+    [TN_BF16] = {"bf16", "uint16_t", "uint2"}, [TN_F64] = {"f64", "double", NULL},
+    [TN_I64] = {"i64", "int64_t", NULL},       [TN_I32] = {"i32", "int", "int4"},
+    [TN_I16] = {"i16", "uint16_t", "uint2"},   [TN_I8] = {"i8", "uint8_t", "uint"},
+    [TN_U8] = {"u8", "uint8_t", "uint"},       [TN_BOOL] = {"bool", "uint8_t", "uint"},
+};
+
+const char *gpu_format_name(tn_type stored)
+{
+    return formats[stored].name;
+}
+
+static bool is_narrow(const tn_operand *operand)
+{
+    return tn_type_size(operand->type) < 4;
+}
+
+/* Binds the operand, after checking that the target can reach all of it. */
+static uint32_t bind_memory(gpu_builder *builder, const tn_operand *operand, bool written)
+{
+    const gpu_target *target = builder->target;
+    int64_t size = (int64_t)tn_type_size(operand->type), last = operand->offset;
+    for (uint32_t axis = 0; axis < operand->rank; axis++)
+        last += gpu_max(operand->strides[axis], 0) * (operand->shape[axis] - 1);
+    if (last >= INT32_MAX)
+        GPU_FAIL(builder, TN_UNSUPPORTED, "an operand spans 2^31 elements or more");
+    /* Vulkan lets a driver compute the byte offset from an address in 32 bits. */
+    if (target->language == GPU_GLSL && last * size > UINT32_MAX)
+        GPU_FAIL(builder, TN_UNSUPPORTED, "an operand spans more than 4 GiB");
+    if ((size == 1 && !target->has_8bit_storage) || (size == 2 && !target->has_16bit_storage))
+        GPU_FAIL(builder, TN_UNSUPPORTED, "the device cannot store %s",
+                 formats[operand->type].name);
+    gpu_need_value(builder, operand->type);
+    return gpu_bind(builder, operand, written);
+}
+
+void gpu_buffer(gpu_builder *builder, const char *name, const tn_operand *operand, bool written)
+{
+    gpu_emit(builder, "#define %s_buffer buffer%u\n", name, bind_memory(builder, operand, written));
+}
+
+/* ---- Addresses ------------------------------------------------------------------------------ */
+
+typedef enum arithmetic {
+    IN_ELEMENTS, /* an int */
+    IN_VECTORS,  /* an int that counts fours */
+    WRAPPING_32, /* a uint */
+    WRAPPING_64, /* a uint64_t */
+} arithmetic;
+
+static void emit_number(gpu_builder *builder, int64_t value, arithmetic kind)
+{
+    if (kind == WRAPPING_64)
+        gpu_emit(builder, "CAST(uint64_t, join_int64_t(%uu, %uu))",
+                 (unsigned)((uint64_t)value >> 32), (unsigned)value);
+    else if (kind == WRAPPING_32)
+        gpu_emit(builder, "%uu", (unsigned)value);
+    else
+        gpu_emit(builder, "%" PRId64, kind == IN_VECTORS ? value / 4 : value);
+}
+
+/* Whether an aligned four along the vector coordinate always lie evenly spaced. */
+static bool lanes_are_even(const gpu_runs *runs)
+{
+    return runs->count <= 1 || runs->size[0] % 4 == 0;
+}
+
+static void emit_terms(gpu_builder *builder, const gpu_runs *runs, uint32_t coordinate,
+                       uint32_t shift, bool is_vector, arithmetic kind)
+{
+    const char *type = kind == WRAPPING_64 ? "uint64_t" : kind == WRAPPING_32 ? "uint" : "int";
+    int64_t inner = 1;
+    for (uint32_t run = 0; run < runs->count; inner *= runs->size[run++]) {
+        if (runs->stride[run] == 0)
+            continue;
+        gpu_emit(builder, shift ? " + CAST(%s, (c%u + %uu)" : " + CAST(%s, c%u", type, coordinate,
+                 shift);
+        if (inner > 1)
+            gpu_emit(builder, " / %" PRId64 "u", inner);
+        if (run + 1 < runs->count)
+            gpu_emit(builder, " %% %" PRId64 "u", runs->size[run]);
+        if (kind == IN_VECTORS && is_vector && run == 0) {
+            gpu_emit(builder, " / 4u)");
+        } else {
+            gpu_emit(builder, ") * ");
+            emit_number(builder, runs->stride[run], kind);
+        }
+    }
+    if (inner > INT32_MAX)
+        GPU_FAIL(builder, TN_UNSUPPORTED, "2^31 elements or more");
+}
+
+/* The position of the element `lane` steps along the vector coordinate. Where the lanes are evenly
+ * spaced they differ only in the constant, so the compiler divides once for all four. */
+static void emit_position(gpu_builder *builder, const tn_operand *operand, const gpu_view *view,
+                          uint32_t lane, arithmetic kind)
+{
+    uint64_t constant = (uint64_t)operand->offset;
+    gpu_emit(builder, "(");
+    emit_number(builder, 0, kind);
+    for (uint32_t i = 0; i < view->count; i++) {
+        gpu_runs runs = gpu_runs_of(operand, view->coordinates[i]);
+        uint32_t shift = i == view->vector ? lane : 0;
+        if (lanes_are_even(&runs)) {
+            constant += shift * (uint64_t)runs.stride[0];
+            shift = 0;
+        }
+        emit_terms(builder, &runs, i, shift, i == view->vector, kind);
+    }
+    gpu_emit(builder, " + ");
+    emit_number(builder, (int64_t)constant, kind);
+    gpu_emit(builder, ")");
+}
+
+bool gpu_has_vectors(const tn_operand *operand, const gpu_view *view)
+{
+    if (!formats[operand->type].four_units || operand->offset % 4 != 0 || view->count == 0)
+        return false;
+    for (uint32_t i = 0; i < view->count; i++) {
+        gpu_runs runs = gpu_runs_of(operand, view->coordinates[i]);
+        bool is_vector = i == view->vector;
+        if (is_vector && (runs.stride[0] != 1 || !lanes_are_even(&runs)))
+            return false;
+        for (uint32_t run = is_vector ? 1 : 0; run < runs.count; run++)
+            if (runs.stride[run] % 4 != 0)
+                return false;
+    }
+    return true;
+}
+
+/* ---- Accesses ------------------------------------------------------------------------------- */
+
+static void emit_lane(gpu_builder *builder, const char *variable, uint32_t lane, bool wide)
+{
+    gpu_emit(builder, wide ? "%s.%c" : "%s", variable, lane_names[lane]);
+}
+
+static void emit_read(gpu_builder *builder, const tn_operand *operand, const gpu_view *view,
+                      uint32_t lane, arithmetic kind)
+{
+    gpu_emit(builder, "%s(%s, buffer%u, ",
+             gpu_is_overwritten(builder, operand) ? "READ_BACK" : "READ",
+             kind == IN_VECTORS ? formats[operand->type].four_units : formats[operand->type].unit,
+             bind_memory(builder, operand, false));
+    emit_position(builder, operand, view, lane, kind);
+    gpu_emit(builder, ")");
+}
+
+static void emit_vector_load(gpu_builder *builder, const char *variable, const tn_operand *operand,
+                             const gpu_view *view)
+{
+    if (is_narrow(operand))
+        gpu_emit(builder, "    { %s words = ", formats[operand->type].four_units);
+    else
+        gpu_emit(builder, "    { %s = ", variable);
+    emit_read(builder, operand, view, 0, IN_VECTORS);
+    if (is_narrow(operand))
+        gpu_emit(builder, "; %s = DECODE4_%zu(%s, decode_%s, words)", variable,
+                 8 * tn_type_size(operand->type), gpu_vector_name(operand->type),
+                 formats[operand->type].name);
+    gpu_emit(builder, "; }\n");
+}
+
+void gpu_emit_load(gpu_builder *builder, const char *variable, const tn_operand *operand,
+                   const gpu_view *view, bool wide)
+{
+    if (wide && gpu_has_vectors(operand, view)) {
+        emit_vector_load(builder, variable, operand, view);
+        return;
+    }
+    gpu_runs runs = gpu_runs_of(operand, view->coordinates[view->vector]);
+    bool is_broadcast = lanes_are_even(&runs) && runs.stride[0] == 0;
+    for (uint32_t lane = 0; lane < (wide ? 4u : 1u); lane++) {
+        gpu_emit(builder, "    ");
+        emit_lane(builder, variable, lane, wide);
+        if (lane > 0 && is_broadcast) {
+            gpu_emit(builder, " = %s.x;\n", variable);
+            continue;
+        }
+        gpu_emit(builder, is_narrow(operand) ? " = decode_%s(CAST(uint, " : " = ",
+                 formats[operand->type].name);
+        emit_read(builder, operand, view, lane, IN_ELEMENTS);
+        gpu_emit(builder, is_narrow(operand) ? "));\n" : ";\n");
+    }
+}
+
+void gpu_emit_store(gpu_builder *builder, const char *variable, const tn_operand *operand,
+                    const gpu_view *view, bool wide)
+{
+    uint32_t buffer = bind_memory(builder, operand, true);
+    const char *name = formats[operand->type].name, *unit = formats[operand->type].unit;
+    if (wide && gpu_has_vectors(operand, view)) {
+        gpu_emit(builder, "    WRITE(%s, buffer%u, ", formats[operand->type].four_units, buffer);
+        emit_position(builder, operand, view, 0, IN_VECTORS);
+        if (is_narrow(operand))
+            gpu_emit(builder, ", ENCODE4_%zu(encode_%s, %s));\n", 8 * tn_type_size(operand->type),
+                     name, variable);
+        else
+            gpu_emit(builder, ", %s);\n", variable);
+        return;
+    }
+    for (uint32_t lane = 0; lane < (wide ? 4u : 1u); lane++) {
+        gpu_emit(builder, "    WRITE(%s, buffer%u, ", unit, buffer);
+        emit_position(builder, operand, view, lane, IN_ELEMENTS);
+        gpu_emit(builder, is_narrow(operand) ? ", CAST(%s, encode_%s(" : ", ", unit, name);
+        emit_lane(builder, variable, lane, wide);
+        gpu_emit(builder, is_narrow(operand) ? ")));\n" : ");\n");
+    }
+}
+
+void gpu_emit_index(gpu_builder *builder, const char *variable, tn_type type,
+                    const tn_operand *operand, const gpu_view *view, bool wide)
+{
+    for (uint32_t lane = 0; lane < (wide ? 4u : 1u); lane++) {
+        gpu_emit(builder, "    ");
+        emit_lane(builder, variable, lane, wide);
+        gpu_emit(builder, " = CAST(%s, ", gpu_value_name(type));
+        emit_position(builder, operand, view, lane, type == TN_I64 ? WRAPPING_64 : WRAPPING_32);
+        gpu_emit(builder, ");\n");
+    }
+}
+
+void gpu_emit_atomic_add(gpu_builder *builder, const char *variable, const tn_operand *operand,
+                         const gpu_view *view)
+{
+    const gpu_target *target = builder->target;
+    uint32_t buffer = bind_memory(builder, operand, true);
+    const char *name = formats[operand->type].name;
+    size_t bits = 8 * tn_type_size(operand->type);
+    if (bits == 64 && !target->has_i64_atomics)
+        GPU_FAIL(builder, TN_UNSUPPORTED, "the device has no 64-bit atomics");
+    gpu_emit(builder, "    int position = ");
+    emit_position(builder, operand, view, 0, IN_ELEMENTS);
+    if (is_narrow(operand) || (operand->type == TN_F32 && !target->has_f32_atomic_add))
+        gpu_emit(builder, ";\n    ADD_BY_SWAPPING(decode_%s, encode_%s, %zu, ", name, name, bits);
+    else
+        gpu_emit(builder, ";\n    atomic_add_%s(", name);
+    gpu_emit(builder, "buffer%u, position, %s);\n", buffer, variable);
+}
