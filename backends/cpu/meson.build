@@ -1,0 +1,76 @@
+openblas = dependency('openblas')
+pthreadpool = cc.find_library('pthreadpool', has_headers: 'pthreadpool.h')
+sleef = dependency('sleef')
+
+if host_machine.cpu_family() == 'x86_64'
+  avx2_arguments = ['-mavx2', '-mfma', '-mf16c']
+  instruction_sets = {
+    'sse2': ['-mno-avx'],
+    'avx2': avx2_arguments + ['-mno-avx512f'],
+    'avx512': avx2_arguments
+    + ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mprefer-vector-width=512'],
+  }
+elif host_machine.cpu_family() == 'aarch64'
+  instruction_sets = {'neon': []}
+else
+  error('The CPU plugin has kernels for x86-64 and AArch64 only')
+endif
+
+kernel_dir = '../../kernels/cpu'
+kernel_sources = []
+foreach name : ['f32', 'f64', 'i32', 'i64', 'routines']
+  kernel_sources += files(kernel_dir / name + '.c')
+endforeach
+kernel_arguments = [
+  '-fopenmp-simd',
+  '-fwrapv',
+  '-fno-math-errno',
+  '-fno-trapping-math',
+  '-ffp-contract=fast',
+]
+
+cpu_kernels = []
+foreach name, arguments : instruction_sets
+  cpu_kernels += static_library(
+    'cpu-' + name,
+    kernel_sources,
+    c_args: kernel_arguments + arguments,
+    include_directories: public_headers,
+    dependencies: sleef,
+    gnu_symbol_visibility: 'hidden',
+    # The variants are chosen by constant folding, also in a debug build.
+    override_options: ['optimization=2'],
+    pic: true,
+  )
+endforeach
+
+plugins += {
+  'cpu': {
+    'sources': files(
+      'blas.c',
+      'conv.c',
+      'conv_input.c',
+      'cursor.c',
+      'kernel.c',
+      'lookup.c',
+      'map.c',
+      'matmul.c',
+      'matrix.c',
+      'norm.c',
+      'packed.c',
+      'plugin.c',
+      'pool.c',
+      'product.c',
+      'product_plan.c',
+      'reduce.c',
+      'reduction.c',
+      'softmax.c',
+      'sparse.c',
+      'stream.c',
+      'threads.c',
+    ),
+    'include_directories': [public_headers, include_directories(kernel_dir)],
+    'link_with': cpu_kernels,
+    'dependencies': [openblas, pthreadpool, sleef, libm, threads],
+  },
+}

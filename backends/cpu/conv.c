@@ -1,0 +1,162 @@
+/* Convolution and its weights' gradient, as products that read the windows where they lie.
+ *
+ * One dimension of the left factor walks the output positions and the other a window's taps and
+ * channels; the gradient swaps the two. Vectors run along the filters, or for a depthwise
+ * convolution along the channels. Only an input that needs padding or widening is copied first. */
+#include "product.h"
+#include "sliding.h"
+
+enum { PADDING_TASK = 8192 }; /* elements */
+
+typedef struct conv_state {
+    cpu_product product;
+    sliding_axis axes[SLIDING_AXES];
+    cpu_matrix x;                 /* positions by channels */
+    int64_t padded[SLIDING_AXES]; /* sizes of the copy */
+    int64_t lines, lines_in_task; /* of the copy, along its last axis */
+} conv_state;
+
+static const tn_operand *weights_of(const tn_op *op)
+{
+    return op->kind == TN_OP_CONV ? op->inputs[1] : op->outputs[0];
+}
+
+static const tn_operand *result_of(const tn_op *op)
+{
+    return op->kind == TN_OP_CONV ? op->outputs[0] : op->inputs[1];
+}
+
+static bool needs_copy(const conv_state *conv, const tn_operand *x)
+{
+    bool needed = !is_stored_as_value(x->type);
+    for (int i = 0; i < SLIDING_AXES; i++)
+        needed |= conv->axes[i].pad_before != 0 || conv->padded[i] > conv->axes[i].inputs;
+    /* The lanewise kernel loads whole vectors of channels. */
+    return needed || (conv->product.lanewise && (x->strides[1] != 1 || x->shape[1] % GROUP));
+}
+
+/* Gives x as the product will find it: itself, or its padded copy with the channels last. */
+static tn_operand plan_input(conv_state *conv)
+{
+    cpu_kernel *kernel = &conv->product.kernel;
+    tn_operand x = *kernel->op->inputs[0];
+    for (int i = 0; i < SLIDING_AXES; i++) {
+        const sliding_axis *axis = &conv->axes[i];
+        conv->padded[i] =
+            input_position(axis, axis->outputs - 1, axis->taps - 1) + axis->pad_before + 1;
+    }
+    if (!needs_copy(conv, &x))
+        return x;
+    cpu_walk order = walk_channels_last(x.rank);
+    conv->x = matrix_of(&x, &order);
+    x.type = tn_type_widen(x.type);
+    x.offset = 0;
+    x.strides[1] = 1;
+    int64_t stride = x.shape[1];
+    for (uint32_t axis = x.rank - 1; axis >= 2; axis--) {
+        x.strides[axis] = stride;
+        stride *= conv->padded[axis == x.rank - 1 ? SLIDING_AXES - 1 : axis - 2];
+    }
+    x.strides[0] = stride;
+    conv->lines = x.shape[0] * conv->padded[0] * conv->padded[1];
+    conv->lines_in_task = divide_up(PADDING_TASK, conv->padded[2] * x.shape[1] + 64);
+    conv->product.left_is_shared = true;
+    conv->product.left_copy =
+        reserve_shared(kernel, (x.shape[0] * stride + GROUP) * value_size(x.type));
+    return x;
+}
+
+/* A weight as [taps and channels, filters]. */
+static cpu_walk walk_weights(uint32_t rank)
+{
+    cpu_walk order = {rank, rank - 1, {2, 3, 4}};
+    order.axes[rank - 2] = 1;
+    order.axes[rank - 1] = 0;
+    return order;
+}
+
+/* The right factor: one group's filters are its columns. */
+static cpu_factor factor_by_filters(const tn_op *op, const cpu_walk *order, int64_t groups)
+{
+    tn_operand operand = *op->inputs[1];
+    uint32_t filter_axis = order->axes[order->rank - 1];
+    operand.shape[filter_axis] /= groups;
+    cpu_factor result = {matrix_of(&operand, order), ONE_POSITION, 1};
+    view_append(&result.batches, groups, operand.shape[filter_axis] * operand.strides[filter_axis]);
+    return result;
+}
+
+static void prepare_conv(void *state)
+{
+    conv_state *conv = state;
+    cpu_product *product = &conv->product;
+    const tn_op *op = product->kernel.op;
+    const tn_window *window = op->window;
+    const tn_operand *weights = weights_of(op), *y = result_of(op);
+    describe_sliding(conv->axes, window, op->inputs[0], y);
+    product->lanewise = is_depthwise(window, weights);
+    product->kernel.name = product->lanewise ? "depthwise" : "direct";
+    int64_t groups = product->lanewise ? 1 : window->groups;
+    tn_operand x = plan_input(conv);
+
+    cpu_view positions = ONE_POSITION, taps = ONE_POSITION;
+    view_append(&positions, x.shape[0], x.strides[0]);
+    for (uint32_t i = 0; i < window->rank; i++) {
+        view_append(&positions, y->shape[2 + i], window->stride[i] * x.strides[2 + i]);
+        view_append(&taps, window->extent[i], window->dilation[i] * x.strides[2 + i]);
+    }
+    view_append(&taps, weights->shape[1], x.strides[1]);
+
+    bool forward = op->kind == TN_OP_CONV;
+    cpu_walk by_positions = walk_channels_last(x.rank), by_taps = walk_weights(x.rank);
+    product->left =
+        (cpu_factor){{x.type, x.offset, forward ? positions : taps, forward ? taps : positions},
+                     ONE_POSITION,
+                     0};
+    view_append(&product->left.batches, groups, weights->shape[1] * x.strides[1]);
+    product->right = factor_by_filters(op, forward ? &by_taps : &by_positions, groups);
+    product->batches_in_columns = true;
+    plan_product(product, forward ? &by_positions : &by_taps,
+                 view_size(&product->left.matrix.rows));
+}
+
+static void pad_task(cpu_job *job, char *memory, int64_t task)
+{
+    (void)memory;
+    const conv_state *conv = job->state;
+    const sliding_axis *axes = conv->axes;
+    const tn_type type = conv->x.type;
+    const int64_t channels = view_size(&conv->x.columns), width = conv->padded[2];
+    const interval inside = steps_inside(-axes[2].pad_before, 1, width, axes[2].inputs);
+    const tile copy = {job->shared + conv->product.left_copy, channels};
+    int64_t end = smaller((task + 1) * conv->lines_in_task, conv->lines);
+    for (int64_t line = task * conv->lines_in_task; line < end; line++) {
+        int64_t plane = line / conv->padded[1],
+                middle = line % conv->padded[1] - axes[1].pad_before;
+        int64_t image = plane / conv->padded[0],
+                outer = plane % conv->padded[0] - axes[0].pad_before;
+        tile target = tile_at(copy, type, line * width, 0);
+        if (outer < 0 || outer >= axes[0].inputs || middle < 0 || middle >= axes[1].inputs) {
+            tile_clear(target, type, width, channels);
+            continue;
+        }
+        int64_t source =
+            ((image * axes[0].inputs + outer) * axes[1].inputs + middle) * axes[2].inputs;
+        region area = {source + inside.first - axes[2].pad_before, inside.end - inside.first, 0,
+                       channels};
+        tile_clear(target, type, inside.first, channels);
+        matrix_read(conv->product.kernel.routines, &conv->x, input_address(job, 0), area,
+                    tile_at(target, type, inside.first, 0));
+        tile_clear(tile_at(target, type, inside.end, 0), type, width - inside.end, channels);
+    }
+}
+
+static void run_conv(cpu_job *job)
+{
+    const conv_state *conv = job->state;
+    if (conv->product.left_is_shared)
+        run_tasks(job, divide_up(conv->lines, conv->lines_in_task), pad_task);
+    run_product(job);
+}
+
+const cpu_recipe conv_recipe = {sizeof(conv_state), prepare_conv, run_conv};

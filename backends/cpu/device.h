@@ -1,0 +1,121 @@
+/* An open CPU device, its kernels and their launches: what every op's file builds on. */
+#pragma once
+
+#include "routines.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+extern const tn_host *host;
+
+typedef struct cpu_device {
+    const cpu_routines *routines;
+    uint32_t threads;
+    struct pthreadpool *pool; /* NULL with one thread */
+    pthread_mutex_t pool_lock;
+    atomic_uint numbered_workers;
+    struct packed_weights *packed;
+    pthread_mutex_t packed_lock;
+} cpu_device;
+
+/* One thread's series of launches. Once it has the device's workers it keeps them to its end. */
+typedef struct cpu_crew {
+    cpu_device *device;
+    bool has_workers;
+    double cycles; /* estimated, of the launches so far */
+} cpu_crew;
+
+/* The start of every op's state. */
+typedef struct cpu_kernel {
+    cpu_device *device;
+    const cpu_routines *routines;
+    const tn_op *op;
+    const struct cpu_recipe *recipe;
+    const char *name;
+    double cycles; /* a rough estimate of one launch on one core */
+    size_t shared_bytes, worker_bytes;
+    bool out_of_memory;
+    struct allocation *allocations;
+    struct packed_weights *packed;
+} cpu_kernel;
+
+/* One launch. */
+typedef struct cpu_job {
+    void *state; /* starts with a cpu_kernel */
+    const tn_launch *launch;
+    cpu_crew *crew;
+    char *shared;  /* scratch memory of all threads */
+    char *workers; /* scratch memory of each, the caller's first */
+    atomic_bool bad_index;
+    tn_status status;
+} cpu_job;
+
+/* How the kinds of one file are prepared and run. */
+typedef struct cpu_recipe {
+    size_t state_size;
+    void (*prepare)(void *state); /* zeroed, apart from its cpu_kernel */
+    void (*run)(cpu_job *job);
+} cpu_recipe;
+
+extern const cpu_recipe map_recipe, reduce_recipe, norm_recipe, softmax_recipe, matmul_recipe;
+extern const cpu_recipe conv_recipe, conv_input_recipe, pool_recipe, gather_recipe, scatter_recipe;
+extern const cpu_recipe sparse_recipe, sparse_backprop_recipe;
+
+static inline int64_t smaller(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline int64_t larger(int64_t a, int64_t b)
+{
+    return a > b ? a : b;
+}
+
+static inline int64_t clamp(int64_t value, int64_t lowest, int64_t highest)
+{
+    return larger(lowest, smaller(value, highest));
+}
+
+static inline int64_t divide_up(int64_t count, int64_t unit)
+{
+    return (count + unit - 1) / unit;
+}
+
+static inline int64_t round_up(int64_t count, int64_t unit)
+{
+    return divide_up(count, unit) * unit;
+}
+
+/* ---- kernel.c ------------------------------------------------------------------------------- */
+
+tn_op_fn prepare_op;
+tn_status record_launches(void *device, const tn_launch *const *launches, size_t count,
+                          void **recording);
+tn_status replay_launches(void *device, void *recording);
+void discard_launches(void *device, void *recording);
+tn_status time_launches(void *device, const tn_launch *const *launches, size_t count,
+                        tn_interval *intervals);
+
+/* Zeroed memory that lives as long as the kernel. On NULL the kernel is marked as failed. */
+void *kernel_allocate(cpu_kernel *kernel, size_t bytes);
+
+/* While preparing: set scratch memory aside, and give its offset from cpu_job.shared or from a
+ * task's `memory`. It is aligned to a cache line. */
+size_t reserve_shared(cpu_kernel *kernel, int64_t bytes);
+size_t reserve_per_worker(cpu_kernel *kernel, int64_t bytes);
+
+/* ---- threads.c ------------------------------------------------------------------------------ */
+
+uint32_t allowed_cores(void);
+tn_status start_workers(cpu_device *device);
+void stop_workers(cpu_device *device);
+
+/* How many threads may work on a kernel of its estimated cost. */
+uint32_t kernel_threads(const cpu_kernel *kernel);
+
+/* Runs tasks 0 to count - 1 in any order and waits for them. */
+typedef void task_fn(cpu_job *job, char *memory, int64_t task);
+void run_tasks(cpu_job *job, int64_t count, task_fn *run);
+
+/* Sends the workers to sleep and lets other threads have them. */
+void dismiss_crew(cpu_crew *crew);

@@ -1,0 +1,184 @@
+/* Preparing, launching and releasing kernels, whatever their op. */
+#include "device.h"
+#include "packed.h"
+
+#include <stdlib.h>
+#include <time.h>
+
+typedef struct allocation {
+    struct allocation *next;
+    max_align_t content[];
+} allocation;
+
+static const cpu_recipe *const recipes[TN_OP_CUSTOM] = {
+    [TN_OP_SELECT] = &gather_recipe,
+    [TN_OP_SELECT_BACKPROP] = &scatter_recipe,
+    [TN_OP_SOFTMAX] = &softmax_recipe,
+    [TN_OP_CROSSENTROPY] = &map_recipe,
+    [TN_OP_BACKPROP_SOFTMAX_CROSSENTROPY] = &map_recipe,
+    [TN_OP_SPARSE_TO_DENSE] = &sparse_recipe,
+    [TN_OP_MAP] = &map_recipe,
+    [TN_OP_REDUCE] = &reduce_recipe,
+    [TN_OP_MATMUL] = &matmul_recipe,
+    [TN_OP_CONV] = &conv_recipe,
+    [TN_OP_CONV_BACKPROP_INPUT] = &conv_input_recipe,
+    [TN_OP_CONV_BACKPROP_WEIGHTS] = &conv_recipe,
+    [TN_OP_POOL] = &pool_recipe,
+    [TN_OP_POOL_BACKPROP] = &pool_recipe,
+    [TN_OP_NORM] = &norm_recipe,
+    [TN_OP_NORM_BACKPROP] = &norm_recipe,
+    [TN_OP_GATHER] = &gather_recipe,
+    [TN_OP_SCATTER_ADD] = &scatter_recipe,
+    [TN_OP_SPARSE_AFFINE] = &sparse_recipe,
+    [TN_OP_SPARSE_AFFINE_BACKPROP] = &sparse_backprop_recipe,
+    [TN_OP_SOFTMAX_CROSSENTROPY] = &softmax_recipe,
+};
+
+void *kernel_allocate(cpu_kernel *kernel, size_t bytes)
+{
+    allocation *block = calloc(1, sizeof *block + bytes);
+    if (!block) {
+        kernel->out_of_memory = true;
+        return NULL;
+    }
+    block->next = kernel->allocations;
+    kernel->allocations = block;
+    return block->content;
+}
+
+static size_t reserve(size_t *total, int64_t bytes)
+{
+    size_t offset = *total;
+    *total += round_up(bytes, CACHE_LINE);
+    return offset;
+}
+
+size_t reserve_shared(cpu_kernel *kernel, int64_t bytes)
+{
+    return reserve(&kernel->shared_bytes, bytes);
+}
+
+size_t reserve_per_worker(cpu_kernel *kernel, int64_t bytes)
+{
+    return reserve(&kernel->worker_bytes, bytes);
+}
+
+static void release_kernel(void *device, void *state)
+{
+    cpu_kernel *kernel = state;
+    packed_release(device, kernel->packed);
+    while (kernel->allocations) {
+        allocation *block = kernel->allocations;
+        kernel->allocations = block->next;
+        free(block);
+    }
+    free(kernel);
+}
+
+static tn_status launch_with(cpu_crew *crew, const tn_launch *launch)
+{
+    cpu_kernel *kernel = launch->kernel->state;
+    char *scratch = tn_binding_address(launch->scratch);
+    scratch += -(uintptr_t)scratch % CACHE_LINE;
+    cpu_job job = {.state = kernel,
+                   .launch = launch,
+                   .crew = crew,
+                   .shared = scratch,
+                   .workers = scratch + kernel->shared_bytes};
+    crew->cycles += kernel->cycles;
+    kernel->recipe->run(&job);
+    if (job.bad_index)
+        return host->fail(TN_BAD_INDEX, "%s: an index is out of range", kernel->name);
+    return job.status;
+}
+
+static tn_status launch_alone(void *device, const tn_launch *launch)
+{
+    cpu_crew crew = {.device = device};
+    tn_status status = launch_with(&crew, launch);
+    dismiss_crew(&crew);
+    return status;
+}
+
+tn_status prepare_op(void *device, const tn_op *op, tn_kernel *prepared)
+{
+    if (op->kind == TN_OP_CROSSENTROPY && op->outputs[0]->expr)
+        return host->fail(TN_UNSUPPORTED, "crossentropy takes no epilogue");
+    if (!prepared)
+        return TN_OK;
+    cpu_kernel *kernel = calloc(1, recipes[op->kind]->state_size);
+    if (!kernel)
+        return host->fail(TN_OUT_OF_MEMORY, "no memory for a kernel");
+    kernel->device = device;
+    kernel->routines = kernel->device->routines;
+    kernel->op = op;
+    kernel->recipe = recipes[op->kind];
+    kernel->recipe->prepare(kernel);
+    if (kernel->out_of_memory) {
+        release_kernel(device, kernel);
+        return host->fail(TN_OUT_OF_MEMORY, "no memory for a kernel");
+    }
+    prepared->launch = launch_alone;
+    prepared->release = release_kernel;
+    prepared->state = kernel;
+    prepared->name = kernel->name;
+    prepared->scratch_size =
+        CACHE_LINE + kernel->shared_bytes + kernel_threads(kernel) * kernel->worker_bytes;
+    return TN_OK;
+}
+
+static double seconds_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+/* Also serves replays, which give no `intervals`. */
+tn_status time_launches(void *device, const tn_launch *const *launches, size_t count,
+                        tn_interval *intervals)
+{
+    cpu_crew crew = {.device = device};
+    tn_status status = TN_OK;
+    double origin = intervals ? seconds_now() : 0;
+    for (size_t i = 0; i < count && (status == TN_OK || status == TN_BAD_INDEX); i++) {
+        tn_status latest = launch_with(&crew, launches[i]);
+        status = latest == TN_OK ? status : latest;
+        if (intervals)
+            intervals[i] = (tn_interval){i ? intervals[i - 1].end : 0, seconds_now() - origin};
+    }
+    dismiss_crew(&crew);
+    return status;
+}
+
+/* A recording only tells where a run ends, so that the workers stay awake until then. */
+typedef struct launch_list {
+    size_t count;
+    const tn_launch *launches[];
+} launch_list;
+
+tn_status record_launches(void *device, const tn_launch *const *launches, size_t count,
+                          void **recording)
+{
+    (void)device;
+    launch_list *list = malloc(sizeof *list + count * sizeof(const tn_launch *));
+    if (!list)
+        return host->fail(TN_OUT_OF_MEMORY, "no memory for a recording");
+    list->count = count;
+    for (size_t i = 0; i < count; i++)
+        list->launches[i] = launches[i];
+    *recording = list;
+    return TN_OK;
+}
+
+tn_status replay_launches(void *device, void *recording)
+{
+    const launch_list *list = recording;
+    return time_launches(device, list->launches, list->count, NULL);
+}
+
+void discard_launches(void *device, void *recording)
+{
+    (void)device;
+    free(recording);
+}

@@ -1,0 +1,162 @@
+/* gather and scatter_add, and select and its gradient, which are the same with one pick a table. */
+#include "indices.h"
+
+enum { LOOKUP_TILE = 4096, SCATTER_WIDTH = 128, ROW_CYCLES = 40 };
+
+/* There are `tables` tables, and `picks` rows are taken from or added to each. */
+typedef struct lookup_state {
+    cpu_kernel kernel;
+    cpu_matrix table; /* the first */
+    int64_t tables, table_stride, entries, picks, width;
+    uint32_t index_input;
+    bool shares_indices; /* all tables have the same picks */
+    cpu_stream picked;
+    cpu_grid tasks;
+    size_t rows_buffer, table_buffer;
+} lookup_state;
+
+static void describe_tables(lookup_state *lookup, const tn_operand *table, const tn_operand *picked)
+{
+    const uint32_t last = table->rank - 1;
+    const int64_t stride = table->strides[last];
+    lookup->shares_indices = table->rank == 3;
+    lookup->width = picked->shape[picked->rank - 1];
+    lookup->tables = table->rank > 1 ? table->shape[0] : 1;
+    lookup->table_stride = table->strides[0];
+    lookup->picks = tn_operand_elements(picked) / lookup->width / lookup->tables;
+    lookup->entries = tn_operand_elements(table) / lookup->width / lookup->tables;
+    lookup->table = (cpu_matrix){table->type, table->offset, ONE_POSITION, ONE_POSITION};
+    view_append(&lookup->table.rows, lookup->entries,
+                table->rank == 3 ? table->strides[1] : lookup->width * stride);
+    view_append(&lookup->table.columns, lookup->width, stride);
+    lookup->kernel.cycles += (double)lookup->tables * (double)lookup->picks * ROW_CYCLES;
+}
+
+/* The entry that a pick names, or -1. */
+static int64_t entry_of(cpu_job *job, int64_t table, int64_t pick)
+{
+    const lookup_state *lookup = job->state;
+    int64_t position = lookup->shares_indices ? pick : table * lookup->picks + pick;
+    int64_t index = index_at(job, lookup->index_input, position);
+    return check_index(job, index, lookup->entries) ? index : -1;
+}
+
+static void prepare_gather(void *state)
+{
+    lookup_state *lookup = state;
+    cpu_kernel *kernel = &lookup->kernel;
+    const tn_operand *y = kernel->op->outputs[0];
+    const cpu_walk order = walk_in_order(y->rank, y->rank - 1);
+    kernel->name = kernel->op->kind == TN_OP_GATHER ? "gather" : "select";
+    lookup->index_input = 1;
+    describe_tables(lookup, kernel->op->inputs[0], y);
+    stream_of_output(kernel, &lookup->picked, 0, &order);
+    lookup->tasks =
+        grid_of(lookup->tables * lookup->picks, lookup->width, LOOKUP_TILE, LOOKUP_TILE);
+    lookup->rows_buffer = reserve_per_worker(
+        kernel, lookup->tasks.tile_rows * lookup->tasks.tile_width * value_size(y->type));
+}
+
+static void gather_task(cpu_job *job, char *memory, int64_t task)
+{
+    const lookup_state *lookup = job->state;
+    const cpu_matrix *table = &lookup->table;
+    const region area = grid_region(&lookup->tasks, task);
+    cpu_cursor y;
+    cursor_open(&y, &lookup->picked, job, memory);
+    tile rows = cursor_target(&y, area, (tile){memory + lookup->rows_buffer, area.width});
+    transfer copy = {.column_stride = area.width > 1 ? view_stride(&table->columns) : 1,
+                     .rows = 1,
+                     .width = area.width};
+    for (int64_t row = 0; row < area.rows; row++) {
+        int64_t number = (area.row + row) / lookup->picks;
+        int64_t entry = entry_of(job, number, (area.row + row) % lookup->picks);
+        copy.tile = tile_at(rows, table->type, row, 0);
+        if (entry < 0) {
+            tile_clear(copy.tile, table->type, 1, area.width);
+            continue;
+        }
+        copy.memory = element_at(input_address(job, 0), table->type,
+                                 table->offset + number * lookup->table_stride +
+                                     entry * view_stride(&table->rows) +
+                                     area.column * view_stride(&table->columns));
+        lookup->kernel.routines->widen[table->type](&copy);
+    }
+    cursor_write(&y, area, rows);
+}
+
+static void run_gather(cpu_job *job)
+{
+    const lookup_state *lookup = job->state;
+    run_tasks(job, grid_count(&lookup->tasks), gather_task);
+}
+
+/* Tasks divide the tables and their columns, so each element's terms are added in order. */
+static void prepare_scatter(void *state)
+{
+    lookup_state *lookup = state;
+    cpu_kernel *kernel = &lookup->kernel;
+    const tn_operand *x = kernel->op->inputs[1];
+    const cpu_walk order = walk_in_order(x->rank, x->rank - 1);
+    kernel->name = kernel->op->kind == TN_OP_SCATTER_ADD ? "scatter_add" : "select_backprop";
+    describe_tables(lookup, kernel->op->outputs[0], x);
+    stream_of_input(kernel, &lookup->picked, 1, &order);
+    lookup->tasks =
+        grid_of(lookup->tables, lookup->width, SCATTER_WIDTH, LOOKUP_TILE / lookup->picks);
+    int64_t size = value_size(x->type);
+    lookup->rows_buffer = reserve_per_worker(kernel, LOOKUP_TILE * size);
+    if (!is_stored_as_value(x->type) || !view_is_dense(&lookup->table.columns))
+        lookup->table_buffer =
+            reserve_per_worker(kernel, lookup->entries * lookup->tasks.tile_width * size);
+}
+
+static void add_picks(cpu_job *job, char *memory, cpu_cursor *x, int64_t number, region columns,
+                      tile table)
+{
+    const lookup_state *lookup = job->state;
+    const tn_type type = lookup->table.type;
+    const int64_t chunk = LOOKUP_TILE / SCATTER_WIDTH;
+    for (int64_t pick = 0; pick < lookup->picks; pick += chunk) {
+        region area = {number * lookup->picks + pick, smaller(chunk, lookup->picks - pick),
+                       columns.column, columns.width};
+        tile rows = cursor_read(x, area, (tile){memory + lookup->rows_buffer, area.width});
+        for (int64_t row = 0; row < area.rows; row++) {
+            int64_t entry = entry_of(job, number, pick + row);
+            if (entry >= 0)
+                lookup->kernel.routines->typed[type]->add(
+                    tile_at(table, type, entry, 0), tile_at(rows, type, row, 0), 1, area.width);
+        }
+    }
+}
+
+static void scatter_task(cpu_job *job, char *memory, int64_t task)
+{
+    const lookup_state *lookup = job->state;
+    const cpu_routines *routines = lookup->kernel.routines;
+    const region part = grid_region(&lookup->tasks, task);
+    const region whole = {0, lookup->entries, part.column, part.width};
+    cpu_cursor x;
+    cursor_open(&x, &lookup->picked, job, memory);
+    for (int64_t number = part.row; number < part.row + part.rows; number++) {
+        char *base = element_at(tn_binding_address(job->launch->outputs[0]), lookup->table.type,
+                                number * lookup->table_stride);
+        tile table = matrix_tile(&lookup->table, base, whole);
+        if (table.data) {
+            add_picks(job, memory, &x, number, whole, table);
+            continue;
+        }
+        table = (tile){memory + lookup->table_buffer, part.width};
+        matrix_read(routines, &lookup->table, base, whole, table);
+        add_picks(job, memory, &x, number, whole, table);
+        matrix_write(routines, &lookup->table, base, whole, table);
+    }
+}
+
+static void run_scatter(cpu_job *job)
+{
+    const lookup_state *lookup = job->state;
+    run_tasks(job, grid_count(&lookup->tasks), scatter_task);
+}
+
+const cpu_recipe gather_recipe = {sizeof(lookup_state), prepare_gather, run_gather};
+const cpu_recipe scatter_recipe = {sizeof(lookup_state), prepare_scatter, run_scatter};

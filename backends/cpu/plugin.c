@@ -1,0 +1,186 @@
+/* The entry point of tenon-cpu.so: the one device, its options and its instruction set. */
+#include "blas.h"
+#include "device.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+enum { MOST_THREADS = 1024 };
+
+const tn_host *host;
+
+/* From the oldest to the newest; each one's processors also have those before it. */
+#ifdef __x86_64__
+#define INSTRUCTION_SET_NAMES "sse2, avx2, avx512"
+static const cpu_routines *const instruction_sets[] = {&routines_sse2, &routines_avx2,
+                                                       &routines_avx512};
+
+static size_t newest_instruction_set(void)
+{
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+        return 0;
+    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                   __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")
+               ? 2
+               : 1;
+}
+#else
+#define INSTRUCTION_SET_NAMES "neon"
+static const cpu_routines *const instruction_sets[] = {&routines_neon};
+
+static size_t newest_instruction_set(void)
+{
+    return 0;
+}
+#endif
+
+static void read_model_name(char *name, size_t size)
+{
+    snprintf(name, size, "CPU");
+    FILE *file = fopen("/proc/cpuinfo", "re");
+    if (!file)
+        return;
+    char line[256];
+    while (fgets(line, sizeof line, file)) {
+        const char *value = strstr(line, ": ");
+        if (value && strncmp(line, "model name", strlen("model name")) == 0) {
+            snprintf(name, size, "%.*s", (int)strcspn(value + 2, "\n"), value + 2);
+            break;
+        }
+    }
+    fclose(file);
+}
+
+static tn_status enumerate_devices(uint32_t index, tn_device_info *info)
+{
+    if (index > 0)
+        return TN_NOT_FOUND;
+    info->kind = TN_DEVICE_CPU;
+    info->memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    read_model_name(info->name, sizeof info->name);
+    blas_describe(info->driver, sizeof info->driver);
+    uint32_t cores = allowed_cores();
+    snprintf(info->fast_paths, sizeof info->fast_paths, "%s, %u thread%s",
+             instruction_sets[newest_instruction_set()]->name, cores, cores == 1 ? "" : "s");
+    return TN_OK;
+}
+
+static tn_status parse_instruction_set(const char *text, const cpu_routines **routines)
+{
+    size_t newest = newest_instruction_set();
+    for (size_t i = 0; i < sizeof instruction_sets / sizeof(const cpu_routines *); i++) {
+        if (strcasecmp(text, instruction_sets[i]->name) != 0)
+            continue;
+        if (i > newest)
+            return host->fail(TN_NOT_FOUND, "this processor lacks %s; its newest set is %s",
+                              instruction_sets[i]->name, instruction_sets[newest]->name);
+        *routines = instruction_sets[i];
+        return TN_OK;
+    }
+    return host->fail(TN_BAD_ARGUMENT, "isa=%s is not one of " INSTRUCTION_SET_NAMES, text);
+}
+
+static tn_status parse_threads(const char *text, uint32_t *threads)
+{
+    char *end = NULL;
+    long count = strtol(text, &end, 10);
+    if (*end || count < 1 || count > MOST_THREADS)
+        return host->fail(TN_BAD_ARGUMENT, "threads=%s is not a whole number from 1 to %d", text,
+                          MOST_THREADS);
+    *threads = (uint32_t)count;
+    return TN_OK;
+}
+
+static void close_device(void *handle)
+{
+    cpu_device *device = handle;
+    stop_workers(device);
+    pthread_mutex_destroy(&device->pool_lock);
+    pthread_mutex_destroy(&device->packed_lock);
+    free(device);
+}
+
+static tn_status open_device(uint32_t index, const tn_option *options, size_t option_count,
+                             tn_device_traits *traits, void **handle)
+{
+    (void)index;
+    cpu_device *device = calloc(1, sizeof *device);
+    if (!device)
+        return host->fail(TN_OUT_OF_MEMORY, "no memory for a device");
+    pthread_mutex_init(&device->pool_lock, NULL);
+    pthread_mutex_init(&device->packed_lock, NULL);
+    device->routines = instruction_sets[newest_instruction_set()];
+    device->threads = (uint32_t)smaller(allowed_cores(), MOST_THREADS);
+    tn_status status = TN_OK;
+    for (size_t i = 0; i < option_count && status == TN_OK; i++)
+        status = strcmp(options[i].key, "isa") == 0
+                     ? parse_instruction_set(options[i].value, &device->routines)
+                     : parse_threads(options[i].value, &device->threads);
+    if (status == TN_OK)
+        status = start_workers(device);
+    if (status != TN_OK) {
+        close_device(device);
+        return status;
+    }
+    blas_check_processor();
+    traits->alignment = CACHE_LINE;
+    traits->features = TN_FEATURE_STRIDED_INPUTS | TN_FEATURE_STRIDED_OUTPUTS |
+                       TN_FEATURE_ALIASING | TN_FEATURE_PROLOGUES | TN_FEATURE_EPILOGUES |
+                       TN_FEATURE_CHECKS_INDICES | TN_FEATURE_THREAD_SAFE |
+                       TN_FEATURE_CHANNELS_LAST;
+    *handle = device;
+    return TN_OK;
+}
+
+static const tn_device_table device_table = {
+    .size = sizeof device_table,
+    .enumerate = enumerate_devices,
+    .open = open_device,
+    .close = close_device,
+    .record = record_launches,
+    .replay = replay_launches,
+    .discard = discard_launches,
+    .time = time_launches,
+};
+
+static const tn_op_table op_table = {
+    .size = sizeof op_table,
+    .select = prepare_op,
+    .select_backprop = prepare_op,
+    .softmax = prepare_op,
+    .crossentropy = prepare_op,
+    .backprop_softmax_crossentropy = prepare_op,
+    .sparse_to_dense = prepare_op,
+    .map = prepare_op,
+    .reduce = prepare_op,
+    .matmul = prepare_op,
+    .conv = prepare_op,
+    .conv_backprop_input = prepare_op,
+    .conv_backprop_weights = prepare_op,
+    .pool = prepare_op,
+    .pool_backprop = prepare_op,
+    .norm = prepare_op,
+    .norm_backprop = prepare_op,
+    .gather = prepare_op,
+    .scatter_add = prepare_op,
+    .sparse_affine = prepare_op,
+    .sparse_affine_backprop = prepare_op,
+    .softmax_crossentropy = prepare_op,
+};
+
+const tn_plugin *tenon_plugin(const tn_host *core)
+{
+    static const tn_plugin plugin = {
+        .size = sizeof plugin,
+        .abi_major = TN_ABI_MAJOR,
+        .name = "cpu",
+        .device = &device_table,
+        .ops = &op_table,
+        .option_keys = "isa threads",
+    };
+    host = core;
+    return &plugin;
+}

@@ -1,0 +1,252 @@
+/* Runs a product: packs its right factor, sums its tiles and writes them. */
+#include "product.h"
+
+#include "blas.h"
+#include "packed.h"
+
+enum { MERGE_ELEMENTS = 2048 };
+
+static const char *factor_address(const cpu_job *job, const cpu_factor *factor, int64_t batch)
+{
+    const cpu_product *product = job->state;
+    bool shared = factor == &product->left && product->left_is_shared;
+    const char *base =
+        shared ? job->shared + product->left_copy : input_address(job, factor->input);
+    return element_at(base, factor->matrix.type, view_offset(&factor->batches, batch));
+}
+
+static int64_t padded_columns(const cpu_product *product)
+{
+    return round_up(product->tiles.columns, product->typed->lanes);
+}
+
+/* A region of the right factor, at most a panel wide, within the packed whole. */
+static tile packed_panel(const cpu_job *job, int64_t batch, region area)
+{
+    const cpu_product *product = job->state;
+    void *whole = product->packing == PACK_ONCE ? packed_data(product->kernel.packed)
+                                                : job->shared + product->panels;
+    tn_type type = product->right.matrix.type;
+    tile panel = tile_at((tile){whole, product->depth}, type,
+                         batch * padded_columns(product) + area.column, 0);
+    panel.pitch = round_up(area.width, product->typed->lanes);
+    return tile_at(panel, type, area.row, 0);
+}
+
+static void pack_panel(const cpu_job *job, int64_t batch, region area, tile target)
+{
+    const cpu_product *product = job->state;
+    const cpu_matrix *right = &product->right.matrix;
+    /* Spare lanes are multiplied too, and stray subnormal numbers there would be slow. */
+    if (area.width < target.pitch)
+        tile_clear(target, right->type, area.rows, target.pitch);
+    matrix_read(product->kernel.routines, right, factor_address(job, &product->right, batch), area,
+                target);
+}
+
+static cpu_grid packing_grid(const cpu_product *product)
+{
+    return (cpu_grid){product->depth, product->tiles.columns, product->block_depth,
+                      product->typed->panel_width};
+}
+
+static void pack_task(cpu_job *job, char *memory, int64_t task)
+{
+    (void)memory;
+    cpu_grid pieces = packing_grid(job->state);
+    int64_t batch = task / grid_count(&pieces);
+    region area = grid_region(&pieces, task % grid_count(&pieces));
+    pack_panel(job, batch, area, packed_panel(job, batch, area));
+}
+
+static void pack_all(cpu_job *job)
+{
+    const cpu_product *product = job->state;
+    cpu_grid pieces = packing_grid(product);
+    run_tasks(job, product->batches * grid_count(&pieces), pack_task);
+}
+
+bool pack_right(cpu_job *job)
+{
+    const cpu_product *product = job->state;
+    if (product->packing == PACK_IN_LAUNCH)
+        pack_all(job);
+    if (product->packing != PACK_ONCE)
+        return true;
+    int64_t elements = product->batches * product->depth * padded_columns(product);
+    return packed_acquire(job, &product->right, elements * value_size(product->right.matrix.type),
+                          pack_all);
+}
+
+static void find_panel(const cpu_job *job, char *memory, int64_t batch, region area,
+                       panel_product *call)
+{
+    const cpu_product *product = job->state;
+    if (product->packing >= PACK_IN_LAUNCH) {
+        call->right = packed_panel(job, batch, area);
+        return;
+    }
+    if (product->packing == PACK_NEVER && area.width % product->typed->lanes == 0) {
+        call->right =
+            matrix_tile(&product->right.matrix, factor_address(job, &product->right, batch), area);
+        return;
+    }
+    call->right =
+        (tile){memory + product->right_panel, round_up(area.width, product->typed->lanes)};
+    pack_panel(job, batch, area, call->right);
+}
+
+/* Points the call at a block of the left factor, given as rows by depth. */
+static void find_left(const cpu_job *job, char *memory, int64_t batch, region block, bool is_first,
+                      panel_product *call)
+{
+    const cpu_product *product = job->state;
+    const cpu_matrix *left = &product->left.matrix;
+    const char *base = factor_address(job, &product->left, batch);
+    cpu_matrix packed;
+    if (product->packs_left) {
+        tile copy = {memory + product->left_block, round_up(product->block_depth, GROUP)};
+        matrix_read(product->kernel.routines, left, base, block, copy);
+        packed =
+            (cpu_matrix){left->type, 0, {1, {block.rows}, {copy.pitch}}, {1, {block.width}, {1}}};
+        left = &packed;
+        base = copy.data;
+        block.row = block.column = 0;
+    }
+    int64_t *row_offsets = (int64_t *)(memory + product->row_offsets);
+    int64_t *depth_offsets = (int64_t *)(memory + product->depth_offsets);
+    if (is_first)
+        view_offsets(&left->rows, block.row, block.rows, row_offsets);
+    view_offsets(&left->columns, block.column, block.width, depth_offsets);
+    call->left = element_at(base, left->type, left->offset);
+    call->row_offsets = row_offsets;
+    call->depth_offsets = depth_offsets;
+}
+
+/* The panel that a tile needs after this one, if it is packed already. */
+static const char *next_panel(const cpu_job *job, int64_t batch, region tile_area, region panel,
+                              int64_t depth_end)
+{
+    const cpu_product *product = job->state;
+    if (product->packing < PACK_IN_LAUNCH)
+        return NULL;
+    panel.column += panel.width;
+    if (panel.column == tile_area.column + tile_area.width) {
+        panel.column = tile_area.column;
+        panel.row += panel.rows;
+    }
+    panel.width = smaller(product->typed->panel_width, product->tiles.columns - panel.column);
+    return panel.row < depth_end ? packed_panel(job, batch, panel).data : NULL;
+}
+
+void sum_tile(const cpu_job *job, char *memory, int64_t batch, region area, int64_t slice,
+              tile target)
+{
+    const cpu_product *product = job->state;
+    const typed_routines *typed = product->typed;
+    const tn_type type = product->left.matrix.type;
+    int64_t start = slice * product->slice_depth;
+    int64_t end = smaller(start + product->slice_depth, product->depth);
+    if (product->uses_blas) {
+        blas_multiply(product, factor_address(job, &product->left, batch),
+                      factor_address(job, &product->right, batch), area, start, end, target);
+        return;
+    }
+    for (int64_t depth = start; depth < end; depth += product->block_depth) {
+        panel_product call = {.rows = area.rows,
+                              .depth = smaller(product->block_depth, end - depth),
+                              .accumulate = depth > start};
+        find_left(job, memory, batch, (region){area.row, area.rows, depth, call.depth},
+                  depth == start, &call);
+        const void *left = call.left;
+        for (int64_t column = 0; column < area.width; column += typed->panel_width) {
+            call.width = smaller(typed->panel_width, area.width - column);
+            region panel = {depth, call.depth, area.column + column, call.width};
+            find_panel(job, memory, batch, panel, &call);
+            call.upcoming = next_panel(job, batch, area, panel, end);
+            call.target = tile_at(target, type, 0, column);
+            if (product->lanewise)
+                call.left = element_at(left, type, panel.column);
+            (product->lanewise ? typed->multiply_lanewise : typed->multiply)(&call);
+        }
+    }
+}
+
+static region result_region(const cpu_product *product, int64_t batch, region area)
+{
+    if (product->batches_in_columns)
+        area.column += batch * product->tiles.columns;
+    else
+        area.row += batch * product->tiles.rows;
+    return area;
+}
+
+static tile partial_sums(const cpu_job *job, int64_t slice, int64_t batch, region area)
+{
+    const cpu_product *product = job->state;
+    tile all = {job->shared + product->partials, padded_columns(product)};
+    int64_t row = (slice * product->batches + batch) * product->tiles.rows + area.row;
+    return tile_at(all, product->left.matrix.type, row, area.column);
+}
+
+/* Neighbouring tasks go to one thread, so they share the part of the larger factor. */
+static region tile_region(const cpu_grid *tiles, int64_t number)
+{
+    if (tiles->rows >= tiles->columns)
+        return grid_region(tiles, number);
+    int64_t down = divide_up(tiles->rows, tiles->tile_rows);
+    return grid_region(tiles, number % down * (grid_count(tiles) / down) + number / down);
+}
+
+static void tile_task(cpu_job *job, char *memory, int64_t task)
+{
+    const cpu_product *product = job->state;
+    int64_t count = grid_count(&product->tiles);
+    int64_t batch = task / count % product->batches, slice = task / count / product->batches;
+    region area = tile_region(&product->tiles, task % count);
+    if (product->slices > 1) {
+        sum_tile(job, memory, batch, area, slice, partial_sums(job, slice, batch, area));
+        return;
+    }
+    cpu_cursor result;
+    cursor_open(&result, &product->result, job, memory);
+    region place = result_region(product, batch, area);
+    tile sums = {memory + product->sums, round_up(area.width, product->typed->lanes)};
+    if (sums.pitch == area.width && !product->uses_blas)
+        sums = cursor_target(&result, place, sums);
+    sum_tile(job, memory, batch, area, 0, sums);
+    cursor_write(&result, place, sums);
+}
+
+static cpu_grid merging_grid(const cpu_product *product)
+{
+    return grid_of(product->tiles.rows, product->tiles.columns, MERGE_ELEMENTS / GROUP,
+                   MERGE_ELEMENTS);
+}
+
+static void merge_task(cpu_job *job, char *memory, int64_t task)
+{
+    const cpu_product *product = job->state;
+    cpu_grid pieces = merging_grid(product);
+    int64_t batch = task / grid_count(&pieces);
+    region area = grid_region(&pieces, task % grid_count(&pieces));
+    tile sums = partial_sums(job, 0, batch, area);
+    for (int64_t slice = 1; slice < product->slices; slice++)
+        product->typed->add(sums, partial_sums(job, slice, batch, area), area.rows,
+                            round_up(area.width, product->typed->lanes));
+    cpu_cursor result;
+    cursor_open(&result, &product->result, job, memory);
+    cursor_write(&result, result_region(product, batch, area), sums);
+}
+
+void run_product(cpu_job *job)
+{
+    const cpu_product *product = job->state;
+    if (!pack_right(job))
+        return;
+    run_tasks(job, product->slices * product->batches * grid_count(&product->tiles), tile_task);
+    if (product->slices > 1) {
+        cpu_grid pieces = merging_grid(product);
+        run_tasks(job, product->batches * grid_count(&pieces), merge_task);
+    }
+}

@@ -1,0 +1,57 @@
+/* The one tiled product behind matmul and the convolutions: left [rows, depth] by right [depth,
+ * columns], each dimension being any view.
+ *
+ * A task sums a tile over the depth, a block at a time, and hands it to the epilogue while it is in
+ * cache. Tiles never change the order of a sum, so they may follow the number of threads. A long
+ * depth under a small result is cut into slices, by the shapes alone. */
+#pragma once
+
+#include "stream.h"
+
+typedef struct cpu_factor {
+    cpu_matrix matrix;
+    cpu_view batches;
+    uint32_t input;
+} cpu_factor;
+
+/* How the right factor becomes panels: strips as wide as the micro-kernel's, row after row. */
+typedef enum packing {
+    PACK_NEVER,     /* its rows are contiguous already */
+    PACK_IN_TASK,   /* each panel just before its use */
+    PACK_IN_LAUNCH, /* all of it first, as many tasks use each panel */
+    PACK_ONCE,      /* a constant, for all kernels of the device */
+} packing;
+
+/* The start of the state of every op that is a product. */
+typedef struct cpu_product {
+    cpu_kernel kernel;
+
+    /* What the op sets before plan_product. */
+    cpu_factor left, right;
+    bool left_is_shared; /* it lies at `left_copy` in shared scratch, not in its input */
+    size_t left_copy;
+    bool lanewise;           /* each column has a left factor of its own, next to the others */
+    bool batches_in_columns; /* of the result; else they are the outermost rows */
+    bool may_use_blas;
+
+    const typed_routines *typed;
+    int64_t batches, depth, block_depth, slice_depth, slices;
+    cpu_grid tiles;
+    int64_t tile_pitch;
+    packing packing;
+    bool packs_left, uses_blas;
+    size_t row_offsets, depth_offsets, left_block, right_panel, sums; /* of a worker */
+    size_t panels, partials;                                          /* shared */
+    cpu_stream result;
+} cpu_product;
+
+/* With a `result_walk`, run_product writes the op's output. Without one the op calls pack_right and
+ * sum_tile itself, for tiles of at most `most_rows`. */
+void plan_product(cpu_product *product, const cpu_walk *result_walk, int64_t most_rows);
+void run_product(cpu_job *job);
+
+/* False if it failed, with the job's status set. */
+bool pack_right(cpu_job *job);
+/* The target's rows must have room for whole vectors. */
+void sum_tile(const cpu_job *job, char *memory, int64_t batch, region area, int64_t slice,
+              tile target);

@@ -1,0 +1,116 @@
+/* The device's workers: when they are woken, who has them, and when they sleep. */
+#include "device.h"
+
+#include <pthreadpool.h>
+#include <sched.h>
+#include <unistd.h>
+
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+/* ThreadSanitizer cannot see pthreadpool's fork and join. */
+#define PUBLISH(address) __tsan_release(address)
+#define OBSERVE(address) __tsan_acquire(address)
+#else
+#define PUBLISH(address) (void)(address)
+#define OBSERVE(address) (void)(address)
+#endif
+
+enum {
+    FORK_CYCLES = 20000,  /* below this, a fork and join costs more than it saves */
+    WAKE_CYCLES = 250000, /* the same for waking workers from their sleep */
+    MOST_CORES = 8192,
+};
+
+uint32_t allowed_cores(void)
+{
+    cpu_set_t cores[MOST_CORES / CPU_SETSIZE];
+    if (sched_getaffinity(0, sizeof cores, cores) != 0)
+        return (uint32_t)larger(1, sysconf(_SC_NPROCESSORS_ONLN));
+    return (uint32_t)CPU_COUNT_S(sizeof cores, cores);
+}
+
+static void do_nothing(void *context, size_t task)
+{
+    (void)context;
+    (void)task;
+}
+
+static void send_to_sleep(cpu_device *device)
+{
+    pthreadpool_parallelize_1d(device->pool, do_nothing, NULL, device->threads,
+                               PTHREADPOOL_FLAG_YIELD_WORKERS);
+}
+
+tn_status start_workers(cpu_device *device)
+{
+    if (device->threads == 1)
+        return TN_OK;
+    device->pool = pthreadpool_create(device->threads);
+    if (!device->pool)
+        return host->fail(TN_OUT_OF_MEMORY, "cannot start %u threads", device->threads);
+    send_to_sleep(device);
+    return TN_OK;
+}
+
+void stop_workers(cpu_device *device)
+{
+    pthreadpool_destroy(device->pool);
+}
+
+uint32_t kernel_threads(const cpu_kernel *kernel)
+{
+    return kernel->cycles < FORK_CYCLES ? 1 : kernel->device->threads;
+}
+
+typedef struct task_batch {
+    cpu_job *job;
+    task_fn *run;
+    pthread_t caller;
+} task_batch;
+
+static void run_on_worker(void *context, size_t task)
+{
+    /* pthreadpool does not number its threads. Each belongs to one pool for all its life. */
+    static _Thread_local uint32_t worker_number;
+    OBSERVE(context);
+    const task_batch *batch = context;
+    const cpu_kernel *kernel = batch->job->state;
+    size_t number = 0;
+    if (!pthread_equal(pthread_self(), batch->caller)) {
+        if (!worker_number)
+            worker_number = atomic_fetch_add(&kernel->device->numbered_workers, 1) + 1;
+        number = worker_number;
+    }
+    batch->run(batch->job, batch->job->workers + number * kernel->worker_bytes, (int64_t)task);
+    PUBLISH(context);
+}
+
+/* A thread that finds the workers taken computes alone, so threads never wait for each other. */
+static bool hire_workers(cpu_crew *crew)
+{
+    if (!crew->has_workers && crew->cycles >= WAKE_CYCLES)
+        crew->has_workers = pthread_mutex_trylock(&crew->device->pool_lock) == 0;
+    return crew->has_workers;
+}
+
+void run_tasks(cpu_job *job, int64_t count, task_fn *run)
+{
+    if (count > 1 && kernel_threads(job->state) > 1 && hire_workers(job->crew)) {
+        task_batch batch = {job, run, pthread_self()};
+        PUBLISH(&batch);
+        pthreadpool_parallelize_1d(job->crew->device->pool, run_on_worker, &batch, count, 0);
+        OBSERVE(&batch);
+        return;
+    }
+    for (int64_t task = 0; task < count; task++)
+        run(job, job->workers, task);
+}
+
+void dismiss_crew(cpu_crew *crew)
+{
+    if (!crew->has_workers)
+        return;
+    send_to_sleep(crew->device);
+    pthread_mutex_unlock(&crew->device->pool_lock);
+    crew->has_workers = false;
+}

@@ -1,0 +1,117 @@
+/* Vectors of 32-bit values to and from their narrower stored types. A lane holds the bits of an
+ * f32 or an i32, or in its low bits those of a stored element. */
+#pragma once
+
+#include "vector.h"
+
+typedef float float_vector __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint16_t half_vector __attribute__((vector_size(VECTOR_BYTES / 2), aligned(1), may_alias));
+typedef uint8_t byte_vector __attribute__((vector_size(VECTOR_BYTES / 4), aligned(1), may_alias));
+
+INLINE vector widen_f16(vector bits)
+{
+#if defined(__AVX512F__)
+    return (vector)_mm512_cvtph_ps((__m256i) __builtin_convertvector(bits, half_vector));
+#elif defined(__AVX2__)
+    return (vector)_mm256_cvtph_ps((__m128i) __builtin_convertvector(bits, half_vector));
+#elif defined(__ARM_NEON)
+    return (vector)vcvt_f32_f16((float16x4_t) __builtin_convertvector(bits, half_vector));
+#else
+    vector magnitude = bits & 0x7fff, normal = (magnitude << 13) + (112U << 23);
+    vector tiny = (vector)(__builtin_convertvector((lane_mask)magnitude, float_vector) * 0x1p-24F);
+    normal = choose((lane_mask)magnitude >= 0x7c00, normal | 0x7f800000, normal);
+    return choose((lane_mask)magnitude < 0x400, tiny, normal) | (bits & 0x8000) << 16;
+#endif
+}
+
+INLINE vector narrow_f16(vector value)
+{
+#if defined(__AVX512F__)
+    return __builtin_convertvector((half_vector)_mm512_cvtps_ph((__m512)value, 0), vector);
+#elif defined(__AVX2__)
+    return __builtin_convertvector((half_vector)_mm256_cvtps_ph((__m256)value, 0), vector);
+#elif defined(__ARM_NEON)
+    return __builtin_convertvector((half_vector)vcvt_f16_f32((float32x4_t)value), vector);
+#else
+    vector magnitude = value & 0x7fffffff;
+    vector bits = (magnitude - (112U << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
+    /* The last place of 0.5 is the step between subnormal halves, so the addition rounds them. */
+    vector tiny = (vector)((float_vector)magnitude + 0.5F) - 0x3f000000;
+    bits = choose((lane_mask)magnitude < 113 << 23, tiny, bits);
+    bits = choose((lane_mask)magnitude >= 143 << 23, splat(0x7c00), bits);
+    bits = choose((lane_mask)magnitude > 0x7f800000, splat(0x7e00), bits);
+    return bits | (value >> 16 & 0x8000);
+#endif
+}
+
+INLINE vector widen_lanes(const tn_type type, vector bits)
+{
+    switch (type) {
+    case TN_F16:
+        return widen_f16(bits);
+    case TN_BF16:
+        return bits << 16;
+    case TN_I16:
+        return (vector)((lane_mask)(bits << 16) >> 16);
+    case TN_I8:
+        return (vector)((lane_mask)(bits << 24) >> 24);
+    case TN_U8:
+        return bits & 0xff;
+    case TN_BOOL:
+        return (vector)(bits != 0) & 1;
+    default:
+        return bits;
+    }
+}
+
+INLINE vector narrow_lanes(const tn_type type, vector value)
+{
+    if (type == TN_F16)
+        return narrow_f16(value);
+    if (type != TN_BF16)
+        return value;
+    lane_mask is_nan = (lane_mask)(value & 0x7fffffff) > 0x7f800000;
+    return choose(is_nan, value | 0x400000, value + 0x7fff + (value >> 16 & 1)) >> 16;
+}
+
+INLINE scalar load_element(const size_t size, const char *source)
+{
+    scalar bits = 0;
+    memcpy(&bits, source, size); /* every supported machine is little-endian */
+    return bits;
+}
+
+/* Reads `count` elements, or a whole vector if that is fewer, `stride` elements apart. */
+INLINE vector load_stored(const tn_type type, const char *source, int64_t stride, int64_t count)
+{
+    const int64_t size = (int64_t)tn_type_size(type);
+    if (stride == 1 && size == 4)
+        return load_part((const scalar *)source, count);
+    if (stride == 1 && count >= LANES)
+        return widen_lanes(
+            type, size == 2 ? __builtin_convertvector(*(const half_vector *)source, vector)
+                            : __builtin_convertvector(*(const byte_vector *)source, vector));
+    scalar lanes[LANES] = {0};
+    for (int64_t lane = 0; lane < smaller(count, LANES); lane++)
+        lanes[lane] = load_element(size, source + lane * stride * size);
+    return widen_lanes(type, load(lanes));
+}
+
+INLINE void store_stored(const tn_type type, char *target, int64_t stride, vector value,
+                         int64_t count)
+{
+    const int64_t size = (int64_t)tn_type_size(type);
+    vector bits = narrow_lanes(type, value);
+    if (stride == 1 && size == 4) {
+        store_part((scalar *)target, bits, count);
+    } else if (stride == 1 && count >= LANES && size == 2) {
+        *(half_vector *)target = __builtin_convertvector(bits, half_vector);
+    } else if (stride == 1 && count >= LANES) {
+        *(byte_vector *)target = __builtin_convertvector(bits, byte_vector);
+    } else {
+        scalar lanes[LANES];
+        store(lanes, bits);
+        for (int64_t lane = 0; lane < smaller(count, LANES); lane++)
+            memcpy(target + lane * stride * size, &lanes[lane], size);
+    }
+}

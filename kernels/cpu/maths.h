@@ -1,0 +1,102 @@
+/* The maths functions of expressions for one float type. They are SLEEF's, except for the f32
+ * exponential, which softmax and most activations spend their time in and which is inlined. */
+#pragma once
+
+#include "vector.h"
+
+#include <sleef.h>
+
+/* SLEEF names a function by its type, lanes, error bound and instruction set. */
+#if VECTOR_BYTES == 64
+#define SLEEF_F32(name, bound) Sleef_##name##f16_##bound##avx512f
+#define SLEEF_F64(name, bound) Sleef_##name##d8_##bound##avx512f
+#elif VECTOR_BYTES == 32
+#define SLEEF_F32(name, bound) Sleef_##name##f8_##bound##avx2
+#define SLEEF_F64(name, bound) Sleef_##name##d4_##bound##avx2
+#elif defined(__SSE2__)
+#define SLEEF_F32(name, bound) Sleef_##name##f4_##bound##sse2
+#define SLEEF_F64(name, bound) Sleef_##name##d2_##bound##sse2
+#else
+#define SLEEF_F32(name, bound) Sleef_##name##f4_##bound##advsimd
+#define SLEEF_F64(name, bound) Sleef_##name##d2_##bound##advsimd
+#endif
+
+#if SCALAR_BYTES == 4
+#define SLEEF SLEEF_F32
+
+/* exp(x) = 2^n * exp(r), with |r| <= ln(2) / 2 and exp(r) by its Taylor series. */
+INLINE vector exponential(vector x)
+{
+    const float rounder = 0x1.8p23F; /* adding it leaves a whole number in the lowest bits */
+    const float lowest = -105, highest = 90;
+#if defined(__AVX512F__)
+    x = _mm512_min_ps(splat(highest), _mm512_max_ps(splat(lowest), x)); /* both pass on x's NaN */
+#else
+    x = choose(x < lowest, splat(lowest), choose(x > highest, splat(highest), x));
+#endif
+    vector shifted = x * 0x1.715476p0F + rounder, n = shifted - rounder;
+    vector r = x - n * 0x1.62e4p-1F - n * 0x1.7f7d1cp-20F;
+    vector series = r * (1.0F / 5040) + 1.0F / 720;
+    series = (series * r + 1.0F / 120) * r + 1.0F / 24;
+    series = (series * r + 1.0F / 6) * r + 0.5F;
+    series = (series * r + 1) * r + 1;
+#if defined(__AVX512F__)
+    return _mm512_scalef_ps(series, n);
+#else
+    /* In two factors, as 2^n itself may be out of range. */
+    lane_mask power = (lane_mask)shifted - (lane_mask)splat(rounder), half = power >> 1;
+    return series * (vector)((half + 127) * (1 << 23)) * (vector)((power - half + 127) * (1 << 23));
+#endif
+}
+#else
+#define SLEEF SLEEF_F64
+
+INLINE vector exponential(vector x)
+{
+    return SLEEF(exp, u10)(x);
+}
+#endif
+
+INLINE vector sigmoid(vector x)
+{
+    return 1 / (1 + exponential(-x));
+}
+
+#define UNARY_FUNCTION(name, function)                                                             \
+    static void name(const tn_instruction *instruction, const block_value *values, void *target,   \
+                     int64_t count)                                                                \
+    {                                                                                              \
+        const scalar *a = values[instruction->a].data;                                             \
+        for (int64_t i = 0; i < count; i += LANES)                                                 \
+            store((scalar *)target + i, function(load(a + i)));                                    \
+    }
+
+#define BINARY_FUNCTION(name, function)                                                            \
+    static void name(const tn_instruction *instruction, const block_value *values, void *target,   \
+                     int64_t count)                                                                \
+    {                                                                                              \
+        block_value a = values[instruction->a], b = values[instruction->b];                        \
+        for (int64_t i = 0; i < count; i += LANES)                                                 \
+            store((scalar *)target + i,                                                            \
+                  function(load((const scalar *)a.data + (a.step ? i : 0)),                        \
+                           load((const scalar *)b.data + (b.step ? i : 0))));                      \
+    }
+
+BINARY_FUNCTION(pow_values, SLEEF(pow, u10))
+BINARY_FUNCTION(remainder_values, SLEEF(fmod, ))
+UNARY_FUNCTION(exp_values, exponential)
+UNARY_FUNCTION(sigmoid_values, sigmoid)
+UNARY_FUNCTION(expm1_values, SLEEF(expm1, u10))
+UNARY_FUNCTION(log_values, SLEEF(log, u35))
+UNARY_FUNCTION(log1p_values, SLEEF(log1p, u10))
+UNARY_FUNCTION(sin_values, SLEEF(sin, u35))
+UNARY_FUNCTION(cos_values, SLEEF(cos, u35))
+UNARY_FUNCTION(tan_values, SLEEF(tan, u35))
+UNARY_FUNCTION(asin_values, SLEEF(asin, u35))
+UNARY_FUNCTION(acos_values, SLEEF(acos, u35))
+UNARY_FUNCTION(atan_values, SLEEF(atan, u35))
+UNARY_FUNCTION(tanh_values, SLEEF(tanh, u35))
+UNARY_FUNCTION(erf_values, SLEEF(erf, u10))
+UNARY_FUNCTION(floor_values, SLEEF(floor, ))
+UNARY_FUNCTION(ceil_values, SLEEF(ceil, ))
+UNARY_FUNCTION(round_values, SLEEF(rint, ))

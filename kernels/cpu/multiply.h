@@ -1,0 +1,110 @@
+/* The micro-kernel of products and convolutions, for one value type.
+ *
+ * A few rows by a few vectors of sums stay in registers. Each step loads one row of the right
+ * panel and multiplies it by one broadcast element of each left row. The left factor is addressed
+ * through two tables of offsets, so it needs no packing whether it is a matrix, a transpose or the
+ * windows of an image. */
+#pragma once
+
+#include "vector.h"
+
+enum {
+    PANEL_VECTORS = VECTOR_REGISTERS / 8,
+    PANEL_WIDTH = PANEL_VECTORS * LANES,
+    FULL_PANEL_ROWS = 6, /* the sums take three quarters of the registers */
+    MOST_ROWS = 8,       /* each row's pointer takes a general register */
+};
+
+/* Rows past the end repeat the last one and are not stored. */
+INLINE void multiply_rows(const panel_product *product, int64_t first, const char *upcoming,
+                          const int rows, const int vectors, const bool lanewise)
+{
+    const scalar *left[MOST_ROWS], *right = product->right.data;
+    vector sums[MOST_ROWS][PANEL_VECTORS];
+    UNROLLED
+    for (int row = 0; row < rows; row++) {
+        left[row] = (const scalar *)product->left +
+                    product->row_offsets[smaller(first + row, product->rows - 1)];
+        UNROLLED
+        for (int column = 0; column < vectors; column++)
+            sums[row][column] = (vector){0};
+    }
+    const int64_t *offset = product->depth_offsets, *end = offset + product->depth;
+    for (int64_t pitch = product->right.pitch; offset < end; offset++, right += pitch) {
+        vector factors[PANEL_VECTORS];
+        UNROLLED
+        for (int column = 0; column < vectors; column++)
+            factors[column] = load(right + column * LANES);
+        if (vectors == PANEL_VECTORS && !lanewise) {
+            __builtin_prefetch(upcoming, 0, 2);
+            upcoming += sizeof(vector);
+        }
+        UNROLLED
+        for (int row = 0; row < rows; row++) {
+            const scalar *element = left[row] + *offset;
+            UNROLLED
+            for (int column = 0; column < vectors; column++)
+                sums[row][column] +=
+                    (lanewise ? load(element + column * LANES) : splat(*element)) * factors[column];
+        }
+    }
+    const tile target = product->target;
+    const bool accumulate = product->accumulate;
+    const int64_t remaining = product->rows - first;
+    UNROLLED
+    for (int row = 0; row < rows; row++) {
+        if (row >= remaining)
+            break;
+        UNROLLED
+        for (int column = 0; column < vectors; column++) {
+            scalar *place = row_of(target, first + row) + column * LANES;
+            store(place, accumulate ? load(place) + sums[row][column] : sums[row][column]);
+        }
+    }
+}
+
+INLINE void multiply_panel(const panel_product *product, const int vectors, const bool lanewise)
+{
+    /* Only f32 earns the code for every height. */
+    const bool tuned = SCALAR_IS_FLOAT && SCALAR_BYTES == 4 && !lanewise;
+    const int most = !tuned ? 4 : vectors == PANEL_VECTORS ? FULL_PANEL_ROWS : MOST_ROWS;
+    for (int64_t row = 0, pass = 0; row < product->rows; row += most, pass++) {
+        /* Each of the first passes prefetches its share of the next panel. */
+        const char *upcoming = product->upcoming && pass < PANEL_VECTORS
+                                   ? product->upcoming + pass * product->depth * sizeof(vector)
+                                   : product->right.data;
+        int64_t remaining = product->rows - row;
+        if (!tuned || remaining > 4)
+            multiply_rows(product, row, upcoming, most, vectors, lanewise);
+        else if (remaining > 2)
+            multiply_rows(product, row, upcoming, 4, vectors, lanewise);
+        else
+            multiply_rows(product, row, upcoming, 2, vectors, lanewise);
+    }
+}
+
+INLINE void multiply_any_width(const panel_product *product, const bool lanewise)
+{
+    if (product->width <= LANES)
+        multiply_panel(product, 1, lanewise);
+    else if (product->width > PANEL_WIDTH - LANES)
+        multiply_panel(product, PANEL_VECTORS, lanewise);
+#if VECTOR_REGISTERS == 32
+    else if (product->width <= 2 * LANES)
+        multiply_panel(product, 2, lanewise);
+    else
+        multiply_panel(product, 3, lanewise);
+#endif
+}
+
+static void multiply(const panel_product *product)
+{
+    multiply_any_width(product, false);
+}
+
+#if SCALAR_IS_FLOAT
+static void multiply_lanewise(const panel_product *product)
+{
+    multiply_any_width(product, true);
+}
+#endif

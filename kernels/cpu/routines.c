@@ -1,0 +1,83 @@
+/* The table of one instruction set, and the instructions that work on the bits of 32-bit lanes. */
+#include <stdint.h>
+
+typedef uint32_t scalar;
+#define SCALAR_BYTES 4
+
+#include "instruction.h"
+#include "transfer.h"
+
+#define ROUND_TRIP(name, type)                                                                     \
+    static void round_trip_##name(const tn_instruction *instruction, const block_value *values,    \
+                                  void *target, int64_t count)                                     \
+    {                                                                                              \
+        const scalar *a = values[instruction->a].data;                                             \
+        for (int64_t i = 0; i < count; i += LANES)                                                 \
+            store((scalar *)target + i, widen_lanes(type, narrow_lanes(type, load(a + i))));       \
+    }
+
+ROUND_TRIP(f16, TN_F16)
+ROUND_TRIP(bf16, TN_BF16)
+ROUND_TRIP(i16, TN_I16)
+ROUND_TRIP(i8, TN_I8)
+ROUND_TRIP(u8, TN_U8)
+
+UNARY(logical_not, scalar, scalar, a ^ 1)
+
+/* Philox4x32-10, of Salmon, Moraes, Dror and Shaw. */
+INLINE uint32_t philox_word(uint32_t position, uint32_t stream, uint32_t key_low, uint32_t key_high)
+{
+    uint32_t word0 = position >> 2, word1 = stream, word2 = 0, word3 = 0;
+    UNROLLED
+    for (int round = 0; round < 10; round++) {
+        uint64_t low = (uint64_t)word0 * 0xD2511F53U, high = (uint64_t)word2 * 0xCD9E8D57U;
+        word0 = (uint32_t)(high >> 32) ^ word1 ^ key_low;
+        word1 = (uint32_t)high;
+        word2 = (uint32_t)(low >> 32) ^ word3 ^ key_high;
+        word3 = (uint32_t)low;
+        key_low += 0x9E3779B9U;
+        key_high += 0xBB67AE85U;
+    }
+    uint32_t even = position & 2 ? word2 : word0, odd = position & 2 ? word3 : word1;
+    return position & 1 ? odd : even;
+}
+
+static void random_bits(const tn_instruction *instruction, const block_value *values, void *target,
+                        int64_t count)
+{
+    block_value a = values[instruction->a], b = values[instruction->b], c = values[instruction->c];
+    const scalar *position = a.data, *stream = b.data, *key = c.data;
+    const uint32_t key_high = (uint32_t)instruction->immediate.integer;
+    for (scalar *result = target; count > 0; count -= GROUP, result += GROUP) {
+        VECTORIZED
+        for (int i = 0; i < GROUP; i++)
+            result[i] = philox_word(position[i], stream[i], key[i], key_high);
+        position += a.step;
+        stream += b.step;
+        key += c.step;
+    }
+}
+
+#define STORED_TYPE(type, value, name)                                                             \
+    .typed[type] = &PER_ISA(value), .widen[type] = read_##name, .narrow[type] = write_##name
+
+const cpu_routines PER_ISA(routines) = {
+    .name = TEXT(ISA),
+    STORED_TYPE(TN_F32, f32, 32_bits),
+    STORED_TYPE(TN_F16, f32, f16),
+    STORED_TYPE(TN_BF16, f32, bf16),
+    STORED_TYPE(TN_F64, f64, 64_bits),
+    STORED_TYPE(TN_I64, i64, 64_bits),
+    STORED_TYPE(TN_I32, i32, 32_bits),
+    STORED_TYPE(TN_I16, i32, i16),
+    STORED_TYPE(TN_I8, i32, i8),
+    STORED_TYPE(TN_U8, i32, u8),
+    STORED_TYPE(TN_BOOL, i32, boolean),
+    .round_trip[TN_F16] = round_trip_f16,
+    .round_trip[TN_BF16] = round_trip_bf16,
+    .round_trip[TN_I16] = round_trip_i16,
+    .round_trip[TN_I8] = round_trip_i8,
+    .round_trip[TN_U8] = round_trip_u8,
+    .logical_not = logical_not,
+    .random = random_bits,
+};

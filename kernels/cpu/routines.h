@@ -1,0 +1,129 @@
+/* The inner loops of the CPU plugin. The files beside this one are compiled once for each
+ * instruction set, and each time fill in one `cpu_routines`. Sizes, strides and pitches count
+ * elements. No routine touches memory outside the rows and width it is given, unless it says so. */
+#pragma once
+
+#include <tenon/plugin.h>
+
+enum {
+    TYPE_COUNT = TN_BOOL + 1,
+    CODE_COUNT = TN_CODE_ROUND + 1,
+    GROUP = 16, /* instructions work on whole groups of this many elements */
+    CACHE_LINE = 64,
+};
+
+/* Rows of neighbouring elements of a value type. A bool is an i32 that holds 0 or 1. */
+typedef struct tile {
+    void *data;
+    int64_t pitch;
+} tile;
+
+/* One value of an expression, for a block of elements. */
+typedef struct block_value {
+    const void *data;
+    int64_t step; /* from one group to the next: GROUP, or 0 if all elements are equal */
+} block_value;
+
+/* The target may be the very memory of an argument. */
+typedef void instruction_fn(const tn_instruction *instruction, const block_value *values,
+                            void *target, int64_t count);
+
+/* A tile, and the strided memory of a stored type that it is copied from or to. */
+typedef struct transfer {
+    tile tile;
+    void *memory;
+    int64_t row_stride, column_stride, rows, width;
+} transfer;
+
+typedef void transfer_fn(const transfer *area);
+
+/* target[r][c] (+)= sum over k of left[row_offsets[r] + depth_offsets[k]] * right[k][c].
+ * The width is at most one panel, and is rounded up to whole vectors on every operand. */
+typedef struct panel_product {
+    const void *left;
+    const int64_t *row_offsets, *depth_offsets;
+    tile right, target;
+    int64_t rows, depth, width;
+    bool accumulate;
+    const char *upcoming; /* the next panel, to be prefetched, or NULL */
+} panel_product;
+
+/* A tile whose elements belong to sets: one set a row if `along`, else one a column. */
+typedef struct sets {
+    tile values;
+    int64_t rows, width;
+    bool along;
+} sets;
+
+/* For each set: target = (value - center) * scale + other * other_scale + shift. Without
+ * `other` the last two terms are left out, and a NULL center or shift is 0. */
+typedef struct affine_terms {
+    const void *center, *scale, *other_scale, *shift;
+    tile other;
+} affine_terms;
+
+/* `count` pooling windows that have the same taps. Window i covers the rows i * step +
+ * taps[t] of `x` and `dx`, and belongs to row i of `y`. */
+typedef struct window_run {
+    tile x, dx, y;
+    const int64_t *taps;
+    int64_t tap_count, step, count, width;
+    bool maximum;
+    double scale; /* of a mean */
+} window_run;
+
+/* Some rows of a table, each with a weight unless `weights` is NULL. */
+typedef struct row_list {
+    tile table;
+    const int64_t *rows;
+    const void *weights;
+    int64_t count, width;
+} row_list;
+
+/* What exists for one value type. */
+typedef struct typed_routines {
+    int64_t lanes, panel_width;
+    instruction_fn *instructions[CODE_COUNT];
+    instruction_fn *cast_from[TYPE_COUNT];
+    instruction_fn *is_nonzero;
+
+    /* Fills the tile with the offsets that a transfer would read, counted from `first`. */
+    void (*fill_offsets)(const transfer *area, int64_t first);
+    void (*add)(tile target, tile source, int64_t rows, int64_t width);
+    void (*multiply)(const panel_product *product);
+    /* Each set's sum, product, minimum or maximum, merged into `results` if `merge`. */
+    void (*fold)(tn_method method, const sets *in, void *results, bool merge);
+    /* Updates each set's extreme and its position. The tile starts at position `first`. */
+    void (*find_extremes)(bool largest, const sets *in, int64_t first, void *extremes,
+                          int64_t *positions);
+    /* Sets `row` to the weighted sum of the listed rows; adds it, weighted, to each of them. */
+    void (*gather_rows)(const row_list *list, void *row);
+    void (*scatter_rows)(const row_list *list, const void *row);
+
+    /* The rest is for floats only. */
+    /* Like multiply, but column c reads `left` c elements further on. */
+    void (*multiply_lanewise)(const panel_product *product);
+    /* With d = value - center, and u = other or without one d: adds each set's sum of u to `first`
+     * and its sum of u * d to `second`. */
+    void (*add_moments)(const sets *in, tile other, const void *centers, void *first, void *second);
+    void (*apply_affine)(const sets *in, const affine_terms *terms, tile target);
+    /* target = exp(value - the row's maximum). Prefetches as many bytes from `upcoming` as it
+     * reads. */
+    void (*exponentiate)(const sets *in, tile target, void *maxima, void *sums,
+                         const char *upcoming);
+    /* Over the targets that are not 0: their sum, and the sum of target * (maximum - logit). */
+    void (*score_targets)(const void *logits, const void *targets, int64_t width, double maximum,
+                          double *total, double *score);
+    void (*pool)(const window_run *run);
+    void (*pool_backprop)(const window_run *run); /* adds to dx */
+} typed_routines;
+
+typedef struct cpu_routines {
+    const char *name;
+    const typed_routines *typed[TYPE_COUNT]; /* by stored type */
+    transfer_fn *widen[TYPE_COUNT], *narrow[TYPE_COUNT];
+    instruction_fn *round_trip[TYPE_COUNT]; /* TN_CODE_NARROW; NULL where it changes nothing */
+    instruction_fn *logical_not, *random;
+} cpu_routines;
+
+extern const cpu_routines routines_sse2, routines_avx2, routines_avx512, routines_neon;

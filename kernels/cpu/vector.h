@@ -1,0 +1,151 @@
+/* The widest vector of the instruction set being compiled, for elements of type `scalar`.
+ * The including file defines `scalar`, and SCALAR_BYTES as its size. */
+#pragma once
+
+#include "routines.h"
+
+#include <string.h>
+
+#if defined(__AVX512F__)
+#define ISA avx512
+#define VECTOR_BYTES 64
+#define VECTOR_REGISTERS 32
+#elif defined(__AVX2__)
+#define ISA avx2
+#define VECTOR_BYTES 32
+#define VECTOR_REGISTERS 16
+#elif defined(__SSE2__)
+#define ISA sse2
+#define VECTOR_BYTES 16
+#define VECTOR_REGISTERS 16
+#else
+#define ISA neon
+#define VECTOR_BYTES 16
+#define VECTOR_REGISTERS 32
+#endif
+
+/* immintrin.h takes long to parse, so it is left out where nothing needs it. */
+#if defined(__AVX2__)
+#include <immintrin.h>
+#elif defined(__ARM_NEON)
+#include <arm_neon.h>
+#endif
+
+#define JOIN_(a, b) a##b
+#define JOIN(a, b) JOIN_(a, b)
+#define TEXT_(name) #name
+#define TEXT(name) TEXT_(name)
+/* A symbol that exists once for each instruction set. */
+#define PER_ISA(name) JOIN(name##_, ISA)
+
+/* For functions whose constant arguments choose a variant. */
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+#define VECTORIZED _Pragma("omp simd")
+
+extern const typed_routines PER_ISA(f32), PER_ISA(f64), PER_ISA(i32), PER_ISA(i64);
+
+enum { LANES = VECTOR_BYTES / SCALAR_BYTES };
+
+#if SCALAR_BYTES == 4
+typedef int32_t lane_integer;
+#else
+typedef int64_t lane_integer;
+#endif
+
+typedef scalar vector __attribute__((vector_size(VECTOR_BYTES)));
+typedef scalar unaligned_vector __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
+/* What comparing two vectors gives: -1 or 0 in each lane. */
+typedef lane_integer lane_mask __attribute__((vector_size(VECTOR_BYTES)));
+
+INLINE int64_t smaller(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+INLINE scalar *row_of(tile rows, int64_t row)
+{
+    return (scalar *)rows.data + row * rows.pitch;
+}
+
+INLINE vector splat(scalar value)
+{
+    return value - (vector){0}; /* unlike adding, this keeps the sign of a zero */
+}
+
+INLINE vector choose(lane_mask mask, vector yes, vector no)
+{
+    return (vector)(((lane_mask)yes & mask) | ((lane_mask)no & ~mask));
+}
+
+INLINE lane_mask lane_numbers(void)
+{
+    static const lane_integer numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    lane_mask result;
+    memcpy(&result, numbers, sizeof result);
+    return result;
+}
+
+INLINE lane_mask first_lanes(int64_t count)
+{
+    return lane_numbers() < (lane_integer)smaller(count, LANES);
+}
+
+INLINE vector load(const scalar *source)
+{
+    return *(const unaligned_vector *)source;
+}
+
+INLINE void store(scalar *target, vector value)
+{
+    *(unaligned_vector *)target = value;
+}
+
+/* Reads only `count` elements if that is less than a vector; the other lanes are 0. */
+INLINE vector load_part(const scalar *source, int64_t count)
+{
+    if (count >= LANES)
+        return load(source);
+#if defined(__AVX512F__)
+    return (vector)_mm512_maskz_loadu_epi32((1U << count * (SCALAR_BYTES / 4)) - 1, source);
+#elif defined(__AVX2__)
+    return (vector)_mm256_maskload_epi32((const int *)source, (__m256i)first_lanes(count));
+#else
+    vector value = {0};
+    UNROLLED
+    for (int lane = 0; lane < LANES - 1; lane++)
+        if (lane < count)
+            value[lane] = source[lane];
+    return value;
+#endif
+}
+
+INLINE void store_part(scalar *target, vector value, int64_t count)
+{
+    if (count >= LANES) {
+        store(target, value);
+        return;
+    }
+#if defined(__AVX512F__)
+    _mm512_mask_storeu_epi32(target, (1U << count * (SCALAR_BYTES / 4)) - 1, (__m512i)value);
+#else
+    UNROLLED
+    for (int lane = 0; lane < LANES - 1; lane++)
+        if (lane < count)
+            target[lane] = value[lane];
+#endif
+}
+
+/* Lane i of the result is lane order[i] of `low` followed by `high`. */
+INLINE vector shuffle(vector low, vector high, lane_mask order)
+{
+#if defined(__clang__)
+    vector result = {0};
+    UNROLLED
+    for (int lane = 0; lane < LANES; lane++)
+        result[lane] = order[lane] < LANES ? low[order[lane]] : high[order[lane] - LANES];
+    return result;
+#else
+    return __builtin_shuffle(low, high, order);
+#endif
+}
