@@ -1,0 +1,183 @@
+#!/usr/bin/env python3
+"""Times workloads with `tenon bench` and with PyTorch at its best, and prints the ratios.
+
+A ratio is PyTorch's time over Tenon's, so above 1 Tenon is faster. A GPU is compared with CUDA,
+any other device with PyTorch on the CPU.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch_variant import Variant
+from torch_workloads import SINGLE_CALLS, WORKLOADS, Case
+
+Result = dict[str, Any]
+BUILT_TENON = Path(__file__).resolve().parents[2] / "build/tools/tenon/tenon"
+SHAPE_FLAGS = ["size", "batch", "width", "transpose"]
+ROW = "{:<11} {:<10} {:<9} {:>10} {:>10} {:>10} {:>6} {:>10} {:>10}  {}"
+HEADINGS = ["workload", "device", "precision", "tenon ms", "eager ms", "best ms", "ratio"]
+HEADINGS += ["tenon MiB", "torch MiB", "best variant"]
+
+
+@dataclass
+class Timing:
+    """One variant's median in each round."""
+
+    name: str
+    variant: Variant
+    captured: bool
+    eager: bool
+    peak_bytes: int
+    rounds_ms: list[float] = field(default_factory=list)
+
+    def add_round(self, seconds: float) -> None:
+        self.rounds_ms.append(self.variant.median_ms(self.captured, seconds))
+
+    @property
+    def ms(self) -> float:
+        return statistics.median(self.rounds_ms)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS) + " (default: all)")
+    add("--tenon", default=BUILT_TENON, help="the program (default: the one under build/)")
+    add("--device", action="append", default=[], help="as in tenon bench; may be repeated")
+    add("--precision", action="append", default=[], help="as in tenon bench; may be repeated")
+    for name in SHAPE_FLAGS:
+        add(f"--{name}", help="as in tenon bench")
+    add("--seconds", type=float, default=0.5, help="of timing in each round (default: 0.5)")
+    add("--rounds", type=int, default=3, help="times that the two sides alternate (default: 3)")
+    add("--threads", type=int, help="PyTorch's on the CPU; give Tenon --device cpu:threads=N")
+    add("--no-compile", action="store_true", help="leave out torch.compile, which starts slowly")
+    add("--json", action="store_true", help="print one JSON value, with every variant's time")
+    options = parser.parse_args()
+    options.workloads = [name.lower() for name in options.workloads] or list(WORKLOADS)
+    for name in options.workloads:
+        if name not in WORKLOADS:
+            parser.error(f"unknown workload '{name}'; choose from {', '.join(WORKLOADS)}")
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    return options
+
+
+def run_tenon(workload: str, options: argparse.Namespace) -> list[Result]:
+    command = [str(options.tenon), "bench", workload, "--json", f"--seconds={options.seconds}"]
+    command += [f"--device={device}" for device in options.device]
+    command += [f"--{name}={vars(options)[name]}" for name in SHAPE_FLAGS if vars(options)[name]]
+    results = []
+    for precision in options.precision or ["full"]:
+        try:
+            done = subprocess.run([*command, f"--precision={precision}"], stdout=subprocess.PIPE)
+        except OSError as error:
+            sys.exit(f"cannot run {options.tenon}: {error.strerror}; build it or give --tenon")
+        if not done.stdout:
+            sys.exit(f"tenon bench {workload} ended with status {done.returncode}")
+        results += json.loads(done.stdout)["results"]
+    return results
+
+
+def peer_case(result: Result) -> Case:
+    device = "cuda" if result["kind"] in ("discrete", "integrated") else "cpu"
+    return Case(result["workload"], result["batch"], result["width"], result["transpose"], device)
+
+
+@contextmanager
+def failing_alone(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        print(f"PyTorch failed on {what}: {error!r:.300}", file=sys.stderr)
+
+
+def time_variants(case: Case, options: argparse.Namespace, processes: ExitStack) -> list[Timing]:
+    can_compile = not options.no_compile and case.workload not in SINGLE_CALLS
+    timings = []
+    for form in WORKLOADS[case.workload]:
+        for compiled in [False, True] if can_compile else [False]:
+            name = f"{'compile' if compiled else 'eager'} {form}".strip()
+            variant = Variant()
+            processes.callback(variant.close)
+            with failing_alone(f"{case.workload}, {name}"):
+                variant.start(replace(case, compiled=compiled), form, options.threads)
+                peak = variant.peak_bytes()
+                for captured in [False, True] if case.device == "cuda" else [False]:
+                    label = f"{name}, CUDA graph" if captured else name
+                    timing = Timing(label, variant, captured, not compiled and not captured, peak)
+                    timing.add_round(options.seconds)
+                    timings.append(timing)
+    return timings
+
+
+def summarize(rounds: list[Result], timings: list[Timing]) -> Result:
+    """One device's result, given that of each round, beside PyTorch's."""
+    result = dict(rounds[0])
+    if not timings or any(entry["median_ms"] is None for entry in rounds):
+        return {**result, "ratio": None}
+    best = min(timings, key=lambda timing: timing.ms)
+    result["median_ms"] = statistics.median(entry["median_ms"] for entry in rounds)
+    result["ratio"] = best.ms / result["median_ms"]
+    result["peer"] = {
+        "best": best.name,
+        "best_ms": best.ms,
+        "eager_ms": min((timing.ms for timing in timings if timing.eager), default=None),
+        "peak_bytes": min(timing.peak_bytes for timing in timings),
+        "variants_ms": {timing.name: timing.ms for timing in timings},
+    }
+    return result
+
+
+def compare(workload: str, options: argparse.Namespace) -> list[Result]:
+    rounds = [run_tenon(workload, options)]
+    cases = [peer_case(result) for result in rounds[0]]
+    with ExitStack() as processes:
+        peers = {case: time_variants(case, options, processes) for case in dict.fromkeys(cases)}
+        for _ in range(options.rounds - 1):
+            rounds.append(run_tenon(workload, options))
+            for timings in peers.values():
+                for timing in timings:
+                    with failing_alone(f"{workload}, {timing.name}"):
+                        timing.add_round(options.seconds)
+    return [summarize(list(results), peers[case]) for case, results in zip(cases, zip(*rounds))]
+
+
+def print_row(result: Result) -> None:
+    cells = [result["workload"], result["device"], result["precision"]]
+    if result["ratio"] is None:
+        print(ROW.format(*cells, *["-"] * 6, result["failure"] or "PyTorch failed"), flush=True)
+        return
+    peer = result["peer"]
+    times = [result["median_ms"], peer["eager_ms"], peer["best_ms"]]
+    cells += [f"{ms:.4f}" if ms else "-" for ms in times] + [f"{result['ratio']:.2f}"]
+    cells += [f"{side['peak_bytes'] / 2**20:.1f}" for side in (result, peer)]
+    note = " (Tenon fell back)" if result["fallback_ops"] else ""
+    print(ROW.format(*cells, peer["best"] + note), flush=True)
+
+
+def main() -> int:
+    options = parse_arguments()
+    if not options.json:
+        print(f"PyTorch {torch.__version__}\n{ROW.format(*HEADINGS)}", flush=True)
+    results = []
+    for workload in options.workloads:
+        for result in compare(workload, options):
+            results.append(result)
+            if not options.json:
+                print_row(result)
+    if options.json:
+        print(json.dumps({"pytorch": torch.__version__, "results": results}, indent=2))
+    return int(any(result["ratio"] is None for result in results))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

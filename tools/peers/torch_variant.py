@@ -1,0 +1,114 @@
+"""Times one way of running a workload in PyTorch.
+
+Each variant has a process of its own, so that a failed CUDA graph capture or a crash of the
+compiler spoils no other.
+"""
+
+import ctypes
+import multiprocessing
+import statistics
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch_workloads import WORKLOADS, Case, Step
+
+WARM_UP_STEPS = 3
+TIMED_BATCHES = 7
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # of glibc's mallopt
+
+
+class Runner:
+    """The workload, inside the variant's process."""
+
+    def __init__(self, case: Case, form: str, threads: int | None) -> None:
+        # By default glibc gives large blocks back at once, and each step faults them in again.
+        ctypes.CDLL(None).mallopt(M_MMAP_MAX, 0)
+        ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, -1)
+        torch.backends.cuda.matmul.allow_tf32 = False
+        torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.benchmark = True
+        torch.manual_seed(1)
+        if threads:
+            torch.set_num_threads(threads)
+        self.on_gpu = case.device == "cuda"
+        self.build: Callable[[], Step] = lambda: WORKLOADS[case.workload][form](case)
+        self.step = self.build()
+        self.graph: Any = None
+        self.run(self.step, WARM_UP_STEPS)
+
+    def run(self, step: Step, count: int) -> float:
+        start = time.perf_counter()
+        for _ in range(count):
+            step()
+        if self.on_gpu:
+            torch.cuda.synchronize()
+        return time.perf_counter() - start
+
+    def capture(self) -> Step:
+        if self.graph is None:
+            stream = torch.cuda.Stream()
+            stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(stream):
+                self.run(self.step, WARM_UP_STEPS)
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph, stream=stream):
+                self.step()
+            self.graph = graph
+        replay: Step = self.graph.replay
+        return replay
+
+    def median_ms(self, captured: bool, seconds: float) -> float:
+        """Like `tenon bench`: batches of steps enqueued back to back, with one wait each."""
+        step = self.capture() if captured else self.step
+        count = 1
+        while self.run(step, count) < seconds / TIMED_BATCHES / 1.5:
+            count *= 2
+        return 1e3 * statistics.median(self.run(step, count) / count for _ in range(TIMED_BATCHES))
+
+    def peak_bytes(self) -> int:
+        """The most memory in tensors during a step, weights and inputs included."""
+        if self.on_gpu:
+            torch.cuda.reset_peak_memory_stats()
+            self.run(self.step, 2)
+            return int(torch.cuda.max_memory_allocated())
+        # The profiler knows only what is allocated while it watches, so start afresh.
+        with torch.profiler.profile(profile_memory=True) as profile:
+            self.run(self.build(), 2)
+        events = sorted(profile.profiler.kineto_results.events(), key=lambda e: int(e.start_ns()))
+        return int(max(accumulate(e.nbytes() for e in events if e.name() == "[memory]")))
+
+
+runners: list[Runner] = []  # in a variant's process, its one runner
+
+
+def start_runner(case: Case, form: str, threads: int | None) -> None:
+    runners.append(Runner(case, form, threads))
+
+
+def call_runner(method: str, *arguments: object) -> Any:
+    return getattr(runners[0], method)(*arguments)
+
+
+class Variant:
+    """The handle of that process. Its methods raise whatever went wrong there."""
+
+    def __init__(self) -> None:
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(["torch"])
+        self.process = ProcessPoolExecutor(1, context)
+
+    def start(self, case: Case, form: str, threads: int | None) -> None:
+        self.process.submit(start_runner, case, form, threads).result()
+
+    def median_ms(self, captured: bool, seconds: float) -> float:
+        return float(self.process.submit(call_runner, "median_ms", captured, seconds).result())
+
+    def peak_bytes(self) -> int:
+        return int(self.process.submit(call_runner, "peak_bytes").result())
+
+    def close(self) -> None:
+        self.process.shutdown()
