@@ -1,0 +1,280 @@
+/* `tenon bench`: checks and times each workload on each device. */
+#include "bench.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { SIZE_SMALL, SIZE_LARGE, SIZE_BY_DEVICE };
+
+typedef struct settings {
+    size_t size;
+    int64_t batch, width; /* 0: the workload's own */
+    const char *transpose;
+    double seconds;
+    bool csv;
+    const char *svg;
+} settings;
+
+/* One list of devices, open for all workloads. */
+typedef struct contender {
+    char *list;
+    tn_context *context;
+    double open_seconds;
+} contender;
+
+typedef struct lineup {
+    contender *items;
+    size_t count;
+} lineup;
+
+/* ---- What to run, and where ----------------------------------------------------------------- */
+
+static const workload *find_workload(const char *name)
+{
+    const char **names = allocated(calloc(workload_count, sizeof *names));
+    for (size_t i = 0; i < workload_count; i++)
+        names[i] = workloads[i].name;
+    size_t index = choose("workload", name, names, workload_count);
+    free(names);
+    return &workloads[index];
+}
+
+static unsigned transpose_of(const char *text)
+{
+    return (unsigned)choose("transposition", text, transpose_names, COUNT_OF(transpose_names));
+}
+
+static extents choose_shape(const workload *chosen, const settings *options, tn_device_kind kind)
+{
+    bool large =
+        options->size == SIZE_BY_DEVICE ? kind > TN_DEVICE_CPU : options->size == SIZE_LARGE;
+    extents shape = large ? chosen->large : chosen->small;
+    if (shape.width && options->width)
+        shape.width = options->width;
+    if (chosen->traits & WORKLOAD_PRODUCT) {
+        shape.batch = shape.width;
+        shape.transpose = options->transpose ? transpose_of(options->transpose) : shape.transpose;
+    }
+    if (shape.batch && options->batch)
+        shape.batch = options->batch;
+    return shape;
+}
+
+/* A flag that changes none of the workloads would give a figure for a shape that was not meant. */
+static void refuse_idle_flags(const settings *options, const workload *const *chosen, size_t count)
+{
+    bool has_batch = false, has_width = false, has_product = false;
+    for (size_t i = 0; i < count; i++) {
+        has_batch |= chosen[i]->large.batch != 0;
+        has_width |= chosen[i]->large.width != 0;
+        has_product |= (chosen[i]->traits & WORKLOAD_PRODUCT) != 0;
+    }
+    const char *idle = options->batch && !has_batch         ? "batch"
+                       : options->width && !has_width       ? "width"
+                       : options->transpose && !has_product ? "transpose"
+                                                            : NULL;
+    if (idle)
+        wrong_usage("--%s changes none of these workloads", idle);
+}
+
+static void add_contender(lineup *field, const char *list)
+{
+    field->items = allocated(reallocarray(field->items, field->count + 1, sizeof *field->items));
+    field->items[field->count++] = (contender){.list = format_text("%s", list)};
+}
+
+/* The CPU goes first, so that ratios are speed-ups over it. */
+static void add_real_device(void *user, const char *id, const tn_device_info *info,
+                            const char *problem)
+{
+    (void)problem;
+    lineup *field = user;
+    if (!info || info->kind == TN_DEVICE_SOFTWARE)
+        return;
+    add_contender(field, id);
+    contender added = field->items[field->count - 1];
+    if (strncmp(id, "cpu:", 4) == 0) {
+        memmove(field->items + 1, field->items, (field->count - 1) * sizeof added);
+        field->items[0] = added;
+    }
+}
+
+static tn_status open_contenders(const invocation *call, lineup *field)
+{
+    const char *preferred = getenv("TENON_DEVICE");
+    for (size_t i = 0; i < call->devices.count; i++)
+        add_contender(field, call->devices.items[i]);
+    if (field->count == 0 && preferred && *preferred)
+        add_contender(field, preferred);
+    if (field->count == 0)
+        TN_TRY(tn_list_devices(NULL, add_real_device, field));
+    if (field->count == 0)
+        return tn_fail(TN_NOT_FOUND, "no real device was found; `tenon devices` says why");
+    for (size_t i = 0; i < field->count; i++) {
+        double start = seconds_now();
+        TN_TRY(open_devices(call, field->items[i].list, &field->items[i].context));
+        field->items[i].open_seconds = seconds_now() - start;
+    }
+    return TN_OK;
+}
+
+/* ---- One result ----------------------------------------------------------------------------- */
+
+static tn_status explain(trial *run, const result *entry)
+{
+    char *title = format_text("%s on %s", run->name, entry->device);
+    tn_status status = run_explained(run->call, run->plan, title);
+    free(title);
+    return status;
+}
+
+static tn_status check_and_time(trial *run, const settings *options, result *entry)
+{
+    TN_TRY(trial_prepare(run));
+    if (run->plan) {
+        tn_plan_info info = {.size = sizeof info};
+        tn_plan_get_info(run->plan, &info);
+        entry->precision = info.precision;
+        entry->kernels = info.kernels;
+        entry->fallback_ops = info.fallback_ops;
+    }
+    TN_TRY(run->workload->check(run));
+    entry->checked_against = run->checked_against;
+    entry->error = run->error;
+    entry->update_error = run->workload->traits & WORKLOAD_TRAINS ? run->update_error : NAN;
+    tn_status status = judge_errors(run, entry->precision);
+    if (status == TN_OK)
+        status = trial_time(run, options->seconds, &entry->time);
+    /* The plan of a wrong result is worth seeing too. */
+    const invocation *call = run->call;
+    if (run->plan && (call->explain || call->trace || call->graphviz)) {
+        entry->failure = status == TN_OK ? NULL : format_text("%s", tn_last_error());
+        TN_TRY(explain(run, entry));
+    }
+    return status;
+}
+
+static result measure(invocation *call, const settings *options, const workload *chosen,
+                      const char *name, const contender *entrant)
+{
+    tn_device *device = tn_context_device(entrant->context, 0);
+    const tn_device_info *info = tn_device_get_info(device);
+    extents shape = choose_shape(chosen, options, info->kind);
+    trial run = {call, chosen, name, shape, entrant->context, .precision = call->precision};
+    result entry = {name,  tn_device_id(device),   entrant->list, info,
+                    shape, .time = {NAN, NAN, NAN}};
+    entry.error = entry.update_error = entry.first_result_seconds = NAN;
+
+    tn_device_take_peak_memory(device);
+    if (check_and_time(&run, options, &entry) == TN_OK)
+        entry.first_result_seconds = entrant->open_seconds + run.start_seconds;
+    else if (!entry.failure)
+        entry.failure = format_text("%s", tn_last_error());
+    entry.flops = run.flops;
+    entry.bytes = run.bytes;
+    entry.peak_bytes = tn_device_take_peak_memory(device);
+    trial_free(&run);
+    return entry;
+}
+
+/* ---- The command ---------------------------------------------------------------------------- */
+
+static int report(invocation *call, const settings *options, const result *results, size_t count,
+                  size_t device_count)
+{
+    json_t *array = results_as_json(results, count);
+    if (options->csv)
+        print_csv(array);
+    else if (call->json)
+        print_json(call, json_pack("{s:O}", "results", array));
+    json_decref(array);
+    return options->svg ? exit_status(write_chart(options->svg, results, count, device_count))
+                        : EXIT_SUCCESS;
+}
+
+static int run_all(invocation *call, const settings *options, const workload *const *chosen,
+                   size_t chosen_count, const lineup *field)
+{
+    size_t count = chosen_count * field->count;
+    result *results = allocated(calloc(count, sizeof *results));
+    int status = EXIT_SUCCESS;
+    if (!call->output_is_data && !call->explain)
+        print_table_heading();
+    for (size_t i = 0; i < count; i++) {
+        size_t row = i / field->count, column = i % field->count;
+        const char *name = chosen[row]->name ? chosen[row]->name : call->arguments.items[row];
+        result *entry = &results[i];
+        *entry = measure(call, options, chosen[row], name, &field->items[column]);
+        entry->ratio = result_speed(entry) / result_speed(entry - column);
+        if (!call->output_is_data && !call->explain)
+            print_table_row(entry);
+        if (entry->failure) {
+            say("%s on %s: %s", name, entry->device, entry->failure);
+            status = EXIT_FAILURE;
+        }
+    }
+    /* Explanations would break up the table, so it follows them. */
+    if (!call->output_is_data && call->explain) {
+        print_table_heading();
+        for (size_t i = 0; i < count; i++)
+            print_table_row(&results[i]);
+    }
+    status |= report(call, options, results, count, field->count);
+    for (size_t i = 0; i < count; i++)
+        free(results[i].failure);
+    free(results);
+    return status;
+}
+
+static const char *read_size(const char *text, void *target)
+{
+    static const char *const names[] = {[SIZE_SMALL] = "small", [SIZE_LARGE] = "large"};
+    *(size_t *)target = choose("size", text, names, COUNT_OF(names));
+    return NULL;
+}
+
+static settings read_settings(invocation *call)
+{
+    settings options = {.size = SIZE_BY_DEVICE, .seconds = 0.3};
+    const flag flags[] = {
+        {"size", "small|large", read_size, &options.size, "Default: large on GPUs, else small"},
+        {"batch", "N", read_count, &options.batch, "Samples or rows, instead of the size's"},
+        {"width", "N", read_count, &options.width,
+         "The side of a product, or the width of a layer or a row, instead of the size's"},
+        {"transpose", "none|a|b|both", read_text, &options.transpose,
+         "Which operands of gemm are stored transposed (default: b)"},
+        {"seconds", "S", read_real, &options.seconds,
+         "Time each result for about S (default: 0.3)"},
+        {"csv", NULL, read_switch, &options.csv, "Print the results as CSV"},
+        {"svg", "FILE", read_text, &options.svg, "Also draw them as a chart"},
+    };
+    parse_flags(call, flags, COUNT_OF(flags));
+    if (options.transpose)
+        transpose_of(options.transpose);
+    if (options.csv && call->json)
+        wrong_usage("--csv and --json both want standard output; choose one");
+    call->output_is_data |= options.csv;
+    return options;
+}
+
+int command_bench(invocation *call)
+{
+    settings options = read_settings(call);
+    size_t count = call->arguments.count ? call->arguments.count : workload_count;
+    const workload **chosen = allocated(calloc(count, sizeof(const workload *)));
+    for (size_t i = 0; i < count; i++)
+        chosen[i] = call->arguments.count ? find_workload(call->arguments.items[i]) : &workloads[i];
+    refuse_idle_flags(&options, chosen, count);
+
+    lineup field = {0};
+    int status = exit_status(open_contenders(call, &field));
+    if (status == EXIT_SUCCESS)
+        status = run_all(call, &options, chosen, count, &field);
+    for (size_t i = 0; i < field.count; i++) {
+        tn_close(field.items[i].context);
+        free(field.items[i].list);
+    }
+    free(field.items);
+    free(chosen);
+    return status;
+}

@@ -1,0 +1,141 @@
+/* The parts of `tenon bench`: workloads, trials of them, their checks and the reports. */
+#pragma once
+
+#include "../cli.h"
+
+typedef struct trial trial;
+
+/* Which operands of a product are stored transposed. */
+enum { TRANSPOSE_A = 1 << 0, TRANSPOSE_B = 1 << 1 };
+extern const char *const transpose_names[4];
+
+/* What the flags can change. A workload has no use for a size that is 0. */
+typedef struct extents {
+    int64_t batch, width;
+    unsigned transpose;
+} extents;
+
+enum {
+    WORKLOAD_TRAINS = 1 << 0,   /* its inputs have a row for each sample, and its loss is a mean */
+    WORKLOAD_PRODUCT = 1 << 1,  /* takes --transpose; without --batch it is a cube */
+    WORKLOAD_UNFUSED = 1 << 2,  /* keeps a kernel for each op */
+    WORKLOAD_F16 = 1 << 3,      /* stores its floats in 16 bits */
+    WORKLOAD_TRANSFER = 1 << 4, /* has a tensor instead of a plan */
+};
+
+typedef struct workload {
+    const char *name; /* NULL for one that reads a model, from the file trial->name */
+    /* Adds one step to trial->graph, and sets `flops` or `bytes` if they are known. */
+    tn_status (*build)(trial *run);
+    /* Makes the first step with trial_start, and sets `error` and `checked_against`. */
+    tn_status (*check)(trial *run);
+    extents large, small;
+    unsigned traits;
+    int64_t reference_samples;     /* as many as the reference plugin trains on in a moment */
+    tn_status (*step)(trial *run); /* NULL: tn_plan_run */
+} workload;
+
+extern const workload workloads[];
+extern const size_t workload_count;
+
+enum { MAX_TRIAL_INPUTS = 64 };
+
+/* A plan's input, with values that are uniform on [low, high). */
+typedef struct trial_input {
+    const char *name;
+    double low, high;
+    tn_port_info port;
+    void *data; /* the host's copy */
+} trial_input;
+
+/* One workload on one list of devices. The caller sets the first group and zeroes the rest. */
+struct trial {
+    invocation *call;
+    const workload *workload;
+    const char *name; /* the workload's, or the path of a model */
+    extents shape;
+    tn_context *context;
+    tn_precision precision;
+
+    tn_parameters *set;
+    tn_graph *graph;
+    tn_plan *plan;
+    trial_input inputs[MAX_TRIAL_INPUTS];
+    size_t input_count;
+    tn_tensor *tensor; /* of a transfer, with the host's side of it */
+    void *host_memory;
+
+    double flops, bytes;  /* of one step */
+    double start_seconds; /* building, compiling and the first step */
+    const char *checked_against;
+    double error;        /* of the outputs: norm(difference) / norm(expected) */
+    double update_error; /* the same, of what a training step changes */
+};
+
+/* ---- Trials (trial.c) ----------------------------------------------------------------------- */
+
+/* An input of the graph. One that is made otherwise gets floats in [-1, 1), or integers 0 and 1. */
+tn_node random_input(trial *run, const char *name, tn_type type, tn_shape shape, double low,
+                     double high);
+
+/* Elements `first` onwards of a sequence of numbers in [low, high) that only `stream` decides. */
+void fill_random(void *data, tn_type type, size_t count, uint32_t stream, uint64_t first,
+                 double low, double high);
+
+tn_status trial_prepare(trial *run); /* builds and compiles */
+/* Draws and sets every input. Row i is that of sample samples[i]; NULL gives each row its own. */
+tn_status trial_load(trial *run, const int64_t *samples);
+tn_status trial_start(trial *run); /* makes the first step and waits for it */
+void trial_free(trial *run);
+
+typedef struct timing {
+    double median, least, most; /* seconds for one step */
+} timing;
+
+/* Repeats the step for about `seconds`, enqueued back to back in batches with one wait each. */
+tn_status trial_time(trial *run, double seconds, timing *time_of_step);
+
+/* ---- Checks (checks.c) ---------------------------------------------------------------------- */
+
+/* Any graph: compares its outputs and what it assigns with those on `cpu`, or for `cpu` itself on
+ * `reference`. */
+tn_status check_on_other_device(trial *run);
+
+/* In f64 on the host, for workloads too large for that. */
+tn_status check_gemm(trial *run);
+tn_status check_swiglu(trial *run);
+tn_status check_xent(trial *run);
+tn_status check_adam(trial *run);
+tn_status check_transfer(trial *run);
+
+/* Fails unless the errors that a check found are within the bounds of the trial's precision. */
+tn_status judge_errors(const trial *run, tn_precision precision);
+
+/* ---- Reports (report.c) --------------------------------------------------------------------- */
+
+/* A figure that was not measured is NaN. */
+typedef struct result {
+    const char *workload;
+    const char *device; /* the id of the list's first */
+    const char *list;   /* as typed */
+    const tn_device_info *info;
+    extents shape;
+    tn_precision precision;
+    timing time;
+    double flops, bytes;
+    double ratio; /* its speed over the first device's */
+    double first_result_seconds, error, update_error;
+    const char *checked_against;
+    uint64_t peak_bytes, kernels, fallback_ops;
+    char *failure; /* NULL if it was checked and timed */
+} result;
+
+/* Work each second, which compares devices also where they ran different sizes. */
+double result_speed(const result *entry);
+
+void print_table_heading(void);
+void print_table_row(const result *entry);
+json_t *results_as_json(const result *results, size_t count);
+void print_csv(const json_t *results);
+/* `results` holds, for each workload, one for each of the devices. */
+tn_status write_chart(const char *path, const result *results, size_t count, size_t device_count);
