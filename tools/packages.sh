@@ -1,0 +1,76 @@
+# The Debian and Ubuntu packages that tools/quickstart and tools/test need, and how they get them.
+# shellcheck shell=bash disable=SC2034
+
+build_packages=(
+    gcc libc6-dev meson ninja-build pkg-config
+    libopenblas-dev libpthreadpool-dev libsleef-dev
+    zlib1g-dev libjansson-dev libxxhash-dev
+    dataset-fashion-mnist
+)
+
+# Without these the build leaves out a plugin or the ONNX importer.
+optional_packages=(
+    libvulkan-dev libshaderc-dev mesa-vulkan-drivers
+    ocl-icd-opencl-dev
+    libonnx-dev libprotobuf-c-dev protobuf-c-compiler
+)
+
+test_packages=(
+    libcmocka-dev g++ git xz-utils locales
+    vulkan-validationlayers pocl-opencl-icd
+    libonnx-testdata libopenmpi-dev openmpi-bin
+    graphviz libxml2-utils man-db
+    clang-format clang-tidy shellcheck mypy python3-venv ca-certificates
+)
+
+as_root() {
+    if ((EUID == 0)); then
+        "$@"
+    elif command -v sudo >/dev/null; then
+        sudo "$@"
+    else
+        echo "That needs root, and sudo is missing. Run this as root: $*" >&2
+        return 1
+    fi
+}
+
+# Installs those of the named packages that are missing. One that this release of the system does
+# not offer is left to the build, which says what it then lacks.
+install_packages() {
+    local package missing=() offered=()
+    if ! command -v apt-get >/dev/null; then
+        echo "There is no apt-get here; install your system's equivalents of: $*" >&2
+        return
+    fi
+    for package in "$@"; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null) =~ (^|$'\n')installed ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+
+    echo "Installing with apt-get: ${missing[*]}" >&2
+    # One unreachable source must not keep us from the packages of the others.
+    as_root apt-get update -qq || echo "Going on with the package lists there are." >&2
+    for package in "${missing[@]}"; do
+        if [[ $(LC_ALL=C apt-cache policy "$package") =~ Candidate:\ [0-9] ]]; then
+            offered+=("$package")
+        else
+            echo "This system does not offer $package." >&2
+        fi
+    done
+    ((${#offered[@]})) || return 0
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${offered[@]}"
+}
+
+# Configures a build folder, new or old, with the given options and compiles it.
+build_in() {
+    local folder=$1
+    shift
+    if [[ -f $folder/build.ninja ]]; then
+        meson setup --reconfigure "$folder" "$@"
+    else
+        meson setup "$folder" "$@"
+    fi
+    meson compile -C "$folder"
+}
