@@ -6,6 +6,7 @@ compiler spoils no other.
 
 import ctypes
 import multiprocessing
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -19,6 +20,8 @@ from torch_workloads import WORKLOADS, Case, Step
 WARM_UP_STEPS = 3
 TIMED_BATCHES = 7
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # of glibc's mallopt
+
+os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # silences the profiler
 
 
 class Runner:
