@@ -15,6 +15,16 @@ libm = cc.find_library('m')
 threads = dependency('threads')
 plugin_dir = get_option('libdir') / 'tenon'
 
+# The ways back to the prefix. Installed files refer to each other through these, so the tree moves.
+to_prefix = {}
+foreach name : ['bindir', 'libdir']
+  path = '.'
+  foreach part : get_option(name).split('/')
+    path = path / '..'
+  endforeach
+  to_prefix += {name: get_option(name).startswith('/') ? get_option('prefix') : path.substring(2)}
+endforeach
+
 # A backend that can be built adds its name here, with the arguments of its shared_module().
 plugins = {}
 
@@ -23,6 +33,5 @@ subdir('kernels/gpu')
 subdir('backends')
 subdir('plugins')
 subdir('tools')
+subdir('packaging')
 subdir('tests')
-
-install_subdir('include/tenon', install_dir: get_option('includedir'))

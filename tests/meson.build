@@ -1,4 +1,7 @@
-cmocka = dependency('cmocka', required: get_option('tests'))
+cmocka = dependency(
+  'cmocka',
+  required: get_option('tests').disable_auto_if(meson.is_subproject()),
+)
 if not cmocka.found()
   subdir_done()
 endif

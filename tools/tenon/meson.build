@@ -11,4 +11,5 @@ tenon_cli = executable(
   tenon_cli_sources,
   dependencies: tenon_cli_deps,
   install: true,
+  install_rpath: '$ORIGIN' / to_prefix['bindir'] / get_option('libdir'),
 )
