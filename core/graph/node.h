@@ -3,8 +3,9 @@
 
 #include "base/arena.h"
 #include "base/error.h"
+#include "base/table.h"
 
-#include <tenon/graph.h>
+#include <tenon/ops.h>
 
 typedef enum node_kind {
     NODE_INPUT,       /* `label` is its name */
@@ -39,12 +40,20 @@ typedef struct node_op {
     void (*expand)(tn_node op, tn_node *results);
     node_host_fn *host; /* of a NODE_HOST */
     void *user;
+    tn_gradient_fn *user_gradient; /* of a custom op or a NODE_HOST */
 } node_op;
 
 /* Builds gradients[i] for each input i with wanted[i], from the gradient of each of the node's
  * outputs (NULL for one that has none). A gradient left NULL is zero. */
 typedef void node_gradient_fn(tn_node node, const tn_node *output_gradients, const bool *wanted,
                               tn_node *gradients);
+
+/* For y = f(x), taken element by element: the gradient by x from the one by y. */
+typedef struct derivative_at {
+    tn_node x, y, dy;
+    const double *constants; /* of f */
+} derivative_at;
+typedef tn_node node_derivative_fn(derivative_at at);
 
 struct tn_graph_node {
     tn_graph *graph;
@@ -54,9 +63,10 @@ struct tn_graph_node {
     uint32_t input_count;
     tn_node *inputs;
     tn_shape shape;
-    const char *name;           /* static: the op as users know it, such as "relu" */
-    const char *label;          /* the application's name for the node or its layer, or NULL */
-    node_gradient_fn *gradient; /* NULL: the op has none */
+    const char *name;               /* static: the op as users know it, such as "relu" */
+    const char *label;              /* the application's name for the node or its layer, or NULL */
+    node_gradient_fn *gradient;     /* NULL: the op has none */
+    node_derivative_fn *derivative; /* what `gradient` applies, for a function of one tensor */
     /* Equal nodes are found by these bytes, so the unused ones are zero. */
     union {
         struct parameter *parameter;
@@ -69,6 +79,7 @@ struct tn_graph_node {
         uint32_t axis;
         node_op *op;
         uint32_t output;
+        double constants[2]; /* of a NODE_IDENTITY, for `derivative` */
     } as;
 };
 
@@ -81,6 +92,15 @@ typedef struct graph_assignment {
     tn_node parameter, value; /* of one type and shape */
 } graph_assignment;
 
+/* What is being built, for the names of new nodes and for messages. */
+typedef struct graph_context {
+    const char *label;
+    const char *node_name; /* the outermost op under way */
+    const char *call;      /* the outermost op or layer under way, with its operands */
+    const tn_node *operands;
+    size_t operand_count;
+} graph_context;
+
 /* All zero but for `set` is a valid empty graph; the compiler builds in one of its own. */
 struct tn_graph {
     arena pool;
@@ -89,4 +109,12 @@ struct tn_graph {
     LIST(tn_node) nodes;
     LIST(graph_output) outputs;
     LIST(graph_assignment) assignments;
+
+    /* The rest is the builder's own. */
+    graph_context context;
+    struct tn_graph_node placeholder;
+    table inputs_by_name, outputs_by_name, parameters_by_name;
+    table assignment_places; /* a size_t index into `assignments`, by the parameter's id */
+    uint32_t random_ops;
+    bool training;
 };

@@ -1,0 +1,8 @@
+core_sources += files(
+  'algorithm.c',
+  'initialize.c',
+  'layers.c',
+  'optimizer.c',
+  'schedule.c',
+  'settings.c',
+)

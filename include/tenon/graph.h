@@ -46,7 +46,7 @@ TN_API tn_node tn_parameter(tn_graph *graph, const char *name);
 /* Makes a node readable with tn_plan_get. */
 TN_API void tn_output(tn_node node, const char *name);
 /* Gives a parameter its value for the next run; once for each parameter. */
-TN_API void tn_assign(tn_node parameter, tn_node value);
+TN_API void tn_assign(tn_node target, tn_node value);
 
 /* The gradient of the sum of `loss` by each of `nodes`; zeros for one it does not depend on. They
  * are floats, and not from tn_fill or tn_scalar, whose values are folded into other nodes. */

@@ -209,14 +209,14 @@ static inline tn_window_options tn_square_window(int64_t extent, int64_t stride,
     return window;
 }
 
-/* weights [K, C/groups, ...], bias? [K], window? -> [N, K, ...] */
-TN_API tn_node tn_conv(tn_node x, tn_node weights, tn_node bias, const tn_window_options *window);
-/* weights [C, K/groups, ...], bias? [K], window? -> [N, K, ...]. Padding is cut from the result and
- * may be negative: subtract PyTorch's output_padding from pad_after. */
+/* weights [K, C/groups, ...], bias? [K], options? -> [N, K, ...] */
+TN_API tn_node tn_conv(tn_node x, tn_node weights, tn_node bias, const tn_window_options *options);
+/* weights [C, K/groups, ...], bias? [K], options? -> [N, K, ...]. Padding is cut from the result
+ * and may be negative: subtract PyTorch's output_padding from pad_after. */
 TN_API tn_node tn_conv_transpose(tn_node x, tn_node weights, tn_node bias,
-                                 const tn_window_options *window);
+                                 const tn_window_options *options);
 /* `method` is TN_METHOD_MAX, MEAN, or MEAN_PADDED, which counts the padding. */
-TN_API tn_node tn_pool(tn_node x, tn_method method, const tn_window_options *window);
+TN_API tn_node tn_pool(tn_node x, tn_method method, const tn_window_options *options);
 
 /* ---- Normalisation -------------------------------------------------------------------------- */
 

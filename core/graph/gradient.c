@@ -1,0 +1,171 @@
+/* Reverse-mode gradients. Nodes come after their inputs, so one pass forwards finds those that
+ * depend on what is asked for, and one pass backwards hands each node's gradient to its inputs. */
+#include "graph/build.h"
+
+typedef struct adjoint {
+    bool needed; /* one of the nodes asked for, or computed from one */
+    tn_node sum;
+    LIST(slice_gradient) slices; /* kept apart, as slices that tile a node join without sums */
+} adjoint;
+
+typedef struct backward_pass {
+    tn_graph *graph;
+    arena pool;
+    adjoint *adjoints; /* by id, up to the loss's */
+    uint32_t count;
+} backward_pass;
+
+static bool is_op(tn_node node)
+{
+    return node->kind == NODE_OP || node->kind == NODE_HOST;
+}
+
+static void mark_needed(backward_pass *pass, const tn_node *nodes, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (nodes[i]->id < pass->count)
+            pass->adjoints[nodes[i]->id].needed = true;
+    for (uint32_t id = 0; id < pass->count; id++) {
+        tn_node node = pass->graph->nodes.items[id];
+        if (node->gradient == zero_gradient || !(is_op(node) || tn_type_is_float(node->type)))
+            continue;
+        for (uint32_t i = 0; i < node->input_count; i++)
+            if (node->inputs[i] && pass->adjoints[node->inputs[i]->id].needed)
+                pass->adjoints[id].needed = true;
+    }
+}
+
+static void accumulate(adjoint *target, tn_node gradient)
+{
+    target->sum = target->sum ? tn_add(target->sum, gradient) : gradient;
+}
+
+/* Stores the gradient of each of a node's outputs, and says whether there is any. */
+static bool collect_outputs(const backward_pass *pass, tn_node node, tn_node *dy)
+{
+    if (!is_op(node))
+        return (dy[0] = pass->adjoints[node->id].sum) != NULL;
+    bool any = false;
+    for (uint32_t i = 0; i < node->as.op->attributes.output_count; i++) {
+        uint32_t id = node->as.op->results[i]->id;
+        dy[i] = id < pass->count ? pass->adjoints[id].sum : NULL;
+        any |= dy[i] != NULL;
+    }
+    return any;
+}
+
+static const char *name_for_people(tn_node node)
+{
+    return is_op(node) && node->as.op->attributes.name ? node->as.op->attributes.name : node->name;
+}
+
+static tn_status check_gradient(tn_node input, tn_node gradient, uint32_t position)
+{
+    REQUIRE(gradient->graph == input->graph, "the gradient by input %u is of another graph",
+            position);
+    REQUIRE(gradient->type == input->type && tn_shape_equal(gradient->shape, input->shape),
+            "the gradient by input %u is %s%s", position, tn_type_name(gradient->type),
+            SHAPE_TEXT(gradient->shape));
+    return TN_OK;
+}
+
+static tn_status apply_rule(backward_pass *pass, tn_node node, const tn_node *dy)
+{
+    bool *wanted = ARENA_NEW(&pass->pool, bool, node->input_count);
+    tn_node *gradients = ARENA_NEW(&pass->pool, tn_node, node->input_count);
+    TRY_ALLOC(wanted && gradients);
+    bool any = false;
+    for (uint32_t i = 0; i < node->input_count; i++) {
+        wanted[i] = node->inputs[i] && pass->adjoints[node->inputs[i]->id].needed;
+        any |= wanted[i];
+    }
+    if (!any)
+        return TN_OK;
+    if (node->kind == NODE_SLICE) {
+        adjoint *source = &pass->adjoints[node->inputs[0]->id];
+        TRY_ALLOC(LIST_PUSH(&pass->pool, source->slices, ((slice_gradient){node, dy[0]})));
+        return TN_OK;
+    }
+    REQUIRE(node->gradient, "it lies on the way to the loss and has no gradient");
+    node->gradient(node, dy, wanted, gradients);
+    for (uint32_t i = 0; i < node->input_count && !graph_failed(pass->graph); i++) {
+        if (!wanted[i] || !gradients[i])
+            continue;
+        TN_TRY(check_gradient(node->inputs[i], gradients[i], i));
+        accumulate(&pass->adjoints[node->inputs[i]->id], gradients[i]);
+    }
+    return TN_OK;
+}
+
+static tn_status visit(backward_pass *pass, tn_node node)
+{
+    adjoint *own = &pass->adjoints[node->id];
+    if (!own->needed)
+        return TN_OK;
+    pass->graph->context = (graph_context){.label = node->label,
+                                           .call = name_for_people(node),
+                                           .operands = node->inputs,
+                                           .operand_count = node->input_count};
+    if (own->slices.count)
+        accumulate(own, join_slice_gradients(own->slices.items, own->slices.count));
+    if (node->kind == NODE_RESULT)
+        return TN_OK;
+    tn_node *dy =
+        ARENA_NEW(&pass->pool, tn_node, is_op(node) ? node->as.op->attributes.output_count : 1);
+    TRY_ALLOC(dy);
+    return collect_outputs(pass, node, dy) ? apply_rule(pass, node, dy) : TN_OK;
+}
+
+static tn_status check_request(tn_node loss, const tn_node *nodes, size_t count)
+{
+    REQUIRE(tn_type_is_float(loss->type), "the loss must be a float");
+    REQUIRE(nodes || !count, "the list of nodes is NULL");
+    for (size_t i = 0; i < count; i++) {
+        REQUIRE(nodes[i] && nodes[i]->graph == loss->graph, "node %zu is NULL or of another graph",
+                i);
+        REQUIRE(tn_type_is_float(nodes[i]->type), "node %zu is %s, and only floats have gradients",
+                i, tn_type_name(nodes[i]->type));
+        REQUIRE(nodes[i]->kind != NODE_FILL || is_empty(nodes[i]),
+                "node %zu is a folded constant; make it with tn_constant to get its gradient", i);
+    }
+    return TN_OK;
+}
+
+static tn_status propagate(backward_pass *pass, tn_node loss, const tn_node *nodes, size_t count)
+{
+    TN_TRY(check_request(loss, nodes, count));
+    pass->count = loss->id + 1;
+    TRY_ALLOC(pass->adjoints = ARENA_NEW(&pass->pool, adjoint, pass->count));
+    mark_needed(pass, nodes, count);
+    pass->adjoints[loss->id].sum = tn_fill(pass->graph, loss->type, loss->shape, 1);
+    for (uint32_t id = pass->count; id-- > 0 && !graph_failed(pass->graph);)
+        TN_TRY(visit(pass, pass->graph->nodes.items[id]));
+    return TN_OK;
+}
+
+void tn_gradients(tn_node loss, const tn_node *nodes, size_t count, tn_node *gradients)
+{
+    OPEN_SCOPE(NULL, "gradients", &loss, 1, ALL_REQUIRED);
+    backward_pass pass = {.graph = scope.graph};
+    if (!gradients && count) {
+        tn_graph_fail(pass.graph, TN_BAD_ARGUMENT, "the list for the gradients is NULL");
+        return;
+    }
+    if (!graph_failed(pass.graph))
+        graph_keep(pass.graph, propagate(&pass, loss, nodes, count));
+    for (size_t i = 0; i < count; i++) {
+        if (graph_failed(pass.graph))
+            gradients[i] = &pass.graph->placeholder;
+        else if (nodes[i]->id < pass.count && pass.adjoints[nodes[i]->id].sum)
+            gradients[i] = pass.adjoints[nodes[i]->id].sum;
+        else
+            gradients[i] = zeros_like(nodes[i]);
+    }
+    arena_free(&pass.pool);
+}
+
+tn_node tn_stop_gradient(tn_node x)
+{
+    BEGIN_OP("stop_gradient", x);
+    return with_gradient(zero_gradient, &x, 1);
+}

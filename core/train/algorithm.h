@@ -1,0 +1,29 @@
+/* What tells the optimisers apart: how each turns a gradient into a direction. */
+#pragma once
+
+#include "graph/build.h"
+
+#include <tenon/train.h>
+
+/* One optimiser in one graph. */
+typedef struct update {
+    tn_graph *graph;
+    const tn_optimizer *optimizer;
+    const char *name;
+    tn_node rate; /* an f32 scalar, with the schedule's factor */
+    tn_node step; /* the i32 count of steps before this one; NULL until something needs it */
+    /* Scalars that Adam and its kin share between weights: one pair for f32, one for f64. */
+    struct denominator {
+        tn_node factor, offset;
+    } denominators[2];
+} update;
+
+/* The count of steps, which each run raises from the first call on. */
+tn_node update_step(update *self);
+
+/* What the weight moves against, before the rate. Assigns the weight's moments. The gradient and
+ * the result have the weight's widened type. */
+tn_node update_direction(update *self, tn_node weight, tn_node gradient);
+
+/* A state tensor that starts at zero, with the weight's shape and widened type. */
+tn_node update_moment(const update *self, tn_node weight, const char *part);
