@@ -4,6 +4,7 @@ tenon_cli_sources = files(
   'main.c',
   'output.c',
 )
+subdir('check')
 tenon_cli_deps = [tenon_dep, libm, threads, dependency('jansson')]
 
 tenon_cli = executable(

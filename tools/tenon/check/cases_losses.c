@@ -1,0 +1,72 @@
+/* Cases for softmax and the cross-entropies. */
+#include "case.h"
+
+#include <math.h>
+
+/* Sometimes so far from 0 that exp overflows unless the maximum is subtracted. */
+static operand *add_logits(check_case *c)
+{
+    tn_type type = float_type(c);
+    operand *x = add_input(c, type, draw_shape(c, 2));
+    x->data.spread = 4;
+    if (sometimes(c, 30))
+        x->data.centre = (double)PICK(&c->dice, -110, 110);
+    return x;
+}
+
+void build_softmax(check_case *c)
+{
+    operand *x = add_logits(c);
+    operand *y = add_output(c, c->type, shape_of(x), 1 / (double)x->view.shape[1]);
+    if (!maybe_specials(c, x, SPECIAL_ANY))
+        maybe_epilogue(c, y, 20);
+}
+
+static operand *add_probabilities(check_case *c, tn_shape shape, double most)
+{
+    operand *p = add_input(c, float_type(c), shape);
+    p->data = (recipe){FILL_PROBABILITY, .spread = most};
+    return p;
+}
+
+void build_crossentropy(check_case *c)
+{
+    tn_shape shape = draw_shape(c, 1);
+    operand *p = add_probabilities(c, shape, 1);
+    add_probabilities(c, shape, 1);
+    operand *y = add_output(c, c->type, shape, 0.3);
+    if (sometimes(c, 40))
+        return; /* zeros in p give infinity, but 0 where t is 0 too */
+    p->data = (recipe){FILL_UNIFORM, .centre = 0.5, .spread = 0.49};
+    maybe_epilogue(c, y, 30);
+}
+
+void build_backprop_softmax_crossentropy(check_case *c)
+{
+    tn_shape shape = draw_shape(c, 1);
+    add_probabilities(c, shape, 1);
+    add_probabilities(c, shape, 1);
+    add_input(c, c->type, shape)->broadcasts = true;
+    add_output(c, c->type, shape, 1)->adds = true;
+}
+
+void build_softmax_crossentropy(check_case *c)
+{
+    operand *x = add_logits(c);
+    tn_shape rows = TN_SHAPE(x->view.shape[0]);
+    double width = (double)x->view.shape[1];
+    bool dense = sometimes(c, 40);
+    if (dense)
+        add_probabilities(c, shape_of(x), 3 / width);
+    else
+        add_indices(c, FILL_INDICES, rows, x->view.shape[1]);
+    int64_t present = sometimes(c, 50) ? roll(&c->dice, 1, 2) : 3;
+    if (present & 2 && sometimes(c, 70))
+        add_input(c, c->type, rows)->broadcasts = true;
+    else
+        skip_input(c);
+    operand *loss = add_optional_output(c, present & 1, c->type, rows, 3);
+    add_optional_output(c, present & 2, c->type, shape_of(x), 2 / (dense ? width : sqrt(width)));
+    if (!maybe_specials(c, x, SPECIAL_MINUS_INFINITY))
+        maybe_epilogue(c, loss, 15);
+}

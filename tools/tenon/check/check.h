@@ -1,0 +1,124 @@
+/* `tenon check`: suites of cases, and the device that they are run on.
+ *
+ * Throughout, a case ends with TN_OK, with TN_UNSUPPORTED, or with any other status and the reason
+ * for its failure in tn_last_error().
+ */
+#pragma once
+
+#include "case.h"
+
+/* ---- The device under test (target.c), reached through its plugin's own tables --------------- */
+
+typedef struct target {
+    tn_context *context;
+    tn_device *device;
+    const tn_plugin *plugin;
+    void *handle;
+    profile profile;
+} target;
+
+tn_status open_target(const char *name, target *t);
+
+/* These work on host memory too. Reading waits, and reports a deferred error. */
+tn_status target_alloc(const target *t, int64_t bytes, void **buffer);
+void target_free(const target *t, void *buffer);
+tn_status target_write(const target *t, void *buffer, const void *source, int64_t bytes);
+tn_status target_read(const target *t, void *buffer, void *destination, int64_t bytes);
+tn_status target_synchronize(const target *t);
+/* After a failure: waits, so that things can be freed, and keeps the reason. */
+void target_settle(const target *t);
+
+/* Asks the device and prepares the kernel, which still needs target_finish_preparing. */
+tn_status target_prepare(const target *t, const tn_op *op, tn_kernel *kernel);
+tn_status target_finish_preparing(const target *t, tn_kernel *const *kernels, size_t count,
+                                  bool *refused);
+void target_release(const target *t, tn_kernel *kernel);
+
+/* Names the plugin's call in the reason for its failure. Only an op may be unsupported. */
+tn_status called(const char *name, tn_status status);
+#define EXPECT(condition, ...)                                                                     \
+    do {                                                                                           \
+        if (!(condition))                                                                          \
+            return tn_fail(TN_LAUNCH_FAILED, __VA_ARGS__);                                         \
+    } while (0)
+
+/* ---- Running one case ----------------------------------------------------------------------- */
+
+/* trial.c */
+tn_status run_trial(const target *tested, const target *reference, const check_case *c,
+                    const tn_kernel *kernel);
+
+typedef tn_status table_test(const target *t, dice *d, int64_t number);
+table_test test_device_table; /* device_table.c */
+table_test test_buffer_table; /* buffer_table.c */
+
+/* ---- Suites (suites.c) ---------------------------------------------------------------------- */
+
+/* The cases of one op, or of one table. */
+typedef struct suite {
+    const char *name;
+    int64_t usual_count;
+    table_test *test;
+    case_builder *build;
+    tn_op_kind kind;
+} suite;
+
+enum { SUITE_COUNT = 3 + TN_OP_CUSTOM };
+
+void list_suites(suite suites[SUITE_COUNT]);
+case_builder *builder_of(tn_op_kind kind);
+
+/* ---- Worker processes (worker.c), and watching over them (supervisor.c) ---------------------- */
+
+typedef enum verdict {
+    VERDICT_PENDING,
+    VERDICT_PASSED,
+    VERDICT_FAILED,
+    VERDICT_UNSUPPORTED,
+    VERDICT_NOT_RUN, /* its suite has killed too many workers */
+} verdict;
+
+enum { REASON_SIZE = 400 };
+
+/* One case to run, in memory that the processes share. */
+typedef struct task {
+    const suite *suite;
+    int64_t number;
+    _Atomic verdict verdict;
+    char reason[REASON_SIZE];
+} task;
+
+typedef enum stage { STAGE_OPENING, STAGE_CASE, STAGE_COMPILING, STAGE_CLOSING, STAGE_DONE } stage;
+
+/* What a worker is doing, in shared memory too. It takes every `jobs`-th task from `first` on. */
+typedef struct station {
+    int64_t first;
+    int64_t alone_until; /* earlier tasks are compiled one by one, as their batch failed */
+    _Atomic stage stage;
+    _Atomic int64_t task; /* being run, or the last of those being compiled */
+    _Atomic int64_t steps;
+    char device[64];           /* its id, once open */
+    char problem[REASON_SIZE]; /* why it could not be opened */
+} station;
+
+typedef struct campaign {
+    const char *plugin_file, *device; /* either may be NULL */
+    const char *size;                 /* "small", "large", or NULL to go by the device's kind */
+    uint64_t seed;
+    int64_t jobs;
+    double timeout;
+    bool describes; /* prints each case before it runs */
+    task *tasks;
+    int64_t task_count;
+    char device_id[64];
+    void (*on_failure)(const struct campaign *run, const task *failed);
+} campaign;
+
+/* The body of a worker process. It stops early, to be started again, if the device is lost. */
+void work(const campaign *run, station *self);
+
+/* Zeroed, and kept until the program ends. */
+void *shared_memory(size_t bytes);
+
+/* Gives every task a verdict, unless a worker cannot open or close the device. */
+tn_status supervise(campaign *run);

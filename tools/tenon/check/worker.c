@@ -1,0 +1,159 @@
+/* A worker process: opens the device and runs its share of the tasks. Kernels are prepared in
+ * batches, because some drivers take far longer over many programs than over one of many kernels.
+ */
+#include "check.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum { BATCH = 24 };
+
+typedef struct entry {
+    task *job;
+    check_case c;
+    tn_kernel kernel;
+} entry;
+
+typedef struct worker {
+    const campaign *run;
+    station *station;
+    target tested, reference;
+    bool is_lost;
+    size_t count;
+    entry batch[BATCH];
+} worker;
+
+/* By the suite's name and not its place, so that adding a suite changes no other's cases. */
+static dice dice_for(const campaign *run, const task *job)
+{
+    dice d = {run->seed};
+    for (const char *letter = job->suite->name; *letter; letter++)
+        d = dice_branch(d, (uint64_t)*letter);
+    return dice_branch(d, job->number);
+}
+
+static void enter(worker *w, stage next, const task *job)
+{
+    if (job)
+        w->station->task = job - w->run->tasks;
+    w->station->stage = next;
+    w->station->steps++;
+}
+
+static void judge(worker *w, task *job, tn_status status)
+{
+    w->is_lost |= status == TN_DEVICE_LOST;
+    if (status != TN_OK)
+        snprintf(job->reason, sizeof job->reason, "%s", tn_last_error());
+    job->verdict = status == TN_OK            ? VERDICT_PASSED
+                   : status == TN_UNSUPPORTED ? VERDICT_UNSUPPORTED
+                                              : VERDICT_FAILED;
+}
+
+static void add_to_batch(worker *w, task *job)
+{
+    entry *e = &w->batch[w->count];
+    e->job = job;
+    start_case(&e->c, job->suite->kind, &w->tested.profile, dice_for(w->run, job), job->number);
+    job->suite->build(&e->c);
+    finish_case(&e->c);
+    if (w->run->describes) {
+        fprintf(stderr, "%s, case %" PRId64 ":\n", job->suite->name, job->number);
+        describe_case(&e->c, stderr);
+    }
+    tn_status status = target_prepare(&w->tested, &e->c.op, &e->kernel);
+    if (status == TN_OK) {
+        w->count++;
+        return;
+    }
+    judge(w, job, status);
+    target_release(&w->tested, &e->kernel);
+}
+
+static void run_batch(worker *w)
+{
+    tn_kernel *kernels[BATCH];
+    bool refused[BATCH] = {false};
+    if (w->count == 0)
+        return;
+    for (size_t i = 0; i < w->count; i++)
+        kernels[i] = &w->batch[i].kernel;
+    task *last = w->batch[w->count - 1].job;
+    enter(w, w->count > 1 ? STAGE_COMPILING : STAGE_CASE, last);
+    tn_status status = target_finish_preparing(&w->tested, kernels, w->count, refused);
+    w->is_lost |= status == TN_DEVICE_LOST;
+    if (status != TN_OK && w->count == 1)
+        judge(w, last, status);
+    else if (status != TN_OK)
+        w->station->alone_until = last - w->run->tasks + 1;
+    for (size_t i = 0; i < w->count; i++)
+        if (status == TN_OK && refused[i])
+            judge(w, w->batch[i].job, TN_UNSUPPORTED);
+
+    for (entry *e = w->batch; e < w->batch + w->count; e++) {
+        enter(w, STAGE_CASE, e->job);
+        if (status == TN_OK && !w->is_lost && e->job->verdict == VERDICT_PENDING)
+            judge(w, e->job, run_trial(&w->tested, &w->reference, &e->c, &e->kernel));
+        target_release(&w->tested, &e->kernel);
+    }
+    w->count = 0;
+}
+
+/* Returns whether there was anything to do. A batch that fails to compile is left for next time. */
+static bool go_through_tasks(worker *w)
+{
+    const campaign *run = w->run;
+    bool found = false;
+    for (int64_t i = w->station->first; i < run->task_count && !w->is_lost; i += run->jobs) {
+        task *job = &run->tasks[i];
+        if (job->verdict != VERDICT_PENDING)
+            continue;
+        found = true;
+        enter(w, STAGE_CASE, job);
+        if (job->suite->build) {
+            add_to_batch(w, job);
+        } else {
+            dice d = dice_for(run, job);
+            judge(w, job, job->suite->test(&w->tested, &d, job->number));
+        }
+        if (!w->is_lost && (w->count == BATCH || i < w->station->alone_until))
+            run_batch(w);
+    }
+    if (!w->is_lost)
+        run_batch(w);
+    return found;
+}
+
+static tn_status open_targets(worker *w)
+{
+    const campaign *run = w->run;
+    const tn_plugin *loaded = NULL;
+    TN_TRY(open_target("reference", &w->reference)); /* before a file can take that name */
+    if (run->plugin_file)
+        TN_TRY(tn_plugin_load(run->plugin_file, &loaded));
+    TN_TRY(open_target(run->device || !loaded ? run->device : loaded->name, &w->tested));
+    EXPECT(!loaded || w->tested.plugin == loaded, "%s is no device of %s, whose name is %s",
+           run->device, run->plugin_file, loaded->name);
+    if (run->size)
+        w->tested.profile.large = strcmp(run->size, "large") == 0;
+    snprintf(w->station->device, sizeof w->station->device, "%s", tn_device_id(w->tested.device));
+    return TN_OK;
+}
+
+void work(const campaign *run, station *self)
+{
+    static worker w;
+    w = (worker){.run = run, .station = self};
+    if (open_targets(&w) != TN_OK) {
+        snprintf(self->problem, sizeof self->problem, "%s", tn_last_error());
+        return;
+    }
+    while (!w.is_lost && go_through_tasks(&w))
+        continue;
+    enter(&w, STAGE_CLOSING, NULL);
+    for (size_t i = 0; i < w.count; i++)
+        target_release(&w.tested, &w.batch[i].kernel);
+    tn_close(w.tested.context);
+    tn_close(w.reference.context);
+    enter(&w, STAGE_DONE, NULL);
+}
