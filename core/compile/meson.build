@@ -1,0 +1,16 @@
+core_sources += files(
+  'allocate.c',
+  'compile.c',
+  'formula.c',
+  'inline.c',
+  'lower.c',
+  'lower_op.c',
+  'merge.c',
+  'place.c',
+  'program.c',
+  'schedule.c',
+  'simplify.c',
+  'stay.c',
+  'translate.c',
+  'view.c',
+)

@@ -66,11 +66,12 @@ void device_settle(tn_device *device)
     take_error(&earlier);
 }
 
-tn_status context_finish_host(tn_context *context)
+tn_status context_finish_host(tn_context *context, const tn_device *except)
 {
-    for (size_t i = 0; i < context->device_count; i++)
-        if (!context->devices[i].buffers && context->devices[i].table->synchronize)
-            TN_TRY(device_finish(&context->devices[i]));
+    for (tn_device *each = context->devices; each < context->devices + context->device_count;
+         each++)
+        if (each != except && !each->buffers && each->table->synchronize)
+            TN_TRY(device_finish(each));
     return TN_OK;
 }
 

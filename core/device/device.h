@@ -56,8 +56,8 @@ tn_status device_finish(tn_device *device);
 /* The same before freeing: any failure is deferred, and the thread's reason stays as it is. */
 void device_settle(tn_device *device);
 
-/* Waits for every device that may be working on host memory. */
-tn_status context_finish_host(tn_context *context);
+/* Waits for every device that may be working on host memory; `except` may be NULL. */
+tn_status context_finish_host(tn_context *context, const tn_device *except);
 
 /* Offers a valid op if it uses only declared features; prepares `kernel` unless that is NULL. The
  * reason for TN_UNSUPPORTED is the plugin's own, without the device's id. */

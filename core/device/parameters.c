@@ -166,7 +166,7 @@ tn_status parameter_refresh(parameter *tensor, size_t space, uint64_t *version)
     size_t source_space = current_space(tensor);
     const memory *source = &tensor->replicas[source_space].block;
     if (space == HOST_SPACE || source_space == HOST_SPACE)
-        TN_TRY(context_finish_host(tensor->set->context));
+        TN_TRY(context_finish_host(tensor->set->context, NULL));
     TN_TRY(memory_copy(copy->block.device, memory_binding(&copy->block, 0), source->device,
                        memory_binding(source, 0), tensor->info.bytes));
     copy->version = tensor->version;
@@ -186,7 +186,7 @@ static tn_status write_locked(parameter *tensor, const void *data)
     const memory *block = &tensor->replicas[space].block;
     TN_TRY(allocate(tensor, space));
     if (space == HOST_SPACE)
-        TN_TRY(context_finish_host(tensor->set->context));
+        TN_TRY(context_finish_host(tensor->set->context, NULL));
     TN_TRY(memory_write(block->device, memory_binding(block, 0), data, tensor->info.bytes));
     parameter_written(tensor, space);
     return TN_OK;
@@ -199,7 +199,7 @@ static tn_status read_locked(parameter *tensor, void *data)
     size_t space = current_space(tensor);
     const memory *block = &tensor->replicas[space].block;
     if (space == HOST_SPACE)
-        TN_TRY(context_finish_host(tensor->set->context));
+        TN_TRY(context_finish_host(tensor->set->context, NULL));
     return memory_read(block->device, memory_binding(block, 0), data, tensor->info.bytes);
 }
 

@@ -1,0 +1,193 @@
+/* Fusion by recomputing: a map's formula replaces every load of its result, and the map goes. */
+#include "compile/passes.h"
+#include "compile/translate.h"
+#include "device/kinds.h"
+
+enum {
+    MOST_READERS = 8,
+    LIGHT_WORK = 8,    /* instructions that are worth repeating to save a pass over memory */
+    TRIVIAL_WORK = 2,  /* ... and worth repeating for every element that they are broadcast to */
+    COSTLY_CODE = 100, /* what a maths function counts for */
+};
+
+typedef struct cost {
+    int work;
+    int loads, full_loads; /* of memory; full ones do not repeat elements */
+} cost;
+
+static cost cost_of(const formula *body)
+{
+    cost total = {0};
+    for (uint32_t i = 0; i < body->length; i++) {
+        tn_code code = body->code[i].code;
+        if (code == TN_CODE_RANDOM || code == TN_CODE_DIVIDE || code == TN_CODE_REMAINDER ||
+            (code >= TN_CODE_POW && code < TN_CODE_FLOOR))
+            total.work += COSTLY_CODE;
+        else
+            total.work += tn_code_arity(code) > 0;
+    }
+    for (uint32_t i = 0; i < body->load_count; i++) {
+        total.loads += body->loads[i].storage != NULL;
+        total.full_loads += body->loads[i].storage && !view_repeats(&body->loads[i], &body->shape);
+    }
+    return total;
+}
+
+static uint32_t count_loads(const formula *port, const storage *loaded)
+{
+    uint32_t count = 0;
+    for (uint32_t i = 0; port && i < port->load_count; i++)
+        count += port->loads[i].storage == loaded;
+    return count;
+}
+
+/* How the readers of a map's result use it. */
+typedef struct demand {
+    double passes;   /* elements that they read, for each that it computes */
+    bool broadcast;  /* one of them has a larger shape */
+    bool rereads;    /* one of them may evaluate its prologue more than once */
+    bool runs_often; /* the map is set-up, but a reader is not */
+} demand;
+
+/* False if a reader cannot take an expression where it loads the result. */
+static bool add_demand(demand *total, const step *map, const step *reader, bool into_other_ops)
+{
+    const formula *body = map->outputs[0];
+    const storage *result = body->stores[0].storage;
+    if (reader->kind != STEP_KERNEL || reader->device != map->device || reader->source == result)
+        return false;
+    /* An assignment is merged into its producer instead, which keeps the writers in order. */
+    if (!into_other_ops && (!step_is_map(reader) || step_writes_parameter(reader)))
+        return false;
+    total->runs_often |= map->setup && !reader->setup;
+    for (uint32_t i = 0; i < reader->input_count + reader->output_count; i++) {
+        const formula *port = *step_port(reader, i);
+        uint32_t loads = count_loads(port, result);
+        if (loads == 0)
+            continue;
+        if (i < reader->input_count) {
+            if (!(kind_rule_of(step_op_kind(reader))->prologues >> i & 1))
+                return false;
+            total->rereads |= step_op_kind(reader) != TN_OP_REDUCE;
+        }
+        double share = (double)tn_shape_elements(port->shape) / (double)tn_shape_elements(body->shape);
+        total->passes += loads * share;
+        total->broadcast |= share > 1;
+    }
+    return true;
+}
+
+static bool is_worth_it(cost body, demand readers, bool into_other_ops)
+{
+    if (readers.runs_often)
+        return body.loads == 0 && body.work <= LIGHT_WORK;
+    if (readers.broadcast)
+        return body.loads <= 1 && body.work <= TRIVIAL_WORK;
+    if (readers.passes <= 1 && !readers.rereads)
+        return true;
+    /* With two full loads it pays only once it is known that no epilogue will take the map. */
+    return body.work <= LIGHT_WORK &&
+           body.full_loads <= (into_other_ops && readers.passes <= 2 ? 2 : 1);
+}
+
+/* Whether the reader still comes before whatever overwrites the parameters that the map loads. */
+static bool reads_in_time(const step *map, const step *reader)
+{
+    for (const use *used = map->uses; used < map->uses + map->use_count; used++) {
+        const use *writer = used->storage->uses[LATER];
+        if (!use_writes(used) && used->turn == EARLIER && writer && writer->step->rank < reader->rank)
+            return false;
+    }
+    return true;
+}
+
+/* Computes, in the draft, what `port` gets through its load `through` of the body's result. */
+static bool recompute(draft *into, const formula *body, const formula *port, const view *through,
+                      value_id *result)
+{
+    crossing between = {&body->shape, &port->shape, body->stores, through};
+    value_id loaded[TN_MAX_OPERANDS], values[TN_MAX_INSTRUCTIONS];
+    for (uint32_t i = 0; i < body->load_count; i++) {
+        view moved;
+        if (!view_rebase(&body->loads[i], &between, &moved))
+            return false;
+        loaded[i] = draft_load(into, &moved);
+    }
+    draft_splice(into, body, loaded, values);
+    *result = draft_forward(into, values[body->stored[0]], through->type);
+    return true;
+}
+
+static tn_status substitute(compiler *self, const formula *body, formula **port)
+{
+    const formula *old = *port;
+    draft *into = &self->draft;
+    draft_start(into, &old->shape, old->type);
+    value_id loaded[TN_MAX_OPERANDS], values[TN_MAX_INSTRUCTIONS];
+    for (uint32_t i = 0; i < old->load_count; i++) {
+        if (old->loads[i].storage != body->stores[0].storage)
+            loaded[i] = draft_load(into, &old->loads[i]);
+        else if (!recompute(into, body, old, &old->loads[i], &loaded[i]))
+            return TN_UNSUPPORTED;
+    }
+    draft_splice(into, old, loaded, values);
+    for (uint32_t i = 0; i < old->store_count; i++)
+        draft_store(into, &old->stores[i], values[old->stored[i]]);
+    return draft_finish(into, &self->program.pool, values[old->length - 1], port);
+}
+
+/* TN_UNSUPPORTED if the reader cannot take the map in. */
+static tn_status fuse_reader(compiler *self, const step *map, const step *reader, step **result)
+{
+    const formula *body = map->outputs[0];
+    step *fused = *result = step_clone(self, reader);
+    TRY_ALLOC(fused);
+    for (uint32_t i = 0; i < fused->input_count + fused->output_count; i++)
+        if (count_loads(*step_port(fused, i), body->stores[0].storage) > 0)
+            TN_TRY(substitute(self, body, step_port(fused, i)));
+    if (step_is_map(reader)) {
+        fused->origin_count = 0;
+        step_add_origins(fused, map->origins, map->origin_count);
+        step_add_origins(fused, reader->origins, reader->origin_count);
+    } else {
+        step_add_origins(fused, map->origins, map->origin_count);
+    }
+    return step_offer(self, fused, fused->device);
+}
+
+static tn_status inline_map(compiler *self, step *map, bool into_other_ops)
+{
+    const formula *body = map->outputs[0];
+    const storage *result = body->stores[0].storage;
+    if (body->store_count > 1 || result->kind != STORAGE_TEMPORARY || result->is_output ||
+        result->use_counts[EARLIER] > 1 || result->use_counts[LATER] > MOST_READERS)
+        return TN_UNSUPPORTED;
+    step *readers[MOST_READERS], *fused[MOST_READERS];
+    size_t count = 0;
+    demand total = {0};
+    for (const use *reading = result->uses[LATER]; reading; reading = reading->next) {
+        readers[count++] = reading->step;
+        if (!add_demand(&total, map, reading->step, into_other_ops) ||
+            !reads_in_time(map, reading->step))
+            return TN_UNSUPPORTED;
+    }
+    if (!is_worth_it(cost_of(body), total, into_other_ops))
+        return TN_UNSUPPORTED;
+    for (size_t i = 0; i < count; i++)
+        TN_TRY(fuse_reader(self, map, readers[i], &fused[i]));
+    for (size_t i = 0; i < count; i++)
+        TN_TRY(step_replace(self, readers[i], fused[i]));
+    step_remove(map);
+    return TN_OK;
+}
+
+tn_status inline_maps(compiler *self, bool into_other_ops)
+{
+    for (size_t i = 0; i < self->program.steps.count; i++) {
+        step *map = self->program.steps.items[i];
+        if (map->removed || !step_is_map(map) || !device_may_fuse(self, map->device))
+            continue;
+        TN_TRY(ignore_refusal(inline_map(self, map, into_other_ops)));
+    }
+    return TN_OK;
+}

@@ -1,0 +1,275 @@
+/* Fusion by joining two steps: a map becomes part of the map or the epilogue that produces its
+ * input, small maps of one level share a launch, and a loss is computed with its gradient.
+ *
+ * Functions here answer TN_UNSUPPORTED when the steps stay apart.
+ */
+#include "compile/passes.h"
+#include "compile/translate.h"
+#include "device/kinds.h"
+
+enum {
+    MOST_NEIGHBOURS = 64, /* that are looked at for one storage, which keeps the pass linear */
+    SMALL_MAP = 4096,     /* elements up to which the launch costs more than the work */
+};
+
+/* Whether every step that follows `of` (side LATER) or precedes it (side EARLIER), other than
+ * `partner`, lies beyond the partner, so that `of` can move to the partner's rank. */
+static bool can_move(const step *of, turn side, const step *partner)
+{
+    for (const use *own = of->uses; own < of->uses + of->use_count; own++) {
+        if (own->turn == side)
+            continue;
+        if (own->storage->use_counts[side] > MOST_NEIGHBOURS)
+            return false;
+        for (const use *other = own->storage->uses[side]; other; other = other->next)
+            if (other->step != partner && (other->step->rank < partner->rank) == (side == LATER))
+                return false;
+    }
+    return true;
+}
+
+/* A rank that the two can share without a cycle. */
+static tn_status joint_rank(const step *first, const step *second, size_t *rank)
+{
+    if (first->kind != STEP_KERNEL || first->device != second->device ||
+        first->setup != second->setup)
+        return TN_UNSUPPORTED;
+    if (can_move(second, EARLIER, first))
+        *rank = first->rank;
+    else if (can_move(first, LATER, second))
+        *rank = second->rank;
+    else
+        return TN_UNSUPPORTED;
+    return TN_OK;
+}
+
+/* Makes `fused` stand for both steps, if the device takes it. */
+static tn_status join(compiler *self, step *kept, step *absorbed, step *fused)
+{
+    TN_TRY(step_offer(self, fused, fused->device));
+    step_add_origins(fused, absorbed->origins, absorbed->origin_count);
+    step_remove(absorbed);
+    return step_replace(self, kept, fused);
+}
+
+static bool writes(const step *writer, const storage *written)
+{
+    for (const use *own = writer->uses; own < writer->uses + writer->use_count; own++)
+        if (own->storage == written && use_writes(own))
+            return true;
+    return false;
+}
+
+static bool is_read_only_by(const storage *read, const step *reader)
+{
+    return read->kind == STORAGE_TEMPORARY && !read->is_output && read->use_counts[LATER] == 1 &&
+           read->uses[LATER]->step == reader;
+}
+
+/* What the map gets for one of its loads, already moved to the host's shape. */
+static tn_status resolve(draft *into, const step *host, const value_id *host_values,
+                         const view *load, value_id *result)
+{
+    if (!load->storage || !writes(host, load->storage)) {
+        *result = draft_load(into, load);
+        return TN_OK;
+    }
+    const formula *body = host->outputs[0];
+    for (uint32_t i = 0; i < body->store_count; i++) {
+        if (load->storage->kind == STORAGE_TEMPORARY && view_equal(&body->stores[i], load)) {
+            *result = draft_forward(into, host_values[body->stored[i]], load->type);
+            return TN_OK;
+        }
+    }
+    return TN_UNSUPPORTED;
+}
+
+/* The formula of the host's first output followed by the map's. */
+static tn_status concatenate(compiler *self, const step *host, const step *map,
+                             const crossing *between, formula **result)
+{
+    const formula *first = host->outputs[0], *second = map->outputs[0];
+    draft *into = &self->draft;
+    draft_start(into, &first->shape, first->type);
+    value_id loaded[TN_MAX_OPERANDS], values[TN_MAX_INSTRUCTIONS];
+    for (uint32_t i = 0; i < first->load_count; i++)
+        loaded[i] = draft_load(into, &first->loads[i]);
+    draft_splice(into, first, loaded, values);
+    for (uint32_t i = 0; i < first->store_count; i++)
+        if (!is_read_only_by(first->stores[i].storage, map))
+            draft_store(into, &first->stores[i], values[first->stored[i]]);
+
+    view moved;
+    for (uint32_t i = 0; i < second->load_count; i++) {
+        if (!view_rebase(&second->loads[i], between, &moved))
+            return TN_UNSUPPORTED;
+        TN_TRY(resolve(into, host, values, &moved, &loaded[i]));
+    }
+    draft_splice(into, second, loaded, values);
+    for (uint32_t i = 0; i < second->store_count; i++) {
+        if (!view_rebase(&second->stores[i], between, &moved))
+            return TN_UNSUPPORTED;
+        draft_store(into, &moved, values[second->stored[i]]);
+    }
+    return draft_finish(into, &self->program.pool, 0, result);
+}
+
+/* `map_side` and `host_side` say which elements of the two correspond. */
+static tn_status absorb(compiler *self, step *host, step *map, const view *map_side,
+                        const view *host_side, size_t rank)
+{
+    crossing between = {&map->outputs[0]->shape, &host->outputs[0]->shape, map_side, host_side};
+    formula *body;
+    TN_TRY(concatenate(self, host, map, &between, &body));
+    step *fused = step_clone(self, host);
+    TRY_ALLOC(fused);
+    fused->outputs[0] = body;
+    fused->rank = rank;
+    return join(self, host, map, fused);
+}
+
+static tn_status merge_through(compiler *self, step *map, const view *load, step *producer)
+{
+    const formula *body = producer->kind == STEP_KERNEL ? producer->outputs[0] : NULL;
+    const kind_rule *rule = kind_rule_of(step_op_kind(producer));
+    if (!body || rule->accumulates || step_op_kind(producer) == TN_OP_CUSTOM ||
+        tn_shape_elements(body->shape) != tn_shape_elements(map->outputs[0]->shape))
+        return TN_UNSUPPORTED;
+    size_t rank;
+    TN_TRY(joint_rank(producer, map, &rank));
+    for (uint32_t i = 0; i < body->store_count; i++)
+        if (body->stores[i].storage == load->storage)
+            return absorb(self, producer, map, load, &body->stores[i], rank);
+    return TN_UNSUPPORTED;
+}
+
+static step *only_writer(const view *load)
+{
+    const storage *read = load->storage;
+    bool has_one = read && read->kind == STORAGE_TEMPORARY && read->use_counts[EARLIER] == 1;
+    return has_one ? read->uses[EARLIER]->step : NULL;
+}
+
+/* Tries the map's producers from the latest, which delays least. */
+static tn_status merge_map(compiler *self, step *map, step **merged)
+{
+    const formula *body = map->outputs[0];
+    for (size_t below = map->rank;;) {
+        const view *latest = NULL;
+        for (const view *load = body->loads; load < body->loads + body->load_count; load++) {
+            const step *writer = only_writer(load);
+            if (writer && writer->rank < below &&
+                (!latest || writer->rank > only_writer(latest)->rank))
+                latest = load;
+        }
+        if (!latest)
+            return TN_UNSUPPORTED;
+        *merged = only_writer(latest);
+        below = (*merged)->rank;
+        tn_status status = merge_through(self, map, latest, *merged);
+        if (status != TN_UNSUPPORTED)
+            return status;
+    }
+}
+
+static bool same_input(const formula *a, const formula *b)
+{
+    return tn_shape_equal(a->shape, b->shape) && view_equal(a->loads, b->loads);
+}
+
+static bool is_cross_entropy(const step *which, uint32_t output)
+{
+    return which->kind == STEP_KERNEL && step_op_kind(which) == TN_OP_SOFTMAX_CROSSENTROPY &&
+           which->outputs[output] && !which->outputs[1 - output];
+}
+
+/* The loss costs nothing more in the pass over the logits that finds their gradient. */
+static tn_status merge_loss(compiler *self, step *gradient)
+{
+    const storage *logits = gradient->inputs[0]->loads->storage;
+    turn side = reading_turn(logits);
+    for (const use *other = logits->uses[side]; other; other = other->next) {
+        step *loss = other->step;
+        if (!is_cross_entropy(loss, 0) || logits->use_counts[side] > MOST_NEIGHBOURS ||
+            !same_input(loss->inputs[0], gradient->inputs[0]) ||
+            !same_input(loss->inputs[1], gradient->inputs[1]) ||
+            (gradient->inputs[2] && writes(loss, gradient->inputs[2]->loads->storage)))
+            continue;
+        step *fused = step_clone(self, gradient);
+        TRY_ALLOC(fused);
+        bool loss_first = loss->rank < gradient->rank;
+        TN_TRY(joint_rank(loss_first ? loss : gradient, loss_first ? gradient : loss, &fused->rank));
+        fused->outputs[0] = loss->outputs[0];
+        return join(self, gradient, loss, fused);
+    }
+    return TN_UNSUPPORTED;
+}
+
+tn_status merge_into_producers(compiler *self)
+{
+    const struct program *program = &self->program;
+    for (size_t i = 0; i < program->steps.count; i++) {
+        step *each = program->steps.items[i];
+        if (!each->removed && is_cross_entropy(each, 1) && device_may_fuse(self, each->device))
+            TN_TRY(ignore_refusal(merge_loss(self, each)));
+    }
+    for (size_t i = 0; i < program->steps.count; i++) {
+        step *each = program->steps.items[i];
+        /* A map that has grown may now fit into a producer of its own. */
+        tn_status status = TN_OK;
+        while (status == TN_OK && !each->removed && step_is_map(each) &&
+               device_may_fuse(self, each->device))
+            status = merge_map(self, each, &each);
+        TN_TRY(ignore_refusal(status));
+    }
+    return TN_OK;
+}
+
+static tn_status merge_siblings(compiler *self, step *host, step *map)
+{
+    view host_side = view_dense(NULL, TN_F32, &host->outputs[0]->shape, ROW_MAJOR);
+    view map_side = view_dense(NULL, TN_F32, &map->outputs[0]->shape, ROW_MAJOR);
+    return absorb(self, host, map, &map_side, &host_side, host->rank);
+}
+
+/* The maps that may share a launch, and the one that is taking them in. */
+typedef struct group {
+    struct {
+        size_t level, device, setup, elements;
+    } key;
+    step *host;
+} group;
+
+static bool same_group(const void *first, const void *second)
+{
+    const group *a = first, *b = second;
+    return a->key.level == b->key.level && a->key.device == b->key.device &&
+           a->key.setup == b->key.setup && a->key.elements == b->key.elements;
+}
+
+tn_status merge_small_maps(compiler *self)
+{
+    arena *pool = &self->program.pool;
+    table groups = {0};
+    for (size_t i = 0; i < self->program.steps.count; i++) {
+        step *map = self->program.steps.items[i];
+        if (map->removed || !step_is_map(map) || !device_may_fuse(self, map->device))
+            continue;
+        size_t elements = (size_t)tn_shape_elements(map->outputs[0]->shape);
+        if (elements > SMALL_MAP)
+            continue;
+        group wanted = {{map->level, map->device->position, map->setup, elements}, map};
+        uint64_t hash = hash_bytes(0, &wanted.key, sizeof wanted.key);
+        group *found = table_find(&groups, hash, same_group, &wanted);
+        if (!found) {
+            TRY_ALLOC(found = arena_copy(pool, &wanted, sizeof wanted));
+            TRY_ALLOC(table_add(pool, &groups, hash, found));
+            continue;
+        }
+        tn_status status = merge_siblings(self, found->host, map);
+        if (status == TN_UNSUPPORTED)
+            found->host = map;
+        TN_TRY(ignore_refusal(status));
+    }
+    return TN_OK;
+}

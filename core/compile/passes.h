@@ -1,0 +1,24 @@
+/* The compiler's passes, in the order in which they run. */
+#pragma once
+
+#include "compile/program.h"
+
+/* Copies what the outputs and assignments need into self->graph, equal nodes once. */
+tn_status simplify(compiler *self, const tn_graph *source);
+
+/* Turns nodes into steps, each on the first device that accepts it. */
+tn_status lower(compiler *self);
+/* Finds cheap nodes between fallen-back ones that should stay with them. Lower again if it did. */
+tn_status keep_cheap_nodes(compiler *self, bool *changed);
+
+/* Fusion. Each needs the ranks that order_for_fusion gives. */
+tn_status order_for_fusion(compiler *self, bool assignments_last);
+tn_status inline_maps(compiler *self, bool into_other_ops);
+tn_status merge_into_producers(compiler *self);
+/* Needs the levels of an order_for_fusion without assignments last, and spoils the ranks. */
+tn_status merge_small_maps(compiler *self);
+
+/* Puts the steps in the order of execution: set-up first, then level by level. */
+tn_status schedule(compiler *self);
+/* Gives every storage but the parameters an offset in one of program.blocks. */
+tn_status allocate(compiler *self);

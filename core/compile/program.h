@@ -1,0 +1,190 @@
+/* What the passes work on: steps that read and write storages, each storage in one memory space.
+ *
+ * Steps have no order of their own. A storage's readers follow its writers, except that a
+ * parameter's writer follows its readers, who all see the value from before the run.
+ */
+#pragma once
+
+#include "base/table.h"
+#include "compile/formula.h"
+#include "device/memory.h"
+#include "device/parameters.h"
+#include "graph/node.h"
+
+typedef struct step step;
+
+/* The two groups of steps that meet at a storage. */
+typedef enum turn { EARLIER, LATER } turn;
+
+typedef struct use {
+    step *step;
+    struct storage *storage;
+    turn turn;
+    struct use *next, **link; /* among the storage's uses of the same turn */
+} use;
+
+typedef enum storage_kind {
+    STORAGE_TEMPORARY,
+    STORAGE_INPUT,
+    STORAGE_PARAMETER,
+    STORAGE_CONSTANT,
+} storage_kind;
+
+#define NO_SPACE SIZE_MAX
+
+typedef struct storage {
+    storage_kind kind;
+    uint64_t bytes;
+    size_t space;         /* NO_SPACE until a step needs it somewhere */
+    tn_device *device;    /* that computed it, or NULL */
+    bool fixed;           /* no run changes it */
+    bool is_output;       /* the application reads it after the run */
+    struct storage *twin; /* the next in a ring that holds the same contents in other spaces */
+    struct storage *home; /* whose memory it takes over, for an op that adds to its output */
+    parameter *parameter;
+    const void *data; /* of a constant */
+    use *uses[2];
+    size_t use_counts[2];
+    uint64_t marks[2]; /* the latest linking that took each turn */
+
+    /* Scheduling. */
+    size_t pending, ready_level;
+    /* Memory: the positions in the schedule between which it is needed, and its place. */
+    bool is_placed;
+    size_t first, last, block;
+    uint64_t offset;
+    tn_binding place;
+    const uint64_t *version; /* of a fixed one: where the plan keeps it */
+} storage;
+
+typedef enum step_kind { STEP_KERNEL, STEP_COPY, STEP_HOST } step_kind;
+
+enum { MOST_ORIGINS = 12 };
+
+struct step {
+    step_kind kind;
+    size_t id;
+    bool setup; /* it depends only on fixed storages, and so do the others that write its results */
+    bool fused, removed;
+    tn_device *device;        /* NULL for a host step; for a copy, the side with its own memory */
+    const node_op *primitive; /* NULL for a map, whose formula is outputs[0] */
+    uint32_t input_count, output_count;
+    formula **inputs, **outputs; /* NULL for an absent operand */
+    storage *source, *target;    /* of a copy; `source` is also what an op adds to */
+    use *uses;
+    size_t use_count;
+    tn_node origins[MOST_ORIGINS]; /* the first nodes that it computes */
+    size_t origin_count;
+    const char *refusals;
+
+    size_t waiting, level;
+    size_t rank;      /* rises along every dependency; after scheduling, its position */
+    size_t listed_by; /* 1 + the latest step whose description names it */
+    storage *scratch; /* what its prepared kernel asks for */
+};
+
+typedef struct program_port {
+    const char *name;
+    tn_node node;
+    storage *storage; /* NULL if it is empty */
+    uint64_t offset;  /* in bytes */
+} program_port;
+
+/* What is known about a node of the simplified graph. */
+typedef struct node_state {
+    /* For the whole compilation. */
+    tn_node assigned;            /* the value that a parameter gets */
+    size_t reader_count;         /* nodes, outputs and assignments */
+    tn_node *parts;              /* a composite's results as simpler ops give them, once built */
+    size_t first_part, end_part; /* the nodes that were built for that */
+    tn_device *stays_on;         /* tried before the others */
+    /* For one attempt. */
+    struct node_value {
+        view view;
+        const tn_instruction *fill; /* the value everywhere, instead of a view */
+        bool fixed;
+        bool in_place; /* its op has already written it to the parameter it is assigned to */
+        tn_device *device;
+        storage *packed; /* a row-major copy; its writer is added when it is first needed */
+    } value;
+} node_state;
+
+/* One compilation. When a device refuses a step while preparing it, the compiler notes that and
+ * makes another attempt, with a new program. */
+typedef struct compiler {
+    tn_context *context;
+    uint32_t flags;
+    tn_precision precision;
+    tn_graph graph;          /* simplified; its arena lasts for the whole compilation */
+    size_t simplified_count; /* nodes before any parts of composites */
+    LIST(node_state *) states;
+    table refused; /* reasons, by the hash of device and op */
+    unsigned fusion_failures[MOST_DEVICES + 1];
+    draft draft;
+
+    struct program {
+        arena pool;
+        LIST(step *) steps;
+        LIST(storage *) storages;
+        LIST(program_port) inputs, outputs;
+        LIST(memory) blocks; /* as planned: device and bytes, but no buffer */
+        uint64_t latest_mark;
+        bool fusion_failed;
+        const char *composite_refusals; /* while a composite's parts are lowered */
+    } program;
+} compiler;
+
+static inline node_state *state_of(const compiler *self, tn_node node)
+{
+    return self->states.items[node->id];
+}
+
+static inline bool step_is_map(const step *which)
+{
+    return which->kind == STEP_KERNEL && !which->primitive;
+}
+
+static inline tn_op_kind step_op_kind(const step *which)
+{
+    return which->primitive ? which->primitive->attributes.kind : TN_OP_MAP;
+}
+
+/* Whether it may run at the same time as the others of its level. A device that finishes each call
+ * is not offered that, and needs less memory for it. */
+static inline bool step_may_overlap(const step *which)
+{
+    return which->kind == STEP_KERNEL && which->device->table->synchronize;
+}
+
+static inline turn reading_turn(const storage *read)
+{
+    return read->kind == STORAGE_PARAMETER ? EARLIER : LATER;
+}
+
+static inline bool use_writes(const use *which)
+{
+    return which->turn != reading_turn(which->storage);
+}
+
+/* Port `index` of a step, counting inputs first. */
+static inline formula **step_port(const step *which, uint32_t index)
+{
+    return index < which->input_count ? &which->inputs[index]
+                                      : &which->outputs[index - which->input_count];
+}
+
+/* Gives a state to each node that lacks one. */
+tn_status add_node_states(compiler *self);
+
+/* These give NULL when out of memory. A new step is no part of the program until it is added. */
+storage *storage_new(compiler *self, storage_kind kind, uint64_t bytes, bool fixed);
+step *step_new(compiler *self, step_kind kind, uint32_t input_count, uint32_t output_count);
+/* A step to try changes on, with port arrays of its own. */
+step *step_clone(compiler *self, const step *original);
+
+tn_status step_add(compiler *self, step *added);
+void step_remove(step *removed);
+/* Gives a step of the program the ports and origins of its changed clone. */
+tn_status step_replace(compiler *self, step *original, const step *changed);
+void step_add_origins(step *to, const tn_node *origins, size_t count);
+bool step_writes_parameter(const step *which);

@@ -1,0 +1,151 @@
+/* Sorting steps into levels, within which none depends on another. */
+#include "compile/passes.h"
+
+#include <stdlib.h>
+
+static void forget_removed(struct program *program)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < program->steps.count; i++)
+        if (!program->steps.items[i]->removed)
+            program->steps.items[kept++] = program->steps.items[i];
+    program->steps.count = kept;
+}
+
+typedef struct ready_queue {
+    step **steps;
+    size_t count;
+} ready_queue;
+
+/* Set-up steps and the others count their levels apart. */
+static void finish_use(const use *done, ready_queue *queue)
+{
+    storage *met = done->storage;
+    if (done->step->level + 1 > met->ready_level)
+        met->ready_level = done->step->level + 1;
+    if (--met->pending > 0)
+        return;
+    for (const use *later = met->uses[LATER]; later; later = later->next) {
+        step *waiter = later->step;
+        if (waiter->setup == done->step->setup && met->ready_level > waiter->level)
+            waiter->level = met->ready_level;
+        if (--waiter->waiting == 0)
+            queue->steps[queue->count++] = waiter;
+    }
+}
+
+/* Gives each step the earliest level that it can have. */
+static tn_status find_levels(struct program *program)
+{
+    forget_removed(program);
+    ready_queue queue = {ARENA_NEW(&program->pool, step *, program->steps.count), 0};
+    TRY_ALLOC(queue.steps);
+    for (size_t i = 0; i < program->storages.count; i++) {
+        storage *each = program->storages.items[i];
+        each->pending = each->use_counts[EARLIER];
+        each->ready_level = 0;
+    }
+    for (size_t i = 0; i < program->steps.count; i++) {
+        step *each = program->steps.items[i];
+        each->level = each->waiting = 0;
+        for (const use *own = each->uses; own < each->uses + each->use_count; own++)
+            each->waiting += own->turn == LATER && own->storage->pending > 0;
+        if (each->waiting == 0)
+            queue.steps[queue.count++] = each;
+    }
+    for (size_t i = 0; i < queue.count; i++)
+        for (size_t k = 0; k < queue.steps[i]->use_count; k++)
+            if (queue.steps[i]->uses[k].turn == EARLIER)
+                finish_use(&queue.steps[i]->uses[k], &queue);
+    REQUIRE(queue.count == program->steps.count, "the plan's steps form a cycle");
+    return TN_OK;
+}
+
+/* Within a level, `rank` holds the key that comes before the id. */
+static int by_level(const void *first, const void *second)
+{
+    const step *a = *(step *const *)first, *b = *(step *const *)second;
+    if (a->setup != b->setup)
+        return a->setup ? -1 : 1;
+    if (a->level != b->level)
+        return a->level < b->level ? -1 : 1;
+    if (a->rank != b->rank)
+        return a->rank < b->rank ? -1 : 1;
+    return a->id < b->id ? -1 : 1;
+}
+
+static void sort_by_level(struct program *program)
+{
+    if (program->steps.count > 1)
+        qsort(program->steps.items, program->steps.count, sizeof(step *), by_level);
+    for (size_t i = 0; i < program->steps.count; i++)
+        program->steps.items[i]->rank = i;
+}
+
+static bool has_followers(const step *which)
+{
+    for (const use *own = which->uses; own < which->uses + which->use_count; own++)
+        if (own->turn == EARLIER && own->storage->uses[LATER])
+            return true;
+    return false;
+}
+
+tn_status order_for_fusion(compiler *self, bool assignments_last)
+{
+    struct program *program = &self->program;
+    TN_TRY(find_levels(program));
+    for (size_t i = 0; i < program->steps.count; i++) {
+        step *each = program->steps.items[i];
+        each->rank = 0;
+        /* The smallest come very last: they are counters that the others' producers read. */
+        if (assignments_last && step_writes_parameter(each) && !has_followers(each)) {
+            each->level = SIZE_MAX;
+            each->rank = SIZE_MAX - each->uses[0].storage->bytes;
+        }
+    }
+    sort_by_level(program);
+    return TN_OK;
+}
+
+/* A step that waits for nothing runs just before its result is needed, and holds no memory until
+ * then. A download or a call to the application starts as early as it can. */
+static void delay_sources(struct program *program)
+{
+    for (size_t i = 0; i < program->storages.count; i++) {
+        storage *each = program->storages.items[i];
+        each->ready_level = SIZE_MAX;
+        for (const use *later = each->uses[LATER]; later; later = later->next)
+            if (later->step->level < each->ready_level)
+                each->ready_level = later->step->level;
+    }
+    for (size_t i = 0; i < program->steps.count; i++) {
+        step *each = program->steps.items[i];
+        if (each->level > 0 || each->setup || each->kind != STEP_KERNEL)
+            continue;
+        size_t needed_at = SIZE_MAX;
+        for (const use *own = each->uses; own < each->uses + each->use_count; own++)
+            if (own->turn == EARLIER && own->storage->ready_level < needed_at)
+                needed_at = own->storage->ready_level;
+        if (needed_at != SIZE_MAX)
+            each->level = needed_at - 1;
+    }
+}
+
+tn_status schedule(compiler *self)
+{
+    struct program *program = &self->program;
+    TN_TRY(find_levels(program));
+    delay_sources(program);
+    size_t setup_levels = 0;
+    for (size_t i = 0; i < program->steps.count; i++) {
+        step *each = program->steps.items[i];
+        /* Kernels of one device lie together, and are enqueued before anything waits. */
+        each->rank = each->kind == STEP_KERNEL ? each->device->position : MOST_SPACES + each->kind;
+        if (each->setup && each->level >= setup_levels)
+            setup_levels = each->level + 1;
+    }
+    for (size_t i = 0; i < program->steps.count; i++)
+        program->steps.items[i]->level += program->steps.items[i]->setup ? 0 : setup_levels;
+    sort_by_level(program);
+    return TN_OK;
+}

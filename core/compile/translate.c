@@ -1,0 +1,205 @@
+/* A kernel step as the tn_op that a plugin sees, and asking a device about it. */
+#include "compile/translate.h"
+
+#include "device/kinds.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* After this many attempts in which a device took back a fused op, it gets no more of them. */
+enum { MOST_FUSION_FAILURES = 2 };
+
+static uint32_t count_operands(const step *which)
+{
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < which->input_count + which->output_count; i++) {
+        const formula *port = *step_port(which, i);
+        count += which->primitive != NULL;
+        if (port && !formula_is_plain(port))
+            count += port->load_count + port->store_count;
+    }
+    return count;
+}
+
+static tn_operand *add_operand(op_image *image, bool is_output, const formula *port,
+                               const view *place)
+{
+    tn_operand *operand = &image->operands[image->operand_count];
+    storage *memory_used = place ? place->storage : NULL;
+    image->storages[image->operand_count++] = memory_used;
+    *operand = operand_row_major(place ? place->type : port->type, port->shape);
+    if (!place)
+        return operand;
+    operand->offset = place->offset;
+    for (int axis = 0; axis < port->shape.rank; axis++)
+        if (port->shape.sizes[axis] > 1)
+            operand->strides[axis] = place->strides[axis];
+    if (!memory_used && !is_output)
+        operand->flags = TN_OPERAND_INDEX;
+    while (memory_used && image->storages[operand->storage++] != memory_used)
+        continue;
+    return operand;
+}
+
+static void set_operand(op_image *image, bool is_output, uint32_t slot, const tn_operand *operand)
+{
+    (is_output ? image->outputs : image->inputs)[slot] = operand;
+    (is_output ? image->output_storages : image->input_storages)[slot] =
+        operand ? image->storages[operand - image->operands] : NULL;
+}
+
+/* Appends what the formula loads and stores to the op's operands. */
+static const tn_expr *add_expr(op_image *image, const formula *port)
+{
+    tn_op *op = &image->op;
+    tn_instruction *code = image->code[image->expr_count];
+    tn_expr *expr = &image->exprs[image->expr_count++];
+    *expr = (tn_expr){sizeof *expr, port->length + port->store_count, code};
+    for (uint32_t i = 0; i < port->length; i++) {
+        code[i] = port->code[i];
+        if (code[i].code == TN_CODE_LOAD || code[i].code == TN_CODE_INDEX)
+            code[i].immediate.integer += op->input_count;
+    }
+    for (uint32_t i = 0; i < port->load_count; i++)
+        set_operand(image, false, op->input_count++,
+                    add_operand(image, false, port, &port->loads[i]));
+    for (uint32_t i = 0; i < port->store_count; i++) {
+        code[port->length + i] = (tn_instruction){.code = TN_CODE_STORE,
+                                                  .type = code[port->stored[i]].type,
+                                                  .a = port->stored[i],
+                                                  .immediate.integer = op->output_count};
+        set_operand(image, true, op->output_count++,
+                    add_operand(image, true, port, &port->stores[i]));
+    }
+    return expr;
+}
+
+static bool is_product(tn_op_kind kind)
+{
+    return kind >= TN_OP_MATMUL && kind <= TN_OP_CONV_BACKPROP_WEIGHTS;
+}
+
+/* A constant's new version makes the plan record again, so only likely weights are flagged. */
+static bool is_worth_packing(const step *which, const view *input)
+{
+    tn_op_kind kind = step_op_kind(which);
+    return !which->setup && input->storage->fixed &&
+           (is_product(kind) || kind == TN_OP_SPARSE_AFFINE || kind == TN_OP_CUSTOM);
+}
+
+static const tn_operand *add_port(op_image *image, const step *which, const formula *port,
+                                  bool is_output)
+{
+    if (!port)
+        return NULL;
+    if (!formula_is_plain(port)) {
+        tn_operand *operand = add_operand(image, is_output, port, NULL);
+        operand->expr = add_expr(image, port);
+        return operand;
+    }
+    tn_operand *operand =
+        add_operand(image, is_output, port, is_output ? port->stores : port->loads);
+    if (!is_output && is_worth_packing(which, port->loads))
+        operand->flags |= TN_OPERAND_CONSTANT;
+    return operand;
+}
+
+tn_status step_translate(const compiler *self, const step *which, const tn_device *device,
+                         op_image *image)
+{
+    if (count_operands(which) > TN_MAX_OPERANDS)
+        return FAIL(TN_UNSUPPORTED, "an op has at most %d operands", TN_MAX_OPERANDS);
+    tn_op *op = &image->op;
+    *op = which->primitive ? which->primitive->attributes : (tn_op){.kind = TN_OP_MAP};
+    op->size = sizeof *op;
+    op->inputs = image->inputs;
+    op->outputs = image->outputs;
+    op->precision =
+        is_product(op->kind) ? device_precision(device, self->precision) : TN_PRECISION_FULL;
+    image->operand_count = image->expr_count = 0;
+    if (!which->primitive) {
+        op->expr = add_expr(image, which->outputs[0]);
+        return TN_OK;
+    }
+    op->input_count = which->input_count;
+    op->output_count = which->output_count;
+    for (uint32_t i = 0; i < which->input_count; i++)
+        set_operand(image, false, i, add_port(image, which, which->inputs[i], false));
+    for (uint32_t i = 0; i < which->output_count; i++)
+        set_operand(image, true, i, add_port(image, which, which->outputs[i], true));
+    return TN_OK;
+}
+
+static uint64_t hash_expr(uint64_t hash, const tn_expr *expr)
+{
+    return expr ? hash_bytes(hash, expr->code, expr->length * sizeof *expr->code) : hash;
+}
+
+static uint64_t hash_operands(uint64_t hash, const tn_operand *const *operands, uint32_t count)
+{
+    for (uint32_t i = 0; i < count; i++) {
+        const tn_operand *operand = operands[i];
+        hash = hash_word(hash, operand ? operand->type + 1 : 0);
+        if (!operand)
+            continue;
+        hash = hash_bytes(hash, operand->shape, operand->rank * sizeof *operand->shape);
+        hash = hash_bytes(hash, operand->strides, operand->rank * sizeof *operand->strides);
+        hash = hash_expr(hash_word(hash, (uint64_t)operand->offset), operand->expr);
+    }
+    return hash;
+}
+
+static uint64_t hash_offer(const tn_device *device, const tn_op *op)
+{
+    uint64_t hash =
+        hash_word(hash_word(hash_word(device->position, op->kind), op->method), op->axes);
+    if (op->window)
+        hash = hash_bytes(hash, op->window, sizeof *op->window);
+    if (op->name)
+        hash = hash_bytes(hash_word(hash, hash_text(op->name)), op->data, op->data_size);
+    hash = hash_operands(hash_expr(hash, op->expr), op->inputs, op->input_count);
+    return hash_operands(hash, op->outputs, op->output_count);
+}
+
+static tn_status check_sizes(const op_image *image, const tn_device *device)
+{
+    uint64_t limit = device->traits.max_allocation;
+    for (uint32_t i = 0; limit && i < image->operand_count; i++)
+        if (image->storages[i] && image->storages[i]->bytes > limit)
+            return FAIL(TN_UNSUPPORTED,
+                        "a tensor of %" PRIu64 " bytes is above its largest allocation, %" PRIu64,
+                        image->storages[i]->bytes, limit);
+    return TN_OK;
+}
+
+tn_status step_offer(compiler *self, const step *which, tn_device *device)
+{
+    op_image image;
+    TN_TRY(step_translate(self, which, device, &image));
+    /* Fusion relies on this to reject a step that would read what it updates out of turn. */
+    if (op_validate(&image.op) != TN_OK)
+        return which->fused ? TN_UNSUPPORTED : TN_BAD_ARGUMENT;
+    TN_TRY(check_sizes(&image, device));
+    const char *reason = self->refused.count
+                             ? table_find(&self->refused, hash_offer(device, &image.op), NULL, NULL)
+                             : NULL;
+    if (reason)
+        return FAIL(TN_UNSUPPORTED, "%s", reason);
+    return device_offer(device, &image.op, NULL);
+}
+
+bool device_may_fuse(const compiler *self, const tn_device *device)
+{
+    return self->fusion_failures[device->position] < MOST_FUSION_FAILURES;
+}
+
+tn_status note_refusal(compiler *self, const step *which, const tn_op *op)
+{
+    char *reason = arena_text(&self->graph.pool, tn_last_error());
+    TRY_ALLOC(reason &&
+              table_add(&self->graph.pool, &self->refused, hash_offer(which->device, op), reason));
+    if (which->fused && !self->program.fusion_failed)
+        self->fusion_failures[which->device->position]++;
+    self->program.fusion_failed |= which->fused;
+    return TN_OK;
+}

@@ -1,0 +1,162 @@
+/* Allocating a plan's memory and pointing its tasks at it. */
+#include "compile/translate.h"
+#include "run/plan.h"
+
+static tn_status allocate_blocks(tn_plan *plan, const struct program *program)
+{
+    TRY_ALLOC(plan->blocks.items = ARENA_NEW(&plan->pool, memory, program->blocks.count));
+    for (size_t i = 0; i < program->blocks.count; i++) {
+        memory planned = program->blocks.items[i];
+        /* Only the padding after a block's last tensor can be above a device's limit. */
+        uint64_t limit = device_space(planned.device) ? planned.device->traits.max_allocation : 0;
+        TN_TRY(memory_alloc(planned.device, limit && planned.bytes > limit ? limit : planned.bytes,
+                            &plan->blocks.items[plan->blocks.count]));
+        plan->info.memory += plan->blocks.items[plan->blocks.count++].bytes;
+    }
+    return TN_OK;
+}
+
+static tn_status pin_parameter(tn_plan *plan, storage *held)
+{
+    pinned_parameter *pinned = ARENA_NEW(&plan->pool, pinned_parameter, 1);
+    TRY_ALLOC(pinned && LIST_PUSH(&plan->pool, plan->parameters, pinned));
+    *pinned = (pinned_parameter){
+        .tensor = held->parameter, .space = held->space, .written = held->uses[LATER]};
+    for (const use *reading = held->uses[EARLIER]; reading; reading = reading->next)
+        pinned->feeds_setup |= reading->step->setup;
+    held->version = &pinned->version;
+
+    parameters_lock(plan->set);
+    tn_status status = parameter_pin(held->parameter, held->space, &held->place);
+    if (status != TN_OK)
+        plan->parameters.count--;
+    else /* at once, so that the copy it comes from can go before the next is made */
+        status = parameter_refresh(held->parameter, held->space, &pinned->version);
+    parameters_unlock(plan->set);
+    return status;
+}
+
+static tn_status bind_storage(tn_plan *plan, storage *held)
+{
+    if (held->kind == STORAGE_PARAMETER)
+        return held->uses[EARLIER] || held->uses[LATER] ? pin_parameter(plan, held) : TN_OK;
+    const storage *home = held->home ? held->home : held;
+    if (!home->is_placed)
+        return TN_OK;
+    const memory *block = &plan->blocks.items[home->block];
+    held->place = memory_binding(block, home->offset);
+    held->version =
+        held->kind == STORAGE_CONSTANT ? &plan->constants_version : &plan->setup_version;
+    if (held->kind != STORAGE_CONSTANT)
+        return TN_OK;
+    return memory_write(block->device, held->place, held->data, held->bytes);
+}
+
+static bool continues(const step *previous, const step *next)
+{
+    return previous->kind == STEP_KERNEL && next->kind == STEP_KERNEL &&
+           previous->device == next->device && previous->setup == next->setup;
+}
+
+static tn_status find_stretches(tn_plan *plan, step *const *steps)
+{
+    const tn_launch **launches = ARENA_NEW(&plan->pool, const tn_launch *, plan->task_count);
+    TRY_ALLOC(launches);
+    stretch *part = NULL;
+    for (size_t at = 0; at < plan->task_count; at++) {
+        const step *next = steps[at];
+        if (!part || !continues(steps[at - 1], next)) {
+            stretch started = {.tasks = &plan->tasks[at],
+                               .launches = &launches[at],
+                               .replays = next->kind == STEP_KERNEL && !next->setup &&
+                                          next->device->table->record};
+            TRY_ALLOC(LIST_PUSH(&plan->pool, plan->stretches, started));
+            part = &plan->stretches.items[plan->stretches.count - 1];
+            plan->setup_stretches += next->setup;
+        }
+        part->count++;
+        if (next->kind == STEP_KERNEL) {
+            launches[at] = &plan->tasks[at].launch;
+            part->checks_indices |= device_needs_index_check(next->device, &plan->tasks[at].op);
+            part->replays &= !part->checks_indices;
+        }
+    }
+    return TN_OK;
+}
+
+static tn_status bind_kernel(tn_plan *plan, const compiler *source, const step *from, stretch *part,
+                             task *to)
+{
+    op_image image;
+    TN_TRY(step_translate(source, from, from->device, &image));
+    uint32_t inputs = to->op.input_count, count = inputs + to->op.output_count;
+    tn_binding *bindings = ARENA_NEW(&plan->pool, tn_binding, count);
+    TRY_ALLOC(bindings);
+    for (uint32_t i = 0; i < count; i++) {
+        const storage *held =
+            i < inputs ? image.input_storages[i] : image.output_storages[i - inputs];
+        if (!held)
+            continue;
+        bindings[i] = held->place;
+        if (i < inputs && to->op.inputs[i]->flags & TN_OPERAND_CONSTANT)
+            TRY_ALLOC(LIST_PUSH(&plan->pool, plan->constants,
+                                ((constant_binding){&bindings[i], held->version, part})));
+    }
+    bool independent = to > part->tasks && step_may_overlap(from) &&
+                       source->program.steps.items[from->rank - 1]->level == from->level;
+    to->launch = (tn_launch){.size = sizeof to->launch,
+                             .flags = independent ? TN_LAUNCH_INDEPENDENT : 0,
+                             .op = &to->op,
+                             .kernel = &to->kernel,
+                             .inputs = bindings,
+                             .outputs = bindings + inputs,
+                             .scratch = from->scratch ? from->scratch->place : (tn_binding){0}};
+    return TN_OK;
+}
+
+static tn_status bind_call(tn_plan *plan, const step *from, task *to)
+{
+    to->call.function = from->primitive->host;
+    to->call.user = from->primitive->user;
+    TRY_ALLOC(to->call.inputs = ARENA_NEW(&plan->pool, const void *, from->input_count));
+    TRY_ALLOC(to->call.outputs = ARENA_NEW(&plan->pool, void *, from->output_count));
+    for (uint32_t i = 0; i < from->input_count; i++)
+        if (from->inputs[i])
+            to->call.inputs[i] = tn_binding_address(from->inputs[i]->loads->storage->place);
+    for (uint32_t i = 0; i < from->output_count; i++)
+        if (from->outputs[i])
+            to->call.outputs[i] = tn_binding_address(from->outputs[i]->stores->storage->place);
+    return TN_OK;
+}
+
+static tn_status bind_stretch(tn_plan *plan, const compiler *source, stretch *part)
+{
+    for (task *to = part->tasks; to < part->tasks + part->count; to++) {
+        const step *from = source->program.steps.items[to - plan->tasks];
+        if (from->kind == STEP_KERNEL) {
+            TN_TRY(bind_kernel(plan, source, from, part, to));
+        } else if (from->kind == STEP_HOST) {
+            TN_TRY(bind_call(plan, from, to));
+        } else {
+            to->copy.uploads = from->source->space == HOST_SPACE;
+            to->copy.from = from->source->place;
+            to->copy.to = from->target->place;
+            to->copy.bytes = from->source->bytes;
+        }
+    }
+    return TN_OK;
+}
+
+tn_status plan_bind(tn_plan *plan, compiler *source)
+{
+    const struct program *program = &source->program;
+    plan->constants_version = fresh_version();
+    TN_TRY(allocate_blocks(plan, program));
+    for (size_t i = 0; i < program->storages.count; i++)
+        TN_TRY(bind_storage(plan, program->storages.items[i]));
+    TN_TRY(find_stretches(plan, program->steps.items));
+    for (size_t i = 0; i < plan->stretches.count; i++)
+        TN_TRY(bind_stretch(plan, source, &plan->stretches.items[i]));
+    TN_TRY(plan_bind_ports(plan, program));
+    return plan_describe(plan, source);
+}

@@ -1,0 +1,107 @@
+/* A compiled plan: prepared kernels, their memory, and the order in which they run. */
+#pragma once
+
+#include "compile/program.h"
+
+#include <tenon/plan.h>
+
+/* A step as it is executed. */
+typedef struct task {
+    step_kind kind;
+    tn_device *device;
+    union {
+        struct {
+            tn_op op;
+            tn_kernel kernel;
+            tn_launch launch;
+        };
+        struct {
+            bool uploads; /* from the host to the task's device, or else the other way */
+            tn_binding from, to;
+            uint64_t bytes;
+        } copy;
+        struct {
+            node_host_fn *function;
+            void *user;
+            const void **inputs;
+            void **outputs;
+        } call;
+    };
+    tn_step_info info;
+} task;
+
+/* Kernels that follow each other on one device, or a single task of another kind. */
+typedef struct stretch {
+    task *tasks;
+    size_t count;
+    const tn_launch **launches;
+    bool checks_indices; /* the core does, before some launch */
+    bool replays;        /* the device can record it */
+    bool recorded;
+    void *recording;
+} stretch;
+
+typedef struct pinned_parameter {
+    parameter *tensor;
+    size_t space;
+    bool written, feeds_setup;
+    uint64_t version; /* that the latest run saw */
+} pinned_parameter;
+
+/* An operand flagged as constant, whose binding follows a version. */
+typedef struct constant_binding {
+    tn_binding *binding;
+    const uint64_t *version;
+    stretch *owner;
+} constant_binding;
+
+typedef struct plan_port {
+    tn_port_info info;
+    tn_device *device; /* NULL for the host */
+    bool has_memory;   /* unless it is empty or nothing reads it */
+    tn_binding place;
+    bool has_value;
+} plan_port;
+
+typedef struct port_set {
+    plan_port *ports;
+    size_t count;
+    table by_name;
+} port_set;
+
+struct tn_plan {
+    arena pool;
+    tn_context *context;
+    tn_parameters *set;
+    task *tasks;
+    size_t task_count;
+    LIST(stretch) stretches;
+    size_t setup_stretches; /* they come first */
+    LIST(memory) blocks;
+    LIST(pinned_parameter *) parameters;
+    LIST(constant_binding) constants;
+    port_set inputs, outputs;
+    size_t unset_inputs;
+    bool set_up, has_run;
+    uint64_t constants_version, setup_version;
+    uint32_t devices_used; /* a bit for each position in the context */
+    kept_error deferred;
+    tn_plan_info info;
+};
+
+/* Makes a plan with a prepared kernel for each step, and a scratch storage for each that wants one.
+ * TN_UNSUPPORTED when refusals were noted for another attempt. The caller frees the plan. */
+tn_status plan_prepare(compiler *source, tn_plan **result);
+/* Allocates the planned memory and binds every task and port to it. */
+tn_status plan_bind(tn_plan *plan, compiler *source);
+tn_status plan_bind_ports(tn_plan *plan, const struct program *program);
+/* Fills in what a bound plan tells about itself. */
+tn_status plan_describe(tn_plan *plan, const compiler *source);
+
+/* Drops the recording, if there is one. Its work must be done. */
+void stretch_discard(stretch *part);
+
+/* Waits for the devices that the plan uses; `except` may be NULL. */
+tn_status plan_finish(tn_plan *plan, const tn_device *except);
+/* Reports a bad index that the plan or one of its devices has kept. */
+tn_status plan_take_error(tn_plan *plan);

@@ -1,0 +1,162 @@
+/* Giving each kernel step an op of its own and having its device prepare it; freeing a plan. */
+#include "compile/translate.h"
+#include "run/plan.h"
+
+#include <string.h>
+
+static tn_status keep_expr(arena *pool, const tn_expr **expr)
+{
+    if (!*expr)
+        return TN_OK;
+    tn_expr *copy = arena_copy(pool, *expr, sizeof **expr);
+    TRY_ALLOC(copy &&
+              (copy->code = arena_copy(pool, copy->code, copy->length * sizeof *copy->code)));
+    *expr = copy;
+    return TN_OK;
+}
+
+static tn_status keep_operands(arena *pool, const tn_operand *const **operands, uint32_t count)
+{
+    const tn_operand **copies = ARENA_NEW(pool, const tn_operand *, count);
+    TRY_ALLOC(copies);
+    for (uint32_t i = 0; i < count; i++) {
+        if (!(*operands)[i])
+            continue;
+        tn_operand *copy = arena_copy(pool, (*operands)[i], sizeof *copy);
+        TRY_ALLOC(copies[i] = copy);
+        TN_TRY(keep_expr(pool, &copy->expr));
+    }
+    *operands = copies;
+    return TN_OK;
+}
+
+/* Moves everything that the op points to into `pool`. */
+static tn_status keep_op(arena *pool, tn_op *op)
+{
+    TN_TRY(keep_operands(pool, &op->inputs, op->input_count));
+    TN_TRY(keep_operands(pool, &op->outputs, op->output_count));
+    if (op->window)
+        TRY_ALLOC(op->window = arena_copy(pool, op->window, sizeof *op->window));
+    if (op->name)
+        TRY_ALLOC(op->name = arena_text(pool, op->name));
+    if (op->data)
+        TRY_ALLOC(op->data = arena_copy(pool, op->data, op->data_size));
+    return keep_expr(pool, &op->expr);
+}
+
+static tn_status prepare_task(tn_plan *plan, const compiler *source, const step *from, task *to)
+{
+    op_image image;
+    TN_TRY(step_translate(source, from, from->device, &image));
+    to->op = image.op;
+    TN_TRY(keep_op(&plan->pool, &to->op));
+    return device_offer(from->device, &to->op, &to->kernel);
+}
+
+typedef struct batch {
+    size_t count;
+    size_t *positions;
+    tn_kernel **kernels;
+    bool *refused;
+} batch;
+
+static tn_status finish_batch(tn_plan *plan, compiler *source, tn_device *device, batch *prepared)
+{
+    memset(prepared->refused, 0, prepared->count * sizeof *prepared->refused);
+    tn_status status =
+        device_finish_preparing(device, prepared->kernels, prepared->count, prepared->refused);
+    if (status != TN_UNSUPPORTED)
+        return status;
+    bool names_any = memchr(prepared->refused, true, prepared->count);
+    for (size_t i = 0; i < prepared->count; i++) {
+        size_t at = prepared->positions[i];
+        if (prepared->refused[i] || !names_any)
+            TN_TRY(note_refusal(source, source->program.steps.items[at], &plan->tasks[at].op));
+    }
+    return TN_UNSUPPORTED;
+}
+
+static tn_status prepare_device(tn_plan *plan, compiler *source, tn_device *device, batch *prepared)
+{
+    bool refused = false;
+    prepared->count = 0;
+    for (size_t at = 0; at < plan->task_count; at++) {
+        const step *from = source->program.steps.items[at];
+        if (from->kind != STEP_KERNEL || from->device != device)
+            continue;
+        tn_status status = prepare_task(plan, source, from, &plan->tasks[at]);
+        if (status == TN_UNSUPPORTED) {
+            TN_TRY(note_refusal(source, from, &plan->tasks[at].op));
+            refused = true;
+            continue;
+        }
+        TN_TRY(status);
+        prepared->positions[prepared->count] = at;
+        prepared->kernels[prepared->count++] = &plan->tasks[at].kernel;
+    }
+    return refused ? TN_UNSUPPORTED : finish_batch(plan, source, device, prepared);
+}
+
+static tn_status add_scratch(compiler *source, step *user, const task *prepared)
+{
+    uint64_t bytes = prepared->kernel.scratch_size, limit = user->device->traits.max_allocation;
+    if (limit && bytes > limit) {
+        tn_fail(TN_UNSUPPORTED, "its scratch memory is above its largest allocation");
+        TN_TRY(note_refusal(source, user, &prepared->op));
+        return TN_UNSUPPORTED;
+    }
+    TRY_ALLOC(user->scratch = storage_new(source, STORAGE_TEMPORARY, bytes, false));
+    user->scratch->space = device_space(user->device);
+    return TN_OK;
+}
+
+tn_status plan_prepare(compiler *source, tn_plan **result)
+{
+    struct program *program = &source->program;
+    size_t count = program->steps.count;
+    arena pool = {0};
+    tn_plan *plan = *result = ARENA_NEW(&pool, tn_plan, 1);
+    TRY_ALLOC(plan);
+    *plan = (tn_plan){.pool = pool, .context = source->context, .set = source->graph.set};
+    batch prepared = {.positions = ARENA_NEW(&program->pool, size_t, count),
+                      .kernels = ARENA_NEW(&program->pool, tn_kernel *, count),
+                      .refused = ARENA_NEW(&program->pool, bool, count)};
+    TRY_ALLOC(prepared.positions && prepared.kernels && prepared.refused);
+    TRY_ALLOC(plan->tasks = ARENA_NEW(&plan->pool, task, count));
+    plan->task_count = count;
+    for (size_t at = 0; at < count; at++) {
+        task *each = &plan->tasks[at];
+        each->kind = program->steps.items[at]->kind;
+        each->device = program->steps.items[at]->device;
+        if (each->device)
+            plan->devices_used |= UINT32_C(1) << each->device->position;
+    }
+    for (size_t i = 0; i < plan->context->device_count; i++)
+        TN_TRY(prepare_device(plan, source, &plan->context->devices[i], &prepared));
+    for (size_t at = 0; at < count; at++)
+        if (plan->tasks[at].kind == STEP_KERNEL && plan->tasks[at].kernel.scratch_size)
+            TN_TRY(add_scratch(source, program->steps.items[at], &plan->tasks[at]));
+    return TN_OK;
+}
+
+void tn_plan_free(tn_plan *plan)
+{
+    if (!plan)
+        return;
+    for (size_t i = 0; i < plan->context->device_count; i++)
+        if (plan->devices_used >> i & 1)
+            device_settle(&plan->context->devices[i]);
+    for (size_t i = 0; i < plan->stretches.count; i++)
+        stretch_discard(&plan->stretches.items[i]);
+    for (size_t i = 0; i < plan->task_count; i++)
+        if (plan->tasks[i].kind == STEP_KERNEL)
+            device_release(plan->tasks[i].device, &plan->tasks[i].kernel);
+    for (size_t i = 0; i < plan->blocks.count; i++)
+        memory_free(&plan->blocks.items[i]);
+    parameters_lock(plan->set);
+    for (size_t i = 0; i < plan->parameters.count; i++)
+        parameter_unpin(plan->parameters.items[i]->tensor, plan->parameters.items[i]->space);
+    parameters_unlock(plan->set);
+    arena pool = plan->pool;
+    arena_free(&pool);
+}

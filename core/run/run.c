@@ -1,0 +1,245 @@
+/* Running a plan, with or without timing its steps. A run allocates nothing. */
+#include "run/plan.h"
+
+#include <stdlib.h>
+#include <time.h>
+
+static bool uses_device(const tn_plan *plan, size_t position)
+{
+    return plan->devices_used >> position & 1;
+}
+
+/* Brings the plan's copies of the parameters up to date, and notices those that set-up read. */
+static tn_status refresh_parameters(tn_plan *plan)
+{
+    tn_status status = TN_OK;
+    parameters_lock(plan->set);
+    for (size_t i = 0; i < plan->parameters.count && status == TN_OK; i++) {
+        pinned_parameter *pinned = plan->parameters.items[i];
+        uint64_t seen = pinned->version;
+        status = parameter_refresh(pinned->tensor, pinned->space, &pinned->version);
+        if (pinned->feeds_setup && pinned->version != seen)
+            plan->set_up = false;
+    }
+    parameters_unlock(plan->set);
+    return status;
+}
+
+static void announce_writes(tn_plan *plan)
+{
+    parameters_lock(plan->set);
+    for (size_t i = 0; i < plan->parameters.count; i++)
+        if (plan->parameters.items[i]->written)
+            parameter_written(plan->parameters.items[i]->tensor, plan->parameters.items[i]->space);
+    parameters_unlock(plan->set);
+}
+
+void stretch_discard(stretch *part)
+{
+    if (!part->recorded)
+        return;
+    tn_device *device = part->tasks->device;
+    device_enter(device);
+    device->table->discard(device->handle, part->recording);
+    device_leave(device);
+    part->recorded = false;
+}
+
+static tn_status follow_versions(tn_plan *plan)
+{
+    for (size_t i = 0; i < plan->constants.count; i++) {
+        const constant_binding *constant = &plan->constants.items[i];
+        if (constant->binding->version == *constant->version)
+            continue;
+        if (constant->owner->recorded) {
+            TN_TRY(device_finish(constant->owner->tasks->device));
+            stretch_discard(constant->owner);
+        }
+        constant->binding->version = *constant->version;
+    }
+    return TN_OK;
+}
+
+/* Names the task in a failure's reason, and keeps a bad index for the next read. */
+static tn_status conclude(tn_plan *plan, const task *failed, tn_status status)
+{
+    if (status == TN_OK)
+        return TN_OK;
+    tn_fail(status, "%s (computing %s)", tn_last_error(),
+            failed ? failed->info.nodes : "a recorded part of the plan");
+    if (status != TN_BAD_INDEX)
+        return status;
+    keep_error(&plan->deferred, status);
+    return TN_OK;
+}
+
+static tn_status call_host(const task *call)
+{
+    uint64_t stamp = reason_stamp();
+    tn_status status = call->call.function(call->call.user, call->call.inputs, call->call.outputs);
+    return status == TN_OK ? TN_OK : FAIL(status, "%s", reason_since(stamp, status));
+}
+
+static tn_status run_task(tn_plan *plan, const task *each)
+{
+    if (each->kind == STEP_KERNEL)
+        return conclude(plan, each, device_launch(each->device, &each->launch));
+    if (each->kind == STEP_HOST)
+        return conclude(plan, each, call_host(each));
+    return memory_copy(each->copy.uploads ? each->device : NULL, each->copy.to,
+                       each->copy.uploads ? NULL : each->device, each->copy.from, each->copy.bytes);
+}
+
+/* Host memory has no queue of its own, so whoever touches it waits for the others who do. */
+static tn_status wait_for_host_memory(const tn_plan *plan, const task *next)
+{
+    if (next->kind == STEP_KERNEL && next->device->buffers)
+        return TN_OK;
+    return context_finish_host(plan->context, next->device);
+}
+
+static tn_status run_stretch(tn_plan *plan, stretch *part)
+{
+    tn_device *device = part->tasks->device;
+    TN_TRY(wait_for_host_memory(plan, part->tasks));
+    if (!part->replays) {
+        for (size_t i = 0; i < part->count; i++)
+            TN_TRY(run_task(plan, &part->tasks[i]));
+        return TN_OK;
+    }
+    const tn_device_table *slots = device->table;
+    if (!part->recorded) {
+        tn_status status = DEVICE_CALL(
+            device, "recording",
+            slots->record(device->handle, part->launches, part->count, &part->recording));
+        if (status == TN_UNSUPPORTED) {
+            part->replays = false;
+            return run_stretch(plan, part);
+        }
+        TN_TRY(status);
+        part->recorded = true;
+    }
+    return conclude(
+        plan, NULL,
+        DEVICE_CALL(device, "replaying", slots->replay(device->handle, part->recording)));
+}
+
+static double seconds_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+static tn_status time_on_device(tn_plan *plan, stretch *part, double *clock)
+{
+    tn_device *device = part->tasks->device;
+    tn_interval *intervals = calloc(part->count, sizeof *intervals);
+    TRY_ALLOC(intervals);
+    tn_status status =
+        DEVICE_CALL(device, "timing",
+                    device->table->time(device->handle, part->launches, part->count, intervals));
+    double start = *clock;
+    for (size_t i = 0; i < part->count; i++) {
+        tn_interval *time = &part->tasks[i].info.time;
+        *time = (tn_interval){start + intervals[i].start, start + intervals[i].end};
+        *clock = time->end > *clock ? time->end : *clock;
+    }
+    free(intervals);
+    return conclude(plan, NULL, status);
+}
+
+/* `clock` is the end of the previous step: the waits that timing adds are left out. */
+static tn_status time_stretch(tn_plan *plan, stretch *part, double *clock)
+{
+    tn_device *device = part->tasks->device;
+    TN_TRY(wait_for_host_memory(plan, part->tasks));
+    if (part->tasks->kind == STEP_KERNEL && device->table->time && !part->checks_indices) {
+        tn_status status = time_on_device(plan, part, clock);
+        if (status != TN_UNSUPPORTED)
+            return status;
+    }
+    if (device)
+        TN_TRY(device_finish(device));
+    for (task *each = part->tasks; each < part->tasks + part->count; each++) {
+        double start = seconds_now();
+        TN_TRY(run_task(plan, each));
+        if (device)
+            TN_TRY(device_finish(device));
+        each->info.time = (tn_interval){*clock, *clock + (seconds_now() - start)};
+        *clock = each->info.time.end;
+    }
+    return TN_OK;
+}
+
+static tn_status run_stretches(tn_plan *plan, size_t first, size_t end, double *clock)
+{
+    for (size_t i = first; i < end; i++) {
+        stretch *part = &plan->stretches.items[i];
+        TN_TRY(clock ? time_stretch(plan, part, clock) : run_stretch(plan, part));
+    }
+    return TN_OK;
+}
+
+static tn_status check_inputs(const tn_plan *plan)
+{
+    for (size_t i = 0; plan->unset_inputs && i < plan->inputs.count; i++)
+        REQUIRE(plan->inputs.ports[i].has_value, "input \"%.200s\" has not been set",
+                plan->inputs.ports[i].info.name);
+    return TN_OK;
+}
+
+static tn_status run(tn_plan *plan, double *clock)
+{
+    REQUIRE(plan, "the plan is NULL");
+    TN_TRY(check_inputs(plan));
+    TN_TRY(refresh_parameters(plan));
+    if (!plan->set_up) {
+        plan->setup_version = fresh_version();
+        TN_TRY(run_stretches(plan, 0, plan->setup_stretches, clock));
+        plan->set_up = true;
+    }
+    TN_TRY(follow_versions(plan));
+    tn_status status = run_stretches(plan, plan->setup_stretches, plan->stretches.count, clock);
+    announce_writes(plan);
+    plan->has_run = status == TN_OK;
+    return status;
+}
+
+tn_status tn_plan_run(tn_plan *plan)
+{
+    return run(plan, NULL);
+}
+
+tn_status plan_take_error(tn_plan *plan)
+{
+    /* One report stands for all, or a bad index that two devices met would be reported twice. */
+    for (size_t i = 0; i < plan->context->device_count; i++)
+        if (uses_device(plan, i))
+            keep_error(&plan->deferred, device_take_error(&plan->context->devices[i]));
+    return take_error(&plan->deferred);
+}
+
+tn_status plan_finish(tn_plan *plan, const tn_device *except)
+{
+    for (size_t i = 0; i < plan->context->device_count; i++)
+        if (uses_device(plan, i) && &plan->context->devices[i] != except)
+            TN_TRY(device_finish(&plan->context->devices[i]));
+    return TN_OK;
+}
+
+tn_status tn_plan_wait(tn_plan *plan)
+{
+    REQUIRE(plan, "the plan is NULL");
+    TN_TRY(plan_finish(plan, NULL));
+    return plan_take_error(plan);
+}
+
+tn_status tn_plan_profile(tn_plan *plan)
+{
+    double clock = 0;
+    for (size_t i = 0; plan && i < plan->task_count; i++)
+        plan->tasks[i].info.time = (tn_interval){0};
+    TN_TRY(run(plan, &clock));
+    return tn_plan_wait(plan);
+}
