@@ -1,0 +1,26 @@
+/* Opening device lists that may name the sample plugin, and reading its counts. */
+#pragma once
+
+#include "device/plugins/sample.h"
+#include "support/test.h"
+
+static inline tn_status try_open(const char *devices, uint32_t flags, tn_context **context)
+{
+    tn_open_options options = {sizeof options, flags, TEST_PLUGINS};
+    return tn_open_with(devices, &options, context);
+}
+
+static inline tn_context *open_list(const char *devices, uint32_t flags)
+{
+    tn_context *context;
+    assert_ok(try_open(devices, flags, &context));
+    return context;
+}
+
+static inline const sample_counts *counts_of(const tn_context *context, size_t position)
+{
+    void *handle;
+    assert_string_equal(tn_device_get_plugin(tn_context_device(context, position), &handle)->name,
+                        "sample");
+    return handle;
+}

@@ -1,0 +1,65 @@
+/* Parameter sets on their own. */
+#include "device/open_sample.h"
+
+static void tensors_are_listed_read_and_written(void **state)
+{
+    (void)state;
+    tn_context *context = open_list("sample", 0);
+    tn_parameters *set = tn_parameters_new(context);
+    const float first[] = {1, 2}, second[] = {3, 4}, zeros[2] = {0};
+    float read[2];
+    assert_ok(tn_parameters_add(set, "w", TN_ROLE_WEIGHT, TN_F32, TN_SHAPE(2), first));
+    assert_ok(tn_parameters_add(set, "m", TN_ROLE_STATE, TN_F32, TN_SHAPE(2), NULL));
+    assert_ok(tn_parameters_add(set, "none", TN_ROLE_STATE, TN_F32, TN_SHAPE(0), NULL));
+    assert_ok(tn_parameters_add(set, "w", TN_ROLE_WEIGHT, TN_F32, TN_SHAPE(2), second));
+    assert_int_equal(tn_parameters_count(set), 3);
+    assert_ok(tn_parameters_read(set, "w", read, sizeof read));
+    assert_memory_equal(read, first, sizeof read);
+    assert_ok(tn_parameters_read(set, "m", read, sizeof read));
+    assert_memory_equal(read, zeros, sizeof read);
+    assert_ok(tn_parameters_write(set, "m", second, sizeof second));
+    assert_ok(tn_parameters_read(set, "m", read, sizeof read));
+    assert_memory_equal(read, second, sizeof read);
+    assert_ok(tn_parameters_write(set, "none", NULL, 0));
+
+    tn_parameter_info info = {.size = sizeof info};
+    assert_ok(tn_parameters_freeze(set, "m", true));
+    assert_ok(tn_parameters_at(set, 1, &info));
+    assert_string_equal(info.name, "m");
+    assert_true(info.frozen && info.role == TN_ROLE_STATE && info.bytes == sizeof read);
+    assert_fails(tn_parameters_at(set, 3, &info), TN_NOT_FOUND, "number 3");
+    tn_parameters_free(set);
+    tn_close(context);
+}
+
+static void mistakes_change_nothing(void **state)
+{
+    (void)state;
+    tn_context *context = open_list("cpu", 0);
+    tn_parameters *set = tn_parameters_new(context);
+    float value = 5;
+    assert_ok(tn_parameters_add(set, "w", TN_ROLE_WEIGHT, TN_F32, TN_SCALAR, &value));
+    assert_fails(tn_parameters_add(set, "w", TN_ROLE_WEIGHT, TN_F32, TN_SHAPE(1), NULL),
+                 TN_BAD_ARGUMENT, "exists as f32[], not f32[1]");
+    assert_fails(tn_parameters_write(set, "w", &(double){1}, sizeof(double)), TN_BAD_ARGUMENT,
+                 "4 bytes, not 8");
+    assert_fails(tn_parameters_read(set, "v", &value, sizeof value), TN_NOT_FOUND, "\"v\"");
+    assert_ok(tn_parameters_read(set, "w", &value, sizeof value));
+    assert_true(value == 5);
+
+    tn_parameter_info older = {.size = offsetof(tn_parameter_info, bytes), .bytes = 77};
+    assert_ok(tn_parameters_find(set, "w", &older));
+    assert_string_equal(older.name, "w");
+    assert_int_equal(older.bytes, 77);
+    tn_parameters_free(set);
+    tn_close(context);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(tensors_are_listed_read_and_written),
+        cmocka_unit_test(mistakes_change_nothing),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
