@@ -5,9 +5,6 @@ if not (opencl.found() and xxhash.found())
   subdir_done()
 endif
 
-if not is_variable('gpu_dep')
-  subdir_done()
-endif
 plugins += {
   'opencl': {
     'sources': gpu_runtime_sources + files(

@@ -6,9 +6,28 @@ if not (vulkan.found() and shaderc.found() and xxhash.found())
   subdir_done()
 endif
 
-if not is_variable('gpu_dep')
-  subdir_done()
+# Debian 12's shared shaderc lacks the parts of glslang that it calls, so there the static
+# libraries are linked instead.
+shaderc_version = shaderc.version()
+shaderc_user = '''
+  #include <shaderc/shaderc.h>
+  int main(void) { return !shaderc_compiler_initialize(); }
+'''
+if not cc.links(shaderc_user, dependencies: shaderc, name: 'shared shaderc')
+  parts = []
+  foreach name : ['shaderc_combined', 'spirv', 'glslang', 'SPIRV-Tools']
+    parts += dependency(name, required: get_option('vulkan'), disabler: true)
+  endforeach
+  shaderc = declare_dependency(
+    dependencies: parts,
+    link_args: ['-lstdc++', '-Wl,--exclude-libs,ALL'],
+  )
+  if is_disabler(shaderc)
+    message('Leaving out the Vulkan plugin: this shaderc needs glslang-dev and spirv-tools')
+    subdir_done()
+  endif
 endif
+
 plugins += {
   'vulkan': {
     'sources': gpu_runtime_sources + files(
@@ -23,7 +42,7 @@ plugins += {
       'pipelines.c',
       'queue.c',
     ),
-    'c_args': '-DSHADERC_VERSION="@0@"'.format(shaderc.version()),
+    'c_args': '-DSHADERC_VERSION="@0@"'.format(shaderc_version),
     'dependencies': [gpu_dep, vulkan, shaderc, xxhash, libm, threads],
   },
 }
