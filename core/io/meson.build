@@ -1,5 +1,6 @@
 io_sources = files(
   'archive.c',
+  'explain.c',
   'file.c',
   'idx.c',
   'npy.c',
