@@ -7,7 +7,23 @@
 const tn_host *gpu_host;
 
 static gpu_planner *const planners[TN_OP_CUSTOM + 1] = {
+    [TN_OP_SELECT] = gpu_plan_gather,
+    [TN_OP_SELECT_BACKPROP] = gpu_plan_scatter_add,
+    [TN_OP_SOFTMAX] = gpu_plan_softmax,
+    [TN_OP_CROSSENTROPY] = gpu_plan_crossentropy,
+    [TN_OP_BACKPROP_SOFTMAX_CROSSENTROPY] = gpu_plan_crossentropy,
+    [TN_OP_SPARSE_TO_DENSE] = gpu_plan_sparse_to_dense,
     [TN_OP_MAP] = gpu_plan_map,
+    [TN_OP_REDUCE] = gpu_plan_reduce,
+    [TN_OP_POOL] = gpu_plan_pool,
+    [TN_OP_POOL_BACKPROP] = gpu_plan_pool_backprop,
+    [TN_OP_NORM] = gpu_plan_norm,
+    [TN_OP_NORM_BACKPROP] = gpu_plan_norm,
+    [TN_OP_GATHER] = gpu_plan_gather,
+    [TN_OP_SCATTER_ADD] = gpu_plan_scatter_add,
+    [TN_OP_SPARSE_AFFINE] = gpu_plan_sparse_affine,
+    [TN_OP_SPARSE_AFFINE_BACKPROP] = gpu_plan_sparse_affine_backprop,
+    [TN_OP_SOFTMAX_CROSSENTROPY] = gpu_plan_softmax_crossentropy,
 };
 
 tn_status gpu_plan(const gpu_target *target, const tn_op *op, gpu_program *program)

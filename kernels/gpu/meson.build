@@ -1,10 +1,28 @@
 kernel_files = files(
+  'copy.kernel',
+  'crossentropy.kernel',
+  'extreme_position.kernel',
   'integers.kernel',
+  'lanes.kernel',
+  'lookup.kernel',
   'map.kernel',
   'maths.glsl',
+  'norm.kernel',
+  'norm_backprop.kernel',
   'numbers.kernel',
+  'pool.kernel',
+  'pool_backprop.kernel',
   'prelude.cl',
   'prelude.glsl',
+  'reduce.kernel',
+  'softmax.kernel',
+  'sparse_affine.kernel',
+  'sparse_affine_backprop.kernel',
+  'sparse_list.kernel',
+  'sparse_to_dense.kernel',
+  'sparse_transpose.kernel',
+  'sweep.kernel',
+  'window.kernel',
 )
 
 embedded_kernels = custom_target(

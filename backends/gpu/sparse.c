@@ -1,0 +1,208 @@
+/* Plans the ops over lists of indices: sparse_to_dense, sparse_affine and its gradient. */
+#include "lanes.h"
+#include "planners.h"
+#include "sweep.h"
+
+enum {
+    LINE_THREADS = 8, /* whose four lanes fill a cache line, or a row of shared memory's banks */
+    LARGEST_GROUP = 1024,
+    MOST_KEYS = 8192, /* sorted by one group */
+    LARGEST_CHUNK = 256,
+    MOST_OWNED_ROWS = 6, /* whose sums leave a thread of the largest group enough registers */
+    MOST_TURNS = 64,
+};
+
+static size_t pack_bytes(tn_type type)
+{
+    return 4 * tn_type_size(tn_type_widen(type));
+}
+
+static void include_lists(gpu_builder *builder, const tn_operand *index, int64_t rows)
+{
+    gpu_view view = gpu_view_of_axes(2, 1);
+    gpu_define(builder, "ITEMS", index->shape[0]);
+    gpu_define(builder, "SLOTS", index->shape[1]);
+    gpu_define(builder, "ROWS", rows);
+    gpu_define_type(builder, "INDEX", index->type);
+    gpu_checks_indices(builder);
+    gpu_reader(builder, "index", index, &view);
+    gpu_include(builder, "sparse_list.kernel");
+}
+
+tn_status gpu_plan_sparse_to_dense(gpu_builder *builder, const gpu_target *target, const tn_op *op)
+{
+    const tn_operand *index = op->inputs[0], *y = op->outputs[0];
+    gpu_view view = gpu_view_of_axes(2, 1);
+    gpu_begin_lanes(builder, target, "sparse_to_dense", y->type, tn_operand_elements(y),
+                    gpu_lanes_for(y->shape[1]));
+    gpu_loops(builder, index->shape[1]);
+    gpu_work(builder, (double)tn_operand_elements(y) * (double)index->shape[1]);
+    include_lists(builder, index, y->shape[1]);
+    gpu_writer(builder, "y", y, &view);
+    gpu_include(builder, "sparse_to_dense.kernel");
+    return gpu_end(builder);
+}
+
+/* How the columns are cut into slices, each as wide as one team of threads. */
+typedef struct slicing {
+    int64_t columns, lanes, width, count;
+    int64_t teams; /* in a group */
+} slicing;
+
+/* `useful` is the most teams that a group has work for. */
+static slicing slice_columns(const gpu_target *target, int64_t columns, int64_t width,
+                             int64_t useful)
+{
+    slicing slices = {.columns = columns, .lanes = gpu_lanes_for(columns)};
+    int64_t packs = columns / slices.lanes, group_size = gpu_group_size(target, LARGEST_GROUP);
+    slices.width = gpu_min(gpu_min(gpu_power_of_two(packs), width), group_size);
+    slices.count = gpu_divide_up(packs, slices.width);
+    slices.teams = gpu_min(group_size / slices.width, gpu_power_of_two(useful));
+    return slices;
+}
+
+static void begin_slices(gpu_builder *builder, const tn_op *op, const char *name,
+                         const slicing *slices, int64_t groups_per_slice, int64_t turns)
+{
+    const tn_operand *values = op->inputs[2];
+    gpu_view view = gpu_view_of_axes(2, 1);
+    gpu_begin(builder, name, (uint32_t)(slices->teams * slices->width),
+              slices->count * groups_per_slice);
+    gpu_work(builder, (double)tn_operand_elements(op->inputs[1]) * (double)slices->columns);
+    gpu_include_lanes(builder, op->inputs[0]->type, slices->lanes);
+    gpu_define(builder, "COLUMNS", slices->columns);
+    gpu_define(builder, "SLICE", slices->width);
+    gpu_define(builder, "SLICES", slices->count);
+    gpu_define(builder, "TURNS", turns);
+    gpu_define(builder, "HAS_VALUES", values != NULL);
+    if (values)
+        gpu_reader(builder, "value", values, &view);
+}
+
+/* The rounds that each group takes of `rounds`, so that every multiprocessor gets one group. */
+static int64_t share_rounds(const gpu_target *target, int64_t rounds, int64_t groups_per_round)
+{
+    int64_t parts = gpu_max(target->compute_units / groups_per_round, 1);
+    return gpu_min(gpu_divide_up(rounds, parts), MOST_TURNS);
+}
+
+tn_status gpu_plan_sparse_affine(gpu_builder *builder, const gpu_target *target, const tn_op *op)
+{
+    const tn_operand *w = op->inputs[0], *index = op->inputs[1];
+    int64_t rows = w->shape[0], items = index->shape[0], slots = index->shape[1];
+    slicing slices = slice_columns(target, w->shape[1], LINE_THREADS, items);
+    int64_t rounds = gpu_divide_up(items, slices.teams);
+    int64_t turns = share_rounds(target, rounds, slices.count);
+    bool staged = rows * slices.width * (int64_t)pack_bytes(w->type) <= target->shared_bytes &&
+                  turns * slices.teams * slots >= 4 * rows;
+
+    gpu_view view = gpu_view_of_axes(2, 1);
+    begin_slices(builder, op, staged ? "sparse_affine_staged" : "sparse_affine", &slices,
+                 gpu_divide_up(rounds, turns), turns);
+    gpu_loops(builder, turns * (slots + 4) + (staged ? rows / slices.teams + 1 : 0));
+    gpu_define(builder, "STAGED", staged);
+    if (staged)
+        gpu_shared(builder, "VALUE4", pack_bytes(w->type), "slice", rows * slices.width);
+    include_lists(builder, index, rows);
+    gpu_reader(builder, "w", w, &view);
+    gpu_writer(builder, "y", op->outputs[0], &view);
+    gpu_include(builder, "sparse_affine.kernel");
+    return gpu_end(builder);
+}
+
+/* For each chunk of samples, the entries sorted by row and where each row's entries start. */
+typedef struct transposed {
+    int64_t chunk, chunks, capacity;
+    const tn_operand *entries, *starts;
+} transposed;
+
+static void define_chunks(gpu_builder *builder, const transposed *lists)
+{
+    gpu_define(builder, "CHUNK", lists->chunk);
+    gpu_define(builder, "CHUNKS", lists->chunks);
+    gpu_define(builder, "CAPACITY", lists->capacity);
+}
+
+static tn_status transpose_lists(gpu_builder *builder, const gpu_target *target,
+                                 const tn_operand *index, int64_t rows, int64_t largest_chunk,
+                                 transposed *lists)
+{
+    enum { NETWORK_VISITS = 64, SEARCH_STEPS = 16 };
+    int64_t items = index->shape[0], slots = gpu_power_of_two(gpu_max(index->shape[1], 4));
+    int64_t most_keys = gpu_min(gpu_min(MOST_KEYS, target->shared_bytes / sizeof(uint32_t)),
+                                UINT32_MAX / (rows + 1));
+    if (slots > most_keys)
+        return gpu_host->fail(TN_UNSUPPORTED, "too many indices for each sample");
+    lists->chunk = gpu_min(gpu_power_of_two(items),
+                           gpu_power_of_two(gpu_min(largest_chunk, most_keys / slots) / 2 + 1));
+    lists->chunks = gpu_divide_up(items, lists->chunk);
+    lists->capacity = lists->chunk * slots;
+    lists->entries = gpu_scratch(builder, TN_I32, 2, (int64_t[]){lists->chunks, lists->capacity});
+    lists->starts = gpu_scratch(builder, TN_I32, 2, (int64_t[]){lists->chunks, rows + 1});
+
+    gpu_view view = gpu_view_of_axes(2, 1);
+    uint32_t group_size = gpu_group_size(target, gpu_min(lists->capacity / 4, LARGEST_GROUP));
+    gpu_begin(builder, "sparse_transpose", group_size, lists->chunks);
+    gpu_loops(builder, slots * gpu_divide_up(lists->chunk, group_size) +
+                           NETWORK_VISITS * (lists->capacity / 4 / group_size + 2) +
+                           SEARCH_STEPS * (rows / group_size + 1));
+    define_chunks(builder, lists);
+    gpu_shared(builder, "uint", sizeof(uint32_t), "keys", lists->capacity);
+    include_lists(builder, index, rows);
+    gpu_writer(builder, "entries", lists->entries, &view);
+    gpu_writer(builder, "starts", lists->starts, &view);
+    gpu_include(builder, "sparse_transpose.kernel");
+    return gpu_end(builder);
+}
+
+tn_status gpu_plan_sparse_affine_backprop(gpu_builder *builder, const gpu_target *target,
+                                          const tn_op *op)
+{
+    const tn_operand *dy = op->inputs[0], *index = op->inputs[1], *dw = op->outputs[0];
+    int64_t rows = dw->shape[0], columns = dw->shape[1];
+    slicing slices = slice_columns(target, columns, LINE_THREADS, rows);
+    int64_t owned = gpu_min(gpu_divide_up(rows, slices.teams), MOST_OWNED_ROWS);
+    int64_t blocks = gpu_divide_up(rows, owned * slices.teams);
+    int64_t fitting = target->shared_bytes / (slices.width * (int64_t)pack_bytes(dy->type));
+    bool staged = index->shape[1] >= 2 * blocks && fitting > 0;
+
+    transposed lists = {0};
+    GPU_TRY(transpose_lists(builder, target, index, rows,
+                            gpu_min(staged ? fitting : LARGEST_CHUNK, LARGEST_CHUNK), &lists));
+    /* At worst, one thread adds every entry of its chunks. */
+    int64_t chunk_loops = lists.capacity / 4 + 4 * owned + lists.chunk / slices.teams + 2;
+    int64_t turns = share_rounds(target, lists.chunks, slices.count * blocks);
+    if (target->max_loop_iterations)
+        turns = gpu_max(gpu_min(turns, target->max_loop_iterations / chunk_loops - 1), 1);
+    int64_t parts = gpu_divide_up(lists.chunks, turns);
+
+    gpu_view view = gpu_view_of_axes(2, 1), sums_view = gpu_view_of_axes(3, 2);
+    begin_slices(builder, op, "sparse_affine_backprop", &slices, blocks * parts, turns);
+    gpu_name(builder, "sparse_affine_backprop%s", staged ? "_staged" : "");
+    gpu_loops(builder, turns * chunk_loops);
+    define_chunks(builder, &lists);
+    gpu_define(builder, "ITEMS", index->shape[0]);
+    gpu_define(builder, "ROWS", rows);
+    gpu_define(builder, "OWNED", owned);
+    gpu_define(builder, "PARTS", parts);
+    gpu_define(builder, "STAGED", staged);
+    if (staged)
+        gpu_shared(builder, "VALUE4", pack_bytes(dy->type), "tile", lists.chunk * slices.width);
+    gpu_reader(builder, "dy", dy, &view);
+    gpu_reader(builder, "entries", lists.entries, &view);
+    gpu_reader(builder, "starts", lists.starts, &view);
+    const tn_operand *sums = dw;
+    if (parts > 1)
+        sums = gpu_scratch(builder, tn_type_widen(dw->type), 3, (int64_t[]){parts, rows, columns});
+    else
+        sums_view = (gpu_view){3, 2, {gpu_axes(0), gpu_axes(1u << 0), gpu_axes(1u << 1)}};
+    gpu_writer(builder, "y", sums, &sums_view);
+    gpu_include(builder, "sparse_affine_backprop.kernel");
+    GPU_TRY(gpu_end(builder));
+    if (parts == 1)
+        return TN_OK;
+
+    gpu_sweep merging = gpu_sweep_over(op, sums, 1u << 0, false);
+    merging.kept_view.coordinates[0] = gpu_axes(1u << 0 | 1u << 1);
+    return gpu_reduce_sweep(builder, target, op, merging, TN_METHOD_SUM, sums, dw);
+}
