@@ -28,3 +28,4 @@ tenon_dep = declare_dependency(link_with: libtenon, include_directories: public_
 run_command('ln', '-sfn', '../plugins', meson.current_build_dir() / 'tenon', check: true)
 
 subdir('io')
+subdir('mpi')

@@ -1,10 +1,13 @@
 io_sources = files(
   'archive.c',
+  'checkpoint.c',
   'explain.c',
   'file.c',
   'idx.c',
+  'loader.c',
   'npy.c',
   'positions.c',
+  'quantize.c',
   'safetensors.c',
   'shuffle.c',
 )

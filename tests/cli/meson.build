@@ -1,7 +1,7 @@
-foreach name : ['usage']
+foreach name : ['train', 'usage']
   test(
     'cli-' + name,
-    executable('test-' + name, name + '.c', dependencies: command_dep),
+    executable('test-' + name, name + '.c', dependencies: [command_dep, tenon_io_dep]),
     env: test_env,
     depends: command_needs,
     timeout: 300,

@@ -1,5 +1,5 @@
 /* Chess positions: their features, streaming, and records that are no positions. */
-#include "files.h"
+#include "support/files.h"
 
 /* The mover's king on e1 and pawn on a2, against a queen on d5 and a king on g8. */
 static const packed_position example = {

@@ -1,5 +1,5 @@
 /* Tensor files: what safetensors, npy and IDX files in the wild hold, and damaged ones. */
-#include "files.h"
+#include "support/files.h"
 
 #include <signal.h>
 #include <sys/resource.h>

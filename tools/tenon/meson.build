@@ -6,13 +6,21 @@ tenon_cli_sources = files(
   'bench/workloads.c',
   'devices.c',
   'flags.c',
+  'job.c',
   'main.c',
   'networks.c',
   'output.c',
   'plans.c',
+  'train/chess.c',
+  'train/command.c',
+  'train/export.c',
+  'train/images.c',
+  'train/loop.c',
+  'train/progress.c',
+  'train/state.c',
 )
 subdir('check')
-tenon_cli_deps = [tenon_io_dep, libm, threads, dependency('jansson')]
+tenon_cli_deps = [tenon_io_dep, libm, threads, cc.find_library('dl'), dependency('jansson')]
 
 tenon_cli = executable(
   'tenon',
@@ -21,3 +29,19 @@ tenon_cli = executable(
   install: true,
   install_rpath: '$ORIGIN' / to_prefix['bindir'] / get_option('libdir'),
 )
+
+# Loaded only under mpirun, from the folder of the plugins.
+if mpi.found()
+  mpirun_module = shared_module(
+    'mpirun',
+    'mpirun.c',
+    name_prefix: '',
+    dependencies: tenon_mpi_dep,
+    gnu_symbol_visibility: 'hidden',
+    install: true,
+    install_dir: plugin_dir,
+    install_rpath: '$ORIGIN/..',
+  )
+  link = meson.project_build_root() / 'plugins/mpirun.so'
+  run_command('ln', '-sfn', '../tools/tenon/mpirun.so', link, check: true)
+endif

@@ -3,6 +3,8 @@
 
 #include "support/command.h"
 
+#include <endian.h>
+#include <math.h>
 #include <stdio.h>
 #include <tenon/io.h>
 #include <unistd.h>
@@ -74,4 +76,59 @@ static inline packed_position random_position(uint64_t *state)
     }
     position.result = (uint8_t)(1 + (position.score > 0) - (position.score < 0));
     return position;
+}
+
+static inline void put_positions(const char *path, size_t count)
+{
+    packed_position *positions = calloc(count, sizeof *positions);
+    assert_non_null(positions);
+    uint64_t random = 1;
+    for (size_t i = 0; i < count; i++)
+        positions[i] = random_position(&random);
+    put_bytes(path, "w", positions, count * sizeof *positions);
+    free(positions);
+}
+
+/* MNIST-style files, whose names start with `prefix`, such as "data/train". An image is noise with
+ * two bright lines, at a height that tells its class. */
+static inline void put_images(const char *prefix, uint32_t count)
+{
+    enum { SIDE = 28 };
+    char images[200], labels[200];
+    snprintf(images, sizeof images, "%s-images-idx3-ubyte", prefix);
+    snprintf(labels, sizeof labels, "%s-labels-idx1-ubyte", prefix);
+    put_bytes(images, "w",
+              (uint32_t[]){htobe32(0x803), htobe32(count), htobe32(SIDE), htobe32(SIDE)}, 16);
+    put_bytes(labels, "w", (uint32_t[]){htobe32(0x801), htobe32(count)}, 8);
+    uint64_t random = count;
+    for (uint32_t image = 0; image < count; image++) {
+        uint8_t pixels[SIDE * SIDE], label = (uint8_t)(next_random(&random) % 10);
+        for (int i = 0; i < SIDE * SIDE; i++)
+            pixels[i] = (uint8_t)(i / (2 * SIDE) == 2 + label ? 255 : next_random(&random) % 64);
+        put_bytes(images, "a", pixels, sizeof pixels);
+        put_bytes(labels, "a", &label, 1);
+    }
+}
+
+/* The norm of the difference between two files' weights, over the norm of how far the second's
+ * have moved from those in `start`. */
+static inline double relative_drift(const char *path, const char *expected, const char *start)
+{
+    tn_archive *files[] = {new_archive(), new_archive(), new_archive()};
+    assert_ok(tn_read_safetensors(files[0], path));
+    assert_ok(tn_read_safetensors(files[1], expected));
+    assert_ok(tn_read_safetensors(files[2], start));
+    double error = 0, movement = 0;
+    tn_array first = {.size = sizeof first};
+    for (size_t index = 0; tn_archive_at(files[2], index, &first) == TN_OK; index++) {
+        const float *a = array_data(files[0], first.name, TN_F32, first.shape);
+        const float *b = array_data(files[1], first.name, TN_F32, first.shape);
+        for (int64_t i = 0; i < tn_shape_elements(first.shape); i++) {
+            error += pow(a[i] - b[i], 2);
+            movement += pow(b[i] - ((const float *)first.data)[i], 2);
+        }
+    }
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        tn_archive_free(files[i]);
+    return sqrt(error / movement);
 }

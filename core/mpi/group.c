@@ -1,0 +1,200 @@
+/* A group of ranks: its communicator, the thread that keeps messages moving, and broadcasts. */
+#include "group.h"
+
+#include <stdlib.h>
+#include <time.h>
+
+#include "../io/fail.h"
+
+enum { POLL_NANOSECONDS = 200000, BROADCAST_PIECE = 1 << 30 };
+
+tn_status check_mpi(int code)
+{
+    if (code == MPI_SUCCESS)
+        return TN_OK;
+    char text[MPI_MAX_ERROR_STRING] = "";
+    int length;
+    MPI_Error_string(code, text, &length);
+    return FAIL(TN_IO_ERROR, "MPI failed: %s", text);
+}
+
+/* Whether any bucket is still travelling. A request is left for bucket_wait to complete, which
+ * also reports its failure. */
+static bool poll_buckets(tn_mpi *group)
+{
+    for (bucket *sent = group->first; sent; sent = sent->next) {
+        int done = true;
+        if (sent->request != MPI_REQUEST_NULL)
+            MPI_Request_get_status(sent->request, &done, MPI_STATUS_IGNORE);
+        if (!done)
+            return true;
+    }
+    return false;
+}
+
+/* MPI advances a non-blocking collective only inside its own calls, and the plan's thread makes
+ * none while it computes. */
+static void *keep_moving(void *argument)
+{
+    tn_mpi *group = argument;
+    pthread_mutex_lock(&group->lock);
+    while (!group->stopping) {
+        if (!poll_buckets(group)) {
+            pthread_cond_wait(&group->wake, &group->lock);
+            continue;
+        }
+        pthread_mutex_unlock(&group->lock);
+        nanosleep(&(struct timespec){.tv_nsec = POLL_NANOSECONDS}, NULL);
+        pthread_mutex_lock(&group->lock);
+    }
+    pthread_mutex_unlock(&group->lock);
+    return NULL;
+}
+
+void group_adopt(tn_mpi *group, bucket *added)
+{
+    added->group = group;
+    added->request = MPI_REQUEST_NULL;
+    pthread_mutex_lock(&group->lock);
+    *(group->last ? &group->last->next : &group->first) = added;
+    group->last = added;
+    pthread_mutex_unlock(&group->lock);
+}
+
+/* The analyser pairs a request with its wait only within one call.
+ * NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker) */
+tn_status bucket_start(bucket *sent)
+{
+    tn_mpi *group = sent->group;
+    pthread_mutex_lock(&group->lock);
+    int code =
+        MPI_Iallreduce(MPI_IN_PLACE, sent->data, (int)(sent->bytes / tn_type_size(sent->type)),
+                       sent->type == TN_F64 ? MPI_DOUBLE : MPI_FLOAT, MPI_SUM, group->communicator,
+                       &sent->request);
+    pthread_mutex_unlock(&group->lock);
+    pthread_cond_signal(&group->wake);
+    return check_mpi(code);
+}
+
+tn_status bucket_wait(bucket *sent)
+{
+    pthread_mutex_lock(&sent->group->lock);
+    int code = MPI_Wait(&sent->request, MPI_STATUS_IGNORE);
+    pthread_mutex_unlock(&sent->group->lock);
+    return check_mpi(code);
+}
+/* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */
+
+static tn_status join(tn_mpi *group, MPI_Comm communicator)
+{
+    int thread_level, ranks;
+    TN_TRY(check_mpi(MPI_Comm_dup(communicator, &group->communicator)));
+    TN_TRY(check_mpi(MPI_Comm_set_errhandler(group->communicator, MPI_ERRORS_RETURN)));
+    TN_TRY(check_mpi(MPI_Comm_rank(group->communicator, &group->rank)));
+    TN_TRY(check_mpi(MPI_Comm_size(group->communicator, &ranks)));
+    TN_TRY(check_mpi(MPI_Query_thread(&thread_level)));
+    if (thread_level >= MPI_THREAD_SERIALIZED && ranks > 1) {
+        group->has_thread = !pthread_create(&group->thread, NULL, keep_moving, group);
+        FAIL_UNLESS(group->has_thread, TN_OUT_OF_MEMORY, "cannot start the group's thread");
+    }
+    return TN_OK;
+}
+
+tn_status tn_mpi_new(MPI_Comm communicator, tn_mpi **group)
+{
+    REQUIRE(group, "tn_mpi_new needs a place for the group");
+    *group = NULL;
+    int started, ended;
+    MPI_Initialized(&started);
+    MPI_Finalized(&ended);
+    REQUIRE(started && !ended, "a group is made between MPI_Init_thread and MPI_Finalize");
+    REQUIRE(communicator != MPI_COMM_NULL, "a group needs a communicator");
+    tn_mpi *made = malloc(sizeof *made);
+    TRY_ALLOC(made);
+    *made = (tn_mpi){.communicator = MPI_COMM_NULL,
+                     .lock = PTHREAD_MUTEX_INITIALIZER,
+                     .wake = PTHREAD_COND_INITIALIZER};
+    tn_status status = join(made, communicator);
+    if (status == TN_OK)
+        *group = made;
+    else
+        tn_mpi_free(made);
+    return status;
+}
+
+void tn_mpi_free(tn_mpi *group)
+{
+    if (!group)
+        return;
+    pthread_mutex_lock(&group->lock);
+    group->stopping = true;
+    pthread_cond_signal(&group->wake);
+    pthread_mutex_unlock(&group->lock);
+    if (group->has_thread)
+        pthread_join(group->thread, NULL);
+    for (bucket *freed = group->first, *next; freed; freed = next) {
+        next = freed->next;
+        /* After a failed run MPI may still write here, and waiting for that could hang. */
+        if (freed->request == MPI_REQUEST_NULL)
+            free(freed->data);
+        free(freed);
+    }
+    if (group->communicator != MPI_COMM_NULL)
+        MPI_Comm_free(&group->communicator);
+    pthread_cond_destroy(&group->wake);
+    pthread_mutex_destroy(&group->lock);
+    free(group);
+}
+
+uint64_t add_to_digest(uint64_t digest, uint64_t value)
+{
+    return (digest + value + 1) * UINT64_C(0x9e3779b97f4a7c15);
+}
+
+tn_status group_agree(tn_mpi *group, uint64_t digest, const char *what)
+{
+    uint64_t greatest[] = {digest, ~digest};
+    TN_TRY(check_mpi(
+        MPI_Allreduce(MPI_IN_PLACE, greatest, 2, MPI_UINT64_T, MPI_MAX, group->communicator)));
+    REQUIRE(greatest[0] == ~greatest[1], "the ranks differ in %s", what);
+    return TN_OK;
+}
+
+static tn_status pass_tensor(tn_mpi *group, tn_parameters *set, const tn_parameter_info *tensor,
+                             char *data)
+{
+    if (group->rank == 0)
+        TN_TRY(tn_parameters_read(set, tensor->name, data, tensor->bytes));
+    for (uint64_t done = 0; done < tensor->bytes; done += BROADCAST_PIECE) {
+        uint64_t left = tensor->bytes - done;
+        TN_TRY(check_mpi(MPI_Bcast(data + done, left < BROADCAST_PIECE ? left : BROADCAST_PIECE,
+                                   MPI_BYTE, 0, group->communicator)));
+    }
+    return group->rank ? tn_parameters_write(set, tensor->name, data, tensor->bytes) : TN_OK;
+}
+
+tn_status tn_mpi_broadcast(tn_mpi *group, tn_parameters *set)
+{
+    REQUIRE(group && set, "tn_mpi_broadcast needs a group and a parameter set");
+    tn_parameter_info tensor = {.size = sizeof tensor};
+    size_t count = tn_parameters_count(set);
+    uint64_t digest = 0, most_bytes = 0;
+    for (size_t index = 0; index < count; index++) {
+        TN_TRY(tn_parameters_at(set, index, &tensor));
+        digest = add_to_digest(add_to_digest(digest, tensor.type), tensor.bytes);
+        for (const char *letter = tensor.name; *letter; letter++)
+            digest = add_to_digest(digest, (unsigned char)*letter);
+        most_bytes = tensor.bytes > most_bytes ? tensor.bytes : most_bytes;
+    }
+    TN_TRY(group_agree(group, digest, "the names, types or sizes of their parameters"));
+    char *data = malloc(most_bytes + 1);
+    TRY_ALLOC(data);
+    tn_status status = TN_OK;
+    for (size_t index = 0; index < count && status == TN_OK; index++) {
+        status = tn_parameters_at(set, index, &tensor);
+        if (status == TN_OK)
+            status = pass_tensor(group, set, &tensor, data);
+    }
+    free(data);
+    return status;
+}

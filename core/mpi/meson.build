@@ -1,0 +1,17 @@
+mpi = dependency('ompi-c', required: get_option('mpi'), include_type: 'system')
+if not mpi.found()
+  message('Open MPI is missing or turned off: building without libtenon-mpi')
+  subdir_done()
+endif
+
+libtenon_mpi = shared_library(
+  'tenon-mpi',
+  'group.c',
+  'sum.c',
+  dependencies: [tenon_dep, mpi, threads],
+  gnu_symbol_visibility: 'hidden',
+  version: meson.project_version(),
+  install: true,
+  install_rpath: '$ORIGIN',
+)
+tenon_mpi_dep = declare_dependency(link_with: libtenon_mpi, dependencies: [tenon_dep, mpi])

@@ -1,0 +1,8 @@
+examples = []
+foreach name : ['device', 'train', 'infer', 'nnue']
+  examples += executable('example-' + name, name + '.c', dependencies: [tenon_io_dep, libm])
+endforeach
+if mpi.found()
+  examples += executable('example-parallel', 'parallel.c', dependencies: tenon_mpi_dep)
+endif
+example_folder_define = '-DTENON_EXAMPLE_FOLDER="@0@"'.format(meson.current_build_dir())

@@ -1,0 +1,253 @@
+/* `tenon train`, on small files that the tests make. */
+#include "support/files.h"
+
+#define MLP "tenon train mlp --device cpu --data images "
+#define NNUE "tenon train nnue --device cpu --data positions "
+
+static int make_data(void **state)
+{
+    int status = enter_scratch_folder(state) || shell("mkdir images").status;
+    put_images("images/train", 300);
+    put_images("images/t10k", 110);
+    put_positions("positions", 2000);
+    return status;
+}
+
+static double loss_of(outcome result)
+{
+    return number_field(assert_exits(result, 0).json, "loss");
+}
+
+static void assert_fails_with(outcome result, int status, const char *reason)
+{
+    assert_contains(assert_exits(result, status).err, reason);
+    assert_string_equal(result.out, "");
+}
+
+static void both_classifiers_learn(void **state)
+{
+    (void)state;
+    const char *const networks[] = {"mlp", "lenet --rate 0.003"};
+    for (size_t i = 0; i < COUNT_OF(networks); i++) {
+        outcome result = assert_exits(
+            shell("tenon train %s --device cpu --data images --batch 16 --json", networks[i]), 0);
+        assert_string_equal(text_field(result.json, "device"), "cpu:0");
+        assert_int_equal(number_field(result.json, "steps"), 5 * 19);
+        assert_int_equal(number_field(result.json, "fallback_ops"), 0);
+        assert_true(number_field(result.json, "test_accuracy") > 0.95);
+        assert_true(number_field(result.json, "seconds") > 0);
+        assert_contains(result.err, "epoch 5: loss ");
+        assert_null(strchr(result.err, '\r'));
+    }
+    outcome stopped = assert_exits(shell(MLP "--steps 4 --json"), 0);
+    assert_int_equal(number_field(stopped.json, "steps"), 4);
+    assert_null(json_object_get(stopped.json, "test_accuracy"));
+}
+
+static void a_gpu_backend_goes_on_from_a_checkpoint_of_the_cpu(void **state)
+{
+    const char *device = *state;
+    tn_close(open_or_skip(device, 0));
+    const char *const runs[] = {"mlp --data images --batch 30", "lenet --data images --batch 30",
+                                "nnue --data positions --batch 200 --width 32"};
+    for (size_t i = 0; i < COUNT_OF(runs); i++) {
+        assert_exits(shell("tenon train %s --device cpu --steps 2 --save early", runs[i]), 0);
+        const char *format = "tenon train %s --device %s --strict --resume early --steps 4 --json";
+        double expected = loss_of(shell(format, runs[i], "cpu"));
+        assert_true(fabs(loss_of(shell(format, runs[i], device)) / expected - 1) < 1e-4);
+    }
+}
+
+static void resuming_gives_the_same_bits(void **state)
+{
+    (void)state;
+    const char *const runs[] = {"mlp --data images", "lenet --data images",
+                                "nnue --data positions"};
+    for (size_t i = 0; i < COUNT_OF(runs); i++)
+        assert_exits(shell("train='tenon train %s --device cpu'; flags='--batch 70 --rate 0.02'\n"
+                           "$train $flags --seed 7 --steps 12 --save whole &&\n"
+                           "$train $flags --seed 7 --steps 7 --save parts && ! cmp whole parts &&\n"
+                           "$train --resume parts --steps 5 --save parts && cmp whole parts",
+                           runs[i]),
+                     0);
+    assert_exits(shell(MLP "--epochs 2 --save whole && " MLP "--epochs 1 --save parts && " MLP
+                           "--epochs 2 --resume parts --save parts && cmp whole parts"),
+                 0);
+    assert_contains(assert_exits(shell(MLP "--epochs 2 --resume parts"), 0).err,
+                    "already finished");
+}
+
+static void the_seed_fixes_the_weights_and_the_order(void **state)
+{
+    (void)state;
+    double first = loss_of(shell(MLP "--steps 1 --seed 1 --no-shuffle --json"));
+    assert_true(first != loss_of(shell(MLP "--steps 1 --seed 2 --no-shuffle --json")));
+    assert_exits(shell(MLP "--steps 0 --seed 1 --save-weights start"), 0);
+    assert_true(first == loss_of(shell(MLP "--steps 1 --seed 2 --no-shuffle --load start --json")));
+    assert_true(first != loss_of(shell(MLP "--steps 1 --seed 2 --load start --json")));
+
+    tn_archive *file = new_archive();
+    assert_ok(tn_read_safetensors(file, "start"));
+    assert_int_equal(tn_archive_count(file), 6);
+    assert_non_null(array_data(file, "l1.weight", TN_F32, TN_SHAPE(512, 784)));
+    tn_archive_free(file);
+}
+
+static void idx_files_may_be_gzipped_or_named_with_a_dot(void **state)
+{
+    (void)state;
+    double expected = loss_of(shell(MLP "--epochs 1 --json"));
+    outcome result = shell("cp -r images 'my data' && cd 'my data' && gzip t10k-labels* && "
+                           "mv train-images-idx3-ubyte train-images.idx3-ubyte && "
+                           "mkdir train-images-idx3-ubyte && gzip train-images.idx3-ubyte && "
+                           "tenon train MLP --device cpu --data ./ --epochs 1 --json");
+    assert_true(loss_of(result) == expected);
+}
+
+static void wrong_data_is_named(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"truncate -s -1 train-images*", "train-images-idx3-ubyte: the file is cut short"},
+        {"gzip t10k-images* && truncate -s 5000 *.gz", "ubyte.gz: the file is cut short"},
+        {"rm t10k-labels*", "has no t10k-labels-idx1-ubyte"},
+        {"cp t10k-labels* train-labels*", "not a label for each of 300 images"},
+        {"cp train-labels* train-images*", "u8[300], not images of 28 by 28"},
+        {"truncate -s -1 train-labels* && echo >>train-labels-idx1-ubyte", "label 299 is 10"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_fails_with(shell("rm -rf bad && cp -r images bad && cd bad && %s && "
+                                "tenon train mlp --device cpu --data .",
+                                cases[i][0]),
+                          1, cases[i][1]);
+    assert_fails_with(shell(MLP "--data absent"), 1, "absent");
+    assert_fails_with(shell("{ cat positions; head -c 32 /dev/zero; } >holed && " NNUE
+                            "--data holed --batch 500"),
+                      1, "holed: position 2000 ");
+}
+
+static void a_failed_run_keeps_the_checkpoint(void **state)
+{
+    (void)state;
+    assert_exits(shell(MLP "--steps 1 --save good --save-weights weights && cp good kept && "
+                           "head -c 100000 good >cut"),
+                 0);
+    assert_fails_with(shell(MLP "--resume cut --save kept"), 1, "in tensor \"l1.weight\"");
+    assert_fails_with(shell(MLP "--resume weights --save kept"), 1, "--load takes weights");
+    assert_fails_with(shell("tenon train lenet --device cpu --data images --load good --save kept"),
+                      1, "no tensor \"c1.weight\"");
+    assert_fails_with(shell(NNUE "--load good --save kept"), 1, "\"l1.weight\" is f32[512, 784]");
+    assert_fails_with(shell(MLP "--rate 1e20 --save kept --steps 9"), 1, "diverged");
+    assert_exits(shell("cmp good kept"), 0);
+    outcome early = shell(MLP "--save absent/file");
+    assert_fails_with(early, 1, "absent/file: cannot write");
+    assert_null(strstr(early.err, "epoch"));
+    outcome partial = shell("tenon train lenet --device cpu --data images --steps 1 --load good "
+                            "--partial");
+    assert_contains(assert_exits(partial, 0).err, "loaded 1 matching");
+}
+
+static void wrong_flags_are_usage_errors(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"tenon train resnet", "lenet"},
+        {"tenon train nnue", "--data"},
+        {MLP "--batch 0", "--batch"},
+        {MLP "--load a --resume b", "either"},
+        {MLP "--export a", "for nnue"},
+        {NNUE "--save ./positions", "the same file"},
+        {NNUE "--export a --quantize l1.weight=f32:1", "i16"},
+        {NNUE "--export a --quantize l1.weight", "NAME=TYPE:SCALE"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_fails_with(shell("%s", cases[i][0]), 2, cases[i][1]);
+}
+
+static void an_interrupted_run_saves_where_it_is(void **state)
+{
+    (void)state;
+    outcome result = shell(MLP "--epochs 100000 --save stopped --json 2>log & "
+                               "until grep -q 'epoch 1' log; do kill -0 $! || exit; sleep 0.02; "
+                               "done; kill -INT $!; wait $!");
+    int steps = (int)number_field(assert_exits(result, 130).json, "steps");
+    assert_exits(shell(MLP "--steps %d --save straight && cmp stopped straight", steps), 0);
+}
+
+static void a_terminal_gets_a_progress_bar(void **state)
+{
+    (void)state;
+    outcome result = shell("script -qec '" MLP "--steps 2' /dev/null </dev/null");
+    assert_contains(assert_exits(result, 0).out, "\repoch 1 [############            ]  50%");
+}
+
+/* The score of docs/formats.md, in units of 1 / (255 * 64). */
+static int64_t integer_score(const tn_archive *net, int64_t width, const tn_position *position)
+{
+    const int16_t *table = array_data(net, "l1.weight", TN_I16, TN_SHAPE(768, width));
+    const int16_t *bias = array_data(net, "l1.bias", TN_I16, TN_SHAPE(width));
+    const int8_t *weights = array_data(net, "l2.weight", TN_I8, TN_SHAPE(8, 2 * width));
+    const int32_t *offsets = array_data(net, "l2.bias", TN_I32, TN_SHAPE(8));
+    int bucket = (position->pieces - 2) / 4;
+    int64_t sum = 0;
+    for (int view = 0; view < 2; view++)
+        for (int64_t unit = 0; unit < width; unit++) {
+            int32_t value = bias[unit];
+            for (int piece = 0; piece < position->pieces; piece++)
+                value += table[position->features[view][piece] * width + unit];
+            value = value < 0 ? 0 : value > 255 ? 255 : value;
+            sum += value * value * weights[(2 * bucket + view) * width + unit];
+        }
+    return sum / 255 + offsets[bucket];
+}
+
+static void the_exported_net_runs_in_integers(void **state)
+{
+    (void)state;
+    double untrained = loss_of(shell(NNUE "--width 32 --steps 1 --json"));
+    assert_exits(shell(NNUE "--width 32 --batch 250 --rate 0.005 --epochs 6 --save net"), 0);
+    double expected = loss_of(shell(NNUE "--load net --rate 0 --steps 1 --json --export integers "
+                                         "--quantize l2.weight=i8:64"));
+    assert_true(expected < untrained / 4);
+
+    tn_archive *net = new_archive();
+    tn_positions *file;
+    assert_ok(tn_read_safetensors(net, "integers"));
+    assert_string_equal(tn_archive_metadata(net, "l2.bias.scale"), "16320");
+    assert_ok(tn_positions_open("positions", &file));
+    double loss = 0;
+    for (uint64_t index = 0; index < tn_positions_count(file); index++) {
+        tn_position position;
+        assert_ok(tn_positions_read(file, index, &position));
+        double chance = 1 / (1 + exp((double)-integer_score(net, 32, &position) / (255 * 64)));
+        double target = 0.375 * position.result + 0.25 / (1 + exp(-position.score / 400.0));
+        loss += pow(chance - target, 2) / (double)tn_positions_count(file);
+    }
+    assert_true(fabs(loss / expected - 1) < 0.02);
+    tn_positions_free(file);
+    tn_archive_free(net);
+
+    assert_fails_with(shell(NNUE "--load net --steps 1 --save trained --export overflowed "
+                                 "--quantize l1.weight=i8:10000"),
+                      1, "\"l1.weight\" overflows i8");
+    assert_exits(shell("test -s trained && ! test -e overflowed"), 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(both_classifiers_learn),
+        cmocka_unit_test_prestate(a_gpu_backend_goes_on_from_a_checkpoint_of_the_cpu, "vulkan"),
+        cmocka_unit_test_prestate(a_gpu_backend_goes_on_from_a_checkpoint_of_the_cpu, "opencl"),
+        cmocka_unit_test(resuming_gives_the_same_bits),
+        cmocka_unit_test(the_seed_fixes_the_weights_and_the_order),
+        cmocka_unit_test(idx_files_may_be_gzipped_or_named_with_a_dot),
+        cmocka_unit_test(wrong_data_is_named),
+        cmocka_unit_test(a_failed_run_keeps_the_checkpoint),
+        cmocka_unit_test(wrong_flags_are_usage_errors),
+        cmocka_unit_test(an_interrupted_run_saves_where_it_is),
+        cmocka_unit_test(a_terminal_gets_a_progress_bar),
+        cmocka_unit_test(the_exported_net_runs_in_integers),
+    };
+    return cmocka_run_group_tests(tests, make_data, NULL);
+}

@@ -1,0 +1,161 @@
+/* `tenon train` and an application under mpirun, with all ranks on this machine. */
+#include "support/files.h"
+
+/* Open MPI never frees some of its memory. `timeout` turns a hang into a failure. */
+#define MPIRUN                                                                                     \
+    "LSAN_OPTIONS=detect_leaks=0 timeout 200 mpirun --oversubscribe --allow-run-as-root "          \
+    "--mca pml ob1 --mca btl self,vader --mca btl_vader_single_copy_mechanism none "               \
+    "--mca mpi_yield_when_idle 1 "
+
+/* 102 images in batches of 25 do not divide among two or three ranks, and the last batch of two
+ * leaves a third rank without any. */
+#define MLP "tenon train mlp --data images --batch 25 --json --device cpu "
+#define LENET "tenon train lenet --data images --batch 25 --json --device cpu "
+#define NNUE "tenon train nnue --data positions --batch 333 --width 32 --json --device cpu "
+
+enum { TIMED_OUT = 124 };
+
+static int make_data(void **state)
+{
+    int status = enter_scratch_folder(state) || shell("mkdir images").status;
+    put_images("images/train", 102);
+    put_images("images/t10k", 501);
+    put_positions("positions", 1000);
+    return status;
+}
+
+typedef struct results {
+    double loss, accuracy;
+} results;
+
+/* Standard output is one JSON value only if one rank prints. */
+static results results_of(outcome result, int ranks)
+{
+    assert_exits(result, 0);
+    assert_int_equal(number_field(result.json, "ranks"), ranks);
+    return (results){number_field(result.json, "loss"),
+                     json_number_value(json_object_get(result.json, "test_accuracy"))};
+}
+
+static results train_alone(const char *command)
+{
+    assert_exits(shell("%s --steps 0 --save-weights start", command), 0);
+    return results_of(shell("%s --epochs 2 --save alone", command), 1);
+}
+
+static void assert_follows(results actual, results alone)
+{
+    assert_true(fabs(actual.loss / alone.loss - 1) < 1e-4);
+    assert_true(fabs(actual.accuracy - alone.accuracy) < 0.003);
+    assert_true(relative_drift("together", "alone", "start") < 1e-3);
+}
+
+static void ranks_follow_one_process(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *command;
+        int ranks;
+    } cases[] = {{MLP, 2}, {MLP, 3}, {LENET, 3}, {NNUE, 2}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        results alone = train_alone(cases[i].command);
+        outcome result =
+            shell(MPIRUN "-n %d %s --epochs 2 --save together", cases[i].ranks, cases[i].command);
+        assert_follows(results_of(result, cases[i].ranks), alone);
+    }
+}
+
+static void a_rank_on_vulkan_with_another_seed_follows_rank_0(void **state)
+{
+    (void)state;
+    tn_close(open_or_skip("vulkan", 0));
+    results alone = train_alone(MLP);
+    outcome result =
+        shell("train='tenon train mlp --data images --batch 25 --json --epochs 2 --save "
+              "together'\n" MPIRUN
+              "-n 1 $train --device cpu : -n 1 $train --device vulkan --strict --seed 5");
+    assert_follows(results_of(result, 2), alone);
+}
+
+static void a_checkpoint_resumes_under_another_number_of_ranks(void **state)
+{
+    (void)state;
+    results alone = train_alone(NNUE);
+    assert_exits(shell(MPIRUN "-n 3 " NNUE "--steps 3 --save together"), 0);
+    outcome result = shell(MPIRUN "-n 2 " NNUE "--epochs 2 --resume together --save together");
+    assert_follows(results_of(result, 2), alone);
+}
+
+static void assert_job_fails(outcome result, const char *reason)
+{
+    assert_int_not_equal(result.status, 0);
+    assert_int_not_equal(result.status, TIMED_OUT);
+    assert_contains(result.err, reason);
+}
+
+static void a_rank_that_cannot_start_ends_the_job(void **state)
+{
+    (void)state;
+    assert_job_fails(shell(MPIRUN "-n 1 " MLP ": -n 1 tenon train mlp --device absent"),
+                     "rank 1: ");
+    assert_job_fails(shell(MPIRUN "-n 1 " MLP ": -n 1 " MLP "--data absent"), "rank 1: absent");
+    assert_job_fails(shell(MPIRUN "-n 1 " MLP ": -n 1 " LENET), "the ranks differ");
+}
+
+/* Sends a signal to rank 1 once a checkpoint exists. */
+static outcome signal_a_rank(const char *name)
+{
+    return shell("rm -f saved; train='" NNUE
+                 "--epochs 1000000 --save saved --save-every 2'\n" MPIRUN
+                 "-n 1 $train : -n 1 sh -c \"echo \\$\\$ >pid; exec $train\" &\n"
+                 "until test -e saved; do kill -0 $! || exit 0; sleep 0.02; done\n"
+                 "kill -%s $(cat pid); wait $!",
+                 name);
+}
+
+static void a_rank_that_dies_leaves_a_whole_checkpoint(void **state)
+{
+    (void)state;
+    assert_job_fails(signal_a_rank("KILL"), "rank 1");
+    assert_exits(shell(NNUE "--resume saved --steps 1"), 0);
+}
+
+static void an_interrupted_rank_makes_rank_0_save(void **state)
+{
+    (void)state;
+    outcome result = signal_a_rank("INT");
+    assert_job_fails(result, "interrupted");
+    double steps = number_field(result.json, "steps");
+    result = assert_exits(shell(NNUE "--resume saved --steps 0"), 0);
+    assert_int_equal(number_field(result.json, "total_steps"), steps);
+}
+
+static void without_mpirun_no_mpi_is_loaded(void **state)
+{
+    (void)state;
+    outcome result = assert_exits(shell("LD_DEBUG=files " MLP "--steps 1"), 0);
+    assert_contains(result.err, "libtenon");
+    assert_null(strstr(result.err, "libmpi"));
+}
+
+static void an_application_trains_on_its_communicator(void **state)
+{
+    (void)state;
+    outcome result = shell(MPIRUN "-n 3 '" TENON_EXAMPLE_FOLDER "/example-parallel' cpu");
+    assert_string_equal(assert_exits(result, 0).out, "y = 2.000 x + 1.000\n");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(ranks_follow_one_process),
+        cmocka_unit_test(a_rank_on_vulkan_with_another_seed_follows_rank_0),
+        cmocka_unit_test(a_checkpoint_resumes_under_another_number_of_ranks),
+        cmocka_unit_test(a_rank_that_cannot_start_ends_the_job),
+        cmocka_unit_test(a_rank_that_dies_leaves_a_whole_checkpoint),
+        cmocka_unit_test(an_interrupted_rank_makes_rank_0_save),
+        cmocka_unit_test(without_mpirun_no_mpi_is_loaded),
+        cmocka_unit_test(an_application_trains_on_its_communicator),
+    };
+    return cmocka_run_group_tests(tests, make_data, NULL);
+}

@@ -1,0 +1,59 @@
+/* Training nnue on a streamed file of chess positions. */
+#include "train.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "../networks.h"
+
+enum { INPUT_MOVER, INPUT_OPPONENT, INPUT_BUCKET, INPUT_TARGET };
+
+static tn_status open_positions(training *run)
+{
+    tn_positions *file;
+    TN_TRY(tn_positions_open(run->flags.data, &file));
+    run->data = file;
+    run->samples = tn_positions_count(file);
+    run->window = TN_POSITIONS_WINDOW;
+    return TN_OK;
+}
+
+static void close_positions(training *run)
+{
+    tn_positions_free(run->data);
+}
+
+static tn_node add_loss(const training *run, tn_graph *graph, int64_t rows)
+{
+    tn_node mover = tn_input(graph, "mover", TN_I32, TN_SHAPE(rows, TN_POSITION_PIECES));
+    tn_node opponent = tn_input(graph, "opponent", TN_I32, TN_SHAPE(rows, TN_POSITION_PIECES));
+    tn_node bucket = tn_input(graph, "bucket", TN_I32, TN_SHAPE(rows));
+    tn_node target = tn_input(graph, "target", TN_F32, TN_SHAPE(rows));
+    return nnue_loss(nnue_prediction(mover, opponent, bucket, run->flags.width, 1), target);
+}
+
+/* Three parts the game's result and one part the search's score, as a chance to win. */
+static float target_of(const tn_position *position)
+{
+    return 0.75f * (float)position->result / 2 + 0.25f / (1 + expf((float)-position->score / 400));
+}
+
+static tn_status fill_positions(void *file, const tn_batch *batch)
+{
+    for (size_t row = 0; row < batch->rows; row++) {
+        tn_position position;
+        TN_TRY(tn_positions_read(file, batch->samples[row], &position));
+        for (int view = 0; view < 2; view++)
+            memcpy((int32_t *)batch->inputs[INPUT_MOVER + view] + row * TN_POSITION_PIECES,
+                   position.features[view], sizeof position.features[view]);
+        ((int32_t *)batch->inputs[INPUT_BUCKET])[row] = (position.pieces - 2) / 4;
+        ((float *)batch->inputs[INPUT_TARGET])[row] = target_of(&position);
+    }
+    return TN_OK;
+}
+
+static const data_kind chess_positions = {open_positions, close_positions, add_loss, fill_positions,
+                                          NULL};
+
+const task nnue_task = {"nnue",         &chess_positions, tn_adamw,
+                        .batch = 16384, .rate = 0.001,    .epoch_factor = 1};

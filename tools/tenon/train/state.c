@@ -1,0 +1,242 @@
+/* Setting up a run of `tenon train`, and the files that hold its state. */
+#include "train.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <math.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { DEFAULT_WIDTH = 256 };
+
+/* What a checkpoint keeps of the command, as one f64 state tensor. */
+static const char record_name[] = "train.record";
+enum { RECORD_STEPS, RECORD_BATCH, RECORD_RATE, RECORD_SHUFFLED, RECORD_LENGTH };
+
+/* Finds out now, not after hours of training, that a file cannot be written. */
+static tn_status check_writable(const char *path)
+{
+    if (!path)
+        return TN_OK;
+    struct stat about;
+    bool exists = !stat(path, &about);
+    if ((exists && S_ISDIR(about.st_mode)) || path[strlen(path) - 1] == '/')
+        return tn_fail(TN_IO_ERROR, "%s: this is a folder, not a file", path);
+    char *copy = format_text("%s", path);
+    bool replaced = !exists || S_ISREG(about.st_mode);
+    int error = (exists && access(path, W_OK)) || (replaced && access(dirname(copy), W_OK | X_OK))
+                    ? errno
+                    : 0;
+    free(copy);
+    return error ? tn_fail(TN_IO_ERROR, "%s: cannot write: %s", path, strerror(error)) : TN_OK;
+}
+
+static bool is_count(double value, double least, double most)
+{
+    return value >= least && value <= most && value == floor(value);
+}
+
+static tn_status take_record(training *run, const tn_archive *file)
+{
+    settings *flags = &run->flags;
+    tn_array array = {.size = sizeof array};
+    char *name = format_text("state/%s", record_name);
+    tn_status status = tn_archive_find(file, name, &array);
+    free(name);
+    if (status != TN_OK)
+        return tn_fail(TN_BAD_FILE,
+                       "%s: it has no state of `tenon train` to resume; --load takes "
+                       "weights alone",
+                       flags->resume);
+    const double *record = array.data;
+    if (array.type != TN_F64 || !tn_shape_equal(array.shape, TN_SHAPE(RECORD_LENGTH)) ||
+        !is_count(record[RECORD_STEPS], 0, 0x1p53) ||
+        !is_count(record[RECORD_BATCH], 1, INT32_MAX) || !(record[RECORD_RATE] >= 0))
+        return tn_fail(TN_BAD_FILE, "%s: tensor \"%s\" is damaged", flags->resume, array.name);
+    run->earlier_steps = (int64_t)record[RECORD_STEPS];
+    flags->batch = flags->batch == UNSET ? (int64_t)record[RECORD_BATCH] : flags->batch;
+    flags->rate = flags->rate == UNSET ? record[RECORD_RATE] : flags->rate;
+    flags->no_shuffle |= record[RECORD_SHUFFLED] == 0;
+    return TN_OK;
+}
+
+/* The graph depends on these, so they are read before the tensors can be loaded. */
+static tn_status take_settings_from_file(training *run)
+{
+    const char *path = run->flags.resume ? run->flags.resume : run->flags.load;
+    if (!path)
+        return TN_OK;
+    tn_archive *file;
+    TN_TRY(tn_archive_new(&file));
+    tn_status status = tn_read_safetensors(file, path);
+    tn_array bias = {.size = sizeof bias};
+    if (status == TN_OK && run->flags.width == UNSET &&
+        tn_archive_find(file, "l1.bias", &bias) == TN_OK && bias.bytes)
+        run->flags.width = tn_shape_elements(bias.shape);
+    if (status == TN_OK && run->flags.resume)
+        status = take_record(run, file);
+    tn_archive_free(file);
+    return status;
+}
+
+/* Only rank 0 needs the files that are loaded and saved. */
+static tn_status complete_settings(training *run)
+{
+    settings *flags = &run->flags;
+    if (run->team->rank == 0) {
+        TN_TRY(check_writable(flags->save));
+        TN_TRY(check_writable(flags->save_weights));
+        TN_TRY(check_writable(flags->export));
+        TN_TRY(take_settings_from_file(run));
+    }
+    flags->batch = flags->batch == UNSET ? run->task->batch : flags->batch;
+    flags->rate = flags->rate == UNSET ? run->task->rate : flags->rate;
+    flags->width = flags->width == UNSET ? DEFAULT_WIDTH : flags->width;
+    run->team->share_bytes(&flags->batch, sizeof flags->batch);
+    run->team->share_bytes(&flags->rate, sizeof flags->rate);
+    run->team->share_bytes(&flags->width, sizeof flags->width);
+    run->team->share_bytes(&flags->no_shuffle, sizeof flags->no_shuffle);
+    run->team->share_bytes(&run->earlier_steps, sizeof run->earlier_steps);
+    return TN_OK;
+}
+
+tn_status check_same_count(const training *run, const char *what, uint64_t count)
+{
+    uint64_t expected = count;
+    run->team->share_bytes(&expected, sizeof expected);
+    if (count != expected)
+        return tn_fail(TN_BAD_FILE, "the data has %" PRIu64 " %s, but %" PRIu64 " on rank 0", count,
+                       what, expected);
+    return TN_OK;
+}
+
+tn_status finish_graph(training *run, tn_graph *graph, tn_plan **plan)
+{
+    tn_status status = compile_plan(run->call, graph, plan);
+    tn_graph_free(graph);
+    TN_TRY(status);
+    tn_plan_info info = {.size = sizeof info};
+    tn_plan_get_info(*plan, &info);
+    run->fallback_ops += info.fallback_ops;
+    run->precision = info.precision;
+    return TN_OK;
+}
+
+static tn_status compile_step(void *user, int64_t rows, int64_t batch_rows, tn_plan **plan)
+{
+    training *run = user;
+    tn_graph *graph = allocated(tn_graph_new(run->set));
+    /* A rank that gets no rows still builds the network, to take part in its update. */
+    tn_node loss = run->task->kind->add_loss(run, graph, rows ? rows : 1);
+    tn_optimizer optimizer = run->task->optimizer(run->flags.rate);
+    optimizer.flags |= TN_OPTIMIZER_FIXED_SETTINGS;
+    tn_status status =
+        run->team->minimize(loss, (double)rows / (double)batch_rows, &optimizer, &loss);
+    if (status != TN_OK) {
+        tn_graph_free(graph);
+        return status;
+    }
+    tn_output(loss, "loss");
+    return finish_graph(run, graph, plan);
+}
+
+static tn_status fill_step(void *user, const tn_batch *batch)
+{
+    const training *run = user;
+    return run->task->kind->fill(run->data, batch);
+}
+
+static tn_status build(training *run)
+{
+    const settings *flags = &run->flags;
+    run->set = allocated(tn_parameters_new(run->context));
+    TN_TRY(tn_seed(run->set, (uint32_t)(flags->seed ^ flags->seed >> 32)));
+    TN_TRY(tn_parameters_add(run->set, record_name, TN_ROLE_STATE, TN_F64, TN_SHAPE(RECORD_LENGTH),
+                             NULL));
+    tn_loader_options options = {
+        .size = sizeof options,
+        .flags = flags->no_shuffle ? 0 : TN_LOADER_SHUFFLE,
+        .samples = run->samples,
+        .batch_rows = (uint64_t)flags->batch,
+        .seed = flags->seed,
+        .window = run->window,
+        .rank = (uint32_t)run->team->rank,
+        .ranks = (uint32_t)run->team->ranks,
+        .compile = compile_step,
+        .fill = fill_step,
+        .user = run,
+    };
+    return tn_loader_new(&options, &run->loader);
+}
+
+static tn_status load_files(training *run)
+{
+    const settings *flags = &run->flags;
+    size_t loaded = 0;
+    tn_checkpoint_options options = {
+        .size = sizeof options, .loader = run->loader, .loaded = &loaded};
+    if (flags->resume)
+        return tn_checkpoint_load(run->set, flags->resume, &options);
+    if (!flags->load)
+        return TN_OK;
+    options.flags = TN_CHECKPOINT_WEIGHTS | (flags->partial ? TN_CHECKPOINT_MATCHING : 0);
+    TN_TRY(tn_checkpoint_load(run->set, flags->load, &options));
+    if (flags->partial)
+        say("loaded %zu matching tensor%s of %s", loaded, loaded == 1 ? "" : "s", flags->load);
+    return TN_OK;
+}
+
+tn_status start_training(training *run)
+{
+    TN_TRY(open_job_devices(run->call, run->team, NULL, &run->context));
+    TN_TRY(complete_settings(run));
+    TN_TRY(run->task->kind->open(run));
+    TN_TRY(check_same_count(run, "samples", run->samples));
+    TN_TRY(build(run));
+    if (run->team->rank == 0)
+        TN_TRY(load_files(run));
+    tn_cursor cursor = tn_loader_tell(run->loader);
+    run->team->share_bytes(&cursor, sizeof cursor);
+    tn_loader_seek(run->loader, cursor);
+    return run->team->share_parameters(run->set);
+}
+
+void free_training(training *run)
+{
+    tn_loader_free(run->loader);
+    run->task->kind->close(run);
+    tn_parameters_free(run->set);
+    tn_close(run->context);
+    free((void *)run->flags.quantize.items);
+}
+
+tn_status save_checkpoint(training *run)
+{
+    if (run->team->rank != 0 || !run->flags.save)
+        return TN_OK;
+    const double record[RECORD_LENGTH] = {
+        [RECORD_STEPS] = (double)(run->earlier_steps + run->steps),
+        [RECORD_BATCH] = (double)run->flags.batch,
+        [RECORD_RATE] = run->flags.rate,
+        [RECORD_SHUFFLED] = !run->flags.no_shuffle,
+    };
+    TN_TRY(tn_parameters_write(run->set, record_name, record, sizeof record));
+    tn_checkpoint_options options = {.size = sizeof options, .loader = run->loader};
+    return tn_checkpoint_save(run->set, run->flags.save, &options);
+}
+
+/* The export comes last, so that an overflow costs none of the training. */
+tn_status save_results(training *run)
+{
+    if (run->team->rank != 0)
+        return TN_OK;
+    TN_TRY(save_checkpoint(run));
+    if (run->stop_signal && run->flags.save)
+        say("interrupted: --resume %s goes on from here", run->flags.save);
+    tn_checkpoint_options weights = {.size = sizeof weights, .flags = TN_CHECKPOINT_WEIGHTS};
+    if (run->flags.save_weights)
+        TN_TRY(tn_checkpoint_save(run->set, run->flags.save_weights, &weights));
+    return run->flags.export ? export_integers(run) : TN_OK;
+}

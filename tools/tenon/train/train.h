@@ -1,0 +1,99 @@
+/* What the parts of `tenon train` share: its settings, its tasks, and the run in progress. */
+#pragma once
+
+#include <tenon/io.h>
+#include <tenon/ops.h>
+
+#include "../cli.h"
+#include "../job.h"
+
+enum { UNSET = -1 };
+
+/* The flags. A number that was not given is UNSET until a checkpoint or a default fills it in. */
+typedef struct settings {
+    const char *data, *load, *resume, *save, *save_weights, *export;
+    int64_t epochs, steps; /* stay UNSET for no limit */
+    int64_t batch, width, save_every;
+    double rate;
+    uint64_t seed;
+    bool no_shuffle, partial;
+    text_list quantize;
+} settings;
+
+typedef struct training training;
+
+typedef struct data_kind {
+    /* Sets the run's `data`, `samples` and `window`. `close` is called also if it fails. */
+    tn_status (*open)(training *run);
+    void (*close)(training *run);
+    /* Adds the inputs that `fill` fills, and gives the mean loss. */
+    tn_node (*add_loss)(const training *run, tn_graph *graph, int64_t rows);
+    tn_status (*fill)(void *data, const tn_batch *batch);
+    tn_status (*test)(training *run); /* sets `accuracy` if it can; may be NULL */
+} data_kind;
+
+/* A network with its defaults. */
+typedef struct task {
+    const char *name;
+    const data_kind *kind;
+    tn_optimizer (*optimizer)(double rate);
+    int64_t batch;
+    double rate, epoch_factor; /* the factor on the rate after each epoch */
+} task;
+
+extern const task mlp_task, lenet_task, nnue_task;
+
+struct training {
+    invocation *call;
+    const job *team;
+    const task *task;
+    settings flags;
+
+    void *data;
+    uint64_t samples, window;
+    tn_context *context;
+    tn_parameters *set;
+    tn_loader *loader;
+    uint64_t fallback_ops; /* of all plans */
+    tn_precision precision;
+
+    int64_t steps, earlier_steps; /* of this run, and of those that it resumes */
+    double loss, accuracy;        /* NaN while there is none */
+    double seconds;
+    int stop_signal; /* that ended the run early, or 0 */
+};
+
+/* ---- state.c: setting a run up, and its files ------------------------------------------------ */
+
+tn_status start_training(training *run);
+void free_training(training *run);
+/* Fails unless rank 0 has as many of `what`. */
+tn_status check_same_count(const training *run, const char *what, uint64_t count);
+/* Compiles and frees the graph, and counts the plan's fallbacks. */
+tn_status finish_graph(training *run, tn_graph *graph, tn_plan **plan);
+/* These two write on rank 0 only. */
+tn_status save_checkpoint(training *run);
+tn_status save_results(training *run);
+
+/* ---- loop.c ---------------------------------------------------------------------------------- */
+
+tn_status train(training *run);
+
+/* ---- export.c -------------------------------------------------------------------------------- */
+
+/* Exits after wrong usage of --quantize. */
+void check_quantize_flags(const text_list *quantize);
+tn_status export_integers(const training *run);
+
+/* ---- progress.c ------------------------------------------------------------------------------ */
+
+/* A line on standard error that is drawn again and again, if that is a terminal. */
+typedef struct progress_bar {
+    bool enabled, drawn;
+    double started, next_drawing; /* seconds_now() */
+} progress_bar;
+
+progress_bar progress_start(bool wanted);
+bool progress_is_due(const progress_bar *bar);
+void progress_draw(progress_bar *bar, const char *label, double done, const char *detail);
+void progress_erase(progress_bar *bar);
