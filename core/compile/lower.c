@@ -126,6 +126,17 @@ static tn_status lower_elementwise(compiler *self, tn_node node)
     return search_fail(&devices, node);
 }
 
+/* Later readers of a part find it in the concat, so that its producer need not store it twice. */
+static void read_from_concat(compiler *self, tn_node part, const step *copy)
+{
+    node_value *value = value_of(self, part);
+    const view *slice = copy->outputs[0]->stores;
+    const storage *held = value->view.storage;
+    if (held && held->kind == STORAGE_TEMPORARY && held->bytes == node_bytes(part) &&
+        value->device == copy->device && value->fixed == slice->storage->fixed)
+        value->view = *slice;
+}
+
 static tn_status lower_concat(compiler *self, tn_node node)
 {
     node_value *value = value_of(self, node);
@@ -146,6 +157,9 @@ static tn_status lower_concat(compiler *self, tn_node node)
     }
     TN_TRY(place_copies(self, copies, count, state_of(self, node)->stays_on, node));
     value->device = value->view.storage->device;
+    for (uint32_t i = 0, next = 0; i < node->input_count; i++)
+        if (node_bytes(node->inputs[i]) > 0)
+            read_from_concat(self, node->inputs[i], copies[next++]);
     return TN_OK;
 }
 
@@ -218,7 +232,8 @@ static tn_status take_snapshot(compiler *self, tn_node node)
     view snapshot;
     TN_TRY(new_temporary(self, node, ROW_MAJOR, value->fixed, &snapshot));
     TN_TRY(copy_to(self, node, &snapshot, node));
-    *value = (node_value){.view = snapshot, .fixed = value->fixed, .device = snapshot.storage->device};
+    *value =
+        (node_value){.view = snapshot, .fixed = value->fixed, .device = snapshot.storage->device};
     return TN_OK;
 }
 

@@ -128,12 +128,17 @@ static tn_status absorb(compiler *self, step *host, step *map, const view *map_s
     return join(self, host, map, fused);
 }
 
+static bool same_size(const formula *a, const formula *b)
+{
+    return tn_shape_elements(a->shape) == tn_shape_elements(b->shape);
+}
+
 static tn_status merge_through(compiler *self, step *map, const view *load, step *producer)
 {
     const formula *body = producer->kind == STEP_KERNEL ? producer->outputs[0] : NULL;
     const kind_rule *rule = kind_rule_of(step_op_kind(producer));
     if (!body || rule->accumulates || step_op_kind(producer) == TN_OP_CUSTOM ||
-        tn_shape_elements(body->shape) != tn_shape_elements(map->outputs[0]->shape))
+        !same_size(body, map->outputs[0]))
         return TN_UNSUPPORTED;
     size_t rank;
     TN_TRY(joint_rank(producer, map, &rank));
@@ -141,6 +146,29 @@ static tn_status merge_through(compiler *self, step *map, const view *load, step
         if (body->stores[i].storage == load->storage)
             return absorb(self, producer, map, load, &body->stores[i], rank);
     return TN_UNSUPPORTED;
+}
+
+/* For maps of as many elements, neither of which reads the other's result. */
+static tn_status merge_siblings(compiler *self, step *host, step *map, size_t rank)
+{
+    view host_side = view_dense(NULL, TN_F32, &host->outputs[0]->shape, ROW_MAJOR);
+    view map_side = view_dense(NULL, TN_F32, &map->outputs[0]->shape, ROW_MAJOR);
+    return absorb(self, host, map, &map_side, &host_side, rank);
+}
+
+/* A map that advances a parameter, such as a counter, joins the one map that reads its old value.
+ */
+static tn_status merge_with_reader(compiler *self, step *map)
+{
+    const storage *written = map->outputs[0]->stores->storage;
+    if (written->kind != STORAGE_PARAMETER || written->use_counts[EARLIER] != 1)
+        return TN_UNSUPPORTED;
+    step *reader = written->uses[EARLIER]->step;
+    if (!step_is_map(reader) || !same_size(reader->outputs[0], map->outputs[0]))
+        return TN_UNSUPPORTED;
+    size_t rank;
+    TN_TRY(joint_rank(reader, map, &rank));
+    return merge_siblings(self, reader, map, rank);
 }
 
 static step *only_writer(const view *load)
@@ -164,9 +192,11 @@ static tn_status merge_map(compiler *self, step *map, step **merged)
         }
         if (!latest)
             return TN_UNSUPPORTED;
-        *merged = only_writer(latest);
-        below = (*merged)->rank;
-        tn_status status = merge_through(self, map, latest, *merged);
+        step *producer = only_writer(latest);
+        below = producer->rank;
+        tn_status status = merge_through(self, map, latest, producer);
+        if (status == TN_OK)
+            *merged = producer;
         if (status != TN_UNSUPPORTED)
             return status;
     }
@@ -198,7 +228,8 @@ static tn_status merge_loss(compiler *self, step *gradient)
         step *fused = step_clone(self, gradient);
         TRY_ALLOC(fused);
         bool loss_first = loss->rank < gradient->rank;
-        TN_TRY(joint_rank(loss_first ? loss : gradient, loss_first ? gradient : loss, &fused->rank));
+        TN_TRY(
+            joint_rank(loss_first ? loss : gradient, loss_first ? gradient : loss, &fused->rank));
         fused->outputs[0] = loss->outputs[0];
         return join(self, gradient, loss, fused);
     }
@@ -220,16 +251,11 @@ tn_status merge_into_producers(compiler *self)
         while (status == TN_OK && !each->removed && step_is_map(each) &&
                device_may_fuse(self, each->device))
             status = merge_map(self, each, &each);
+        if (status == TN_UNSUPPORTED)
+            status = merge_with_reader(self, each);
         TN_TRY(ignore_refusal(status));
     }
     return TN_OK;
-}
-
-static tn_status merge_siblings(compiler *self, step *host, step *map)
-{
-    view host_side = view_dense(NULL, TN_F32, &host->outputs[0]->shape, ROW_MAJOR);
-    view map_side = view_dense(NULL, TN_F32, &map->outputs[0]->shape, ROW_MAJOR);
-    return absorb(self, host, map, &map_side, &host_side, host->rank);
 }
 
 /* The maps that may share a launch, and the one that is taking them in. */
@@ -266,7 +292,7 @@ tn_status merge_small_maps(compiler *self)
             TRY_ALLOC(table_add(pool, &groups, hash, found));
             continue;
         }
-        tn_status status = merge_siblings(self, found->host, map);
+        tn_status status = merge_siblings(self, found->host, map, found->host->rank);
         if (status == TN_UNSUPPORTED)
             found->host = map;
         TN_TRY(ignore_refusal(status));

@@ -1,0 +1,147 @@
+/* How few kernels and how little memory plans take, and that their results stay the same. */
+#include "compile/session.h"
+
+typedef void builder(session *run);
+
+/* Gives what the fused plan on cpu says of itself, having held it against an unfused reference. */
+static tn_plan_info fused_info(builder *build)
+{
+    session runs[] = {start("cpu"), start("reference")};
+    for (int i = 0; i < 2; i++) {
+        build(&runs[i]);
+        compile(&runs[i], i == 0 ? 0 : TN_PLAN_NO_FUSION | TN_PLAN_NO_REUSE);
+        set_inputs(runs[i].plan, 7);
+        assert_ok(tn_plan_run(runs[i].plan));
+        assert_ok(tn_plan_run(runs[i].plan));
+    }
+    assert_same_outputs(runs[0].plan, runs[1].plan);
+    tn_plan_info info = info_of(runs[0].plan);
+    finish(&runs[0]);
+    finish(&runs[1]);
+    return info;
+}
+
+static void build_sgd(session *run)
+{
+    train_classifier(run, mlp(run, 4), tn_sgd(0.01));
+}
+
+static void build_adam(session *run)
+{
+    train_classifier(run, mlp(run, 4), tn_adam(1e-5));
+}
+
+/* Eight products, three bias sums, the loss and its mean; Adam adds its step counter. */
+static void a_training_step_has_no_elementwise_kernel(void **state)
+{
+    (void)state;
+    assert_int_equal(fused_info(build_sgd).kernels, 13);
+    tn_plan_info adam = fused_info(build_adam);
+    assert_int_equal(adam.kernels, 14);
+    assert_true(adam.memory < 512 * 256 * sizeof(float)); /* no weight's gradient is stored */
+}
+
+static void build_swiglu(session *run)
+{
+    tn_output(tn_swiglu_feed_forward(f32_input(run, "x", TN_SHAPE(2, 3, 16)), "f", 24), "y");
+}
+
+static void build_residual_block(session *run)
+{
+    tn_window_options window = tn_square_window(3, 1, 1);
+    tn_node x = f32_input(run, "x", TN_SHAPE(2, 4, 5, 5));
+    tn_node y = tn_batch_norm(tn_convolution(x, "c", 4, &window, 0), "n", 1e-5, 0.1);
+    tn_output(tn_reshape(tn_relu(tn_add(y, x)), TN_SHAPE(2, -1)), "y");
+}
+
+static void build_concat(session *run)
+{
+    tn_node x = f32_input(run, "x", TN_SHAPE(3, 8));
+    tn_node parts[] = {tn_tanh(tn_linear(x, "a", 5)), tn_linear(x, "b", 1)};
+    tn_output(tn_concat(parts, 2, 1), "y");
+}
+
+static void build_squared_error(session *run)
+{
+    tn_node a = f32_input(run, "a", TN_SHAPE(6, 7)), b = f32_input(run, "b", TN_SHAPE(7, 6));
+    tn_output(tn_sqrt(tn_mean(tn_squared_difference(a, tn_transpose(b, 0, 1)))), "y");
+}
+
+static void build_equal_nodes(session *run)
+{
+    tn_node x = f32_input(run, "x", TN_SHAPE(4, 4));
+    tn_matmul(tn_exp(x), x);
+    tn_output(tn_multiply(tn_matmul(x, x), tn_matmul(x, x)), "y");
+}
+
+static void maps_join_the_ops_around_them(void **state)
+{
+    (void)state;
+    assert_int_equal(fused_info(build_swiglu).kernels, 3);
+    assert_int_equal(fused_info(build_residual_block).kernels, 1);
+    assert_int_equal(fused_info(build_concat).kernels, 2);
+    assert_int_equal(fused_info(build_squared_error).kernels, 1);
+    assert_int_equal(fused_info(build_equal_nodes).kernels, 1);
+}
+
+static void casts_round_and_small_integers_wrap_when_fused(void **state)
+{
+    (void)state;
+    session run = start("cpu");
+    tn_node x = f32_input(&run, "x", TN_SHAPE(1));
+    tn_node byte = tn_cast(x, TN_U8), half = tn_cast(tn_add(x, tn_scalar(x, 0.01)), TN_F16);
+    tn_node values[] = {tn_cast(tn_add(byte, byte), TN_F32), tn_cast(half, TN_F32)};
+    tn_output(tn_concat(values, 2, 0), "y");
+    compile(&run, 0);
+    assert_int_equal(info_of(run.plan).kernels, 1);
+    assert_ok(tn_plan_set(run.plan, "x", &(float){200}, sizeof(float)));
+    assert_ok(tn_plan_run(run.plan));
+    assert_output(run.plan, "y", 144, 200);
+    finish(&run);
+}
+
+static void a_sparse_update_copies_no_table(void **state)
+{
+    (void)state;
+    session run = start("cpu");
+    tn_node rows =
+        tn_embedding(tn_input(run.graph, "i", TN_I32, TN_SHAPE(4)), "e", TN_F32, 9999, 8);
+    tn_optimizer sparse = tn_optimizer_defaults(TN_SPARSE_SGD, 0.1);
+    tn_minimize(tn_sum(tn_square(rows)), &sparse);
+    compile(&run, 0);
+    assert_true(info_of(run.plan).memory < 9999);
+    finish(&run);
+}
+
+enum { LONG_CHAIN = 100000 };
+
+static void a_long_chain_needs_no_stack_and_reuses_memory(void **state)
+{
+    (void)state;
+    for (uint32_t flags = 0; flags <= TN_PLAN_NO_FUSION; flags++) {
+        session run = start("cpu");
+        tn_node x = f32_input(&run, "x", TN_SHAPE(1)), sum = x;
+        for (int i = 1; i < LONG_CHAIN; i++)
+            sum = tn_add(sum, x);
+        tn_output(sum, "sum");
+        compile(&run, flags);
+        assert_ok(tn_plan_set(run.plan, "x", &(float){1}, sizeof(float)));
+        assert_ok(tn_plan_run(run.plan));
+        assert_output(run.plan, "sum", LONG_CHAIN);
+        assert_true(info_of(run.plan).memory < LONG_CHAIN);
+        assert_true(flags || info_of(run.plan).kernels < LONG_CHAIN / 100);
+        finish(&run);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_training_step_has_no_elementwise_kernel),
+        cmocka_unit_test(maps_join_the_ops_around_them),
+        cmocka_unit_test(casts_round_and_small_integers_wrap_when_fused),
+        cmocka_unit_test(a_sparse_update_copies_no_table),
+        cmocka_unit_test(a_long_chain_needs_no_stack_and_reuses_memory),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
