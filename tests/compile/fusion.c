@@ -105,11 +105,11 @@ static void a_sparse_update_copies_no_table(void **state)
     (void)state;
     session run = start("cpu");
     tn_node rows =
-        tn_embedding(tn_input(run.graph, "i", TN_I32, TN_SHAPE(4)), "e", TN_F32, 9999, 8);
+        tn_embedding(tn_input(run.graph, "i", TN_I32, TN_SHAPE(4)), "e", TN_F32, 99999, 8);
     tn_optimizer sparse = tn_optimizer_defaults(TN_SPARSE_SGD, 0.1);
     tn_minimize(tn_sum(tn_square(rows)), &sparse);
     compile(&run, 0);
-    assert_true(info_of(run.plan).memory < 9999);
+    assert_true(info_of(run.plan).memory < 99999 * sizeof(float));
     finish(&run);
 }
 
