@@ -59,7 +59,8 @@ typedef struct cpu_recipe {
 
 extern const cpu_recipe map_recipe, reduce_recipe, norm_recipe, softmax_recipe, matmul_recipe;
 extern const cpu_recipe conv_recipe, conv_input_recipe, pool_recipe, gather_recipe, scatter_recipe;
-extern const cpu_recipe sparse_recipe, sparse_backprop_recipe;
+extern const cpu_recipe sparse_recipe, sparse_backprop_recipe, winograd_recipe,
+    winograd_weights_recipe;
 
 static inline int64_t smaller(int64_t a, int64_t b)
 {

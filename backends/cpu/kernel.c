@@ -1,6 +1,7 @@
 /* Preparing, launching and releasing kernels, whatever their op. */
 #include "device.h"
 #include "packed.h"
+#include "patches.h"
 
 #include <stdlib.h>
 #include <time.h>
@@ -33,6 +34,13 @@ static const cpu_recipe *const recipes[TN_OP_CUSTOM] = {
     [TN_OP_SPARSE_AFFINE_BACKPROP] = &sparse_backprop_recipe,
     [TN_OP_SOFTMAX_CROSSENTROPY] = &softmax_recipe,
 };
+
+static const cpu_recipe *choose_recipe(const tn_op *op)
+{
+    if (!winograd_suits(op))
+        return recipes[op->kind];
+    return op->kind == TN_OP_CONV_BACKPROP_WEIGHTS ? &winograd_weights_recipe : &winograd_recipe;
+}
 
 void *kernel_allocate(cpu_kernel *kernel, size_t bytes)
 {
@@ -106,13 +114,14 @@ tn_status prepare_op(void *device, const tn_op *op, tn_kernel *prepared)
         return host->fail(TN_UNSUPPORTED, "crossentropy takes no epilogue");
     if (!prepared)
         return TN_OK;
-    cpu_kernel *kernel = calloc(1, recipes[op->kind]->state_size);
+    const cpu_recipe *recipe = choose_recipe(op);
+    cpu_kernel *kernel = calloc(1, recipe->state_size);
     if (!kernel)
         return host->fail(TN_OUT_OF_MEMORY, "no memory for a kernel");
     kernel->device = device;
     kernel->routines = kernel->device->routines;
     kernel->op = op;
-    kernel->recipe = recipes[op->kind];
+    kernel->recipe = recipe;
     kernel->recipe->prepare(kernel);
     if (kernel->out_of_memory) {
         release_kernel(device, kernel);

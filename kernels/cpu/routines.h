@@ -80,6 +80,17 @@ typedef struct row_list {
     int64_t count, width;
 } row_list;
 
+/* Winograd's convolution makes a block of results from a patch of the input and a filter. All three
+ * are squares, and each is transformed to as many points as a patch has. */
+enum { PATCH_SIDE = 6, BLOCK_SIDE = 4, FILTER_SIDE = 3, POINTS = PATCH_SIDE * PATCH_SIDE };
+typedef enum transform_kind {
+    FROM_PATCH,
+    FROM_FILTER,
+    FROM_BLOCK,
+    TO_FILTER,
+    TO_BLOCK,
+} transform_kind;
+
 /* What exists for one value type. */
 typedef struct typed_routines {
     int64_t lanes, panel_width;
@@ -116,6 +127,11 @@ typedef struct typed_routines {
                           double *total, double *score);
     void (*pool)(const window_run *run);
     void (*pool_backprop)(const window_run *run); /* adds to dx */
+
+    /* For f32 only. Each element of a square, row by row, is `width` channels at an address of its
+     * own; the width is whole groups. False if a TO_ transform gave a NaN or an infinity. */
+    bool (*transform)(transform_kind kind, const float *const *sources, float *const *targets,
+                      int64_t width);
 } typed_routines;
 
 typedef struct cpu_routines {

@@ -11,6 +11,9 @@
 #include "normalize.h"
 #include "windows.h"
 #endif
+#if SCALAR_IS_FLOAT && SCALAR_BYTES == 4
+#include "transforms.h"
+#endif
 
 const typed_routines TABLE_NAME = {
     .lanes = LANES,
@@ -74,5 +77,8 @@ const typed_routines TABLE_NAME = {
     .instructions[TN_CODE_NOT] = not_values,
     .instructions[TN_CODE_SHIFT_LEFT] = shift_left_values,
     .instructions[TN_CODE_SHIFT_RIGHT] = shift_right_values,
+#endif
+#if SCALAR_IS_FLOAT && SCALAR_BYTES == 4
+    .transform = transform,
 #endif
 };

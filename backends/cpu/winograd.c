@@ -1,0 +1,235 @@
+/* Winograd's convolution, and its input's gradient as a convolution with the filters flipped.
+ *
+ * The filters are transformed first. A task then takes a few blocks from patch to epilogue within
+ * its cache. The transforms would smear a NaN or an infinity over a whole block, so blocks that
+ * come out with one are summed again directly. */
+#include "patches.h"
+
+enum { BLOCKS_IN_TASK = 24, CHANNELS_IN_TASK = 16, TASKS_FOR_THREAD = 3 };
+
+typedef struct winograd_state {
+    cpu_kernel kernel;
+    const typed_routines *typed;
+    bool flipped;
+    square_source x;
+    cpu_matrix filters; /* channels and taps by filters */
+    block_layout blocks;
+    cpu_grid tasks; /* blocks by filters */
+    const int64_t *block_offsets, *channel_offsets;
+    cpu_stream y;
+    size_t patches, raw_patches, sums, lines, taps; /* of a worker */
+    size_t filter_points;                           /* shared */
+} winograd_state;
+
+static void choose_tasks(winograd_state *conv, int64_t filters)
+{
+    int64_t threads = kernel_threads(&conv->kernel), blocks = conv->blocks.count;
+    int64_t parts = divide_up(blocks, BLOCKS_IN_TASK);
+    conv->tasks = (cpu_grid){blocks, filters, round_up(divide_up(blocks, parts), 6), filters};
+    /* Dividing the filters repeats the transform of the patches. */
+    while (threads > 1 && grid_count(&conv->tasks) < TASKS_FOR_THREAD * threads &&
+           conv->tasks.tile_width > FILTER_GROUP)
+        conv->tasks.tile_width = round_up(conv->tasks.tile_width / 2, FILTER_GROUP);
+}
+
+static void prepare_winograd(void *state)
+{
+    winograd_state *conv = state;
+    cpu_kernel *kernel = &conv->kernel;
+    const tn_op *op = kernel->op;
+    const tn_operand *y = op->outputs[0];
+    const int64_t channels = op->inputs[0]->shape[1], filters = y->shape[1], size = sizeof(float);
+    const cpu_walk by_positions = walk_channels_last(4), by_channels = {4, 3, {1, 2, 3, 0}};
+    const int64_t *pads = op->window->pad_before;
+    kernel->name = "Winograd";
+    conv->typed = kernel->routines->typed[TN_F32];
+    conv->flipped = op->kind == TN_OP_CONV_BACKPROP_INPUT;
+    conv->filters = matrix_of(op->inputs[1], conv->flipped ? &by_positions : &by_channels);
+    conv->blocks = blocks_of(y);
+    plan_squares(kernel, &conv->x, 0, PATCH_SIDE, BLOCKS_IN_TASK);
+    conv->x.pad_top = conv->flipped ? FILTER_SIDE - 1 - pads[0] : pads[0];
+    conv->x.pad_left = conv->flipped ? FILTER_SIDE - 1 - pads[1] : pads[1];
+    stream_of_output(kernel, &conv->y, 0, &by_positions);
+    kernel->cycles += (double)conv->blocks.count * (double)(channels * filters);
+    choose_tasks(conv, filters);
+    conv->block_offsets = even_offsets(kernel, BLOCKS_IN_TASK, channels);
+    conv->channel_offsets = even_offsets(kernel, channels, 1);
+    int64_t patch_bytes = POINTS * point_stride(BLOCKS_IN_TASK, channels) * size;
+    conv->patches = reserve_per_worker(kernel, patch_bytes);
+    conv->raw_patches = reserve_per_worker(kernel, patch_bytes);
+    conv->sums =
+        reserve_per_worker(kernel, POINTS * point_stride(BLOCKS_IN_TASK, FILTER_GROUP) * size);
+    conv->lines = reserve_per_worker(kernel, BLOCKS_IN_TASK * BLOCK_AREA * FILTER_GROUP * size);
+    conv->taps = reserve_per_worker(kernel, CHANNELS_IN_TASK * FILTER_TAPS * FILTER_GROUP * size);
+    conv->filter_points = reserve_shared(kernel, divide_up(filters, FILTER_GROUP) * POINTS *
+                                                     point_stride(channels, FILTER_GROUP) * size);
+}
+
+/* Channels by the filters of the group that starts at `filter`. */
+static point_matrices filter_points(const cpu_job *job, int64_t filter)
+{
+    const winograd_state *conv = job->state;
+    int64_t stride = point_stride(conv->x.channels, FILTER_GROUP);
+    float *all = (float *)(job->shared + conv->filter_points);
+    return (point_matrices){all + filter / FILTER_GROUP * POINTS * stride, stride, FILTER_GROUP};
+}
+
+/* Reads a region of channels by filters, and lists where its first channel's taps are. The next
+ * channel's are FILTER_TAPS rows further on. */
+static void read_taps(const cpu_job *job, char *memory, region area, const float **taps)
+{
+    const winograd_state *conv = job->state;
+    tile rows = {memory + conv->taps, FILTER_GROUP};
+    area.row *= FILTER_TAPS;
+    area.rows *= FILTER_TAPS;
+    matrix_read(conv->kernel.routines, &conv->filters, input_address(job, 1), area, rows);
+    for (int tap = 0; tap < FILTER_TAPS; tap++)
+        taps[tap] = tile_at(rows, TN_F32, conv->flipped ? FILTER_TAPS - 1 - tap : tap, 0).data;
+}
+
+static cpu_grid filter_grid(const winograd_state *conv)
+{
+    return (cpu_grid){conv->x.channels, conv->tasks.columns, CHANNELS_IN_TASK, FILTER_GROUP};
+}
+
+static void filter_task(cpu_job *job, char *memory, int64_t task)
+{
+    const winograd_state *conv = job->state;
+    const cpu_grid pieces = filter_grid(conv);
+    const region area = grid_region(&pieces, task);
+    const float *taps[FILTER_TAPS];
+    read_taps(job, memory, area, taps);
+    for (int64_t channel = 0; channel < area.rows; channel++) {
+        float *points[POINTS];
+        list_points(filter_points(job, area.column), area.row + channel, 0, points);
+        conv->typed->transform(FROM_FILTER, taps, points, area.width);
+        for (int tap = 0; tap < FILTER_TAPS; tap++)
+            taps[tap] += FILTER_TAPS * FILTER_GROUP;
+    }
+}
+
+typedef struct block_task {
+    const cpu_job *job;
+    const winograd_state *conv;
+    char *memory;
+    point_matrices patches, sums;
+    cpu_cursor y;
+} block_task;
+
+static void multiply_points(const block_task *task, region area)
+{
+    const winograd_state *conv = task->conv;
+    const point_matrices filters = filter_points(task->job, area.column);
+    for (int point = 0; point < POINTS; point++) {
+        float *right = filters.data + point * filters.stride;
+        multiply_panels(conv->typed,
+                        (panel_product){.left = task->patches.data + point * task->patches.stride,
+                                        .row_offsets = conv->block_offsets,
+                                        .depth_offsets = conv->channel_offsets,
+                                        .right = {right, filters.pitch},
+                                        .target = {task->sums.data + point * task->sums.stride,
+                                                   task->sums.pitch},
+                                        .rows = area.rows,
+                                        .depth = conv->x.channels,
+                                        .width = area.width,
+                                        .upcoming = (const char *)(right + filters.stride)});
+    }
+}
+
+/* Sums a strip without transforms. `places` are the results of its first block. */
+static void sum_directly(const block_task *task, region area, float *const *places)
+{
+    const winograd_state *conv = task->conv;
+    const point_matrices raw = {(float *)(task->memory + conv->raw_patches), task->patches.stride,
+                                task->patches.pitch};
+    read_squares(task->job, task->memory, &conv->x, &conv->blocks, area.row, area.row + area.rows,
+                 false, raw);
+    for (int64_t channel = 0; channel < conv->x.channels; channel += CHANNELS_IN_TASK) {
+        const float *taps[FILTER_TAPS];
+        read_taps(task->job, task->memory,
+                  (region){channel, CHANNELS_IN_TASK, area.column, area.width}, taps);
+        for (int term = 0; term < BLOCK_AREA * FILTER_TAPS; term++) {
+            int place = term / FILTER_TAPS, tap = term % FILTER_TAPS;
+            int point = (place / BLOCK_SIDE + tap / FILTER_SIDE) * PATCH_SIDE + place % BLOCK_SIDE +
+                        tap % FILTER_SIDE;
+            multiply_panels(
+                conv->typed,
+                (panel_product){.left = raw.data + point * raw.stride + channel,
+                                .row_offsets = conv->block_offsets,
+                                .depth_offsets = conv->channel_offsets,
+                                .right = {(float *)taps[tap], FILTER_TAPS * FILTER_GROUP},
+                                .target = {places[place], BLOCK_SIDE * FILTER_GROUP},
+                                .rows = area.rows,
+                                .depth = CHANNELS_IN_TASK,
+                                .width = area.width,
+                                .accumulate = channel > 0 || tap > 0});
+        }
+    }
+}
+
+/* Where one of a strip's blocks goes in the strip's lines. */
+static void list_places(const block_task *task, block_strip strip, int64_t block, float **places)
+{
+    float *lines = (float *)(task->memory + task->conv->lines);
+    for (int i = 0; i < BLOCK_SIDE; i++)
+        for (int j = 0; j < BLOCK_SIDE; j++)
+            places[i * BLOCK_SIDE + j] =
+                lines + ((i * strip.count + block) * BLOCK_SIDE + j) * FILTER_GROUP;
+}
+
+/* The strip's blocks and filters are `area`, and its sums start at `row`. */
+static void write_strip(block_task *task, block_strip strip, region area, int64_t row)
+{
+    const int64_t *shape = task->conv->kernel.op->outputs[0]->shape;
+    float *points[POINTS], *places[BLOCK_AREA];
+    bool finite = true;
+    for (int64_t block = 0; block < strip.count; block++) {
+        list_points(task->sums, row + block, 0, points);
+        list_places(task, strip, block, places);
+        finite &=
+            task->conv->typed->transform(TO_BLOCK, (const float **)points, places, area.width);
+    }
+    list_places(task, strip, 0, places);
+    if (!finite)
+        sum_directly(task, area, places);
+    for (int64_t i = 0; i < smaller(BLOCK_SIDE, shape[2] - strip.top); i++) {
+        region line = {(strip.image * shape[2] + strip.top + i) * shape[3] + strip.left,
+                       smaller(strip.count * BLOCK_SIDE, shape[3] - strip.left), area.column,
+                       area.width};
+        cursor_write(&task->y, line, (tile){places[i * BLOCK_SIDE], FILTER_GROUP});
+    }
+}
+
+static void blocks_task(cpu_job *job, char *memory, int64_t number)
+{
+    const winograd_state *conv = job->state;
+    const region all = grid_region(&conv->tasks, number);
+    const int64_t channels = conv->x.channels, end = all.row + all.rows;
+    block_task task = {
+        job, conv, memory,
+        .patches = {(float *)(memory + conv->patches), point_stride(all.rows, channels), channels},
+        .sums = {(float *)(memory + conv->sums), point_stride(all.rows, FILTER_GROUP),
+                 FILTER_GROUP}};
+    cursor_open(&task.y, &conv->y, job, memory);
+    read_squares(job, memory, &conv->x, &conv->blocks, all.row, end, true, task.patches);
+    for (int64_t filter = 0; filter < all.width; filter += FILTER_GROUP) {
+        region area = {all.row, all.rows, all.column + filter,
+                       smaller(FILTER_GROUP, all.width - filter)};
+        multiply_points(&task, area);
+        for (; area.row < end; area.row += area.rows) {
+            block_strip strip = strip_at(&conv->blocks, area.row, end);
+            area.rows = strip.count;
+            write_strip(&task, strip, area, area.row - all.row);
+        }
+    }
+}
+
+static void run_winograd(cpu_job *job)
+{
+    const winograd_state *conv = job->state;
+    const cpu_grid pieces = filter_grid(conv);
+    run_tasks(job, grid_count(&pieces), filter_task);
+    run_tasks(job, grid_count(&conv->tasks), blocks_task);
+}
+
+const cpu_recipe winograd_recipe = {sizeof(winograd_state), prepare_winograd, run_winograd};

@@ -1,0 +1,97 @@
+/* The transforms of Winograd's F(4x4, 3x3), for f32. The lanes are channels.
+ *
+ * Polynomials are evaluated at 0, +-NEAR, +-FAR and infinity. These lose less to
+ * rounding as the usual 1 and 2. */
+#pragma once
+
+#include "fold.h"
+
+#define NEAR 0.625
+#define FAR 1.5
+#define SQUARE(x) ((x) * (x))
+
+/* The powers of each point, and the factor that interpolation gives it. */
+#define POWERS(p) 1, (p), SQUARE(p), SQUARE(p) * (p)
+#define WEIGHT(p, other) (1 / (2 * SQUARE(p) * (SQUARE(p) - SQUARE(other))))
+#define WEIGHTED_POWERS(p, other)                                                                  \
+    WEIGHT(p, other), WEIGHT(p, other) * (p), WEIGHT(p, other) * SQUARE(p)
+/* The coefficients of the polynomial that is 0 at every finite point but p. */
+#define ROOTS_EXCEPT(p, other) 0, -(p)*SQUARE(other), -SQUARE(other), (p), 1, 0
+#define ROOTS_EXCEPT_ZERO SQUARE(NEAR) * SQUARE(FAR), 0, -SQUARE(NEAR) - SQUARE(FAR), 0, 1
+
+static const float patch_matrix[PATCH_SIDE][PATCH_SIDE] = {
+    {ROOTS_EXCEPT_ZERO, 0},    {ROOTS_EXCEPT(NEAR, FAR)},  {ROOTS_EXCEPT(-NEAR, FAR)},
+    {ROOTS_EXCEPT(FAR, NEAR)}, {ROOTS_EXCEPT(-FAR, NEAR)}, {0, ROOTS_EXCEPT_ZERO},
+};
+static const float filter_matrix[PATCH_SIDE][PATCH_SIDE] = {
+    {1 / (SQUARE(NEAR) * SQUARE(FAR))}, {WEIGHTED_POWERS(NEAR, FAR)},
+    {WEIGHTED_POWERS(-NEAR, FAR)},      {WEIGHTED_POWERS(FAR, NEAR)},
+    {WEIGHTED_POWERS(-FAR, NEAR)},      {0, 0, 1},
+};
+static const float block_matrix[PATCH_SIDE][PATCH_SIDE] = {
+    {1}, {POWERS(NEAR)}, {POWERS(-NEAR)}, {POWERS(FAR)}, {POWERS(-FAR)}, {0, 0, 0, 1},
+};
+
+/* One row of the matrix, or of its transpose, times `terms`. Zeros cost nothing. */
+INLINE vector row_times(const float (*matrix)[PATCH_SIDE], const bool transposed, const int row,
+                        const vector *terms, const int count)
+{
+    vector sum = {0};
+    bool started = false;
+    UNROLLED
+    for (int i = count - 1; i >= 0; i--) {
+        const float factor = transposed ? matrix[i][row] : matrix[row][i];
+        if (factor != 0)
+            sum = started ? sum + terms[i] * factor : terms[i] * factor;
+        started |= factor != 0;
+    }
+    return sum;
+}
+
+/* targets = M * sources * transpose(M). Tells whether the results are all finite. */
+INLINE bool transform_with(const float (*matrix)[PATCH_SIDE], const int side, const bool back,
+                           const float *const *sources, float *const *targets, int64_t width)
+{
+    const int inputs = back ? PATCH_SIDE : side, outputs = back ? side : PATCH_SIDE;
+    vector poison = {0};
+    for (int64_t column = 0; column < width; column += LANES) {
+        vector half[PATCH_SIDE][PATCH_SIDE], line[PATCH_SIDE];
+        UNROLLED
+        for (int i = 0; i < inputs; i++) {
+            UNROLLED
+            for (int j = 0; j < inputs; j++)
+                line[j] = load(sources[i * inputs + j] + column);
+            UNROLLED
+            for (int j = 0; j < outputs; j++)
+                half[j][i] = row_times(matrix, back, j, line, inputs);
+        }
+        UNROLLED
+        for (int j = 0; j < outputs; j++) {
+            UNROLLED
+            for (int i = 0; i < outputs; i++) {
+                vector result = row_times(matrix, back, i, half[j], inputs);
+                store(targets[i * outputs + j] + column, result);
+                if (back)
+                    poison += result * 0;
+            }
+        }
+    }
+    return fold_lanes(TN_METHOD_SUM, poison)[0] == 0;
+}
+
+static bool transform(transform_kind kind, const float *const *sources, float *const *targets,
+                      int64_t width)
+{
+    switch (kind) {
+    case FROM_PATCH:
+        return transform_with(patch_matrix, PATCH_SIDE, false, sources, targets, width);
+    case FROM_FILTER:
+        return transform_with(filter_matrix, FILTER_SIDE, false, sources, targets, width);
+    case FROM_BLOCK:
+        return transform_with(block_matrix, BLOCK_SIDE, false, sources, targets, width);
+    case TO_FILTER:
+        return transform_with(filter_matrix, FILTER_SIDE, true, sources, targets, width);
+    default:
+        return transform_with(block_matrix, BLOCK_SIDE, true, sources, targets, width);
+    }
+}
