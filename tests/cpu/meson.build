@@ -1,0 +1,19 @@
+cpu_tests = {'large': {}, 'threads': {}}
+if host_machine.cpu_family() == 'x86_64'
+  cpu_tests += {'prescott': {'OPENBLAS_CORETYPE': 'Prescott'}}
+endif
+
+foreach name, variables : cpu_tests
+  test(
+    'cpu-' + name,
+    executable(
+      'test-cpu-' + name,
+      name + '.c',
+      c_args: '-DINSTRUCTION_SETS="@0@"'.format('","'.join(instruction_sets.keys())),
+      dependencies: test_dep,
+    ),
+    env: variables,
+    depends: plugin_targets,
+    timeout: 300,
+  )
+endforeach
