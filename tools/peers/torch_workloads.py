@@ -106,7 +106,7 @@ def sum_by_product(features: Tensor, table: Tensor) -> Tensor:
     return counts.scatter_add_(1, features, table.new_ones(features.shape)) @ table
 
 
-def nnue(case: Case, sum_rows: Function, kings: int) -> Step:
+def nnue(case: Case, sum_rows: Function, kings: int, joined: bool) -> Step:
     def weights(*shape: int) -> Tensor:
         return nn.Parameter(case.uniform(*shape) * NNUE_FEATURES**-0.5)
 
@@ -115,10 +115,16 @@ def nnue(case: Case, sum_rows: Function, kings: int) -> Step:
     shared = [weights(NNUE_FEATURES, case.width)] if kings > 1 else []
     head = nn.Linear(2 * case.width, NNUE_OUTPUTS).to(case.device)
 
+    def activate(features: Tensor, whole: Tensor) -> Tensor:
+        return (sum_rows(features, whole) + bias).clamp(0, 1).square()
+
     def loss(ours: Tensor, theirs: Tensor, bucket: Tensor, target: Tensor) -> Tensor:
         whole = table + shared[0].repeat(kings, 1) if shared else table
-        views = [(sum_rows(view, whole) + bias).clamp(0, 1).square() for view in (ours, theirs)]
-        scores = head(torch.cat(views, 1)).gather(1, bucket)
+        if joined:
+            hidden = activate(torch.cat([ours, theirs], 1).view(-1, NNUE_ACTIVE), whole)
+        else:
+            hidden = torch.cat([activate(ours, whole), activate(theirs, whole)], 1)
+        scores = head(hidden.view(-1, 2 * case.width)).gather(1, bucket)
         return functional.mse_loss(scores.sigmoid(), target)
 
     optimizer = case.adam(torch.optim.AdamW, [table, bias, *shared, *head.parameters()])
@@ -177,10 +183,11 @@ def in_both_layouts(build: Callable[..., Step]) -> Forms:
     }
 
 
-def by_both_sums(kings: int) -> Forms:
+def nnue_forms(kings: int) -> Forms:
     return {
-        "bag": partial(nnue, sum_rows=sum_by_bag, kings=kings),
-        "one-hot": partial(nnue, sum_rows=sum_by_product, kings=kings),
+        name + suffix: partial(nnue, sum_rows=sum_rows, kings=kings, joined=joined)
+        for name, sum_rows in (("bag", sum_by_bag), ("one-hot", sum_by_product))
+        for suffix, joined in (("", False), (" joined", True))
     }
 
 
@@ -188,8 +195,8 @@ WORKLOADS: dict[str, Forms] = {
     "mlp": {"": mlp},
     "lenet": in_both_layouts(lenet),
     "convnet": in_both_layouts(convnet),
-    "nnue": by_both_sums(1),
-    "nnue-kings": by_both_sums(KING_BUCKETS),
+    "nnue": nnue_forms(1),
+    "nnue-kings": nnue_forms(KING_BUCKETS),
     "swiglu": {"": partial(swiglu, dtype=torch.float32)},
     "swiglu-f16": {"": partial(swiglu, dtype=torch.float16)},
     "xent": {"": xent},

@@ -72,10 +72,12 @@ tn_node nnue_prediction(tn_node ours, tn_node theirs, tn_node bucket, int64_t wi
         tn_node shared = feature_weight(graph, "l1.shared", TN_SHAPE(NNUE_FEATURES, width));
         table = tn_add(table, tn_repeat(shared, TN_SHAPE(king_buckets, 1)));
     }
-    tn_node views[2];
-    views[0] = tn_screlu(tn_sparse_affine(table, ours, NULL, bias));
-    views[1] = tn_screlu(tn_sparse_affine(table, theirs, NULL, bias));
-    tn_node scores = tn_linear(tn_concat(views, 2, 1), "l2", NNUE_OUTPUTS);
+    /* Each sample's two views are neighbouring rows of one layer, so they need no concatenation and
+     * the table has one gradient instead of two. */
+    tn_node views = tn_concat((tn_node[]){ours, theirs}, 2, 1);
+    views = tn_reshape(views, TN_SHAPE(-1, tn_node_shape(ours).sizes[1]));
+    tn_node hidden = tn_screlu(tn_sparse_affine(table, views, NULL, bias));
+    tn_node scores = tn_linear(tn_reshape(hidden, TN_SHAPE(-1, 2 * width)), "l2", NNUE_OUTPUTS);
     return tn_sigmoid(tn_select(scores, bucket, 1));
 }
 
