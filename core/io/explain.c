@@ -86,13 +86,14 @@ static void put_text_step(report *out, size_t index)
                 (double)step->bytes / seconds * 1e-9);
     else
         fprintf(out->stream, " %10s %6s %7s  ", "-", "-", "-");
-    fprintf(out->stream, "%s: ", step->op);
+    fprintf(out->stream, "%s%s", step->op, *step->nodes ? ": " : "");
     put_text(out, step->nodes, " ", false);
     if (step->flags & TN_STEP_COPY)
         fprintf(out->stream, " (%" PRIu64 " bytes)", step->bytes);
     fputs(step->flags & TN_STEP_SETUP ? " (set-up)" : "", out->stream);
     fputs(step->flags & TN_STEP_FALLBACK ? " (fallback)" : "", out->stream);
-    fprintf(out->stream, "\n" DETAIL_INDENT "%s", step->shapes);
+    if (*step->shapes)
+        fprintf(out->stream, "\n" DETAIL_INDENT "%s", step->shapes);
     if (*step->kernel) {
         fputs(" by ", out->stream);
         put_text(out, step->kernel, " ", false);

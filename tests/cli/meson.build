@@ -1,9 +1,20 @@
-foreach name : ['train', 'usage']
+crooked = shared_module(
+  'tenon-crooked',
+  'crooked.c',
+  name_prefix: '',
+  include_directories: public_headers,
+)
+
+foreach name : ['usage', 'devices', 'bench', 'explain', 'train']
   test(
     'cli-' + name,
     executable('test-' + name, name + '.c', dependencies: [command_dep, tenon_io_dep]),
-    env: test_env,
-    depends: command_needs,
+    env: {
+      'SOURCE': meson.project_source_root(),
+      'TENON_PLUGIN_PATH': meson.current_build_dir(),
+      'XDG_CACHE_HOME': meson.project_build_root() / 'tests/cache',
+    },
+    depends: [command_needs, crooked],
     timeout: 300,
   )
 endforeach

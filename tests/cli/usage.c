@@ -16,6 +16,20 @@ static void wrong_usage_exits_with_2_and_names_the_cause(void **state)
         {"trian", "unknown command 'trian'"},
         {"--frobnicate", "--frobnicate"},
         {"--precision tf32 devices", "full, split, half"},
+        {"devices cpu", "does not expect 'cpu'"},
+        {"check --device cpu --device vulkan", "one --device"},
+        {"bench resnet", "choose from mlp, lenet"},
+        {"bench --size medium", "small, large"},
+        {"bench --batch", "requires an argument"},
+        {"bench --batch 0", "from 1 to"},
+        {"bench --batch -1", "not '-1'"},
+        {"bench --batch 1,024", "plain digits"},
+        {"bench --batch 99999999999999999999", "plain digits"},
+        {"bench --seconds 0,5", "decimal point"},
+        {"bench --seconds nan", "0 or more"},
+        {"bench --svg ''", "not empty"},
+        {"bench --csv --json", "choose one"},
+        {"bench mlp --width 100", "--width changes none"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         outcome result = assert_exits(shell("tenon %s", cases[i][0]), 2);
@@ -24,11 +38,29 @@ static void wrong_usage_exits_with_2_and_names_the_cause(void **state)
     }
 }
 
+static void flags_are_taken_however_they_are_typed(void **state)
+{
+    (void)state;
+    outcome run = shell("tenon --json --device=CPU Bench --batch ' 010' GEMM --width=+9 --seconds 0"
+                        " --size Small --precision FULL");
+    json_t *entry = json_array_get(json_object_get(assert_exits(run, 0).json, "results"), 0);
+    assert_true(number_field(entry, "batch") == 10 && number_field(entry, "width") == 9);
+}
+
+static void output_that_is_lost_is_a_failure(void **state)
+{
+    (void)state;
+    outcome run = assert_exits(shell("tenon bench empty --device cpu --seconds 0 >/dev/full"), 1);
+    assert_contains(run.err, "cannot write the output");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(help_and_version_go_to_standard_output),
         cmocka_unit_test(wrong_usage_exits_with_2_and_names_the_cause),
+        cmocka_unit_test(flags_are_taken_however_they_are_typed),
+        cmocka_unit_test(output_that_is_lost_is_a_failure),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

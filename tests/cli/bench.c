@@ -1,0 +1,162 @@
+/* `tenon bench` at tiny shapes: what it checks and reports. No test looks at how fast it was. */
+#include "support/command.h"
+
+#include <math.h>
+
+#define TINY "--seconds 0 --batch 6 --width 37"
+
+static json_t *result_at(outcome run, size_t index)
+{
+    json_t *entry = json_array_get(json_object_get(run.json, "results"), index);
+    assert_non_null(entry);
+    return entry;
+}
+
+static void every_workload_is_right_on_the_cpu(void **state)
+{
+    (void)state;
+    outcome run = assert_exits(shell("tenon bench --device cpu --strict --json " TINY), 0);
+    json_t *entry, *results = json_object_get(run.json, "results");
+    assert_int_equal(json_array_size(results), 21);
+    size_t index;
+    json_array_foreach (results, index, entry) {
+        double median = number_field(entry, "median_ms");
+        assert_true(median > 0 && number_field(entry, "first_result_ms") > 0);
+        assert_true(number_field(entry, "min_ms") <= median);
+        assert_true(number_field(entry, "max_ms") >= median);
+        assert_true(number_field(entry, "error") <=
+                    (strstr(text_field(entry, "workload"), "f16") ? 2e-3 : 1e-5));
+        assert_true(number_field(entry, "peak_bytes") > 0);
+        assert_true(number_field(entry, "fallback_ops") == 0);
+        assert_string_not_equal(text_field(entry, "checked_against"), "cpu");
+    }
+    assert_string_equal(text_field(result_at(run, 20), "workload"), "chain");
+    assert_true(number_field(result_at(run, 20), "kernels") == 10);
+}
+
+static void run_on_gpu_plugin(const char *device)
+{
+    tn_close(open_or_skip(device, 0));
+    assert_exits(shell("tenon bench mlp xent upload --device %s --strict " TINY, device), 0);
+}
+
+static void runs_on_vulkan(void **state)
+{
+    (void)state;
+    run_on_gpu_plugin("vulkan");
+}
+
+static void runs_on_opencl(void **state)
+{
+    (void)state;
+    run_on_gpu_plugin("opencl");
+}
+
+static void each_transposition_is_right(void **state)
+{
+    (void)state;
+    static const char *const names[] = {"none", "a", "b", "both"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        outcome run = shell("tenon bench gemm --device cpu --json --transpose %s " TINY, names[i]);
+        json_t *entry = result_at(assert_exits(run, 0), 0);
+        assert_string_equal(text_field(entry, "transpose"), names[i]);
+        double flops = number_field(entry, "tflop_per_s") * number_field(entry, "median_ms") * 1e9;
+        assert_true(fabs(flops / (2 * 6 * 37 * 37) - 1) < 1e-6);
+    }
+}
+
+static void a_wrong_result_gets_no_time(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *workload;
+        tn_op_kind kind;
+    } faults[] = {
+        {"gemm", TN_OP_MATMUL},
+        {"swiglu", TN_OP_MATMUL},
+        {"xent", TN_OP_SOFTMAX_CROSSENTROPY},
+        {"adam", TN_OP_MAP},
+        {"softmax", TN_OP_SOFTMAX},
+        {"mlp", TN_OP_MATMUL},
+        {"lenet", TN_OP_CONV_BACKPROP_WEIGHTS}, /* leaves the loss and Adam's first step right */
+    };
+    for (size_t i = 0; i < COUNT_OF(faults); i++) {
+        const char *name = faults[i].workload;
+        assert_exits(shell("tenon bench %s select --device crooked " TINY, name), 0);
+        outcome run =
+            shell("tenon bench %s download gemm-f16 --device crooked:kind=%d --json " TINY, name,
+                  faults[i].kind);
+        assert_contains(assert_exits(run, 1).err, "wrong");
+        assert_true(json_is_null(json_object_get(result_at(run, 0), "median_ms")));
+        assert_contains(text_field(result_at(run, 0), "failure"), "off by");
+        assert_true(number_field(result_at(run, 1), "median_ms") > 0);
+    }
+}
+
+static void devices_stand_side_by_side_with_their_marks(void **state)
+{
+    (void)state;
+    const char *command = "tenon bench select --device cpu --device crooked " TINY;
+    outcome run = assert_exits(shell("%s --json --precision half", command), 0);
+    json_t *first = result_at(run, 0), *second = result_at(run, 1);
+    assert_string_equal(text_field(second, "device"), "crooked:0");
+    assert_string_equal(text_field(second, "precision"), "full");
+    assert_true(number_field(second, "fallback_ops") > 0);
+    double ratio = number_field(first, "median_ms") / number_field(second, "median_ms");
+    assert_true(fabs(number_field(second, "ratio") / ratio - 1) < 1e-6);
+
+    assert_contains(assert_exits(shell("%s", command), 0).out, "[software] [fallback: ");
+    assert_contains(assert_exits(shell("%s --strict", command), 1).err, "select");
+}
+
+static void by_default_only_real_devices_run(void **state)
+{
+    (void)state;
+    outcome run = assert_exits(shell("unset TENON_DEVICE; tenon bench empty --seconds 0"), 0);
+    assert_contains(run.out, "cpu:0");
+    assert_null(strstr(run.out, "[software]"));
+}
+
+static void text_stays_text_in_csv_and_svg(void **state)
+{
+    (void)state;
+    outcome run = shell("tenon bench softmax --device cpu --device crooked,cpu --csv --explain"
+                        " --svg chart.svg " TINY);
+    assert_memory_equal(assert_exits(run, 0).out, "workload,device,", strlen("workload,device,"));
+    assert_contains(run.out, "\nsoftmax,crooked:0,\"crooked,cpu\",\"'=1+1, \"\"odd\"\" <b> & ?\",");
+    run = assert_exits(shell("xmllint --xpath 'string(/*)' chart.svg"), 0);
+    assert_contains(run.out, "crooked,cpu: =1+1, \"odd\" <b> & ?");
+    assert_contains(run.out, "[software]");
+}
+
+static void results_outlive_a_chart_that_cannot_be_written(void **state)
+{
+    (void)state;
+    outcome run = shell("tenon bench empty --device cpu --seconds 0 --json --svg no/chart.svg");
+    assert_contains(assert_exits(run, 1).err, "no/chart.svg");
+    result_at(run, 0);
+}
+
+static void an_impossible_shape_is_refused(void **state)
+{
+    (void)state;
+    outcome run = shell("tenon bench xent --device cpu --batch 2147483647 --width 2147483647");
+    assert_contains(assert_exits(run, 1).err, "xent on cpu:0");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_workload_is_right_on_the_cpu),
+        cmocka_unit_test(runs_on_vulkan),
+        cmocka_unit_test(runs_on_opencl),
+        cmocka_unit_test(each_transposition_is_right),
+        cmocka_unit_test(a_wrong_result_gets_no_time),
+        cmocka_unit_test(devices_stand_side_by_side_with_their_marks),
+        cmocka_unit_test(by_default_only_real_devices_run),
+        cmocka_unit_test(text_stays_text_in_csv_and_svg),
+        cmocka_unit_test(results_outlive_a_chart_that_cannot_be_written),
+        cmocka_unit_test(an_impossible_shape_is_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
