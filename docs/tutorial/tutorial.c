@@ -6,7 +6,7 @@
 #include <tenon/plugin.h>
 
 #ifndef STEP
-#define STEP 4
+#define STEP 5
 #endif
 
 static const tn_host *host;
@@ -59,11 +59,13 @@ static const tn_buffer_table buffer_table = {
     .write_to_host = download,
 };
 
-/* Where an element of an operand of rank 2 lies during a launch. */
-static float *element(const tn_operand *operand, tn_binding binding, int64_t row, int64_t column)
+/* Where an operand's element lies during a launch. Positions count in row-major order. */
+static float *element(const tn_operand *operand, tn_binding binding, int64_t position)
 {
-    float *start = (float *)(((buffer *)binding.buffer)->bytes + binding.offset);
-    return start + operand->offset + row * operand->strides[0] + column * operand->strides[1];
+    float *address = (float *)(((buffer *)binding.buffer)->bytes + binding.offset);
+    for (uint32_t axis = operand->rank; axis-- > 0; position /= operand->shape[axis])
+        address += position % operand->shape[axis] * operand->strides[axis];
+    return address + operand->offset;
 }
 
 /* ---- The template's op, on those buffers ---------------------------------------------------- */
@@ -74,8 +76,8 @@ static tn_status launch_softmax(void *device, const tn_launch *launch)
     const tn_operand *input = launch->op->inputs[0];
     int64_t length = input->shape[1], stride = input->strides[1];
     for (int64_t row = 0; row < input->shape[0]; row++) {
-        const float *x = element(input, launch->inputs[0], row, 0);
-        float *y = element(launch->op->outputs[0], launch->outputs[0], row, 0);
+        const float *x = element(input, launch->inputs[0], row * length);
+        float *y = element(launch->op->outputs[0], launch->outputs[0], row * length);
         float largest = -INFINITY;
         double sum = 0;
         for (int64_t i = 0; i < length; i++)
@@ -111,7 +113,7 @@ static tn_status softmax(void *device, const tn_op *op, tn_kernel *kernel)
     return require_f32(op);
 }
 
-/* ---- Step 4: an epilogue -------------------------------------------------------------------- */
+/* ---- Step 4: expressions -------------------------------------------------------------------- */
 
 static tn_status require_known_code(const tn_expr *expr)
 {
@@ -120,50 +122,64 @@ static tn_status require_known_code(const tn_expr *expr)
         bool arithmetic = next.code >= TN_CODE_ADD && next.code <= TN_CODE_DIVIDE;
         bool known = arithmetic || next.code == TN_CODE_MAX || next.code <= TN_CODE_STORE;
         if (!known || next.type != TN_F32)
-            return host->fail(TN_UNSUPPORTED, "only f32 arithmetic and max in an epilogue");
+            return host->fail(TN_UNSUPPORTED, "only f32 arithmetic and max");
     }
     return TN_OK;
 }
 
-/* Runs the epilogue on one element of the product. */
-static void finish(const tn_launch *launch, const tn_expr *expr, int64_t row, int64_t column,
-                   float result)
+static float compute(tn_code code, float a, float b)
 {
-    float values[TN_MAX_INSTRUCTIONS] = {0};
+    switch (code) {
+    case TN_CODE_ADD:
+        return a + b;
+    case TN_CODE_SUBTRACT:
+        return a - b;
+    case TN_CODE_MULTIPLY:
+        return a * b;
+    case TN_CODE_DIVIDE:
+        return a / b;
+    default:
+        return isnan(a) || a > b ? a : b;
+    }
+}
+
+/* Runs an expression for one element. `result` is the op's, if this is an epilogue. */
+static void evaluate(const tn_launch *launch, const tn_expr *expr, int64_t position, float result)
+{
+    const tn_op *op = launch->op;
+    float values[TN_MAX_INSTRUCTIONS];
     for (uint32_t i = 0; i < expr->length; i++) {
         tn_instruction next = expr->code[i];
         int64_t slot = next.immediate.integer;
-        float a = tn_code_arity(next.code) > 0 ? values[next.a] : 0;
-        float b = tn_code_arity(next.code) > 1 ? values[next.b] : 0;
-        switch (next.code) {
-        case TN_CODE_CONSTANT:
+        if (next.code == TN_CODE_CONSTANT)
             values[i] = (float)next.immediate.real;
-            break;
-        case TN_CODE_RESULT:
+        else if (next.code == TN_CODE_RESULT)
             values[i] = result;
-            break;
-        case TN_CODE_LOAD:
-            values[i] = *element(launch->op->inputs[slot], launch->inputs[slot], row, column);
-            break;
-        case TN_CODE_STORE:
-            *element(launch->op->outputs[slot], launch->outputs[slot], row, column) = a;
-            break;
-        case TN_CODE_ADD:
-            values[i] = a + b;
-            break;
-        case TN_CODE_SUBTRACT:
-            values[i] = a - b;
-            break;
-        case TN_CODE_MULTIPLY:
-            values[i] = a * b;
-            break;
-        case TN_CODE_DIVIDE:
-            values[i] = a / b;
-            break;
-        default:
-            values[i] = isnan(a) || a > b ? a : b;
-        }
+        else if (next.code == TN_CODE_LOAD)
+            values[i] = *element(op->inputs[slot], launch->inputs[slot], position);
+        else if (next.code == TN_CODE_STORE)
+            *element(op->outputs[slot], launch->outputs[slot], position) = values[next.a];
+        else
+            values[i] = compute(next.code, values[next.a], values[next.b]);
     }
+}
+
+static tn_status launch_map(void *device, const tn_launch *launch)
+{
+    (void)device;
+    int64_t count = tn_operand_elements(launch->op->outputs[0]);
+    for (int64_t position = 0; position < count; position++)
+        evaluate(launch, launch->op->expr, position, 0);
+    return TN_OK;
+}
+
+static tn_status map(void *device, const tn_op *op, tn_kernel *kernel)
+{
+    (void)device;
+    if (kernel)
+        kernel->launch = launch_map;
+    tn_status status = require_f32(op);
+    return status == TN_OK ? require_known_code(op->expr) : status;
 }
 
 /* ---- Step 3: products ----------------------------------------------------------------------- */
@@ -175,15 +191,16 @@ static tn_status launch_matmul(void *device, const tn_launch *launch)
     const tn_operand *c = launch->op->outputs[0];
     for (int64_t row = 0; row < c->shape[0]; row++) {
         for (int64_t column = 0; column < c->shape[1]; column++) {
-            const float *left = element(a, launch->inputs[0], row, 0);
-            const float *right = element(b, launch->inputs[1], 0, column);
+            const float *left = element(a, launch->inputs[0], row * a->shape[1]);
+            const float *right = element(b, launch->inputs[1], column);
             double sum = 0;
             for (int64_t k = 0; k < a->shape[1]; k++)
                 sum += (double)left[k * a->strides[1]] * right[k * b->strides[0]];
+            int64_t position = row * c->shape[1] + column;
             if (c->expr)
-                finish(launch, c->expr, row, column, (float)sum);
+                evaluate(launch, c->expr, position, (float)sum);
             else
-                *element(c, launch->outputs[0], row, column) = (float)sum;
+                *element(c, launch->outputs[0], position) = (float)sum;
         }
     }
     return TN_OK;
@@ -215,7 +232,9 @@ static tn_status open_device(uint32_t index, const tn_option *options, size_t op
 {
     (void)index, (void)options, (void)option_count;
     if (STEP >= 4)
-        traits->features = TN_FEATURE_STRIDED_INPUTS | TN_FEATURE_EPILOGUES;
+        traits->features |= TN_FEATURE_STRIDED_INPUTS;
+    if (STEP >= 5)
+        traits->features |= TN_FEATURE_EPILOGUES | TN_FEATURE_ALIASING;
     *device = NULL;
     return TN_OK;
 }
@@ -226,6 +245,7 @@ const tn_plugin *tenon_plugin(const tn_host *core)
     static const tn_op_table ops = {
         .size = sizeof ops,
         .softmax = softmax,
+        .map = STEP >= 4 ? map : NULL,
         .matmul = STEP >= 3 ? matmul : NULL,
     };
     static const tn_plugin plugin = {

@@ -1,0 +1,72 @@
+/* What must work with any installed Tenon, however it was built. */
+#include "kit.h"
+
+#include <stdio.h>
+
+static void set_path(const char *variable, const char *folder, const char *first,
+                     const char *second)
+{
+    char path[1024];
+    snprintf(path, sizeof path, "%s/%s%s%s%s", scratch_folder(), folder, *first ? "/" : "", first,
+             second);
+    setenv(variable, path, true);
+}
+
+void use_tree(const char *installed, const char *folder)
+{
+    assert_exits(shell("mv \"%s\" '%s'", installed, folder), 0);
+    set_path("TREE", folder, "", "");
+    set_path("TENON", folder, "bin", "/tenon");
+    set_path("PKG_CONFIG_PATH", folder, getenv("LIBDIR"), "/pkgconfig");
+    /* Meson points this at the build tree, which must not come to the rescue. */
+    unsetenv("LD_LIBRARY_PATH");
+}
+
+int count_steps(const json_t *output, const char *op, const char *device)
+{
+    json_t *step, *plan = json_array_get(json_object_get(output, "plans"), 0);
+    size_t index;
+    int count = 0;
+    json_array_foreach (json_object_get(plan, "steps"), index, step)
+        count += !strcmp(text_field(step, "op"), op) && !strcmp(text_field(step, "device"), device);
+    return count;
+}
+
+void command_trains(void **state)
+{
+    (void)state;
+    assert_exits(shell("ldd \"$TENON\" | grep libtenon.so | grep -F \"$TREE\""), 0);
+    outcome result = assert_exits(shell("\"$TENON\" train mlp --device cpu --steps 200 --json"), 0);
+    assert_true(number_field(result.json, "loss") < 1.2); /* it starts at ln(10) */
+}
+
+void example_builds_with_pkg_config(void **state)
+{
+    (void)state;
+    assert_exits(shell("cc \"$SOURCE/docs/examples/train.c\" -o example -lm"
+                       " $(pkg-config --cflags --libs tenon-io)"
+                       " -Wl,-rpath,\"$(pkg-config --variable=libdir tenon)\""),
+                 0);
+    outcome result = assert_exits(shell("rm -f rings; ./example rings 2 cpu"), 0);
+    assert_contains(result.out, "epoch 2: loss");
+}
+
+void template_builds_passes_and_falls_back(void **state)
+{
+    (void)state;
+    assert_exits(shell("rm -rf mine; cp -r \"$SOURCE/plugins/template\" mine && cd mine &&"
+                       " test $(cat * | wc -l) -lt 100 &&"
+                       " meson setup -Dwerror=true build && meson compile -C build &&"
+                       " ! ldd build/tenon-template.so | grep libtenon"),
+                 0);
+    outcome result = assert_exits(shell("\"$TENON\" check mine/build/tenon-template.so --json"), 0);
+    assert_true(number_field(result.json, "passed") > 0);
+    assert_true(number_field(result.json, "failed") == 0);
+
+    /* Installing puts it in pkg-config's plugindir, where it is found without further settings. */
+    assert_exits(shell("meson install -C mine/build"), 0);
+    result = assert_exits(
+        shell("\"$TENON\" bench mlp --device template --batch 8 --seconds 0 --explain --json"), 0);
+    assert_true(count_steps(result.json, "softmax", "template:0") > 0);
+    assert_true(count_steps(result.json, "matmul", "cpu:0") > 0);
+}
