@@ -1,10 +1,10 @@
-/* `tenon train` and an application under mpirun, with all ranks on this machine. */
+/* `tenon train` and an application under mpirun, over this machine's loopback interface. */
 #include "support/files.h"
 
 /* Open MPI never frees some of its memory. `timeout` turns a hang into a failure. */
 #define MPIRUN                                                                                     \
     "LSAN_OPTIONS=detect_leaks=0 timeout 200 mpirun --oversubscribe --allow-run-as-root "          \
-    "--mca pml ob1 --mca btl self,vader --mca btl_vader_single_copy_mechanism none "               \
+    "--mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include lo --mca oob_tcp_if_include lo "    \
     "--mca mpi_yield_when_idle 1 "
 
 /* 102 images in batches of 25 do not divide among two or three ranks, and the last batch of two
@@ -130,6 +130,26 @@ static void an_interrupted_rank_makes_rank_0_save(void **state)
     assert_int_equal(number_field(result.json, "total_steps"), steps);
 }
 
+static void bench_times_a_step_of_all_ranks(void **state)
+{
+    (void)state;
+    outcome result = shell(MPIRUN "-n 2 tenon bench convnet --device cpu --batch 5 --seconds 0.01 "
+                                  "--json --explain");
+    const json_t *entry =
+        json_array_get(json_object_get(assert_exits(result, 0).json, "results"), 0);
+    assert_int_equal(number_field(entry, "ranks"), 2);
+    assert_int_equal(number_field(entry, "batch"), 5);
+    assert_true(number_field(entry, "median_ms") > 0);
+
+    /* The last layers' gradients are on their way before the first layer's is computed. */
+    const char *start = strstr(result.err, "start all-reduce");
+    assert_non_null(start);
+    const char *product = strstr(start, "c1 conv_backprop_weights");
+    assert_non_null(product);
+    assert_true(product < strstr(start, "finish all-reduce"));
+    assert_job_fails(shell(MPIRUN "-n 2 tenon bench gemm --device cpu"), "workloads that train");
+}
+
 static void without_mpirun_no_mpi_is_loaded(void **state)
 {
     (void)state;
@@ -154,6 +174,7 @@ int main(void)
         cmocka_unit_test(a_rank_that_cannot_start_ends_the_job),
         cmocka_unit_test(a_rank_that_dies_leaves_a_whole_checkpoint),
         cmocka_unit_test(an_interrupted_rank_makes_rank_0_save),
+        cmocka_unit_test(bench_times_a_step_of_all_ranks),
         cmocka_unit_test(without_mpirun_no_mpi_is_loaded),
         cmocka_unit_test(an_application_trains_on_its_communicator),
     };

@@ -46,8 +46,11 @@ static tn_status join_mpi(job *team)
         return tn_fail(TN_NOT_FOUND, "cannot find the folder of libtenon");
     char *path =
         format_text("%.*s/tenon/mpirun.so", (int)(slash - library.dli_fname), library.dli_fname);
+    /* The module finds its libraries from where it really lies, and a build tree links to it. */
+    char *real_path = realpath(path, NULL);
     /* Open MPI's own plugins look for its symbols among the global ones. */
-    void *module = dlopen(path, RTLD_NOW | RTLD_GLOBAL);
+    void *module = dlopen(real_path ? real_path : path, RTLD_NOW | RTLD_GLOBAL);
+    free(real_path);
     free(path);
     join_mpi_fn *join = module ? (join_mpi_fn *)dlsym(module, "tenon_join_mpi") : NULL;
     if (!join)

@@ -1,6 +1,7 @@
 tenon_cli_sources = files(
   'bench/bench.c',
   'bench/checks.c',
+  'bench/parallel.c',
   'bench/report.c',
   'bench/trial.c',
   'bench/workloads.c',

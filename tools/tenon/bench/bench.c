@@ -13,6 +13,7 @@ typedef struct settings {
     double seconds;
     bool csv;
     const char *svg;
+    const job *team;
 } settings;
 
 /* One list of devices, open for all workloads. */
@@ -99,20 +100,22 @@ static void add_real_device(void *user, const char *id, const tn_device_info *in
     }
 }
 
-static tn_status open_contenders(const invocation *call, lineup *field)
+static tn_status open_contenders(const invocation *call, const job *team, lineup *field)
 {
     const char *preferred = getenv("TENON_DEVICE");
     for (size_t i = 0; i < call->devices.count; i++)
         add_contender(field, call->devices.items[i]);
     if (field->count == 0 && preferred && *preferred)
         add_contender(field, preferred);
+    if (field->count == 0 && team->ranks > 1)
+        add_contender(field, "auto");
     if (field->count == 0)
         TN_TRY(tn_list_devices(NULL, add_real_device, field));
     if (field->count == 0)
         return tn_fail(TN_NOT_FOUND, "no real device was found; `tenon devices` says why");
     for (size_t i = 0; i < field->count; i++) {
         double start = seconds_now();
-        TN_TRY(open_devices(call, field->items[i].list, &field->items[i].context));
+        TN_TRY(open_job_devices(call, team, field->items[i].list, &field->items[i].context));
         field->items[i].open_seconds = seconds_now() - start;
     }
     return TN_OK;
@@ -143,11 +146,16 @@ static tn_status check_and_time(trial *run, const settings *options, result *ent
     entry->error = run->error;
     entry->update_error = run->workload->traits & WORKLOAD_TRAINS ? run->update_error : NAN;
     tn_status status = judge_errors(run, entry->precision);
+    bool parallel = options->team->ranks > 1;
+    if (parallel) {
+        TN_TRY(status);
+        TN_TRY(trial_join(run, options->team));
+    }
     if (status == TN_OK)
         status = trial_time(run, options->seconds, &entry->time);
     /* The plan of a wrong result is worth seeing too. */
     const invocation *call = run->call;
-    if (run->plan && (call->explain || call->trace || call->graphviz)) {
+    if (run->plan && (parallel || call->explain || call->trace || call->graphviz)) {
         entry->failure = status == TN_OK ? NULL : format_text("%s", tn_last_error());
         TN_TRY(explain(run, entry));
     }
@@ -160,9 +168,15 @@ static result measure(invocation *call, const settings *options, const workload 
     tn_device *device = tn_context_device(entrant->context, 0);
     const tn_device_info *info = tn_device_get_info(device);
     extents shape = choose_shape(chosen, options, info->kind);
+    const job *team = options->team;
+    team->share_bytes(&shape, sizeof shape);
+    if (team->ranks > 1)
+        require_parallel(chosen, name, shape.batch, team);
     trial run = {call, chosen, name, shape, entrant->context, .precision = call->precision};
     result entry = {name,  tn_device_id(device),   entrant->list, info,
                     shape, .time = {NAN, NAN, NAN}};
+    entry.ranks = team->ranks;
+    run.shape.batch = share_of_batch(team, shape.batch);
     entry.error = entry.update_error = entry.first_result_seconds = NAN;
 
     tn_device_take_peak_memory(device);
@@ -211,6 +225,8 @@ static int run_all(invocation *call, const settings *options, const workload *co
         if (entry->failure) {
             say("%s on %s: %s", name, entry->device, entry->failure);
             status = EXIT_FAILURE;
+            if (options->team->ranks > 1) /* the others would wait for this rank */
+                options->team->finish(status);
         }
     }
     /* Explanations would break up the table, so it follows them. */
@@ -257,6 +273,14 @@ static settings read_settings(invocation *call)
     return options;
 }
 
+/* Leaves every report to rank 0. */
+static void keep_quiet(invocation *call, settings *options)
+{
+    call->output_is_data = true;
+    call->json = call->explain = options->csv = false;
+    call->trace = call->graphviz = options->svg = NULL;
+}
+
 int command_bench(invocation *call)
 {
     settings options = read_settings(call);
@@ -266,8 +290,13 @@ int command_bench(invocation *call)
         chosen[i] = call->arguments.count ? find_workload(call->arguments.items[i]) : &workloads[i];
     refuse_idle_flags(&options, chosen, count);
 
+    options.team = join_job();
+    if (options.team->ranks > 1 && !call->arguments.count)
+        wrong_usage("under mpirun, name the workloads to time, such as convnet");
+    if (options.team->rank != 0)
+        keep_quiet(call, &options);
     lineup field = {0};
-    int status = exit_status(open_contenders(call, &field));
+    int status = job_exit_status(options.team, open_contenders(call, options.team, &field));
     if (status == EXIT_SUCCESS)
         status = run_all(call, &options, chosen, count, &field);
     for (size_t i = 0; i < field.count; i++) {
@@ -276,5 +305,5 @@ int command_bench(invocation *call)
     }
     free(field.items);
     free(chosen);
-    return status;
+    return options.team->finish(status);
 }

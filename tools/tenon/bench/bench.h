@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../cli.h"
+#include "../job.h"
 
 typedef struct trial trial;
 
@@ -57,6 +58,8 @@ struct trial {
     tn_context *context;
     tn_precision precision;
 
+    const job *team; /* the ranks that make each step with this one, or NULL */
+    double share;    /* this rank's part of their batch */
     tn_parameters *set;
     tn_graph *graph;
     tn_plan *plan;
@@ -95,6 +98,14 @@ typedef struct timing {
 /* Repeats the step for about `seconds`, enqueued back to back in batches with one wait each. */
 tn_status trial_time(trial *run, double seconds, timing *time_of_step);
 
+/* ---- Under mpirun (parallel.c) -------------------------------------------------------------- */
+
+/* It is wrong usage unless the ranks can share the workload at that batch size. */
+void require_parallel(const workload *chosen, const char *name, int64_t batch, const job *team);
+int64_t share_of_batch(const job *team, int64_t batch);
+/* Builds a trial again as one rank's part of a data-parallel step, and starts it. */
+tn_status trial_join(trial *run, const job *team);
+
 /* ---- Checks (checks.c) ---------------------------------------------------------------------- */
 
 /* Any graph: compares its outputs and what it assigns with those on `cpu`, or for `cpu` itself on
@@ -127,6 +138,7 @@ typedef struct result {
     double first_result_seconds, error, update_error;
     const char *checked_against;
     uint64_t peak_bytes, kernels, fallback_ops;
+    int ranks;
     char *failure; /* NULL if it was checked and timed */
 } result;
 

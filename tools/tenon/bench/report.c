@@ -111,6 +111,7 @@ static json_t *result_as_json(const result *entry)
         {"batch", json_integer(entry->shape.batch)},
         {"width", json_integer(entry->shape.width)},
         {"transpose", json_text(transpose_names[entry->shape.transpose])},
+        {"ranks", json_integer(entry->ranks)},
         {"median_ms", json_measure(entry->time.median * 1e3)},
         {"min_ms", json_measure(entry->time.least * 1e3)},
         {"max_ms", json_measure(entry->time.most * 1e3)},

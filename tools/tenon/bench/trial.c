@@ -128,6 +128,8 @@ static tn_status time_steps(trial *run, int64_t count, double *seconds)
     TN_TRY(run->plan ? tn_plan_wait(run->plan)
                      : tn_device_synchronize(tn_context_device(run->context, 0)));
     *seconds = seconds_now() - start;
+    if (run->team) /* one time for all, so that they choose the same number of steps */
+        run->team->share_bytes(seconds, sizeof *seconds);
     return TN_OK;
 }
 

@@ -41,11 +41,14 @@ static double matrices(const trial *run, double count)
 
 /* ---- Training ------------------------------------------------------------------------------- */
 
-static tn_status train(tn_node loss, tn_optimizer optimizer)
+static tn_status train(const trial *run, tn_node loss, tn_optimizer optimizer)
 {
     optimizer.flags |= TN_OPTIMIZER_FIXED_SETTINGS;
+    if (run->team)
+        TN_TRY(run->team->minimize(loss, run->share, &optimizer, &loss));
+    else
+        tn_minimize(loss, &optimizer);
     tn_output(loss, "loss");
-    tn_minimize(loss, &optimizer);
     return TN_OK;
 }
 
@@ -64,19 +67,21 @@ static tn_node classify(trial *run, classifier_fn *logits, int64_t channels, int
 
 static tn_status build_mlp(trial *run)
 {
-    return train(classify(run, mlp_logits, 1, 28, 784 * 512, 512 * 256 + 256 * 10), tn_sgd(0.1));
+    return train(run, classify(run, mlp_logits, 1, 28, 784 * 512, 512 * 256 + 256 * 10),
+                 tn_sgd(0.1));
 }
 
 static tn_status build_lenet(trial *run)
 {
     double others = 100 * 16 * 150 + 400 * 120 + 120 * 84 + 84 * 10;
-    return train(classify(run, lenet_logits, 1, 28, 784 * 6 * 25, others), tn_adam(1e-3));
+    return train(run, classify(run, lenet_logits, 1, 28, 784 * 6 * 25, others), tn_adam(1e-3));
 }
 
 static tn_status build_convnet(trial *run)
 {
     double others = 256 * 128 * 576 + 64 * 256 * 1152 + 4096 * 10;
-    return train(classify(run, convnet_logits, 3, 32, 1024 * 64 * 27, others), tn_momentum(1e-3));
+    return train(run, classify(run, convnet_logits, 3, 32, 1024 * 64 * 27, others),
+                 tn_momentum(1e-3));
 }
 
 static tn_status train_nnue(trial *run, int64_t king_buckets)
@@ -90,7 +95,7 @@ static tn_status train_nnue(trial *run, int64_t king_buckets)
     tn_node bucket = indices(run, "bucket", TN_SHAPE(batch), NNUE_OUTPUTS);
     tn_node target = random_input(run, "target", TN_F32, TN_SHAPE(batch, 1), 0, 1);
     tn_node prediction = nnue_prediction(ours, theirs, bucket, width, king_buckets);
-    return train(nnue_loss(prediction, target), tn_adamw(1e-3));
+    return train(run, nnue_loss(prediction, target), tn_adamw(1e-3));
 }
 
 static tn_status build_nnue(trial *run)
