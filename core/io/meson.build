@@ -13,6 +13,8 @@ io_sources = files(
 )
 io_deps = [tenon_dep, libm, threads, dependency('zlib'), dependency('jansson')]
 
+subdir('onnx')
+
 libtenon_io = shared_library(
   'tenon-io',
   io_sources,

@@ -2,6 +2,9 @@ examples = []
 foreach name : ['device', 'train', 'infer', 'nnue']
   examples += executable('example-' + name, name + '.c', dependencies: [tenon_io_dep, libm])
 endforeach
+if have_onnx
+  examples += executable('example-classify', 'classify.c', dependencies: tenon_io_dep)
+endif
 if mpi.found()
   examples += executable('example-parallel', 'parallel.c', dependencies: tenon_mpi_dep)
 endif

@@ -10,9 +10,12 @@ static const command commands[] = {
     {"devices", command_devices, 0, NULL, 0, 0, "List the devices, and say why others are missing"},
     {"ops", command_ops, COMMAND_MANY_DEVICES, NULL, 0, 0, "Show which ops each device runs"},
     {"check", command_check, 0, "[PLUGIN.so]", 0, 1, "Test a plugin against the reference"},
-    {"bench", command_bench, COMMAND_RUNS_PLANS | COMMAND_MANY_DEVICES, "[WORKLOAD...]", 0,
-     SIZE_MAX, "Check and time workloads on each device"},
+    {"bench", command_bench, COMMAND_RUNS_PLANS | COMMAND_MANY_DEVICES, "[WORKLOAD|MODEL.onnx]...",
+     0, SIZE_MAX, "Check and time workloads on each device"},
     {"train", command_train, COMMAND_RUNS_PLANS, "mlp|lenet|nnue", 1, 1, "Train a network"},
+#ifdef TENON_HAS_ONNX
+    {"run", command_run, COMMAND_RUNS_PLANS, "MODEL.onnx", 1, 1, "Run an ONNX model"},
+#endif
 };
 
 static void show_log(void *user, tn_log_level level, const char *message)

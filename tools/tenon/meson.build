@@ -22,10 +22,14 @@ tenon_cli_sources = files(
 )
 subdir('check')
 tenon_cli_deps = [tenon_io_dep, libm, threads, cc.find_library('dl'), dependency('jansson')]
+if have_onnx
+  tenon_cli_sources += files('bench/model.c', 'run.c')
+endif
 
 tenon_cli = executable(
   'tenon',
   tenon_cli_sources,
+  c_args: have_onnx ? '-DTENON_HAS_ONNX' : [],
   dependencies: tenon_cli_deps,
   install: true,
   install_rpath: '$ORIGIN' / to_prefix['bindir'] / get_option('libdir'),

@@ -32,6 +32,10 @@ typedef struct lineup {
 
 static const workload *find_workload(const char *name)
 {
+#ifdef TENON_HAS_ONNX
+    if (strpbrk(name, "./"))
+        return &model_workload;
+#endif
     const char **names = allocated(calloc(workload_count, sizeof *names));
     for (size_t i = 0; i < workload_count; i++)
         names[i] = workloads[i].name;

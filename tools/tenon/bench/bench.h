@@ -38,6 +38,7 @@ typedef struct workload {
 
 extern const workload workloads[];
 extern const size_t workload_count;
+extern const workload model_workload; /* only in a build with the ONNX importer */
 
 enum { MAX_TRIAL_INPUTS = 64 };
 

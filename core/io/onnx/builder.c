@@ -1,0 +1,299 @@
+/* Adding a model's steps to a graph, and computing on the way what shapes depend on. */
+#include "builder.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <tenon/plan.h>
+
+enum { MOST_FIXED_OUTPUTS = 4 }; /* an op may fill in this many, whatever the node asks for */
+
+tn_status tn_onnx_builder_new(const tn_onnx *model, tn_graph *graph, tn_onnx_builder **builder)
+{
+    if (builder)
+        *builder = NULL;
+    REQUIRE(model && builder, "tn_onnx_builder_new: an argument is NULL");
+    TN_TRY(tn_graph_status(graph));
+    REQUIRE(tn_graph_parameters(graph) == model->set,
+            "the graph is not of the parameter set that holds the model's weights");
+    tn_onnx_builder *made = calloc(1, sizeof *made);
+    TRY_ALLOC(made);
+    *made = (tn_onnx_builder){.model = model, .graph = graph};
+    made->slots = onnx_pool_alloc(&made->pool, model->value_count, sizeof(onnx_slot));
+    made->input_shapes = onnx_pool_alloc(&made->pool, model->input_count, sizeof(tn_shape));
+    if (!made->slots || !made->input_shapes) {
+        tn_onnx_builder_free(made);
+        return FAIL(TN_OUT_OF_MEMORY, "out of host memory");
+    }
+    for (size_t i = 0; i < model->input_count; i++)
+        made->input_shapes[i] = model->inputs[i].shape;
+    *builder = made;
+    return TN_OK;
+}
+
+void tn_onnx_builder_free(tn_onnx_builder *builder)
+{
+    if (builder)
+        onnx_pool_free(&builder->pool);
+    free(builder);
+}
+
+static tn_status new_buffer(tn_onnx_builder *builder, tn_node like, void **data, size_t *bytes)
+{
+    *bytes = (size_t)onnx_count(like) * tn_type_size(tn_node_type(like));
+    TRY_ALLOC(*data = onnx_pool_alloc(&builder->pool, *bytes, 1));
+    return TN_OK;
+}
+
+static tn_status read_weight(tn_onnx_builder *builder, const onnx_value *weight)
+{
+    onnx_slot *slot = onnx_slot_of(builder, weight);
+    void *data;
+    size_t bytes;
+    TN_TRY(new_buffer(builder, slot->node, &data, &bytes));
+    slot->known = data;
+    return tn_parameters_read(builder->model->set, weight->name, data, bytes);
+}
+
+/* A step's result is there by the time it is read; this builds the other kinds of value. */
+static tn_status build_source(tn_onnx_builder *builder, const onnx_value *value)
+{
+    onnx_slot *slot = onnx_slot_of(builder, value);
+    if (slot->node)
+        return TN_OK;
+    const onnx_tensor *stored = &value->stored;
+    if (value->source == SOURCE_INPUT) {
+        TN_TRY(onnx_build_input(builder, value));
+    } else if (value->source == SOURCE_CONSTANT) {
+        slot->node = onnx_constant(builder->graph, stored->type, stored->shape, stored->data);
+        slot->known = stored->data;
+    } else {
+        slot->node = tn_parameter(builder->graph, value->name);
+        if (value->decides_shape && !tn_graph_status(builder->graph))
+            TN_TRY(read_weight(builder, value));
+    }
+    return tn_graph_status(builder->graph);
+}
+
+/* A call whose inputs are still to be filled in. */
+static tn_status new_call(tn_onnx_builder *builder, const onnx_step *step, tn_graph *graph,
+                          onnx_call *call)
+{
+    size_t inputs = step->proto->n_input, outputs = step->proto->n_output;
+    *call = (onnx_call){
+        .op = step->op,
+        .proto = step->proto,
+        .stored = &step->stored,
+        .opset = builder->model->opset,
+        .graph = graph,
+        .pool = &builder->pool,
+        .input_count = inputs,
+        .output_count = outputs,
+        .inputs = onnx_pool_alloc(&builder->pool, inputs, sizeof(tn_node)),
+        .known = onnx_pool_alloc(&builder->pool, inputs, sizeof(void *)),
+        .outputs = onnx_pool_alloc(&builder->pool, outputs + MOST_FIXED_OUTPUTS, sizeof(tn_node)),
+    };
+    TRY_ALLOC(call->inputs && call->known && call->outputs);
+    for (size_t i = 0; i < inputs; i++)
+        if (step->inputs[i])
+            call->known[i] = onnx_slot_of(builder, step->inputs[i])->known;
+    return TN_OK;
+}
+
+static tn_status make_call(const onnx_step *step, onnx_call *call)
+{
+    tn_status status = call->op->build(call);
+    /* Either of these would be the cause of whatever the op complained about afterwards. */
+    REQUIRE(!call->mistyped, "attribute '%s' has the wrong type", call->mistyped);
+    TN_TRY(tn_graph_status(call->graph));
+    TN_TRY(status);
+    for (size_t i = 0; i < call->output_count; i++)
+        if (step->outputs[i] && !call->outputs[i])
+            return FAIL(TN_UNSUPPORTED, "not supported: its output %zu", i);
+    return TN_OK;
+}
+
+static void set_known(tn_onnx_builder *builder, const onnx_value *value, const void *data)
+{
+    onnx_slot *slot = onnx_slot_of(builder, value);
+    slot->known = data;
+    slot->node =
+        onnx_constant(builder->graph, tn_node_type(slot->node), tn_node_shape(slot->node), data);
+}
+
+static tn_status read_results(tn_onnx_builder *builder, const onnx_step *step, tn_plan *plan)
+{
+    TN_TRY(tn_plan_run(plan));
+    for (size_t i = 0; i < step->proto->n_output; i++) {
+        const onnx_value *output = step->outputs[i];
+        if (!output)
+            continue;
+        void *data;
+        size_t bytes;
+        TN_TRY(new_buffer(builder, onnx_slot_of(builder, output)->node, &data, &bytes));
+        TN_TRY(tn_plan_get(plan, output->name, data, bytes));
+        set_known(builder, output, data);
+    }
+    return TN_OK;
+}
+
+/* Builds a step again in a graph of its own, from its inputs' known elements, and runs that. */
+static tn_status evaluate_in(tn_graph *graph, tn_onnx_builder *builder, const onnx_step *step)
+{
+    onnx_call call;
+    TN_TRY(new_call(builder, step, graph, &call));
+    for (size_t i = 0; i < call.input_count; i++) {
+        if (!step->inputs[i])
+            continue;
+        tn_node original = onnx_slot_of(builder, step->inputs[i])->node;
+        tn_type type = tn_node_type(original);
+        tn_shape shape = tn_node_shape(original);
+        call.inputs[i] = call.known[i] ? onnx_constant(graph, type, shape, call.known[i])
+                                       : tn_fill(graph, type, shape, 0);
+    }
+    TN_TRY(make_call(step, &call));
+    for (size_t i = 0; i < call.output_count; i++)
+        if (step->outputs[i])
+            tn_output(call.outputs[i], step->outputs[i]->name);
+    tn_plan *plan;
+    TN_TRY(tn_compile(graph, NULL, &plan));
+    tn_status status = read_results(builder, step, plan);
+    tn_plan_free(plan);
+    return status;
+}
+
+static tn_status evaluate(tn_onnx_builder *builder, const onnx_step *step)
+{
+    tn_graph *graph = tn_graph_new(builder->model->set);
+    TRY_ALLOC(graph);
+    tn_status status = evaluate_in(graph, builder, step);
+    tn_graph_free(graph);
+    return status;
+}
+
+static bool can_fold(const onnx_call *call)
+{
+    for (size_t i = 0; i < call->input_count; i++)
+        if (call->inputs[i] && !call->known[i] && !onnx_has_bit(call->op->unread, i))
+            return false;
+    return call->op->fold && call->outputs[0] && onnx_count(call->outputs[0]) <= ONNX_SMALL;
+}
+
+static tn_status build_step(tn_onnx_builder *builder, const onnx_step *step)
+{
+    onnx_call call;
+    TN_TRY(new_call(builder, step, builder->graph, &call));
+    for (size_t i = 0; i < call.input_count; i++)
+        if (step->inputs[i])
+            call.inputs[i] = onnx_slot_of(builder, step->inputs[i])->node;
+    TN_TRY(make_call(step, &call));
+    if (can_fold(&call))
+        TN_TRY(call.op->fold(&call));
+    for (size_t i = 0; i < call.output_count; i++)
+        if (step->outputs[i])
+            onnx_slot_of(builder, step->outputs[i])->node = call.outputs[i];
+    if (call.result && call.output_count == 1 && step->outputs[0])
+        set_known(builder, step->outputs[0], call.result);
+    else if (onnx_decides_shape(step))
+        TN_TRY(evaluate(builder, step));
+    return tn_graph_status(builder->graph);
+}
+
+static bool is_wanted(const tn_onnx_builder *builder, const onnx_step *step)
+{
+    for (size_t i = 0; i < step->proto->n_output; i++) {
+        const onnx_slot *slot = step->outputs[i] ? onnx_slot_of(builder, step->outputs[i]) : NULL;
+        if (slot && slot->wanted && !slot->node)
+            return true;
+    }
+    return false;
+}
+
+/* Builds the steps that the wanted values need. */
+static tn_status build_wanted(tn_onnx_builder *builder)
+{
+    const tn_onnx *model = builder->model;
+    TN_TRY(tn_graph_status(builder->graph));
+    for (size_t position = model->step_count; position-- > 0;) {
+        const onnx_step *step = model->order[position];
+        if (!is_wanted(builder, step))
+            continue;
+        for (size_t i = 0; i < step->proto->n_input; i++)
+            if (step->inputs[i])
+                onnx_slot_of(builder, step->inputs[i])->wanted = true;
+    }
+    for (size_t position = 0; position < model->step_count; position++) {
+        const onnx_step *step = model->order[position];
+        if (!is_wanted(builder, step))
+            continue;
+        for (size_t i = 0; i < step->proto->n_input; i++)
+            if (step->inputs[i])
+                TN_TRY(build_source(builder, step->inputs[i]));
+        tn_graph_set_label(builder->graph, onnx_step_name(step));
+        tn_status status = build_step(builder, step);
+        tn_graph_set_label(builder->graph, NULL);
+        if (status) {
+            builder->failed_step = step;
+            return onnx_blame(step, status);
+        }
+    }
+    return TN_OK;
+}
+
+/* After a step has failed, its results may be half made. */
+static tn_status begin(tn_onnx_builder *builder)
+{
+    REQUIRE(builder, "the builder is NULL");
+    REQUIRE(!builder->failed_step, "the builder has failed already, at a %s node",
+            builder->failed_step->op->name);
+    for (size_t i = 0; i < builder->model->value_count; i++)
+        builder->slots[i].wanted = false;
+    return TN_OK;
+}
+
+static const onnx_value *find_named(const tn_onnx *model, const char *name)
+{
+    const onnx_value *value = onnx_find_value(model, name);
+    for (size_t i = 0; !value && *name && i < model->step_count; i++)
+        if (!strcmp(onnx_text(model->steps[i].proto->name), name))
+            value = model->steps[i].outputs[0];
+    return value;
+}
+
+tn_status tn_onnx_node(tn_onnx_builder *builder, const char *name, tn_node *node)
+{
+    TN_TRY(begin(builder));
+    REQUIRE(name && node, "tn_onnx_node: an argument is NULL");
+    const onnx_value *value = find_named(builder->model, name);
+    if (!value)
+        return FAIL(TN_NOT_FOUND, "the model has no tensor or node called '%s'", name);
+    onnx_slot_of(builder, value)->wanted = true;
+    TN_TRY(build_wanted(builder));
+    TN_TRY(build_source(builder, value));
+    *node = onnx_slot_of(builder, value)->node;
+    return TN_OK;
+}
+
+static tn_status add_output(tn_onnx_builder *builder, const tn_onnx_port *port)
+{
+    const onnx_value *value = onnx_find_value(builder->model, port->name);
+    TN_TRY(build_source(builder, value));
+    tn_node node = onnx_slot_of(builder, value)->node;
+    EXPECT(tn_node_type(node) == port->type, "output '%s' is declared %s but computed as %s",
+           port->name, tn_type_name(port->type), tn_type_name(tn_node_type(node)));
+    tn_output(node, port->name);
+    return tn_graph_status(builder->graph);
+}
+
+tn_status tn_onnx_build(tn_onnx_builder *builder)
+{
+    TN_TRY(begin(builder));
+    const tn_onnx *model = builder->model;
+    for (size_t i = 0; i < model->input_count; i++)
+        TN_TRY(build_source(builder, onnx_find_value(model, model->inputs[i].name)));
+    for (size_t i = 0; i < model->output_count; i++)
+        onnx_slot_of(builder, onnx_find_value(model, model->outputs[i].name))->wanted = true;
+    TN_TRY(build_wanted(builder));
+    for (size_t i = 0; i < model->output_count; i++)
+        TN_TRY(add_output(builder, &model->outputs[i]));
+    return TN_OK;
+}

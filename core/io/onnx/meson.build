@@ -1,0 +1,59 @@
+protobuf_c = dependency('libprotobuf-c', required: get_option('onnx'))
+protoc_c = find_program('protoc-c', required: get_option('onnx'))
+
+onnx_schema_folder = ''
+foreach folder : [get_option('prefix') / get_option('includedir'), '/usr/include']
+  if onnx_schema_folder == '' and import('fs').is_file(folder / 'onnx/onnx.proto')
+    onnx_schema_folder = folder / 'onnx'
+  endif
+endforeach
+
+have_onnx = get_option('onnx').require(
+  protobuf_c.found() and protoc_c.found() and onnx_schema_folder != '',
+  error_message: 'onnx/onnx.proto is not installed (libonnx-dev)',
+).allowed()
+if not have_onnx
+  subdir_done()
+endif
+
+onnx_generated = custom_target(
+  'onnx-messages',
+  input: onnx_schema_folder / 'onnx.proto',
+  output: ['onnx.pb-c.c', 'onnx.pb-c.h'],
+  command: [protoc_c, '-I' + onnx_schema_folder, '--c_out=@OUTDIR@', '@INPUT@'],
+)
+onnx_messages_dep = declare_dependency(
+  link_with: static_library(
+    'onnx-messages',
+    onnx_generated,
+    dependencies: protobuf_c,
+    gnu_symbol_visibility: 'hidden',
+  ),
+  sources: onnx_generated[1],
+  include_directories: include_directories('.', is_system: true),
+  dependencies: protobuf_c,
+)
+
+io_deps += onnx_messages_dep
+io_sources += files(
+  'bind.c',
+  'builder.c',
+  'call.c',
+  'fold.c',
+  'link.c',
+  'model.c',
+  'ops/activation.c',
+  'ops/elementwise.c',
+  'ops/generator.c',
+  'ops/index.c',
+  'ops/layout.c',
+  'ops/loss.c',
+  'ops/normalize.c',
+  'ops/product.c',
+  'ops/reduce.c',
+  'ops/resize.c',
+  'ops/window.c',
+  'parse.c',
+  'support.c',
+  'tensor.c',
+)

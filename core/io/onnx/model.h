@@ -1,0 +1,89 @@
+/* What a loaded model is made of, and the stages of loading one. */
+#pragma once
+
+#include "../fail.h"
+#include "onnx.pb-c.h"
+
+#include <tenon/onnx.h>
+
+enum {
+    ONNX_NEWEST_OPSET = 23,
+    ONNX_SMALL = 1024, /* elements: the most that count as shape arithmetic rather than data */
+};
+
+typedef struct onnx_op onnx_op;
+typedef struct onnx_step onnx_step;
+
+/* A row-major array on the host. */
+typedef struct onnx_tensor {
+    tn_type type;
+    tn_shape shape;
+    void *data;
+} onnx_tensor;
+
+typedef enum onnx_source {
+    SOURCE_INPUT,
+    SOURCE_CONSTANT, /* stored in the file and kept in `stored` */
+    SOURCE_WEIGHT,   /* stored in the file and kept in the parameter set */
+    SOURCE_STEP,
+} onnx_source;
+
+/* A named tensor of the model. */
+typedef struct onnx_value {
+    const char *name;
+    onnx_source source;
+    tn_role role;       /* of a weight */
+    bool decides_shape; /* building needs its elements, not only its shape */
+    onnx_tensor stored;
+    onnx_step *step;
+    tn_onnx_port *port; /* of an input */
+} onnx_value;
+
+/* An ONNX node, with its names looked up. Operands that it leaves out are NULL. */
+struct onnx_step {
+    const Onnx__NodeProto *proto;
+    const onnx_op *op;
+    onnx_value **inputs, **outputs;
+    onnx_tensor stored; /* its first attribute that is a tensor, if it has one */
+};
+
+struct tn_onnx {
+    tn_parameters *set;
+    Onnx__ModelProto *proto; /* owns all names; stored tensors' data has been taken out */
+    int64_t opset;
+    onnx_value *values; /* sorted by name */
+    onnx_step *steps;   /* in the order of the file, without Constant nodes */
+    onnx_step **order;  /* each after the steps that it reads */
+    tn_onnx_port *inputs, *outputs;
+    size_t value_count, step_count, input_count, output_count;
+};
+
+/* protobuf-c gives NULL for a text that is left out. */
+static inline const char *onnx_text(const char *text)
+{
+    return text ? text : "";
+}
+
+/* parse.c: reads a file within the limits on size and nesting. */
+tn_status onnx_parse(const char *path, Onnx__ModelProto **proto);
+
+/* support.c: finds the opset, and refuses a model with a list of all that Tenon lacks for it. */
+tn_status onnx_check_support(const Onnx__ModelProto *proto, int64_t *opset);
+/* False for an element type that Tenon lacks. */
+bool onnx_element_type(int64_t code, tn_type *type);
+/* NULL for an op that Tenon lacks, and for Constant, which loading resolves. */
+const onnx_op *onnx_find_op(const Onnx__NodeProto *node);
+bool onnx_is_constant(const Onnx__NodeProto *node);
+
+/* tensor.c: these move the data out of the message. The caller frees tensor->data, also after a
+ * failure. External data is looked for beside `model_path`. */
+tn_status onnx_take_tensor(Onnx__TensorProto *proto, const char *model_path, onnx_tensor *tensor);
+tn_status onnx_take_constant(Onnx__NodeProto *node, const char *model_path, onnx_tensor *tensor);
+
+/* link.c: fills in the model's values and steps from its message. */
+tn_status onnx_link(tn_onnx *model, const char *path);
+onnx_value *onnx_find_value(const tn_onnx *model, const char *name);
+/* The node's own name, or else its first output's. */
+const char *onnx_step_name(const onnx_step *step);
+/* Puts the step's op and name before the reason of a failure. */
+tn_status onnx_blame(const onnx_step *step, tn_status status);

@@ -1,0 +1,223 @@
+/* Decoding the tensors stored in a model, or in files beside it. */
+#include "../file.h"
+#include "model.h"
+
+#include <inttypes.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static size_t tensor_bytes(const onnx_tensor *tensor)
+{
+    return (size_t)tn_shape_elements(tensor->shape) * tn_type_size(tensor->type);
+}
+
+static tn_status check_length(const onnx_tensor *tensor, uint64_t bytes)
+{
+    EXPECT(bytes == tensor_bytes(tensor), "it has %" PRIu64 " bytes of data, but %s%s needs %zu",
+           bytes, tn_type_name(tensor->type), tn_shape_format(tensor->shape).text,
+           tensor_bytes(tensor));
+    return TN_OK;
+}
+
+/* Empty tensors get memory too, so that NULL can stand for "not known". */
+static tn_status allocate(onnx_tensor *tensor)
+{
+    TRY_ALLOC(tensor->data = malloc(tensor_bytes(tensor) + 1));
+    return TN_OK;
+}
+
+static tn_status copy_elements(onnx_tensor *tensor, const void *source, size_t count)
+{
+    TN_TRY(check_length(tensor, count * tn_type_size(tensor->type)));
+    TN_TRY(allocate(tensor));
+    if (count)
+        memcpy(tensor->data, source, tensor_bytes(tensor));
+    return TN_OK;
+}
+
+/* Every type of up to 32 bits but f32 is stored as one int32 an element, floats by their bits. */
+static tn_status narrow_elements(onnx_tensor *tensor, const int32_t *source, size_t count)
+{
+    size_t size = tn_type_size(tensor->type);
+    TN_TRY(check_length(tensor, count * size));
+    TN_TRY(allocate(tensor));
+    for (size_t i = 0; i < count; i++)
+        memcpy((char *)tensor->data + i * size, &source[i], size);
+    return TN_OK;
+}
+
+/* ---- External data -------------------------------------------------------------------------- */
+
+static const char *external_entry(const Onnx__TensorProto *proto, const char *key)
+{
+    for (size_t i = 0; i < proto->n_external_data; i++)
+        if (!strcmp(onnx_text(proto->external_data[i]->key), key))
+            return onnx_text(proto->external_data[i]->value);
+    return NULL;
+}
+
+/* Leaves `number` alone if the key is absent. */
+static tn_status external_number(const Onnx__TensorProto *proto, const char *key, uint64_t *number)
+{
+    const char *text = external_entry(proto, key);
+    if (!text)
+        return TN_OK;
+    char *end;
+    long long value = strtoll(text, &end, 10);
+    EXPECT(end != text && !*end && value >= 0, "its external %s is '%s'", key, text);
+    *number = (uint64_t)value;
+    return TN_OK;
+}
+
+static bool lies_beside(const char *real_file, const char *other_file)
+{
+    char copy[PATH_MAX], folder[PATH_MAX];
+    snprintf(copy, sizeof copy, "%s", other_file);
+    if (!realpath(dirname(copy), folder))
+        return false;
+    size_t length = strcmp(folder, "/") ? strlen(folder) : 0;
+    return !strncmp(real_file, folder, length) && real_file[length] == '/';
+}
+
+static bool climbs(const char *location)
+{
+    for (const char *part = location; *part; part += strspn(part, "/")) {
+        size_t length = strcspn(part, "/");
+        if (length == 2 && !strncmp(part, "..", 2))
+            return true;
+        part += length;
+    }
+    return false;
+}
+
+/* Links are followed only into the model's folder. Model caches make the model and its data links
+ * into one store, so the folder that the model itself really lies in counts too. */
+static tn_status resolve_location(const char *model_path, const char *location,
+                                  char resolved[PATH_MAX])
+{
+    EXPECT(*location != '/' && !climbs(location), "it is outside the model's folder");
+    const char *slash = strrchr(model_path, '/');
+    int folder_length = slash ? (int)(slash + 1 - model_path) : 0;
+    char path[PATH_MAX], real_model[PATH_MAX];
+    EXPECT(snprintf(path, sizeof path, "%.*s%s", folder_length, model_path, location) < PATH_MAX,
+           "its name is too long");
+    FAIL_UNLESS(realpath(path, resolved), TN_NOT_FOUND, "cannot open: %m");
+    EXPECT(lies_beside(resolved, model_path) ||
+               (realpath(model_path, real_model) && lies_beside(resolved, real_model)),
+           "it is a link that leads outside the model's folder");
+    return TN_OK;
+}
+
+static tn_status read_range(const input_file *file, uint64_t offset, onnx_tensor *tensor)
+{
+    size_t bytes = tensor_bytes(tensor);
+    EXPECT(offset + bytes <= file->size,
+           "it is truncated: it has %" PRIu64 " bytes and needs %" PRIu64, file->size,
+           offset + bytes);
+    TN_TRY(allocate(tensor));
+    return file_read(file, offset, tensor->data, bytes);
+}
+
+static tn_status read_location(const char *model_path, const char *location, uint64_t offset,
+                               onnx_tensor *tensor)
+{
+    char path[PATH_MAX];
+    input_file file;
+    TN_TRY(resolve_location(model_path, location, path));
+    TN_TRY(file_open(path, &file));
+    tn_status status = read_range(&file, offset, tensor);
+    close(file.descriptor);
+    return status;
+}
+
+static tn_status read_external(const Onnx__TensorProto *proto, const char *model_path,
+                               onnx_tensor *tensor)
+{
+    const char *location = external_entry(proto, "location");
+    EXPECT(location && *location, "its data is external, but it names no file");
+    uint64_t offset = 0, length = tensor_bytes(tensor);
+    TN_TRY(external_number(proto, "offset", &offset));
+    TN_TRY(external_number(proto, "length", &length));
+    TN_TRY(check_length(tensor, length));
+    tn_status status = read_location(model_path, location, offset, tensor);
+    return status ? FAIL(status, "external file '%s': %s", location, tn_last_error()) : TN_OK;
+}
+
+/* ---- Messages ------------------------------------------------------------------------------- */
+
+static tn_status decode(Onnx__TensorProto *proto, const char *model_path, onnx_tensor *tensor)
+{
+    if (proto->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL)
+        return read_external(proto, model_path, tensor);
+    if (proto->raw_data.len) {
+        TN_TRY(check_length(tensor, proto->raw_data.len));
+        tensor->data = proto->raw_data.data;
+        proto->raw_data = (ProtobufCBinaryData){0};
+        return TN_OK;
+    }
+    switch (tensor->type) {
+    case TN_F32:
+        return copy_elements(tensor, proto->float_data, proto->n_float_data);
+    case TN_F64:
+        return copy_elements(tensor, proto->double_data, proto->n_double_data);
+    case TN_I64:
+        return copy_elements(tensor, proto->int64_data, proto->n_int64_data);
+    default:
+        return narrow_elements(tensor, proto->int32_data, proto->n_int32_data);
+    }
+}
+
+static void drop_typed_data(Onnx__TensorProto *proto)
+{
+    free(proto->float_data);
+    free(proto->double_data);
+    free(proto->int64_data);
+    free(proto->int32_data);
+    proto->float_data = NULL;
+    proto->double_data = NULL;
+    proto->int64_data = NULL;
+    proto->int32_data = NULL;
+    proto->n_float_data = proto->n_double_data = proto->n_int64_data = proto->n_int32_data = 0;
+}
+
+tn_status onnx_take_tensor(Onnx__TensorProto *proto, const char *model_path, onnx_tensor *tensor)
+{
+    EXPECT(onnx_element_type(proto->data_type, &tensor->type) && proto->n_dims <= TN_MAX_RANK,
+           "its type or rank is not supported");
+    tensor->shape.rank = (int64_t)proto->n_dims;
+    for (size_t axis = 0; axis < proto->n_dims; axis++)
+        tensor->shape.sizes[axis] = proto->dims[axis];
+    EXPECT(tn_shape_elements(tensor->shape) >= 0, "its shape %s is negative or too large",
+           tn_shape_format(tensor->shape).text);
+    TN_TRY(decode(proto, model_path, tensor));
+    drop_typed_data(proto);
+    return TN_OK;
+}
+
+tn_status onnx_take_constant(Onnx__NodeProto *node, const char *model_path, onnx_tensor *tensor)
+{
+    EXPECT(node->n_attribute == 1, "a Constant has one attribute, not %zu", node->n_attribute);
+    Onnx__AttributeProto *value = node->attribute[0];
+    const char *name = onnx_text(value->name);
+    if (value->t)
+        return onnx_take_tensor(value->t, model_path, tensor);
+    if (!strcmp(name, "value_float")) {
+        *tensor = (onnx_tensor){TN_F32, TN_SCALAR, NULL};
+        return copy_elements(tensor, &value->f, 1);
+    }
+    if (!strcmp(name, "value_int")) {
+        *tensor = (onnx_tensor){TN_I64, TN_SCALAR, NULL};
+        return copy_elements(tensor, &value->i, 1);
+    }
+    if (!strcmp(name, "value_floats")) {
+        *tensor = (onnx_tensor){TN_F32, TN_SHAPE((int64_t)value->n_floats), NULL};
+        return copy_elements(tensor, value->floats, value->n_floats);
+    }
+    EXPECT(!strcmp(name, "value_ints"), "the Constant's attribute '%s' holds no value", name);
+    *tensor = (onnx_tensor){TN_I64, TN_SHAPE((int64_t)value->n_ints), NULL};
+    return copy_elements(tensor, value->ints, value->n_ints);
+}

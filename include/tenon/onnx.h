@@ -1,0 +1,75 @@
+/* Importing ONNX models, in libtenon-io when it is built with the option `onnx`.
+ *
+ * A file is read once into a model, whose weights live in a parameter set. A builder then adds the
+ * model's ops to an ordinary graph, for one choice of input shapes. All such graphs share the
+ * weights.
+ */
+#ifndef TENON_ONNX_H
+#define TENON_ONNX_H
+
+#include <tenon/graph.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Never changes after loading, so threads may share one. */
+typedef struct tn_onnx tn_onnx;
+
+/* Reads and checks a file, and adds its weights to `set` under their names in the file, none of
+ * which may be taken. TN_UNSUPPORTED lists every op and type that is missing. A file that is
+ * refused leaves the set as it was. The set must outlive the model. */
+TN_API tn_status tn_onnx_load(tn_parameters *set, const char *path, tn_onnx **model);
+/* Its builders must have been freed. Weights, graphs and plans stay valid. */
+TN_API void tn_onnx_free(tn_onnx *model);
+
+enum {
+    /* Shapes or axes are computed from this input's value. It is given to tn_onnx_bind_input and
+     * becomes a constant of the graph, not an input. */
+    TN_ONNX_CONSTANT_INPUT = 1 << 0,
+};
+
+/* An input or output as the file declares it. The caller sets `size`; the model owns the texts. */
+typedef struct tn_onnx_port {
+    uint32_t size;
+    tn_type type;
+    const char *name;
+    uint64_t flags;
+    tn_shape shape;                   /* the rank or a size is -1 where the file leaves it open */
+    const char *symbols[TN_MAX_RANK]; /* the name of an open size, such as "batch", or NULL */
+} tn_onnx_port;
+
+/* In the order of the file; TN_NOT_FOUND past the last. A weight is not an input. */
+TN_API tn_status tn_onnx_input(const tn_onnx *model, size_t index, tn_onnx_port *port);
+TN_API tn_status tn_onnx_output(const tn_onnx *model, size_t index, tn_onnx_port *port);
+
+/* Adds one model to one graph, on the graph's thread. Bind first, then build. */
+typedef struct tn_onnx_builder tn_onnx_builder;
+
+/* `graph` must be of the model's set, and outlive the builder. */
+TN_API tn_status tn_onnx_builder_new(const tn_onnx *model, tn_graph *graph,
+                                     tn_onnx_builder **builder);
+/* The nodes stay in the graph. */
+TN_API void tn_onnx_builder_free(tn_onnx_builder *builder);
+
+/* Fixes a symbolic size of the inputs. */
+TN_API tn_status tn_onnx_bind_size(tn_onnx_builder *builder, const char *symbol, int64_t size);
+/* Fixes an input's shape, and with it the symbolic sizes it has. `data` is row-major in the input's
+ * type. It is copied for a TN_ONNX_CONSTANT_INPUT, and otherwise ignored and may be NULL. */
+TN_API tn_status tn_onnx_bind_input(tn_onnx_builder *builder, const char *input, tn_shape shape,
+                                    const void *data);
+/* Feeds an input from a node of the graph instead of a new graph input. */
+TN_API tn_status tn_onnx_bind_node(tn_onnx_builder *builder, const char *input, tn_node node);
+
+/* Builds the tensor called `name`, or else the first output of the ONNX node called so, and no more
+ * of the model than it needs. Inputs become graph inputs under their own names. */
+TN_API tn_status tn_onnx_node(tn_onnx_builder *builder, const char *name, tn_node *node);
+/* Builds the whole model, and makes its outputs the graph's, under their own names. Call it once.
+ */
+TN_API tn_status tn_onnx_build(tn_onnx_builder *builder);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

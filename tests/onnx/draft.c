@@ -1,0 +1,345 @@
+/* Writes the models that tests describe as text, and runs them. */
+#include "draft.h"
+
+#include "onnx.pb-c.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdio.h>
+
+enum { MAX_ITEMS = 256 }; /* in any one list */
+
+/* An input, an output or a stored tensor. */
+typedef struct operand {
+    char *name;
+    tn_type type;
+    int onnx_type;
+    tn_shape shape;
+    char *symbols[TN_MAX_RANK];
+    void *data;
+    size_t count, bytes;
+} operand;
+
+/* The latest draft, and all its memory. */
+static struct {
+    Onnx__ModelProto model;
+    Onnx__GraphProto graph;
+    Onnx__OperatorSetIdProto opset;
+    operand inputs[MAX_ITEMS], outputs[MAX_ITEMS];
+    size_t used;
+    _Alignas(16) char memory[1 << 22];
+} draft;
+
+static void *take(size_t bytes)
+{
+    void *memory = draft.memory + draft.used;
+    draft.used += (bytes + 15) / 16 * 16;
+    assert_true(draft.used <= sizeof draft.memory);
+    return memset(memory, 0, bytes);
+}
+
+static void *new_message(const ProtobufCMessageDescriptor *kind)
+{
+    void *message = take(kind->sizeof_message);
+    protobuf_c_message_init(kind, message);
+    return message;
+}
+
+/* The next element of a message's repeated field. */
+#define APPEND(message, field)                                                                     \
+    (*((message)->field = (message)->field ? (message)->field : take(MAX_ITEMS * sizeof(int64_t)), \
+       &(message)->field[(message)->n_##field++]))
+
+static char *next_word(char **rest)
+{
+    return strtok_r(NULL, " ", rest);
+}
+
+static operand read_declaration(char **rest)
+{
+    static const int onnx_types[] = {1, 10, 16, 11, 7, 6, 5, 3, 2, 9}; /* by tn_type */
+    operand read = {.name = next_word(rest)};
+    char *sizes, *type = strtok_r(next_word(rest), "[", &sizes);
+    while (strcmp(tn_type_name(read.type), type) != 0)
+        assert_non_null(tn_type_name(++read.type));
+    read.onnx_type = onnx_types[read.type];
+    for (char *size; (size = strtok_r(NULL, ",]", &sizes)); read.shape.rank++) {
+        read.symbols[read.shape.rank] = isalpha(*size) ? size : NULL;
+        read.shape.sizes[read.shape.rank] = strtoll(size, NULL, 10);
+    }
+    return read;
+}
+
+static void read_values(char **rest, operand *into)
+{
+    size_t size = tn_type_size(into->type);
+    char *data = into->data = take(MAX_ITEMS * size);
+    for (char *word; (word = next_word(rest)); into->count++) {
+        double value = strtod(word, NULL);
+        tn_convert(data + into->count * size, into->type, &value, TN_F64, 1);
+    }
+    into->bytes = into->count * size;
+}
+
+static void draw_values(operand *into)
+{
+    into->count = (size_t)tn_shape_elements(into->shape);
+    into->bytes = into->count * sizeof(float);
+    float *data = into->data = take(into->bytes);
+    uint32_t state = (uint32_t)draft.graph.n_initializer;
+    for (size_t i = 0; i < into->count; i++) {
+        state = state * 1664525u + 1013904223u;
+        data[i] = (float)(state >> 8) * 0x1p-24f - 0.5f;
+    }
+}
+
+static Onnx__ValueInfoProto *read_port(char **rest, operand *port)
+{
+    *port = read_declaration(rest);
+    read_values(rest, port);
+    Onnx__ValueInfoProto *info = new_message(&onnx__value_info_proto__descriptor);
+    Onnx__TypeProto__Tensor *tensor = new_message(&onnx__type_proto__tensor__descriptor);
+    info->name = port->name;
+    info->type = new_message(&onnx__type_proto__descriptor);
+    info->type->value_case = ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE;
+    info->type->tensor_type = tensor;
+    tensor->has_elem_type = true;
+    tensor->elem_type = port->onnx_type;
+    tensor->shape = new_message(&onnx__tensor_shape_proto__descriptor);
+    for (int64_t axis = 0; axis < port->shape.rank; axis++) {
+        Onnx__TensorShapeProto__Dimension *size = APPEND(tensor->shape, dim) =
+            new_message(&onnx__tensor_shape_proto__dimension__descriptor);
+        size->value_case = ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_VALUE;
+        size->dim_value = port->shape.sizes[axis];
+        if (port->symbols[axis]) {
+            size->value_case = ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_PARAM;
+            size->dim_param = port->symbols[axis];
+        }
+    }
+    return info;
+}
+
+static void store_typed(Onnx__TensorProto *tensor, const operand *from)
+{
+    for (size_t i = 0; i < from->count; i++) {
+        const char *element = (const char *)from->data + i * tn_type_size(from->type);
+        if (from->type == TN_F32)
+            memcpy(&APPEND(tensor, float_data), element, sizeof(float));
+        else if (from->type == TN_F64)
+            memcpy(&APPEND(tensor, double_data), element, sizeof(double));
+        else if (from->type == TN_I64)
+            memcpy(&APPEND(tensor, int64_data), element, sizeof(int64_t));
+        else if (tn_type_is_float(from->type))
+            memcpy(&APPEND(tensor, int32_data), element, sizeof(uint16_t));
+        else
+            tn_convert(&APPEND(tensor, int32_data), TN_I32, element, from->type, 1);
+    }
+}
+
+static void store_external(Onnx__TensorProto *tensor, char **rest)
+{
+    tensor->has_data_location = true;
+    tensor->data_location = ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL;
+    for (char *word; (word = next_word(rest));) {
+        Onnx__StringStringEntryProto *entry = APPEND(tensor, external_data) =
+            new_message(&onnx__string_string_entry_proto__descriptor);
+        entry->key = strtok_r(word, "=", &entry->value);
+    }
+}
+
+static Onnx__TensorProto *read_tensor(const char *storage, char **rest)
+{
+    operand read = read_declaration(rest);
+    Onnx__TensorProto *tensor = new_message(&onnx__tensor_proto__descriptor);
+    tensor->name = read.name;
+    tensor->has_data_type = true;
+    tensor->data_type = read.onnx_type;
+    for (int64_t axis = 0; axis < read.shape.rank; axis++)
+        APPEND(tensor, dims) = read.shape.sizes[axis];
+    if (strcmp(storage, "external") == 0) {
+        store_external(tensor, rest);
+        return tensor;
+    }
+    read_values(rest, &read);
+    if (!read.count && read.type == TN_F32)
+        draw_values(&read);
+    if (strcmp(storage, "typed") == 0) {
+        store_typed(tensor, &read);
+        return tensor;
+    }
+    tensor->has_raw_data = true;
+    tensor->raw_data = (ProtobufCBinaryData){read.bytes, read.data};
+    return tensor;
+}
+
+static Onnx__AttributeProto *read_attribute(char *word)
+{
+    Onnx__AttributeProto *attribute = new_message(&onnx__attribute_proto__descriptor);
+    char *value;
+    attribute->name = strtok_r(word, "=", &value);
+    attribute->has_type = true;
+    if (*value == '[') {
+        attribute->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INTS;
+        for (char *item; (item = strtok_r(NULL, "[,]", &value));)
+            APPEND(attribute, ints) = strtoll(item, NULL, 10);
+    } else if (!isdigit(*value) && *value != '-') {
+        attribute->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__STRING;
+        attribute->has_s = true;
+        attribute->s = (ProtobufCBinaryData){strlen(value), (uint8_t *)value};
+    } else if (strchr(value, '.')) {
+        attribute->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__FLOAT;
+        attribute->has_f = true;
+        attribute->f = strtof(value, NULL);
+    } else {
+        attribute->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INT;
+        attribute->has_i = true;
+        attribute->i = strtoll(value, NULL, 10);
+    }
+    return attribute;
+}
+
+static Onnx__NodeProto *read_node(char *op, char **rest)
+{
+    Onnx__NodeProto *node = new_message(&onnx__node_proto__descriptor);
+    node->op_type = op;
+    bool after_arrow = false;
+    for (char *word; (word = next_word(rest));) {
+        if (strcmp(word, "_") == 0)
+            *word = '\0';
+        if (strchr(word, '='))
+            APPEND(node, attribute) = read_attribute(word);
+        else if (strcmp(word, "->") == 0)
+            after_arrow = true;
+        else if (after_arrow)
+            APPEND(node, output) = word;
+        else
+            APPEND(node, input) = word;
+    }
+    snprintf(node->name = take(64), 64, "node_%s", node->n_output ? node->output[0] : op);
+    return node;
+}
+
+static void read_statement(char *statement)
+{
+    Onnx__GraphProto *graph = &draft.graph;
+    char *rest, *first = strtok_r(statement, " ", &rest);
+    void *item;
+    if (!first)
+        return;
+    if (strcmp(first, "opset") == 0) {
+        draft.opset.version = strtoll(next_word(&rest), NULL, 10);
+    } else if (strcmp(first, "input") == 0) {
+        item = read_port(&rest, &draft.inputs[graph->n_input]);
+        APPEND(graph, input) = item;
+    } else if (strcmp(first, "output") == 0) {
+        item = read_port(&rest, &draft.outputs[graph->n_output]);
+        APPEND(graph, output) = item;
+    } else if (isupper(*first)) {
+        APPEND(graph, node) = read_node(first, &rest);
+    } else {
+        item = read_tensor(first, &rest);
+        APPEND(graph, initializer) = item;
+    }
+}
+
+static void read_draft(const char *text)
+{
+    draft.used = 0;
+    onnx__model_proto__init(&draft.model);
+    onnx__graph_proto__init(&draft.graph);
+    onnx__operator_set_id_proto__init(&draft.opset);
+    draft.model.has_ir_version = draft.opset.has_version = true;
+    draft.model.ir_version = 8;
+    draft.model.graph = &draft.graph;
+    draft.graph.name = "draft";
+    APPEND(&draft.model, opset_import) = &draft.opset;
+    char *rest = memcpy(take(strlen(text) + 1), text, strlen(text) + 1);
+    while (rest)
+        read_statement(strsep(&rest, ";"));
+}
+
+const char *write_draft(const char *name, const char *text)
+{
+    static char path[256];
+    read_draft(text);
+    uint8_t *bytes = take(onnx__model_proto__get_packed_size(&draft.model));
+    size_t size = onnx__model_proto__pack(&draft.model, bytes);
+    snprintf(path, sizeof path, "%s/%s", scratch_folder(), name);
+    FILE *file = fopen(path, "wb");
+    assert_non_null(file);
+    assert_int_equal(fwrite(bytes, 1, size, file), size);
+    assert_int_equal(fclose(file), 0);
+    return path;
+}
+
+tn_status session_open(session *opened, tn_context *context, const char *text)
+{
+    *opened = (session){.set = tn_parameters_new(context)};
+    opened->graph = tn_graph_new(opened->set);
+    TN_TRY(tn_onnx_load(opened->set, write_draft("model.onnx", text), &opened->model));
+    return tn_onnx_builder_new(opened->model, opened->graph, &opened->builder);
+}
+
+void session_close(session *opened)
+{
+    tn_plan_free(opened->plan);
+    tn_onnx_builder_free(opened->builder);
+    tn_graph_free(opened->graph);
+    tn_onnx_free(opened->model);
+    tn_parameters_free(opened->set);
+}
+
+static const operand *find_input(const char *name)
+{
+    const operand *input = draft.inputs;
+    while (strcmp(input->name, name) != 0)
+        input++;
+    return input;
+}
+
+static tn_status check_output(tn_plan *plan, const tn_port_info *port, const operand *wanted)
+{
+    if (!tn_shape_equal(port->shape, wanted->shape))
+        return tn_fail(TN_BAD_ARGUMENT, "%s is %s", port->name, tn_shape_format(port->shape).text);
+    void *data = take(wanted->bytes);
+    TN_TRY(tn_plan_get(plan, port->name, data, wanted->bytes));
+    double got[MAX_ITEMS], expected[MAX_ITEMS];
+    tn_convert(got, TN_F64, data, port->type, wanted->count);
+    tn_convert(expected, TN_F64, wanted->data, port->type, wanted->count);
+    for (size_t i = 0; i < wanted->count; i++)
+        if (got[i] != expected[i] && !(fabs(got[i] - expected[i]) <= 1e-5 * (1 + fabs(got[i]))))
+            return tn_fail(TN_BAD_ARGUMENT, "%s[%zu] is %.8g", port->name, i, got[i]);
+    return TN_OK;
+}
+
+static tn_status run_session(session *run)
+{
+    tn_onnx_port declared = {.size = sizeof declared};
+    for (size_t i = 0; tn_onnx_input(run->model, i, &declared) == TN_OK; i++) {
+        const operand *input = find_input(declared.name);
+        TN_TRY(tn_onnx_bind_input(run->builder, input->name, input->shape, input->data));
+    }
+    TN_TRY(tn_onnx_build(run->builder));
+    TN_TRY(tn_compile(run->graph, NULL, &run->plan));
+    tn_port_info port = {.size = sizeof port};
+    for (size_t i = 0; tn_plan_input(run->plan, i, &port) == TN_OK; i++) {
+        const operand *input = find_input(port.name);
+        TN_TRY(tn_plan_set(run->plan, port.name, input->data, input->bytes));
+    }
+    TN_TRY(tn_plan_run(run->plan));
+    for (size_t i = 0; i < draft.graph.n_output; i++) {
+        TN_TRY(tn_plan_output(run->plan, i, &port));
+        TN_TRY(check_output(run->plan, &port, &draft.outputs[i]));
+    }
+    return TN_OK;
+}
+
+tn_status run_draft(tn_context *context, const char *text)
+{
+    session run;
+    tn_status status = session_open(&run, context, text);
+    if (status == TN_OK)
+        status = run_session(&run);
+    session_close(&run);
+    return status;
+}

@@ -1,0 +1,35 @@
+/* Small ONNX models for tests, written as text. Statements end with ';' and are one of:
+ *
+ *     opset 18
+ *     input x f32[batch,3] 1 2 3       the values are for run_draft; so are an output's
+ *     output y f32[1,3] 2 4 6
+ *     tensor w f32[3] 2 2 2            an initializer in raw_data; random without values
+ *     typed w i8[2] -1 1               the same in float_data, int32_data and so on
+ *     external w f32[3] location=w.bin offset=4
+ *     Mul x w -> y                     a node called node_y; _ is an operand left out
+ *     Pad x -> y mode=edge pads=[1,1] value=0.5
+ */
+#pragma once
+
+#include "support/command.h"
+
+#include <tenon/onnx.h>
+
+/* Writes the model to `name` in scratch_folder(), and gives its path, valid until the next call. */
+const char *write_draft(const char *name, const char *text);
+
+/* A model on its way to a plan. */
+typedef struct session {
+    tn_parameters *set;
+    tn_onnx *model;
+    tn_graph *graph;
+    tn_onnx_builder *builder;
+    tn_plan *plan;
+} session;
+
+/* Writes and loads a model, and makes a builder for it. Close the session whatever this returns. */
+tn_status session_open(session *opened, tn_context *context, const char *text);
+void session_close(session *opened);
+
+/* Runs a model on its inputs' values, and gives the first failure, a wrong output included. */
+tn_status run_draft(tn_context *context, const char *text);

@@ -1,0 +1,34 @@
+if not have_onnx
+  subdir_done()
+endif
+
+onnx_test_deps = [command_dep, tenon_io_dep, onnx_messages_dep]
+onnx_drafts = static_library('test-onnx-draft', 'draft.c', dependencies: onnx_test_deps)
+
+# Each test, and whether it also runs with a GPU plugin first.
+foreach name, on_gpus : {
+  'backend': true,
+  'ops': true,
+  'sharing': false,
+  'refusals': false,
+  'command': false,
+}
+  program = executable(
+    'test-onnx-' + name,
+    name + '.c',
+    c_args: example_folder_define,
+    link_with: onnx_drafts,
+    dependencies: onnx_test_deps,
+  )
+  foreach device : on_gpus ? ['cpu', 'vulkan', 'opencl'] : ['cpu']
+    test(
+      'onnx-@0@-@1@'.format(name, device),
+      program,
+      args: device,
+      env: test_env,
+      depends: [command_needs, examples],
+      suite: device == 'cpu' ? [] : 'slow',
+      timeout: 3000,
+    )
+  endforeach
+endforeach

@@ -1,0 +1,265 @@
+/* `tenon run`: runs an ONNX model once, on inputs from files. */
+#include "cli.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+#include <tenon/io.h>
+#include <tenon/onnx.h>
+
+enum { VALUES_SHOWN = 6 };
+
+typedef struct job {
+    invocation *call;
+    const char *model_path, *output_path;
+    text_list input_flags;
+
+    tn_context *context;
+    tn_parameters *set;
+    tn_onnx *model;
+    tn_archive *given;  /* as the files hold them */
+    tn_archive *inputs; /* the model's, in its types */
+    tn_archive *outputs;
+    tn_graph *graph;
+    tn_onnx_builder *builder;
+    tn_plan *plan;
+} job;
+
+/* ---- Inputs --------------------------------------------------------------------------------- */
+
+static bool is_npy(const char *path)
+{
+    const char *dot = strrchr(path, '.');
+    return dot && strcasecmp(dot, ".npy") == 0;
+}
+
+/* A file's name may hold '=' too. */
+static const char *path_in(const char *flag_text)
+{
+    struct stat about;
+    const char *equals = strchr(flag_text, '=');
+    return equals && stat(flag_text, &about) != 0 ? equals + 1 : flag_text;
+}
+
+static bool takes_input(const tn_onnx *model, const char *name)
+{
+    tn_onnx_port port = {.size = sizeof port};
+    for (size_t i = 0; tn_onnx_input(model, i, &port) == TN_OK; i++)
+        if (strcmp(port.name, name) == 0)
+            return true;
+    return false;
+}
+
+static tn_status read_named(job *work, const char *name, const char *path)
+{
+    /* The builder's refusal lists the inputs that there are. */
+    if (!takes_input(work->model, name))
+        return tn_onnx_bind_input(work->builder, name, TN_SCALAR, NULL);
+    return tn_read_npy(work->given, name, path);
+}
+
+static tn_status read_input_file(job *work, const char *flag_text)
+{
+    const char *path = path_in(flag_text);
+    if (path != flag_text) {
+        char *name = format_text("%.*s", (int)(path - 1 - flag_text), flag_text);
+        tn_status status = read_named(work, name, path);
+        free(name);
+        return status;
+    }
+    if (!is_npy(path))
+        return tn_read_safetensors(work->given, path);
+    tn_onnx_port port = {.size = sizeof port};
+    if (tn_onnx_input(work->model, 1, &port) == TN_OK || tn_onnx_input(work->model, 0, &port))
+        return tn_fail(TN_BAD_ARGUMENT, "say which input %s is, with --input NAME=%s", path, path);
+    return tn_read_npy(work->given, port.name, path);
+}
+
+static double element_of(const void *data, tn_type type, size_t index)
+{
+    double value;
+    tn_convert(&value, TN_F64, (const char *)data + index * tn_type_size(type), type, 1);
+    return value;
+}
+
+/* Floats may be rounded; anything else must keep its value. */
+static tn_status convert_input(const tn_array *given, tn_type type, void *data)
+{
+    size_t count = (size_t)tn_shape_elements(given->shape);
+    tn_convert(data, type, given->data, given->type, count);
+    for (size_t i = 0; type != given->type && !tn_type_is_float(type) && i < count; i++) {
+        double value = element_of(given->data, given->type, i);
+        if (element_of(data, type, i) != value)
+            return tn_fail(TN_BAD_ARGUMENT, "input '%s' is %s, which cannot hold its value %g",
+                           given->name, tn_type_name(type), value);
+    }
+    return TN_OK;
+}
+
+static tn_status bind_input(job *work, const tn_onnx_port *port)
+{
+    tn_array given = {.size = sizeof given};
+    if (tn_archive_find(work->given, port->name, &given) != TN_OK)
+        return tn_fail(TN_NOT_FOUND,
+                       "input '%s' is missing: give --input %s=FILE.npy, or a safetensors file "
+                       "with a tensor of that name",
+                       port->name, port->name);
+    void *data;
+    TN_TRY(tn_archive_add(work->inputs, port->name, port->type, given.shape, &data));
+    TN_TRY(convert_input(&given, port->type, data));
+    return tn_onnx_bind_input(work->builder, port->name, given.shape, data);
+}
+
+static tn_status bind_inputs(job *work)
+{
+    for (size_t i = 0; i < work->input_flags.count; i++)
+        TN_TRY(read_input_file(work, work->input_flags.items[i]));
+    tn_array given = {.size = sizeof given};
+    for (size_t i = 0; tn_archive_at(work->given, i, &given) == TN_OK; i++)
+        if (!takes_input(work->model, given.name))
+            say("warning: the model has no input '%s'", given.name);
+    tn_onnx_port port = {.size = sizeof port};
+    for (size_t i = 0; tn_onnx_input(work->model, i, &port) == TN_OK; i++)
+        TN_TRY(bind_input(work, &port));
+    return TN_OK;
+}
+
+/* ---- Running -------------------------------------------------------------------------------- */
+
+static tn_status prepare(job *work)
+{
+    TN_TRY(tn_archive_new(&work->given));
+    TN_TRY(tn_archive_new(&work->inputs));
+    TN_TRY(tn_archive_new(&work->outputs));
+    TN_TRY(open_devices(work->call, NULL, &work->context));
+    work->set = allocated(tn_parameters_new(work->context));
+    TN_TRY(tn_onnx_load(work->set, work->model_path, &work->model));
+    work->graph = allocated(tn_graph_new(work->set));
+    TN_TRY(tn_onnx_builder_new(work->model, work->graph, &work->builder));
+    TN_TRY(bind_inputs(work));
+    TN_TRY(tn_onnx_build(work->builder));
+    return compile_plan(work->call, work->graph, &work->plan);
+}
+
+static tn_status run_once(job *work)
+{
+    tn_port_info port = {.size = sizeof port};
+    for (size_t i = 0; tn_plan_input(work->plan, i, &port) == TN_OK; i++) {
+        tn_array input = {.size = sizeof input};
+        TN_TRY(tn_archive_find(work->inputs, port.name, &input));
+        TN_TRY(tn_plan_set(work->plan, port.name, input.data, input.bytes));
+    }
+    TN_TRY(tn_plan_run(work->plan));
+    for (size_t i = 0; tn_plan_output(work->plan, i, &port) == TN_OK; i++) {
+        void *data;
+        TN_TRY(tn_archive_add(work->outputs, port.name, port.type, port.shape, &data));
+        TN_TRY(tn_plan_get(work->plan, port.name, data, port.bytes));
+    }
+    return TN_OK;
+}
+
+/* ---- Results -------------------------------------------------------------------------------- */
+
+static void print_output(const tn_array *output)
+{
+    int64_t count = tn_shape_elements(output->shape);
+    printf("%s %s%s:", output->name, tn_type_name(output->type),
+           tn_shape_format(output->shape).text);
+    for (int64_t i = 0; i < count && i < VALUES_SHOWN; i++)
+        printf(tn_type_is_float(output->type) ? " %g" : " %.0f",
+               element_of(output->data, output->type, (size_t)i));
+    puts(count > VALUES_SHOWN ? " ..." : "");
+}
+
+static json_t *describe_output(const tn_array *output)
+{
+    json_t *shape = allocated(json_array());
+    for (int64_t axis = 0; axis < output->shape.rank; axis++)
+        json_array_append_new(shape, json_integer(output->shape.sizes[axis]));
+    return json_pack("{s:o, s:s, s:o}", "name", json_text(output->name), "type",
+                     tn_type_name(output->type), "shape", shape);
+}
+
+static void report(job *work, double seconds)
+{
+    tn_plan_info info = {.size = sizeof info};
+    tn_plan_get_info(work->plan, &info);
+    const char *device = tn_device_id(tn_context_device(work->context, 0));
+    tn_array output = {.size = sizeof output};
+    if (!work->call->json) {
+        for (size_t i = 0; tn_archive_at(work->outputs, i, &output) == TN_OK; i++)
+            print_output(&output);
+        if (info.fallback_ops)
+            say("%" PRIu64 " ops did not run on %s; --explain says why", info.fallback_ops, device);
+        return;
+    }
+    json_t *outputs = allocated(json_array());
+    for (size_t i = 0; tn_archive_at(work->outputs, i, &output) == TN_OK; i++)
+        json_array_append_new(outputs, describe_output(&output));
+    print_json(work->call,
+               json_pack("{s:s, s:s, s:o, s:I, s:o}", "device", device, "precision",
+                         tn_precision_name(info.precision), "seconds", json_measure(seconds),
+                         "fallback_ops", (json_int_t)info.fallback_ops, "outputs", outputs));
+}
+
+static tn_status run_job(job *work)
+{
+    const invocation *call = work->call;
+    double start = seconds_now();
+    TN_TRY(prepare(work));
+    TN_TRY(run_once(work));
+    double seconds = seconds_now() - start;
+    if (work->output_path)
+        TN_TRY(tn_write_safetensors(work->outputs, work->output_path));
+    if (call->explain || call->trace || call->graphviz)
+        TN_TRY(run_explained(work->call, work->plan, work->model_path));
+    report(work, seconds);
+    return TN_OK;
+}
+
+static void refuse_to_overwrite(const char *output, const char *source)
+{
+    struct stat first, second;
+    if (stat(output, &first) == 0 && stat(source, &second) == 0 && first.st_dev == second.st_dev &&
+        first.st_ino == second.st_ino)
+        wrong_usage("--output would overwrite %s", source);
+}
+
+static void check_output_path(const job *work)
+{
+    if (is_npy(work->output_path))
+        wrong_usage("--output writes a safetensors file, not npy");
+    refuse_to_overwrite(work->output_path, work->model_path);
+    for (size_t i = 0; i < work->input_flags.count; i++)
+        refuse_to_overwrite(work->output_path, path_in(work->input_flags.items[i]));
+}
+
+int command_run(invocation *call)
+{
+    static job work; /* wrong usage exits while it holds memory */
+    const flag flags[] = {
+        {"input", "[NAME=]FILE", read_text_list, &work.input_flags,
+         "A safetensors file of inputs, or an npy file for one; may be repeated"},
+        {"output", "FILE", read_text, &work.output_path, "Write the outputs as safetensors"},
+    };
+    parse_flags(call, flags, COUNT_OF(flags));
+    work.call = call;
+    work.model_path = call->arguments.items[0];
+    if (work.output_path)
+        check_output_path(&work);
+
+    int status = exit_status(run_job(&work));
+    tn_plan_free(work.plan);
+    tn_onnx_builder_free(work.builder);
+    tn_graph_free(work.graph);
+    tn_onnx_free(work.model);
+    tn_parameters_free(work.set);
+    tn_close(work.context);
+    tn_archive_free(work.given);
+    tn_archive_free(work.inputs);
+    tn_archive_free(work.outputs);
+    free(work.input_flags.items);
+    return status;
+}
