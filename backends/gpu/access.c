@@ -171,6 +171,15 @@ void gpu_reader(gpu_builder *builder, const char *name, const tn_operand *operan
     emit_reader(&(accessor){builder, name, operand, view, true});
 }
 
+void gpu_octet_reader(gpu_builder *builder, const char *name, const tn_operand *operand,
+                      const gpu_view *view)
+{
+    open_function(&(accessor){builder, name, operand, view, false}, "uint4", "load8", "", "");
+    gpu_emit(builder, "    return ");
+    gpu_emit_octet(builder, operand, view);
+    gpu_emit(builder, ";\n}\n");
+}
+
 void gpu_writer(gpu_builder *builder, const char *name, const tn_operand *operand,
                 const gpu_view *view)
 {

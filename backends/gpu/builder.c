@@ -63,6 +63,39 @@ tn_operand *gpu_alias(gpu_builder *builder, const tn_operand *operand)
     return remember(builder, operand, known->source, known->index);
 }
 
+static void split_axis(tn_operand *operand, uint32_t axis, int64_t outer)
+{
+    for (uint32_t moved = operand->rank++; moved > axis; moved--) {
+        operand->shape[moved] = operand->shape[moved - 1];
+        operand->strides[moved] = operand->strides[moved - 1];
+    }
+    operand->shape[axis] = outer;
+    operand->shape[axis + 1] /= outer;
+    operand->strides[axis] =
+        (int64_t)((uint64_t)operand->strides[axis] * (uint64_t)operand->shape[axis + 1]);
+}
+
+static bool uses(const tn_expr *expr, const gpu_known_operand *known)
+{
+    for (uint32_t i = 0; expr && i < expr->length; i++) {
+        tn_code code = expr->code[i].code;
+        bool reads = code == TN_CODE_LOAD || code == TN_CODE_INDEX;
+        if ((reads || code == TN_CODE_STORE) && expr->code[i].immediate.integer == known->index &&
+            known->source == (reads ? GPU_FROM_INPUT : GPU_FROM_OUTPUT))
+            return true;
+    }
+    return false;
+}
+
+void gpu_split_axis(gpu_builder *builder, const tn_operand *operand, uint32_t axis, int64_t outer)
+{
+    for (uint32_t i = 0; i < builder->known_count; i++) {
+        gpu_known_operand *known = &builder->known[i];
+        if (&known->operand == operand || uses(operand->expr, known))
+            split_axis(&known->operand, axis, outer);
+    }
+}
+
 /* ---- Arguments ------------------------------------------------------------------------------ */
 
 static uint64_t storage_of(const gpu_builder *builder, gpu_argument argument)
@@ -124,13 +157,22 @@ void gpu_emit(gpu_builder *builder, const char *format, ...)
     va_end(arguments);
 }
 
+void gpu_include_for(gpu_builder *builder, const char *file, const char *side)
+{
+    static const char marker[] = "SIDE";
+    const char *rest = gpu_file_content(file);
+    if (!rest)
+        GPU_FAIL(builder, TN_UNSUPPORTED, "the kernel %s is not part of this build", file);
+    if (!rest || !builder->program)
+        return;
+    for (const char *found; side && (found = strstr(rest, marker)); rest = found + strlen(marker))
+        gpu_emit(builder, "%.*s%s", (int)(found - rest), rest, side);
+    gpu_emit(builder, "%s", rest);
+}
+
 void gpu_include(gpu_builder *builder, const char *file)
 {
-    const char *content = gpu_file_content(file);
-    if (content)
-        gpu_emit(builder, "%s", content);
-    else
-        GPU_FAIL(builder, TN_UNSUPPORTED, "the kernel %s is not part of this build", file);
+    gpu_include_for(builder, file, NULL);
 }
 
 void gpu_define(gpu_builder *builder, const char *name, int64_t value)

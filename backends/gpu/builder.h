@@ -85,6 +85,8 @@ void gpu_shared(gpu_builder *builder, const char *type, size_t bytes, const char
 void gpu_checks_indices(gpu_builder *builder);
 /* Appends a file of kernels/, by its name without the folder. One of them defines `run`. */
 void gpu_include(gpu_builder *builder, const char *file);
+/* The same with `side` in place of every SIDE, for a file that one kernel needs twice. */
+void gpu_include_for(gpu_builder *builder, const char *file, const char *side);
 /* Appends source text. Never format a float with it: that depends on the locale. */
 void gpu_emit(gpu_builder *builder, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
@@ -94,6 +96,9 @@ const tn_operand *gpu_scratch(gpu_builder *builder, tn_type type, uint32_t rank,
                               const int64_t *shape);
 /* A copy of an operand with memory, to be changed into another view of the same binding. */
 tn_operand *gpu_alias(gpu_builder *builder, const tn_operand *operand);
+/* Turns an axis of one of the op's operands, and of those its expression uses, into two, the first
+ * of size `outer`. The rank must be below TN_MAX_RANK. */
+void gpu_split_axis(gpu_builder *builder, const tn_operand *operand, uint32_t axis, int64_t outer);
 
 /* ---- Views ---------------------------------------------------------------------------------- */
 
@@ -128,6 +133,8 @@ int64_t gpu_step(const tn_operand *operand, gpu_coordinate coordinate);
 int64_t gpu_footprint(const tn_operand *operand);
 /* Whether its 4-wide functions are single vector accesses. */
 bool gpu_has_vectors(const tn_operand *operand, const gpu_view *view);
+/* Whether it is made of aligned runs of eight elements along the vector coordinate. */
+bool gpu_has_octets(const tn_operand *operand, const gpu_view *view);
 
 /* ---- Operands -------------------------------------------------------------------------------
  *
@@ -139,6 +146,10 @@ bool gpu_has_vectors(const tn_operand *operand, const gpu_view *view);
 /* load_x(...) and load4_x(...). An output without an epilogue can be read too. */
 void gpu_reader(gpu_builder *builder, const char *name, const tn_operand *operand,
                 const gpu_view *view);
+
+/* load8_x(...), the bits of eight 16-bit elements as a uint4, for an operand with octets. */
+void gpu_octet_reader(gpu_builder *builder, const char *name, const tn_operand *operand,
+                      const gpu_view *view);
 
 /* store_x(..., value) and store4_x(..., value), which run the epilogue. To get the epilogue's loads
  * in flight early, store4_x also comes in two steps:

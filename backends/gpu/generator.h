@@ -82,6 +82,8 @@ void gpu_emit_load(gpu_builder *builder, const char *variable, const tn_operand 
                    const gpu_view *view, bool wide);
 void gpu_emit_store(gpu_builder *builder, const char *variable, const tn_operand *operand,
                     const gpu_view *view, bool wide);
+/* An expression for the bits of eight 16-bit elements. */
+void gpu_emit_octet(gpu_builder *builder, const tn_operand *operand, const gpu_view *view);
 /* Assigns TN_CODE_INDEX's value in `type`. */
 void gpu_emit_index(gpu_builder *builder, const char *variable, tn_type type,
                     const tn_operand *operand, const gpu_view *view, bool wide);

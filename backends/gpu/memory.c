@@ -56,9 +56,15 @@ void gpu_buffer(gpu_builder *builder, const char *name, const tn_operand *operan
 typedef enum arithmetic {
     IN_ELEMENTS, /* an int */
     IN_VECTORS,  /* an int that counts fours */
+    IN_OCTETS,   /* an int that counts eights */
     WRAPPING_32, /* a uint */
     WRAPPING_64, /* a uint64_t */
 } arithmetic;
+
+static int64_t elements_in(arithmetic kind)
+{
+    return kind == IN_OCTETS ? 8 : kind == IN_VECTORS ? 4 : 1;
+}
 
 static void emit_number(gpu_builder *builder, int64_t value, arithmetic kind)
 {
@@ -68,7 +74,7 @@ static void emit_number(gpu_builder *builder, int64_t value, arithmetic kind)
     else if (kind == WRAPPING_32)
         gpu_emit(builder, "%uu", (unsigned)value);
     else
-        gpu_emit(builder, "%" PRId64, kind == IN_VECTORS ? value / 4 : value);
+        gpu_emit(builder, "%" PRId64, value / elements_in(kind));
 }
 
 /* Whether an aligned four along the vector coordinate always lie evenly spaced. */
@@ -91,8 +97,8 @@ static void emit_terms(gpu_builder *builder, const gpu_runs *runs, uint32_t coor
             gpu_emit(builder, " / %" PRId64 "u", inner);
         if (run + 1 < runs->count)
             gpu_emit(builder, " %% %" PRId64 "u", runs->size[run]);
-        if (kind == IN_VECTORS && is_vector && run == 0) {
-            gpu_emit(builder, " / 4u)");
+        if (elements_in(kind) > 1 && is_vector && run == 0) {
+            gpu_emit(builder, " / %" PRId64 "u)", elements_in(kind));
         } else {
             gpu_emit(builder, ") * ");
             emit_number(builder, runs->stride[run], kind);
@@ -124,20 +130,30 @@ static void emit_position(gpu_builder *builder, const tn_operand *operand, const
     gpu_emit(builder, ")");
 }
 
-bool gpu_has_vectors(const tn_operand *operand, const gpu_view *view)
+/* Whether steps of `width` along the vector coordinate meet packed and aligned elements. */
+static bool is_aligned(const tn_operand *operand, const gpu_view *view, int64_t width)
 {
-    if (!formats[operand->type].four_units || operand->offset % 4 != 0 || view->count == 0)
-        return false;
     for (uint32_t i = 0; i < view->count; i++) {
         gpu_runs runs = gpu_runs_of(operand, view->coordinates[i]);
         bool is_vector = i == view->vector;
-        if (is_vector && (runs.stride[0] != 1 || !lanes_are_even(&runs)))
+        if (is_vector && (runs.stride[0] != 1 || (runs.count > 1 && runs.size[0] % width != 0)))
             return false;
         for (uint32_t run = is_vector ? 1 : 0; run < runs.count; run++)
-            if (runs.stride[run] % 4 != 0)
+            if (runs.stride[run] % width != 0)
                 return false;
     }
-    return true;
+    return operand->offset % width == 0;
+}
+
+bool gpu_has_vectors(const tn_operand *operand, const gpu_view *view)
+{
+    return formats[operand->type].four_units && is_aligned(operand, view, 4);
+}
+
+bool gpu_has_octets(const tn_operand *operand, const gpu_view *view)
+{
+    return gpu_extent(operand, view->coordinates[view->vector]) % 8 == 0 &&
+           is_aligned(operand, view, 8);
 }
 
 /* ---- Accesses ------------------------------------------------------------------------------- */
@@ -194,6 +210,13 @@ void gpu_emit_load(gpu_builder *builder, const char *variable, const tn_operand 
         emit_read(builder, operand, view, lane, IN_ELEMENTS);
         gpu_emit(builder, is_narrow(operand) ? "));\n" : ";\n");
     }
+}
+
+void gpu_emit_octet(gpu_builder *builder, const tn_operand *operand, const gpu_view *view)
+{
+    gpu_emit(builder, "READ(uint4, buffer%u, ", bind_memory(builder, operand, false));
+    emit_position(builder, operand, view, 0, IN_OCTETS);
+    gpu_emit(builder, ")");
 }
 
 void gpu_emit_store(gpu_builder *builder, const char *variable, const tn_operand *operand,

@@ -24,6 +24,10 @@ static gpu_planner *const planners[TN_OP_CUSTOM + 1] = {
     [TN_OP_SPARSE_AFFINE] = gpu_plan_sparse_affine,
     [TN_OP_SPARSE_AFFINE_BACKPROP] = gpu_plan_sparse_affine_backprop,
     [TN_OP_SOFTMAX_CROSSENTROPY] = gpu_plan_softmax_crossentropy,
+    [TN_OP_MATMUL] = gpu_plan_matmul,
+    [TN_OP_CONV] = gpu_plan_convolution,
+    [TN_OP_CONV_BACKPROP_INPUT] = gpu_plan_convolution,
+    [TN_OP_CONV_BACKPROP_WEIGHTS] = gpu_plan_convolution_weights,
 };
 
 tn_status gpu_plan(const gpu_target *target, const tn_op *op, gpu_program *program)

@@ -35,6 +35,7 @@ typedef ulong uint64_t;
 #define group_z() ((uint)get_global_id(2))
 #define thread_index() ((uint)get_local_id(0))
 #define group_barrier() barrier(CLK_LOCAL_MEM_FENCE)
+#define SHARED_LANE(type, array, index, lane) ((local type *)(array))[(index)*4 + (lane)]
 #define shared_add(element, addend) atomic_add(&(element), addend)
 
 #define MEMORY global uchar *

@@ -55,6 +55,7 @@
 #define thread_index() gl_LocalInvocationID.x
 #define group_barrier() barrier()
 #define shared_add atomicAdd
+#define SHARED_LANE(type, array, index, lane) array[index][lane]
 
 #define subgroup_add subgroupAdd
 #define subgroup_xor subgroupShuffleXor

@@ -1,0 +1,263 @@
+/* What the kernels of a product share: the choice among them, the factors, the result, and the sum
+ * of splits. Also plans the direct kernel, which suits every product and target. */
+#include "product.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    MOST_TERMS = 16384,   /* in one f32 sum, for a relative error well under 1e-5 */
+    LOOPS_FOR_A_TERM = 32 /* the most that a kernel's loops run for each, if none is unrolled */
+};
+
+int64_t gpu_tile_count(const gpu_product *product, gpu_tile tile)
+{
+    return product->batch_size * gpu_divide_up(product->left.extent, tile.rows) *
+           gpu_divide_up(product->right.extent, tile.columns) * tile.splits;
+}
+
+int64_t gpu_least_splits(const gpu_target *target, const gpu_product *product, int64_t slices)
+{
+    int64_t terms = MOST_TERMS;
+    if (target->max_loop_iterations)
+        terms = gpu_min(terms, target->max_loop_iterations / LOOPS_FOR_A_TERM);
+    return gpu_divide_up(product->depth, terms * slices);
+}
+
+gpu_tile gpu_even_splits(const gpu_product *product, gpu_tile tile)
+{
+    int64_t steps = gpu_divide_up(product->depth, tile.depth);
+    tile.splits = gpu_divide_up(steps, gpu_divide_up(steps, tile.splits));
+    return tile;
+}
+
+/* ---- Factors -------------------------------------------------------------------------------- */
+
+static int64_t spacing(const tn_operand *operand, gpu_coordinate coordinate)
+{
+    int64_t step = llabs(gpu_step(operand, coordinate));
+    return step ? step : INT64_MAX;
+}
+
+bool gpu_runs_along_depth(const gpu_factor *factor)
+{
+    if (factor->patches.window)
+        return factor->patches.channels_innermost != factor->patches.sums_positions;
+    return spacing(factor->operand, factor->depth) <= spacing(factor->operand, factor->outer);
+}
+
+gpu_view gpu_factor_view(const gpu_factor *factor, bool along_depth)
+{
+    return (gpu_view){.count = 3,
+                      .vector = along_depth ? 2 : 1,
+                      .coordinates = {factor->batch, factor->outer, factor->depth}};
+}
+
+void gpu_define_for(gpu_builder *builder, const char *side, const char *name, int64_t value)
+{
+    char joined[48];
+    snprintf(joined, sizeof joined, "%s_%s", side, name);
+    gpu_define(builder, joined, value);
+}
+
+/* A window of two axes gets a first one of size 1. */
+static void define_window_axis(gpu_builder *builder, const gpu_factor *factor, const char *name,
+                               int axis)
+{
+    const gpu_patches *patches = &factor->patches;
+    const tn_window *window = patches->window;
+    bool real = axis >= 0;
+    int64_t size = real ? factor->operand->shape[3 + axis] : 1;
+    int64_t positions = real ? patches->positions[axis] : 1, taps = real ? window->extent[axis] : 1;
+    int64_t stride = real ? window->stride[axis] : 1, dilation = real ? window->dilation[axis] : 1;
+    int64_t pad = real ? window->pad_before[axis] : 0;
+    int64_t windows = patches->transposed ? size : positions;
+    int64_t reach = (windows - 1) * stride + (taps - 1) * dilation + 1;
+    gpu_define_for(builder, name, "SIZE", size);
+    gpu_define_for(builder, name, "POSITIONS", positions);
+    gpu_define_for(builder, name, "TAPS", taps);
+    gpu_define_for(builder, name, "STRIDE", stride);
+    gpu_define_for(builder, name, "DILATION", dilation);
+    gpu_define_for(builder, name, "PAD", pad);
+    gpu_define_for(builder, name, "REACH", reach);
+}
+
+static void emit_patches(gpu_builder *builder, const char *side, const gpu_factor *factor)
+{
+    static const char *const names[] = {"Z", "Y", "X"};
+    const gpu_patches *patches = &factor->patches;
+    gpu_view view = gpu_view_of_axes(3, 2);
+    for (int i = 0; i < 3; i++) {
+        int axis = i + (int)patches->window->rank - 3;
+        define_window_axis(builder, factor, names[i], axis);
+        view.coordinates[view.count++] = gpu_axes(axis >= 0 ? 8u << axis : 0);
+    }
+    gpu_define(builder, "CHANNELS", factor->operand->shape[2]);
+    gpu_define(builder, "TRANSPOSED", patches->transposed);
+    gpu_define(builder, "CHANNELS_INNERMOST", patches->channels_innermost);
+    gpu_define(builder, "SUMS_POSITIONS", patches->sums_positions);
+    gpu_reader(builder, "image", factor->operand, &view);
+    gpu_include_for(builder, "patches.kernel", side);
+}
+
+void gpu_emit_factor(gpu_builder *builder, const char *side, const gpu_factor *factor, int64_t tile,
+                     bool along_depth)
+{
+    const gpu_patches *patches = &factor->patches;
+    gpu_view view = gpu_factor_view(factor, along_depth);
+    bool has_quads = gpu_extent(factor->operand, view.coordinates[view.vector]) % 4 == 0;
+    if (patches->window) {
+        has_quads = patches->channels_innermost && along_depth != patches->sums_positions &&
+                    factor->operand->shape[2] % 4 == 0;
+        emit_patches(builder, side, factor);
+    } else {
+        gpu_reader(builder, side, factor->operand, &view);
+    }
+    gpu_define_for(builder, side, "EXTENT", factor->extent);
+    gpu_define_for(builder, side, "TILE", tile);
+    gpu_define_for(builder, side, "ALONG_DEPTH", along_depth);
+    gpu_define_for(builder, side, "HAS_QUADS", has_quads);
+    gpu_include_for(builder, "factor.kernel", side);
+}
+
+/* ---- The result ----------------------------------------------------------------------------- */
+
+static void emit_result(gpu_builder *builder, const gpu_product *product)
+{
+    gpu_view view = {
+        .count = 3, .vector = 2, .coordinates = {product->batch, product->rows, product->columns}};
+    gpu_define(builder, "STORED_COLUMNS", product->right.extent);
+    gpu_writer(builder, "result", product->result, &view);
+}
+
+static void define_sizes(gpu_builder *builder, const gpu_product *product)
+{
+    gpu_define_type(builder, "number", product->result->type);
+    gpu_define(builder, "BATCH", product->batch_size);
+    gpu_define(builder, "ROWS", product->left.extent);
+    gpu_define(builder, "COLUMNS", product->right.extent);
+}
+
+const tn_operand *gpu_emit_product(gpu_builder *builder, const gpu_product *product, gpu_tile tile)
+{
+    int64_t rows = product->left.extent, columns = product->right.extent;
+    gpu_work(builder, (double)(product->batch_size * rows * columns) * (double)product->depth);
+    define_sizes(builder, product);
+    gpu_define(builder, "DEPTH", product->depth);
+    gpu_define(builder, "TILE_ROWS", tile.rows);
+    gpu_define(builder, "TILE_COLUMNS", tile.columns);
+    gpu_define(builder, "TILE_DEPTH", tile.depth);
+    gpu_define(builder, "TILE_COUNT", gpu_tile_count(product, tile));
+    gpu_define(builder, "SPLITS", tile.splits);
+    gpu_define(builder, "STEPS", gpu_divide_up(product->depth, tile.depth * tile.splits));
+
+    const tn_operand *partials = NULL;
+    if (tile.splits > 1) {
+        int64_t shape[] = {tile.splits * product->batch_size, rows, gpu_round_up(columns, 4)};
+        gpu_view view = gpu_view_of_axes(3, 2);
+        partials = gpu_scratch(builder, tn_type_widen(product->result->type), 3, shape);
+        gpu_define(builder, "STORED_COLUMNS", shape[2]);
+        gpu_writer(builder, "result", partials, &view);
+    } else {
+        emit_result(builder, product);
+    }
+    gpu_include(builder, "result.kernel");
+    gpu_include(builder, "product.kernel");
+    return partials;
+}
+
+tn_status gpu_end_product(gpu_builder *builder, const gpu_target *target,
+                          const gpu_product *product, const tn_operand *partials)
+{
+    GPU_TRY(gpu_end(builder));
+    if (!partials)
+        return TN_OK;
+
+    int64_t splits = partials->shape[0] / product->batch_size;
+    int64_t quads = tn_operand_elements(partials) / splits / 4;
+    int64_t quad_bytes = 4 * (int64_t)tn_type_size(partials->type);
+    uint32_t group_size = gpu_group_size(target, gpu_min(256, target->shared_bytes / quad_bytes));
+    int64_t parts = 1;
+    while (parts * 4 < splits && parts * 4 < group_size &&
+           quads * parts < (int64_t)target->compute_units * 1024)
+        parts *= 2;
+
+    gpu_view view = gpu_view_of_axes(3, 2);
+    gpu_begin(builder, "sum_splits", group_size, gpu_divide_up(quads, group_size / parts));
+    gpu_loops(builder, splits / parts + parts + 8);
+    define_sizes(builder, product);
+    gpu_define(builder, "SPLITS", splits);
+    gpu_define(builder, "PARTS", parts);
+    gpu_shared(builder, "number4", (size_t)quad_bytes, "parts", group_size);
+    gpu_reader(builder, "partial", partials, &view);
+    emit_result(builder, product);
+    gpu_include(builder, "result.kernel");
+    gpu_include(builder, "sum_splits.kernel");
+    return gpu_end(builder);
+}
+
+/* ---- The direct kernel, and the choice ------------------------------------------------------- */
+
+/* As in a depthwise convolution of channels that lie last. */
+static bool batch_is_innermost(const gpu_product *product)
+{
+    return spacing(product->left.operand, product->left.batch) <= 4;
+}
+
+/* Tiles pay for themselves only where each value that is loaded is used several times. */
+static bool suits_direct(const gpu_product *product)
+{
+    int64_t rows = product->left.extent, columns = product->right.extent;
+    if (gpu_min(rows, columns) < 4 && batch_is_innermost(product))
+        return true;
+    return product->depth <= 4 || (product->depth <= 32 && columns <= 8);
+}
+
+static tn_status plan_direct(gpu_builder *builder, const gpu_target *target,
+                             const gpu_product *product)
+{
+    gpu_tile tile = {1, product->right.extent > 4 ? 8 : 4, 1, 1};
+    int64_t filling = (int64_t)target->compute_units * 1024 / gpu_tile_count(product, tile);
+    tile.splits =
+        gpu_max(gpu_least_splits(target, product, 1), gpu_min(filling, product->depth / 64));
+    tile = gpu_even_splits(product, tile);
+    uint32_t group_size = gpu_group_size(target, 128);
+
+    gpu_begin(builder, "product_direct", group_size,
+              gpu_divide_up(gpu_tile_count(product, tile), group_size));
+    gpu_name(builder, "direct, %" PRId64 " splits", tile.splits);
+    gpu_define(builder, "BATCH_INNERMOST", batch_is_innermost(product));
+    const tn_operand *partials = gpu_emit_product(builder, product, tile);
+    gpu_emit_factor(builder, "left", &product->left, tile.rows, false);
+    gpu_emit_factor(builder, "right", &product->right, tile.columns, false);
+    gpu_include(builder, "product_direct.kernel");
+    return gpu_end_product(builder, target, product, partials);
+}
+
+tn_status gpu_plan_product(gpu_builder *builder, const gpu_target *target, gpu_product product)
+{
+    product.batch_size = gpu_extent(product.result, product.batch);
+    product.left.extent = gpu_extent(product.result, product.rows);
+    product.right.extent = gpu_extent(product.result, product.columns);
+    const gpu_factor *plain = product.left.patches.window ? &product.right : &product.left;
+    product.depth = gpu_extent(plain->operand, plain->depth);
+    if (product.depth > INT32_MAX / 2 || tn_operand_elements(product.result) > INT32_MAX)
+        return gpu_host->fail(TN_UNSUPPORTED, "the product is beyond 32-bit kernels");
+
+    /* Kernels write along the columns, so a result that lies along its rows is transposed. */
+    const tn_operand *stored = gpu_dominant(product.op, product.result);
+    if (spacing(stored, product.rows) == 1 && spacing(stored, product.columns) != 1) {
+        gpu_product given = product;
+        product.left = given.right;
+        product.right = given.left;
+        product.rows = given.columns;
+        product.columns = given.rows;
+    }
+
+    tn_status status = TN_OK;
+    if (!suits_direct(&product) && (gpu_plan_cooperative(builder, target, &product, &status) ||
+                                    gpu_plan_tiled(builder, target, &product, &status)))
+        return status;
+    return plan_direct(builder, target, &product);
+}

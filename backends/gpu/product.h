@@ -1,0 +1,76 @@
+/* Matrix products and convolutions in one form, which three kernels can compute:
+ *
+ *     result(batch, row, column) = sum over k of left(batch, row, k) * right(batch, column, k)
+ */
+#pragma once
+
+#include "builder.h"
+
+/* How a factor of a convolution reads its tensor [N, groups, C, ...]: one index is a window's
+ * position in the batch of images, and the other is a tap and a channel inside the window. */
+typedef struct gpu_patches {
+    const tn_window *window;  /* NULL for a factor that is read directly */
+    const int64_t *positions; /* windows along each spatial axis */
+    bool transposed;          /* the tensor is the convolution's result and positions its input's */
+    bool channels_innermost;  /* else taps are */
+    bool sums_positions;      /* k is the position */
+} gpu_patches;
+
+/* With patches, `outer` and `depth` say which of the tensor's elements share a scale in a product
+ * of split precision: those of one image, or of one channel if positions are summed. */
+typedef struct gpu_factor {
+    const tn_operand *operand;
+    gpu_coordinate batch, outer, depth;
+    int64_t extent; /* of the outer index: the result's rows or columns */
+    gpu_patches patches;
+} gpu_factor;
+
+typedef struct gpu_product {
+    const tn_op *op;
+    gpu_factor left, right;
+    const tn_operand *result;
+    gpu_coordinate batch, rows, columns; /* of the result */
+    int64_t batch_size, depth;
+} gpu_product;
+
+/* Writes the dispatches of a product whose factors, result and coordinates are filled in. */
+tn_status gpu_plan_product(gpu_builder *builder, const gpu_target *target, gpu_product product);
+
+/* ---- For the three kernels' planners --------------------------------------------------------- */
+
+/* How a product is cut up. A group, or a thread of the direct kernel, computes one tile for one of
+ * `splits` ranges of k, `depth` at a time. */
+typedef struct gpu_tile {
+    int64_t rows, columns, depth, splits;
+} gpu_tile;
+
+/* The number of tiles, those of every split counted. */
+int64_t gpu_tile_count(const gpu_product *product, gpu_tile tile);
+/* The fewest splits that keep one sum accurate and its loops within the target's limit, when each
+ * thread adds one in `slices` of the terms. */
+int64_t gpu_least_splits(const gpu_target *target, const gpu_product *product, int64_t slices);
+/* Evens out the splits so that none is empty. */
+gpu_tile gpu_even_splits(const gpu_product *product, gpu_tile tile);
+
+/* Whether neighbours along k lie closer in memory than neighbours along the outer index. */
+bool gpu_runs_along_depth(const gpu_factor *factor);
+/* The view (batch, outer, depth) of the factor's operand, with vectors along depth or outer. */
+gpu_view gpu_factor_view(const gpu_factor *factor, bool along_depth);
+
+/* After gpu_begin: defines what product.kernel needs, and includes it. Gives the scratch that takes
+ * the partial sums, or NULL without splits. */
+const tn_operand *gpu_emit_product(gpu_builder *builder, const gpu_product *product, gpu_tile tile);
+/* After that: defines what factor.kernel needs for `side`, "left" or "right", and includes it. */
+void gpu_emit_factor(gpu_builder *builder, const char *side, const gpu_factor *factor, int64_t tile,
+                     bool along_depth);
+/* Defines the macro SIDE_NAME. */
+void gpu_define_for(gpu_builder *builder, const char *side, const char *name, int64_t value);
+/* Ends the dispatch, and adds one that sums `partials` if there are any. */
+tn_status gpu_end_product(gpu_builder *builder, const gpu_target *target,
+                          const gpu_product *product, const tn_operand *partials);
+
+/* These two write nothing and return false if their kernel does not suit the product or target. */
+bool gpu_plan_tiled(gpu_builder *builder, const gpu_target *target, const gpu_product *product,
+                    tn_status *status);
+bool gpu_plan_cooperative(gpu_builder *builder, const gpu_target *target,
+                          const gpu_product *product, tn_status *status);

@@ -1,0 +1,260 @@
+/* Plans the product kernel that uses Vulkan's cooperative matrices: for f16 and bf16, and for f32
+ * in the half and split precisions. */
+#include "product.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { PADDING = 8 }; /* 16-bit values after each line of a tile, against bank conflicts */
+
+/* Sizes in fragments, the matrices that one instruction multiplies, and in subgroups. */
+typedef struct layout {
+    int64_t fragment_rows, fragment_columns; /* of one subgroup */
+    int64_t subgroup_rows, subgroup_columns;
+    int64_t fragment_depth, stages;
+    double rate; /* multiply-adds a cycle on one multiprocessor, roughly */
+} layout;
+
+static const layout plain_layouts[] = {
+    {4, 4, 2, 2, 2, 2, 600}, {4, 2, 2, 2, 2, 2, 450}, {2, 4, 2, 2, 2, 2, 450},
+    {2, 2, 2, 2, 2, 2, 300}, {2, 2, 2, 2, 2, 1, 250}, {0},
+};
+
+/* Split precision keeps two sums for each element, so a subgroup has registers for half as many. */
+static const layout split_layouts[] = {
+    {4, 2, 2, 4, 2, 1, 200}, {2, 2, 4, 2, 2, 1, 150}, {2, 2, 2, 4, 2, 1, 150},
+    {2, 2, 2, 2, 2, 1, 120}, {2, 2, 2, 2, 1, 1, 100}, {0},
+};
+
+typedef struct plan {
+    const gpu_target *target;
+    const gpu_product *product;
+    bool split;
+    layout shape;
+    gpu_tile tile;
+} plan;
+
+static int64_t group_size_of(const plan *choice)
+{
+    return choice->shape.subgroup_rows * choice->shape.subgroup_columns *
+           choice->target->subgroup_size;
+}
+
+static int64_t plane_bytes(const gpu_factor *factor, int64_t outer, int64_t depth)
+{
+    return 2 *
+           (gpu_runs_along_depth(factor) ? outer * (depth + PADDING) : depth * (outer + PADDING));
+}
+
+/* The tiles' memory is used again to hand each subgroup's sums to its threads, a strip at a time.
+ */
+static int64_t tile_bytes(const plan *choice)
+{
+    const gpu_tile *tile = &choice->tile;
+    const layout *shape = &choice->shape;
+    int64_t planes = plane_bytes(&choice->product->left, tile->rows, tile->depth) +
+                     plane_bytes(&choice->product->right, tile->columns, tile->depth);
+    int64_t strips = shape->subgroup_rows * choice->target->matrices.m *
+                     (tile->columns + 4 * shape->subgroup_columns) * 4;
+    return gpu_max(planes * (choice->split ? 2 : 1) * shape->stages, strips);
+}
+
+static bool fits(const plan *choice)
+{
+    const gpu_tile *tile = &choice->tile;
+    int64_t exponents = choice->split ? 4 * (tile->rows + tile->columns) : 0;
+    int64_t threads = group_size_of(choice);
+    return threads <= choice->target->max_group_size &&
+           tile_bytes(choice) + exponents <= choice->target->shared_bytes &&
+           gpu_min(tile->rows, tile->columns) * tile->depth % (8 * threads) == 0;
+}
+
+static double estimate(const plan *choice)
+{
+    const gpu_tile *tile = &choice->tile;
+    const gpu_product *product = choice->product;
+    double units = choice->target->compute_units;
+    double groups = ceil((double)gpu_tile_count(product, *tile) / units);
+    double depth = (double)gpu_divide_up(product->depth, tile->splits) + 128;
+    double alone = groups < 2 ? 1.4 : 1;
+    double cycles =
+        groups * alone * (double)(tile->rows * tile->columns) * depth / choice->shape.rate;
+    if (tile->splits > 1)
+        cycles +=
+            5000 + (double)(tn_operand_elements(product->result) * tile->splits) / (2 * units);
+    return cycles;
+}
+
+static void set_layout(plan *choice, layout shape)
+{
+    const gpu_matrices *matrices = &choice->target->matrices;
+    choice->shape = shape;
+    choice->tile = (gpu_tile){shape.fragment_rows * shape.subgroup_rows * matrices->m,
+                              shape.fragment_columns * shape.subgroup_columns * matrices->n,
+                              shape.fragment_depth * matrices->k, 1};
+}
+
+static bool choose(plan *best)
+{
+    const gpu_product *product = best->product;
+    int64_t least = gpu_least_splits(best->target, product, 1);
+    double best_cycles = INFINITY;
+    for (const layout *shape = best->split ? split_layouts : plain_layouts; shape->stages;
+         shape++) {
+        plan choice = *best;
+        set_layout(&choice, *shape);
+        int64_t tiles = gpu_tile_count(product, choice.tile);
+        for (int64_t groups_each = 0; groups_each <= 2 && fits(&choice); groups_each++) {
+            choice.tile.splits = gpu_max(least, groups_each * best->target->compute_units / tiles);
+            choice.tile = gpu_even_splits(product, choice.tile);
+            if (estimate(&choice) < best_cycles) {
+                best_cycles = estimate(&choice);
+                *best = choice;
+            }
+        }
+    }
+    return best_cycles < INFINITY;
+}
+
+/* Small or narrow products finish sooner on the ordinary kernel, which is also more precise. */
+static bool is_worthwhile(const gpu_target *target, const gpu_product *product, bool split)
+{
+    tn_type type = product->result->type;
+    bool has_type = type == TN_F16 || (type == TN_BF16 && target->matrices.has_bf16) ||
+                    (type == TN_F32 && product->op->precision != TN_PRECISION_FULL);
+    int64_t narrowest =
+        gpu_min(gpu_min(product->left.extent, product->right.extent), product->depth);
+    double work = (double)tn_operand_elements(product->result) * (double)product->depth;
+    return target->matrices.kind != GPU_MATRICES_NONE && has_type &&
+           narrowest >= (split ? 4 : 2) * (int64_t)target->matrices.m &&
+           work >= (split ? 0x1p22 : 0x1p18) * target->compute_units;
+}
+
+/* ---- Split precision: the largest magnitude in each row of a factor -------------------------- */
+
+static const tn_operand *plan_magnitudes(gpu_builder *builder, const gpu_target *target,
+                                         const gpu_factor *given, bool independent)
+{
+    gpu_factor factor = {given->operand,
+                         given->batch,
+                         given->outer,
+                         given->depth,
+                         gpu_extent(given->operand, given->outer),
+                         {0}};
+    bool along_depth = gpu_runs_along_depth(&factor);
+    int64_t batch = gpu_extent(factor.operand, factor.batch);
+    int64_t depth = gpu_extent(factor.operand, factor.depth);
+    uint32_t group_size = gpu_group_size(target, 256);
+    int64_t across = gpu_min(8, group_size), tile = along_depth ? across : 4 * across;
+    int64_t tiles = batch * gpu_divide_up(factor.extent, tile);
+    int64_t parts = gpu_min(gpu_divide_up(4 * (int64_t)target->compute_units, tiles),
+                            gpu_min(64, gpu_divide_up(depth, 512)));
+    int64_t shape[] = {batch, parts, gpu_round_up(factor.extent, tile)};
+    const tn_operand *magnitudes = gpu_scratch(builder, TN_F32, 3, shape);
+    gpu_view view = gpu_view_of_axes(3, 2);
+
+    gpu_begin(builder, "magnitudes", group_size, tiles * parts);
+    if (independent)
+        gpu_independent(builder);
+    gpu_loops(builder, depth / parts * across / group_size + group_size);
+    gpu_define_type(builder, "number", TN_F32);
+    gpu_define(builder, "DEPTH", depth);
+    gpu_define(builder, "RAGGED_DEPTH", true);
+    gpu_define(builder, "PARTS", parts);
+    gpu_define(builder, "ACROSS", across);
+    gpu_shared(builder, "float4", 16, "largest", group_size);
+    gpu_emit_factor(builder, "source", &factor, tile, along_depth);
+    gpu_writer(builder, "magnitude", magnitudes, &view);
+    gpu_include(builder, "magnitudes.kernel");
+    gpu_end(builder);
+    return magnitudes;
+}
+
+static void emit_scales(gpu_builder *builder, const char *side, const gpu_factor *factor,
+                        const tn_operand *magnitudes, int64_t tile)
+{
+    const gpu_patches *patches = &factor->patches;
+    int64_t scales = gpu_extent(factor->operand, factor->outer);
+    bool interleaved = patches->sums_positions && patches->channels_innermost;
+    char name[32];
+    gpu_view view = gpu_view_of_axes(3, 2);
+    gpu_define_for(builder, side, "SCALES", scales);
+    gpu_define_for(builder, side, "SCALE_RUN", interleaved ? 1 : factor->extent / scales);
+    gpu_define_for(builder, side, "SCALE_PARTS", magnitudes->shape[1]);
+    snprintf(name, sizeof name, "magnitude_%s", side);
+    gpu_reader(builder, name, magnitudes, &view);
+    snprintf(name, sizeof name, "exponents_%s", side);
+    gpu_shared(builder, "int", 4, name, tile);
+}
+
+/* ---- The product ---------------------------------------------------------------------------- */
+
+/* Whether eight 16-bit values at a time can be copied to shared memory as they are. */
+static bool has_octets(const gpu_factor *factor)
+{
+    gpu_view view = gpu_factor_view(factor, gpu_runs_along_depth(factor));
+    return !factor->patches.window && tn_type_size(factor->operand->type) == 2 &&
+           gpu_has_octets(factor->operand, &view);
+}
+
+static void emit_side(gpu_builder *builder, const char *side, const gpu_factor *factor,
+                      const tn_operand *magnitudes, int64_t tile, bool octets)
+{
+    bool along_depth = gpu_runs_along_depth(factor);
+    gpu_view view = gpu_factor_view(factor, along_depth);
+    gpu_emit_factor(builder, side, factor, tile, along_depth);
+    if (octets)
+        gpu_octet_reader(builder, side, factor->operand, &view);
+    if (magnitudes)
+        emit_scales(builder, side, factor, magnitudes, tile);
+    gpu_include_for(builder, "fragment_staging.glsl", side);
+}
+
+bool gpu_plan_cooperative(gpu_builder *builder, const gpu_target *target,
+                          const gpu_product *product, tn_status *status)
+{
+    tn_type type = product->result->type;
+    plan choice = {.target = target,
+                   .product = product,
+                   .split = type == TN_F32 && product->op->precision == TN_PRECISION_SPLIT};
+    if (!is_worthwhile(target, product, choice.split) || !choose(&choice))
+        return false;
+    const tn_operand *left_magnitudes = NULL, *right_magnitudes = NULL;
+    if (choice.split) {
+        left_magnitudes = plan_magnitudes(builder, target, &product->left, false);
+        right_magnitudes = plan_magnitudes(builder, target, &product->right, true);
+    }
+
+    gpu_tile tile = choice.tile;
+    bool octets = has_octets(&product->left) && has_octets(&product->right);
+    int64_t chunk_bytes = octets ? 16 : 8;
+    gpu_begin(builder, "product_cooperative", (uint32_t)group_size_of(&choice),
+              gpu_tile_count(product, tile));
+    gpu_name(builder,
+             "cooperative %s tiles %" PRId64 "x%" PRId64 "x%" PRId64 ", %" PRId64 " splits",
+             choice.split      ? "split"
+             : type == TN_BF16 ? "bf16"
+                               : "f16",
+             tile.rows, tile.columns, tile.depth, tile.splits);
+    gpu_define(builder, "NV_MATRICES", target->matrices.kind == GPU_MATRICES_NV);
+    gpu_define(builder, "BF16", type == TN_BF16);
+    gpu_define(builder, "PLANES", choice.split ? 2 : 1);
+    gpu_define(builder, "CHUNK", chunk_bytes / 2);
+    gpu_define(builder, "PADDING", PADDING);
+    gpu_define(builder, "STAGES", choice.shape.stages);
+    gpu_define(builder, "FRAGMENT_M", target->matrices.m);
+    gpu_define(builder, "FRAGMENT_N", target->matrices.n);
+    gpu_define(builder, "FRAGMENT_K", target->matrices.k);
+    gpu_define(builder, "FRAGMENT_ROWS", choice.shape.fragment_rows);
+    gpu_define(builder, "FRAGMENT_COLUMNS", choice.shape.fragment_columns);
+    gpu_include(builder, "fragments.glsl");
+    const tn_operand *partials = gpu_emit_product(builder, product, tile);
+    gpu_shared(builder, "chunk", (size_t)chunk_bytes, "tiles", tile_bytes(&choice) / chunk_bytes);
+    emit_side(builder, "left", &product->left, left_magnitudes, tile.rows, octets);
+    emit_side(builder, "right", &product->right, right_magnitudes, tile.columns, octets);
+    gpu_include(builder, "product_cooperative.glsl");
+    *status = gpu_end_product(builder, target, product, partials);
+    return true;
+}
