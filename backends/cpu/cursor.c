@@ -52,12 +52,43 @@ static void run_uniform_step(cpu_cursor *cursor, const cpu_step *step)
     spread(cursor, step->instruction.type, target.data, target, GROUP);
 }
 
+/* Writing past the cache saves reading the lines first, unless they are being read anyway. */
+static bool should_write_past_cache(const cpu_cursor *cursor)
+{
+    const cpu_stream *stream = cursor->stream;
+    if (!stream->is_large)
+        return false;
+    if (stream->plain)
+        return stream->operand >= cursor->launch->op->input_count;
+    const cpu_step *write = &stream->steps[stream->step_count - 1];
+    for (uint32_t i = stream->column_end; i < stream->varying_end; i++)
+        if (stream->steps[i].kind == STEP_READ &&
+            address_of(cursor, stream->steps[i].operand) == address_of(cursor, write->operand))
+            return false;
+    return write->kind == STEP_WRITE;
+}
+
+static void write_region(const cpu_cursor *cursor, const cpu_matrix *matrix, uint32_t operand,
+                         region area, tile values)
+{
+    const cpu_routines *routines = cursor->stream->routines;
+    void *base = address_of(cursor, operand);
+    tile own = cursor->writes_past_cache ? matrix_tile(matrix, base, area) : (tile){0};
+    if (own.data && value_size(matrix->type) == 4 && (uintptr_t)own.data % CACHE_LINE == 0 &&
+        (own.pitch | area.width) % GROUP == 0)
+        routines->write_past_cache(
+            &(transfer){values, own.data, own.pitch, 1, area.rows, area.width});
+    else
+        matrix_write(routines, matrix, base, area, values);
+}
+
 void cursor_open(cpu_cursor *cursor, const cpu_stream *stream, const cpu_job *job, char *memory)
 {
     cursor->stream = stream;
     cursor->launch = job->launch;
     cursor->memory = memory + stream->memory;
     cursor->columns_ready = (region){0};
+    cursor->writes_past_cache = should_write_past_cache(cursor);
     for (uint32_t i = 0; i < stream->uniform_end; i++)
         run_uniform_step(cursor, &stream->steps[i]);
 }
@@ -139,8 +170,7 @@ static void write_value(cpu_cursor *cursor, const cpu_step *step, const stream_b
     if (step->kind == STEP_YIELD)
         copy_tile(cursor, step, block, block->values, packed);
     else
-        matrix_write(cursor->stream->routines, step->matrix, address_of(cursor, step->operand),
-                     block->area, packed);
+        write_region(cursor, step->matrix, step->operand, block->area, packed);
 }
 
 static void run_block(cpu_cursor *cursor, const stream_block *block)
@@ -151,7 +181,9 @@ static void run_block(cpu_cursor *cursor, const stream_block *block)
         make_values(cursor, stream->uniform_end, stream->column_end, block, NULL);
         cursor->columns_ready = area;
     }
-    void *direct = stream->direct_write ? in_place(cursor, stream->direct_write, block) : NULL;
+    void *direct = stream->direct_write && !cursor->writes_past_cache
+                       ? in_place(cursor, stream->direct_write, block)
+                       : NULL;
     make_values(cursor, stream->column_end, stream->varying_end, block, direct);
     for (uint32_t i = stream->varying_end; i < stream->step_count; i++) {
         const cpu_step *step = &stream->steps[i];
@@ -191,7 +223,7 @@ static void run_region(cpu_cursor *cursor, region area, tile values)
 tile cursor_target(const cpu_cursor *cursor, region area, tile buffer)
 {
     const cpu_stream *stream = cursor->stream;
-    if (!stream->plain)
+    if (!stream->plain || cursor->writes_past_cache)
         return buffer;
     tile own = matrix_tile(stream->plain, address_of(cursor, stream->operand), area);
     return own.data ? own : buffer;
@@ -215,6 +247,5 @@ void cursor_write(cpu_cursor *cursor, region area, tile values)
     if (!stream->plain)
         run_region(cursor, area, values);
     else if (cursor_target(cursor, area, (tile){0}).data != values.data)
-        matrix_write(stream->routines, stream->plain, address_of(cursor, stream->operand), area,
-                     values);
+        write_region(cursor, stream->plain, stream->operand, area, values);
 }

@@ -111,11 +111,32 @@ static void subtract_labels(const softmax_task *task, region area, tile dx)
     for (int64_t row = 0; row < area.rows; row++) {
         int64_t label = index_at(task->job, 1, area.row + row);
         tile values = tile_at(dx, type, row, 0);
-        if (check_index(task->job, label, area.width))
-            set_real(values.data, type, label,
-                     real_at(values.data, type, label) + get_row(task, TARGET_SCALES, row));
-        else
+        if (!check_index(task->job, label, task->softmax->tiles.columns))
             tile_clear(values, type, 1, area.width);
+        else if (label >= area.column && label < area.column + area.width)
+            set_real(values.data, type, label - area.column,
+                     real_at(values.data, type, label - area.column) +
+                         get_row(task, TARGET_SCALES, row));
+    }
+}
+
+/* A long row goes in pieces, all through the start of the buffer, which stays in the nearest cache.
+ */
+static void write_result(softmax_task *task, region whole, tile powers, tile targets)
+{
+    const softmax_state *softmax = task->softmax;
+    for (int64_t column = 0; column < whole.width; column += SOFTMAX_TILE) {
+        region area = {whole.row, whole.rows, column, smaller(SOFTMAX_TILE, whole.width - column)};
+        sets in = {tile_at(powers, softmax->type, 0, column), area.rows, area.width, true};
+        affine_terms terms = {.scale = row_array(task, SCALES).data,
+                              .other_scale = row_array(task, TARGET_SCALES).data};
+        if (softmax->has_targets)
+            terms.other = tile_at(targets, softmax->type, 0, column);
+        tile result = cursor_target(&task->result, area, powers);
+        softmax->typed->apply_affine(&in, &terms, result);
+        if (softmax->has_labels)
+            subtract_labels(task, area, result);
+        cursor_write(&task->result, area, result);
     }
 }
 
@@ -137,17 +158,8 @@ static void process_tile(softmax_task *task, region area)
     else
         for (int64_t row = 0; row < area.rows; row++)
             put_row(task, SCALES, row, 1 / get_row(task, SUMS, row));
-    if (!softmax->has_result)
-        return;
-    affine_terms terms = {.scale = row_array(task, SCALES).data,
-                          .other_scale = row_array(task, TARGET_SCALES).data,
-                          .other = targets};
-    tile result = cursor_target(&task->result, area, powers);
-    rows.values = powers;
-    softmax->typed->apply_affine(&rows, &terms, result);
-    if (softmax->has_labels)
-        subtract_labels(task, area, result);
-    cursor_write(&task->result, area, result);
+    if (softmax->has_result)
+        write_result(task, area, powers, targets);
 }
 
 static int64_t tiles_in_task(const softmax_state *softmax)

@@ -4,6 +4,8 @@
 /* What a value changes with. Writes come after everything else. */
 typedef enum level { LEVEL_UNIFORM, LEVEL_COLUMN, LEVEL_VARYING, LEVEL_WRITE, LEVEL_NONE } level;
 
+enum { LARGE_BYTES = 12 << 20 };
+
 typedef struct stream_builder {
     cpu_kernel *kernel;
     const cpu_walk *walk;
@@ -206,6 +208,11 @@ static double cycles_for_element(const cpu_stream *stream)
     return cycles;
 }
 
+static bool is_large(const tn_operand *operand)
+{
+    return tn_operand_elements(operand) * (int64_t)tn_type_size(operand->type) >= LARGE_BYTES;
+}
+
 static void compile(cpu_kernel *kernel, cpu_stream *stream, const tn_expr *expr,
                     const tn_operand *shape, const cpu_walk *walk, bool yields)
 {
@@ -217,6 +224,7 @@ static void compile(cpu_kernel *kernel, cpu_stream *stream, const tn_expr *expr,
     cpu_matrix whole = matrix_of(shape, walk);
     stream->routines = kernel->routines;
     stream->type = shape->type;
+    stream->is_large = is_large(shape);
     stream->columns = view_size(&whole.columns);
     stream->steps = kernel_allocate(kernel, (expr->length + 1) * sizeof(cpu_step));
     if (!stream->steps)
@@ -244,6 +252,7 @@ static void stream_of_operand(cpu_kernel *kernel, cpu_stream *stream, uint32_t n
     }
     stream->routines = kernel->routines;
     stream->operand = (uint8_t)number;
+    stream->is_large = is_large(operand);
     stream->plain = new_matrix(kernel, number, walk);
     stream->cycles = 0.25;
     kernel->cycles += stream->cycles * (double)tn_operand_elements(operand);

@@ -41,6 +41,7 @@ typedef struct cpu_stream {
     const cpu_step
         *direct_write; /* its value is made by the last step, which may make it in place */
     bool transposes;   /* blocks should be square */
+    bool is_large;     /* too large to stay in any cache */
     tn_type type;
     int64_t columns;
     size_t memory; /* offset in a worker's scratch */
@@ -64,6 +65,7 @@ typedef struct cpu_cursor {
     const cpu_stream *stream;
     const tn_launch *launch;
     char *memory;
+    bool writes_past_cache;
     region columns_ready; /* the block that the values of whole columns were made for */
     block_value values[TN_MAX_INSTRUCTIONS];
 } cpu_cursor;

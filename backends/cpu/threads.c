@@ -62,6 +62,14 @@ uint32_t kernel_threads(const cpu_kernel *kernel)
     return kernel->cycles < FORK_CYCLES ? 1 : kernel->device->threads;
 }
 
+static void run_task(cpu_job *job, task_fn *run, char *memory, int64_t task)
+{
+    run(job, memory, task);
+#ifdef __x86_64__
+    __builtin_ia32_sfence(); /* for what was written past the cache */
+#endif
+}
+
 typedef struct task_batch {
     cpu_job *job;
     task_fn *run;
@@ -81,7 +89,8 @@ static void run_on_worker(void *context, size_t task)
             worker_number = atomic_fetch_add(&kernel->device->numbered_workers, 1) + 1;
         number = worker_number;
     }
-    batch->run(batch->job, batch->job->workers + number * kernel->worker_bytes, (int64_t)task);
+    run_task(batch->job, batch->run, batch->job->workers + number * kernel->worker_bytes,
+             (int64_t)task);
     PUBLISH(context);
 }
 
@@ -103,7 +112,7 @@ void run_tasks(cpu_job *job, int64_t count, task_fn *run)
         return;
     }
     for (int64_t task = 0; task < count; task++)
-        run(job, job->workers, task);
+        run_task(job, run, job->workers, task);
 }
 
 void dismiss_crew(cpu_crew *crew)

@@ -68,8 +68,8 @@ INLINE vector fold_columns(const tn_method method, const sets *in, int64_t colum
     for (; row + CHAINS <= in->rows; row += CHAINS) {
         UNROLLED
         for (int i = 0; i < CHAINS; i++)
-            chains[i] =
-                combine(method, chains[i], load_part(row_of(in->values, row + i) + column, count));
+            chains[i] = combine(method, chains[i],
+                                load_and_prefetch(row_of(in->values, row + i) + column, count));
     }
     for (; row < in->rows; row++)
         chains[0] = combine(method, chains[0], load_part(row_of(in->values, row) + column, count));

@@ -1,5 +1,5 @@
 /* The maths functions of expressions for one float type. They are SLEEF's, except for the f32
- * exponential, which softmax and most activations spend their time in and which is inlined. */
+ * exponential and error function, which softmax and most activations spend their time in. */
 #pragma once
 
 #include "vector.h"
@@ -48,8 +48,32 @@ INLINE vector exponential(vector x)
     return series * (vector)((half + 127) * (1 << 23)) * (vector)((power - half + 127) * (1 << 23));
 #endif
 }
+
+INLINE vector polynomial(const float *coefficients, const int count, vector x)
+{
+    vector sum = splat(coefficients[0]);
+    UNROLLED
+    for (int i = 1; i < count; i++)
+        sum = sum * x + coefficients[i];
+    return sum;
+}
+
+/* Minimax fits: of erf(x) / x in x^2 up to 1, and of ln(1 - erf(x)) in x - 1 from there to 4, where
+ * the result rounds to 1. */
+INLINE vector error_function(vector x)
+{
+    static const float near[] = {-0.000563126698F, 0.00491751777F, -0.0267112851F,
+                                 0.11280179F,      -0.37612325F,   1.12837911F};
+    static const float far[] = {0.00018558072F, -0.00182619167F, 0.00989093632F, -0.0415007211F,
+                                -0.84311831F,   -2.6389668F,     -1.84960556F};
+    lane_mask sign = (lane_mask)x & INT32_MIN;
+    vector size = (vector)((lane_mask)x ^ sign);
+    vector tail = 1 - exponential(polynomial(far, 7, choose(size > 4, splat(4), size) - 1));
+    return choose(size < 1, x * polynomial(near, 6, x * x), (vector)((lane_mask)tail | sign));
+}
 #else
 #define SLEEF SLEEF_F64
+#define error_function SLEEF(erf, u10)
 
 INLINE vector exponential(vector x)
 {
@@ -96,7 +120,7 @@ UNARY_FUNCTION(asin_values, SLEEF(asin, u35))
 UNARY_FUNCTION(acos_values, SLEEF(acos, u35))
 UNARY_FUNCTION(atan_values, SLEEF(atan, u35))
 UNARY_FUNCTION(tanh_values, SLEEF(tanh, u35))
-UNARY_FUNCTION(erf_values, SLEEF(erf, u10))
+UNARY_FUNCTION(erf_values, error_function)
 UNARY_FUNCTION(floor_values, SLEEF(floor, ))
 UNARY_FUNCTION(ceil_values, SLEEF(ceil, ))
 UNARY_FUNCTION(round_values, SLEEF(rint, ))

@@ -14,10 +14,10 @@ INLINE void add_moment(moments *sums, const sets *in, tile other, int64_t row, i
                        vector center)
 {
     int64_t count = in->width - column;
-    vector deviation = load_part(row_of(in->values, row) + column, count) - center;
+    vector deviation = load_and_prefetch(row_of(in->values, row) + column, count) - center;
     if (count < LANES)
         deviation = choose(first_lanes(count), deviation, (vector){0});
-    vector factor = other.data ? load_part(row_of(other, row) + column, count) : deviation;
+    vector factor = other.data ? load_and_prefetch(row_of(other, row) + column, count) : deviation;
     sums->first += factor;
     sums->second += factor * deviation;
 }

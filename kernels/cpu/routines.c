@@ -80,4 +80,5 @@ const cpu_routines PER_ISA(routines) = {
     .round_trip[TN_U8] = round_trip_u8,
     .logical_not = logical_not,
     .random = random_bits,
+    .write_past_cache = write_past_cache,
 };

@@ -140,6 +140,9 @@ typedef struct cpu_routines {
     transfer_fn *widen[TYPE_COUNT], *narrow[TYPE_COUNT];
     instruction_fn *round_trip[TYPE_COUNT]; /* TN_CODE_NARROW; NULL where it changes nothing */
     instruction_fn *logical_not, *random;
+    /* Writes whole cache lines of 32-bit elements without reading or keeping them. On x86 another
+     * thread may rely on them only after a store fence. */
+    transfer_fn *write_past_cache;
 } cpu_routines;
 
 extern const cpu_routines routines_sse2, routines_avx2, routines_avx512, routines_neon;

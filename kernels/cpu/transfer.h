@@ -113,6 +113,24 @@ INLINE void transfer_any(const tn_type type, const transfer *area, const bool to
         transfer_elements(size, *area, to_tile);
 }
 
+static void write_past_cache(const transfer *area)
+{
+    const int64_t width = area->width;
+    for (int64_t row = 0; row < area->rows; row++) {
+        const scalar *values = row_of(area->tile, row);
+        scalar *memory = (scalar *)area->memory + row * area->row_stride;
+        for (int64_t column = 0; column < width; column += LANES) {
+#if defined(__AVX512F__)
+            _mm512_stream_si512((void *)(memory + column), (__m512i)load(values + column));
+#elif defined(__AVX2__)
+            _mm256_stream_si256((void *)(memory + column), (__m256i)load(values + column));
+#else
+            store(memory + column, load(values + column));
+#endif
+        }
+    }
+}
+
 #define TRANSFERS(name, type)                                                                      \
     static void read_##name(const transfer *area)                                                  \
     {                                                                                              \

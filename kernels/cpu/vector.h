@@ -45,7 +45,7 @@
 
 extern const typed_routines PER_ISA(f32), PER_ISA(f64), PER_ISA(i32), PER_ISA(i64);
 
-enum { LANES = VECTOR_BYTES / SCALAR_BYTES };
+enum { LANES = VECTOR_BYTES / SCALAR_BYTES, PREFETCH_BYTES = 16384 };
 
 #if SCALAR_BYTES == 4
 typedef int32_t lane_integer;
@@ -118,6 +118,14 @@ INLINE vector load_part(const scalar *source, int64_t count)
             value[lane] = source[lane];
     return value;
 #endif
+}
+
+/* For loops that go through a tile out of order, which the processor cannot prefetch for: also
+ * asks for the same place in the tile that follows. */
+INLINE vector load_and_prefetch(const scalar *source, int64_t count)
+{
+    __builtin_prefetch(source + PREFETCH_BYTES / SCALAR_BYTES, 0, 2);
+    return load_part(source, count);
 }
 
 INLINE void store_part(scalar *target, vector value, int64_t count)

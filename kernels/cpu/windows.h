@@ -11,8 +11,9 @@ INLINE void pool_with(const tn_method method, window_run run)
             int64_t count = run.width - column;
             vector result = identity(method);
             for (int64_t tap = 0; tap < run.tap_count; tap++)
-                result = combine(method, result,
-                                 load_part(origin + run.taps[tap] * run.x.pitch + column, count));
+                result = combine(
+                    method, result,
+                    load_and_prefetch(origin + run.taps[tap] * run.x.pitch + column, count));
             if (method == TN_METHOD_SUM)
                 result *= (scalar)run.scale;
             store_part(row_of(run.y, window) + column, result, count);
@@ -31,9 +32,9 @@ static void pool(const window_run *run)
 /* For each lane, the number of the tap with the first maximum or NaN. */
 INLINE lane_mask find_winners(const window_run *run, const scalar *origin, int64_t count)
 {
-    vector best = load_part(origin + run->taps[0] * run->x.pitch, count), winners = {0};
+    vector best = load_and_prefetch(origin + run->taps[0] * run->x.pitch, count), winners = {0};
     for (int64_t tap = 1; tap < run->tap_count; tap++) {
-        vector value = load_part(origin + run->taps[tap] * run->x.pitch, count);
+        vector value = load_and_prefetch(origin + run->taps[tap] * run->x.pitch, count);
         lane_mask keep = (value <= best) | is_nan(best);
         best = choose(keep, best, value);
         winners = choose(keep, winners, (vector)((lane_mask){0} + (lane_integer)tap));
