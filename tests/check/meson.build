@@ -1,0 +1,52 @@
+checked_plugins = []
+foreach name, arguments : {
+  'planted': ['planted.c', []],
+  'shorter': ['versioned.c', '-DVERSION=SHORTER'],
+  'longer': ['versioned.c', '-DVERSION=LONGER'],
+  'next_major': ['versioned.c', '-DVERSION=NEXT_MAJOR'],
+}
+  checked_plugins += shared_module(
+    'tenon-' + name,
+    arguments[0],
+    c_args: arguments[1],
+    name_prefix: '',
+    include_directories: public_headers,
+  )
+endforeach
+
+foreach name : ['support', 'verdicts']
+  test(
+    'check-' + name,
+    executable(
+      'test-' + name,
+      name + '.c',
+      c_args: [
+        '-DTEST_PLUGINS="@0@"'.format(meson.current_build_dir()),
+        '-DSUPPORT_PAGE="@0@"'.format(meson.project_source_root() / 'docs/support.md'),
+      ],
+      dependencies: command_dep,
+    ),
+    env: test_env,
+    depends: [command_needs, checked_plugins],
+    timeout: 600,
+  )
+endforeach
+
+# The software drivers compile slowly, so they get a sample.
+conformance = executable('test-conformance', 'conformance.c', dependencies: command_dep)
+foreach name, arguments : {
+  'cpu': ['cpu', '--seed 0'],
+  'reference': ['reference', '--cases 3'],
+  'faulty': ['faulty:late=1', '--cases 6'],
+  'vulkan': ['vulkan', '--cases 6'],
+  'opencl': ['opencl', '--cases 3'],
+}
+  test(
+    'check-' + name,
+    conformance,
+    args: arguments,
+    env: test_env,
+    depends: command_needs,
+    timeout: 900,
+  )
+endforeach

@@ -101,6 +101,8 @@ static void give_storage(const planner *p, operand *x)
     }
     layout_style style = style_for(c, x);
     int64_t extent = choose_strides(p, x, style);
+    if (x->view.flags & TN_OPERAND_INDEX && style == LAYOUT_ANY)
+        x->view.offset -= 3 * p->unit; /* padding counts from before the start */
     if (x->view.expr || x->view.flags & TN_OPERAND_INDEX)
         return;
     operand *neighbour = find_neighbour(c, x);
