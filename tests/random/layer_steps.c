@@ -1,0 +1,175 @@
+/* The steps of a random graph that networks are made of: products, windows, norms and lookups. */
+#include "maker.h"
+
+#include <stdio.h>
+
+static tn_node maybe_operand(maker *m, tn_node like, tn_shape shape)
+{
+    return chance(&m->dice, 60) ? draw_operand(m, tn_node_type(like), shape) : NULL;
+}
+
+tn_node product_step(maker *m, tn_node x)
+{
+    if (tn_node_shape(x).rank < 2 || chance(&m->dice, 20))
+        x = with_rank(m, x, roll(&m->dice, 2, 3));
+    tn_type type = tn_node_type(x);
+    tn_shape shape = tn_node_shape(x);
+    int64_t rows = shape.sizes[shape.rank - 2], depth = shape.sizes[shape.rank - 1];
+    int64_t width = chance(&m->dice, 25) && depth <= 100 ? depth : draw_length(m);
+    switch (roll(&m->dice, 0, 6)) {
+    case 0:
+        return tn_matmul(draw_weights(m, type, TN_SHAPE(width, rows), rows), x);
+    case 1:
+        shape.sizes[shape.rank - 2] = depth;
+        shape.sizes[shape.rank - 1] = width;
+        return tn_matmul(x, draw_weights(m, type, shape, depth));
+    case 2:
+        return tn_matmul(x, draw_weights(m, type, TN_SHAPE(depth), depth));
+    case 3:
+        if (rows <= 100)
+            return tn_gemm(x, tn_tanh(x), NULL, 1 / (double)depth, 0, TN_GEMM_TRANSPOSE_B);
+        return x;
+    default: {
+        tn_node weights = draw_weights(m, type, TN_SHAPE(width, depth), depth);
+        return tn_gemm(x, weights, maybe_operand(m, x, TN_SHAPE(width)), 1, 1, TN_GEMM_TRANSPOSE_B);
+    }
+    }
+}
+
+static tn_node as_images(maker *m, tn_node x)
+{
+    return with_rank(m, x, PICK(&m->dice, 3, 4, 4, 4, 4, 4, 4, 5));
+}
+
+/* A window that fits x, each of whose places holds an element. */
+static tn_window_options draw_window(maker *m, tn_node x, bool dilates)
+{
+    tn_shape shape = tn_node_shape(x);
+    tn_window_options window = {.size = sizeof window};
+    for (int64_t axis = 0; axis < shape.rank - 2; axis++) {
+        int64_t length = shape.sizes[2 + axis], extent = roll(&m->dice, 1, 3);
+        window.extent[axis] = extent = extent > length + 1 ? length + 1 : extent;
+        window.stride[axis] = roll(&m->dice, 1, 2);
+        window.dilation[axis] = dilates && length >= 5 && chance(&m->dice, 25) ? 2 : 1;
+        if (extent > length || chance(&m->dice, 50))
+            window.pad_before[axis] = window.pad_after[axis] = extent / 2;
+    }
+    return window;
+}
+
+tn_node convolution_step(maker *m, tn_node x)
+{
+    x = as_images(m, x);
+    tn_window_options window = draw_window(m, x, true);
+    tn_shape shape = tn_node_shape(x);
+    int64_t channels = shape.sizes[1];
+    window.groups = channels % 2 == 0 && chance(&m->dice, 25) ? 2 : 1;
+    int64_t filters = window.groups * (draw_length(m) % 20 + 1);
+    bool transposed = chance(&m->dice, 20);
+    shape.sizes[0] = transposed ? channels : filters;
+    shape.sizes[1] = (transposed ? filters : channels) / window.groups;
+    for (int64_t axis = 0; axis < shape.rank - 2; axis++) {
+        shape.sizes[2 + axis] = window.extent[axis];
+        if (transposed)
+            window.pad_after[axis] = 0;
+    }
+    tn_node weights = draw_weights(m, tn_node_type(x), shape, tn_shape_elements(shape) / filters);
+    tn_node bias = maybe_operand(m, x, TN_SHAPE(filters));
+    return (transposed ? tn_conv_transpose : tn_conv)(x, weights, bias, &window);
+}
+
+tn_node pool_step(maker *m, tn_node x)
+{
+    x = as_images(m, chance(&m->dice, 30) ? tn_relu(x) : x);
+    tn_window_options window = draw_window(m, x, false);
+    window.flags = chance(&m->dice, 25) ? TN_WINDOW_CEIL : 0;
+    return tn_pool(
+        x, PICK(&m->dice, TN_METHOD_MAX, TN_METHOD_MAX, TN_METHOD_MEAN, TN_METHOD_MEAN_PADDED),
+        &window);
+}
+
+tn_node norm_step(maker *m, tn_node x)
+{
+    const double epsilon = 0.1; /* a group may be nearly constant */
+    if (tn_node_shape(x).rank < 2)
+        x = with_rank(m, x, 2);
+    tn_shape shape = tn_node_shape(x), axes = TN_SHAPE(shape.rank - 1);
+    if (chance(&m->dice, 35) && elements_of(x) > shape.sizes[1]) {
+        char name[32];
+        snprintf(name, sizeof name, "norm%zu", tn_parameters_count(tn_graph_parameters(m->graph)));
+        tn_graph_set_training(m->graph, chance(&m->dice, 75));
+        x = tn_batch_norm(x, name, epsilon, 0.25);
+        tn_graph_set_training(m->graph, true);
+        return x;
+    }
+    for (int64_t axis = 0; axis < shape.rank - 1; axis++)
+        if (chance(&m->dice, 25))
+            axes.sizes[axes.rank++] = axis;
+    tn_node scale = maybe_operand(m, x, TN_SHAPE(shape.sizes[shape.rank - 1]));
+    tn_node shift = maybe_operand(m, x, TN_SHAPE(shape.sizes[shape.rank - 1])), statistics[2];
+    tn_method method = chance(&m->dice, 35) ? TN_METHOD_RMS : TN_METHOD_STANDARD;
+    x = tn_normalize(x, method, axes, epsilon, scale, shift, statistics);
+    maybe_output(m, statistics[1], 15);
+    return x;
+}
+
+tn_node softmax_step(maker *m, tn_node x)
+{
+    if (tn_node_shape(x).rank < 1)
+        x = with_rank(m, x, 2);
+    tn_shape shape = tn_node_shape(x), rows = shape;
+    int axis = (int)roll(&m->dice, 0, --rows.rank);
+    int64_t choice = roll(&m->dice, 0, 6);
+    if (choice <= 1)
+        return (choice ? tn_softmax : tn_log_softmax)(x, axis);
+    if (choice <= 3)
+        return tn_softmax_crossentropy(x, draw_indices(m, rows, 0, shape.sizes[rows.rank] - 1));
+    tn_node targets = with_noise(m, tn_softmax(draw_operand(m, tn_node_type(x), shape), -1));
+    if (choice == 4)
+        return tn_softmax_crossentropy(x, targets);
+    tn_node p = with_noise(m, tn_softmax(tn_tanh(x), -1));
+    if (choice == 5)
+        return tn_crossentropy(p, targets);
+    return tn_backprop_softmax_crossentropy(maybe_operand(m, x, shape), p, targets, x);
+}
+
+tn_node lookup_step(maker *m, tn_node x)
+{
+    int64_t choice = roll(&m->dice, 0, 4);
+    if (choice <= 1 || tn_node_shape(x).rank < 1)
+        x = with_rank(m, x, 2);
+    tn_shape shape = tn_node_shape(x);
+    if (choice <= 1) {
+        int64_t buckets = shape.sizes[1] % 3 == 0 ? 3 : 2 - shape.sizes[1] % 2;
+        tn_node index = draw_indices(m, TN_SHAPE(shape.sizes[0]), 0, buckets - 1);
+        shape.sizes[1] /= buckets;
+        if (choice == 0)
+            return tn_select(x, index, shape.sizes[1]);
+        return tn_select_backprop(x, index, draw_operand(m, tn_node_type(x), shape));
+    }
+    int axis = (int)roll(&m->dice, 0, shape.rank - 1);
+    int64_t picks = draw_length(m) % 12 + 1;
+    tn_node index = draw_indices(m, TN_SHAPE(picks), 0, shape.sizes[axis] - 1);
+    if (choice <= 3)
+        return tn_gather(x, index, axis);
+    shape.sizes[axis] = picks;
+    return tn_scatter_add(x, index, draw_operand(m, tn_node_type(x), shape), axis);
+}
+
+tn_node sparse_step(maker *m, tn_node x)
+{
+    x = with_rank(m, x, 2);
+    tn_type type = tn_node_type(x);
+    tn_shape shape = tn_node_shape(x), lists = TN_SHAPE(shape.sizes[0], roll(&m->dice, 1, 5));
+    int64_t choice = roll(&m->dice, 0, 5), width = shape.sizes[1];
+    if (choice == 0)
+        return tn_add(x, tn_sparse_to_dense(draw_indices(m, lists, -1, width - 1), width, type));
+    if (choice == 1)
+        return tn_add(x,
+                      tn_one_hot(draw_indices(m, TN_SHAPE(shape.sizes[0]), 0, width), width, type));
+    tn_node weights = choice <= 3 ? x : draw_weights(m, type, TN_SHAPE(draw_length(m), width), 1);
+    tn_node index = draw_indices(m, lists, -1, tn_node_shape(weights).sizes[0] - 1);
+    tn_node values = maybe_operand(m, x, lists);
+    tn_node y = tn_sparse_affine(weights, index, values, maybe_operand(m, x, TN_SHAPE(width)));
+    return weights == x ? y : tn_multiply(x, tn_screlu(with_noise(m, y)));
+}
