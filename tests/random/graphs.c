@@ -64,6 +64,8 @@ static void read_parameters(tn_parameters *set, int run, record *r)
 {
     tn_parameter_info info = {.size = sizeof info};
     for (size_t i = 0; tn_parameters_at(set, i, &info) == TN_OK; i++) {
+        if (strstr(info.name, ".settings")) /* no run changes these, and some are infinite */
+            continue;
         void *room = keep_reading(r, info.name, run, info.shape);
         assert_ok(tn_parameters_read(set, info.name, room, info.bytes));
         convert_last_reading(r, info.type);
@@ -128,8 +130,7 @@ static double distance(const reading *a, const reading *b)
     double squares = 0;
     for (int64_t i = 0; i < a->count; i++) {
         double x = a->values[i], y = b ? b->values[i] : 0;
-        if (x != y && !(isnan(x) && isnan(y)))
-            squares += isfinite(x - y) ? (x - y) * (x - y) : b ? INFINITY : 0;
+        squares += isfinite(x - y) ? (x - y) * (x - y) : INFINITY;
     }
     return sqrt(squares);
 }
@@ -142,8 +143,18 @@ static const reading *first_wrong(const record *actual)
     return NULL;
 }
 
+/* Once training has overflowed, the order of operations decides between NaN and infinity. */
+static bool has_diverged(const record *r)
+{
+    for (const reading *each = r->readings; each < r->readings + r->count; each++)
+        for (int64_t i = 0; i < each->count; i++)
+            if (!(fabs(each->values[i]) < (r->accuracy < 1e-4 ? 1e10 : 1e4)))
+                return true;
+    return false;
+}
+
 typedef struct totals {
-    uint64_t wrong, in_f32, needed_noise;
+    uint64_t wrong, diverged, in_f32, needed_noise;
 } totals;
 
 /* Values are of the order of 1, so that is the least scale at which an error is measured. */
@@ -157,7 +168,9 @@ static void try_seed(tn_context *reference, tn_context *tested, uint64_t seed, t
     run_graph(reference, plainly, seed, 0, &expected);
     run_graph(tested, options, seed, 0, &actual);
     assert_int_equal(actual.count, expected.count);
-    for (size_t i = 0; i < actual.count; i++) {
+    bool diverged = has_diverged(&expected);
+    total->diverged += diverged;
+    for (size_t i = 0; !diverged && i < actual.count; i++) {
         const reading *right = &expected.readings[i];
         actual.readings[i].error = distance(right, &actual.readings[i]);
         actual.readings[i].tolerance =
@@ -232,11 +245,12 @@ static void random_graphs_equal_the_reference(void **state)
     current[0] = '\0';
     tn_close(tested);
     tn_close(reference);
-    print_message("%" PRIu64 " graphs, %" PRIu64 " wrong; of %" PRIu64
-                  " without 16-bit floats, %" PRIu64 " were judged by the effect of noise\n",
-                  seed_count, total.wrong, total.in_f32, total.needed_noise);
+    print_message("%" PRIu64 " graphs: %" PRIu64 " wrong, %" PRIu64 " diverged and not compared\n",
+                  seed_count, total.wrong, total.diverged);
+    print_message("%" PRIu64 " of the %" PRIu64 " without 16-bit floats were judged by noise\n",
+                  total.needed_noise, total.in_f32);
     assert_int_equal(total.wrong, 0);
-    assert_true(total.needed_noise <= 2 + total.in_f32 / 20);
+    assert_true(total.needed_noise + total.diverged <= 2 + seed_count / 20);
 }
 
 int main(int argc, char **argv)

@@ -170,6 +170,8 @@ static tn_node draw_loss(maker *m)
         x = elements_of(x) > 500 || chance(&m->dice, 30) ? tn_mean(x) : tn_sum(x);
         loss = with_noise(m, loss ? tn_add(loss, x) : x);
     }
+    if (chance(&m->dice, 50))
+        loss = with_noise(m, tn_asinh(loss)); /* tames the gradient of a large one */
     return maybe_output(m, loss, 60);
 }
 
