@@ -7,7 +7,8 @@
 
 static inline uint64_t hash_word(uint64_t hash, uint64_t word)
 {
-    hash = (hash ^ word) * UINT64_C(0x9e3779b97f4a7c15) + 1;
+    /* The hash is spread first, so that two small numbers do not cancel. */
+    hash = ((hash * UINT64_C(0xd6e8feb86659fd93)) ^ word) * UINT64_C(0x9e3779b97f4a7c15) + 1;
     return hash ^ hash >> 29;
 }
 

@@ -123,9 +123,10 @@ static void find_needed(const draft *self, value_id value, bool *needed, formula
         const tn_instruction *at = &self->code[i];
         if (!needed[i])
             continue;
-        const value_id arguments[] = {at->a, at->b, at->c};
-        for (uint32_t k = 0; k < tn_code_arity(at->code); k++)
-            needed[arguments[k]] = true;
+        uint32_t arity = tn_code_arity(at->code);
+        needed[at->a] |= arity > 0;
+        needed[at->b] |= arity > 1;
+        needed[at->c] |= arity > 2;
         counts->length++;
         counts->load_count += is_load(at);
     }

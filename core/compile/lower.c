@@ -247,9 +247,10 @@ static tn_status lower_output(compiler *self, const graph_output *output)
             !view_is_contiguous(place, &node->shape))
             TN_TRY(take_snapshot(self, node));
         port.storage = place->storage;
-        port.storage->is_output = true;
         port.offset = (uint64_t)place->offset * tn_type_size(node->type);
     }
+    if (port.storage)
+        port.storage->is_output = true;
     TRY_ALLOC(LIST_PUSH(&self->program.pool, self->program.outputs, port));
     return TN_OK;
 }

@@ -84,7 +84,7 @@ static int find_digits(const view *source, const crossing *between, digit *digit
     for (int place = 0; place < shape->rank; place++) {
         int axis = order.axes[place];
         digit next = {shape->sizes[axis], between->old->strides[axis], source->strides[axis], 0, 0};
-        if (next.size == 1)
+        if (next.shared_stride == 0) /* of size 1 */
             continue;
         if (count > 0 && digits[count - 1].shared_stride == next.shared_stride * next.size &&
             digits[count - 1].source_stride == next.source_stride * next.size)

@@ -64,7 +64,7 @@ static tn_status add_devices(arena *pool, tn_context *context, const char *text,
 {
     request_list requests = {0};
     const char *const sources[] = {text, secure_getenv("TENON_DEVICE"), "auto"};
-    for (size_t i = 0; requests.count == 0; i++)
+    for (size_t i = 0; i < COUNT_OF(sources) && requests.count == 0; i++)
         if (sources[i])
             TN_TRY(requests_parse(pool, sources[i], &requests));
     for (size_t i = 0; i < requests.count; i++)

@@ -50,9 +50,10 @@ tn_status device_take_error(tn_device *device)
 tn_status device_finish(tn_device *device)
 {
     const tn_device_table *table = device->table;
-    if (!table->synchronize && !table->last_error && !device->lost)
-        return TN_OK;
     tn_status (*finish)(void *) = table->synchronize ? table->synchronize : table->last_error;
+    if (!finish)
+        return device->lost ? device_failed(device, "queued work", TN_DEVICE_LOST, reason_stamp())
+                            : TN_OK;
     return device_defer(device, DEVICE_CALL(device, "queued work", finish(device->handle)));
 }
 

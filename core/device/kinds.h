@@ -7,14 +7,14 @@ typedef enum type_class { ANY_TYPE, NUMBER_TYPE, FLOAT_TYPE } type_class;
 
 typedef struct kind_rule {
     uint8_t inputs, outputs; /* how many the kind lists */
+    uint8_t prologues;       /* bit i: input i may have one */
+    bool accumulates;
+    type_class shared_type;
     /* A letter for each, inputs first. T: the shared type. W: its widened form. I: indices.
      * X: the kind has a rule of its own. Lower case: the operand may be absent. */
     const char *types;
-    type_class shared_type;
     /* A word for each: equal letters are equal sizes, and '-' leaves the shape to other rules. */
     const char *shapes;
-    uint8_t prologues; /* bit i: input i may have one */
-    bool accumulates;
 } kind_rule;
 
 /* NULL for a kind that this version lacks. */

@@ -89,7 +89,7 @@ static tn_status check_instruction(checker *self, uint32_t position)
             "it comes after a store");
     const uint16_t arguments[] = {at->a, at->b, at->c};
     uint32_t arity = tn_code_arity(at->code);
-    for (uint32_t i = 0; i < arity; i++)
+    for (uint32_t i = 0; i < arity && i < COUNT_OF(arguments); i++)
         REQUIRE(arguments[i] < position && code[arguments[i]].code != TN_CODE_STORE,
                 "an argument is no earlier value");
     REQUIRE(arity == 0 || arguments_fit(code, at), "its types do not fit %s",

@@ -76,11 +76,26 @@ static tn_status finish_batch(tn_plan *plan, compiler *source, tn_device *device
     return TN_UNSUPPORTED;
 }
 
+static tn_status add_scratch(compiler *source, step *user, const task *prepared)
+{
+    uint64_t bytes = prepared->kernel.scratch_size, limit = user->device->traits.max_allocation;
+    if (bytes == 0)
+        return TN_OK;
+    if (limit && bytes > limit) {
+        tn_fail(TN_UNSUPPORTED, "its scratch memory is above its largest allocation");
+        TN_TRY(note_refusal(source, user, &prepared->op));
+        return TN_UNSUPPORTED;
+    }
+    TRY_ALLOC(user->scratch = storage_new(source, STORAGE_TEMPORARY, bytes, false));
+    user->scratch->space = device_space(user->device);
+    return TN_OK;
+}
+
 static tn_status prepare_device(tn_plan *plan, compiler *source, tn_device *device, batch *prepared)
 {
     bool refused = false;
     prepared->count = 0;
-    for (size_t at = 0; at < plan->task_count; at++) {
+    for (size_t at = 0; at < source->program.steps.count; at++) {
         const step *from = source->program.steps.items[at];
         if (from->kind != STEP_KERNEL || from->device != device)
             continue;
@@ -94,19 +109,13 @@ static tn_status prepare_device(tn_plan *plan, compiler *source, tn_device *devi
         prepared->positions[prepared->count] = at;
         prepared->kernels[prepared->count++] = &plan->tasks[at].kernel;
     }
-    return refused ? TN_UNSUPPORTED : finish_batch(plan, source, device, prepared);
-}
-
-static tn_status add_scratch(compiler *source, step *user, const task *prepared)
-{
-    uint64_t bytes = prepared->kernel.scratch_size, limit = user->device->traits.max_allocation;
-    if (limit && bytes > limit) {
-        tn_fail(TN_UNSUPPORTED, "its scratch memory is above its largest allocation");
-        TN_TRY(note_refusal(source, user, &prepared->op));
+    if (refused)
         return TN_UNSUPPORTED;
+    TN_TRY(finish_batch(plan, source, device, prepared));
+    for (size_t i = 0; i < prepared->count; i++) {
+        size_t at = prepared->positions[i];
+        TN_TRY(add_scratch(source, source->program.steps.items[at], &plan->tasks[at]));
     }
-    TRY_ALLOC(user->scratch = storage_new(source, STORAGE_TEMPORARY, bytes, false));
-    user->scratch->space = device_space(user->device);
     return TN_OK;
 }
 
@@ -133,9 +142,6 @@ tn_status plan_prepare(compiler *source, tn_plan **result)
     }
     for (size_t i = 0; i < plan->context->device_count; i++)
         TN_TRY(prepare_device(plan, source, &plan->context->devices[i], &prepared));
-    for (size_t at = 0; at < count; at++)
-        if (plan->tasks[at].kind == STEP_KERNEL && plan->tasks[at].kernel.scratch_size)
-            TN_TRY(add_scratch(source, program->steps.items[at], &plan->tasks[at]));
     return TN_OK;
 }
 

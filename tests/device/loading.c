@@ -57,7 +57,8 @@ static void visit(void *user, const char *id, const tn_device_info *info, const 
     seen->has_cpu |= strcmp(id, "cpu:0") == 0;
     seen->has_sample |= strcmp(id, "sample:0") == 0;
     for (size_t i = 0; i < COUNT_OF(broken); i++)
-        seen->problems += strcmp(id, broken[i].name) == 0 && strstr(problem, broken[i].reason);
+        seen->problems +=
+            problem && strcmp(id, broken[i].name) == 0 && strstr(problem, broken[i].reason);
 }
 
 static void the_others_still_load(void **state)
