@@ -14,6 +14,7 @@ typedef struct cpu_device {
     struct pthreadpool *pool; /* NULL with one thread */
     pthread_mutex_t pool_lock;
     atomic_uint numbered_workers;
+    double last_stall, crowded_until; /* in seconds, under pool_lock */
     struct packed_weights *packed;
     pthread_mutex_t packed_lock;
 } cpu_device;
@@ -107,6 +108,7 @@ size_t reserve_per_worker(cpu_kernel *kernel, int64_t bytes);
 
 /* ---- threads.c ------------------------------------------------------------------------------ */
 
+double seconds_now(void);
 uint32_t allowed_cores(void);
 tn_status start_workers(cpu_device *device);
 void stop_workers(cpu_device *device);

@@ -4,7 +4,6 @@
 #include "patches.h"
 
 #include <stdlib.h>
-#include <time.h>
 
 typedef struct allocation {
     struct allocation *next;
@@ -134,13 +133,6 @@ tn_status prepare_op(void *device, const tn_op *op, tn_kernel *prepared)
     prepared->scratch_size =
         CACHE_LINE + kernel->shared_bytes + kernel_threads(kernel) * kernel->worker_bytes;
     return TN_OK;
-}
-
-static double seconds_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
 /* Also serves replays, which give no `intervals`. */

@@ -46,7 +46,7 @@ static instruction_fn *find_routine(const cpu_routines *routines, tn_instruction
     case TN_CODE_WHERE:
         return routines->typed[instruction.type]->instructions[TN_CODE_WHERE];
     default:
-        if (instruction.code == TN_CODE_NOT && argument == TN_BOOL)
+        if (instruction.code == TN_CODE_NOT && instruction.type == TN_BOOL)
             return routines->logical_not;
         return routines->typed[argument]->instructions[instruction.code];
     }
