@@ -81,11 +81,6 @@ static tn_status apply_rule(backward_pass *pass, tn_node node, const tn_node *dy
     }
     if (!any)
         return TN_OK;
-    if (node->kind == NODE_SLICE) {
-        adjoint *source = &pass->adjoints[node->inputs[0]->id];
-        TRY_ALLOC(LIST_PUSH(&pass->pool, source->slices, ((slice_gradient){node, dy[0]})));
-        return TN_OK;
-    }
     REQUIRE(node->gradient, "it lies on the way to the loss and has no gradient");
     node->gradient(node, dy, wanted, gradients);
     for (uint32_t i = 0; i < node->input_count && !graph_failed(pass->graph); i++) {
@@ -108,7 +103,11 @@ static tn_status visit(backward_pass *pass, tn_node node)
                                            .operand_count = node->input_count};
     if (own->slices.count)
         accumulate(own, join_slice_gradients(own->slices.items, own->slices.count));
-    if (node->kind == NODE_RESULT)
+    if (node->kind == NODE_SLICE && own->sum) {
+        adjoint *source = &pass->adjoints[node->inputs[0]->id];
+        TRY_ALLOC(LIST_PUSH(&pass->pool, source->slices, ((slice_gradient){node, own->sum})));
+    }
+    if (node->kind == NODE_SLICE || node->kind == NODE_RESULT)
         return TN_OK;
     tn_node *dy =
         ARENA_NEW(&pass->pool, tn_node, is_op(node) ? node->as.op->attributes.output_count : 1);

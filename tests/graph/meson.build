@@ -1,0 +1,31 @@
+graph_ops = executable(
+  'test-graph-ops',
+  ['ops.c', 'probe.c', 'edges.c', 'elementwise.c', 'norms.c', 'products.c', 'runs.c', 'shapes.c'],
+  dependencies: test_dep,
+)
+foreach device, types : {
+  'reference': ['f64'],
+  'plain': ['f64', 'f32'],
+  'cpu': ['f64', 'f32', 'f16', 'bf16'],
+  'vulkan': ['f32'],
+  'opencl': ['f32'],
+}
+  test(
+    'graph-ops-' + device,
+    graph_ops,
+    args: [device] + types,
+    env: test_env,
+    depends: plugin_targets,
+    timeout: 1200,
+  )
+endforeach
+
+foreach name : ['building', 'custom']
+  test(
+    'graph-' + name,
+    executable('test-graph-' + name, name + '.c', dependencies: test_dep),
+    env: test_env,
+    depends: plugin_targets,
+    timeout: 300,
+  )
+endforeach
