@@ -3,8 +3,6 @@
 
 #include <stdio.h>
 
-static const tn_host *host;
-
 /* y = x^power, with the power as the op's data. */
 static tn_status launch_power(void *device, const tn_launch *launch)
 {
@@ -20,7 +18,7 @@ static tn_status custom(void *device, const tn_op *op, tn_kernel *kernel)
 {
     (void)device;
     if (strcmp(op->name, "power") != 0)
-        return host->fail(TN_UNSUPPORTED, "it knows only power");
+        return tn_fail(TN_UNSUPPORTED, "it knows only power");
     if (kernel)
         kernel->launch = launch_power;
     return TN_OK;
@@ -39,7 +37,7 @@ static tn_status open_device(uint32_t index, const tn_option *options, size_t op
     return TN_OK;
 }
 
-static const tn_plugin *own_plugin(const tn_host *given)
+static const tn_plugin *own_plugin(const tn_host *host)
 {
     static const tn_device_table device = {
         .size = sizeof device, .enumerate = enumerate, .open = open_device};
@@ -49,7 +47,7 @@ static const tn_plugin *own_plugin(const tn_host *given)
                                      .name = "own",
                                      .device = &device,
                                      .ops = &ops};
-    host = given;
+    (void)host;
     return &plugin;
 }
 

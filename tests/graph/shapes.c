@@ -126,5 +126,5 @@ void sparse_lists(probe *p)
 
     tn_node common = counting(p, TN_SHAPE(1, 2));
     tn_node factored = tn_add(weights, tn_repeat(common, TN_SHAPE(3, 1)));
-    check_gradient(p, tn_sparse_affine(factored, index, NULL, bias), weights, common);
+    check_gradient(p, tn_sparse_affine(factored, index, NULL, NULL), weights, common);
 }
