@@ -62,8 +62,9 @@ tn_node tn_crelu(tn_node x)
 
 static tn_node squared_clamp_derivative(derivative_at at)
 {
-    tn_node gradient = tn_multiply(times(at.dy, 2), tn_sqrt(at.y));
-    return within_bounds(at.y, gradient, 0, at.constants[0]);
+    /* The root is the clamped x, and has that one's finite slope at 0. */
+    tn_node clamped = with_derivative(tn_sqrt(at.y), at.x, clamp_derivative, at.constants);
+    return within_bounds(at.y, tn_multiply(times(at.dy, 2), clamped), 0, at.constants[1]);
 }
 
 /* `high` is 1 or infinity, and so its own square. */
@@ -74,7 +75,7 @@ static tn_node squared_clamp(const char *name, tn_node x, double high)
     /* A 16-bit square has lost too much to give its root back. */
     if (tn_type_widen(x->type) != x->type)
         return y;
-    return with_derivative(y, x, squared_clamp_derivative, (const double[2]){high});
+    return with_derivative(y, x, squared_clamp_derivative, (const double[2]){0, high});
 }
 
 tn_node tn_screlu(tn_node x)

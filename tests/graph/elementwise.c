@@ -18,6 +18,7 @@ static void expect_mapped(place where, probe *p, tn_node y, tn_node x, double (*
         expected[i] = formula(values_of(p, x)[i]);
     expect_at(where, p, y, shape, false, expected, (size_t)shape.sizes[0]);
     check_gradient_at(where, p, y, &x, 1);
+    check_gradient_at(where, p, slope(y, x), &x, 1);
 }
 
 static void check_unary(probe *p, const unary_case *cases, size_t count)
@@ -98,7 +99,6 @@ void activations(probe *p)
     expect_mapped(HERE("a negative slope"), p, tn_leaky_relu(x, -2), x, folded);
     expect_mapped(HERE("elu"), p, tn_elu(x, 1.7), x, elu);
     expect_mapped(HERE("abs_power"), p, tn_abs_power(x, 2.5), x, abs_power);
-    expect_mapped(HERE("a second derivative"), p, slope(tn_sin(x), x), x, cos);
 
     tn_node halves = given(p, p->type, TN_SHAPE(2, 4), 1, 2, 3, 4, 5, 6, 7, 8);
     expect(p, tn_pairwise_product(halves), TN_SHAPE(2, 2), 3, 8, 35, 48);
