@@ -156,6 +156,7 @@ static void wrong_flags_are_usage_errors(void **state)
         {MLP "--batch 0", "--batch"},
         {MLP "--load a --resume b", "either"},
         {MLP "--export a", "for nnue"},
+        {NNUE "--width 5000000", "at most"},
         {NNUE "--save ./positions", "the same file"},
         {NNUE "--export a --quantize l1.weight=f32:1", "i16"},
         {NNUE "--export a --quantize l1.weight", "NAME=TYPE:SCALE"},

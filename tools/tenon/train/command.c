@@ -94,6 +94,8 @@ static void check_settings(const task *chosen, const settings *flags)
         wrong_usage("--quantize needs --export");
     if (chosen != &nnue_task && (flags->export || flags->width != UNSET))
         wrong_usage("--export and --width are for nnue");
+    if (flags->width > MOST_WIDTH)
+        wrong_usage("--width is at most %d", MOST_WIDTH);
     if (chosen == &nnue_task && !flags->data)
         wrong_usage("nnue needs --data FILE, a file of 32-byte positions");
     check_quantize_flags(&flags->quantize);
@@ -104,11 +106,11 @@ static void report(const training *run)
 {
     const char *device = tn_device_id(tn_context_device(run->context, 0));
     if (run->call->json) {
-        json_t *result = allocated(json_pack(
-            "{s:s, s:o, s:I, s:I, s:o, s:f, s:I}", "network", run->task->name, "device",
-            json_text(device), "steps", (json_int_t)run->steps, "total_steps",
-            (json_int_t)run->earlier_steps + run->steps, "loss", json_measure(run->loss),
-            "seconds", run->seconds, "fallback_ops", (json_int_t)run->fallback_ops));
+        json_t *result = allocated(
+            json_pack("{s:s, s:o, s:I, s:I, s:o, s:f, s:I}", "network", run->task->name, "device",
+                      json_text(device), "steps", (json_int_t)run->steps, "total_steps",
+                      (json_int_t)run->earlier_steps + run->steps, "loss", json_measure(run->loss),
+                      "seconds", run->seconds, "fallback_ops", (json_int_t)run->fallback_ops));
         json_object_set_new(result, "precision", json_string(tn_precision_name(run->precision)));
         json_object_set_new(result, "ranks", json_integer(run->team->ranks));
         if (!isnan(run->accuracy))

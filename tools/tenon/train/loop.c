@@ -52,7 +52,7 @@ static void catch_signals(void)
 /* All ranks stop at the same step, whichever got the signal. */
 static bool is_interrupted(training *run)
 {
-    if (saves_anything(&run->flags) && run->team->sum(caught_signal) != 0)
+    if (run->team->sum(caught_signal) != 0)
         run->stop_signal = caught_signal ? caught_signal : SIGTERM;
     return run->stop_signal;
 }

@@ -73,7 +73,8 @@ static tn_status take_settings_from_file(training *run)
     tn_status status = tn_read_safetensors(file, path);
     tn_array bias = {.size = sizeof bias};
     if (status == TN_OK && run->flags.width == UNSET &&
-        tn_archive_find(file, "l1.bias", &bias) == TN_OK && bias.bytes)
+        tn_archive_find(file, "l1.bias", &bias) == TN_OK && bias.bytes &&
+        tn_shape_elements(bias.shape) <= MOST_WIDTH)
         run->flags.width = tn_shape_elements(bias.shape);
     if (status == TN_OK && run->flags.resume)
         status = take_record(run, file);
@@ -81,7 +82,7 @@ static tn_status take_settings_from_file(training *run)
     return status;
 }
 
-/* Only rank 0 needs the files that are loaded and saved. */
+/* Rank 0's settings hold for all, and only it needs the files that are loaded and saved. */
 static tn_status complete_settings(training *run)
 {
     settings *flags = &run->flags;
@@ -94,6 +95,8 @@ static tn_status complete_settings(training *run)
     flags->batch = flags->batch == UNSET ? run->task->batch : flags->batch;
     flags->rate = flags->rate == UNSET ? run->task->rate : flags->rate;
     flags->width = flags->width == UNSET ? DEFAULT_WIDTH : flags->width;
+    run->team->share_bytes(&flags->epochs, sizeof flags->epochs);
+    run->team->share_bytes(&flags->steps, sizeof flags->steps);
     run->team->share_bytes(&flags->batch, sizeof flags->batch);
     run->team->share_bytes(&flags->rate, sizeof flags->rate);
     run->team->share_bytes(&flags->width, sizeof flags->width);

@@ -7,7 +7,7 @@
 #include "../cli.h"
 #include "../job.h"
 
-enum { UNSET = -1 };
+enum { UNSET = -1, MOST_WIDTH = 1 << 14 };
 
 /* The flags. A number that was not given is UNSET until a checkpoint or a default fills it in. */
 typedef struct settings {
