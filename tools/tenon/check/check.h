@@ -85,6 +85,7 @@ typedef struct task {
     const suite *suite;
     int64_t number;
     _Atomic verdict verdict;
+    char kernel[64]; /* the name of the one that ran */
     char reason[REASON_SIZE];
 } task;
 

@@ -126,13 +126,27 @@ static json_t *tally_json(tally t)
                                (json_int_t)t.of[VERDICT_UNSUPPORTED]));
 }
 
+/* With how often each of the plugin's named kernels ran, to show what the cases did not reach. */
+static json_t *suite_json(const campaign *run, const suite *which)
+{
+    json_t *result = tally_json(count_verdicts(run, which)), *kernels = allocated(json_object());
+    for (const task *job = run->tasks; job < run->tasks + run->task_count; job++) {
+        if (job->suite != which || !job->kernel[0])
+            continue;
+        json_int_t before = json_integer_value(json_object_get(kernels, job->kernel));
+        json_object_set_new(kernels, job->kernel, json_integer(before + 1));
+    }
+    json_object_set_new(result, "kernels", kernels);
+    return result;
+}
+
 static json_t *report_json(const campaign *run)
 {
     json_t *report = tally_json(count_verdicts(run, NULL));
     json_t *ops = allocated(json_object()), *failures = allocated(json_array());
     for (const suite *each = suites; each < suites + SUITE_COUNT; each++)
         if (!is_empty(count_verdicts(run, each)))
-            json_object_set_new(ops, each->name, tally_json(count_verdicts(run, each)));
+            json_object_set_new(ops, each->name, suite_json(run, each));
     for (const task *job = run->tasks; job < run->tasks + run->task_count; job++) {
         if (job->verdict != VERDICT_FAILED)
             continue;

@@ -70,6 +70,13 @@ static void add_to_batch(worker *w, task *job)
     target_release(&w->tested, &e->kernel);
 }
 
+static void run_entry(worker *w, entry *e)
+{
+    if (e->kernel.name)
+        snprintf(e->job->kernel, sizeof e->job->kernel, "%s", e->kernel.name);
+    judge(w, e->job, run_trial(&w->tested, &w->reference, &e->c, &e->kernel));
+}
+
 static void run_batch(worker *w)
 {
     tn_kernel *kernels[BATCH];
@@ -93,7 +100,7 @@ static void run_batch(worker *w)
     for (entry *e = w->batch; e < w->batch + w->count; e++) {
         enter(w, STAGE_CASE, e->job);
         if (status == TN_OK && !w->is_lost && e->job->verdict == VERDICT_PENDING)
-            judge(w, e->job, run_trial(&w->tested, &w->reference, &e->c, &e->kernel));
+            run_entry(w, e);
         target_release(&w->tested, &e->kernel);
     }
     w->count = 0;
