@@ -42,3 +42,4 @@ install_subdir(
   exclude_files: absent_headers,
 )
 install_data('../LICENSE', install_dir: get_option('datadir') / 'doc/tenon')
+install_man('../docs/tenon.1')

@@ -54,6 +54,21 @@ static void output_that_is_lost_is_a_failure(void **state)
     assert_contains(run.err, "cannot write the output");
 }
 
+static void the_manuals_cover_every_command_and_flag(void **state)
+{
+    (void)state;
+    outcome missing =
+        shell("flags() { tenon $1 --help | grep -o -e '--[a-z-]*' | grep -v -e --usage; }\n"
+              "commands=$(tenon --help | sed -n 's/^  \\([a-z][a-z]*\\) .*/\\1/p')\n"
+              "test -n \"$commands\" && man --warnings -l \"$SOURCE/docs/tenon.1\" >man || exit\n"
+              "for word in $commands $(flags); do grep -q -e $word man || echo man $word; done\n"
+              "for command in $commands; do for word in $command $(flags $command); do\n"
+              "  grep -q -e $word \"$SOURCE/docs/cli.md\" || echo cli.md $command $word\n"
+              "done; done");
+    assert_string_equal(assert_exits(missing, 0).out, "");
+    assert_string_equal(missing.err, "");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -61,6 +76,7 @@ int main(void)
         cmocka_unit_test(wrong_usage_exits_with_2_and_names_the_cause),
         cmocka_unit_test(flags_are_taken_however_they_are_typed),
         cmocka_unit_test(output_that_is_lost_is_a_failure),
+        cmocka_unit_test(the_manuals_cover_every_command_and_flag),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
