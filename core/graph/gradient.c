@@ -59,6 +59,12 @@ static const char *name_for_people(tn_node node)
     return is_op(node) && node->as.op->attributes.name ? node->as.op->attributes.name : node->name;
 }
 
+/* A plan's steps then say "relu gradient" rather than "less_equal, where". */
+static void name_gradient_of(tn_node node)
+{
+    node->graph->context.node_name = graph_format(node->graph, "%s gradient", node->name);
+}
+
 static tn_status check_gradient(tn_node input, tn_node gradient, uint32_t position)
 {
     REQUIRE(gradient->graph == input->graph, "the gradient by input %u is of another graph",
@@ -82,6 +88,7 @@ static tn_status apply_rule(backward_pass *pass, tn_node node, const tn_node *dy
     if (!any)
         return TN_OK;
     REQUIRE(node->gradient, "it lies on the way to the loss and has no gradient");
+    name_gradient_of(node);
     node->gradient(node, dy, wanted, gradients);
     for (uint32_t i = 0; i < node->input_count && !graph_failed(pass->graph); i++) {
         if (!wanted[i] || !gradients[i])
@@ -101,8 +108,10 @@ static tn_status visit(backward_pass *pass, tn_node node)
                                            .call = name_for_people(node),
                                            .operands = node->inputs,
                                            .operand_count = node->input_count};
-    if (own->slices.count)
+    if (own->slices.count) {
+        name_gradient_of(own->slices.items[0].slice);
         accumulate(own, join_slice_gradients(own->slices.items, own->slices.count));
+    }
     if (node->kind == NODE_SLICE && own->sum) {
         adjoint *source = &pass->adjoints[node->inputs[0]->id];
         TRY_ALLOC(LIST_PUSH(&pass->pool, source->slices, ((slice_gradient){node, own->sum})));

@@ -63,7 +63,7 @@ struct tn_graph_node {
     uint32_t input_count;
     tn_node *inputs;
     tn_shape shape;
-    const char *name;               /* static: the op as users know it, such as "relu" */
+    const char *name;               /* the op as users know it, such as "relu" */
     const char *label;              /* the application's name for the node or its layer, or NULL */
     node_gradient_fn *gradient;     /* NULL: the op has none */
     node_derivative_fn *derivative; /* what `gradient` applies, for a function of one tensor */

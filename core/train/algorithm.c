@@ -128,8 +128,11 @@ static tn_node adam(update *self, tn_node weight, tn_node gradient)
 {
     const tn_optimizer *optimizer = self->optimizer;
     struct denominator *shared = &self->denominators[gradient->type == TN_F64];
-    if (!shared->factor)
+    if (!shared->factor) {
+        OPEN_SCOPE(self->graph, "update", NULL, 0, 0);
+        tn_graph_set_label(self->graph, NULL); /* they are no one weight's */
         *shared = make_denominator(self, gradient);
+    }
     tn_node mean = average(self, weight, "exp_avg", optimizer->momentum, gradient);
     tn_node squares =
         average(self, weight, "exp_avg_sq", optimizer->smoothing, tn_square(gradient));

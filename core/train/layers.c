@@ -105,11 +105,12 @@ tn_node tn_convolution(tn_node x, const char *name, int64_t channels,
     return tn_conv(x, weights, optional_bias(self, channels, fan_in, flags), window);
 }
 
-/* A layer used twice in one graph moves its statistics twice. */
-static void move_towards(tn_node running, tn_node target, double momentum)
+/* Moves towards target * factor. A layer used twice in one graph moves its statistics twice. */
+static void move_towards(tn_node running, tn_node target, double factor, double momentum)
 {
+    OPEN_SCOPE(running->graph, "statistics update", NULL, 0, 0);
     tn_node kept = times(widen(latest_value(running)), 1 - momentum);
-    tn_node moved = tn_add(kept, times(tn_reshape(target, running->shape), momentum));
+    tn_node moved = tn_add(kept, times(tn_reshape(target, running->shape), factor * momentum));
     assign_again(running, tn_cast(moved, running->type));
 }
 
@@ -133,8 +134,8 @@ tn_node tn_batch_norm(tn_node x, const char *name, double epsilon, double moment
     tn_node statistics[2];
     tn_node y = tn_normalize(x, TN_METHOD_STANDARD, axes, epsilon, per_channel(scale, rank),
                              per_channel(shift, rank), statistics);
-    move_towards(mean, statistics[0], momentum);
-    move_towards(variance, times(statistics[1], count / (count - 1)), momentum);
+    move_towards(mean, statistics[0], 1, momentum);
+    move_towards(variance, statistics[1], count / (count - 1), momentum);
     return y;
 }
 

@@ -106,7 +106,7 @@ static void an_op_without_a_gradient_is_named(void **state)
     tn_gradients(tn_label(tn_pool(x, TN_METHOD_MAX, &window), "p1"), &x, 1, &first);
     assert_ok(tn_graph_status(s.graph));
     tn_gradients(first, &x, 1, &second);
-    assert_refused(&s, "pool_backprop \"p1\" of");
+    assert_refused(&s, "max_pool gradient \"p1\" of");
     assert_contains(tn_last_error(), "has no gradient");
     session_close(&s);
 }

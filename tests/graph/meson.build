@@ -16,6 +16,7 @@ foreach device, types : {
     args: [device] + types,
     env: test_env,
     depends: plugin_targets,
+    suite: device in ['vulkan', 'opencl'] ? 'slow' : [],
     timeout: 1200,
   )
 endforeach

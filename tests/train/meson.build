@@ -1,9 +1,22 @@
-foreach name : ['layers', 'optimizers', 'steps']
+foreach name : ['layers', 'steps']
   test(
     'train-' + name,
     executable('test-train-' + name, name + '.c', dependencies: test_dep),
     env: test_env,
     depends: plugin_targets,
+    timeout: 300,
+  )
+endforeach
+
+train_optimizers = executable('test-train-optimizers', 'optimizers.c', dependencies: test_dep)
+foreach device : ['cpu', 'vulkan', 'opencl']
+  test(
+    'train-optimizers-' + device,
+    train_optimizers,
+    args: '*' + device,
+    env: test_env,
+    depends: plugin_targets,
+    suite: device == 'cpu' ? [] : 'slow',
     timeout: 600,
   )
 endforeach

@@ -164,8 +164,11 @@ static void formulas_hold_on_opencl(void **state)
     check_formulas_on("opencl");
 }
 
-int main(void)
+/* An argument picks the tests by a pattern. */
+int main(int count, char **arguments)
 {
+    if (count > 1)
+        cmocka_set_test_filter(arguments[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(formulas_hold_on_the_cpu),
         cmocka_unit_test(formulas_hold_on_vulkan),
