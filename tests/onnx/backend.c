@@ -1,11 +1,13 @@
 /* ONNX's own backend tests, read where they are installed, on the devices named by the argument.
  *
- * Every case must give the expected outputs or be refused as unsupported. Further arguments name
- * cases to run alone, and to report on. ONNX_TEST_DATA names another release's folder of cases.
+ * Every case must give the expected outputs or be refused as unsupported. Further arguments are
+ * patterns for cases to run alone, and to report on. ONNX_TEST_DATA names another release's folder
+ * of cases.
  */
 #include "onnx.pb-c.h"
 #include "support/test.h"
 
+#include <fnmatch.h>
 #include <glob.h>
 #include <math.h>
 #include <stdio.h>
@@ -186,7 +188,7 @@ static verdict run_case(tn_context *context, const char *folder)
 static bool is_chosen(const char *folder, size_t index)
 {
     for (char **name = chosen_cases; *name; name++)
-        if (strstr(strrchr(folder, '/'), *name))
+        if (fnmatch(*name, strrchr(folder, '/') + 1, 0) == 0)
             return true;
     return !*chosen_cases && index % sample_step == sample_step / 2;
 }

@@ -138,6 +138,8 @@ static tn_status explain(trial *run, const result *entry)
 static tn_status check_and_time(trial *run, const settings *options, result *entry)
 {
     TN_TRY(trial_prepare(run));
+    if (!run->workload->name) /* only a model knows which sizes it has */
+        entry->shape = run->shape;
     if (run->plan) {
         tn_plan_info info = {.size = sizeof info};
         tn_plan_get_info(run->plan, &info);

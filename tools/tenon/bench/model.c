@@ -18,6 +18,16 @@ static tn_status bind_input(tn_onnx_builder *builder, const tn_onnx_port *port, 
     return tn_onnx_bind_input(builder, port->name, shape, NULL);
 }
 
+/* A size that the model has no use for becomes 0. */
+static tn_status drop_size(const char *flag_name, int64_t usual, int64_t *size)
+{
+    if (*size && *size != usual)
+        return tn_fail(TN_BAD_ARGUMENT, "--%s changes nothing: the model fixes that size",
+                       flag_name);
+    *size = 0;
+    return TN_OK;
+}
+
 static tn_status bind_and_build(trial *run, const tn_onnx *model, tn_onnx_builder *builder)
 {
     bool open_batch = false, open_width = false;
@@ -27,10 +37,10 @@ static tn_status bind_and_build(trial *run, const tn_onnx *model, tn_onnx_builde
         for (int64_t axis = 0; axis < port.shape.rank; axis++)
             *(axis == 0 ? &open_batch : &open_width) |= port.shape.sizes[axis] < 0;
     }
-    if (!open_batch && run->shape.batch != model_workload.small.batch)
-        return tn_fail(TN_BAD_ARGUMENT, "--batch changes nothing: the model fixes that size");
-    if (!open_width && run->shape.width != model_workload.small.width)
-        return tn_fail(TN_BAD_ARGUMENT, "--width changes nothing: the model fixes those sizes");
+    if (!open_batch)
+        TN_TRY(drop_size("batch", model_workload.small.batch, &run->shape.batch));
+    if (!open_width)
+        TN_TRY(drop_size("width", model_workload.small.width, &run->shape.width));
     return tn_onnx_build(builder);
 }
 
