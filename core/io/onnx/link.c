@@ -48,10 +48,11 @@ static tn_status blame_tensor(const onnx_value *value, tn_status status)
 }
 
 /* Scalars and short lists of integers are attributes in all but name, so they stay constants. */
-static tn_status define_initializer(tn_onnx *model, Onnx__TensorProto *proto, const char *path)
+static tn_status define_initializer(tn_onnx *model, Onnx__TensorProto *proto,
+                                    const onnx_origin *from)
 {
     onnx_value *value = define(model, proto->name, SOURCE_WEIGHT);
-    TN_TRY(blame_tensor(value, onnx_take_tensor(proto, path, &value->stored)));
+    TN_TRY(blame_tensor(value, onnx_take_tensor(proto, from, &value->stored)));
     bool is_float = tn_type_is_float(value->stored.type);
     int64_t count = tn_shape_elements(value->stored.shape);
     if (value->stored.shape.rank == 0 || count <= (is_float ? 0 : ONNX_SMALL))
@@ -61,18 +62,18 @@ static tn_status define_initializer(tn_onnx *model, Onnx__TensorProto *proto, co
 }
 
 /* A large constant goes into the set, as each graph would otherwise hold a copy. */
-static tn_status define_constant(tn_onnx *model, Onnx__NodeProto *node, const char *path)
+static tn_status define_constant(tn_onnx *model, Onnx__NodeProto *node, const onnx_origin *from)
 {
     EXPECT(node->n_output == 1, "a Constant has %zu outputs", node->n_output);
     onnx_value *value = define(model, node->output[0], SOURCE_CONSTANT);
-    TN_TRY(blame_tensor(value, onnx_take_constant(node, path, &value->stored)));
+    TN_TRY(blame_tensor(value, onnx_take_constant(node, from, &value->stored)));
     if (tn_shape_elements(value->stored.shape) > ONNX_SMALL)
         value->source = SOURCE_WEIGHT;
     value->role = TN_ROLE_STATISTIC;
     return TN_OK;
 }
 
-static tn_status define_step(tn_onnx *model, Onnx__NodeProto *node, const char *path)
+static tn_status define_step(tn_onnx *model, Onnx__NodeProto *node, const onnx_origin *from)
 {
     onnx_step *step = &model->steps[model->step_count++];
     *step = (onnx_step){.proto = node, .op = onnx_find_op(node)};
@@ -81,7 +82,7 @@ static tn_status define_step(tn_onnx *model, Onnx__NodeProto *node, const char *
             define(model, node->output[i], SOURCE_STEP)->step = step;
     for (size_t i = 0; i < node->n_attribute; i++)
         if (node->attribute[i]->t)
-            return onnx_blame(step, onnx_take_tensor(node->attribute[i]->t, path, &step->stored));
+            return onnx_blame(step, onnx_take_tensor(node->attribute[i]->t, from, &step->stored));
     return TN_OK;
 }
 
@@ -114,14 +115,15 @@ static void define_inputs(tn_onnx *model, const Onnx__GraphProto *graph)
         define(model, model->inputs[i].name, SOURCE_INPUT)->port = &model->inputs[i];
 }
 
-static tn_status define_values(tn_onnx *model, const Onnx__GraphProto *graph, const char *path)
+static tn_status define_values(tn_onnx *model, const Onnx__GraphProto *graph,
+                               const onnx_origin *from)
 {
     for (size_t i = 0; i < graph->n_initializer; i++)
-        TN_TRY(define_initializer(model, graph->initializer[i], path));
+        TN_TRY(define_initializer(model, graph->initializer[i], from));
     define_inputs(model, graph);
     for (size_t i = 0; i < graph->n_node; i++)
-        TN_TRY(onnx_is_constant(graph->node[i]) ? define_constant(model, graph->node[i], path)
-                                                : define_step(model, graph->node[i], path));
+        TN_TRY(onnx_is_constant(graph->node[i]) ? define_constant(model, graph->node[i], from)
+                                                : define_step(model, graph->node[i], from));
     sort_values(model);
     EXPECT(!model->value_count || *model->values[0].name, "a tensor has no name");
     for (size_t i = 1; i < model->value_count; i++)
@@ -237,12 +239,12 @@ static tn_status allocate_lists(tn_onnx *model, const Onnx__GraphProto *graph)
     return TN_OK;
 }
 
-tn_status onnx_link(tn_onnx *model, const char *path)
+tn_status onnx_link(tn_onnx *model, const onnx_origin *from)
 {
     const Onnx__GraphProto *graph = model->proto->graph;
     EXPECT(graph->n_output, "its graph has no outputs");
     TN_TRY(allocate_lists(model, graph));
-    TN_TRY(define_values(model, graph, path));
+    TN_TRY(define_values(model, graph, from));
     for (size_t i = 0; i < model->step_count; i++)
         TN_TRY(onnx_blame(&model->steps[i], link_step(model, &model->steps[i])));
     for (size_t i = 0; i < graph->n_output; i++) {

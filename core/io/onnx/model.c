@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static tn_status check_names_are_free(const tn_onnx *model)
 {
@@ -32,13 +33,22 @@ static tn_status move_weights(tn_onnx *model)
     return TN_OK;
 }
 
-static tn_status load(tn_onnx *model, const char *path)
+static tn_status load_from(tn_onnx *model, const onnx_origin *from)
 {
-    TN_TRY(onnx_parse(path, &model->proto));
+    TN_TRY(onnx_parse(&from->file, &model->proto));
     TN_TRY(onnx_check_support(model->proto, &model->opset));
-    TN_TRY(onnx_link(model, path));
+    TN_TRY(onnx_link(model, from));
     TN_TRY(check_names_are_free(model));
     return move_weights(model);
+}
+
+static tn_status load(tn_onnx *model, const char *path)
+{
+    onnx_origin from = {.path = path};
+    TN_TRY(file_open(path, &from.file));
+    tn_status status = load_from(model, &from);
+    close(from.file.descriptor);
+    return status;
 }
 
 tn_status tn_onnx_load(tn_parameters *set, const char *path, tn_onnx **model)

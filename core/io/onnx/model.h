@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../fail.h"
+#include "../file.h"
 #include "onnx.pb-c.h"
 
 #include <tenon/onnx.h>
@@ -64,8 +65,15 @@ static inline const char *onnx_text(const char *text)
     return text ? text : "";
 }
 
-/* parse.c: reads a file within the limits on size and nesting. */
-tn_status onnx_parse(const char *path, Onnx__ModelProto **proto);
+/* The model's file, which is open while it is loaded. */
+typedef struct onnx_origin {
+    const char *path;
+    input_file file;
+} onnx_origin;
+
+/* parse.c: reads a file within the limits on size and nesting. A tensor's raw_data stays in the
+ * file, where its `segment` says. */
+tn_status onnx_parse(const input_file *file, Onnx__ModelProto **proto);
 
 /* support.c: finds the opset, and refuses a model with a list of all that Tenon lacks for it. */
 tn_status onnx_check_support(const Onnx__ModelProto *proto, int64_t *opset);
@@ -76,12 +84,12 @@ const onnx_op *onnx_find_op(const Onnx__NodeProto *node);
 bool onnx_is_constant(const Onnx__NodeProto *node);
 
 /* tensor.c: these move the data out of the message. The caller frees tensor->data, also after a
- * failure. External data is looked for beside `model_path`. */
-tn_status onnx_take_tensor(Onnx__TensorProto *proto, const char *model_path, onnx_tensor *tensor);
-tn_status onnx_take_constant(Onnx__NodeProto *node, const char *model_path, onnx_tensor *tensor);
+ * failure. */
+tn_status onnx_take_tensor(Onnx__TensorProto *proto, const onnx_origin *from, onnx_tensor *tensor);
+tn_status onnx_take_constant(Onnx__NodeProto *node, const onnx_origin *from, onnx_tensor *tensor);
 
 /* link.c: fills in the model's values and steps from its message. */
-tn_status onnx_link(tn_onnx *model, const char *path);
+tn_status onnx_link(tn_onnx *model, const onnx_origin *from);
 onnx_value *onnx_find_value(const tn_onnx *model, const char *name);
 /* The node's own name, or else its first output's. */
 const char *onnx_step_name(const onnx_step *step);

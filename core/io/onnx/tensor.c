@@ -1,5 +1,4 @@
 /* Decoding the tensors stored in a model, or in files beside it. */
-#include "../file.h"
 #include "model.h"
 
 #include <inttypes.h>
@@ -149,15 +148,14 @@ static tn_status read_external(const Onnx__TensorProto *proto, const char *model
 
 /* ---- Messages ------------------------------------------------------------------------------- */
 
-static tn_status decode(Onnx__TensorProto *proto, const char *model_path, onnx_tensor *tensor)
+static tn_status decode(Onnx__TensorProto *proto, const onnx_origin *from, onnx_tensor *tensor)
 {
     if (proto->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL)
-        return read_external(proto, model_path, tensor);
-    if (proto->raw_data.len) {
-        TN_TRY(check_length(tensor, proto->raw_data.len));
-        tensor->data = proto->raw_data.data;
-        proto->raw_data = (ProtobufCBinaryData){0};
-        return TN_OK;
+        return read_external(proto, from->path, tensor);
+    const Onnx__TensorProto__Segment *raw = proto->segment;
+    if (raw && raw->end > raw->begin) {
+        TN_TRY(check_length(tensor, (uint64_t)(raw->end - raw->begin)));
+        return read_range(&from->file, (uint64_t)raw->begin, tensor);
     }
     switch (tensor->type) {
     case TN_F32:
@@ -184,7 +182,7 @@ static void drop_typed_data(Onnx__TensorProto *proto)
     proto->n_float_data = proto->n_double_data = proto->n_int64_data = proto->n_int32_data = 0;
 }
 
-tn_status onnx_take_tensor(Onnx__TensorProto *proto, const char *model_path, onnx_tensor *tensor)
+tn_status onnx_take_tensor(Onnx__TensorProto *proto, const onnx_origin *from, onnx_tensor *tensor)
 {
     EXPECT(onnx_element_type(proto->data_type, &tensor->type) && proto->n_dims <= TN_MAX_RANK,
            "its type or rank is not supported");
@@ -193,18 +191,18 @@ tn_status onnx_take_tensor(Onnx__TensorProto *proto, const char *model_path, onn
         tensor->shape.sizes[axis] = proto->dims[axis];
     EXPECT(tn_shape_elements(tensor->shape) >= 0, "its shape %s is negative or too large",
            tn_shape_format(tensor->shape).text);
-    TN_TRY(decode(proto, model_path, tensor));
+    TN_TRY(decode(proto, from, tensor));
     drop_typed_data(proto);
     return TN_OK;
 }
 
-tn_status onnx_take_constant(Onnx__NodeProto *node, const char *model_path, onnx_tensor *tensor)
+tn_status onnx_take_constant(Onnx__NodeProto *node, const onnx_origin *from, onnx_tensor *tensor)
 {
     EXPECT(node->n_attribute == 1, "a Constant has one attribute, not %zu", node->n_attribute);
     Onnx__AttributeProto *value = node->attribute[0];
     const char *name = onnx_text(value->name);
     if (value->t)
-        return onnx_take_tensor(value->t, model_path, tensor);
+        return onnx_take_tensor(value->t, from, tensor);
     if (!strcmp(name, "value_float")) {
         *tensor = (onnx_tensor){TN_F32, TN_SCALAR, NULL};
         return copy_elements(tensor, &value->f, 1);
