@@ -3,21 +3,14 @@
 
 #include <stdio.h>
 
-static void set_path(const char *variable, const char *folder, const char *first,
-                     const char *second)
-{
-    char path[1024];
-    snprintf(path, sizeof path, "%s/%s%s%s%s", scratch_folder(), folder, *first ? "/" : "", first,
-             second);
-    setenv(variable, path, true);
-}
-
 void use_tree(const char *installed, const char *folder)
 {
+    char path[1024];
     assert_exits(shell("mv \"%s\" '%s'", installed, folder), 0);
-    set_path("TREE", folder, "", "");
-    set_path("TENON", folder, "bin", "/tenon");
-    set_path("PKG_CONFIG_PATH", folder, getenv("LIBDIR"), "/pkgconfig");
+    snprintf(path, sizeof path, "%s/%s", scratch_folder(), folder);
+    setenv("TREE", path, true);
+    setenv("TENON", shell("printf %%s \"$TREE/bin/tenon\"").out, true);
+    setenv("PKG_CONFIG_PATH", shell("printf %%s \"$TREE/$LIBDIR/pkgconfig\"").out, true);
     /* Meson points this at the build tree, which must not come to the rescue. */
     unsetenv("LD_LIBRARY_PATH");
 }

@@ -216,7 +216,7 @@ static int run_all(invocation *call, const settings *options, const workload *co
                    size_t chosen_count, const lineup *field)
 {
     size_t count = chosen_count * field->count;
-    result *results = allocated(calloc(count, sizeof *results));
+    result *results = allocated(calloc(count + 1, sizeof *results));
     int status = EXIT_SUCCESS;
     if (!call->output_is_data && !call->explain)
         print_table_heading();

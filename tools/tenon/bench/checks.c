@@ -214,10 +214,11 @@ static void compare_xent(trial *run, float loss, const float *gradient)
         size_t row = sampled_row(run, i), first = row * classes;
         double total = 0;
         for (size_t j = 0; j < classes; j++)
-            total += exp(logits[first + j]);
+            total += exp((double)logits[first + j]);
         for (size_t j = 0; j < classes; j++) {
             /* Without the label's 1, which would hide the errors of all the small terms. */
-            double p = exp(logits[first + j]) / total, actual = gradient[first + j] * (double)rows;
+            double p = exp((double)logits[first + j]) / total,
+                   actual = gradient[first + j] * (double)rows;
             if (j != (size_t)labels[row])
                 measure(&sums, actual, p);
             else
