@@ -67,9 +67,14 @@ class Runner:
     def median_ms(self, captured: bool, seconds: float) -> float:
         """Like `tenon bench`: batches of steps enqueued back to back, with one wait each."""
         step = self.capture() if captured else self.step
-        count = 1
-        while self.run(step, count) < seconds / TIMED_BATCHES / 1.5:
-            count *= 2
+        count, warm_up = 1, 0.0
+        while True:
+            taken = self.run(step, count)
+            warm_up += taken
+            if taken < seconds / TIMED_BATCHES / 1.5:
+                count *= 2
+            elif warm_up >= seconds * 0.6:
+                break
         return 1e3 * statistics.median(self.run(step, count) / count for _ in range(TIMED_BATCHES))
 
     def peak_bytes(self) -> int:

@@ -149,13 +149,16 @@ static int compare_doubles(const void *first, const void *second)
 
 tn_status trial_time(trial *run, double seconds, timing *time_of_step)
 {
-    /* Finding the size of a batch also warms up caches and clocks. */
+    /* An idle GPU needs about 0.15 s to raise its clocks. Meanwhile the batch grows to its size. */
     int64_t count = 1;
     double taken, batches[TIMED_BATCHES];
-    TN_TRY(time_steps(run, count, &taken));
-    while (taken < seconds / TIMED_BATCHES / 1.5) {
-        count *= 2;
+    for (double warm_up = 0;;) {
         TN_TRY(time_steps(run, count, &taken));
+        warm_up += taken;
+        if (taken < seconds / TIMED_BATCHES / 1.5)
+            count *= 2;
+        else if (warm_up >= seconds * 0.6)
+            break;
     }
     size_t batch_count = taken > 2 * seconds ? LEAST_BATCHES : TIMED_BATCHES;
     for (size_t i = 0; i < batch_count; i++) {
