@@ -10,13 +10,13 @@ build_packages=(
 
 # Without these the build leaves out a plugin or the ONNX importer.
 optional_packages=(
-    libvulkan-dev libshaderc-dev mesa-vulkan-drivers
+    libvulkan-dev libshaderc-dev g++ mesa-vulkan-drivers
     ocl-icd-opencl-dev
     libonnx-dev libprotobuf-c-dev protobuf-c-compiler
 )
 
 test_packages=(
-    libcmocka-dev g++ git xz-utils locales
+    libcmocka-dev git xz-utils locales
     vulkan-validationlayers pocl-opencl-icd
     libonnx-testdata libopenmpi-dev openmpi-bin
     graphviz libxml2-utils man-db
