@@ -31,7 +31,7 @@ void scope_label(op_scope *scope, const char *label);
 
 /* Declares `scope`, from the arguments of scope_open. */
 #define OPEN_SCOPE(...)                                                                            \
-    op_scope scope __attribute__((cleanup(scope_close))) = scope_open(__VA_ARGS__)
+    op_scope scope __attribute__((cleanup(scope_close), unused)) = scope_open(__VA_ARGS__)
 
 /* These start a function that returns a node, and leave it if the graph has failed. */
 #define BEGIN_SCOPE(...)                                                                           \
