@@ -1,0 +1,146 @@
+/* How the OpenCL plugin uses its driver, and how it takes the driver's failures. */
+#include "intercept.h"
+#include "support.h"
+
+#define CL_TARGET_OPENCL_VERSION 120
+#include <CL/cl.h>
+
+static struct {
+    int programs, launches;
+    bool breaks_sum, is_lost;
+    size_t kernel_group_size; /* 0 for the driver's own answer */
+} driver;
+
+cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const char **texts,
+                                     const size_t *lengths, cl_int *error)
+{
+    driver.programs++;
+    for (cl_uint i = 0; driver.breaks_sum && i < count; i++) {
+        if (strstr(texts[i], " reduce_rows_")) {
+            *error = CL_INVALID_VALUE;
+            return NULL;
+        }
+    }
+    return REAL_OPENCL(clCreateProgramWithSource)(context, count, texts, lengths, error);
+}
+
+cl_int clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id device,
+                                cl_kernel_work_group_info property, size_t size, void *value,
+                                size_t *written)
+{
+    if (property != CL_KERNEL_WORK_GROUP_SIZE || !driver.kernel_group_size)
+        return REAL_OPENCL(clGetKernelWorkGroupInfo)(kernel, device, property, size, value,
+                                                     written);
+    memcpy(value, &driver.kernel_group_size, sizeof driver.kernel_group_size);
+    return CL_SUCCESS;
+}
+
+cl_int clGetEventInfo(cl_event event, cl_event_info property, size_t size, void *value,
+                      size_t *written)
+{
+    if (property != CL_EVENT_COMMAND_EXECUTION_STATUS || !driver.is_lost)
+        return REAL_OPENCL(clGetEventInfo)(event, property, size, value, written);
+    memcpy(value, &(cl_int){CL_OUT_OF_RESOURCES}, sizeof(cl_int));
+    return CL_SUCCESS;
+}
+
+cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint rank,
+                              const size_t *offset, const size_t *threads, const size_t *group,
+                              cl_uint wait_count, const cl_event *waits, cl_event *event)
+{
+    driver.launches++;
+    return REAL_OPENCL(clEnqueueNDRangeKernel)(queue, kernel, rank, offset, threads, group,
+                                               wait_count, waits, event);
+}
+
+static int mend_driver(void **state)
+{
+    (void)state;
+    memset(&driver, 0, sizeof driver);
+    return 0;
+}
+
+/* Runs two kernels, a softmax and a sum, and counts those that left the device. */
+static uint64_t fallbacks_of_two_kernels(void)
+{
+    rig test = rig_on(open_or_skip("opencl:cache=off", 0));
+    tn_node x = tn_input(test.graph, "x", TN_F32, TN_SHAPE(1, 2));
+    tn_output(tn_softmax(x, 1), "p");
+    rig_compile(&test, tn_sum(x));
+    float p[2], sum;
+    assert_ok(tn_plan_set(test.plan, "x", (float[]){3, 3}, sizeof p));
+    assert_ok(tn_plan_run(test.plan));
+    assert_ok(tn_plan_get(test.plan, "p", p, sizeof p));
+    assert_ok(tn_plan_get(test.plan, "y", &sum, sizeof sum));
+    assert_float_equal(p[1], 0.5, 1e-6);
+    assert_true(sum == 6);
+    tn_plan_info info = {.size = sizeof info};
+    tn_plan_get_info(test.plan, &info);
+    rig_close(&test);
+    return info.fallback_ops;
+}
+
+static void a_plan_is_one_program(void **state)
+{
+    (void)state;
+    assert_int_equal(fallbacks_of_two_kernels(), 0);
+    assert_int_equal(driver.programs, 1);
+}
+
+static void only_the_kernel_that_does_not_build_is_refused(void **state)
+{
+    (void)state;
+    driver.breaks_sum = true;
+    assert_int_equal(fallbacks_of_two_kernels(), 1);
+}
+
+static void a_kernel_keeps_to_its_own_group_limit(void **state)
+{
+    (void)state;
+    tn_context *context = open_or_skip("opencl", 0);
+    bool is_nvidia = strstr(tn_device_get_info(tn_context_device(context, 0))->name, "NVIDIA");
+    tn_close(context);
+    driver.kernel_group_size = 2;
+    assert_int_equal(fallbacks_of_two_kernels(), is_nvidia ? 0 : 2);
+}
+
+static void a_long_dispatch_is_cut_into_pieces(void **state)
+{
+    (void)state;
+    enum { COUNT = 1 << 20 };
+    rig test = rig_open("opencl", ":submit_work=128K");
+    rig_compile(&test, tn_negate(rig_pattern(&test, "x", TN_SHAPE(COUNT))));
+    float *y = rig_run(&test);
+    int wrong = 0;
+    for (int i = 0; i < COUNT; i++)
+        wrong += y[i] != -pattern(i);
+    assert_int_equal(wrong, 0);
+    assert_true(driver.launches >= 8);
+    free(y);
+    rig_close(&test);
+}
+
+static void a_lost_device_fails_every_call_and_closes(void **state)
+{
+    (void)state;
+    rig test = rig_open("opencl", "");
+    assert_computes(&test);
+    assert_ok(tn_plan_run(test.plan));
+    driver.is_lost = true;
+    float y[100];
+    assert_fails(tn_plan_get(test.plan, "y", y, sizeof y), TN_DEVICE_LOST, "lost");
+    assert_fails(tn_plan_run(test.plan), TN_DEVICE_LOST, "lost");
+    rig_close(&test);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup(a_plan_is_one_program, mend_driver),
+        cmocka_unit_test_setup(only_the_kernel_that_does_not_build_is_refused, mend_driver),
+        cmocka_unit_test_setup(a_kernel_keeps_to_its_own_group_limit, mend_driver),
+        cmocka_unit_test_setup(a_long_dispatch_is_cut_into_pieces, mend_driver),
+        cmocka_unit_test_setup(a_lost_device_fails_every_call_and_closes, mend_driver),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,112 @@
+/* Rigs, and the graphs that several tests run on them. */
+#include "support.h"
+
+#include <stdio.h>
+
+rig rig_on(tn_context *context)
+{
+    rig test = {.context = context, .set = tn_parameters_new(context)};
+    test.graph = tn_graph_new(test.set);
+    return test;
+}
+
+rig rig_open(const char *driver, const char *options)
+{
+    char devices[4096];
+    snprintf(devices, sizeof devices, "%s%s", driver, options);
+    return rig_on(open_or_skip(devices, TN_OPEN_STRICT));
+}
+
+void rig_close(rig *test)
+{
+    tn_plan_free(test->plan);
+    tn_graph_free(test->graph);
+    tn_parameters_free(test->set);
+    tn_close(test->context);
+}
+
+void rig_compile(rig *test, tn_node result)
+{
+    tn_output(result, "y");
+    assert_ok(tn_compile(test->graph, NULL, &test->plan));
+    for (size_t i = 0; i < test->input_count; i++) {
+        tn_port_info port = {.size = sizeof port};
+        assert_ok(tn_plan_input(test->plan, i, &port));
+        assert_ok(tn_plan_set(test->plan, port.name, test->inputs[i], port.bytes));
+        free(test->inputs[i]);
+    }
+}
+
+void *rig_run(rig *test)
+{
+    tn_port_info port = {.size = sizeof port};
+    assert_ok(tn_plan_output(test->plan, 0, &port));
+    assert_ok(tn_plan_run(test->plan));
+    void *result = malloc(port.bytes);
+    assert_non_null(result);
+    assert_ok(tn_plan_get(test->plan, "y", result, port.bytes));
+    return result;
+}
+
+tn_node rig_tensor(rig *test, const char *name, tn_type type, tn_shape shape, const void *data)
+{
+    size_t bytes = (size_t)tn_shape_elements(shape) * tn_type_size(type);
+    void *copy = malloc(bytes + 1);
+    if (!copy || test->input_count == COUNT_OF(test->inputs))
+        fail_at(__FILE__, __LINE__);
+    test->inputs[test->input_count++] = memcpy(copy, data, bytes);
+    return tn_input(test->graph, name, type, shape);
+}
+
+tn_node rig_pattern(rig *test, const char *name, tn_shape shape)
+{
+    int64_t count = tn_shape_elements(shape);
+    float *values = malloc((size_t)count * sizeof *values);
+    assert_non_null(values);
+    for (int64_t i = 0; i < count; i++)
+        values[i] = pattern(i);
+    tn_node node = rig_tensor(test, name, TN_F32, shape, values);
+    free(values);
+    return node;
+}
+
+void assert_computes(rig *test)
+{
+    enum { COUNT = 100 };
+    tn_node x = rig_pattern(test, "x", TN_SHAPE(COUNT));
+    rig_compile(test, tn_add(tn_multiply(x, tn_scalar(x, 0.375)), tn_sum(x)));
+    float *y = rig_run(test), sum = 0;
+    for (int i = 0; i < COUNT; i++)
+        sum += pattern(i);
+    for (int i = 0; i < COUNT; i++)
+        assert_true(y[i] == pattern(i) * 0.375f + sum);
+    free(y);
+}
+
+static tn_node indices(rig *test, const char *name, tn_shape shape, int32_t limit)
+{
+    int32_t values[1024];
+    assert_in_range(tn_shape_elements(shape), 1, COUNT_OF(values));
+    for (size_t i = 0; i < COUNT_OF(values); i++)
+        values[i] = (int32_t)(i * 7 + i / 5) % limit;
+    return rig_tensor(test, name, TN_I32, shape, values);
+}
+
+void rig_compile_training(rig *test)
+{
+    enum { BATCH = 40, CLASSES = 5, FEATURES = 24 };
+    tn_graph_set_training(test->graph, true);
+    tn_window_options taps = tn_square_window(3, 1, 1), halving = tn_square_window(2, 2, 0);
+    tn_node x = rig_pattern(test, "images", TN_SHAPE(BATCH, 2, 16, 16));
+    x = tn_batch_norm(tn_convolution(x, "c1", 4, &taps, TN_LAYER_NO_BIAS), "n1", 1e-5, 0.1);
+    x = tn_reshape(tn_pool(tn_relu(x), TN_METHOD_MAX, &halving), TN_SHAPE(BATCH, -1));
+    tn_node lists = indices(test, "lists", TN_SHAPE(BATCH, 6), FEATURES);
+    tn_node both[] = {tn_relu(tn_linear(x, "l1", 8)),
+                      tn_screlu(tn_sparse_linear(lists, "l2", TN_F32, FEATURES, 8))};
+    tn_node logits = tn_linear(tn_concat(both, 2, 1), "l3", CLASSES);
+    tn_node labels = indices(test, "labels", TN_SHAPE(BATCH), CLASSES);
+    tn_node loss = tn_mean(tn_softmax_crossentropy(logits, labels));
+    tn_optimizer adam = tn_adam(0.002f);
+    tn_minimize(loss, &adam);
+    rig_compile(test, loss);
+}
