@@ -6,8 +6,8 @@
 enum {
     LINE_THREADS = 8, /* whose four lanes fill a cache line, or a row of shared memory's banks */
     LARGEST_GROUP = 1024,
-    MOST_KEYS = 8192, /* sorted by one group */
-    LARGEST_CHUNK = 256,
+    MOST_KEYS = 8192,    /* sorted by one group */
+    LARGEST_CHUNK = 256, /* a byte names a sample within its chunk */
     MOST_OWNED_ROWS = 6, /* whose sums leave a thread of the largest group enough registers */
     MOST_TURNS = 64,
 };
@@ -64,8 +64,6 @@ static slicing slice_columns(const gpu_target *target, int64_t columns, int64_t 
 static void begin_slices(gpu_builder *builder, const tn_op *op, const char *name,
                          const slicing *slices, int64_t groups_per_slice, int64_t turns)
 {
-    const tn_operand *values = op->inputs[2];
-    gpu_view view = gpu_view_of_axes(2, 1);
     gpu_begin(builder, name, (uint32_t)(slices->teams * slices->width),
               slices->count * groups_per_slice);
     gpu_work(builder, (double)tn_operand_elements(op->inputs[1]) * (double)slices->columns);
@@ -74,9 +72,7 @@ static void begin_slices(gpu_builder *builder, const tn_op *op, const char *name
     gpu_define(builder, "SLICE", slices->width);
     gpu_define(builder, "SLICES", slices->count);
     gpu_define(builder, "TURNS", turns);
-    gpu_define(builder, "HAS_VALUES", values != NULL);
-    if (values)
-        gpu_reader(builder, "value", values, &view);
+    gpu_define(builder, "HAS_VALUES", op->inputs[2] != NULL);
 }
 
 /* The rounds that each group takes of `rounds`, so that every multiprocessor gets one group. */
@@ -105,98 +101,136 @@ tn_status gpu_plan_sparse_affine(gpu_builder *builder, const gpu_target *target,
         gpu_shared(builder, "VALUE4", pack_bytes(w->type), "slice", rows * slices.width);
     include_lists(builder, index, rows);
     gpu_reader(builder, "w", w, &view);
+    if (op->inputs[2])
+        gpu_reader(builder, "value", op->inputs[2], &view);
     gpu_writer(builder, "y", op->outputs[0], &view);
     gpu_include(builder, "sparse_affine.kernel");
     return gpu_end(builder);
 }
 
-/* For each chunk of samples, the entries sorted by row and where each row's entries start. */
+/* The lists of each chunk of samples, turned round: see sparse_transpose.kernel. */
 typedef struct transposed {
     int64_t chunk, chunks, capacity;
-    const tn_operand *entries, *starts;
+    const tn_operand *owners, *weights, *ranges;
 } transposed;
 
-static void define_chunks(gpu_builder *builder, const transposed *lists)
+typedef void binder(gpu_builder *, const char *, const tn_operand *, const gpu_view *);
+
+static void bind_chunks(gpu_builder *builder, const transposed *lists, binder *bind)
 {
+    gpu_view view = gpu_view_of_axes(2, 1);
     gpu_define(builder, "CHUNK", lists->chunk);
     gpu_define(builder, "CHUNKS", lists->chunks);
     gpu_define(builder, "CAPACITY", lists->capacity);
+    bind(builder, "owners", lists->owners, &view);
+    bind(builder, "ranges", lists->ranges, &view);
+    if (lists->weights)
+        bind(builder, "weights", lists->weights, &view);
 }
 
-static tn_status transpose_lists(gpu_builder *builder, const gpu_target *target,
-                                 const tn_operand *index, int64_t rows, int64_t largest_chunk,
-                                 transposed *lists)
+/* Room in a chunk for one sample's entries. */
+static int64_t padded_slots(const tn_op *op)
 {
-    enum { NETWORK_VISITS = 64, SEARCH_STEPS = 16 };
-    int64_t items = index->shape[0], slots = gpu_power_of_two(gpu_max(index->shape[1], 4));
+    return gpu_power_of_two(gpu_max(op->inputs[1]->shape[1], 4));
+}
+
+static tn_status make_chunks(gpu_builder *builder, const gpu_target *target, const tn_op *op,
+                             int64_t largest_chunk, transposed *lists)
+{
+    int64_t items = op->inputs[1]->shape[0], rows = op->outputs[0]->shape[0];
     int64_t most_keys = gpu_min(gpu_min(MOST_KEYS, target->shared_bytes / sizeof(uint32_t)),
                                 UINT32_MAX / (rows + 1));
-    if (slots > most_keys)
+    largest_chunk = gpu_min(largest_chunk, most_keys / padded_slots(op));
+    if (largest_chunk == 0)
         return gpu_host->fail(TN_UNSUPPORTED, "too many indices for each sample");
-    lists->chunk = gpu_min(gpu_power_of_two(items),
-                           gpu_power_of_two(gpu_min(largest_chunk, most_keys / slots) / 2 + 1));
-    lists->chunks = gpu_divide_up(items, lists->chunk);
-    lists->capacity = lists->chunk * slots;
-    lists->entries = gpu_scratch(builder, TN_I32, 2, (int64_t[]){lists->chunks, lists->capacity});
-    lists->starts = gpu_scratch(builder, TN_I32, 2, (int64_t[]){lists->chunks, rows + 1});
+    lists->chunk = gpu_min(gpu_power_of_two(items), gpu_power_of_two(largest_chunk / 2 + 1));
+    int64_t chunks = lists->chunks = gpu_divide_up(items, lists->chunk);
+    int64_t capacity = lists->capacity = lists->chunk * padded_slots(op);
+    lists->owners = gpu_scratch(builder, TN_I32, 2, (int64_t[]){chunks, capacity / 4});
+    lists->ranges = gpu_scratch(builder, TN_I32, 2, (int64_t[]){chunks, rows});
+    if (op->inputs[2])
+        lists->weights = gpu_scratch(builder, tn_type_widen(op->inputs[2]->type), 2,
+                                     (int64_t[]){chunks, capacity});
+    return TN_OK;
+}
 
-    gpu_view view = gpu_view_of_axes(2, 1);
+static tn_status transpose_lists(gpu_builder *builder, const gpu_target *target, const tn_op *op,
+                                 const transposed *lists)
+{
+    enum { NETWORK_VISITS = 64, SEARCH_STEPS = 32 };
+    int64_t rows = op->outputs[0]->shape[0];
     uint32_t group_size = gpu_group_size(target, gpu_min(lists->capacity / 4, LARGEST_GROUP));
     gpu_begin(builder, "sparse_transpose", group_size, lists->chunks);
-    gpu_loops(builder, slots * gpu_divide_up(lists->chunk, group_size) +
+    gpu_loops(builder, padded_slots(op) * gpu_divide_up(lists->chunk, group_size) +
                            NETWORK_VISITS * (lists->capacity / 4 / group_size + 2) +
                            SEARCH_STEPS * (rows / group_size + 1));
-    define_chunks(builder, lists);
     gpu_shared(builder, "uint", sizeof(uint32_t), "keys", lists->capacity);
-    include_lists(builder, index, rows);
-    gpu_writer(builder, "entries", lists->entries, &view);
-    gpu_writer(builder, "starts", lists->starts, &view);
+    bind_chunks(builder, lists, gpu_writer);
+    include_lists(builder, op->inputs[1], rows);
+    gpu_view view = gpu_view_of_axes(2, 1);
+    gpu_define(builder, "HAS_VALUES", op->inputs[2] != NULL);
+    if (op->inputs[2])
+        gpu_reader(builder, "value", op->inputs[2], &view);
     gpu_include(builder, "sparse_transpose.kernel");
     return gpu_end(builder);
 }
 
-tn_status gpu_plan_sparse_affine_backprop(gpu_builder *builder, const gpu_target *target,
-                                          const tn_op *op)
-{
-    const tn_operand *dy = op->inputs[0], *index = op->inputs[1], *dw = op->outputs[0];
-    int64_t rows = dw->shape[0], columns = dw->shape[1];
-    slicing slices = slice_columns(target, columns, LINE_THREADS, rows);
-    int64_t owned = gpu_min(gpu_divide_up(rows, slices.teams), MOST_OWNED_ROWS);
-    int64_t blocks = gpu_divide_up(rows, owned * slices.teams);
-    int64_t fitting = target->shared_bytes / (slices.width * (int64_t)pack_bytes(dy->type));
-    bool staged = index->shape[1] >= 2 * blocks && fitting > 0;
+/* How dw is divided among groups: see sparse_affine_backprop.kernel. */
+typedef struct gathering {
+    slicing slices;
+    int64_t owned, blocks;
+    bool staged;
+} gathering;
 
-    transposed lists = {0};
-    GPU_TRY(transpose_lists(builder, target, index, rows,
-                            gpu_min(staged ? fitting : LARGEST_CHUNK, LARGEST_CHUNK), &lists));
+/* A thread stages a few packs at a time, in registers. */
+static int64_t largest_staged_chunk(const gpu_target *target, const tn_op *op,
+                                    const slicing *slices)
+{
+    enum { MOST_PACKS_EACH = 8, SPARE_BYTES = 32 };
+    int64_t sample_bytes =
+        slices->width * (int64_t)pack_bytes(op->inputs[0]->type) + padded_slots(op);
+    int64_t most_words = MOST_PACKS_EACH * slices->teams * slices->width;
+    return gpu_min(gpu_min(MOST_PACKS_EACH * slices->teams, most_words * 4 / padded_slots(op)),
+                   gpu_max((int64_t)target->shared_bytes - SPARE_BYTES, 0) / sample_bytes);
+}
+
+static tn_status gather_rows(gpu_builder *builder, const gpu_target *target, const tn_op *op,
+                             const gathering *plan, const transposed *lists)
+{
+    enum { OTHER_LOOPS = 64 };
+    const tn_operand *dy = op->inputs[0], *dw = op->outputs[0], *sums = dw;
     /* At worst, one thread adds every entry of its chunks. */
-    int64_t chunk_loops = lists.capacity / 4 + 4 * owned + lists.chunk / slices.teams + 2;
-    int64_t turns = share_rounds(target, lists.chunks, slices.count * blocks);
+    int64_t chunk_loops = lists->capacity / 4 + OTHER_LOOPS;
+    int64_t turns = share_rounds(target, lists->chunks, plan->slices.count * plan->blocks);
     if (target->max_loop_iterations)
         turns = gpu_max(gpu_min(turns, target->max_loop_iterations / chunk_loops - 1), 1);
-    int64_t parts = gpu_divide_up(lists.chunks, turns);
+    int64_t parts = gpu_divide_up(lists->chunks, turns);
 
-    gpu_view view = gpu_view_of_axes(2, 1), sums_view = gpu_view_of_axes(3, 2);
-    begin_slices(builder, op, "sparse_affine_backprop", &slices, blocks * parts, turns);
-    gpu_name(builder, "sparse_affine_backprop%s", staged ? "_staged" : "");
+    begin_slices(builder, op, "sparse_affine_backprop", &plan->slices, plan->blocks * parts, turns);
+    gpu_name(builder, "sparse_affine_backprop%s", plan->staged ? "_staged" : "");
     gpu_loops(builder, turns * chunk_loops);
-    define_chunks(builder, &lists);
-    gpu_define(builder, "ITEMS", index->shape[0]);
-    gpu_define(builder, "ROWS", rows);
-    gpu_define(builder, "OWNED", owned);
+    gpu_define(builder, "ITEMS", dy->shape[0]);
+    gpu_define(builder, "ROWS", dw->shape[0]);
+    gpu_define(builder, "OWNED", plan->owned);
     gpu_define(builder, "PARTS", parts);
-    gpu_define(builder, "STAGED", staged);
-    if (staged)
-        gpu_shared(builder, "VALUE4", pack_bytes(dy->type), "tile", lists.chunk * slices.width);
+    gpu_define(builder, "STAGED", plan->staged);
+    gpu_define(builder, "PREFETCH", 1);
+    if (plan->staged) {
+        gpu_shared(builder, "VALUE4", pack_bytes(dy->type), "tile",
+                   lists->chunk * plan->slices.width);
+        /* A row's loop reads up to two words ahead. */
+        gpu_shared(builder, "uint", sizeof(uint32_t), "staged_owners", lists->capacity / 4 + 2);
+    }
+    bind_chunks(builder, lists, gpu_reader);
+    gpu_view view = gpu_view_of_axes(2, 1);
     gpu_reader(builder, "dy", dy, &view);
-    gpu_reader(builder, "entries", lists.entries, &view);
-    gpu_reader(builder, "starts", lists.starts, &view);
-    const tn_operand *sums = dw;
-    if (parts > 1)
-        sums = gpu_scratch(builder, tn_type_widen(dw->type), 3, (int64_t[]){parts, rows, columns});
-    else
-        sums_view = (gpu_view){3, 2, {gpu_axes(0), gpu_axes(1u << 0), gpu_axes(1u << 1)}};
-    gpu_writer(builder, "y", sums, &sums_view);
+    view = (gpu_view){3, 2, {gpu_axes(0), gpu_axes(1u << 0), gpu_axes(1u << 1)}};
+    if (parts > 1) {
+        sums = gpu_scratch(builder, tn_type_widen(dw->type), 3,
+                           (int64_t[]){parts, dw->shape[0], dw->shape[1]});
+        view = gpu_view_of_axes(3, 2);
+    }
+    gpu_writer(builder, "y", sums, &view);
     gpu_include(builder, "sparse_affine_backprop.kernel");
     GPU_TRY(gpu_end(builder));
     if (parts == 1)
@@ -205,4 +239,23 @@ tn_status gpu_plan_sparse_affine_backprop(gpu_builder *builder, const gpu_target
     gpu_sweep merging = gpu_sweep_over(op, sums, 1u << 0, false);
     merging.kept_view.coordinates[0] = gpu_axes(1u << 0 | 1u << 1);
     return gpu_reduce_sweep(builder, target, op, merging, TN_METHOD_SUM, sums, dw);
+}
+
+tn_status gpu_plan_sparse_affine_backprop(gpu_builder *builder, const gpu_target *target,
+                                          const tn_op *op)
+{
+    int64_t rows = op->outputs[0]->shape[0], slots = op->inputs[1]->shape[1];
+    gathering plan = {.slices =
+                          slice_columns(target, op->outputs[0]->shape[1], LINE_THREADS, rows)};
+    plan.owned = gpu_min(gpu_divide_up(rows, plan.slices.teams), MOST_OWNED_ROWS);
+    plan.blocks = gpu_divide_up(rows, plan.owned * plan.slices.teams);
+    /* Every block of rows stages all of dy, which pays if it then reads each value twice. */
+    int64_t fitting = largest_staged_chunk(target, op, &plan.slices);
+    plan.staged = slots >= 2 * plan.blocks && fitting > 0;
+
+    transposed lists = {0};
+    GPU_TRY(make_chunks(builder, target, op,
+                        plan.staged ? gpu_min(fitting, LARGEST_CHUNK) : LARGEST_CHUNK, &lists));
+    GPU_TRY(transpose_lists(builder, target, op, &lists));
+    return gather_rows(builder, target, op, &plan, &lists);
 }

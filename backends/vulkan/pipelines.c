@@ -4,23 +4,17 @@
  * that one pipeline, so a hit skips both compilers. */
 #include "compiler.h"
 #include "context.h"
+#include "gpu/runtime/parallel.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-enum { MOST_THREADS = 16, THREAD_STACK_BYTES = 8 << 20 };
 
 typedef struct workshop {
     const gpu_driver *driver;
     const char *prelude;
     const gpu_cache *cache;
     gpu_build *builds;
-    size_t count;
-    atomic_size_t next;
 } workshop;
 
 typedef struct shader {
@@ -117,8 +111,10 @@ static void create_from_cache(const workshop *shop, gpu_build *build, gpu_hash k
     free(entry);
 }
 
-static void build_one(const workshop *shop, gpu_build *build)
+static void build_one(void *context, size_t index)
 {
+    const workshop *shop = context;
+    gpu_build *build = &shop->builds[index];
     gpu_hash key = gpu_hash_text((gpu_hash){0}, build->dispatch->source);
     create_from_cache(shop, build, key);
     if (build->compiled)
@@ -130,35 +126,10 @@ static void build_one(const workshop *shop, gpu_build *build)
     free(code);
 }
 
-static void *work(void *argument)
-{
-    workshop *shop = argument;
-    for (size_t i = shop->next++; i < shop->count; i = shop->next++)
-        build_one(shop, &shop->builds[i]);
-    return NULL;
-}
-
 tn_status gpu_driver_build(gpu_driver *driver, const char *prelude, const gpu_cache *cache,
                            gpu_build *builds, size_t count)
 {
-    workshop shop = {driver, prelude, cache, builds, count, 0};
-    cpu_set_t allowed;
-    size_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-    pthread_attr_t attributes;
-    if (pthread_attr_init(&attributes) != 0)
-        return gpu_no_host_memory();
-    pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES); /* compilers recurse deeply */
-
-    /* This thread works too, so one that does not start only costs time. */
-    pthread_t helpers[MOST_THREADS];
-    size_t started = 0;
-    while (started + 1 < count && started + 1 < cores && started < MOST_THREADS &&
-           pthread_create(&helpers[started], &attributes, work, &shop) == 0)
-        started++;
-    work(&shop);
-    while (started > 0)
-        pthread_join(helpers[--started], NULL);
-    pthread_attr_destroy(&attributes);
+    gpu_in_parallel(build_one, &(workshop){driver, prelude, cache, builds}, count);
     return TN_OK;
 }
 

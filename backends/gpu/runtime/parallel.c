@@ -1,0 +1,39 @@
+/* Shares a list of tasks among the caller and some short-lived threads. */
+#include "parallel.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+
+enum { MOST_THREADS = 16 };
+
+typedef struct task_list {
+    void (*task)(void *context, size_t index);
+    void *context;
+    size_t count;
+    atomic_size_t next;
+} task_list;
+
+static void *work(void *argument)
+{
+    task_list *list = argument;
+    for (size_t i = list->next++; i < list->count; i = list->next++)
+        list->task(list->context, i);
+    return NULL;
+}
+
+void gpu_in_parallel(void (*task)(void *context, size_t index), void *context, size_t count)
+{
+    task_list list = {task, context, count, 0};
+    cpu_set_t allowed;
+    size_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+    /* This thread works too, so one that does not start only costs time. */
+    pthread_t others[MOST_THREADS];
+    size_t started = 0;
+    while (started + 1 < count && started + 1 < cores && started < MOST_THREADS &&
+           pthread_create(&others[started], NULL, work, &list) == 0)
+        started++;
+    work(&list);
+    while (started > 0)
+        pthread_join(others[--started], NULL);
+}
