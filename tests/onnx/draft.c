@@ -23,7 +23,7 @@ typedef struct operand {
 /* The latest draft, and all its memory. */
 static struct {
     Onnx__ModelProto model;
-    Onnx__GraphProto graph;
+    Onnx__GraphProto graph, *current, *branches[2];
     Onnx__OperatorSetIdProto opset;
     operand inputs[MAX_ITEMS], outputs[MAX_ITEMS];
     size_t used;
@@ -178,7 +178,10 @@ static Onnx__AttributeProto *read_attribute(char *word)
     char *value;
     attribute->name = strtok_r(word, "=", &value);
     attribute->has_type = true;
-    if (*value == '[') {
+    if (strstr(attribute->name, "_branch")) {
+        attribute->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__GRAPH;
+        attribute->g = draft.branches[*value == 'e'];
+    } else if (*value == '[') {
         attribute->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INTS;
         for (char *item; (item = strtok_r(NULL, "[,]", &value));)
             APPEND(attribute, ints) = strtoll(item, NULL, 10);
@@ -221,13 +224,20 @@ static Onnx__NodeProto *read_node(char *op, char **rest)
 
 static void read_statement(char *statement)
 {
-    Onnx__GraphProto *graph = &draft.graph;
+    Onnx__GraphProto *graph = draft.current;
     char *rest, *first = strtok_r(statement, " ", &rest);
     void *item;
     if (!first)
         return;
     if (strcmp(first, "opset") == 0) {
         draft.opset.version = strtoll(next_word(&rest), NULL, 10);
+    } else if (strcmp(first, "then") == 0 || strcmp(first, "else") == 0) {
+        draft.current = draft.branches[*first == 'e'] = new_message(&onnx__graph_proto__descriptor);
+    } else if (strcmp(first, "yield") == 0) {
+        Onnx__ValueInfoProto *result = new_message(&onnx__value_info_proto__descriptor);
+        result->name = next_word(&rest);
+        APPEND(graph, output) = result;
+        draft.current = &draft.graph;
     } else if (strcmp(first, "input") == 0) {
         item = read_port(&rest, &draft.inputs[graph->n_input]);
         APPEND(graph, input) = item;
@@ -250,7 +260,7 @@ static void read_draft(const char *text)
     onnx__operator_set_id_proto__init(&draft.opset);
     draft.model.has_ir_version = draft.opset.has_version = true;
     draft.model.ir_version = 8;
-    draft.model.graph = &draft.graph;
+    draft.model.graph = draft.current = &draft.graph;
     draft.graph.name = "draft";
     APPEND(&draft.model, opset_import) = &draft.opset;
     char *rest = memcpy(take(strlen(text) + 1), text, strlen(text) + 1);

@@ -8,6 +8,7 @@
  *     external w f32[3] location=w.bin offset=4
  *     Mul x w -> y                     a node called node_y; _ is an operand left out
  *     Pad x -> y mode=edge pads=[1,1] value=0.5
+ *     then; ...; yield t               a branch, like `else`, for If c -> y then_branch=then
  */
 #pragma once
 

@@ -78,6 +78,21 @@ static const char *const opsets_19_to_23[] = {
     "opset 22; input x bf16[1,1,3] 1 2 3; tensor w bf16[1,1,2] 1 2; Conv x w -> y;"
     "output y bf16[1,1,2] 5 8",
 
+    /* Two heads of queries share one of keys, and the first query sees only the past and itself. */
+    "opset 23; input q f32[1,2,2] 0 1 0 -1; input k f32[1,2,1] 0 1.0986123;"
+    "input v f32[1,2,1] 2 10; input pk f32[1,1,1,1] 0; input pv f32[1,1,1,1] 4;"
+    "Attention q k v _ pk pv -> y _ values q_num_heads=2 kv_num_heads=1 is_causal=1;"
+    "output y f32[1,2,2] 3 3 5.3333333 4; output values f32[1,1,3,1] 4 2 10",
+
+    "opset 23; input x f32[1,1,2,1] 1 2; input m bool[2,2] 0 1 0 0; Attention x x x m -> y;"
+    "output y f32[1,1,2,1] 2 0",
+
+    "opset 23; input x f32[1,1,1,5] 1 2 3 4 5; tensor c f32[2,2] 1 1 0 -1;"
+    "tensor s f32[2,2] 0 0 1 0; input p i64[1,1] 1;"
+    "RotaryEmbedding x c s p -> y rotary_embedding_dim=4;"
+    "RotaryEmbedding x c s p -> z rotary_embedding_dim=4 interleaved=1;"
+    "output y f32[1,1,1,5] -3 -2 1 -4 5; output z f32[1,1,1,5] -2 1 -3 -4 5",
+
     "opset 23; input x f32[2,2] 3 4 0 2; tensor s f32[2] 1 2; RMSNormalization x s -> y "
     "epsilon=0.0; output y f32[2,2] 0.8485281 2.2627417 0 2.8284271",
 };
@@ -125,7 +140,17 @@ static const char *const rare_forms[] = {
     "output y f32[2,3] 1 -2 7 8 5 -6",
 };
 
+/* What PyTorch writes for squeeze(0) of a symbolic size. Both branches define a `t`. */
+#define SQUEEZE_IF_ONE                                                                             \
+    "opset 13; tensor zero i64[1] 0; tensor one i64[1] 1; Shape x -> s;"                           \
+    "Gather s zero -> n; Equal n one -> c; then; Squeeze x zero -> t; yield t;"                    \
+    "else; Neg x -> t; yield t; If c -> y then_branch=then else_branch=else;"
+
 static const char *const shape_arithmetic[] = {
+    SQUEEZE_IF_ONE "input x f32[1,2] 1 2; output y f32[2] 1 2",
+
+    SQUEEZE_IF_ONE "input x f32[2,1] 1 2; output y f32[2,1] -1 -2",
+
     "opset 13;" X23 "tensor zero i64[] 0; tensor axes i64[1] 0; tensor rest i64[1] -1;"
     "tensor one i64[] 1; Shape x -> s; Gather s zero -> rows; Add rows one -> more;"
     "Unsqueeze more axes -> first; Concat first rest -> to axis=0; Reshape x to -> y;"

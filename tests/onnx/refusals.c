@@ -16,6 +16,10 @@ static const struct {
     {"opset 13;" PORTS "Add x b -> a; Neg a -> b; Neg b -> y", TN_BAD_FILE, "cycle through"},
     {"opset 13;" PORTS "Add x y -> y", TN_BAD_FILE, "cycle through tensor 'y'"},
     {"opset 13;" PORTS "Add x z -> y", TN_BAD_FILE, "node 'node_y': nothing defines its input 'z'"},
+    {"opset 13;" PORTS "input c bool[] 1; then; yield x; else; Neg y -> t; yield t;"
+     "If c -> y then_branch=then else_branch=else",
+     TN_BAD_FILE, "cycle through"},
+    {"opset 13;" PORTS "input c bool[] 1; If c -> y", TN_BAD_FILE, "then_branch is missing"},
     {"opset 13;" PORTS "Neg x -> z", TN_BAD_FILE, "nothing defines the output 'y'"},
     {"opset 13;" PORTS "Neg x -> y; Abs x -> y", TN_BAD_FILE, "'y' is defined twice"},
     {"opset 13;" PORTS "Add x -> y", TN_BAD_FILE, "cannot have 1 inputs"},

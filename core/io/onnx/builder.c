@@ -19,8 +19,9 @@ tn_status tn_onnx_builder_new(const tn_onnx *model, tn_graph *graph, tn_onnx_bui
     TRY_ALLOC(made);
     *made = (tn_onnx_builder){.model = model, .graph = graph};
     made->slots = onnx_pool_alloc(&made->pool, model->value_count, sizeof(onnx_slot));
+    made->progress = onnx_pool_alloc(&made->pool, model->step_count, sizeof(onnx_progress));
     made->input_shapes = onnx_pool_alloc(&made->pool, model->input_count, sizeof(tn_shape));
-    if (!made->slots || !made->input_shapes) {
+    if (!made->slots || !made->progress || !made->input_shapes) {
         tn_onnx_builder_free(made);
         return FAIL(TN_OUT_OF_MEMORY, "out of host memory");
     }
@@ -54,7 +55,7 @@ static tn_status read_weight(tn_onnx_builder *builder, const onnx_value *weight)
     return tn_parameters_read(builder->model->set, weight->name, data, bytes);
 }
 
-/* A step's result is there by the time it is read; this builds the other kinds of value. */
+/* Builds a value that is not the result of a step, unless it is built already. */
 static tn_status build_source(tn_onnx_builder *builder, const onnx_value *value)
 {
     onnx_slot *slot = onnx_slot_of(builder, value);
@@ -78,7 +79,7 @@ static tn_status build_source(tn_onnx_builder *builder, const onnx_value *value)
 static tn_status new_call(tn_onnx_builder *builder, const onnx_step *step, tn_graph *graph,
                           onnx_call *call)
 {
-    size_t inputs = step->proto->n_input, outputs = step->proto->n_output;
+    size_t inputs = step->input_count, outputs = step->output_count;
     *call = (onnx_call){
         .op = step->op,
         .proto = step->proto,
@@ -123,7 +124,7 @@ static void set_known(tn_onnx_builder *builder, const onnx_value *value, const v
 static tn_status read_results(tn_onnx_builder *builder, const onnx_step *step, tn_plan *plan)
 {
     TN_TRY(tn_plan_run(plan));
-    for (size_t i = 0; i < step->proto->n_output; i++) {
+    for (size_t i = 0; i < step->output_count; i++) {
         const onnx_value *output = step->outputs[i];
         if (!output)
             continue;
@@ -142,9 +143,9 @@ static tn_status evaluate_in(tn_graph *graph, tn_onnx_builder *builder, const on
     onnx_call call;
     TN_TRY(new_call(builder, step, graph, &call));
     for (size_t i = 0; i < call.input_count; i++) {
-        if (!step->inputs[i])
+        tn_node original = step->inputs[i] ? onnx_slot_of(builder, step->inputs[i])->node : NULL;
+        if (!original)
             continue;
-        tn_node original = onnx_slot_of(builder, step->inputs[i])->node;
         tn_type type = tn_node_type(original);
         tn_shape shape = tn_node_shape(original);
         call.inputs[i] = call.known[i] ? onnx_constant(graph, type, shape, call.known[i])
@@ -198,42 +199,48 @@ static tn_status build_step(tn_onnx_builder *builder, const onnx_step *step)
     return tn_graph_status(builder->graph);
 }
 
-static bool is_wanted(const tn_onnx_builder *builder, const onnx_step *step)
+/* The branch that an If does not take may not even fit the shapes, so it is never built. */
+static bool is_needed(const tn_onnx_builder *builder, const onnx_step *step, size_t input)
 {
-    for (size_t i = 0; i < step->proto->n_output; i++) {
-        const onnx_slot *slot = step->outputs[i] ? onnx_slot_of(builder, step->outputs[i]) : NULL;
-        if (slot && slot->wanted && !slot->node)
-            return true;
-    }
-    return false;
+    if (input < step->proto->n_input)
+        return step->inputs[input];
+    const onnx_slot *condition = onnx_slot_of(builder, step->inputs[0]);
+    bool holds = onnx_count(condition->node) && *(const char *)condition->known;
+    return holds == (input <= step->output_count);
 }
 
-/* Builds the steps that the wanted values need. */
-static tn_status build_wanted(tn_onnx_builder *builder)
+static tn_status build_labelled(tn_onnx_builder *builder, const onnx_step *step)
 {
-    const tn_onnx *model = builder->model;
-    TN_TRY(tn_graph_status(builder->graph));
-    for (size_t position = model->step_count; position-- > 0;) {
-        const onnx_step *step = model->order[position];
-        if (!is_wanted(builder, step))
+    tn_graph_set_label(builder->graph, onnx_step_name(step));
+    tn_status status = build_step(builder, step);
+    tn_graph_set_label(builder->graph, NULL);
+    builder->failed_step = status ? step : NULL;
+    return onnx_blame(step, status);
+}
+
+/* Depth first without recursion, as a chain may be as long as the file. */
+static tn_status build_value(tn_onnx_builder *builder, const onnx_value *value)
+{
+    const onnx_step *steps = builder->model->steps, *step = value->step;
+    if (!step || onnx_slot_of(builder, value)->node)
+        return build_source(builder, value);
+    builder->progress[step - steps] = (onnx_progress){0};
+    while (step) {
+        onnx_progress *at = &builder->progress[step - steps];
+        if (at->next_input == step->input_count) {
+            TN_TRY(build_labelled(builder, step));
+            step = at->reader;
             continue;
-        for (size_t i = 0; i < step->proto->n_input; i++)
-            if (step->inputs[i])
-                onnx_slot_of(builder, step->inputs[i])->wanted = true;
-    }
-    for (size_t position = 0; position < model->step_count; position++) {
-        const onnx_step *step = model->order[position];
-        if (!is_wanted(builder, step))
+        }
+        size_t index = at->next_input++;
+        if (!is_needed(builder, step, index))
             continue;
-        for (size_t i = 0; i < step->proto->n_input; i++)
-            if (step->inputs[i])
-                TN_TRY(build_source(builder, step->inputs[i]));
-        tn_graph_set_label(builder->graph, onnx_step_name(step));
-        tn_status status = build_step(builder, step);
-        tn_graph_set_label(builder->graph, NULL);
-        if (status) {
-            builder->failed_step = step;
-            return onnx_blame(step, status);
+        const onnx_value *input = step->inputs[index];
+        if (input->step && !onnx_slot_of(builder, input)->node) {
+            builder->progress[input->step - steps] = (onnx_progress){.reader = step};
+            step = input->step;
+        } else {
+            TN_TRY(build_source(builder, input));
         }
     }
     return TN_OK;
@@ -245,16 +252,14 @@ static tn_status begin(tn_onnx_builder *builder)
     REQUIRE(builder, "the builder is NULL");
     REQUIRE(!builder->failed_step, "the builder has failed already, at a %s node",
             builder->failed_step->op->name);
-    for (size_t i = 0; i < builder->model->value_count; i++)
-        builder->slots[i].wanted = false;
-    return TN_OK;
+    return tn_graph_status(builder->graph);
 }
 
 static const onnx_value *find_named(const tn_onnx *model, const char *name)
 {
     const onnx_value *value = onnx_find_value(model, name);
     for (size_t i = 0; !value && *name && i < model->step_count; i++)
-        if (!strcmp(onnx_text(model->steps[i].proto->name), name))
+        if (!model->steps[i].scope && !strcmp(onnx_text(model->steps[i].proto->name), name))
             value = model->steps[i].outputs[0];
     return value;
 }
@@ -266,9 +271,7 @@ tn_status tn_onnx_node(tn_onnx_builder *builder, const char *name, tn_node *node
     const onnx_value *value = find_named(builder->model, name);
     if (!value)
         return FAIL(TN_NOT_FOUND, "the model has no tensor or node called '%s'", name);
-    onnx_slot_of(builder, value)->wanted = true;
-    TN_TRY(build_wanted(builder));
-    TN_TRY(build_source(builder, value));
+    TN_TRY(build_value(builder, value));
     *node = onnx_slot_of(builder, value)->node;
     return TN_OK;
 }
@@ -276,7 +279,7 @@ tn_status tn_onnx_node(tn_onnx_builder *builder, const char *name, tn_node *node
 static tn_status add_output(tn_onnx_builder *builder, const tn_onnx_port *port)
 {
     const onnx_value *value = onnx_find_value(builder->model, port->name);
-    TN_TRY(build_source(builder, value));
+    TN_TRY(build_value(builder, value));
     tn_node node = onnx_slot_of(builder, value)->node;
     EXPECT(tn_node_type(node) == port->type, "output '%s' is declared %s but computed as %s",
            port->name, tn_type_name(port->type), tn_type_name(tn_node_type(node)));
@@ -290,9 +293,6 @@ tn_status tn_onnx_build(tn_onnx_builder *builder)
     const tn_onnx *model = builder->model;
     for (size_t i = 0; i < model->input_count; i++)
         TN_TRY(build_source(builder, onnx_find_value(model, model->inputs[i].name)));
-    for (size_t i = 0; i < model->output_count; i++)
-        onnx_slot_of(builder, onnx_find_value(model, model->outputs[i].name))->wanted = true;
-    TN_TRY(build_wanted(builder));
     for (size_t i = 0; i < model->output_count; i++)
         TN_TRY(add_output(builder, &model->outputs[i]));
     return TN_OK;

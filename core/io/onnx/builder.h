@@ -6,15 +6,21 @@
 typedef struct onnx_slot {
     tn_node node;      /* NULL until it is built */
     const void *known; /* its elements, if they are known while building */
-    bool wanted;       /* by the call in progress */
 } onnx_slot;
+
+/* How far building has got with the inputs of one step. */
+typedef struct onnx_progress {
+    size_t next_input;
+    const onnx_step *reader; /* to go back to */
+} onnx_progress;
 
 struct tn_onnx_builder {
     const tn_onnx *model;
     tn_graph *graph;
     onnx_pool pool;
-    onnx_slot *slots;       /* one for each value */
-    tn_shape *input_shapes; /* one for each input; -1 where still open */
+    onnx_slot *slots;        /* one for each value */
+    onnx_progress *progress; /* one for each step */
+    tn_shape *input_shapes;  /* one for each input; -1 where still open */
     const onnx_step *failed_step;
 };
 

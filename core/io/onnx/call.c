@@ -86,12 +86,17 @@ tn_node onnx_plus(tn_node x, double term)
     return tn_add(x, tn_scalar(x, term));
 }
 
+const Onnx__AttributeProto *onnx_node_attribute(const Onnx__NodeProto *node, const char *name)
+{
+    for (size_t i = 0; i < node->n_attribute; i++)
+        if (!strcmp(onnx_text(node->attribute[i]->name), name))
+            return node->attribute[i];
+    return NULL;
+}
+
 const Onnx__AttributeProto *onnx_attribute(const onnx_call *call, const char *name)
 {
-    for (size_t i = 0; i < call->proto->n_attribute; i++)
-        if (!strcmp(onnx_text(call->proto->attribute[i]->name), name))
-            return call->proto->attribute[i];
-    return NULL;
+    return onnx_node_attribute(call->proto, name);
 }
 
 static const Onnx__AttributeProto *typed_attribute(onnx_call *call, const char *name,

@@ -19,21 +19,32 @@ tn_status onnx_blame(const onnx_step *step, tn_status status)
                 tn_last_error());
 }
 
-static int compare_values(const void *a, const void *b)
+static int compare_values(const void *first, const void *second)
 {
-    return strcmp(((const onnx_value *)a)->name, ((const onnx_value *)b)->name);
+    const onnx_value *a = first, *b = second;
+    uintptr_t a_scope = (uintptr_t)a->scope, b_scope = (uintptr_t)b->scope;
+    int order = strcmp(a->name, b->name);
+    return order ? order : (a_scope > b_scope) - (a_scope < b_scope);
+}
+
+static onnx_value *look_up(const tn_onnx *model, const onnx_scope *scope, const char *name)
+{
+    onnx_value key = {.name = name, .scope = scope};
+    onnx_value *found =
+        bsearch(&key, model->values, model->value_count, sizeof key, compare_values);
+    return found || !scope ? found : look_up(model, scope->outer, name);
 }
 
 onnx_value *onnx_find_value(const tn_onnx *model, const char *name)
 {
-    onnx_value key = {.name = name};
-    return bsearch(&key, model->values, model->value_count, sizeof key, compare_values);
+    return look_up(model, NULL, name);
 }
 
-static onnx_value *define(tn_onnx *model, const char *name, onnx_source source)
+static onnx_value *define(tn_onnx *model, const onnx_scope *scope, const char *name,
+                          onnx_source source)
 {
     onnx_value *value = &model->values[model->value_count++];
-    *value = (onnx_value){.name = onnx_text(name), .source = source};
+    *value = (onnx_value){.name = onnx_text(name), .scope = scope, .source = source};
     return value;
 }
 
@@ -47,42 +58,64 @@ static tn_status blame_tensor(const onnx_value *value, tn_status status)
     return status ? FAIL(status, "tensor '%s': %s", value->name, tn_last_error()) : TN_OK;
 }
 
-/* Scalars and short lists of integers are attributes in all but name, so they stay constants. */
-static tn_status define_initializer(tn_onnx *model, Onnx__TensorProto *proto,
-                                    const onnx_origin *from)
+/* Scalars and short lists of integers are attributes in all but name, so they stay constants.
+ * So does what a branch stores, as its name need not be unique. */
+static tn_status define_initializer(tn_onnx *model, const onnx_scope *scope,
+                                    Onnx__TensorProto *proto, const onnx_origin *from)
 {
-    onnx_value *value = define(model, proto->name, SOURCE_WEIGHT);
+    onnx_value *value = define(model, scope, proto->name, SOURCE_WEIGHT);
     TN_TRY(blame_tensor(value, onnx_take_tensor(proto, from, &value->stored)));
     bool is_float = tn_type_is_float(value->stored.type);
     int64_t count = tn_shape_elements(value->stored.shape);
-    if (value->stored.shape.rank == 0 || count <= (is_float ? 0 : ONNX_SMALL))
+    if (scope || value->stored.shape.rank == 0 || count <= (is_float ? 0 : ONNX_SMALL))
         value->source = SOURCE_CONSTANT;
     value->role = is_float ? TN_ROLE_WEIGHT : TN_ROLE_STATISTIC;
     return TN_OK;
 }
 
 /* A large constant goes into the set, as each graph would otherwise hold a copy. */
-static tn_status define_constant(tn_onnx *model, Onnx__NodeProto *node, const onnx_origin *from)
+static tn_status define_constant(tn_onnx *model, const onnx_scope *scope, Onnx__NodeProto *node,
+                                 const onnx_origin *from)
 {
     EXPECT(node->n_output == 1, "a Constant has %zu outputs", node->n_output);
-    onnx_value *value = define(model, node->output[0], SOURCE_CONSTANT);
+    onnx_value *value = define(model, scope, node->output[0], SOURCE_CONSTANT);
     TN_TRY(blame_tensor(value, onnx_take_constant(node, from, &value->stored)));
-    if (tn_shape_elements(value->stored.shape) > ONNX_SMALL)
+    if (!scope && tn_shape_elements(value->stored.shape) > ONNX_SMALL)
         value->source = SOURCE_WEIGHT;
     value->role = TN_ROLE_STATISTIC;
     return TN_OK;
 }
 
-static tn_status define_step(tn_onnx *model, Onnx__NodeProto *node, const onnx_origin *from)
+static tn_status define_graph(tn_onnx *model, const onnx_scope *scope, const onnx_origin *from);
+
+static tn_status define_branches(tn_onnx *model, onnx_step *step, const onnx_origin *from)
+{
+    static const char *const names[] = {"then_branch", "else_branch"};
+    for (size_t side = 0; side < 2; side++) {
+        const Onnx__AttributeProto *branch = onnx_node_attribute(step->proto, names[side]);
+        EXPECT(branch && branch->g && branch->g->n_output == step->output_count,
+               "its %s is missing, or has another number of outputs", names[side]);
+        step->branches[side] = (onnx_scope){step->scope, branch->g};
+        step->input_count += step->output_count;
+        TN_TRY(define_graph(model, &step->branches[side], from));
+    }
+    return TN_OK;
+}
+
+static tn_status define_step(tn_onnx *model, const onnx_scope *scope, Onnx__NodeProto *node,
+                             const onnx_origin *from)
 {
     onnx_step *step = &model->steps[model->step_count++];
-    *step = (onnx_step){.proto = node, .op = onnx_find_op(node)};
+    *step = (onnx_step){node, onnx_find_op(node), scope, .input_count = node->n_input,
+                        .output_count = node->n_output};
     for (size_t i = 0; i < node->n_output; i++)
         if (*node->output[i])
-            define(model, node->output[i], SOURCE_STEP)->step = step;
-    for (size_t i = 0; i < node->n_attribute; i++)
-        if (node->attribute[i]->t)
-            return onnx_blame(step, onnx_take_tensor(node->attribute[i]->t, from, &step->stored));
+            define(model, scope, node->output[i], SOURCE_STEP)->step = step;
+    if (!strcmp(onnx_text(node->op_type), "If"))
+        return onnx_blame(step, define_branches(model, step, from));
+    const Onnx__AttributeProto *value = onnx_node_attribute(node, "value");
+    if (value && value->t)
+        return onnx_blame(step, onnx_take_tensor(value->t, from, &step->stored));
     return TN_OK;
 }
 
@@ -112,23 +145,41 @@ static void define_inputs(tn_onnx *model, const Onnx__GraphProto *graph)
         if (!onnx_find_value(model, onnx_text(graph->input[i]->name)))
             model->inputs[model->input_count++] = describe(graph->input[i]);
     for (size_t i = 0; i < model->input_count; i++)
-        define(model, model->inputs[i].name, SOURCE_INPUT)->port = &model->inputs[i];
+        define(model, NULL, model->inputs[i].name, SOURCE_INPUT)->port = &model->inputs[i];
 }
 
-static tn_status define_values(tn_onnx *model, const Onnx__GraphProto *graph,
-                               const onnx_origin *from)
+static tn_status define_graph(tn_onnx *model, const onnx_scope *scope, const onnx_origin *from)
 {
+    const Onnx__GraphProto *graph = scope ? scope->graph : model->proto->graph;
     for (size_t i = 0; i < graph->n_initializer; i++)
-        TN_TRY(define_initializer(model, graph->initializer[i], from));
-    define_inputs(model, graph);
-    for (size_t i = 0; i < graph->n_node; i++)
-        TN_TRY(onnx_is_constant(graph->node[i]) ? define_constant(model, graph->node[i], from)
-                                                : define_step(model, graph->node[i], from));
+        TN_TRY(define_initializer(model, scope, graph->initializer[i], from));
+    if (!scope)
+        define_inputs(model, graph);
+    for (size_t i = 0; i < graph->n_node; i++) {
+        Onnx__NodeProto *node = graph->node[i];
+        TN_TRY((onnx_is_constant(node) ? define_constant : define_step)(model, scope, node, from));
+    }
+    return TN_OK;
+}
+
+static tn_status define_values(tn_onnx *model, const onnx_origin *from)
+{
+    TN_TRY(define_graph(model, NULL, from));
     sort_values(model);
     EXPECT(!model->value_count || *model->values[0].name, "a tensor has no name");
     for (size_t i = 1; i < model->value_count; i++)
         EXPECT(compare_values(&model->values[i - 1], &model->values[i]) != 0,
                "tensor '%s' is defined twice", model->values[i].name);
+    return TN_OK;
+}
+
+static tn_status link_branches(tn_onnx *model, onnx_step *step)
+{
+    for (size_t i = step->proto->n_input; i < step->input_count; i++) {
+        const onnx_scope *branch = &step->branches[(i - 1) / step->output_count];
+        const char *name = onnx_text(branch->graph->output[(i - 1) % step->output_count]->name);
+        EXPECT(step->inputs[i] = look_up(model, branch, name), "nothing defines '%s'", name);
+    }
     return TN_OK;
 }
 
@@ -141,19 +192,19 @@ static tn_status link_step(tn_onnx *model, onnx_step *step)
     EXPECT(node->n_input >= op->min_inputs && node->n_input <= op->max_inputs,
            "it cannot have %zu inputs", node->n_input);
     EXPECT(node->n_output, "it has no output");
-    TRY_ALLOC(step->inputs = calloc(node->n_input + node->n_output, sizeof(onnx_value *)));
-    step->outputs = step->inputs + node->n_input;
+    TRY_ALLOC(step->inputs = calloc(step->input_count + step->output_count, sizeof(onnx_value *)));
+    step->outputs = step->inputs + step->input_count;
     for (size_t i = 0; i < node->n_input; i++) {
         const char *name = node->input[i];
         EXPECT(*name || (i >= op->min_inputs && !variadic), "its input %zu is left out", i);
-        step->inputs[i] = onnx_find_value(model, name);
+        step->inputs[i] = look_up(model, step->scope, name);
         EXPECT(step->inputs[i] || !*name, "nothing defines its input '%s'", name);
         if (step->inputs[i] && onnx_has_bit(op->statistics, i))
             step->inputs[i]->role = TN_ROLE_STATISTIC;
     }
     for (size_t i = 0; i < node->n_output; i++)
-        step->outputs[i] = onnx_find_value(model, node->output[i]);
-    return TN_OK;
+        step->outputs[i] = look_up(model, step->scope, node->output[i]);
+    return link_branches(model, step);
 }
 
 /* How far the search for an order has got with one step. */
@@ -169,7 +220,7 @@ static tn_status place(tn_onnx *model, visit *visits, onnx_step *step, size_t *p
     while (step) {
         visit *at = &visits[step - model->steps];
         at->state = OPEN;
-        if (at->next_input == step->proto->n_input) {
+        if (at->next_input == step->input_count) {
             at->state = PLACED;
             model->order[(*placed)++] = step;
             step = at->reader;
@@ -202,7 +253,7 @@ static tn_status order_steps(tn_onnx *model)
 
 bool onnx_decides_shape(const onnx_step *step)
 {
-    for (size_t i = 0; i < step->proto->n_output; i++)
+    for (size_t i = 0; i < step->output_count; i++)
         if (step->outputs[i] && step->outputs[i]->decides_shape)
             return true;
     return false;
@@ -213,7 +264,7 @@ static void mark_shape_sources(tn_onnx *model)
     for (size_t position = model->step_count; position-- > 0;) {
         const onnx_step *step = model->order[position];
         bool folded = onnx_decides_shape(step);
-        for (size_t i = 0; i < step->proto->n_input; i++) {
+        for (size_t i = 0; i < step->input_count; i++) {
             onnx_value *input = step->inputs[i];
             bool read = folded && !onnx_has_bit(step->op->unread, i);
             if (!input || !(read || onnx_has_bit(step->op->known, i)))
@@ -226,14 +277,26 @@ static void mark_shape_sources(tn_onnx *model)
     }
 }
 
+static void count_graph(const Onnx__GraphProto *graph, size_t *values, size_t *nodes)
+{
+    *values += graph->n_initializer + graph->n_input;
+    *nodes += graph->n_node;
+    for (size_t i = 0; i < graph->n_node; i++) {
+        const Onnx__NodeProto *node = graph->node[i];
+        *values += node->n_output;
+        for (size_t j = 0; j < node->n_attribute; j++)
+            if (node->attribute[j]->g)
+                count_graph(node->attribute[j]->g, values, nodes);
+    }
+}
+
 static tn_status allocate_lists(tn_onnx *model, const Onnx__GraphProto *graph)
 {
-    size_t most_values = graph->n_initializer + graph->n_input;
-    for (size_t i = 0; i < graph->n_node; i++)
-        most_values += graph->node[i]->n_output;
-    TRY_ALLOC(model->values = calloc(most_values + 1, sizeof(onnx_value)));
-    TRY_ALLOC(model->steps = calloc(graph->n_node + 1, sizeof(onnx_step)));
-    TRY_ALLOC(model->order = calloc(graph->n_node + 1, sizeof(onnx_step *)));
+    size_t values = 1, nodes = 1; /* never none, for which calloc may give NULL */
+    count_graph(graph, &values, &nodes);
+    TRY_ALLOC(model->values = calloc(values, sizeof(onnx_value)));
+    TRY_ALLOC(model->steps = calloc(nodes, sizeof(onnx_step)));
+    TRY_ALLOC(model->order = calloc(nodes, sizeof(onnx_step *)));
     TRY_ALLOC(model->inputs = calloc(graph->n_input + 1, sizeof(tn_onnx_port)));
     TRY_ALLOC(model->outputs = calloc(graph->n_output + 1, sizeof(tn_onnx_port)));
     return TN_OK;
@@ -244,7 +307,7 @@ tn_status onnx_link(tn_onnx *model, const onnx_origin *from)
     const Onnx__GraphProto *graph = model->proto->graph;
     EXPECT(graph->n_output, "its graph has no outputs");
     TN_TRY(allocate_lists(model, graph));
-    TN_TRY(define_values(model, graph, from));
+    TN_TRY(define_values(model, from));
     for (size_t i = 0; i < model->step_count; i++)
         TN_TRY(onnx_blame(&model->steps[i], link_step(model, &model->steps[i])));
     for (size_t i = 0; i < graph->n_output; i++) {

@@ -43,6 +43,7 @@ io_sources += files(
   'link.c',
   'model.c',
   'ops/activation.c',
+  'ops/attention.c',
   'ops/elementwise.c',
   'ops/generator.c',
   'ops/index.c',

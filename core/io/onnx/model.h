@@ -29,9 +29,16 @@ typedef enum onnx_source {
     SOURCE_STEP,
 } onnx_source;
 
+/* A branch of an If, which sees its own names and those around it. NULL is the model's graph. */
+typedef struct onnx_scope {
+    const struct onnx_scope *outer;
+    const Onnx__GraphProto *graph;
+} onnx_scope;
+
 /* A named tensor of the model. */
 typedef struct onnx_value {
     const char *name;
+    const onnx_scope *scope;
     onnx_source source;
     tn_role role;       /* of a weight */
     bool decides_shape; /* building needs its elements, not only its shape */
@@ -40,12 +47,16 @@ typedef struct onnx_value {
     tn_onnx_port *port; /* of an input */
 } onnx_value;
 
-/* An ONNX node, with its names looked up. Operands that it leaves out are NULL. */
+/* An ONNX node, with its names looked up. Operands that it leaves out are NULL. The inputs of an
+ * If are its condition, the outputs of its first branch, and those of its second. */
 struct onnx_step {
     const Onnx__NodeProto *proto;
     const onnx_op *op;
+    const onnx_scope *scope;
+    onnx_scope branches[2];
     onnx_value **inputs, **outputs;
-    onnx_tensor stored; /* its first attribute that is a tensor, if it has one */
+    size_t input_count, output_count;
+    onnx_tensor stored; /* its attribute `value`, if that is a tensor */
 };
 
 struct tn_onnx {
@@ -53,7 +64,7 @@ struct tn_onnx {
     Onnx__ModelProto *proto; /* owns all names; stored tensors' data has been taken out */
     int64_t opset;
     onnx_value *values; /* sorted by name */
-    onnx_step *steps;   /* in the order of the file, without Constant nodes */
+    onnx_step *steps;   /* in the order of the file, with branches, without Constant nodes */
     onnx_step **order;  /* each after the steps that it reads */
     tn_onnx_port *inputs, *outputs;
     size_t value_count, step_count, input_count, output_count;
@@ -90,7 +101,7 @@ tn_status onnx_take_constant(Onnx__NodeProto *node, const onnx_origin *from, onn
 
 /* link.c: fills in the model's values and steps from its message. */
 tn_status onnx_link(tn_onnx *model, const onnx_origin *from);
-onnx_value *onnx_find_value(const tn_onnx *model, const char *name);
+onnx_value *onnx_find_value(const tn_onnx *model, const char *name); /* outside all branches */
 /* The node's own name, or else its first output's. */
 const char *onnx_step_name(const onnx_step *step);
 /* Puts the step's op and name before the reason of a failure. */

@@ -62,7 +62,7 @@ struct onnx_op {
 
 extern const onnx_op onnx_elementwise_ops[], onnx_activation_ops[], onnx_generator_ops[],
     onnx_layout_ops[], onnx_index_ops[], onnx_reduce_ops[], onnx_product_ops[], onnx_window_ops[],
-    onnx_normalize_ops[], onnx_loss_ops[], onnx_resize_ops[];
+    onnx_normalize_ops[], onnx_loss_ops[], onnx_resize_ops[], onnx_attention_ops[];
 
 /* link.c: whether a shape is computed from one of the step's outputs. */
 bool onnx_decides_shape(const onnx_step *step);
@@ -109,6 +109,7 @@ tn_node onnx_remove_axis(tn_node x, int64_t axis);
 tn_node onnx_times(tn_node x, double factor);
 tn_node onnx_plus(tn_node x, double term);
 
+const Onnx__AttributeProto *onnx_node_attribute(const Onnx__NodeProto *node, const char *name);
 const Onnx__AttributeProto *onnx_attribute(const onnx_call *call, const char *name);
 int64_t onnx_int(onnx_call *call, const char *name, int64_t otherwise);
 double onnx_float(onnx_call *call, const char *name, double otherwise);

@@ -9,7 +9,7 @@
 static const onnx_op *const families[] = {
     onnx_elementwise_ops, onnx_activation_ops, onnx_generator_ops, onnx_layout_ops,
     onnx_index_ops,       onnx_reduce_ops,     onnx_product_ops,   onnx_window_ops,
-    onnx_normalize_ops,   onnx_loss_ops,       onnx_resize_ops,
+    onnx_normalize_ops,   onnx_loss_ops,       onnx_resize_ops,    onnx_attention_ops,
 };
 
 /* Indexed by TensorProto.DataType. */
@@ -174,8 +174,6 @@ static void note_graph(missing_list *list, const Onnx__GraphProto *graph)
         note_tensor(list, graph->initializer[i]);
     if (graph->n_sparse_initializer)
         note(list, "sparse tensors");
-    note_ports(list, graph->input, graph->n_input);
-    note_ports(list, graph->output, graph->n_output);
 }
 
 tn_status onnx_check_support(const Onnx__ModelProto *proto, int64_t *opset)
@@ -188,6 +186,8 @@ tn_status onnx_check_support(const Onnx__ModelProto *proto, int64_t *opset)
     if (list.opset > ONNX_NEWEST_OPSET)
         note(&list, "opset %" PRId64 " (the newest is %d)", list.opset, ONNX_NEWEST_OPSET);
     note_graph(&list, proto->graph);
+    note_ports(&list, proto->graph->input, proto->graph->n_input);
+    note_ports(&list, proto->graph->output, proto->graph->n_output);
     if (*list.text)
         return FAIL(TN_UNSUPPORTED, "not supported:%.*s%s", (int)strlen(list.text) - 1, list.text,
                     list.overflowed ? " and more" : "");

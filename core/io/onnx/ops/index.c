@@ -8,6 +8,12 @@ static tn_node from_start(tn_node index, int64_t length)
     return tn_where(negative, onnx_plus(index, (double)length), index);
 }
 
+static tn_node is_below(tn_node index, int64_t length)
+{
+    return tn_and(tn_greater_equal(index, tn_scalar(index, 0)),
+                  tn_less(index, tn_scalar(index, (double)length)));
+}
+
 static tn_status check_index_type(tn_node index)
 {
     tn_type type = tn_node_type(index);
@@ -58,8 +64,7 @@ static tn_node row_of_tuples(tn_node tuples, tn_shape data, int64_t batch_axes, 
     for (int64_t i = 0; i < depth; i++) {
         int64_t length = data.sizes[batch_axes + i];
         tn_node index = from_start(tn_slice(tuples, 2, i, 1, 1), length);
-        valid = tn_and(valid, tn_and(tn_greater_equal(index, tn_scalar(index, 0)),
-                                     tn_less(index, tn_scalar(index, (double)length))));
+        valid = tn_and(valid, is_below(index, length));
         row = tn_add(onnx_times(row, (double)length), index);
     }
     return tn_reshape(tn_where(valid, row, tn_scalar(row, -1)), TN_SHAPE(batches * each));
@@ -110,12 +115,11 @@ static tn_node replace_rows(tn_node matrix, tn_node index, tn_node updates)
     return tn_where(tn_cast(counts, TN_BOOL), tn_cast(means, type), matrix);
 }
 
-static tn_status scatter_nd(onnx_call *call)
+/* Puts the node's updates, which must have the shape looked up, at those rows of its data. */
+static tn_status scatter_rows(onnx_call *call, rows found)
 {
-    rows found;
     int adds;
     TN_TRY(onnx_choice(call, "reduction", (const char *[]){"none", "add", NULL}, &adds));
-    TN_TRY(find_rows(call, 0, &found));
     tn_node x = call->inputs[0], updates = call->inputs[2], matrix = tn_reshape(x, found.matrix);
     REQUIRE(tn_shape_equal(tn_node_shape(updates), found.looked_up), "the updates are %s, not %s",
             tn_shape_format(tn_node_shape(updates)).text, tn_shape_format(found.looked_up).text);
@@ -123,6 +127,34 @@ static tn_status scatter_nd(onnx_call *call)
     matrix = adds ? tn_scatter_add(matrix, found.index, updates, 0)
                   : replace_rows(matrix, found.index, updates);
     return onnx_yield(call, tn_reshape(matrix, tn_node_shape(x)));
+}
+
+static tn_status scatter_nd(onnx_call *call)
+{
+    rows found;
+    TN_TRY(find_rows(call, 0, &found));
+    return scatter_rows(call, found);
+}
+
+/* Each element is a row of its own. */
+static tn_status scatter_elements(onnx_call *call)
+{
+    tn_shape data = tn_node_shape(call->inputs[0]), shape = tn_node_shape(call->inputs[1]);
+    int64_t axis;
+    TN_TRY(check_index_type(call->inputs[1]));
+    TN_TRY(onnx_axis(onnx_int(call, "axis", 0), data.rank, &axis));
+    tn_node index = from_start(tn_cast(call->inputs[1], TN_I64), data.sizes[axis]);
+    tn_node row = tn_scalar(index, 0);
+    for (int64_t i = 0; i < data.rank; i++) {
+        REQUIRE(shape.rank == data.rank && (i == axis || shape.sizes[i] <= data.sizes[i]),
+                "indices %s do not fit data %s", tn_shape_format(shape).text,
+                tn_shape_format(data).text);
+        tn_node own = onnx_along(tn_range(call->graph, TN_I64, shape.sizes[i], 0, 1), i, data.rank);
+        row = tn_add(onnx_times(row, (double)data.sizes[i]), i == axis ? index : own);
+    }
+    row = tn_where(is_below(index, data.sizes[axis]), row, tn_scalar(row, -1));
+    return scatter_rows(call,
+                        (rows){onnx_along(row, 0, 1), TN_SHAPE(tn_shape_elements(data), 1), shape});
 }
 
 static tn_status one_hot(onnx_call *call)
@@ -147,6 +179,8 @@ const onnx_op onnx_index_ops[] = {
     {"GatherElements", 1, 2, 2, .build = gather_elements},
     {"GatherND", 1, 2, 2, .build = gather_nd},
     {"OneHot", 1, 3, 3, one_hot, .known = INPUT(1)},
+    {"Scatter", 1, 3, 3, .build = scatter_elements},
+    {"ScatterElements", 1, 3, 3, .build = scatter_elements},
     {"ScatterND", 1, 3, 3, .build = scatter_nd},
     {0},
 };
