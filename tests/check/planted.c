@@ -54,10 +54,19 @@ static tn_status launch_ignoring_strides(const state *self, const tn_launch *lau
     return self->inner.launch(NULL, &changed);
 }
 
+static size_t bytes_spanned(const tn_operand *operand)
+{
+    int64_t last = operand->offset;
+    for (uint32_t axis = 0; axis < operand->rank; axis++)
+        if (operand->strides[axis] > 0)
+            last += (operand->shape[axis] - 1) * operand->strides[axis];
+    return (size_t)(last + 1) * tn_type_size(operand->type);
+}
+
 static tn_status launch_with_stale_constant(state *self, const tn_launch *launch)
 {
     const tn_operand *second = launch->op->inputs[1];
-    size_t bytes = second->flags & TN_OPERAND_CONSTANT ? plain_floats(second) * sizeof(float) : 0;
+    size_t bytes = second->flags & TN_OPERAND_CONSTANT ? bytes_spanned(second) : 0;
     tn_binding inputs[TN_MAX_OPERANDS];
     memcpy(inputs, launch->inputs, launch->op->input_count * sizeof *inputs);
     if (bytes && !self->packed && (self->packed = malloc(bytes)))

@@ -19,7 +19,7 @@ static const planted_fault faults[] = {
     {"clobbers-input", "--op reduce --cases 3", "binding of input 0"},
     {"overruns-scratch", "--op map --cases 3", "outside its scratch"},
     {"ignores-strides", "--op matmul --cases 30", "elements are wrong"},
-    {"stale-constant", "--op matmul --cases 60", "elements are wrong"},
+    {"stale-constant", "--op matmul --cases 20", "elements are wrong"},
     {"imprecise", "--op matmul --cases 3", "relative error"},
     {"drops-nan", "--op instructions --cases 3", "nan from"},
     {"silent-index", "--op gather", "reported a bad index 0 times"},

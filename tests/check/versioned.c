@@ -7,6 +7,7 @@
 
 enum { SHORTER, LONGER, NEXT_MAJOR, FURTHER_SLOTS = 4 };
 
+static const int version = VERSION;
 static const tn_host *host;
 static const tn_plugin *reference;
 
@@ -25,7 +26,7 @@ static tn_status open_device(uint32_t index, const tn_option *options, size_t op
                              tn_device_traits *traits, void **device)
 {
     (void)index, (void)options, (void)option_count;
-    if (VERSION == LONGER)
+    if (version == LONGER)
         traits->features = UINT64_C(1) << 50; /* one that this version does not know */
     *device = NULL;
     return host->find_plugin("reference", &reference);
@@ -37,13 +38,13 @@ static const void *resize(void (**memory)(void), const void *table, size_t known
 {
     for (size_t i = 0; i < whole / sizeof *memory + FURTHER_SLOTS; i++)
         memory[i] = abort;
-    memcpy(memory, table, VERSION == SHORTER ? known : whole);
+    memcpy(memory, table, version == SHORTER ? known : whole);
     return memory;
 }
 
 static size_t claimed(size_t known, size_t whole)
 {
-    return VERSION == SHORTER ? known : whole + FURTHER_SLOTS * sizeof(void *);
+    return version == SHORTER ? known : whole + FURTHER_SLOTS * sizeof(void *);
 }
 
 const tn_plugin *tenon_plugin(const tn_host *given_host)
@@ -55,7 +56,7 @@ const tn_plugin *tenon_plugin(const tn_host *given_host)
     tn_device_table device = {claimed(device_known, sizeof device), enumerate, .open = open_device};
     tn_op_table ops = {claimed(ops_known, sizeof ops), .softmax = prepare, .matmul = prepare};
     tn_plugin plugin = {.size = claimed(plugin_known, sizeof plugin),
-                        .abi_major = TN_ABI_MAJOR + (VERSION == NEXT_MAJOR),
+                        .abi_major = TN_ABI_MAJOR + (version == NEXT_MAJOR),
                         .name = "versioned",
                         .device = resize(memory[0], &device, device_known, sizeof device),
                         .ops = resize(memory[1], &ops, ops_known, sizeof ops)};

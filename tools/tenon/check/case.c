@@ -25,7 +25,7 @@ void start_case(check_case *c, tn_op_kind kind, const profile *device, dice seed
     dice *d = &c->dice;
 
     /* Fixed by the number, so that even a few cases hold each size and a plain f32 one. */
-    c->size = number % 6 == 3 ? SIZE_LARGE : number % 3 == 2 ? SIZE_TINY : SIZE_MEDIUM;
+    c->size = number % 4 == 3 ? SIZE_LARGE : number % 4 == 2 ? SIZE_TINY : SIZE_MEDIUM;
     if (number % 10 == 0)
         return;
     c->plain = false;
@@ -112,8 +112,7 @@ int64_t work_budget(const check_case *c)
     return element_budget(c) * (c->size == SIZE_TINY ? 8 : c->size == SIZE_MEDIUM ? 32 : 96);
 }
 
-/* A size of at most `most`, and usually more than half of it. */
-static int64_t draw_size(check_case *c, int64_t most)
+int64_t draw_size(check_case *c, int64_t most)
 {
     int64_t tile = 1;
     while (tile < 256 && tile * 2 <= most)

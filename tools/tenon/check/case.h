@@ -121,7 +121,9 @@ void choose_precision(check_case *c);
 /* The most elements of one operand, and the most multiply-adds, that suit the case. */
 int64_t element_budget(const check_case *c);
 int64_t work_budget(const check_case *c);
-/* Sizes that multiply to at most `budget`, many of them at or beside the edge of a tile. */
+/* At most `most` and mostly above half of it; often at or beside the edge of a tile. */
+int64_t draw_size(check_case *c, int64_t most);
+/* Such sizes, that multiply to at most `budget`. */
 void draw_sizes(check_case *c, int64_t *sizes, int64_t count, int64_t budget);
 tn_shape draw_shape(check_case *c, int64_t rank);
 

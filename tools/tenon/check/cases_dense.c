@@ -9,8 +9,22 @@ enum { LONGEST_PRODUCT = 1 << 17, MOST_FLOAT_FACTORS = 2000 };
 static void draw_product_sizes(check_case *c, bool batched, int64_t *sizes)
 {
     int64_t budget = work_budget(c), most = element_budget(c);
+    int64_t form = c->size == SIZE_LARGE && !batched ? roll(&c->dice, 0, 2) : -1;
+    sizes[0] = 1;
+    if (form == 0) { /* a long sum with few results, which is split among threads */
+        sizes[1] = draw_size(c, PICK(&c->dice, 1, 10, 40, 130));
+        sizes[2] = draw_size(c, PICK(&c->dice, 1, 10, 40, 130));
+        int64_t depth = 2 * most / (sizes[1] + sizes[2]);
+        sizes[3] = draw_size(c, depth < LONGEST_PRODUCT ? depth : LONGEST_PRODUCT);
+        return;
+    }
+    if (form == 1) { /* enough results to be given the largest tiles */
+        sizes[1] = draw_size(c, (int64_t)sqrt(2 * (double)most) * PICK(&c->dice, 1, 1, 2));
+        sizes[2] = draw_size(c, 2 * most / sizes[1]);
+        sizes[3] = draw_size(c, 2 * budget / (sizes[1] * sizes[2]));
+        return;
+    }
     for (;; budget -= budget / 4) {
-        sizes[0] = 1;
         draw_sizes(c, batched ? sizes : sizes + 1, batched ? 4 : 3, budget);
         int64_t batch = sizes[0], m = sizes[1], n = sizes[2], k = sizes[3];
         if (batch * m * n <= most && batch * m * k <= most && batch * n * k <= most &&

@@ -3,18 +3,29 @@
 
 #include <math.h>
 
+/* Every other large case is the commonest layer of its kind, on which backends spend most care. */
+static bool is_commonest(const check_case *c)
+{
+    return c->size == SIZE_LARGE && c->number / 4 % 2 == 0;
+}
+
 /* Returns the number of taps. Most windows are square and of the kinds that networks use, since
  * those have kernels of their own. */
 static int64_t draw_window(check_case *c, bool is_pool)
 {
     dice *d = &c->dice;
     tn_window *window = &c->window;
-    *window = (tn_window){.size = sizeof *window, .rank = sometimes(c, 12) ? 3 : 2, .groups = 1};
+    *window = (tn_window){.size = sizeof *window, .rank = 2, .groups = 1};
     c->op.window = window;
-    bool irregular = sometimes(c, 35);
-    int64_t extent = is_pool ? PICK(d, 2, 2, 2, 3) : PICK(d, 1, 3, 3, 3, window->rank == 2 ? 5 : 2);
-    int64_t stride = is_pool ? PICK(d, extent, extent, 2, 1) : PICK(d, 1, 1, 1, 2);
-    int64_t padding = chance(d, is_pool ? 30 : 65) ? extent / 2 : 0, taps = 1;
+    bool irregular = false;
+    int64_t extent = is_pool ? 2 : 3, stride = is_pool ? 2 : 1, taps = 1;
+    if (!is_commonest(c)) {
+        irregular = sometimes(c, 40);
+        window->rank += sometimes(c, 12);
+        extent = is_pool ? roll(d, 2, 3) : PICK(d, 1, 3, 3, window->rank == 2 ? 5 : 2);
+        stride = is_pool ? PICK(d, extent, extent, 2, 1) : PICK(d, 1, 1, 2);
+    }
+    int64_t padding = chance(d, is_pool ? 25 : 70) ? extent / 2 : 0;
     for (uint32_t axis = 0; axis < window->rank; axis++) {
         window->extent[axis] = irregular ? PICK(d, 1, 2, 3, 4, window->rank == 2 ? 7 : 2) : extent;
         window->stride[axis] = irregular ? PICK(d, 1, 1, 2, 3) : stride;
@@ -46,17 +57,34 @@ static void draw_planes(check_case *c, int64_t positions, bool overhangs, tn_sha
     }
 }
 
+/* The channels and filters of a group, and the positions in all samples. Many larger cases
+ * have the channel counts of real networks. */
+static void draw_conv_sizes(check_case *c, int64_t budget, int64_t *sizes)
+{
+    if (c->window.groups > 1 || budget < 20000 || !(is_commonest(c) || sometimes(c, 50))) {
+        draw_sizes(c, sizes, 3, budget);
+        sizes[2] += budget / 4096 % 64 + 8;
+        return;
+    }
+    int64_t widest = budget > 1 << 20 ? 128 : 32;
+    sizes[0] = PICK(&c->dice, 1, 3, 16, 32, 32, 32, 48, 64, widest, widest / 2);
+    sizes[1] = PICK(&c->dice, 6, 16, 32, 32, 48, 64, widest, widest / 2);
+    int64_t positions = budget / (sizes[0] * sizes[1]) + 1;
+    int64_t most = element_budget(c) / (sizes[0] > sizes[1] ? sizes[0] : sizes[1]);
+    sizes[2] = positions < most ? positions : most;
+}
+
 static void draw_conv_shapes(check_case *c, int64_t taps, tn_shape *x, tn_shape *w, tn_shape *y)
 {
     int64_t most = element_budget(c) + 50 * taps, groups = c->window.groups;
-    bool depthwise = groups > 1 && chance(&c->dice, 40);
+    bool depthwise = groups > 1 && chance(&c->dice, 50);
     for (int64_t budget = work_budget(c) / taps / groups + 1;; budget -= budget / 4) {
-        int64_t sizes[3]; /* channels and filters of a group; positions in all samples */
-        draw_sizes(c, sizes, 3, budget);
-        int64_t depth = depthwise ? 1 : sizes[0], positions = sizes[2] + budget / 4096 % 64 + 8;
+        int64_t sizes[3];
+        draw_conv_sizes(c, budget, sizes);
+        int64_t depth = depthwise ? 1 : sizes[0], positions = sizes[2];
         int64_t samples = roll(&c->dice, 1, (int64_t)cbrt((double)positions));
         *x = TN_SHAPE(samples, depth * groups);
-        *y = TN_SHAPE(samples, sizes[1] * groups);
+        *y = TN_SHAPE(samples, (depthwise && chance(&c->dice, 75) ? 1 : sizes[1]) * groups);
         draw_planes(c, positions / samples, false, x, y);
         *w = (tn_shape){x->rank, {y->sizes[1], depth}};
         for (uint32_t axis = 0; axis < c->window.rank; axis++)
@@ -73,8 +101,8 @@ void build_conv(check_case *c)
     tn_type type = float_type(c);
     choose_precision(c);
     int64_t taps = draw_window(c, false);
-    if (sometimes(c, 25))
-        c->window.groups = PICK(&c->dice, 2, 3, 4, 8);
+    if (!is_commonest(c) && sometimes(c, 30))
+        c->window.groups = PICK(&c->dice, 2, 3, 4, 8, c->size == SIZE_TINY ? 5 : 32);
     tn_shape x, w, y;
     draw_conv_shapes(c, taps, &x, &w, &y);
 

@@ -15,7 +15,7 @@ static void describe_instruction(const tn_instruction *step, FILE *file)
 {
     const uint16_t arguments[] = {step->a, step->b, step->c};
     fprintf(file, "%s %s", tn_type_name(step->type), tn_code_name(step->code));
-    for (uint32_t i = 0; i < tn_code_arity(step->code); i++)
+    for (uint32_t i = 0; i < COUNT_OF(arguments) && i < tn_code_arity(step->code); i++)
         fprintf(file, " v%u", arguments[i]);
     if (step->code == TN_CODE_CONSTANT && tn_type_is_float(step->type))
         fprintf(file, " %.9g", step->immediate.real);

@@ -31,7 +31,8 @@ static inline dice dice_branch(dice d, uint64_t branch)
 /* From `low` to `high`, both included. */
 static inline int64_t roll(dice *d, int64_t low, int64_t high)
 {
-    return low + (int64_t)(roll_bits(d) % (uint64_t)(high - low + 1));
+    uint64_t count = (uint64_t)(high - low + 1), bits = roll_bits(d);
+    return low + (int64_t)(count ? bits % count : bits);
 }
 
 /* In [0, 1). */

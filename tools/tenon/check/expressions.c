@@ -341,7 +341,7 @@ bool maybe_prologue(check_case *c, operand *input, bool exact)
     writer w = new_writer(c, shape_of(input));
     term last = grow_for(&w, load(&w, tn_type_widen(input->view.type)), roll(w.dice, 0, 3), exact);
     if (last.scale > 2 && tn_type_is_float(last.type))
-        last = times_power_of_two(&w, last, -ilogb(last.scale));
+        times_power_of_two(&w, last, -ilogb(last.scale));
     input->view.expr = &w.program->expr;
     return true;
 }
