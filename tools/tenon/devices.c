@@ -67,7 +67,7 @@ static void print_listing(const listing *found)
         print_detail("fast paths", field(entry, "fast_paths"));
     }
     json_array_foreach (found->problems, index, entry)
-        printf("%-13s no device: %s\n", field(entry, "plugin"), field(entry, "reason"));
+        printf("%-13s %s\n", field(entry, "plugin"), field(entry, "reason"));
 }
 
 int command_devices(invocation *call)
