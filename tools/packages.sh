@@ -2,7 +2,7 @@
 # shellcheck shell=bash disable=SC2034
 
 build_packages=(
-    gcc libc6-dev meson ninja-build pkg-config
+    gcc libc6-dev dpkg-dev meson ninja-build pkg-config
     libopenblas-dev libpthreadpool-dev libsleef-dev
     zlib1g-dev libjansson-dev libxxhash-dev
     dataset-fashion-mnist
