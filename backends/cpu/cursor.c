@@ -95,7 +95,7 @@ void cursor_open(cpu_cursor *cursor, const cpu_stream *stream, const cpu_job *jo
 
 /* A block, and the op's tile for it. */
 typedef struct stream_block {
-    region area;
+    region area, next; /* the latter has no rows if nothing follows */
     int64_t count;
     tile values;
 } stream_block;
@@ -149,11 +149,22 @@ static inline const void *make_value(cpu_cursor *cursor, const cpu_step *step,
     return target;
 }
 
+static void prefetch_read(const cpu_cursor *cursor, const cpu_step *read, region area)
+{
+    tile memory = matrix_tile(read->matrix, address_of(cursor, read->operand), area);
+    if (memory.data && memory.pitch == area.width)
+        tile_prefetch(memory, read->matrix->type, 1, area.rows * area.width);
+    else if (memory.data)
+        tile_prefetch(memory, read->matrix->type, area.rows, area.width);
+}
+
 static void make_values(cpu_cursor *cursor, uint32_t first, uint32_t end, const stream_block *block,
                         void *last_target)
 {
     for (uint32_t i = first; i < end; i++) {
         const cpu_step *step = &cursor->stream->steps[i];
+        if (step->prefetch && block->next.rows > 0)
+            prefetch_read(cursor, step->prefetch, block->next);
         void *target = i + 1 == end && last_target ? last_target : cursor->memory + step->memory;
         cursor->values[step->value] = (block_value){make_value(cursor, step, block, target), GROUP};
     }
@@ -201,6 +212,20 @@ static int64_t rows_in_block(const cpu_stream *stream, int64_t width)
     return rows >= unit ? rows - rows % unit : rows;
 }
 
+/* After the end of a region, the rows below it are the best guess. */
+static region block_after(const cpu_stream *stream, region area, region block)
+{
+    region next = block;
+    next.column += block.width;
+    if (next.column == area.column + area.width) {
+        next.column = area.column;
+        next.row += block.rows;
+    }
+    next.rows = smaller(next.rows, stream->rows - next.row);
+    next.width = smaller(next.width, area.column + area.width - next.column);
+    return next;
+}
+
 static void run_region(cpu_cursor *cursor, region area, tile values)
 {
     const cpu_stream *stream = cursor->stream;
@@ -212,6 +237,7 @@ static void run_region(cpu_cursor *cursor, region area, tile values)
             stream_block block = {.area = {area.row + row, smaller(rows, area.rows - row),
                                            area.column + column,
                                            smaller(width, area.width - column)}};
+            block.next = block_after(stream, area, block.area);
             block.count = block.area.rows * block.area.width;
             if (values.data)
                 block.values = tile_at(values, stream->type, row, column);

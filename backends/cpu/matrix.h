@@ -106,6 +106,16 @@ static inline tile tile_at(tile whole, tn_type type, int64_t row, int64_t column
 
 void tile_clear(tile target, tn_type type, int64_t rows, int64_t width);
 
+/* Asks for a tile's memory to be brought to the second-level cache. */
+static inline void tile_prefetch(tile memory, tn_type type, int64_t rows, int64_t width)
+{
+    for (int64_t row = 0; row < rows; row++) {
+        const char *line = tile_at(memory, type, row, 0).data;
+        for (const char *end = line + width * value_size(type); line < end; line += CACHE_LINE)
+            __builtin_prefetch(line, 0, 2);
+    }
+}
+
 /* One of an array of a float type's values. */
 static inline double real_at(const void *values, tn_type type, int64_t index)
 {

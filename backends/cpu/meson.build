@@ -67,6 +67,7 @@ plugins += {
       'reduction.c',
       'softmax.c',
       'sparse.c',
+      'sparse_backprop.c',
       'stream.c',
       'threads.c',
       'winograd.c',

@@ -4,7 +4,7 @@
 #include "blas.h"
 #include "packed.h"
 
-enum { MERGE_ELEMENTS = 2048 };
+enum { MERGE_ELEMENTS = 2048, CACHED_ELEMENTS = 1 << 17 };
 
 static const char *factor_address(const cpu_job *job, const cpu_factor *factor, int64_t batch)
 {
@@ -123,11 +123,15 @@ static void find_left(const cpu_job *job, char *memory, int64_t batch, region bl
     call->depth_offsets = depth_offsets;
 }
 
-/* The panel that a tile needs after this one, if it is packed already. */
+/* The panel that a tile needs after this one, if it lies in one piece already. */
 static const char *next_panel(const cpu_job *job, int64_t batch, region tile_area, region panel,
                               int64_t depth_end)
 {
     const cpu_product *product = job->state;
+    const cpu_matrix *right = &product->right.matrix;
+    if (product->packing == PACK_NEVER && view_stride(&right->rows) == panel.width)
+        return element_at(factor_address(job, &product->right, batch), right->type,
+                          right->offset + (panel.row + panel.rows) * panel.width);
     if (product->packing < PACK_IN_LAUNCH)
         return NULL;
     panel.column += panel.width;
@@ -189,10 +193,12 @@ static tile partial_sums(const cpu_job *job, int64_t slice, int64_t batch, regio
     return tile_at(all, product->left.matrix.type, row, area.column);
 }
 
-/* Neighbouring tasks go to one thread, so they share the part of the larger factor. */
-static region tile_region(const cpu_grid *tiles, int64_t number)
+/* Neighbouring tasks go to one thread, so they share a part of the larger factor, unless the
+ * right one fits its cache whole. */
+static region tile_region(const cpu_product *product, int64_t number)
 {
-    if (tiles->rows >= tiles->columns)
+    const cpu_grid *tiles = &product->tiles;
+    if (tiles->rows >= tiles->columns || product->depth * tiles->columns <= CACHED_ELEMENTS)
         return grid_region(tiles, number);
     int64_t down = divide_up(tiles->rows, tiles->tile_rows);
     return grid_region(tiles, number % down * (grid_count(tiles) / down) + number / down);
@@ -203,7 +209,7 @@ static void tile_task(cpu_job *job, char *memory, int64_t task)
     const cpu_product *product = job->state;
     int64_t count = grid_count(&product->tiles);
     int64_t batch = task / count % product->batches, slice = task / count / product->batches;
-    region area = tile_region(&product->tiles, task % count);
+    region area = tile_region(product, task % count);
     if (product->slices > 1) {
         sum_tile(job, memory, batch, area, slice, partial_sums(job, slice, batch, area));
         return;

@@ -6,6 +6,7 @@ enum {
     BLOCK_DEPTH = 384, /* with the two below: both blocks and the sums fit a second-level cache */
     TILE_ROWS = 192,
     TILE_WIDTH = 256,
+    NARROW_BLOCK_DEPTH = 1024,
     ROW_UNIT = 24,       /* a multiple of every height of the micro-kernel */
     SHALLOW_TILE = 6144, /* elements of a tile whose epilogue costs as much as its sums */
     SHALLOW_DEPTH = 128,
@@ -125,7 +126,8 @@ void plan_product(cpu_product *product, const cpu_walk *result_walk, int64_t mos
         stream_of_output(kernel, &product->result, 0, result_walk);
         choose_slices(product, rows, columns);
     }
-    product->block_depth = even_share(product->slice_depth, BLOCK_DEPTH, GROUP);
+    int64_t deepest = columns <= GROUP ? NARROW_BLOCK_DEPTH : BLOCK_DEPTH;
+    product->block_depth = even_share(product->slice_depth, deepest, GROUP);
     choose_tiles(product, rows, columns);
     product->tiles.tile_rows = even_share(most_rows, product->tiles.tile_rows, ROW_UNIT);
     product->packing = choose_packing(product);

@@ -122,7 +122,7 @@ static void subtract_labels(const softmax_task *task, region area, tile dx)
 
 /* A long row goes in pieces, all through the start of the buffer, which stays in the nearest cache.
  */
-static void write_result(softmax_task *task, region whole, tile powers, tile targets)
+static void write_result(softmax_task *task, region whole, tile powers, tile targets, tile upcoming)
 {
     const softmax_state *softmax = task->softmax;
     for (int64_t column = 0; column < whole.width; column += SOFTMAX_TILE) {
@@ -136,6 +136,9 @@ static void write_result(softmax_task *task, region whole, tile powers, tile tar
         softmax->typed->apply_affine(&in, &terms, result);
         if (softmax->has_labels)
             subtract_labels(task, area, result);
+        /* The half of the next tile that `exponentiate` left. */
+        tile_prefetch(tile_at(upcoming, softmax->type, 0, (whole.rows * whole.width + column) / 2),
+                      softmax->type, 1, area.rows * area.width / 2);
         cursor_write(&task->result, area, result);
     }
 }
@@ -146,10 +149,9 @@ static void process_tile(softmax_task *task, region area)
     tile powers = {task->memory + softmax->power_buffer, area.width}, targets = {0};
     tile x = cursor_read(&task->x, area, (tile){task->memory + softmax->x_buffer, area.width});
     sets rows = {x, area.rows, area.width, true};
-    bool has_next = area.row + area.rows < softmax->tiles.rows;
+    tile upcoming = tile_at(x, softmax->type, area.rows, 0);
     softmax->typed->exponentiate(&rows, powers, row_array(task, MAXIMA).data,
-                                 row_array(task, SUMS).data,
-                                 tile_at(x, softmax->type, has_next ? area.rows : 0, 0).data);
+                                 row_array(task, SUMS).data, upcoming.data);
     if (softmax->has_targets)
         targets = cursor_read(&task->targets, area,
                               (tile){task->memory + softmax->target_buffer, area.width});
@@ -159,7 +161,7 @@ static void process_tile(softmax_task *task, region area)
         for (int64_t row = 0; row < area.rows; row++)
             put_row(task, SCALES, row, 1 / get_row(task, SUMS, row));
     if (softmax->has_result)
-        write_result(task, area, powers, targets);
+        write_result(task, area, powers, targets, upcoming);
 }
 
 static int64_t tiles_in_task(const softmax_state *softmax)

@@ -1,262 +1,207 @@
-/* sparse_affine, its gradient and sparse_to_dense: the ops whose samples are lists of rows.
+/* sparse_affine and sparse_to_dense.
  *
  * The layer goes through all samples for one strip of columns before the next, so that the strip of
- * the table stays in cache. The gradient sums slices of the batch apart and merges them in order.
- */
-#include "indices.h"
+ * the table stays in cache. A table that is read many times over is first copied strip by strip,
+ * as rows far apart would crowd a few cache sets. */
+#include "sparse.h"
 
 enum {
-    SPARSE_TILE = 4096, /* elements */
-    TILES_IN_TASK = 4,
+    TILES_IN_TASK = 8,
     STRIP_UNIT = 128,      /* columns */
     STRIP_BYTES = 1 << 19, /* half a second-level cache */
-    ENOUGH_TASKS = 8,
-    ADDS_IN_SLICE = 64, /* to each row of the table, at least, for a slice to repay its merging */
+    READS_FOR_COPY = 32,   /* of each row of the table */
 };
 
-typedef struct sparse_state {
-    cpu_kernel kernel;
-    const typed_routines *typed;
-    tn_type type;
-    uint32_t index_input;
-    int64_t entries, slots; /* rows of the table; indices of a sample */
-    cpu_matrix table, values;
-    cpu_grid tiles; /* samples by columns */
+typedef struct layer_state {
+    sparse_state sparse;
+    cpu_matrix table;
+    bool copies_table;
     int64_t slices;
-    cpu_stream samples, gradient;
-    size_t tile_buffer, rows, weights, table_rows; /* of a worker */
-    size_t partials;                               /* shared */
-} sparse_state;
+    size_t rows, weights, table_rows; /* of a worker */
+    size_t table_copy;                /* shared */
+} layer_state;
 
-static const tn_operand *values_of(const tn_op *op)
-{
-    return op->kind == TN_OP_SPARSE_TO_DENSE ? NULL : op->inputs[2];
-}
-
-static void plan_lists(sparse_state *sparse, const tn_operand *samples, int64_t entries)
+void plan_sparse(sparse_state *sparse, int64_t entries, tn_type type, cpu_grid tiles)
 {
     cpu_kernel *kernel = &sparse->kernel;
     const tn_op *op = kernel->op;
     const cpu_walk order = walk_in_order(2, 1);
-    const int64_t size = value_size(samples->type), columns = samples->shape[1];
-    sparse->type = samples->type;
-    sparse->typed = kernel->routines->typed[samples->type];
+    sparse->type = type;
+    sparse->typed = kernel->routines->typed[type];
     sparse->index_input = op->kind == TN_OP_SPARSE_TO_DENSE ? 0 : 1;
     sparse->entries = entries;
     sparse->slots = op->inputs[sparse->index_input]->shape[1];
-    if (values_of(op))
-        sparse->values = matrix_of(values_of(op), &order);
-    int64_t strip = columns;
-    if (op->kind != TN_OP_SPARSE_TO_DENSE) {
-        strip = clamp(STRIP_BYTES / size / entries / STRIP_UNIT * STRIP_UNIT, STRIP_UNIT, BLOCK);
-        kernel->cycles += (double)tn_operand_elements(samples) * (double)sparse->slots / 8;
-    }
-    sparse->tiles = grid_of(samples->shape[0], columns, strip, SPARSE_TILE);
+    sparse->tiles = tiles;
+    sparse->strips = divide_up(tiles.columns, tiles.tile_width);
     sparse->tile_buffer =
-        reserve_per_worker(kernel, sparse->tiles.tile_rows * sparse->tiles.tile_width * size);
-    sparse->rows = reserve_per_worker(kernel, sparse->slots * (int64_t)sizeof(int64_t));
-    sparse->weights = reserve_per_worker(kernel, sparse->slots * size);
+        reserve_per_worker(kernel, tiles.tile_rows * tiles.tile_width * value_size(type));
+    if (op->kind == TN_OP_SPARSE_TO_DENSE)
+        return;
+    kernel->cycles += (double)(tiles.rows * tiles.columns) * (double)sparse->slots / 8;
+    sparse->has_values = op->inputs[2];
+    if (sparse->has_values)
+        sparse->values = matrix_of(op->inputs[2], &order);
 }
 
-/* A sample's valid rows and their weights. The caller fills in the table and the width. */
-static row_list read_list(cpu_job *job, char *memory, int64_t sample)
+row_list read_list(cpu_job *job, int64_t sample, int64_t *rows, void *weights)
 {
     const sparse_state *sparse = job->state;
-    int64_t *restrict rows = (int64_t *)(memory + sparse->rows);
-    void *weights = values_of(job->launch->op) ? memory + sparse->weights : NULL;
-    if (weights)
+    const int64_t slots = sparse->slots, entries = sparse->entries;
+    if (sparse->has_values)
         matrix_read(sparse->kernel.routines, &sparse->values, input_address(job, 2),
-                    (region){sample, 1, 0, sparse->slots}, (tile){weights, sparse->slots});
+                    (region){sample, 1, 0, slots}, (tile){weights, slots});
     const index_row indices = index_row_of(job, sparse->index_input, sample);
     int64_t count = 0;
-    for (int64_t slot = 0, slots = sparse->slots, entries = sparse->entries; slot < slots; slot++) {
+    if (!indices.wide && indices.stride == 1)
+        count = sparse->kernel.routines->copy_valid_indices(indices.first, slots, entries, rows);
+    for (int64_t slot = count; slot < slots; slot++) {
         int64_t index = index_in_row(indices, slot);
         if (index == -1)
             break;
         if (!check_index(job, index, entries))
             continue;
-        if (weights && count != slot)
+        if (count != slot && sparse->has_values)
             set_real(weights, sparse->type, count, real_at(weights, sparse->type, slot));
         rows[count++] = index;
     }
-    return (row_list){.rows = rows, .weights = weights, .count = count};
+    return (row_list){.rows = rows, .weights = sparse->has_values ? weights : NULL, .count = count};
 }
 
-static void prepare_sparse(void *state)
+static void plan_table(layer_state *layer, const tn_operand *table)
 {
-    sparse_state *sparse = state;
+    sparse_state *sparse = &layer->sparse;
+    const cpu_walk order = walk_in_order(2, 1);
+    const int64_t row_bytes = sparse->tiles.tile_width * value_size(table->type);
+    layer->table = matrix_of(table, &order);
+    bool usable = is_stored_as_value(table->type) && view_is_dense(&layer->table.columns);
+    int64_t reads = sparse->tiles.rows * sparse->slots / sparse->entries;
+    layer->copies_table = usable ? sparse->strips > 1 && reads >= READS_FOR_COPY : reads >= 1;
+    if (layer->copies_table)
+        layer->table_copy =
+            reserve_shared(&sparse->kernel, sparse->strips * sparse->entries * row_bytes);
+    else if (!usable)
+        layer->table_rows = reserve_per_worker(&sparse->kernel, sparse->slots * row_bytes);
+}
+
+static void prepare_layer(void *state)
+{
+    layer_state *layer = state;
+    sparse_state *sparse = &layer->sparse;
     cpu_kernel *kernel = &sparse->kernel;
     const tn_operand *y = kernel->op->outputs[0], *table = kernel->op->inputs[0];
     const cpu_walk order = walk_in_order(2, 1);
+    const int64_t size = value_size(y->type);
     const bool to_dense = kernel->op->kind == TN_OP_SPARSE_TO_DENSE;
+    const int64_t entries = to_dense ? y->shape[1] : table->shape[0];
+    const int64_t fitting =
+        clamp(STRIP_BYTES / size / entries / STRIP_UNIT * STRIP_UNIT, STRIP_UNIT, BLOCK);
     kernel->name = to_dense ? "sparse_to_dense" : "sparse_affine";
-    plan_lists(sparse, y, to_dense ? y->shape[1] : table->shape[0]);
+    plan_sparse(sparse, entries, y->type,
+                grid_of(y->shape[0], y->shape[1], to_dense ? entries : fitting, SPARSE_TILE));
     stream_of_output(kernel, &sparse->samples, 0, &order);
-    if (to_dense)
-        return;
-    sparse->table = matrix_of(table, &order);
-    if (!is_stored_as_value(table->type) || !view_is_dense(&sparse->table.columns))
-        sparse->table_rows = reserve_per_worker(kernel, sparse->slots * sparse->tiles.tile_width *
-                                                            value_size(table->type));
+    layer->slices = divide_up(y->shape[0], sparse->tiles.tile_rows * TILES_IN_TASK);
+    layer->rows = reserve_per_worker(kernel, sparse->slots * (int64_t)sizeof(int64_t));
+    layer->weights = reserve_per_worker(kernel, sparse->slots * size);
+    if (!to_dense)
+        plan_table(layer, table);
 }
 
-static void mark_rows(const sparse_state *sparse, const row_list *list, tile target)
+static tile copied_strip(const cpu_job *job, region area)
 {
-    tile_clear(target, sparse->type, 1, sparse->entries);
-    for (int64_t i = 0; i < list->count; i++)
-        set_real(target.data, sparse->type, list->rows[i], 1);
+    const layer_state *layer = job->state;
+    const sparse_state *sparse = &layer->sparse;
+    tile all = {job->shared + layer->table_copy, sparse->tiles.tile_width};
+    return tile_at(all, sparse->type, area.column / all.pitch * sparse->entries + area.row, 0);
+}
+
+static cpu_grid table_grid(const sparse_state *sparse)
+{
+    return grid_of(sparse->entries, sparse->tiles.columns, sparse->tiles.tile_width, SPARSE_TILE);
+}
+
+static void copy_task(cpu_job *job, char *memory, int64_t task)
+{
+    (void)memory;
+    const layer_state *layer = job->state;
+    const cpu_grid pieces = table_grid(&layer->sparse);
+    const region area = grid_region(&pieces, task);
+    matrix_read(layer->sparse.kernel.routines, &layer->table, input_address(job, 0), area,
+                copied_strip(job, area));
 }
 
 /* Points the list at copies of its rows, for a table that cannot be used as it lies. */
 static void copy_rows(const cpu_job *job, char *memory, int64_t column, row_list *list)
 {
-    const sparse_state *sparse = job->state;
-    int64_t *rows = (int64_t *)(memory + sparse->rows);
-    list->table = (tile){memory + sparse->table_rows, list->width};
+    const layer_state *layer = job->state;
+    int64_t *rows = (int64_t *)(memory + layer->rows);
+    list->table = (tile){memory + layer->table_rows, list->width};
     for (int64_t i = 0; i < list->count; i++) {
-        matrix_read(sparse->kernel.routines, &sparse->table, input_address(job, 0),
+        matrix_read(layer->sparse.kernel.routines, &layer->table, input_address(job, 0),
                     (region){rows[i], 1, column, list->width},
-                    tile_at(list->table, sparse->type, i, 0));
+                    tile_at(list->table, layer->sparse.type, i, 0));
         rows[i] = i;
     }
 }
 
+static row_list list_of(cpu_job *job, char *memory, int64_t sample)
+{
+    const layer_state *layer = job->state;
+    return read_list(job, sample, (int64_t *)(memory + layer->rows), memory + layer->weights);
+}
+
 static void sum_samples(cpu_job *job, char *memory, region area, tile target)
 {
-    const sparse_state *sparse = job->state;
-    const bool to_dense = job->launch->op->kind == TN_OP_SPARSE_TO_DENSE;
-    tile table = {0};
-    if (!to_dense)
-        table = matrix_tile(&sparse->table, input_address(job, 0),
-                            (region){0, sparse->entries, area.column, area.width});
+    const layer_state *layer = job->state;
+    const sparse_state *sparse = &layer->sparse;
+    const region strip = {0, sparse->entries, area.column, area.width};
+    const tile table = layer->copies_table
+                           ? copied_strip(job, strip)
+                           : matrix_tile(&layer->table, input_address(job, 0), strip);
     for (int64_t row = 0; row < area.rows; row++) {
-        row_list list = read_list(job, memory, area.row + row);
-        tile sums = tile_at(target, sparse->type, row, 0);
-        if (to_dense) {
-            mark_rows(sparse, &list, sums);
-            continue;
-        }
+        row_list list = list_of(job, memory, area.row + row);
         list.table = table;
         list.width = area.width;
         if (!table.data)
             copy_rows(job, memory, area.column, &list);
-        sparse->typed->gather_rows(&list, sums.data);
+        sparse->typed->gather_rows(&list, tile_at(target, sparse->type, row, 0).data);
     }
 }
 
-static int64_t strip_count(const sparse_state *sparse)
-{
-    return divide_up(sparse->tiles.columns, sparse->tiles.tile_width);
-}
-
-static int64_t tiles_in_strip(const sparse_state *sparse)
-{
-    return divide_up(sparse->tiles.rows, sparse->tiles.tile_rows);
-}
-
-/* A task has the tiles from `first` to `end` of one strip. */
-typedef struct strip_part {
-    int64_t strip, slice, first, end;
-} strip_part;
-
-static strip_part part_of(const sparse_state *sparse, int64_t slices, int64_t task)
-{
-    int64_t tiles = tiles_in_strip(sparse), slice = task % slices;
-    return (strip_part){task / slices, slice, tiles * slice / slices, tiles * (slice + 1) / slices};
-}
-
-static void sparse_task(cpu_job *job, char *memory, int64_t task)
+static void mark_samples(cpu_job *job, char *memory, region area, tile target)
 {
     const sparse_state *sparse = job->state;
-    strip_part part = part_of(sparse, divide_up(tiles_in_strip(sparse), TILES_IN_TASK), task);
+    tile_clear(target, sparse->type, area.rows, area.width);
+    for (int64_t row = 0; row < area.rows; row++) {
+        row_list list = list_of(job, memory, area.row + row);
+        for (int64_t i = 0; i < list.count; i++)
+            set_real(tile_at(target, sparse->type, row, 0).data, sparse->type, list.rows[i], 1);
+    }
+}
+
+static void layer_task(cpu_job *job, char *memory, int64_t task)
+{
+    const layer_state *layer = job->state;
+    const sparse_state *sparse = &layer->sparse;
+    const bool to_dense = job->launch->op->kind == TN_OP_SPARSE_TO_DENSE;
+    strip_part part = part_of(sparse, layer->slices, task);
     cpu_cursor y;
     cursor_open(&y, &sparse->samples, job, memory);
     for (int64_t i = part.first; i < part.end; i++) {
-        region area = grid_region(&sparse->tiles, i * strip_count(sparse) + part.strip);
+        region area = grid_region(&sparse->tiles, i * sparse->strips + part.strip);
         tile sums = cursor_target(&y, area, (tile){memory + sparse->tile_buffer, area.width});
-        sum_samples(job, memory, area, sums);
+        (to_dense ? mark_samples : sum_samples)(job, memory, area, sums);
         cursor_write(&y, area, sums);
     }
 }
 
-static void run_sparse(cpu_job *job)
+static void run_layer(cpu_job *job)
 {
-    const sparse_state *sparse = job->state;
-    run_tasks(job, strip_count(sparse) * divide_up(tiles_in_strip(sparse), TILES_IN_TASK),
-              sparse_task);
-}
-
-static void prepare_sparse_backprop(void *state)
-{
-    sparse_state *sparse = state;
-    cpu_kernel *kernel = &sparse->kernel;
-    const tn_operand *dy = kernel->op->inputs[0];
-    const cpu_walk order = walk_in_order(2, 1);
-    kernel->name = "sparse_affine_backprop";
-    plan_lists(sparse, dy, kernel->op->outputs[0]->shape[0]);
-    stream_of_input(kernel, &sparse->samples, 0, &order);
-    stream_of_output(kernel, &sparse->gradient, 0, &order);
-    sparse->slices = clamp(dy->shape[0] * sparse->slots / sparse->entries / ADDS_IN_SLICE, 1,
-                           divide_up(ENOUGH_TASKS, strip_count(sparse)));
-    sparse->partials =
-        reserve_shared(kernel, strip_count(sparse) * sparse->slices * sparse->entries *
-                                   sparse->tiles.tile_width * value_size(dy->type));
-}
-
-static tile partial_sums(const cpu_job *job, int64_t strip, int64_t slice, int64_t row)
-{
-    const sparse_state *sparse = job->state;
-    tile all = {job->shared + sparse->partials, sparse->tiles.tile_width};
-    return tile_at(all, sparse->type, (strip * sparse->slices + slice) * sparse->entries + row, 0);
-}
-
-static void scatter_task(cpu_job *job, char *memory, int64_t task)
-{
-    const sparse_state *sparse = job->state;
-    strip_part part = part_of(sparse, sparse->slices, task);
-    tile sums = partial_sums(job, part.strip, part.slice, 0);
-    tile_clear(sums, sparse->type, sparse->entries, sums.pitch);
-    cpu_cursor dy;
-    cursor_open(&dy, &sparse->samples, job, memory);
-    for (int64_t i = part.first; i < part.end; i++) {
-        region area = grid_region(&sparse->tiles, i * strip_count(sparse) + part.strip);
-        tile rows = cursor_read(&dy, area, (tile){memory + sparse->tile_buffer, area.width});
-        for (int64_t row = 0; row < area.rows; row++) {
-            row_list list = read_list(job, memory, area.row + row);
-            list.table = sums;
-            list.width = area.width;
-            sparse->typed->scatter_rows(&list, tile_at(rows, sparse->type, row, 0).data);
-        }
+    const layer_state *layer = job->state;
+    if (layer->copies_table) {
+        const cpu_grid pieces = table_grid(&layer->sparse);
+        run_tasks(job, grid_count(&pieces), copy_task);
     }
+    run_tasks(job, layer->sparse.strips * layer->slices, layer_task);
 }
 
-static cpu_grid merging_grid(const sparse_state *sparse)
-{
-    return grid_of(sparse->entries, sparse->tiles.columns, sparse->tiles.tile_width, SPARSE_TILE);
-}
-
-static void merge_task(cpu_job *job, char *memory, int64_t task)
-{
-    const sparse_state *sparse = job->state;
-    const cpu_grid pieces = merging_grid(sparse);
-    const region area = grid_region(&pieces, task);
-    const int64_t strip = task % strip_count(sparse);
-    tile sums = partial_sums(job, strip, 0, area.row);
-    for (int64_t slice = 1; slice < sparse->slices; slice++)
-        sparse->typed->add(sums, partial_sums(job, strip, slice, area.row), area.rows, area.width);
-    cpu_cursor gradient;
-    cursor_open(&gradient, &sparse->gradient, job, memory);
-    cursor_write(&gradient, area, sums);
-}
-
-static void run_sparse_backprop(cpu_job *job)
-{
-    const sparse_state *sparse = job->state;
-    const cpu_grid pieces = merging_grid(sparse);
-    run_tasks(job, strip_count(sparse) * sparse->slices, scatter_task);
-    run_tasks(job, grid_count(&pieces), merge_task);
-}
-
-const cpu_recipe sparse_recipe = {sizeof(sparse_state), prepare_sparse, run_sparse};
-const cpu_recipe sparse_backprop_recipe = {sizeof(sparse_state), prepare_sparse_backprop,
-                                           run_sparse_backprop};
+const cpu_recipe sparse_recipe = {sizeof(layer_state), prepare_layer, run_layer};

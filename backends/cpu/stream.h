@@ -24,10 +24,11 @@ typedef struct cpu_step {
     tn_instruction instruction;
     instruction_fn *compute;
     const cpu_matrix *matrix;
-    uint32_t memory;  /* offset of its register */
-    uint16_t value;   /* the number of its instruction */
-    uint8_t kind;     /* a step_kind */
-    uint8_t operand;  /* among the inputs and then the outputs */
+    const struct cpu_step *prefetch; /* a read whose next block is asked for before this step */
+    uint32_t memory;                 /* offset of its register */
+    uint16_t value;                  /* the number of its instruction */
+    uint8_t kind;                    /* a step_kind */
+    uint8_t operand;                 /* among the inputs and then the outputs */
     bool always_copy; /* a read whose memory may be overwritten while its value is needed */
 } cpu_step;
 
@@ -43,7 +44,7 @@ typedef struct cpu_stream {
     bool transposes;   /* blocks should be square */
     bool is_large;     /* too large to stay in any cache */
     tn_type type;
-    int64_t columns;
+    int64_t rows, columns;
     size_t memory; /* offset in a worker's scratch */
     double cycles; /* for one element */
 } cpu_stream;
@@ -71,6 +72,7 @@ typedef struct cpu_cursor {
 } cpu_cursor;
 
 void cursor_open(cpu_cursor *cursor, const cpu_stream *stream, const cpu_job *job, char *memory);
+
 /* Gives the operand's own memory if it can, else fills `buffer` and gives that. */
 tile cursor_read(cpu_cursor *cursor, region area, tile buffer);
 /* Where to compute a region of an output: in its own memory if possible, else in `buffer`. */

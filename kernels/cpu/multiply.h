@@ -29,6 +29,7 @@ INLINE void multiply_rows(const panel_product *product, int64_t first, const cha
         for (int column = 0; column < vectors; column++)
             sums[row][column] = (vector){0};
     }
+    const scalar *further_left = left[0] + PREFETCH_BYTES / SCALAR_BYTES;
     const int64_t *offset = product->depth_offsets, *end = offset + product->depth;
     for (int64_t pitch = product->right.pitch; offset < end; offset++, right += pitch) {
         vector factors[PANEL_VECTORS];
@@ -38,6 +39,10 @@ INLINE void multiply_rows(const panel_product *product, int64_t first, const cha
         if (vectors == PANEL_VECTORS && !lanewise) {
             __builtin_prefetch(upcoming, 0, 2);
             upcoming += sizeof(vector);
+        } else if (vectors == 1 && !lanewise) {
+            /* A narrow product is limited by the left factor, most often one long array. */
+            __builtin_prefetch(further_left, 0, 2);
+            further_left += rows;
         }
         UNROLLED
         for (int row = 0; row < rows; row++) {

@@ -80,20 +80,40 @@ static void apply_affine(const sets *in, const affine_terms *terms, tile target)
         apply_affine_to(*in, *terms, target, false);
 }
 
+/* Unlike a fold it may miss a NaN, which the sum of the exponentials will show. */
+INLINE vector find_maximum(const scalar *row, int64_t width)
+{
+    enum { SPAN = CHAINS * LANES };
+    if (width < 2 * SPAN)
+        return fold_row(TN_METHOD_MAX, row, width);
+    scalar best[SPAN];
+    memcpy(best, row + width - SPAN, sizeof best);
+    for (int64_t column = 0; column + SPAN < width; column += SPAN) {
+        UNROLLED
+        for (int chain = 0; chain < SPAN; chain += LANES) {
+            VECTORIZED
+            for (int i = chain; i < chain + LANES; i++)
+                best[i] = row[column + i] > best[i] ? row[column + i] : best[i];
+        }
+    }
+    return fold_row(TN_METHOD_MAX, best, SPAN);
+}
+
 static void exponentiate(const sets *in, tile target, void *maxima, void *sums,
                          const char *upcoming)
 {
     const int64_t width = in->width;
-    fold(TN_METHOD_MAX, in, maxima, false);
+
     for (int64_t row = 0; row < in->rows; row++) {
         const scalar *values = row_of(in->values, row);
         scalar *powers = row_of(target, row);
-        vector maximum = splat(((scalar *)maxima)[row]), total = {0};
+        vector maximum = find_maximum(values, width), total = {0};
+        ((scalar *)maxima)[row] = maximum[0];
         int64_t column = 0;
         while (column + LANES <= width) {
             vector sum = {0};
             for (int64_t end = smaller(column + SUM_RUN, width); column + LANES <= end;
-                 column += LANES, upcoming += sizeof(vector)) {
+                 column += LANES, upcoming += sizeof(vector) / 2) {
                 __builtin_prefetch(upcoming, 0, 2);
                 vector power = exponential(load(values + column) - maximum);
                 store(powers + column, power);

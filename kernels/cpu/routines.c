@@ -58,6 +58,25 @@ static void random_bits(const tn_instruction *instruction, const block_value *va
     }
 }
 
+static int64_t copy_valid_indices(const int32_t *indices, int64_t count, int64_t limit,
+                                  int64_t *rows)
+{
+    const uint32_t bound = (uint32_t)smaller(limit, INT32_MAX);
+    int64_t done = 0;
+    for (; done + GROUP <= count; done += GROUP) {
+        uint32_t highest = 0;
+#pragma omp simd reduction(max : highest)
+        for (int i = 0; i < GROUP; i++) {
+            uint32_t index = (uint32_t)indices[done + i];
+            highest = index > highest ? index : highest;
+            rows[done + i] = index;
+        }
+        if (highest >= bound)
+            break;
+    }
+    return done;
+}
+
 #define STORED_TYPE(type, value, name)                                                             \
     .typed[type] = &PER_ISA(value), .widen[type] = read_##name, .narrow[type] = write_##name
 
@@ -80,5 +99,6 @@ const cpu_routines PER_ISA(routines) = {
     .round_trip[TN_U8] = round_trip_u8,
     .logical_not = logical_not,
     .random = random_bits,
+    .copy_valid_indices = copy_valid_indices,
     .write_past_cache = write_past_cache,
 };

@@ -78,6 +78,7 @@ typedef struct row_list {
     const int64_t *rows;
     const void *weights;
     int64_t count, width;
+    bool adds; /* a gathered sum starts from what the row holds */
 } row_list;
 
 /* Winograd's convolution makes a block of results from a patch of the input and a filter. All three
@@ -118,7 +119,7 @@ typedef struct typed_routines {
      * and its sum of u * d to `second`. */
     void (*add_moments)(const sets *in, tile other, const void *centers, void *first, void *second);
     void (*apply_affine)(const sets *in, const affine_terms *terms, tile target);
-    /* target = exp(value - the row's maximum). Prefetches as many bytes from `upcoming` as it
+    /* target = exp(value - the row's maximum). Prefetches half as many bytes from `upcoming` as it
      * reads. */
     void (*exponentiate)(const sets *in, tile target, void *maxima, void *sums,
                          const char *upcoming);
@@ -143,6 +144,9 @@ typedef struct cpu_routines {
     /* Writes whole cache lines of 32-bit elements without reading or keeping them. On x86 another
      * thread may rely on them only after a store fence. */
     transfer_fn *write_past_cache;
+    /* Copies whole groups of indices while all are in [0, limit), and says how many it copied. */
+    int64_t (*copy_valid_indices)(const int32_t *indices, int64_t count, int64_t limit,
+                                  int64_t *rows);
 } cpu_routines;
 
 extern const cpu_routines routines_sse2, routines_avx2, routines_avx512, routines_neon;

@@ -4,7 +4,7 @@
 
 #include "vector.h"
 
-enum { HELD_VECTORS = 8 };
+enum { HELD_VECTORS = VECTOR_REGISTERS / 2 };
 
 static void add_tile(tile target, tile source, int64_t rows, int64_t width)
 {
@@ -26,7 +26,7 @@ INLINE void exchange_vectors(const row_list *list, scalar *row, int64_t column, 
     vector held[HELD_VECTORS];
     UNROLLED
     for (int i = 0; i < vectors; i++)
-        held[i] = scatter ? load_part(row + column + i * LANES, count) : (vector){0};
+        held[i] = scatter || list->adds ? load_part(row + column + i * LANES, count) : (vector){0};
     const tile table = list->table;
     const int64_t *rows = list->rows, entries = list->count;
     const scalar *weights = list->weights;
@@ -58,6 +58,10 @@ INLINE void exchange_rows(const row_list *list, scalar *row, const bool weighted
     if (column + HELD_VECTORS / 2 * LANES <= width) {
         exchange_vectors(list, row, column, LANES, HELD_VECTORS / 2, weighted, scatter);
         column += HELD_VECTORS / 2 * LANES;
+    }
+    if (column + HELD_VECTORS / 4 * LANES <= width) {
+        exchange_vectors(list, row, column, LANES, HELD_VECTORS / 4, weighted, scatter);
+        column += HELD_VECTORS / 4 * LANES;
     }
     for (; column < width; column += LANES)
         exchange_vectors(list, row, column, width - column, 1, weighted, scatter);

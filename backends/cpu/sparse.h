@@ -1,0 +1,38 @@
+/* What sparse_affine, its gradient and sparse_to_dense share: samples that are lists of rows. */
+#pragma once
+
+#include "indices.h"
+
+enum { SPARSE_TILE = 4096 }; /* elements */
+
+/* The start of these ops' states. */
+typedef struct sparse_state {
+    cpu_kernel kernel;
+    const typed_routines *typed;
+    tn_type type;
+    uint32_t index_input;
+    bool has_values;
+    int64_t entries, slots; /* rows of the table; indices of a sample */
+    cpu_matrix values;
+    cpu_grid tiles; /* samples by columns */
+    int64_t strips; /* of columns, each a tile wide */
+    cpu_stream samples;
+    size_t tile_buffer; /* of a worker */
+} sparse_state;
+
+void plan_sparse(sparse_state *sparse, int64_t entries, tn_type type, cpu_grid tiles);
+
+/* Puts a sample's valid rows and their weights, if it has any, in arrays of `slots` elements. The
+ * caller fills in the list's table and width. */
+row_list read_list(cpu_job *job, int64_t sample, int64_t *rows, void *weights);
+
+/* A task has one of several slices of a strip: its tiles from `first` to `end`. */
+typedef struct strip_part {
+    int64_t strip, slice, first, end;
+} strip_part;
+
+static inline strip_part part_of(const sparse_state *sparse, int64_t slices, int64_t task)
+{
+    int64_t tiles = divide_up(sparse->tiles.rows, sparse->tiles.tile_rows), slice = task % slices;
+    return (strip_part){task / slices, slice, tiles * slice / slices, tiles * (slice + 1) / slices};
+}
