@@ -166,7 +166,11 @@ static void make_values(cpu_cursor *cursor, uint32_t first, uint32_t end, const 
         if (step->prefetch && block->next.rows > 0)
             prefetch_read(cursor, step->prefetch, block->next);
         void *target = i + 1 == end && last_target ? last_target : cursor->memory + step->memory;
-        cursor->values[step->value] = (block_value){make_value(cursor, step, block, target), GROUP};
+        const void *data = step->is_linked ? target : make_value(cursor, step, block, target);
+        cursor->values[step->value] = (block_value){data, GROUP};
+        if (step->chain)
+            cursor->stream->routines->typed[TN_F32]->run_chain(step->chain, cursor->values,
+                                                               block->count);
     }
 }
 

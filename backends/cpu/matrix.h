@@ -111,8 +111,10 @@ static inline void tile_prefetch(tile memory, tn_type type, int64_t rows, int64_
 {
     for (int64_t row = 0; row < rows; row++) {
         const char *line = tile_at(memory, type, row, 0).data;
-        for (const char *end = line + width * value_size(type); line < end; line += CACHE_LINE)
+        for (const char *end = line + width * value_size(type); line < end; line += CACHE_LINE) {
             __builtin_prefetch(line, 0, 2);
+            __asm__ volatile(""); /* GCC deletes a loop that only prefetches */
+        }
     }
 }
 

@@ -48,6 +48,7 @@ plugins += {
   'cpu': {
     'sources': files(
       'blas.c',
+      'chain.c',
       'conv.c',
       'conv_input.c',
       'cursor.c',

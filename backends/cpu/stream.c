@@ -251,6 +251,7 @@ static void compile(cpu_kernel *kernel, cpu_stream *stream, const tn_expr *expr,
     if (kernel->out_of_memory)
         return;
     order_steps(&builder);
+    join_chains(kernel, stream, expr);
     int64_t elements = tn_operand_elements(shape);
     if (elements >= PREFETCHED_ELEMENTS)
         space_prefetches(stream);

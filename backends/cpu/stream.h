@@ -25,10 +25,12 @@ typedef struct cpu_step {
     instruction_fn *compute;
     const cpu_matrix *matrix;
     const struct cpu_step *prefetch; /* a read whose next block is asked for before this step */
-    uint32_t memory;                 /* offset of its register */
-    uint16_t value;                  /* the number of its instruction */
-    uint8_t kind;                    /* a step_kind */
-    uint8_t operand;                 /* among the inputs and then the outputs */
+    const chain_link *chain;         /* on a chain's last step, which runs it */
+    bool is_linked;
+    uint32_t memory;  /* offset of its register */
+    uint16_t value;   /* the number of its instruction */
+    uint8_t kind;     /* a step_kind */
+    uint8_t operand;  /* among the inputs and then the outputs */
     bool always_copy; /* a read whose memory may be overwritten while its value is needed */
 } cpu_step;
 
@@ -57,6 +59,8 @@ void stream_of_output(cpu_kernel *kernel, cpu_stream *stream, uint32_t output,
 /* A load whose number is past the op's inputs reads that output. */
 void stream_of_map(cpu_kernel *kernel, cpu_stream *stream, const tn_expr *expr,
                    const cpu_walk *walk);
+
+void join_chains(cpu_kernel *kernel, cpu_stream *stream, const tn_expr *expr);
 
 /* The operand whose layout decides the best order to read an input in. */
 const tn_operand *leading_operand(const tn_op *op, uint32_t input);

@@ -63,16 +63,18 @@ static int64_t copy_valid_indices(const int32_t *indices, int64_t count, int64_t
 {
     const uint32_t bound = (uint32_t)smaller(limit, INT32_MAX);
     int64_t done = 0;
-    for (; done + GROUP <= count; done += GROUP) {
-        uint32_t highest = 0;
-#pragma omp simd reduction(max : highest)
-        for (int i = 0; i < GROUP; i++) {
-            uint32_t index = (uint32_t)indices[done + i];
-            highest = index > highest ? index : highest;
-            rows[done + i] = index;
-        }
-        if (highest >= bound)
+    __builtin_prefetch(indices + 8 * count); /* the lists of later samples */
+    __builtin_prefetch(indices + 8 * count + GROUP);
+    for (; done + LANES <= count; done += LANES) {
+        vector bad = (vector)(load((const scalar *)indices + done) >= bound);
+        UNROLLED
+        for (int distance = LANES / 2; distance > 0; distance /= 2)
+            bad |= shuffle(bad, bad, lane_numbers() ^ distance);
+        if (bad[0])
             break;
+        VECTORIZED
+        for (int i = 0; i < LANES; i++)
+            rows[done + i] = indices[done + i];
     }
     return done;
 }

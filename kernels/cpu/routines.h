@@ -28,6 +28,14 @@ typedef struct block_value {
 typedef void instruction_fn(const tn_instruction *instruction, const block_value *values,
                             void *target, int64_t count);
 
+/* One instruction of a chain, which passes a running value from link to link. `held` has a bit for
+ * each argument that is that value. A load sets it, a store copies it to the memory of its
+ * argument, and a form of 0 ends the chain. */
+#define LINK_FORM(code, held) ((code)*5 + (held))
+typedef struct chain_link {
+    uint16_t form, arguments[3];
+} chain_link;
+
 /* A tile, and the strided memory of a stored type that it is copied from or to. */
 typedef struct transfer {
     tile tile;
@@ -112,7 +120,7 @@ typedef struct typed_routines {
     void (*gather_rows)(const row_list *list, void *row);
     void (*scatter_rows)(const row_list *list, const void *row);
 
-    /* The rest is for floats only. */
+    /* From here on, for floats only. */
     /* Like multiply, but column c reads `left` c elements further on. */
     void (*multiply_lanewise)(const panel_product *product);
     /* With d = value - center, and u = other or without one d: adds each set's sum of u to `first`
@@ -129,7 +137,9 @@ typedef struct typed_routines {
     void (*pool)(const window_run *run);
     void (*pool_backprop)(const window_run *run); /* adds to dx */
 
-    /* For f32 only. Each element of a square, row by row, is `width` channels at an address of its
+    /* The rest is for f32 only. */
+    void (*run_chain)(const chain_link *links, const block_value *values, int64_t count);
+    /* Each element of a square, row by row, is `width` channels at an address of its
      * own; the width is whole groups. False if a TO_ transform gave a NaN or an infinity. */
     bool (*transform)(transform_kind kind, const float *const *sources, float *const *targets,
                       int64_t width);
@@ -144,7 +154,7 @@ typedef struct cpu_routines {
     /* Writes whole cache lines of 32-bit elements without reading or keeping them. On x86 another
      * thread may rely on them only after a store fence. */
     transfer_fn *write_past_cache;
-    /* Copies whole groups of indices while all are in [0, limit), and says how many it copied. */
+    /* Copies whole vectors of indices while all are in [0, limit), and says how many it copied. */
     int64_t (*copy_valid_indices)(const int32_t *indices, int64_t count, int64_t limit,
                                   int64_t *rows);
 } cpu_routines;

@@ -1,0 +1,91 @@
+/* Joins neighbouring cheap f32 steps of a stream into chains. */
+#include "stream.h"
+
+/* A step may need a load before it and a store after it, and each chain an end. */
+enum { LINKS_FOR_STEP = 4 };
+
+static bool can_link(const cpu_step *step, const tn_expr *expr)
+{
+    const tn_instruction *instruction = &step->instruction;
+    if (step->kind != STEP_COMPUTE)
+        return false;
+    switch (instruction->code) {
+    case TN_CODE_LESS:
+    case TN_CODE_LESS_EQUAL:
+        return expr->code[instruction->a].type == TN_F32;
+    case TN_CODE_ADD:
+    case TN_CODE_SUBTRACT:
+    case TN_CODE_MULTIPLY:
+    case TN_CODE_DIVIDE:
+    case TN_CODE_MIN:
+    case TN_CODE_MAX:
+    case TN_CODE_SQRT:
+    case TN_CODE_WHERE:
+        return instruction->type == TN_F32;
+    default:
+        return false;
+    }
+}
+
+/* A bit for each of the step's arguments that is `value`. */
+static uint32_t uses_of(const cpu_step *step, uint16_t value)
+{
+    const tn_instruction *instruction = &step->instruction;
+    uint32_t uses =
+        (instruction->a == value) | (instruction->b == value) << 1 | (instruction->c == value) << 2;
+    return uses & ((1U << tn_code_arity(instruction->code)) - 1);
+}
+
+/* Those that a link can take from the running value: one, or both of a square. */
+static uint32_t held_uses(const cpu_step *step, uint16_t value)
+{
+    uint32_t uses = uses_of(step, value);
+    return step->instruction.code == TN_CODE_MULTIPLY ? uses : uses & -uses;
+}
+
+static bool is_needed_in_memory(const cpu_stream *stream, const cpu_step *step, const cpu_step *end)
+{
+    for (const cpu_step *later = step + 1; later < stream->steps + stream->step_count; later++) {
+        uint32_t held = later == step + 1 && later < end ? held_uses(later, step->value) : 0;
+        if (uses_of(later, step->value) != held)
+            return true;
+    }
+    return false;
+}
+
+/* Gives the place after the chain's last link. */
+static chain_link *link_steps(const cpu_stream *stream, const cpu_step *first, const cpu_step *end,
+                              chain_link *link)
+{
+    for (const cpu_step *step = first; step < end; step++) {
+        const tn_instruction *instruction = &step->instruction;
+        uint32_t held = step > first ? held_uses(step, step[-1].value) : 0;
+        if (!held) {
+            *link++ = (chain_link){LINK_FORM(TN_CODE_LOAD, 0), {instruction->a}};
+            held = held_uses(step, instruction->a);
+        }
+        *link++ = (chain_link){LINK_FORM(instruction->code, held),
+                               {instruction->a, instruction->b, instruction->c}};
+        if (is_needed_in_memory(stream, step, end))
+            *link++ = (chain_link){LINK_FORM(TN_CODE_STORE, 1), {step->value}};
+    }
+    *link++ = (chain_link){0};
+    return link;
+}
+
+void join_chains(cpu_kernel *kernel, cpu_stream *stream, const tn_expr *expr)
+{
+    cpu_step *step = stream->steps + stream->column_end, *end = stream->steps + stream->varying_end;
+    chain_link *links = kernel_allocate(kernel, (end - step) * LINKS_FOR_STEP * sizeof *links);
+    for (; links && step < end; step++) {
+        cpu_step *first = step;
+        while (step < end && can_link(step, expr))
+            step++;
+        if (step - first < 2)
+            continue;
+        for (cpu_step *member = first; member < step; member++)
+            member->is_linked = true;
+        step[-1].chain = links;
+        links = link_steps(stream, first, step, links);
+    }
+}
