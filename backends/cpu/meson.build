@@ -39,7 +39,7 @@ foreach name, arguments : instruction_sets
     dependencies: sleef,
     gnu_symbol_visibility: 'hidden',
     # The variants are chosen by constant folding, also in a debug build.
-    override_options: ['optimization=2'],
+    override_options: get_option('b_sanitize') == 'none' ? ['optimization=2'] : [],
     pic: true,
   )
 endforeach

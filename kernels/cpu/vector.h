@@ -38,9 +38,15 @@
 /* A symbol that exists once for each instruction set. */
 #define PER_ISA(name) JOIN(name##_, ISA)
 
-/* For functions whose constant arguments choose a variant. */
+/* For functions whose constant arguments choose a variant. With a sanitizer's check at every access
+ * the variants would take minutes to compile, so that build keeps one copy of each function. */
+#ifdef __SANITIZE_ADDRESS__
+#define INLINE static inline
+#define UNROLLED
+#else
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 #define VECTORIZED _Pragma("omp simd")
 
 extern const typed_routines PER_ISA(f32), PER_ISA(f64), PER_ISA(i32), PER_ISA(i64);
