@@ -16,9 +16,10 @@ typedef struct window_axis {
 static window_axis axis_of(const tn_window *window, const tn_operand *input,
                            const tn_operand *output, uint32_t index)
 {
-    if (index + window->rank < AXES)
+    uint32_t lacking = window->rank == AXES ? 0 : 1;
+    if (index < lacking)
         return (window_axis){.input = 1, .output = 1, .extent = 1, .stride = 1, .dilation = 1};
-    uint32_t own = index + window->rank - AXES, axis = own + 2;
+    uint32_t own = index - lacking, axis = own + 2;
     return (window_axis){
         input->shape[axis],    output->shape[axis],     window->extent[own],    window->stride[own],
         window->dilation[own], window->pad_before[own], window->pad_after[own], 1u << axis};

@@ -3,8 +3,8 @@
 #include "planners.h"
 #include "sweep.h"
 
-/* Steps of four values that a thread can hold in registers, and the number it is happiest with. */
-enum { MOST_HELD_STEPS = 12, USUAL_HELD_STEPS = 8, PASSES = 4 };
+/* Steps of four values that a thread can hold in registers. In the largest teams it has fewer. */
+enum { HELD_STEPS = 16, CROWDED_HELD_STEPS = 12, ROOMY_TEAM = 512, PASSES = 4 };
 
 static tn_status check_maths(const gpu_target *target, const tn_operand *operand)
 {
@@ -22,10 +22,11 @@ static tn_status plan_rows(gpu_builder *builder, const gpu_target *target, const
     GPU_TRY(check_maths(target, x));
     gpu_sweep sweep = gpu_sweep_over(op, x, 1u << 1, true);
     gpu_sweep_divide(&sweep, target, false);
-    if (sweep.steps > USUAL_HELD_STEPS)
+    if (sweep.steps > HELD_STEPS)
         gpu_sweep_set_team(&sweep, target,
-                           gpu_power_of_two(gpu_divide_up(sweep.reduced, 4 * USUAL_HELD_STEPS)));
-    bool held = sweep.steps * (x->type == TN_F64 ? 2 : 1) <= MOST_HELD_STEPS;
+                           gpu_power_of_two(gpu_divide_up(sweep.reduced, 4 * HELD_STEPS)));
+    bool held = sweep.steps * (x->type == TN_F64 ? 2 : 1) <=
+                (sweep.team > ROOMY_TEAM ? CROWDED_HELD_STEPS : HELD_STEPS);
     bool has_labels = targets && !tn_type_is_float(targets->type);
 
     gpu_sweep_begin(builder, target, held ? "softmax_in_registers" : "softmax", &sweep, PASSES);

@@ -79,7 +79,7 @@ static void begin_slices(gpu_builder *builder, const tn_op *op, const char *name
 static int64_t share_rounds(const gpu_target *target, int64_t rounds, int64_t groups_per_round)
 {
     int64_t parts = gpu_max(target->compute_units / groups_per_round, 1);
-    return gpu_min(gpu_divide_up(rounds, parts), MOST_TURNS);
+    return gpu_max(gpu_min(gpu_divide_up(rounds, parts), MOST_TURNS), 1);
 }
 
 tn_status gpu_plan_sparse_affine(gpu_builder *builder, const gpu_target *target, const tn_op *op)
@@ -182,16 +182,13 @@ typedef struct gathering {
     bool staged;
 } gathering;
 
-/* A thread stages a few packs at a time, in registers. */
 static int64_t largest_staged_chunk(const gpu_target *target, const tn_op *op,
                                     const slicing *slices)
 {
-    enum { MOST_PACKS_EACH = 8, SPARE_BYTES = 32 };
+    enum { SPARE_BYTES = 32 };
     int64_t sample_bytes =
         slices->width * (int64_t)pack_bytes(op->inputs[0]->type) + padded_slots(op);
-    int64_t most_words = MOST_PACKS_EACH * slices->teams * slices->width;
-    return gpu_min(gpu_min(MOST_PACKS_EACH * slices->teams, most_words * 4 / padded_slots(op)),
-                   gpu_max((int64_t)target->shared_bytes - SPARE_BYTES, 0) / sample_bytes);
+    return gpu_max((int64_t)target->shared_bytes - SPARE_BYTES, 0) / sample_bytes;
 }
 
 static tn_status gather_rows(gpu_builder *builder, const gpu_target *target, const tn_op *op,
@@ -200,7 +197,7 @@ static tn_status gather_rows(gpu_builder *builder, const gpu_target *target, con
     enum { OTHER_LOOPS = 64 };
     const tn_operand *dy = op->inputs[0], *dw = op->outputs[0], *sums = dw;
     /* At worst, one thread adds every entry of its chunks. */
-    int64_t chunk_loops = lists->capacity / 4 + OTHER_LOOPS;
+    int64_t chunk_loops = lists->capacity / 2 + lists->chunk + OTHER_LOOPS;
     int64_t turns = share_rounds(target, lists->chunks, plan->slices.count * plan->blocks);
     if (target->max_loop_iterations)
         turns = gpu_max(gpu_min(turns, target->max_loop_iterations / chunk_loops - 1), 1);
@@ -214,7 +211,6 @@ static tn_status gather_rows(gpu_builder *builder, const gpu_target *target, con
     gpu_define(builder, "OWNED", plan->owned);
     gpu_define(builder, "PARTS", parts);
     gpu_define(builder, "STAGED", plan->staged);
-    gpu_define(builder, "PREFETCH", 1);
     if (plan->staged) {
         gpu_shared(builder, "VALUE4", pack_bytes(dy->type), "tile",
                    lists->chunk * plan->slices.width);

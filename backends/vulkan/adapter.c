@@ -49,12 +49,13 @@ static bool has_vulkan13(const vk_adapter *adapter)
 static tn_status read_properties(vk_adapter *adapter)
 {
     VkPhysicalDevice handle = adapter->handle;
-    VK_TRY(vkEnumerateDeviceExtensionProperties, handle, NULL, &adapter->offered_count, NULL);
-    adapter->offered = calloc(adapter->offered_count + 1, sizeof *adapter->offered);
+    uint32_t count;
+    VK_TRY(vkEnumerateDeviceExtensionProperties, handle, NULL, &count, NULL);
+    adapter->offered = calloc(count + 1, sizeof *adapter->offered);
     if (!adapter->offered)
         return gpu_no_host_memory();
-    VK_TRY(vkEnumerateDeviceExtensionProperties, handle, NULL, &adapter->offered_count,
-           adapter->offered);
+    VK_TRY(vkEnumerateDeviceExtensionProperties, handle, NULL, &count, adapter->offered);
+    adapter->offered_count = count;
     vkGetPhysicalDeviceProperties(handle, &adapter->properties);
     vkGetPhysicalDeviceMemoryProperties(handle, &adapter->memory);
     vk_find_queue_family(handle, &adapter->queue_family, &adapter->timestamp_bits);

@@ -70,5 +70,6 @@ void vk_describe_matrices(const vk_adapter *adapter, char *text, size_t size);
 /* Enumerated devices, in order. The instance lives as long as the process. */
 tn_status vk_find_device(uint32_t index, VkInstance *instance, VkPhysicalDevice *device);
 tn_device_kind vk_device_kind(VkPhysicalDevice device);
-/* The first family of queues that compute, or false. */
+/* A family of queues that compute, or false. One without graphics is best: its barriers cost less,
+ * and it does not hold up the desktop. */
 bool vk_find_queue_family(VkPhysicalDevice device, uint32_t *family, uint32_t *timestamp_bits);

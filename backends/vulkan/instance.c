@@ -62,12 +62,18 @@ bool vk_find_queue_family(VkPhysicalDevice device, uint32_t *family, uint32_t *t
     VkQueueFamilyProperties families[MOST_QUEUE_FAMILIES];
     uint32_t count = MOST_QUEUE_FAMILIES;
     vkGetPhysicalDeviceQueueFamilyProperties(device, &count, families);
-    for (*family = 0; *family < count; ++*family) {
-        *timestamp_bits = families[*family].timestampValidBits;
-        if (families[*family].queueFlags & VK_QUEUE_COMPUTE_BIT)
-            return true;
+    bool any = false;
+    for (uint32_t i = 0; i < count; i++) {
+        VkQueueFlags flags = families[i].queueFlags;
+        if (!(flags & VK_QUEUE_COMPUTE_BIT))
+            continue;
+        any = true;
+        *family = i;
+        *timestamp_bits = families[i].timestampValidBits;
+        if (!(flags & VK_QUEUE_GRAPHICS_BIT))
+            break;
     }
-    return false;
+    return any;
 }
 
 /* What the device lacks of the things that every kernel needs, or NULL. */

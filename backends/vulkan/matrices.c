@@ -135,6 +135,19 @@ void vk_choose_matrices(vk_adapter *adapter, gpu_matrix_kind most)
         choose_nv(adapter, &target->matrices);
 }
 
+static gpu_matrix_kind newest_known(void)
+{
+#ifdef VK_NV_cooperative_matrix2
+    if (vk_compiler_knows("GL_NV_cooperative_matrix2"))
+        return GPU_MATRICES_NV2;
+#endif
+#ifdef VK_KHR_cooperative_matrix
+    if (vk_compiler_knows("GL_KHR_cooperative_matrix"))
+        return GPU_MATRICES_KHR;
+#endif
+    return GPU_MATRICES_NV;
+}
+
 void vk_describe_matrices(const vk_adapter *adapter, char *text, size_t size)
 {
     static const char *const names[] = {[GPU_MATRICES_NONE] = "no",
@@ -148,7 +161,7 @@ void vk_describe_matrices(const vk_adapter *adapter, char *text, size_t size)
         offered =
             vk_offers(adapter, "VK_NV_cooperative_matrix2") ? GPU_MATRICES_NV2 : GPU_MATRICES_KHR;
     char advice[128] = "";
-    if (offered > chosen->kind)
+    if (offered > chosen->kind && offered > newest_known())
         snprintf(advice, sizeof advice,
                  "; the driver's %s ones need a build with newer Vulkan headers and shaderc",
                  names[offered]);

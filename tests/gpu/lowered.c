@@ -3,6 +3,8 @@
 #include "support.h"
 #include "support/command.h"
 
+#include <stdio.h>
+
 typedef struct variant {
     const char *environment, *device;
     int sample; /* cases for each op, unless TENON_TEST_FULL is set */
@@ -22,6 +24,32 @@ static void passes_the_check(void **state)
     assert_true(number_field(result.json, "passed") > number_field(result.json, "unsupported"));
 }
 
+/* Needs a GPU, or the newer lavapipe and SDK that docs/gpu.md describes. */
+static void each_kind_of_cooperative_matrices_passes(void **state)
+{
+    (void)state;
+    static const char *const kinds[] = {"nv", "khr", "nv2"};
+    int tried = 0;
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        char device[32];
+        snprintf(device, sizeof device, "vulkan:matrices=%s", kinds[i]);
+        tn_context *context = open_or_skip(device, 0);
+        uint64_t features = tn_device_get_traits(tn_context_device(context, 0))->features;
+        tn_close(context);
+        if (!(features & TN_FEATURE_HALF_PRECISION))
+            continue;
+        tried++;
+        assert_exits(shell("tenon check --device %s --seed %zu --cases 12 --op "
+                           "matmul,conv,conv_backprop_input,conv_backprop_weights",
+                           device, i),
+                     0);
+    }
+    if (tried == 0) {
+        print_message("skipped: this driver and build have no cooperative matrices\n");
+        skip();
+    }
+}
+
 int main(void)
 {
     /* The variable gives lavapipe subgroups of 4 or 16. Other drivers ignore it. */
@@ -32,10 +60,11 @@ int main(void)
         {"", "vulkan:group_size=1", 2},
         {"", "opencl:group_size=24:shared_memory=16K:group_count=40:submit_work=16K", 1},
     };
-    struct CMUnitTest tests[COUNT_OF(variants)];
+    struct CMUnitTest tests[1 + COUNT_OF(variants)] = {
+        cmocka_unit_test(each_kind_of_cooperative_matrices_passes)};
     for (size_t i = 0; i < COUNT_OF(variants); i++)
-        tests[i] = (struct CMUnitTest){.name = variants[i].device,
-                                       .test_func = passes_the_check,
-                                       .initial_state = &variants[i]};
+        tests[1 + i] = (struct CMUnitTest){.name = variants[i].device,
+                                           .test_func = passes_the_check,
+                                           .initial_state = &variants[i]};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
