@@ -43,6 +43,8 @@ tn_status transfer(const device *self, const work *item)
 
 static tn_status allocate_inner(const device *self, block *made)
 {
+    if (made->bytes == 0 || (self->settings.limit && made->bytes > self->settings.limit))
+        return host->fail(TN_BAD_ARGUMENT, "a buffer is empty or above the largest allocation");
     if (self->inner->buffer)
         return self->inner->buffer->alloc(self->handle, made->bytes, &made->inner);
     if (posix_memalign(&made->inner, self->traits.alignment, made->bytes) != 0)

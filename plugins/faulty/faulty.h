@@ -28,11 +28,12 @@ typedef struct settings {
     uint64_t share, seed;   /* the percentage of other ops that is refused, and which */
     moment when;
     uint64_t hidden_features;
+    uint64_t limit; /* bytes in one allocation; 0 for no limit of its own */
     uint64_t late;
     uint64_t failing_call, losing_call; /* counted from 1; 0 for none */
 } settings;
 
-#define OPTION_KEYS "wrap refuse only share seed when hide late fail lose"
+#define OPTION_KEYS "wrap refuse only share seed when hide limit late fail lose"
 
 tn_status read_settings(const tn_option *options, size_t count, settings *result);
 const char *kind_name(tn_op_kind kind);

@@ -96,6 +96,8 @@ static tn_status read_option(const tn_option *option, settings *result)
         return read_number(option, 100, &result->share);
     if (strcmp(key, "late") == 0)
         return read_number(option, 1, &result->late);
+    if (strcmp(key, "limit") == 0)
+        return read_number(option, INT64_MAX, &result->limit);
     if (strcmp(key, "seed") == 0)
         return read_number(option, INT64_MAX, &result->seed);
     return read_number(option, INT64_MAX,

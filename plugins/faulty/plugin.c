@@ -36,6 +36,8 @@ static tn_status open_inner(device *self, const tn_option *options, size_t optio
     self->traits.features &= ~(self->settings.hidden_features | TN_FEATURE_THREAD_SAFE);
     if (self->traits.alignment < LEAST_ALIGNMENT)
         self->traits.alignment = LEAST_ALIGNMENT;
+    if (self->settings.limit)
+        self->traits.max_allocation = self->settings.limit;
     return TN_OK;
 }
 

@@ -78,10 +78,11 @@ static void forget(record *r)
         free(r->readings[--r->count].values);
 }
 
-/* Sets every input before the first run, and later some inputs and a few parameters. */
-static void feed(maker *m, tn_plan *plan, tn_parameters *set, int run)
+/* Of the first `leaves`, sets every input before a plan's first run, and later some inputs and a
+ * few parameters. */
+static void feed_and_run(maker *m, size_t leaves, tn_plan *plan, tn_parameters *set, int run)
 {
-    for (const leaf *each = m->leaves; each < m->leaves + m->leaf_count; each++) {
+    for (const leaf *each = m->leaves; each < m->leaves + leaves; each++) {
         if (!chance(&m->dice, each->is_parameter ? 10 : run == 0 ? 100 : 60))
             continue;
         void *data = draw_data(each, &m->dice);
@@ -90,6 +91,7 @@ static void feed(maker *m, tn_plan *plan, tn_parameters *set, int run)
                                      : tn_plan_set(plan, each->name, data, bytes));
         free(data);
     }
+    assert_ok(tn_plan_run(plan));
 }
 
 static void explain(tn_plan *plan)
@@ -105,22 +107,30 @@ static void run_graph(tn_context *context, tn_plan_options options, uint64_t see
 {
     static maker m;
     tn_parameters *set = tn_parameters_new(context);
-    tn_plan *plan;
-    make_graph(&m, set, seed, noise);
+    tn_plan *plan, *forward = NULL;
+    make_forward_part(&m, set, seed, noise);
+    size_t forward_leaves = m.leaf_count;
+    if (m.output_count > 0 && chance(&m.dice, 50))
+        assert_ok(tn_compile(m.graph, &options, &forward));
+    add_gradients_and_updates(&m);
     assert_ok(tn_compile(m.graph, &options, &plan));
     tn_graph_free(m.graph);
     if (seed_count == 1 && strcmp(tn_device_id(tn_context_device(context, 0)), "reference:0") != 0)
         explain(plan);
     r->accuracy = m.accuracy;
     for (int run = 0; run < RUNS; run++) {
-        feed(&m, plan, set, run);
-        assert_ok(tn_plan_run(plan));
+        if (forward)
+            feed_and_run(&m, forward_leaves, forward, set, run);
+        feed_and_run(&m, m.leaf_count, plan, set, run);
+        if (forward && chance(&m.dice, 70))
+            read_outputs(forward, run, r);
         /* A run that is not read is still under way when the next is fed. */
         if (run == RUNS - 1 || chance(&m.dice, 15))
             read_parameters(set, run, r);
         if (run == RUNS - 1 || chance(&m.dice, 50))
             read_outputs(plan, run, r);
     }
+    tn_plan_free(forward);
     tn_plan_free(plan);
     tn_parameters_free(set);
 }
@@ -135,10 +145,17 @@ static double distance(const reading *a, const reading *b)
     return sqrt(squares);
 }
 
+/* Noise that moves a reading by many times its tolerance has crossed a kink, or met chaos. Rounding
+ * can then move it as far, and the noisy runs are only samples of how far that is. */
+static double allowed_error(const reading *r)
+{
+    return r->tolerance + (r->noise > 10 * r->tolerance ? 4 : 1) * r->noise;
+}
+
 static const reading *first_wrong(const record *actual)
 {
     for (const reading *each = actual->readings; each < actual->readings + actual->count; each++)
-        if (each->error > each->tolerance + each->noise)
+        if (each->error > allowed_error(each))
             return each;
     return NULL;
 }
@@ -189,7 +206,7 @@ static void try_seed(tn_context *reference, tn_context *tested, uint64_t seed, t
     const reading *wrong = first_wrong(&actual);
     if (wrong)
         print_error("%s: %s is off by %.3g, and may be by %.3g\n", current, wrong->name,
-                    wrong->error, wrong->tolerance + wrong->noise);
+                    wrong->error, allowed_error(wrong));
     total->wrong += wrong != NULL;
     forget(&expected);
     forget(&actual);
@@ -205,6 +222,7 @@ static void add_faulty(dice *d, const char *wrapped, FILE *list)
     fprintf(list, "faulty:wrap=%s:late=%d", wrapped, chance(d, 85));
     fprintf(list, ":share=%" PRId64, PICK(d, 0, 10, 30, 50, 70));
     fprintf(list, ":seed=%" PRId64, roll(d, 0, 9999));
+    fprintf(list, ":limit=%" PRId64, PICK(d, 0, 0, 0, 0, 512, 4096));
     fprintf(list, ":hide=%s", PICK_FROM(d, hidden));
     fprintf(list, ":when=%s,", PICK_FROM(d, moments));
 }

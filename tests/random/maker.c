@@ -70,7 +70,7 @@ tn_node draw_weights(maker *m, tn_type type, tn_shape shape, int64_t terms)
 static tn_node draw_value(maker *m)
 {
     int64_t last = (int64_t)m->value_count - 1;
-    return m->values[chance(&m->dice, 70) ? last : roll(&m->dice, 0, last)];
+    return m->values[chance(&m->dice, m->is_long ? 97 : 70) ? last : roll(&m->dice, 0, last)];
 }
 
 tn_node draw_operand(maker *m, tn_type type, tn_shape shape)
@@ -151,12 +151,13 @@ static void add_values(maker *m)
     for (int64_t axis = 0; axis < shape.rank; axis++)
         shape.sizes[axis] = draw_length(m);
     m->values[m->value_count++] = draw_leaf(m, TN_F32, shape, 25);
-    for (int64_t steps = PICK(&m->dice, 2, 4, 6, 9, 12, 16, 24); steps > 0; steps--) {
+    for (int64_t steps = m->is_long ? 70 : PICK(&m->dice, 2, 4, 6, 9, 12, 16, 24); steps > 0;
+         steps--) {
         tn_node x = draw_value(m);
         x = m->uses_narrow_types && chance(&m->dice, 25) ? take_detour(m, x) : take_step(m, x);
         assert_ok(tn_graph_status(m->graph));
         if (elements_of(x) <= m->most_elements)
-            m->values[m->value_count++] = maybe_output(m, x, 8);
+            m->values[m->value_count++] = maybe_output(m, x, m->is_long ? 2 : 8);
     }
 }
 
@@ -233,7 +234,7 @@ static void descend_by_optimizer(maker *m, tn_node loss)
     tn_minimize(loss, &optimizer);
 }
 
-void make_graph(maker *m, tn_parameters *set, uint64_t seed, int noise)
+void make_forward_part(maker *m, tn_parameters *set, uint64_t seed, int noise)
 {
     *m = (maker){.dice = dice_branch((dice){seed}, 0), .noise = noise, .graph = tn_graph_new(set)};
     m->noise_dice = dice_branch(m->dice, abs(noise));
@@ -241,10 +242,14 @@ void make_graph(maker *m, tn_parameters *set, uint64_t seed, int noise)
     m->longest_axis = is_large ? 70 : 7;
     m->most_elements = is_large ? 20000 : 1500;
     m->uses_narrow_types = chance(&m->dice, 15);
+    m->is_long = !is_large && chance(&m->dice, 8);
     tn_graph_set_training(m->graph, true);
     add_values(m);
     maybe_output(m, m->values[m->value_count - 1], 50);
+}
 
+void add_gradients_and_updates(maker *m)
+{
     int64_t ending = roll(&m->dice, 0, 9);
     if (ending < 5) {
         descend_by_hand(m, draw_loss(m));

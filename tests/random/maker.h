@@ -28,6 +28,7 @@ typedef struct maker {
     int64_t longest_axis, most_elements;
     double accuracy; /* of the narrowest type that is computed in */
     bool uses_narrow_types;
+    bool is_long; /* and mostly elementwise, so that fusion meets the limits of an expression */
     tn_node values[MOST_VALUES]; /* all f32 and not empty */
     size_t value_count;
     leaf leaves[MOST_LEAVES];
@@ -35,7 +36,8 @@ typedef struct maker {
 } maker;
 
 /* maker.c */
-void make_graph(maker *m, tn_parameters *set, uint64_t seed, int noise);
+void make_forward_part(maker *m, tn_parameters *set, uint64_t seed, int noise);
+void add_gradients_and_updates(maker *m);
 /* The caller frees it. */
 void *draw_data(const leaf *source, dice *d);
 

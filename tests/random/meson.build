@@ -7,7 +7,7 @@ random_graphs = executable(
   include_directories: include_directories('../../tools/tenon'),
   dependencies: test_dep,
 )
-foreach devices, count : {'host': '400', 'drivers': '12'}
+foreach devices, count : {'host': '400', 'drivers': '8'}
   test(
     'random-' + devices,
     random_graphs,

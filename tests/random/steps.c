@@ -289,8 +289,11 @@ tn_node take_step(maker *m, tn_node x)
         {norm_step, 4, false},       {softmax_step, 3, false},     {lookup_step, 3, false},
         {sparse_step, 2, false},
     };
+    if (m->is_long && chance(&m->dice, 30))
+        return with_noise(m, tn_sin(tn_add(x, draw_partner(m, x))));
     size_t chosen = 0;
-    for (int64_t rest = roll(&m->dice, 0, 99); rest >= steps[chosen].percent;)
+    int64_t most = m->is_long && chance(&m->dice, 90) ? steps[0].percent + steps[1].percent : 100;
+    for (int64_t rest = roll(&m->dice, 0, most - 1); rest >= steps[chosen].percent;)
         rest -= steps[chosen++].percent;
     x = steps[chosen].step(m, x);
     return steps[chosen].only_moves ? x : with_noise(m, x);
