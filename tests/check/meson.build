@@ -50,3 +50,15 @@ foreach name, arguments : {
     timeout: 900,
   )
 endforeach
+
+# The newest instruction set that the processor has is `cpu`'s default, checked above.
+foreach name : host_machine.cpu_family() == 'x86_64' ? ['sse2', 'avx2'] : []
+  test(
+    'check-cpu-' + name,
+    conformance,
+    args: ['cpu:isa=' + name, '--seed 1'],
+    env: test_env,
+    depends: command_needs,
+    timeout: 900,
+  )
+endforeach

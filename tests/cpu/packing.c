@@ -1,0 +1,72 @@
+/* Plans share one packed copy of a constant weight, and follow changes to it. */
+#include "support/test.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+enum { SIDE = 2048, PLANS = 8, WEIGHT_BYTES = SIDE * SIDE * sizeof(float) };
+
+static float weights[SIDE][SIDE], rows[PLANS][SIDE];
+
+static long resident_bytes(void)
+{
+    char text[128] = "", *second = NULL;
+    FILE *file = fopen("/proc/self/statm", "r");
+    if (!file || !fgets(text, sizeof text, file))
+        fail_at(__FILE__, __LINE__);
+    fclose(file);
+    strtol(text, &second, 10);
+    return strtol(second, NULL, 10) * sysconf(_SC_PAGESIZE);
+}
+
+static tn_plan *compile_for(tn_parameters *set, int64_t batch)
+{
+    tn_graph *graph = tn_graph_new(set);
+    tn_node x = tn_fill(graph, TN_F32, TN_SHAPE(batch, SIDE), 1);
+    x = tn_multiply(x, tn_input(graph, "scale", TN_F32, TN_SCALAR));
+    tn_output(tn_matmul(x, tn_parameter(graph, "w")), "y");
+    tn_plan *plan = NULL;
+    assert_ok(tn_compile(graph, NULL, &plan));
+    tn_graph_free(graph);
+    assert_ok(tn_plan_set(plan, "scale", &(float){2}, sizeof(float)));
+    return plan;
+}
+
+static void expect_last_result(tn_plan *plan, int batch, float expected)
+{
+    assert_ok(tn_plan_run(plan));
+    assert_ok(tn_plan_get(plan, "y", rows, batch * sizeof rows[0]));
+    assert_true(rows[batch - 1][SIDE - 1] == expected);
+}
+
+static void plans_share_one_copy_and_see_new_weights(void **state)
+{
+    (void)state;
+    tn_context *context = open_or_skip("cpu:threads=1", 0);
+    tn_parameters *set = tn_parameters_new(context);
+    weights[5][SIDE - 1] = 3;
+    assert_ok(tn_parameters_add(set, "w", TN_ROLE_WEIGHT, TN_F32, TN_SHAPE(SIDE, SIDE), weights));
+    tn_plan *plans[PLANS];
+    for (int i = 0; i < PLANS; i++)
+        plans[i] = compile_for(set, i + 1);
+    expect_last_result(plans[0], 1, 6);
+    long with_one_copy = resident_bytes();
+    for (int i = 1; i < PLANS; i++)
+        expect_last_result(plans[i], i + 1, 6);
+    assert_true(resident_bytes() - with_one_copy < WEIGHT_BYTES);
+
+    weights[SIDE - 1][SIDE - 1] = 4;
+    assert_ok(tn_parameters_write(set, "w", weights, sizeof weights));
+    for (int i = 0; i < PLANS; i++) {
+        expect_last_result(plans[i], i + 1, 14);
+        tn_plan_free(plans[i]);
+    }
+    tn_parameters_free(set);
+    tn_close(context);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(plans_share_one_copy_and_see_new_weights)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
