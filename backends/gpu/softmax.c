@@ -4,7 +4,7 @@
 #include "sweep.h"
 
 /* Steps of four values that a thread can hold in registers. In the largest teams it has fewer. */
-enum { HELD_STEPS = 16, CROWDED_HELD_STEPS = 12, ROOMY_TEAM = 512, PASSES = 4 };
+enum { HELD_STEPS = 20, CROWDED_HELD_STEPS = 12, ROOMY_TEAM = 512, PASSES = 4 };
 
 static tn_status check_maths(const gpu_target *target, const tn_operand *operand)
 {
@@ -73,7 +73,7 @@ tn_status gpu_plan_crossentropy(gpu_builder *builder, const gpu_target *target, 
         GPU_TRY(check_maths(target, y));
     gpu_view view = gpu_view_of_axes(1, 0);
     gpu_begin_lanes(builder, target, is_gradient ? "crossentropy_backprop" : "crossentropy",
-                    y->type, y->shape[0], 1);
+                    y->type, y->shape[0], gpu_lanes_for(y->shape[0]));
     gpu_define(builder, "IS_GRADIENT", is_gradient);
     gpu_reader(builder, "p", op->inputs[0], &view);
     gpu_reader(builder, "t", op->inputs[1], &view);

@@ -10,6 +10,7 @@ enum {
     LARGEST_CHUNK = 256, /* a byte names a sample within its chunk */
     MOST_OWNED_ROWS = 6, /* whose sums leave a thread of the largest group enough registers */
     MOST_TURNS = 64,
+    MASK_BITS = 32,
 };
 
 static size_t pack_bytes(tn_type type)
@@ -33,10 +34,12 @@ tn_status gpu_plan_sparse_to_dense(gpu_builder *builder, const gpu_target *targe
 {
     const tn_operand *index = op->inputs[0], *y = op->outputs[0];
     gpu_view view = gpu_view_of_axes(2, 1);
-    gpu_begin_lanes(builder, target, "sparse_to_dense", y->type, tn_operand_elements(y),
-                    gpu_lanes_for(y->shape[1]));
-    gpu_loops(builder, index->shape[1]);
-    gpu_work(builder, (double)tn_operand_elements(y) * (double)index->shape[1]);
+    int64_t lanes = gpu_lanes_for(y->shape[1]);
+    int64_t team = gpu_power_of_two(gpu_divide_up(y->shape[1], MASK_BITS));
+    gpu_begin_lanes(builder, target, "sparse_to_dense", y->type, y->shape[0] * team * lanes, lanes);
+    gpu_define(builder, "TEAM", team);
+    gpu_loops(builder, index->shape[1] + MASK_BITS);
+    gpu_work(builder, (double)(y->shape[0] * team) * (double)(index->shape[1] + MASK_BITS));
     include_lists(builder, index, y->shape[1]);
     gpu_writer(builder, "y", y, &view);
     gpu_include(builder, "sparse_to_dense.kernel");
