@@ -8,7 +8,7 @@
 #include <tenon/tenon.h>
 #include <tenon/train.h>
 
-enum { SAMPLES = 64, STEPS = 300 };
+enum { SAMPLES = 64, STEPS = 2000 };
 
 /* ---- The op, as graphs see it --------------------------------------------------------------- */
 
