@@ -70,7 +70,8 @@ static bool add_demand(demand *total, const step *map, const step *reader, bool 
                 return false;
             total->rereads |= step_op_kind(reader) != TN_OP_REDUCE;
         }
-        double share = (double)tn_shape_elements(port->shape) / (double)tn_shape_elements(body->shape);
+        double share =
+            (double)tn_shape_elements(port->shape) / (double)tn_shape_elements(body->shape);
         total->passes += loads * share;
         total->broadcast |= share > 1;
     }
@@ -95,7 +96,8 @@ static bool reads_in_time(const step *map, const step *reader)
 {
     for (const use *used = map->uses; used < map->uses + map->use_count; used++) {
         const use *writer = used->storage->uses[LATER];
-        if (!use_writes(used) && used->turn == EARLIER && writer && writer->step->rank < reader->rank)
+        if (!use_writes(used) && used->turn == EARLIER && writer &&
+            writer->step->rank < reader->rank)
             return false;
     }
     return true;

@@ -1,7 +1,6 @@
 /* Making steps and storages, and keeping each storage's list of the steps that use it. */
 #include "compile/program.h"
 
-
 tn_status add_node_states(compiler *self)
 {
     while (self->states.count < self->graph.nodes.count) {
@@ -17,7 +16,8 @@ storage *storage_new(compiler *self, storage_kind kind, uint64_t bytes, bool fix
     storage *made = ARENA_NEW(&program->pool, storage, 1);
     if (!made || !LIST_PUSH(&program->pool, program->storages, made))
         return NULL;
-    *made = (storage){.kind = kind, .bytes = bytes, .space = NO_SPACE, .fixed = fixed, .twin = made};
+    *made =
+        (storage){.kind = kind, .bytes = bytes, .space = NO_SPACE, .fixed = fixed, .twin = made};
     return made;
 }
 
