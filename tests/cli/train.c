@@ -48,9 +48,12 @@ static void a_gpu_backend_goes_on_from_a_checkpoint_of_the_cpu(void **state)
 {
     const char *device = *state;
     tn_close(open_or_skip(device, 0));
-    const char *const runs[] = {"mlp --data images --batch 30", "lenet --data images --batch 30",
-                                "nnue --data positions --batch 200 --width 32"};
-    for (size_t i = 0; i < COUNT_OF(runs); i++) {
+    const char *const runs[] = {"mlp --data images --batch 30",
+                                "nnue --data positions --batch 200 --width 32",
+                                "lenet --data images --batch 30"};
+    /* Software drivers take many seconds to compile each network. */
+    size_t count = getenv("TENON_TEST_FULL") ? COUNT_OF(runs) : 1;
+    for (size_t i = 0; i < count; i++) {
         assert_exits(shell("tenon train %s --device cpu --steps 2 --save early", runs[i]), 0);
         const char *format = "tenon train %s --device %s --strict --resume early --steps 4 --json";
         double expected = loss_of(shell(format, runs[i], "cpu"));

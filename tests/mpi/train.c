@@ -69,11 +69,9 @@ static void a_rank_on_vulkan_with_another_seed_follows_rank_0(void **state)
 {
     (void)state;
     tn_close(open_or_skip("vulkan", 0));
-    results alone = train_alone(MLP);
-    outcome result =
-        shell("train='tenon train mlp --data images --batch 25 --json --epochs 2 --save "
-              "together'\n" MPIRUN
-              "-n 1 $train --device cpu : -n 1 $train --device vulkan --strict --seed 5");
+    results alone = train_alone(NNUE);
+    outcome result = shell(MPIRUN "-n 1 " NNUE "--epochs 2 --save together : -n 1 tenon train nnue "
+                                  "--data positions --device vulkan --strict --seed 5");
     assert_follows(results_of(result, 2), alone);
 }
 
@@ -144,9 +142,9 @@ static void bench_times_a_step_of_all_ranks(void **state)
     /* The last layers' gradients are on their way before the first layer's is computed. */
     const char *start = strstr(result.err, "start all-reduce");
     assert_non_null(start);
-    const char *product = strstr(start, "c1 conv_backprop_weights");
-    assert_non_null(product);
-    assert_true(product < strstr(start, "finish all-reduce"));
+    const char *first_layer = strstr(start, "conv_backprop_weights: c1");
+    assert_non_null(first_layer);
+    assert_true(first_layer < strstr(start, "finish all-reduce"));
     assert_job_fails(shell(MPIRUN "-n 2 tenon bench gemm --device cpu"), "workloads that train");
 }
 
