@@ -42,8 +42,12 @@ static int64_t spacing(const tn_operand *operand, gpu_coordinate coordinate)
 
 bool gpu_runs_along_depth(const gpu_factor *factor)
 {
-    if (factor->patches.window)
-        return factor->patches.channels_innermost != factor->patches.sums_positions;
+    const gpu_patches *patches = &factor->patches;
+    /* Finding a position costs most, so a small patch is read whole by neighbouring threads. */
+    if (patches->window && patches->sums_positions && factor->extent <= 64)
+        return false;
+    if (patches->window)
+        return patches->channels_innermost != patches->sums_positions;
     return spacing(factor->operand, factor->depth) <= spacing(factor->operand, factor->outer);
 }
 
