@@ -57,34 +57,6 @@ static gpu_factor patches_of(const tn_op *op, const tn_operand *images, const tn
     };
 }
 
-/* Weights lie with their taps innermost, which suits neither index of the product. When many tiles
- * read them, it pays to copy them first so that the outer index is innermost. */
-static tn_status pack_weights(gpu_builder *builder, const gpu_target *target, gpu_factor *weights,
-                              int64_t uses)
-{
-    const tn_operand *given = weights->operand;
-    gpu_view view = gpu_factor_view(weights, gpu_runs_along_depth(weights));
-    int64_t shape[] = {gpu_extent(given, weights->batch), gpu_extent(given, weights->depth),
-                       gpu_extent(given, weights->outer)};
-    double work = (double)uses * (double)tn_operand_elements(given);
-    if (gpu_has_vectors(given, &view) || shape[2] < 16 || work < 0x1p21 * target->compute_units)
-        return TN_OK;
-
-    const tn_operand *packed = gpu_scratch(builder, given->type, 3, shape);
-    gpu_factor factor = {.operand = packed, .batch = only(0), .outer = only(2), .depth = only(1)};
-    gpu_view packed_view = gpu_factor_view(&factor, false);
-    uint32_t group_size = gpu_group_size(target, 256);
-    gpu_begin(builder, "pack", group_size, gpu_divide_up(tn_operand_elements(packed), group_size));
-    gpu_define(builder, "COUNT", tn_operand_elements(packed));
-    gpu_define(builder, "DEPTH", shape[1]);
-    gpu_define(builder, "EXTENT", shape[2]);
-    gpu_reader(builder, "given", given, &view);
-    gpu_writer(builder, "packed", packed, &packed_view);
-    gpu_include(builder, "pack.kernel");
-    *weights = factor;
-    return gpu_end(builder);
-}
-
 tn_status gpu_plan_convolution(gpu_builder *builder, const gpu_target *target, const tn_op *op)
 {
     const tn_operand *images = op->inputs[0], *weights = op->inputs[1], *result = op->outputs[0];
@@ -106,7 +78,6 @@ tn_status gpu_plan_convolution(gpu_builder *builder, const gpu_target *target, c
         .rows = pixels(op),
         .columns = only(CHANNEL_AXIS),
     };
-    GPU_TRY(pack_weights(builder, target, &product.right, gpu_extent(result, product.rows)));
     return gpu_plan_product(builder, target, product);
 }
 

@@ -155,6 +155,12 @@ static void emit_arithmetic(gpu_builder *builder, const tn_instruction *instruct
     gpu_emit(builder, ")");
 }
 
+static bool is_float_zero(const tn_instruction *instruction)
+{
+    return instruction->code == TN_CODE_CONSTANT && instruction->type == TN_F32 &&
+           instruction->immediate.real == 0;
+}
+
 static void emit_value(gpu_builder *builder, const tn_expr *expr, const tn_instruction *instruction,
                        const char *lane)
 {
@@ -185,6 +191,12 @@ static void emit_value(gpu_builder *builder, const tn_expr *expr, const tn_instr
         break;
     case TN_CODE_NOT:
         gpu_emit(builder, instruction->type == TN_BOOL ? "v%u ^ 1" : "~v%u", a);
+        break;
+    case TN_CODE_MULTIPLY:
+        if (is_float_zero(&expr->code[a]) || is_float_zero(&expr->code[b]))
+            gpu_emit(builder, "product_with_zero(v%u, v%u)", a, b);
+        else
+            emit_arithmetic(builder, instruction);
         break;
     default:
         emit_arithmetic(builder, instruction);

@@ -201,6 +201,59 @@ tn_status gpu_end_product(gpu_builder *builder, const gpu_target *target,
     return gpu_end(builder);
 }
 
+/* ---- Packing -------------------------------------------------------------------------------- */
+
+/* Replaces a factor by a copy of `type` whose lines are aligned, and padded with zeros along k. */
+static void pack(gpu_builder *builder, const gpu_target *target, const gpu_product *product,
+                 gpu_factor *factor, tn_type type)
+{
+    bool along_depth = spacing(factor->operand, factor->depth) == 1 && product->depth >= 32;
+    int64_t shape[] = {product->batch_size, along_depth ? factor->extent : product->depth,
+                       gpu_round_up(along_depth ? product->depth : factor->extent, 32)};
+    const tn_operand *packed = gpu_scratch(builder, type, 3, shape);
+    int64_t quads = tn_operand_elements(packed) / 4;
+    uint32_t group_size = gpu_group_size(target, 128);
+    gpu_view view = gpu_view_of_axes(3, 2);
+
+    gpu_begin(builder, "pack", group_size, gpu_divide_up(quads, group_size));
+    gpu_define_type(builder, "number", type);
+    gpu_define(builder, "QUADS", quads);
+    gpu_define(builder, "LINES", shape[1]);
+    gpu_define(builder, "LINE", shape[2]);
+    gpu_define(builder, "DEPTH", product->depth);
+    gpu_define(builder, "RAGGED_DEPTH", true);
+    gpu_emit_factor(builder, "given", factor, 32, along_depth);
+    gpu_writer(builder, "packed", packed, &view);
+    gpu_include(builder, "pack.kernel");
+    gpu_end(builder);
+    *factor = (gpu_factor){.operand = packed,
+                           .batch = gpu_axes(1),
+                           .outer = gpu_axes(along_depth ? 2 : 4),
+                           .depth = gpu_axes(along_depth ? 4 : 2),
+                           .extent = factor->extent};
+}
+
+/* Many tiles read each element of a large product's factors. Copying one first pays if it cannot be
+ * read in vectors, as with odd sizes and a convolution's weights, or is to be rounded anyway. */
+static void pack_if_worthwhile(gpu_builder *builder, const gpu_target *target,
+                               const gpu_product *product, gpu_factor *factor,
+                               const gpu_factor *other)
+{
+    double work = (double)tn_operand_elements(product->result) * (double)product->depth;
+    if (factor->patches.window || other->extent < 512 || factor->extent < 32 ||
+        work < 0x1p22 * target->compute_units)
+        return;
+    tn_type type = factor->operand->type;
+    bool cooperates = !other->patches.window && gpu_suits_cooperative(target, product);
+    if (cooperates && type == TN_F32 && product->op->precision == TN_PRECISION_HALF)
+        type = TN_F16;
+    gpu_view view = gpu_factor_view(factor, gpu_runs_along_depth(factor));
+    bool is_ready = cooperates && tn_type_size(type) == 2 ? gpu_has_octets(factor->operand, &view)
+                                                          : gpu_has_vectors(factor->operand, &view);
+    if (tn_type_size(type) <= 4 && (!is_ready || type != factor->operand->type))
+        pack(builder, target, product, factor, type);
+}
+
 /* ---- The direct kernel, and the choice ------------------------------------------------------- */
 
 /* As in a depthwise convolution of channels that lie last. */
@@ -259,9 +312,13 @@ tn_status gpu_plan_product(gpu_builder *builder, const gpu_target *target, gpu_p
         product.columns = given.rows;
     }
 
+    if (suits_direct(&product))
+        return plan_direct(builder, target, &product);
+    pack_if_worthwhile(builder, target, &product, &product.left, &product.right);
+    pack_if_worthwhile(builder, target, &product, &product.right, &product.left);
     tn_status status = TN_OK;
-    if (!suits_direct(&product) && (gpu_plan_cooperative(builder, target, &product, &status) ||
-                                    gpu_plan_tiled(builder, target, &product, &status)))
+    if (gpu_plan_cooperative(builder, target, &product, &status) ||
+        gpu_plan_tiled(builder, target, &product, &status))
         return status;
     return plan_direct(builder, target, &product);
 }

@@ -69,6 +69,8 @@ void gpu_define_for(gpu_builder *builder, const char *side, const char *name, in
 tn_status gpu_end_product(gpu_builder *builder, const gpu_target *target,
                           const gpu_product *product, const tn_operand *partials);
 
+bool gpu_suits_cooperative(const gpu_target *target, const gpu_product *product);
+
 /* These two write nothing and return false if their kernel does not suit the product or target. */
 bool gpu_plan_tiled(gpu_builder *builder, const gpu_target *target, const gpu_product *product,
                     tn_status *status);

@@ -13,18 +13,19 @@ enum { PADDING = 8 }; /* 16-bit values after each line of a tile, against bank c
 typedef struct layout {
     int64_t fragment_rows, fragment_columns; /* of one subgroup */
     int64_t subgroup_rows, subgroup_columns;
-    int64_t fragment_depth, stages;
-    double rate; /* multiply-adds a cycle on one multiprocessor, roughly */
+    int64_t fragment_depth;
+    int64_t stages; /* steps whose tiles are on their way to registers at once */
+    double rate;    /* multiply-adds a cycle on one multiprocessor, roughly */
 } layout;
 
 static const layout plain_layouts[] = {
-    {4, 4, 2, 2, 2, 2, 600}, {4, 2, 2, 2, 2, 2, 450}, {2, 4, 2, 2, 2, 2, 450},
-    {2, 2, 2, 2, 2, 2, 300}, {2, 2, 2, 2, 2, 1, 250}, {0},
+    {4, 2, 2, 4, 4, 2, 600}, {2, 2, 4, 2, 4, 1, 400}, {2, 2, 2, 4, 4, 1, 400},
+    {2, 2, 2, 2, 4, 1, 300}, {2, 2, 2, 2, 2, 1, 200}, {0},
 };
 
 /* Split precision keeps two sums for each element, so a subgroup has registers for half as many. */
 static const layout split_layouts[] = {
-    {4, 2, 2, 4, 2, 1, 200}, {2, 2, 4, 2, 2, 1, 150}, {2, 2, 2, 4, 2, 1, 150},
+    {4, 2, 2, 4, 2, 2, 200}, {2, 2, 4, 2, 2, 1, 150}, {2, 2, 2, 4, 2, 1, 150},
     {2, 2, 2, 2, 2, 1, 120}, {2, 2, 2, 2, 1, 1, 100}, {0},
 };
 
@@ -58,7 +59,7 @@ static int64_t tile_bytes(const plan *choice)
                      plane_bytes(&choice->product->right, tile->columns, tile->depth);
     int64_t strips = shape->subgroup_rows * choice->target->matrices.m *
                      (tile->columns + 4 * shape->subgroup_columns) * 4;
-    return gpu_max(planes * (choice->split ? 2 : 1) * shape->stages, strips);
+    return gpu_max(planes * (choice->split ? 2 : 1), strips);
 }
 
 static bool fits(const plan *choice)
@@ -118,9 +119,15 @@ static bool choose(plan *best)
     return best_cycles < INFINITY;
 }
 
-/* Small or narrow products finish sooner on the ordinary kernel, which is also more precise. */
-static bool is_worthwhile(const gpu_target *target, const gpu_product *product, bool split)
+static bool is_split(const gpu_product *product)
 {
+    return product->result->type == TN_F32 && product->op->precision == TN_PRECISION_SPLIT;
+}
+
+/* Small or narrow products finish sooner on the ordinary kernel, which is also more precise. */
+bool gpu_suits_cooperative(const gpu_target *target, const gpu_product *product)
+{
+    bool split = is_split(product);
     tn_type type = product->result->type;
     bool has_type = type == TN_F16 || (type == TN_BF16 && target->matrices.has_bf16) ||
                     (type == TN_F32 && product->op->precision != TN_PRECISION_FULL);
@@ -216,10 +223,8 @@ bool gpu_plan_cooperative(gpu_builder *builder, const gpu_target *target,
                           const gpu_product *product, tn_status *status)
 {
     tn_type type = product->result->type;
-    plan choice = {.target = target,
-                   .product = product,
-                   .split = type == TN_F32 && product->op->precision == TN_PRECISION_SPLIT};
-    if (!is_worthwhile(target, product, choice.split) || !choose(&choice))
+    plan choice = {.target = target, .product = product, .split = is_split(product)};
+    if (!gpu_suits_cooperative(target, product) || !choose(&choice))
         return false;
     const tn_operand *left_magnitudes = NULL, *right_magnitudes = NULL;
     if (choice.split) {
@@ -243,7 +248,7 @@ bool gpu_plan_cooperative(gpu_builder *builder, const gpu_target *target,
     gpu_define(builder, "PLANES", choice.split ? 2 : 1);
     gpu_define(builder, "CHUNK", chunk_bytes / 2);
     gpu_define(builder, "PADDING", PADDING);
-    gpu_define(builder, "STAGES", choice.shape.stages);
+    gpu_define(builder, "STAGES", choice.split || octets ? choice.shape.stages : 1);
     gpu_define(builder, "FRAGMENT_M", target->matrices.m);
     gpu_define(builder, "FRAGMENT_N", target->matrices.n);
     gpu_define(builder, "FRAGMENT_K", target->matrices.k);

@@ -41,33 +41,55 @@ static int64_t quad_bytes(const gpu_product *product)
 
 /* ---- The model, in clock cycles -------------------------------------------------------------- */
 
-static double cycles_to_load(const gpu_factor *factor)
+/* For one element of a factor, on one thread. */
+static double instructions_to_load(const gpu_factor *factor)
 {
+    double storing = gpu_runs_along_depth(factor) ? 2 : 1;
     if (!factor->patches.window)
-        return 0.05;
-    return factor->patches.channels_innermost && factor->operand->shape[2] % 4 == 0 ? 0.1 : 0.3;
+        return storing + 2;
+    bool in_quads = factor->patches.channels_innermost && factor->operand->shape[2] % 4 == 0;
+    return storing + (in_quads ? 5 : 20);
+}
+
+/* Groups that one multiprocessor holds at once. Under Vulkan, one group's limit of shared memory is
+ * about all that they have between them. */
+static double most_resident(const gpu_target *target, const gpu_product *product,
+                            const tiling *choice, double registers)
+{
+    double pool = target->shared_bytes * (target->language == GPU_GLSL ? 1.0 : 4.0);
+    return fmax(1, floor(fmin(65536 / ((double)group_size_of(choice) * registers),
+                              pool / (double)(shared_quads(choice) * quad_bytes(product)))));
 }
 
 static double estimate(const gpu_target *target, const gpu_product *product, const tiling *choice)
 {
     const gpu_tile *tile = &choice->tile;
     double rows = (double)tile->rows, columns = (double)tile->columns, depth = (double)tile->depth;
-    double threads = (double)group_size_of(choice);
+    double threads = (double)group_size_of(choice), slices = (double)choice->slices;
     double sums = (double)(choice->thread_rows * choice->thread_columns);
     double groups = (double)gpu_divide_up(gpu_tile_count(product, *tile), target->compute_units);
     double steps = (double)gpu_divide_up(product->depth, tile->depth * tile->splits);
-    double resident = fmin(groups, fmax(1, floor(65536 / (threads * (sums + 64)))));
+    double staged = (rows + columns) * depth / threads;
+    double registers = 32 + sums + staged + (sums >= 64 ? 24 : 8);
+    if (registers > 200)
+        return INFINITY;
+    double resident = fmin(groups, most_resident(target, product, choice, registers));
 
-    double rate = sums >= 64 ? 96 : sums >= 32 ? 76 : 56;
-    double multiplying = rows * columns * depth / rate;
-    double loading =
-        depth * (rows * cycles_to_load(&product->left) + columns * cycles_to_load(&product->right));
-    double step = fmax((multiplying + loading) * resident, 500 + multiplying / 2) + 100;
-    double finishing = 1000 + rows * columns * (double)choice->slices * resident / 16;
-    double cycles = groups / resident * (steps * step + finishing);
+    /* A thread's instructions in one step. Smaller shares of the result wait for shared memory. */
+    double multiplying = sums * depth / slices;
+    double loading = depth / threads *
+                     (rows * instructions_to_load(&product->left) +
+                      columns * instructions_to_load(&product->right));
+    double issuing = multiplying * (sums >= 64 ? 1.3 : sums >= 32 ? 1.65 : 2) + loading + 60;
+    double step = fmax(issuing * fmax(threads * resident, 192) / 128, 600 + loading);
+    double adding = slices > 1 ? sums * threads * resident / 8 + 8 * slices : 0;
+    double finishing = 1000 + rows * columns * resident / 16 + adding;
+    /* Code comes from memory the first time it runs, which a short kernel notices. */
+    double cycles =
+        4 * (multiplying + 2 * loading) + groups / resident * (steps * step + finishing);
     if (tile->splits > 1) {
         double partials = (double)tn_operand_elements(product->result) * (double)tile->splits;
-        cycles += 5000 + partials / (2.0 * target->compute_units);
+        cycles += 6000 + partials / (2.0 * target->compute_units);
     }
     return cycles;
 }
@@ -109,11 +131,11 @@ static void try_shape(search *state, tiling choice)
     for (int64_t threads = gpu_max(team, largest / 2); threads <= largest; threads *= 2) {
         choice.slices = threads / team;
         int64_t shallowest = gpu_max(8, choice.slices);
-        int64_t deepest = gpu_max(16, gpu_min(16 * choice.slices, 256));
+        int64_t deepest = gpu_max(32, gpu_min(16 * choice.slices, 256));
         for (int64_t depth = shallowest; depth <= deepest; depth *= 2) {
             choice.tile.depth = depth;
             choice.stages = depth < state->product->depth ? 2 : 1;
-            if (shared_quads(&choice) * quad_bytes(state->product) > target->shared_bytes)
+            if (shared_quads(&choice) * quad_bytes(state->product) > target->shared_bytes / 3)
                 choice.stages = 1;
             if (shared_quads(&choice) * quad_bytes(state->product) <= target->shared_bytes)
                 try_splits(state, choice);

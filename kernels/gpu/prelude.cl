@@ -107,7 +107,7 @@ FUNCTION float decode_f16(uint bits)
 #define asin_float asin
 #define acos_float acos
 #define atan_float atan
-#define tanh_float tanh
+#define tanh_float(x) (fabs(x) > 10.0f ? copysign(1.0f, x) : tanh(x))
 #define sigmoid_float(x) (1.0f / (1.0f + exp(-(x))))
 #define erf_float erf
 #define floor_float floor

@@ -12,26 +12,31 @@
 #define SIDE_AT(outer, k)                                                                          \
     (SIDE_ALONG_DEPTH != 0 ? (outer)*SIDE_PITCH + (k) / CHUNK : (k)*SIDE_PITCH + (outer) / CHUNK)
 
-staged_chunk staged_SIDE[SIDE_TURNS];
+staged_chunk staged_SIDE[STAGES][SIDE_TURNS];
 
 /* The outer index and k, inside the tile, of a thread's chunk. */
 uvec2 chunk_place_SIDE(uint turn)
 {
-    uvec2 place = uvec2(thread_index() / SIDE_LINE + turn * GROUP_SIZE / SIDE_LINE,
+    uint line = thread_index() / SIDE_LINE;
+    /* Two lines of 64 bytes are stored together, and only those four apart use different banks. */
+    if (SIDE_LINE * CHUNK == 32 && GROUP_SIZE % (8 * SIDE_LINE) == 0)
+        line = (line & ~7u) | (line & 1u) << 2 | (line & 6u) >> 1;
+    uvec2 place = uvec2(line + turn * GROUP_SIZE / SIDE_LINE,
                         (thread_index() % SIDE_LINE + turn * GROUP_SIZE % SIDE_LINE) * CHUNK);
     return SIDE_ALONG_DEPTH != 0 ? place : place.yx;
 }
 
-void fetch_tile_SIDE(uint batch, uint outer, uint k)
+void fetch_tile_SIDE(uint stage, uint batch, uint outer, uint k)
 {
     UNROLL for (uint turn = 0u; turn < SIDE_TURNS; turn++) {
         uvec2 at = uvec2(outer, k) + chunk_place_SIDE(turn);
 #if CHUNK == 8
         if (SIDE_EXTENT % SIDE_TILE != 0)
-            at.x = min(at.x, SIDE_EXTENT - (SIDE_ALONG_DEPTH != 0 ? 1u : 8u));
-        staged_SIDE[turn] = RAGGED_DEPTH != 0 && at.y >= DEPTH ? uvec4(0) : load8_SIDE(batch, at.x, at.y);
+            at.x = min(at.x, SIDE_ALONG_DEPTH != 0 ? SIDE_EXTENT - 1u : (SIDE_EXTENT - 1u) & ~7u);
+        bool is_past = RAGGED_DEPTH != 0 && at.y >= DEPTH;
+        staged_SIDE[stage][turn] = is_past ? uvec4(0) : load8_SIDE(batch, at.x, at.y);
 #else
-        staged_SIDE[turn] = quad_SIDE(PASS, batch, at.x, at.y);
+        staged_SIDE[stage][turn] = quad_SIDE(PASS, batch, at.x, at.y);
 #endif
     }
 }
@@ -62,17 +67,17 @@ void load_scales_SIDE()
 }
 #endif
 
-void share_tile_SIDE(uint start)
+void share_tile_SIDE(uint stage, uint start)
 {
     UNROLL for (uint turn = 0u; turn < SIDE_TURNS; turn++) {
         uvec2 place = chunk_place_SIDE(turn);
         uint at = start + SIDE_AT(place.x, place.y);
 #if CHUNK == 8
-        tiles[at] = staged_SIDE[turn];
+        tiles[at] = staged_SIDE[stage][turn];
 #elif PLANES == 1
-        tiles[at] = pack_quad(staged_SIDE[turn]);
+        tiles[at] = pack_quad(staged_SIDE[stage][turn]);
 #else
-        vec4 scaled = staged_SIDE[turn] * scales_SIDE[turn];
+        vec4 scaled = staged_SIDE[stage][turn] * scales_SIDE[turn];
         vec4 leading = uintBitsToFloat(floatBitsToUint(scaled) & 0xffffe000u);
         tiles[at] = pack_quad(leading);
         tiles[at + SIDE_PLANE] = pack_quad(scaled - leading);

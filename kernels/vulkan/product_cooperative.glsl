@@ -8,7 +8,7 @@
 #define SUBGROUP_ROWS (FRAGMENT_ROWS * FRAGMENT_M)
 #define SUBGROUP_COLUMNS (FRAGMENT_COLUMNS * FRAGMENT_N)
 #define SUBGROUPS_ACROSS (TILE_COLUMNS / SUBGROUP_COLUMNS)
-#define STAGE_SIZE (PLANES * (left_PLANE + right_PLANE))
+#define RIGHT_START (PLANES * left_PLANE)
 #define STEPS_BETWEEN_MOVES (256 / TILE_DEPTH)
 #define EACH_ROW UNROLL for (uint i = 0u; i < FRAGMENT_ROWS; i++)
 #define EACH_COLUMN UNROLL for (uint j = 0u; j < FRAGMENT_COLUMNS; j++)
@@ -39,20 +39,29 @@ void multiply_tiles(uint left_start, uint right_start)
     }
 }
 
-void multiply_step(tile_origin origin, uvec2 corner, uint turn)
+void fetch_tiles(uint stage, tile_origin origin, uint turn)
 {
-    uint left_start = turn % STAGES * STAGE_SIZE, right_start = left_start + PLANES * left_PLANE;
-    share_tile_left(left_start);
-    share_tile_right(right_start);
-    group_barrier();
-    if (turn + 1u < STEPS) {
-        fetch_tile_left(origin.batch, origin.row, origin.k + (turn + 1u) * TILE_DEPTH);
-        fetch_tile_right(origin.batch, origin.column, origin.k + (turn + 1u) * TILE_DEPTH);
+    fetch_tile_left(stage, origin.batch, origin.row, origin.k + turn * TILE_DEPTH);
+    fetch_tile_right(stage, origin.batch, origin.column, origin.k + turn * TILE_DEPTH);
+}
+
+/* Adds the steps from `first` to before `end`, which are multiples of STAGES or the last, to zero. */
+void multiply_steps(tile_origin origin, uvec2 corner, uint first, uint end)
+{
+    EACH_ROW EACH_COLUMN sums[i][j] = fragment_sum(0.0);
+    NO_UNROLL for (uint turn = first; turn < end; turn += STAGES) {
+        UNROLL for (uint stage = 0u; stage < STAGES; stage++) {
+            if (STEPS % STAGES != 0 && turn + stage >= STEPS)
+                break;
+            share_tile_left(stage, 0u);
+            share_tile_right(stage, RIGHT_START);
+            group_barrier();
+            if (turn + stage + STAGES < STEPS)
+                fetch_tiles(stage, origin, turn + stage + STAGES);
+            multiply_tiles(left_AT(corner.x, 0u), RIGHT_START + right_AT(corner.y, 0u));
+            group_barrier();
+        }
     }
-    multiply_tiles(left_start + left_AT(corner.x, 0u), right_start + right_AT(corner.y, 0u));
-#if STAGES == 1
-    group_barrier();
-#endif
 }
 
 /* Undoes the scales of split precision, in two steps of which neither overflows needlessly. */
@@ -101,13 +110,11 @@ void run(CONTEXT)
     tile_origin origin = locate_tile(group_index());
     uvec2 corner = uvec2(subgroup_index() / SUBGROUPS_ACROSS * SUBGROUP_ROWS,
                          subgroup_index() % SUBGROUPS_ACROSS * SUBGROUP_COLUMNS);
-    fetch_tile_left(origin.batch, origin.row, origin.k);
-    fetch_tile_right(origin.batch, origin.column, origin.k);
+    UNROLL for (uint stage = 0u; stage < min(STAGES, STEPS); stage++)
+        fetch_tiles(stage, origin, stage);
 
 #if PLANES == 1
-    EACH_ROW EACH_COLUMN sums[i][j] = fragment_sum(0.0);
-    NO_UNROLL for (uint turn = 0u; turn < STEPS; turn++)
-        multiply_step(origin, corner, turn);
+    multiply_steps(origin, corner, 0u, STEPS);
 #else
     choose_exponents_left(origin.batch, origin.row);
     choose_exponents_right(origin.batch, origin.column);
@@ -117,16 +124,13 @@ void run(CONTEXT)
     fragment_sum totals[FRAGMENT_ROWS][FRAGMENT_COLUMNS];
     EACH_ROW EACH_COLUMN totals[i][j] = fragment_sum(0.0);
     NO_UNROLL for (uint first = 0u; first < STEPS; first += STEPS_BETWEEN_MOVES) {
-        EACH_ROW EACH_COLUMN sums[i][j] = fragment_sum(0.0);
-        NO_UNROLL for (uint turn = first; turn < min(first + STEPS_BETWEEN_MOVES, STEPS); turn++)
-            multiply_step(origin, corner, turn);
+        multiply_steps(origin, corner, first, min(first + STEPS_BETWEEN_MOVES, STEPS));
         EACH_ROW EACH_COLUMN totals[i][j] = totals[i][j] + sums[i][j];
     }
     EACH_ROW EACH_COLUMN sums[i][j] = totals[i][j];
 #endif
 
     uint start = subgroup_index() * FRAGMENT_M * STRIP_PITCH;
-    group_barrier();
     EACH_ROW {
         EACH_COLUMN store_fragment(sums[i][j], start + j * (FRAGMENT_N / 4 * QUAD_CHUNKS), STRIP_PITCH);
         subgroupBarrier();
