@@ -119,6 +119,8 @@ void gpu_emit_factor(gpu_builder *builder, const char *side, const gpu_factor *f
         gpu_reader(builder, side, factor->operand, &view);
     }
     gpu_define_for(builder, side, "EXTENT", factor->extent);
+    gpu_define_for(builder, side, "STORED_DEPTH",
+                   patches->window ? 0 : gpu_extent(factor->operand, factor->depth));
     gpu_define_for(builder, side, "TILE", tile);
     gpu_define_for(builder, side, "ALONG_DEPTH", along_depth);
     gpu_define_for(builder, side, "HAS_QUADS", has_quads);
@@ -208,7 +210,8 @@ static void pack(gpu_builder *builder, const gpu_target *target, const gpu_produ
                  gpu_factor *factor, tn_type type)
 {
     bool along_depth = spacing(factor->operand, factor->depth) == 1 && product->depth >= 32;
-    int64_t shape[] = {product->batch_size, along_depth ? factor->extent : product->depth,
+    int64_t shape[] = {product->batch_size,
+                       along_depth ? factor->extent : gpu_round_up(product->depth, 32),
                        gpu_round_up(along_depth ? product->depth : factor->extent, 32)};
     const tn_operand *packed = gpu_scratch(builder, type, 3, shape);
     int64_t quads = tn_operand_elements(packed) / 4;
@@ -241,7 +244,7 @@ static void pack_if_worthwhile(gpu_builder *builder, const gpu_target *target,
 {
     double work = (double)tn_operand_elements(product->result) * (double)product->depth;
     if (factor->patches.window || other->extent < 512 || factor->extent < 32 ||
-        work < 0x1p22 * target->compute_units)
+        work < 0x1p22 * target->compute_units || gpu_suits_packed(target, product))
         return;
     tn_type type = factor->operand->type;
     bool cooperates = !other->patches.window && gpu_suits_cooperative(target, product);

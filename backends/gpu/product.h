@@ -1,4 +1,5 @@
-/* Matrix products and convolutions in one form, which three kernels can compute:
+/* Matrix products and convolutions in one form, which a direct, a tiled or a cooperative-matrix
+ * kernel computes:
  *
  *     result(batch, row, column) = sum over k of left(batch, row, k) * right(batch, column, k)
  */
@@ -36,7 +37,7 @@ typedef struct gpu_product {
 /* Writes the dispatches of a product whose factors, result and coordinates are filled in. */
 tn_status gpu_plan_product(gpu_builder *builder, const gpu_target *target, gpu_product product);
 
-/* ---- For the three kernels' planners --------------------------------------------------------- */
+/* ---- For the kernels' planners --------------------------------------------------------------- */
 
 /* How a product is cut up. A group, or a thread of the direct kernel, computes one tile for one of
  * `splits` ranges of k, `depth` at a time. */
@@ -70,6 +71,8 @@ tn_status gpu_end_product(gpu_builder *builder, const gpu_target *target,
                           const gpu_product *product, const tn_operand *partials);
 
 bool gpu_suits_cooperative(const gpu_target *target, const gpu_product *product);
+/* Whether that kernel would take factors that it has first packed into fragments. */
+bool gpu_suits_packed(const gpu_target *target, const gpu_product *product);
 
 /* These two write nothing and return false if their kernel does not suit the product or target. */
 bool gpu_plan_tiled(gpu_builder *builder, const gpu_target *target, const gpu_product *product,

@@ -1,4 +1,4 @@
-/* Plans the product kernel that uses Vulkan's cooperative matrices: for f16 and bf16, and for f32
+/* Plans the product kernels that use Vulkan's cooperative matrices: for f16 and bf16, and for f32
  * in the half and split precisions. */
 #include "product.h"
 
@@ -29,10 +29,13 @@ static const layout split_layouts[] = {
     {2, 2, 2, 2, 2, 1, 120}, {2, 2, 2, 2, 1, 1, 100}, {0},
 };
 
+static const layout packed_layouts[] = {{4, 4, 2, 2, 2, 1, 800}, {0}};
+static const layout packed_split_layouts[] = {{4, 2, 2, 2, 2, 1, 300}, {0}};
+
 typedef struct plan {
     const gpu_target *target;
     const gpu_product *product;
-    bool split;
+    bool split, packed;
     layout shape;
     gpu_tile tile;
 } plan;
@@ -59,7 +62,7 @@ static int64_t tile_bytes(const plan *choice)
                      plane_bytes(&choice->product->right, tile->columns, tile->depth);
     int64_t strips = shape->subgroup_rows * choice->target->matrices.m *
                      (tile->columns + 4 * shape->subgroup_columns) * 4;
-    return gpu_max(planes * (choice->split ? 2 : 1), strips);
+    return choice->packed ? strips : gpu_max(planes * (choice->split ? 2 : 1), strips);
 }
 
 static bool fits(const plan *choice)
@@ -69,7 +72,8 @@ static bool fits(const plan *choice)
     int64_t threads = group_size_of(choice);
     return threads <= choice->target->max_group_size &&
            tile_bytes(choice) + exponents <= choice->target->shared_bytes &&
-           gpu_min(tile->rows, tile->columns) * tile->depth % (8 * threads) == 0;
+           (choice->packed ||
+            gpu_min(tile->rows, tile->columns) * tile->depth % (8 * threads) == 0);
 }
 
 static double estimate(const plan *choice)
@@ -102,8 +106,10 @@ static bool choose(plan *best)
     const gpu_product *product = best->product;
     int64_t least = gpu_least_splits(best->target, product, 1);
     double best_cycles = INFINITY;
-    for (const layout *shape = best->split ? split_layouts : plain_layouts; shape->stages;
-         shape++) {
+    const layout *layouts = best->split ? split_layouts : plain_layouts;
+    if (best->packed)
+        layouts = best->split ? packed_split_layouts : packed_layouts;
+    for (const layout *shape = layouts; shape->stages; shape++) {
         plan choice = *best;
         set_layout(&choice, *shape);
         int64_t tiles = gpu_tile_count(product, choice.tile);
@@ -137,6 +143,18 @@ bool gpu_suits_cooperative(const gpu_target *target, const gpu_product *product)
     return target->matrices.kind != GPU_MATRICES_NONE && has_type &&
            narrowest >= (split ? 4 : 2) * (int64_t)target->matrices.m &&
            work >= (split ? 0x1p22 : 0x1p18) * target->compute_units;
+}
+
+bool gpu_suits_packed(const gpu_target *target, const gpu_product *product)
+{
+    const gpu_matrices *matrices = &target->matrices;
+    double work = (double)tn_operand_elements(product->result) * (double)product->depth;
+    return gpu_suits_cooperative(target, product) && matrices->is_spread &&
+           matrices->m == matrices->n && matrices->m == matrices->k &&
+           matrices->m * matrices->k == 8 * target->subgroup_size &&
+           !product->left.patches.window && !product->right.patches.window &&
+           gpu_min(product->left.extent, product->right.extent) >= 32 * (int64_t)matrices->m &&
+           work >= 0x1p24 * target->compute_units;
 }
 
 /* ---- Split precision: the largest magnitude in each row of a factor -------------------------- */
@@ -194,6 +212,7 @@ static void emit_scales(gpu_builder *builder, const char *side, const gpu_factor
     gpu_reader(builder, name, magnitudes, &view);
     snprintf(name, sizeof name, "exponents_%s", side);
     gpu_shared(builder, "int", 4, name, tile);
+    gpu_include_for(builder, "exponents.glsl", side);
 }
 
 /* ---- The product ---------------------------------------------------------------------------- */
@@ -219,47 +238,145 @@ static void emit_side(gpu_builder *builder, const char *side, const gpu_factor *
     gpu_include_for(builder, "fragment_staging.glsl", side);
 }
 
+static void emit_fragments(gpu_builder *builder, const plan *choice, bool octets, int64_t stages,
+                           int64_t shared_bytes)
+{
+    const gpu_matrices *matrices = &choice->target->matrices;
+    int64_t chunk_bytes = octets ? 16 : 8;
+    gpu_define(builder, "NV_MATRICES", matrices->kind == GPU_MATRICES_NV);
+    gpu_define(builder, "BF16", choice->product->result->type == TN_BF16);
+    gpu_define(builder, "PLANES", choice->split ? 2 : 1);
+    gpu_define(builder, "CHUNK", chunk_bytes / 2);
+    gpu_define(builder, "PADDING", PADDING);
+    gpu_define(builder, "STAGES", stages);
+    gpu_define(builder, "FRAGMENT_M", matrices->m);
+    gpu_define(builder, "FRAGMENT_N", matrices->n);
+    gpu_define(builder, "FRAGMENT_K", matrices->k);
+    gpu_include(builder, "fragments.glsl");
+    gpu_shared(builder, "chunk", (size_t)chunk_bytes, "tiles", shared_bytes / chunk_bytes);
+}
+
+/* Starts the dispatch that multiplies, and gives the scratch for its splits. */
+static const tn_operand *begin_product(gpu_builder *builder, const plan *choice, bool octets,
+                                       int64_t stages)
+{
+    gpu_tile tile = choice->tile;
+    const char *type = choice->product->result->type == TN_BF16 ? "bf16" : "f16";
+    gpu_begin(builder, "product_cooperative", (uint32_t)group_size_of(choice),
+              gpu_tile_count(choice->product, tile));
+    gpu_name(builder,
+             "cooperative %s%s tiles %" PRId64 "x%" PRId64 "x%" PRId64 ", %" PRId64 " splits",
+             choice->packed ? "packed " : "", choice->split ? "split" : type, tile.rows,
+             tile.columns, tile.depth, tile.splits);
+    gpu_define(builder, "FRAGMENT_ROWS", choice->shape.fragment_rows);
+    gpu_define(builder, "FRAGMENT_COLUMNS", choice->shape.fragment_columns);
+    emit_fragments(builder, choice, octets, stages, tile_bytes(choice));
+    return gpu_emit_product(builder, choice->product, tile);
+}
+
+static tn_status plan_shared(gpu_builder *builder, const plan *choice,
+                             const tn_operand *const magnitudes[2])
+{
+    const gpu_product *product = choice->product;
+    bool octets = has_octets(&product->left) && has_octets(&product->right);
+    /* Values that are converted on the way take twice the registers. */
+    int64_t stages = octets || choice->split ? choice->shape.stages : 1;
+    const tn_operand *partials = begin_product(builder, choice, octets, stages);
+    emit_side(builder, "left", &product->left, magnitudes[0], choice->tile.rows, octets);
+    emit_side(builder, "right", &product->right, magnitudes[1], choice->tile.columns, octets);
+    gpu_include(builder, "fragment_sums.glsl");
+    gpu_include(builder, "product_cooperative.glsl");
+    return gpu_end_product(builder, choice->target, product, partials);
+}
+
+/* ---- Packed factors ------------------------------------------------------------------------- */
+
+enum { PACK_FRAGMENTS = 4, PACK_SUBGROUPS = 4 }; /* a side of the tile that a group packs */
+
+/* The fragments along k of a packed factor, for one of the batch. */
+static int64_t packed_depth(const plan *choice)
+{
+    const gpu_tile *tile = &choice->tile;
+    int64_t steps = gpu_divide_up(choice->product->depth, tile->depth * tile->splits);
+    return gpu_round_up(steps * tile->splits * choice->shape.fragment_depth, PACK_FRAGMENTS);
+}
+
+/* Gives the packed factor, as words: [layers along k, rows of fragments, words of each]. */
+static const tn_operand *plan_packing(gpu_builder *builder, const plan *choice, bool is_left,
+                                      const tn_operand *magnitudes)
+{
+    const gpu_target *target = choice->target;
+    const gpu_product *product = choice->product;
+    const gpu_factor *factor = is_left ? &product->left : &product->right;
+    int64_t size = target->matrices.m, side = PACK_FRAGMENTS * size, planes = choice->split ? 2 : 1;
+    int64_t extent =
+        gpu_round_up(factor->extent, is_left ? choice->tile.rows : choice->tile.columns);
+    int64_t layers = product->batch_size * packed_depth(choice);
+    int64_t shape[] = {layers, extent / size, planes * size * size / 2};
+    const tn_operand *packed = gpu_scratch(builder, TN_I32, 3, shape);
+    bool octets = has_octets(factor);
+
+    gpu_begin(builder, "pack_fragments", PACK_SUBGROUPS * target->subgroup_size,
+              layers / PACK_FRAGMENTS * (extent / side));
+    if (!is_left)
+        gpu_independent(builder);
+    gpu_define_type(builder, "number", TN_F32);
+    gpu_define(builder, "IS_LEFT", is_left);
+    gpu_define(builder, "DEPTH", product->depth);
+    gpu_define(builder, "RAGGED_DEPTH", packed_depth(choice) * size - product->depth);
+    gpu_define(builder, "TILE_DEPTH", side);
+    gpu_define(builder, "PACKED_DEPTH", packed_depth(choice));
+    gpu_define(builder, "PACKED_EXTENT", shape[1]);
+    gpu_define(builder, "packed_START", packed->offset / 4);
+    gpu_buffer(builder, "packed", packed, true);
+    emit_fragments(builder, choice, octets, 1, planes * plane_bytes(factor, side, side));
+    emit_side(builder, "given", factor, magnitudes, side, octets);
+    gpu_include(builder, "pack_fragments.glsl");
+    gpu_end(builder);
+    return packed;
+}
+
+static void emit_packed_side(gpu_builder *builder, const char *side, const gpu_factor *factor,
+                             const tn_operand *packed, const tn_operand *magnitudes, int64_t tile)
+{
+    gpu_buffer(builder, side, packed, false);
+    gpu_define_for(builder, side, "START", packed->offset / 4);
+    gpu_define_for(builder, side, "PACKED_EXTENT", packed->shape[1]);
+    gpu_define_for(builder, side, "EXTENT", factor->extent);
+    gpu_define_for(builder, side, "TILE", tile);
+    if (magnitudes)
+        emit_scales(builder, side, factor, magnitudes, tile);
+}
+
+static tn_status plan_packed(gpu_builder *builder, const plan *choice,
+                             const tn_operand *const magnitudes[2])
+{
+    const gpu_product *product = choice->product;
+    const tn_operand *left = plan_packing(builder, choice, true, magnitudes[0]);
+    const tn_operand *right = plan_packing(builder, choice, false, magnitudes[1]);
+    const tn_operand *partials = begin_product(builder, choice, true, choice->shape.stages);
+    gpu_define(builder, "PACKED_DEPTH", packed_depth(choice));
+    emit_packed_side(builder, "left", &product->left, left, magnitudes[0], choice->tile.rows);
+    emit_packed_side(builder, "right", &product->right, right, magnitudes[1], choice->tile.columns);
+    gpu_include(builder, "fragment_sums.glsl");
+    gpu_include(builder, "product_packed.glsl");
+    return gpu_end_product(builder, choice->target, product, partials);
+}
+
 bool gpu_plan_cooperative(gpu_builder *builder, const gpu_target *target,
                           const gpu_product *product, tn_status *status)
 {
-    tn_type type = product->result->type;
-    plan choice = {.target = target, .product = product, .split = is_split(product)};
+    plan choice = {.target = target,
+                   .product = product,
+                   .split = is_split(product),
+                   .packed = gpu_suits_packed(target, product)};
     if (!gpu_suits_cooperative(target, product) || !choose(&choice))
         return false;
-    const tn_operand *left_magnitudes = NULL, *right_magnitudes = NULL;
+    const tn_operand *magnitudes[2] = {NULL, NULL};
     if (choice.split) {
-        left_magnitudes = plan_magnitudes(builder, target, &product->left, false);
-        right_magnitudes = plan_magnitudes(builder, target, &product->right, true);
+        magnitudes[0] = plan_magnitudes(builder, target, &product->left, false);
+        magnitudes[1] = plan_magnitudes(builder, target, &product->right, true);
     }
-
-    gpu_tile tile = choice.tile;
-    bool octets = has_octets(&product->left) && has_octets(&product->right);
-    int64_t chunk_bytes = octets ? 16 : 8;
-    gpu_begin(builder, "product_cooperative", (uint32_t)group_size_of(&choice),
-              gpu_tile_count(product, tile));
-    gpu_name(builder,
-             "cooperative %s tiles %" PRId64 "x%" PRId64 "x%" PRId64 ", %" PRId64 " splits",
-             choice.split      ? "split"
-             : type == TN_BF16 ? "bf16"
-                               : "f16",
-             tile.rows, tile.columns, tile.depth, tile.splits);
-    gpu_define(builder, "NV_MATRICES", target->matrices.kind == GPU_MATRICES_NV);
-    gpu_define(builder, "BF16", type == TN_BF16);
-    gpu_define(builder, "PLANES", choice.split ? 2 : 1);
-    gpu_define(builder, "CHUNK", chunk_bytes / 2);
-    gpu_define(builder, "PADDING", PADDING);
-    gpu_define(builder, "STAGES", choice.split || octets ? choice.shape.stages : 1);
-    gpu_define(builder, "FRAGMENT_M", target->matrices.m);
-    gpu_define(builder, "FRAGMENT_N", target->matrices.n);
-    gpu_define(builder, "FRAGMENT_K", target->matrices.k);
-    gpu_define(builder, "FRAGMENT_ROWS", choice.shape.fragment_rows);
-    gpu_define(builder, "FRAGMENT_COLUMNS", choice.shape.fragment_columns);
-    gpu_include(builder, "fragments.glsl");
-    const tn_operand *partials = gpu_emit_product(builder, product, tile);
-    gpu_shared(builder, "chunk", (size_t)chunk_bytes, "tiles", tile_bytes(&choice) / chunk_bytes);
-    emit_side(builder, "left", &product->left, left_magnitudes, tile.rows, octets);
-    emit_side(builder, "right", &product->right, right_magnitudes, tile.columns, octets);
-    gpu_include(builder, "product_cooperative.glsl");
-    *status = gpu_end_product(builder, target, product, partials);
+    *status = (choice.packed ? plan_packed : plan_shared)(builder, &choice, magnitudes);
     return true;
 }

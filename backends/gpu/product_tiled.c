@@ -7,6 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+enum { CACHE_BYTES_EACH = 256 << 10 }; /* of the last level, for each multiprocessor */
+
 typedef struct tiling {
     gpu_tile tile;
     int64_t thread_rows, thread_columns; /* of the result, for one thread */
@@ -70,8 +72,12 @@ static double estimate(const gpu_target *target, const gpu_product *product, con
     double groups = (double)gpu_divide_up(gpu_tile_count(product, *tile), target->compute_units);
     double steps = (double)gpu_divide_up(product->depth, tile->depth * tile->splits);
     double staged = (rows + columns) * depth / threads;
-    double registers = 32 + sums + staged + (sums >= 64 ? 24 : 8);
-    if (registers > 200)
+    double registers = sums >= 64 ? 100 + 3 * staged : 40 + sums + staged;
+    bool transposes = gpu_runs_along_depth(&product->left) || gpu_runs_along_depth(&product->right);
+    /* The largest shares of the result leave few registers for a tile on its way. A software driver
+     * spends its time compiling, once more for each quad that a thread loads or stores. */
+    if ((sums >= 64 && staged > (transposes ? threads / 8 : 16 + threads / 16)) ||
+        (target->is_software && staged > 16))
         return INFINITY;
     double resident = fmin(groups, most_resident(target, product, choice, registers));
 
@@ -80,8 +86,15 @@ static double estimate(const gpu_target *target, const gpu_product *product, con
     double loading = depth / threads *
                      (rows * instructions_to_load(&product->left) +
                       columns * instructions_to_load(&product->right));
-    double issuing = multiplying * (sums >= 64 ? 1.3 : sums >= 32 ? 1.65 : 2) + loading + 60;
-    double step = fmax(issuing * fmax(threads * resident, 192) / 128, 600 + loading);
+    bool narrow = fmin(rows, columns) < 16;
+    double slowdown = narrow || sums < 32 ? 2 : sums < 64 ? 1.65 : 1.3;
+    double issuing = (multiplying * slowdown + loading + 60) * fmax(threads * resident, 192) / 128;
+    double reading =
+        (product->left.patches.window ? 0 : rows) + (product->right.patches.window ? 0 : columns);
+    bool cached = gpu_footprint(product->left.operand) + gpu_footprint(product->right.operand) <
+                  CACHE_BYTES_EACH * (int64_t)target->compute_units;
+    double step =
+        fmax(issuing, fmax((cached ? 600 : 1400) + loading, reading * depth * resident / 4));
     double adding = slices > 1 ? sums * threads * resident / 8 + 8 * slices : 0;
     double finishing = 1000 + rows * columns * resident / 16 + adding;
     /* Code comes from memory the first time it runs, which a short kernel notices. */

@@ -36,7 +36,9 @@ typedef enum gpu_matrix_kind {
 typedef struct gpu_matrices {
     gpu_matrix_kind kind;
     uint32_t m, n, k; /* a subgroup's product of f16 operands with f32 sums; 16 each if offered */
-    bool has_bf16;    /* the same shape also takes bf16 operands */
+    /* KHR: each element of a factor is held by one thread, in the same place in every kernel. */
+    bool is_spread;
+    bool has_bf16; /* the same shape also takes bf16 operands */
 } gpu_matrices;
 
 /* What a device can do. Every capability named here is enabled on it. */
@@ -53,6 +55,7 @@ typedef struct gpu_target {
     uint32_t push_addresses;      /* GLSL: maxPushConstantsSize / 8 */
     bool has_8bit_storage, has_16bit_storage; /* always, in OpenCL */
     bool has_i64, has_f64;
+    bool is_software; /* compiling takes longer than running, so kernels are kept short */
     bool has_i64_atomics;
     bool has_f32_atomic_add; /* GLSL: on buffers. OpenCL: inline PTX, so NVIDIA only */
     gpu_matrices matrices;

@@ -110,6 +110,8 @@ static void choose_khr(vk_adapter *adapter, gpu_matrix_kind most, gpu_matrices *
     if (chosen->m == 0)
         return;
     chosen->kind = GPU_MATRICES_KHR;
+    chosen->is_spread = adapter->properties12.driverID == VK_DRIVER_ID_NVIDIA_PROPRIETARY ||
+                        adapter->properties12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE;
     adapter->features.matrices_khr = (VkPhysicalDeviceCooperativeMatrixFeaturesKHR){
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR,
         .cooperativeMatrix = VK_TRUE};

@@ -1,8 +1,12 @@
 kernel_files = files(
+  '../vulkan/exponents.glsl',
   '../vulkan/fragment_staging.glsl',
+  '../vulkan/fragment_sums.glsl',
   '../vulkan/fragments.glsl',
   '../vulkan/magnitudes.kernel',
+  '../vulkan/pack_fragments.glsl',
   '../vulkan/product_cooperative.glsl',
+  '../vulkan/product_packed.glsl',
   'copy.kernel',
   'crossentropy.kernel',
   'extreme_position.kernel',

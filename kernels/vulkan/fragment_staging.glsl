@@ -1,8 +1,8 @@
 /* Brings one factor's tile to shared memory as 16-bit values, by way of registers. The tile keeps the
  * direction that it has in memory, as a fragment loads from either.
  *
- * In split precision each row is scaled by a power of two that puts its largest value just below
- * the top of f16's range, and is stored as two planes: the leading 11 bits, and the rest. */
+ * In split precision each row is scaled, and stored as two planes: the leading 11 bits, and the
+ * rest. */
 
 #define SIDE_LINE ((SIDE_ALONG_DEPTH != 0 ? TILE_DEPTH : SIDE_TILE) / CHUNK)
 #define SIDE_LINES (SIDE_ALONG_DEPTH != 0 ? SIDE_TILE : TILE_DEPTH)
@@ -33,8 +33,7 @@ void fetch_tile_SIDE(uint stage, uint batch, uint outer, uint k)
 #if CHUNK == 8
         if (SIDE_EXTENT % SIDE_TILE != 0)
             at.x = min(at.x, SIDE_ALONG_DEPTH != 0 ? SIDE_EXTENT - 1u : (SIDE_EXTENT - 1u) & ~7u);
-        bool is_past = RAGGED_DEPTH != 0 && at.y >= DEPTH;
-        staged_SIDE[stage][turn] = is_past ? uvec4(0) : load8_SIDE(batch, at.x, at.y);
+        staged_SIDE[stage][turn] = SIDE_LACKS(at.y) ? uvec4(0) : load8_SIDE(batch, at.x, at.y);
 #else
         staged_SIDE[stage][turn] = quad_SIDE(PASS, batch, at.x, at.y);
 #endif
@@ -43,18 +42,6 @@ void fetch_tile_SIDE(uint stage, uint batch, uint outer, uint k)
 
 #if PLANES == 2
 vec4 scales_SIDE[SIDE_TURNS];
-
-/* Sets the exponent by which each row's results must be scaled back. */
-void choose_exponents_SIDE(uint batch, uint outer)
-{
-    for (uint i = thread_index(); i < SIDE_TILE; i += GROUP_SIZE) {
-        uint scale = min(outer + i, SIDE_EXTENT - 1u) / SIDE_SCALE_RUN % SIDE_SCALES;
-        float most = 0.0;
-        UNROLL for (uint part = 0u; part < SIDE_SCALE_PARTS; part++)
-            most = max(most, load_magnitude_SIDE(batch, part, scale));
-        exponents_SIDE[i] = max(int(float_bits(most) >> 23) - 127 - 14, -126);
-    }
-}
 
 void load_scales_SIDE()
 {

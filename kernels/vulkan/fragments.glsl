@@ -6,11 +6,16 @@
 
 #if BF16
 #extension GL_EXT_bfloat16 : require
+#extension GL_EXT_shader_explicit_arithmetic_types_int16 : require
 #define factor_type bfloat16_t
 #define pack_pair(pair) (float_bits(pair.x) >> 16 | float_bits(pair.y) & 0xffff0000u)
+#define join_pair(a, b) packUint2x16(bfloat16BitsToUintEXT(bf16vec2(a, b)))
+#define part_pair(word) uintBitsToBFloat16EXT(unpackUint2x16(word))
 #else
 #define factor_type float16_t
 #define pack_pair(pair) packHalf2x16(pair)
+#define join_pair(a, b) packFloat2x16(f16vec2(a, b))
+#define part_pair(word) unpackFloat2x16(word)
 #endif
 
 #if NV_MATRICES

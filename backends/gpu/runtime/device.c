@@ -128,6 +128,7 @@ static tn_status start(gpu_device *device, uint32_t index, const gpu_options *op
     device->spins = info.kind != TN_DEVICE_SOFTWARE;
     device->limits.submit_work =
         info.kind == TN_DEVICE_DISCRETE ? DISCRETE_SUBMIT_WORK : OTHER_SUBMIT_WORK;
+    device->limits.target.is_software = info.kind == TN_DEVICE_SOFTWARE;
     gpu_options_apply(options, &device->limits);
 
     device->prelude = gpu_prelude(&device->limits.target);

@@ -1,0 +1,47 @@
+/* Copies a factor into the order in which product_packed.glsl's threads hold it: for each k, row and
+ * plane of fragments, the eight values of each thread in turn. A group takes a tile through shared
+ * memory, where its subgroups load the fragments to learn who holds what. */
+
+#define TILES_ALONG (PACKED_DEPTH * FRAGMENT_K / TILE_DEPTH)
+#define TILE_FRAGMENTS (given_TILE / FRAGMENT_M)
+#define TILES_ACROSS (PACKED_EXTENT / TILE_FRAGMENTS)
+#define SUBGROUPS (GROUP_SIZE / SUBGROUP_SIZE)
+
+void run(CONTEXT)
+{
+    uint tile = group_index() % (TILES_ALONG * TILES_ACROSS);
+    uint batch = group_index() / (TILES_ALONG * TILES_ACROSS);
+    uint along = given_ALONG_DEPTH != 0 ? tile % TILES_ALONG : tile / TILES_ACROSS;
+    uint across = given_ALONG_DEPTH != 0 ? tile / TILES_ALONG : tile % TILES_ACROSS;
+    fetch_tile_given(0u, batch, across * given_TILE, along * TILE_DEPTH);
+#if PLANES == 2
+    choose_exponents_given(batch, across * given_TILE);
+    group_barrier();
+    load_scales_given();
+#endif
+    share_tile_given(0u, 0u);
+    group_barrier();
+
+    UNROLL for (uint first = 0u; first < TILE_FRAGMENTS * TILE_DEPTH / FRAGMENT_K; first += SUBGROUPS) {
+        uint row = (first + subgroup_index()) % TILE_FRAGMENTS;
+        uint k = (first + subgroup_index()) / TILE_FRAGMENTS;
+        uint layer = batch * PACKED_DEPTH + along * (TILE_DEPTH / FRAGMENT_K) + k;
+        UNROLL for (uint plane = 0u; plane < PLANES; plane++) {
+#if IS_LEFT
+            fragment_left held;
+#else
+            fragment_right held;
+#endif
+            uint at = plane * given_PLANE + given_AT(row * FRAGMENT_M, k * FRAGMENT_K);
+            load_fragment(held, at, given_PITCH, given_ALONG_DEPTH != IS_LEFT);
+            uvec4 words;
+            UNROLL for (int i = 0; i < 4; i++)
+                words[i] = join_pair(held[2 * i], held[2 * i + 1]);
+            /* This is the order of NVIDIA's registers. Any order that is undone again is right. */
+            if (IS_LEFT != 0)
+                words = words.xzyw;
+            uint fragment = (layer * PACKED_EXTENT + across * TILE_FRAGMENTS + row) * PLANES + plane;
+            WRITE(uint4, packed_buffer, packed_START + fragment * SUBGROUP_SIZE + subgroup_lane(), words);
+        }
+    }
+}
