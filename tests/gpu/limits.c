@@ -87,6 +87,21 @@ static void long_sums_and_products_lose_no_term(void **state)
     }
 }
 
+/* Any rounding in the mean would be divided by almost nothing. */
+static void equal_values_normalise_to_zero(void **state)
+{
+    enum { COUNT = 100003 };
+    rig test = rig_open(*state, ":compute_units=128");
+    tn_node x = rig_tensor(&test, "x", TN_F32, TN_SCALAR, &(float){40000.7f});
+    rig_compile(&test, tn_normalize(tn_broadcast(x, TN_SHAPE(COUNT)), TN_METHOD_STANDARD,
+                                    TN_SHAPE(0), 1e-5, NULL, NULL, NULL));
+    float *y = rig_run(&test);
+    for (int i = 0; i < COUNT; i++)
+        assert_true(y[i] == 0);
+    free(y);
+    rig_close(&test);
+}
+
 static void too_many_elements_are_refused(void **state)
 {
     tn_context *context = open_or_skip(*state, TN_OPEN_STRICT);
@@ -177,6 +192,7 @@ int main(void)
         ON_BOTH(a_tensor_larger_than_a_storage_binding),
         ON_BOTH(more_operands_than_push_constants_hold),
         ON_BOTH(long_sums_and_products_lose_no_term),
+        ON_BOTH(equal_values_normalise_to_zero),
         ON_BOTH(too_many_elements_are_refused),
         ON_BOTH(empty_tensors_work),
         ON_BOTH(memory_runs_out_and_recovers),

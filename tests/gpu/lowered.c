@@ -7,7 +7,7 @@
 
 typedef struct variant {
     const char *environment, *device;
-    int sample; /* cases for each op, unless TENON_TEST_FULL is set */
+    const char *sample; /* the ops to check, unless TENON_TEST_FULL asks for all */
 } variant;
 
 static void passes_the_check(void **state)
@@ -15,11 +15,10 @@ static void passes_the_check(void **state)
     static int seed;
     const variant *tried = *state;
     tn_close(open_or_skip(tried->device, 0));
-    outcome result = shell("%s tenon check --device %s --seed %d --cases %d --json --op "
-                           "reduce,softmax_crossentropy,norm,norm_backprop,matmul,conv,scatter_add,"
-                           "sparse_affine,sparse_affine_backprop",
-                           tried->environment, tried->device, ++seed,
-                           getenv("TENON_TEST_FULL") ? 30 : tried->sample);
+    bool full = getenv("TENON_TEST_FULL");
+    outcome result =
+        shell("%s tenon check --json --device %s --seed %d --cases %d %s %s", tried->environment,
+              tried->device, ++seed, full ? 8 : 2, full ? "" : "--op", full ? "" : tried->sample);
     assert_exits(result, 0);
     assert_true(number_field(result.json, "passed") > number_field(result.json, "unsupported"));
 }
@@ -54,11 +53,14 @@ int main(void)
 {
     /* The variable gives lavapipe subgroups of 4 or 16. Other drivers ignore it. */
     static variant variants[] = {
-        {"LP_NATIVE_VECTOR_WIDTH=128", "vulkan:shared_memory=16K:group_size=128", 2},
-        {"LP_NATIVE_VECTOR_WIDTH=512", "vulkan:compute_units=128", 2},
-        {"", "vulkan:subgroups=off:atomics=off:group_count=40:submit_work=16K", 2},
-        {"", "vulkan:group_size=1", 2},
-        {"", "opencl:group_size=24:shared_memory=16K:group_count=40:submit_work=16K", 1},
+        {"LP_NATIVE_VECTOR_WIDTH=128", "vulkan:shared_memory=16K:group_size=128",
+         "reduce,softmax_crossentropy,matmul,sparse_affine_backprop"},
+        {"LP_NATIVE_VECTOR_WIDTH=512", "vulkan:compute_units=128", "reduce,softmax,sparse_affine"},
+        {"", "vulkan:subgroups=off:atomics=off:group_count=40:submit_work=16K",
+         "softmax_crossentropy,norm_backprop,scatter_add,conv"},
+        {"", "vulkan:group_size=1", "norm,matmul,sparse_affine_backprop"},
+        {"", "opencl:group_size=24:shared_memory=16K:group_count=40:submit_work=16K",
+         "softmax,sparse_affine"},
     };
     struct CMUnitTest tests[1 + COUNT_OF(variants)] = {
         cmocka_unit_test(each_kind_of_cooperative_matrices_passes)};

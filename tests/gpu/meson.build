@@ -26,6 +26,6 @@ foreach name, headers : gpu_tests
     suite: name in ['limits', 'lowered', 'validation'] ? ['slow'] : [],
     env: test_env,
     depends: command_needs,
-    timeout: 600,
+    timeout: 3600,
   )
 endforeach
