@@ -32,19 +32,21 @@ foreach name : ['support', 'verdicts']
   )
 endforeach
 
-# The software drivers compile slowly, so they get a sample.
+# The software drivers compile slowly, so they get a sample. Under the sanitizers, faulty runs
+# a sample of cpu's cases.
 conformance = executable('test-conformance', 'conformance.c', dependencies: command_dep)
 foreach name, arguments : {
   'cpu': ['cpu', '--seed 0'],
   'reference': ['reference', '--cases 3'],
-  'faulty': ['faulty:late=1', '--cases 6'],
+  'faulty': ['faulty:late=1', '--cases 12'],
   'vulkan': ['vulkan', '--cases 6'],
-  'opencl': ['opencl', '--cases 3'],
+  'opencl': ['opencl', '--cases 4'],
 }
   test(
     'check-' + name,
     conformance,
     args: arguments,
+    suite: name in ['cpu', 'opencl'] ? 'slow' : [],
     env: test_env,
     depends: command_needs,
     timeout: 900,

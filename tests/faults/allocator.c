@@ -12,12 +12,6 @@
 
 #define UNINSTRUMENTED __attribute__((no_sanitize("address", "thread", "undefined")))
 
-/* Sets the static pointer `next` to the definition of `name` that this file hides. */
-#define FIND_NEXT(name)                                                                            \
-    static __typeof__(name) *next;                                                                 \
-    if (!next)                                                                                     \
-    *(void **)&next = dlsym(RTLD_NEXT, #name)
-
 enum { MOST_RANGES = 32, MOST_LIVE = 8192 };
 
 static struct {
@@ -30,6 +24,27 @@ static uintptr_t live[MOST_LIVE]; /* inverted, so that a leak checker does not s
 static size_t live_count;
 static atomic_long countdown;
 static atomic_bool has_failed;
+
+/* The definitions that this file hides. */
+static struct {
+    __typeof__(malloc) *malloc;
+    __typeof__(calloc) *calloc;
+    __typeof__(aligned_alloc) *aligned_alloc;
+    __typeof__(posix_memalign) *posix_memalign;
+    __typeof__(realloc) *realloc;
+    __typeof__(free) *free;
+} next;
+
+/* Never from free, which dlsym itself calls. */
+UNINSTRUMENTED static void find_next(void)
+{
+    *(void **)&next.free = dlsym(RTLD_NEXT, "free");
+    *(void **)&next.malloc = dlsym(RTLD_NEXT, "malloc");
+    *(void **)&next.calloc = dlsym(RTLD_NEXT, "calloc");
+    *(void **)&next.aligned_alloc = dlsym(RTLD_NEXT, "aligned_alloc");
+    *(void **)&next.posix_memalign = dlsym(RTLD_NEXT, "posix_memalign");
+    *(void **)&next.realloc = dlsym(RTLD_NEXT, "realloc");
+}
 
 static int note_code(struct dl_phdr_info *object, size_t size, void *unused)
 {
@@ -74,8 +89,11 @@ UNINSTRUMENTED static bool is_watched(const void *caller)
     return false;
 }
 
+/* Every allocation starts here. */
 UNINSTRUMENTED static bool must_fail(const void *caller)
 {
+    if (!next.realloc)
+        find_next();
     if (!is_watched(caller) || countdown <= 0 || --countdown > 0)
         return false;
     has_failed = true;
@@ -113,26 +131,22 @@ UNINSTRUMENTED static void forget(uintptr_t memory)
 
 UNINSTRUMENTED void *malloc(size_t bytes)
 {
-    FIND_NEXT(malloc);
-    return must_fail(CALLER) ? NULL : remember(next(bytes), CALLER);
+    return must_fail(CALLER) ? NULL : remember(next.malloc(bytes), CALLER);
 }
 
 UNINSTRUMENTED void *calloc(size_t count, size_t bytes)
 {
-    FIND_NEXT(calloc);
-    return must_fail(CALLER) ? NULL : remember(next(count, bytes), CALLER);
+    return must_fail(CALLER) ? NULL : remember(next.calloc(count, bytes), CALLER);
 }
 
 UNINSTRUMENTED void *aligned_alloc(size_t alignment, size_t bytes)
 {
-    FIND_NEXT(aligned_alloc);
-    return must_fail(CALLER) ? NULL : remember(next(alignment, bytes), CALLER);
+    return must_fail(CALLER) ? NULL : remember(next.aligned_alloc(alignment, bytes), CALLER);
 }
 
 UNINSTRUMENTED int posix_memalign(void **memory, size_t alignment, size_t bytes)
 {
-    FIND_NEXT(posix_memalign);
-    int error = must_fail(CALLER) ? ENOMEM : next(memory, alignment, bytes);
+    int error = must_fail(CALLER) ? ENOMEM : next.posix_memalign(memory, alignment, bytes);
     if (!error)
         remember(*memory, CALLER);
     return error;
@@ -140,16 +154,16 @@ UNINSTRUMENTED int posix_memalign(void **memory, size_t alignment, size_t bytes)
 
 UNINSTRUMENTED void *realloc(void *memory, size_t bytes)
 {
-    FIND_NEXT(realloc);
     if (must_fail(CALLER))
         return NULL;
     forget((uintptr_t)memory);
-    return remember(next(memory, bytes), CALLER);
+    return remember(next.realloc(memory, bytes), CALLER);
 }
 
 UNINSTRUMENTED void free(void *memory)
 {
-    FIND_NEXT(free);
+    if (!memory)
+        return;
     forget((uintptr_t)memory);
-    next(memory);
+    next.free(memory);
 }

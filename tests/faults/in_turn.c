@@ -12,7 +12,7 @@
 enum { BATCH = 4, SIDE = 6, CLASSES = 3, STEPS = 3 };
 
 /* Some ops fall back, so that tensors cross between the devices. */
-#define SPLIT_DEVICE "faulty:wrap=cpu:refuse=pool+norm"
+#define SPLIT_DEVICE "faulty:wrap=reference:refuse=pool+norm"
 #define LAST_DEVICE "cpu:threads=1"
 
 typedef struct session {

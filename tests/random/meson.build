@@ -12,6 +12,7 @@ foreach devices, count : {'host': '400', 'drivers': '8'}
     'random-' + devices,
     random_graphs,
     args: [devices, '0', count],
+    suite: devices == 'drivers' ? 'slow' : [],
     env: test_env,
     depends: plugin_targets,
     timeout: 900,
