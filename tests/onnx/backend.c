@@ -70,6 +70,7 @@ static Onnx__TensorProto *read_tensor(const char *folder, const char *kind, size
 
 static tn_shape shape_of(const Onnx__TensorProto *tensor)
 {
+    assert_true(tensor->n_dims <= TN_MAX_RANK);
     tn_shape shape = {.rank = (int64_t)tensor->n_dims};
     for (size_t axis = 0; axis < tensor->n_dims; axis++)
         shape.sizes[axis] = tensor->dims[axis];
@@ -240,7 +241,7 @@ int main(int argc, char **argv)
     chosen_cases = argv + (argc > 1 ? 2 : argc);
     /* Software drivers take long to compile each plan. */
     if (!getenv("TENON_TEST_FULL") && strcmp(devices, "cpu") != 0)
-        sample_step = strcmp(devices, "opencl") == 0 ? 29 : 7;
+        sample_step = strcmp(devices, "opencl") == 0 ? 41 : 9;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(node_cases),
         cmocka_unit_test(pytorch_cases),

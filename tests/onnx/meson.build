@@ -5,13 +5,13 @@ endif
 onnx_test_deps = [command_dep, tenon_io_dep, onnx_messages_dep]
 onnx_drafts = static_library('test-onnx-draft', 'draft.c', dependencies: onnx_test_deps)
 
-# Each test, and whether it also runs with a GPU plugin first.
-foreach name, on_gpus : {
-  'backend': true,
-  'ops': true,
-  'sharing': false,
-  'refusals': false,
-  'command': false,
+# Each test, with the devices that it puts first. PoCL takes about a second for each plan.
+foreach name, devices : {
+  'backend': ['cpu', 'vulkan', 'opencl'],
+  'ops': ['cpu', 'vulkan'],
+  'sharing': ['cpu'],
+  'refusals': ['cpu'],
+  'command': ['cpu'],
 }
   program = executable(
     'test-onnx-' + name,
@@ -20,7 +20,7 @@ foreach name, on_gpus : {
     link_with: onnx_drafts,
     dependencies: onnx_test_deps,
   )
-  foreach device : on_gpus ? ['cpu', 'vulkan', 'opencl'] : ['cpu']
+  foreach device : devices
     test(
       'onnx-@0@-@1@'.format(name, device),
       program,
