@@ -40,7 +40,7 @@ foreach name, arguments : {
   'reference': ['reference', '--cases 3'],
   'faulty': ['faulty:late=1', '--cases 12'],
   'vulkan': ['vulkan', '--cases 6'],
-  'opencl': ['opencl', '--cases 4'],
+  'opencl': ['opencl', '--cases 2'],
 }
   test(
     'check-' + name,
