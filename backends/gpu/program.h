@@ -27,8 +27,6 @@ typedef enum gpu_matrix_kind {
     GPU_MATRICES_NONE,
     GPU_MATRICES_NV,  /* VK_NV_cooperative_matrix */
     GPU_MATRICES_KHR, /* VK_KHR_cooperative_matrix */
-    GPU_MATRICES_NV2, /* that, and VK_NV_cooperative_matrix2 with group scope, flexible dimensions
-                         and tensor addressing */
 } gpu_matrix_kind;
 
 /* The best cooperative matrices that the driver, the headers and the shader compiler all know. Any

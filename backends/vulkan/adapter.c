@@ -249,7 +249,7 @@ static void describe(const vk_adapter *adapter, tn_device_info *info)
 tn_status gpu_driver_enumerate(uint32_t index, tn_device_info *info)
 {
     vk_adapter adapter;
-    tn_status status = vk_adapter_init(&adapter, index, GPU_MATRICES_NV2);
+    tn_status status = vk_adapter_init(&adapter, index, GPU_MATRICES_KHR);
     if (status == TN_OK)
         describe(&adapter, info);
     vk_adapter_free(&adapter);

@@ -81,27 +81,7 @@ static void add_bf16(vk_adapter *adapter, gpu_matrices *chosen)
 #endif
 }
 
-static void add_nv2(vk_adapter *adapter, gpu_matrices *chosen)
-{
-#ifdef VK_NV_cooperative_matrix2
-    VkPhysicalDeviceCooperativeMatrix2FeaturesNV *features = &adapter->features.matrices_nv2;
-    if (!vk_offers(adapter, VK_NV_COOPERATIVE_MATRIX_2_EXTENSION_NAME) ||
-        !vk_compiler_knows("GL_NV_cooperative_matrix2"))
-        return;
-    features->sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_2_FEATURES_NV;
-    vk_query_features(adapter, features);
-    if (!features->cooperativeMatrixWorkgroupScope ||
-        !features->cooperativeMatrixFlexibleDimensions ||
-        !features->cooperativeMatrixTensorAddressing)
-        return;
-    chosen->kind = GPU_MATRICES_NV2;
-    vk_enable(adapter, VK_NV_COOPERATIVE_MATRIX_2_EXTENSION_NAME, features);
-#else
-    (void)adapter, (void)chosen;
-#endif
-}
-
-static void choose_khr(vk_adapter *adapter, gpu_matrix_kind most, gpu_matrices *chosen)
+static void choose_khr(vk_adapter *adapter, gpu_matrices *chosen)
 {
     if (!vk_offers(adapter, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME) ||
         !vk_compiler_knows("GL_KHR_cooperative_matrix"))
@@ -117,8 +97,6 @@ static void choose_khr(vk_adapter *adapter, gpu_matrix_kind most, gpu_matrices *
         .cooperativeMatrix = VK_TRUE};
     vk_enable(adapter, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME, &adapter->features.matrices_khr);
     add_bf16(adapter, chosen);
-    if (most >= GPU_MATRICES_NV2)
-        add_nv2(adapter, chosen);
 }
 #endif
 
@@ -131,42 +109,30 @@ void vk_choose_matrices(vk_adapter *adapter, gpu_matrix_kind most)
         return;
 #ifdef VK_KHR_cooperative_matrix
     if (most >= GPU_MATRICES_KHR)
-        choose_khr(adapter, most, &target->matrices);
+        choose_khr(adapter, &target->matrices);
 #endif
     if (most >= GPU_MATRICES_NV && target->matrices.kind == GPU_MATRICES_NONE)
         choose_nv(adapter, &target->matrices);
 }
 
-static gpu_matrix_kind newest_known(void)
+static bool build_knows_khr(void)
 {
-#ifdef VK_NV_cooperative_matrix2
-    if (vk_compiler_knows("GL_NV_cooperative_matrix2"))
-        return GPU_MATRICES_NV2;
-#endif
 #ifdef VK_KHR_cooperative_matrix
-    if (vk_compiler_knows("GL_KHR_cooperative_matrix"))
-        return GPU_MATRICES_KHR;
+    return vk_compiler_knows("GL_KHR_cooperative_matrix");
+#else
+    return false;
 #endif
-    return GPU_MATRICES_NV;
 }
 
 void vk_describe_matrices(const vk_adapter *adapter, char *text, size_t size)
 {
-    static const char *const names[] = {[GPU_MATRICES_NONE] = "no",
-                                        [GPU_MATRICES_NV] = "NV",
-                                        [GPU_MATRICES_KHR] = "KHR",
-                                        [GPU_MATRICES_NV2] = "NV2"};
+    static const char *const names[] = {
+        [GPU_MATRICES_NONE] = "no", [GPU_MATRICES_NV] = "NV", [GPU_MATRICES_KHR] = "KHR"};
     const gpu_matrices *chosen = &adapter->limits.target.matrices;
-    /* By name, since these are the extensions that the headers may lack. */
-    gpu_matrix_kind offered = GPU_MATRICES_NONE;
-    if (vk_offers(adapter, "VK_KHR_cooperative_matrix"))
-        offered =
-            vk_offers(adapter, "VK_NV_cooperative_matrix2") ? GPU_MATRICES_NV2 : GPU_MATRICES_KHR;
-    char advice[128] = "";
-    if (offered > chosen->kind && offered > newest_known())
-        snprintf(advice, sizeof advice,
-                 "; the driver's %s ones need a build with newer Vulkan headers and shaderc",
-                 names[offered]);
+    /* By name, since the headers may lack it. */
+    bool locked = vk_offers(adapter, "VK_KHR_cooperative_matrix") && !build_knows_khr();
     snprintf(text, size, "%s cooperative matrices%s%s", names[chosen->kind],
-             chosen->has_bf16 ? " with bf16" : "", advice);
+             chosen->has_bf16 ? " with bf16" : "",
+             locked ? "; the driver's KHR ones need a build with newer Vulkan headers and shaderc"
+                    : "");
 }

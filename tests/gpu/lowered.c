@@ -27,7 +27,7 @@ static void passes_the_check(void **state)
 static void each_kind_of_cooperative_matrices_passes(void **state)
 {
     (void)state;
-    static const char *const kinds[] = {"nv", "khr", "nv2"};
+    static const char *const kinds[] = {"nv", "khr"};
     int tried = 0;
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
         char device[32];

@@ -44,14 +44,12 @@ static tn_status parse_switch(const tn_option *option, bool *on)
 
 static tn_status parse_matrices(const tn_option *option, gpu_matrix_kind *kind)
 {
-    static const char *const names[] = {[GPU_MATRICES_NONE] = "none",
-                                        [GPU_MATRICES_NV] = "nv",
-                                        [GPU_MATRICES_KHR] = "khr",
-                                        [GPU_MATRICES_NV2] = "nv2"};
-    for (*kind = GPU_MATRICES_NONE; *kind <= GPU_MATRICES_NV2; ++*kind)
+    static const char *const names[] = {
+        [GPU_MATRICES_NONE] = "none", [GPU_MATRICES_NV] = "nv", [GPU_MATRICES_KHR] = "khr"};
+    for (*kind = GPU_MATRICES_NONE; *kind <= GPU_MATRICES_KHR; ++*kind)
         if (strcasecmp(option->value, names[*kind]) == 0)
             return TN_OK;
-    return reject(option, "none, nv, khr or nv2");
+    return reject(option, "none, nv or khr");
 }
 
 static tn_status parse_option(const tn_option *option, gpu_options *options)
@@ -87,7 +85,7 @@ static tn_status parse_option(const tn_option *option, gpu_options *options)
 tn_status gpu_options_parse(const tn_option *given, size_t count, gpu_options *options)
 {
     *options = (gpu_options){
-        .matrices = GPU_MATRICES_NV2,
+        .matrices = GPU_MATRICES_KHR,
         .subgroups = true,
         .atomics = true,
         .memory = UINT64_MAX,
