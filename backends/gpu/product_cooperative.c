@@ -281,6 +281,8 @@ static tn_status plan_shared(gpu_builder *builder, const plan *choice,
     bool octets = has_octets(&product->left) && has_octets(&product->right);
     /* Values that are converted on the way take twice the registers. */
     int64_t stages = octets || choice->split ? choice->shape.stages : 1;
+    if (choice->target->is_software && choice->split)
+        stages = 1;
     const tn_operand *partials = begin_product(builder, choice, octets, stages);
     emit_side(builder, "left", &product->left, magnitudes[0], choice->tile.rows, octets);
     emit_side(builder, "right", &product->right, magnitudes[1], choice->tile.columns, octets);

@@ -5,7 +5,14 @@ gpu_test_dep = declare_dependency(
 )
 
 # Each program, and the headers that it needs. The loaders are never linked.
-gpu_tests = {'cache': [], 'limits': [], 'loading': [], 'lowered': [], 'validation': []}
+gpu_tests = {
+  'cache': [],
+  'limits': [],
+  'loading': [],
+  'lowered': [],
+  'products': [],
+  'validation': [],
+}
 if 'vulkan' in plugins
   vulkan_headers = vulkan.partial_dependency(compile_args: true, includes: true)
   gpu_tests += {'barriers': vulkan_headers, 'vulkan_calls': vulkan_headers}
@@ -23,7 +30,7 @@ foreach name, headers : gpu_tests
       dependencies: [gpu_test_dep, headers],
       export_dynamic: true,
     ),
-    suite: name in ['limits', 'lowered', 'validation'] ? ['slow'] : [],
+    suite: name in ['limits', 'lowered', 'products', 'validation'] ? ['slow'] : [],
     env: test_env,
     depends: command_needs,
     timeout: 3600,

@@ -28,7 +28,8 @@ void rig_close(rig *test)
 void rig_compile(rig *test, tn_node result)
 {
     tn_output(result, "y");
-    assert_ok(tn_compile(test->graph, NULL, &test->plan));
+    tn_plan_options options = {.size = sizeof options, .precision = test->precision};
+    assert_ok(tn_compile(test->graph, &options, &test->plan));
     for (size_t i = 0; i < test->input_count; i++) {
         tn_port_info port = {.size = sizeof port};
         assert_ok(tn_plan_input(test->plan, i, &port));

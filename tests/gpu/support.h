@@ -16,6 +16,7 @@ typedef struct rig {
     tn_parameters *set;
     tn_graph *graph;
     tn_plan *plan;
+    tn_precision precision; /* to compile with */
     void *inputs[32]; /* the value of each input that rig_tensor made, until compiling */
     size_t input_count;
 } rig;
