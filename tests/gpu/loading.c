@@ -127,7 +127,7 @@ static void decimal_commas_change_no_kernel(void **state)
 
 static void main_may_return_with_tensors_and_work_left(void **state)
 {
-    play("", "leave", *state);
+    play("LSAN_OPTIONS=detect_leaks=0", "leave", *state); /* leaving things is the point */
 }
 
 static void mistaken_options_name_their_cause(void **state)
