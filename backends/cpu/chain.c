@@ -3,6 +3,7 @@
 
 /* A step may need a load before it and a store after it, and each chain an end. */
 enum { LINKS_FOR_STEP = 4 };
+enum { PREFETCHED_ELEMENTS = 1 << 16 }; /* a smaller stream is likely to be in cache */
 
 static bool can_link(const cpu_step *step, const tn_expr *expr)
 {
@@ -61,22 +62,46 @@ static chain_link *link_steps(const cpu_stream *stream, const cpu_step *first, c
         const tn_instruction *instruction = &step->instruction;
         uint32_t held = step > first ? held_uses(step, step[-1].value) : 0;
         if (!held) {
-            *link++ = (chain_link){LINK_FORM(TN_CODE_LOAD, 0), {instruction->a}};
+            *link++ = (chain_link){LINK_FORM(TN_CODE_LOAD, 0), .arguments = {instruction->a}};
             held = held_uses(step, instruction->a);
         }
         *link++ = (chain_link){LINK_FORM(instruction->code, held),
-                               {instruction->a, instruction->b, instruction->c}};
+                               .arguments = {instruction->a, instruction->b, instruction->c}};
         if (is_needed_in_memory(stream, step, end))
-            *link++ = (chain_link){LINK_FORM(TN_CODE_STORE, 1), {step->value}};
+            *link++ = (chain_link){LINK_FORM(TN_CODE_STORE, 1), .arguments = {step->value}};
     }
     *link++ = (chain_link){0};
     return link;
+}
+
+/* Deals the prefetching of each contiguous read out to an equal share of the links. */
+static void deal_prefetches(cpu_stream *stream, chain_link *links, int64_t count)
+{
+    cpu_step *reads[TN_MAX_INSTRUCTIONS];
+    int64_t read_count = 0;
+    for (uint32_t i = stream->column_end; i < stream->varying_end && read_count < count; i++) {
+        cpu_step *step = &stream->steps[i];
+        if (step->kind == STEP_READ && step->matrix->type == TN_F32 &&
+            view_stride(&step->matrix->columns) == 1)
+            reads[read_count++] = step;
+    }
+    for (int64_t read = 0; read < read_count; read++) {
+        int64_t share = count / read_count;
+        reads[read]->is_prefetched = true;
+        for (int64_t i = 0; i < share; i++) {
+            chain_link *link = &links[read * share + i];
+            link->prefetched = (uint8_t)reads[read]->value;
+            link->first_sixteenth = (uint8_t)(16 * i / share);
+            link->end_sixteenth = (uint8_t)(16 * (i + 1) / share);
+        }
+    }
 }
 
 void join_chains(cpu_kernel *kernel, cpu_stream *stream, const tn_expr *expr)
 {
     cpu_step *step = stream->steps + stream->column_end, *end = stream->steps + stream->varying_end;
     chain_link *links = kernel_allocate(kernel, (end - step) * LINKS_FOR_STEP * sizeof *links);
+    chain_link *const all = links;
     for (; links && step < end; step++) {
         cpu_step *first = step;
         while (step < end && can_link(step, expr))
@@ -88,4 +113,6 @@ void join_chains(cpu_kernel *kernel, cpu_stream *stream, const tn_expr *expr)
         step[-1].chain = links;
         links = link_steps(stream, first, step, links);
     }
+    if (stream->rows * stream->columns >= PREFETCHED_ELEMENTS)
+        deal_prefetches(stream, all, links - all);
 }

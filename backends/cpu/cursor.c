@@ -37,7 +37,7 @@ static void run_uniform_step(cpu_cursor *cursor, const cpu_step *step)
 {
     const region corner = {.rows = 1, .width = 1};
     tile target = {cursor->memory + step->memory, GROUP};
-    cursor->values[step->value] = (block_value){target.data, 0};
+    cursor->values[step->value] = (block_value){target.data, .step = 0};
     if (step->kind == STEP_COMPUTE) {
         step->compute(&step->instruction, cursor->values, target.data, GROUP);
         return;
@@ -89,6 +89,9 @@ void cursor_open(cpu_cursor *cursor, const cpu_stream *stream, const cpu_job *jo
     cursor->memory = memory + stream->memory;
     cursor->columns_ready = (region){0};
     cursor->writes_past_cache = should_write_past_cache(cursor);
+    /* A chain may prefetch for a read that comes after it. */
+    for (uint32_t i = stream->column_end; i < stream->varying_end; i++)
+        cursor->values[stream->steps[i].value].upcoming = cursor->memory;
     for (uint32_t i = 0; i < stream->uniform_end; i++)
         run_uniform_step(cursor, &stream->steps[i]);
 }
@@ -149,13 +152,14 @@ static inline const void *make_value(cpu_cursor *cursor, const cpu_step *step,
     return target;
 }
 
-static void prefetch_read(const cpu_cursor *cursor, const cpu_step *read, region area)
+/* Where a later block will read. If that is not in one piece, any memory in cache will do. */
+static const void *upcoming_memory(const cpu_cursor *cursor, const cpu_step *read, region area)
 {
-    tile memory = matrix_tile(read->matrix, address_of(cursor, read->operand), area);
-    if (memory.data && memory.pitch == area.width)
-        tile_prefetch(memory, read->matrix->type, 1, area.rows * area.width);
-    else if (memory.data)
-        tile_prefetch(memory, read->matrix->type, area.rows, area.width);
+    tile memory = {0};
+    if (area.rows > 0)
+        memory = matrix_tile(read->matrix, address_of(cursor, read->operand), area);
+    return memory.data && (area.rows == 1 || memory.pitch == area.width) ? memory.data
+                                                                         : cursor->memory;
 }
 
 static void make_values(cpu_cursor *cursor, uint32_t first, uint32_t end, const stream_block *block,
@@ -163,11 +167,13 @@ static void make_values(cpu_cursor *cursor, uint32_t first, uint32_t end, const 
 {
     for (uint32_t i = first; i < end; i++) {
         const cpu_step *step = &cursor->stream->steps[i];
-        if (step->prefetch && block->next.rows > 0)
-            prefetch_read(cursor, step->prefetch, block->next);
+
         void *target = i + 1 == end && last_target ? last_target : cursor->memory + step->memory;
         const void *data = step->is_linked ? target : make_value(cursor, step, block, target);
-        cursor->values[step->value] = (block_value){data, GROUP};
+        cursor->values[step->value].data = data;
+        cursor->values[step->value].step = GROUP;
+        if (step->is_prefetched)
+            cursor->values[step->value].upcoming = upcoming_memory(cursor, step, block->next);
         if (step->chain)
             cursor->stream->routines->typed[TN_F32]->run_chain(step->chain, cursor->values,
                                                                block->count);
@@ -242,6 +248,8 @@ static void run_region(cpu_cursor *cursor, region area, tile values)
                                            area.column + column,
                                            smaller(width, area.width - column)}};
             block.next = block_after(stream, area, block.area);
+            if (block.area.rows * block.area.width < BLOCK)
+                block.next = block_after(stream, area, block.next);
             block.count = block.area.rows * block.area.width;
             if (values.data)
                 block.values = tile_at(values, stream->type, row, column);

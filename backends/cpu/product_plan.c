@@ -37,7 +37,8 @@ static int64_t even_share(int64_t total, int64_t most, int64_t unit)
 static void choose_tiles(cpu_product *product, int64_t rows, int64_t columns)
 {
     const int64_t panel = product->typed->panel_width;
-    int64_t width = even_share(columns, TILE_WIDTH, panel);
+    /* A result that is mostly memory traffic is best written in long pieces. */
+    int64_t width = even_share(columns, product->depth <= GROUP ? BLOCK : TILE_WIDTH, panel);
     int64_t most_rows = TILE_ROWS * larger(1, 64 / round_up(width, GROUP));
     if (product->depth <= SHALLOW_DEPTH && !product->uses_blas)
         most_rows = round_up(SHALLOW_TILE / round_up(width, GROUP), ROW_UNIT);

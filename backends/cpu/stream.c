@@ -4,7 +4,7 @@
 /* What a value changes with. Writes come after everything else. */
 typedef enum level { LEVEL_UNIFORM, LEVEL_COLUMN, LEVEL_VARYING, LEVEL_WRITE, LEVEL_NONE } level;
 
-enum { LARGE_BYTES = 12 << 20, PREFETCHED_ELEMENTS = 1 << 16 };
+enum { LARGE_BYTES = 12 << 20 };
 
 typedef struct stream_builder {
     cpu_kernel *kernel;
@@ -197,23 +197,6 @@ static uint32_t assign_registers(const stream_builder *builder, int64_t block)
     return spreads ? bytes + block * size : bytes;
 }
 
-static bool is_worth_prefetching(const cpu_step *step)
-{
-    return step->kind == STEP_READ && view_stride(&step->matrix->columns) == 1;
-}
-
-/* Prefetches are spaced evenly among the steps, so that memory and arithmetic overlap. */
-static void space_prefetches(cpu_stream *stream)
-{
-    cpu_step *steps = stream->steps + stream->column_end;
-    uint32_t count = stream->varying_end - stream->column_end, reads = 0;
-    for (uint32_t i = 0; i < count; i++)
-        reads += is_worth_prefetching(&steps[i]);
-    for (uint32_t i = 0, placed = 0; i < count && placed < reads; i++)
-        if (is_worth_prefetching(&steps[i]))
-            steps[placed++ * count / reads].prefetch = &steps[i];
-}
-
 static double cycles_for_element(const cpu_stream *stream)
 {
     double cycles = 0;
@@ -253,8 +236,7 @@ static void compile(cpu_kernel *kernel, cpu_stream *stream, const tn_expr *expr,
     order_steps(&builder);
     join_chains(kernel, stream, expr);
     int64_t elements = tn_operand_elements(shape);
-    if (elements >= PREFETCHED_ELEMENTS)
-        space_prefetches(stream);
+
     int64_t block = smaller(BLOCK, round_up(elements, GROUP));
     stream->memory = reserve_per_worker(kernel, assign_registers(&builder, block));
     stream->cycles = cycles_for_element(stream);

@@ -24,9 +24,9 @@ typedef struct cpu_step {
     tn_instruction instruction;
     instruction_fn *compute;
     const cpu_matrix *matrix;
-    const struct cpu_step *prefetch; /* a read whose next block is asked for before this step */
-    const chain_link *chain;         /* on a chain's last step, which runs it */
-    bool is_linked;
+
+    const chain_link *chain; /* on a chain's last step, which runs it */
+    bool is_linked, is_prefetched;
     uint32_t memory;  /* offset of its register */
     uint16_t value;   /* the number of its instruction */
     uint8_t kind;     /* a step_kind */

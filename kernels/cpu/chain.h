@@ -88,6 +88,9 @@ INLINE void run_links(const chain_link *link, const block_value *values, int64_t
     for (int i = 0; i < vectors; i++)
         running[i] = (vector){0};
     for (;; link++) {
+        for (int part = link->first_sixteenth; part < link->end_sixteenth; part++)
+            __builtin_prefetch((const scalar *)values[link->prefetched].upcoming + first +
+                               part * vectors * LANES / 16);
         switch (link->form) {
             LINK_CASE(LOAD, 0);
             LINK_CASES(ADD);

@@ -21,7 +21,8 @@ typedef struct tile {
 /* One value of an expression, for a block of elements. */
 typedef struct block_value {
     const void *data;
-    int64_t step; /* from one group to the next: GROUP, or 0 if all elements are equal */
+    int64_t step;         /* from one group to the next: GROUP, or 0 if all elements are equal */
+    const void *upcoming; /* of a value that chains prefetch */
 } block_value;
 
 /* The target may be the very memory of an argument. */
@@ -34,6 +35,9 @@ typedef void instruction_fn(const tn_instruction *instruction, const block_value
 #define LINK_FORM(code, held) ((code)*5 + (held))
 typedef struct chain_link {
     uint16_t form, arguments[3];
+    /* Each link also prefetches a few sixteenths of what a later block reads for one value. Spread
+     * this thinly, memory and arithmetic overlap; in bursts they take turns. */
+    uint8_t prefetched, first_sixteenth, end_sixteenth;
 } chain_link;
 
 /* A tile, and the strided memory of a stored type that it is copied from or to. */
