@@ -91,8 +91,8 @@ static void deal_prefetches(cpu_stream *stream, chain_link *links, int64_t count
         for (int64_t i = 0; i < share; i++) {
             chain_link *link = &links[read * share + i];
             link->prefetched = (uint8_t)reads[read]->value;
-            link->first_sixteenth = (uint8_t)(16 * i / share);
-            link->end_sixteenth = (uint8_t)(16 * (i + 1) / share);
+            link->first_quarter = (uint8_t)(4 * i / share);
+            link->end_quarter = (uint8_t)(4 * (i + 1) / share);
         }
     }
 }

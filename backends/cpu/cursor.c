@@ -73,13 +73,20 @@ static void write_region(const cpu_cursor *cursor, const cpu_matrix *matrix, uin
 {
     const cpu_routines *routines = cursor->stream->routines;
     void *base = address_of(cursor, operand);
-    tile own = cursor->writes_past_cache ? matrix_tile(matrix, base, area) : (tile){0};
-    if (own.data && value_size(matrix->type) == 4 && (uintptr_t)own.data % CACHE_LINE == 0 &&
-        (own.pitch | area.width) % GROUP == 0)
-        routines->write_past_cache(
-            &(transfer){values, own.data, own.pitch, 1, area.rows, area.width});
-    else
+    tile own = area.width > 1 ? matrix_tile(matrix, base, area) : (tile){0};
+    if (!own.data) {
         matrix_write(routines, matrix, base, area, values);
+        return;
+    }
+    transfer copy = {values, own.data, own.pitch, 1, area.rows, area.width};
+    if (own.pitch == area.width && values.pitch == area.width)
+        copy = (transfer){values, own.data, 0, 1, 1, area.rows * area.width};
+    bool whole_lines = value_size(matrix->type) == 4 && (uintptr_t)own.data % CACHE_LINE == 0 &&
+                       (copy.row_stride | copy.width) % GROUP == 0;
+    if (cursor->writes_past_cache && whole_lines)
+        routines->write_past_cache(&copy);
+    else
+        routines->narrow[matrix->type](&copy);
 }
 
 void cursor_open(cpu_cursor *cursor, const cpu_stream *stream, const cpu_job *job, char *memory)

@@ -84,6 +84,17 @@ void tile_clear(tile target, tn_type type, int64_t rows, int64_t width)
         memset(tile_at(target, type, row, 0).data, 0, width * value_size(type));
 }
 
+tile matrix_find_tile(const cpu_matrix *matrix, const void *base, region area)
+{
+if (!is_stored_as_value(matrix->type) || (view_stride(&matrix->columns) != 1 && area.width > 1)) return (tile){0};
+    int64_t rows, width;
+    int64_t offset = matrix->offset + view_locate(&matrix->rows, area.row, &rows) +
+                     view_locate(&matrix->columns, area.column, &width);
+    if (rows < area.rows || width < area.width)
+        return (tile){0};
+    return (tile){element_at(base, matrix->type, offset), view_stride(&matrix->rows)};
+}
+
 /* Makes one long row of short ones that follow each other on both sides. */
 static void join_rows(transfer *piece)
 {

@@ -132,17 +132,18 @@ static inline void set_real(void *values, tn_type type, int64_t index, double va
         ((float *)values)[index] = (float)value;
 }
 
+/* The general case of matrix_tile. */
+tile matrix_find_tile(const cpu_matrix *matrix, const void *base, region area);
+
 /* The region's own memory as a tile, or a tile without data if it is not laid out like one. */
 static inline tile matrix_tile(const cpu_matrix *matrix, const void *base, region area)
 {
-    if (!is_stored_as_value(matrix->type) || (view_stride(&matrix->columns) != 1 && area.width > 1))
-        return (tile){0};
-    int64_t rows, width;
-    int64_t offset = matrix->offset + view_locate(&matrix->rows, area.row, &rows) +
-                     view_locate(&matrix->columns, area.column, &width);
-    if (rows < area.rows || width < area.width)
-        return (tile){0};
-    return (tile){element_at(base, matrix->type, offset), view_stride(&matrix->rows)};
+    if (matrix->type == TN_F32 && matrix->rows.rank == 1 && matrix->columns.rank == 1 &&
+        matrix->columns.strides[0] == 1) {
+        int64_t pitch = matrix->rows.strides[0];
+        return (tile){(float *)base + matrix->offset + area.row * pitch + area.column, pitch};
+    }
+    return matrix_find_tile(matrix, base, area);
 }
 
 void matrix_read(const cpu_routines *routines, const cpu_matrix *matrix, const void *base,

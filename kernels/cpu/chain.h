@@ -47,21 +47,10 @@ INLINE vector compute_link(const tn_code code, vector a, vector b, vector c)
     }
 }
 
-/* `held` has a bit for each argument that is the running value. */
-INLINE void run_link(const tn_code code, const int held, const chain_link *link,
-                     const block_value *values, int64_t first, vector *running, const int vectors)
+/* The arguments in `from_memory` come from their places, `strides` apart; the others are the running value. */
+INLINE void apply_link(const tn_code code, const int from_memory, const scalar *const *places,
+                       const int64_t *strides, vector *running, const int vectors)
 {
-    const scalar *places[3] = {0};
-    int64_t strides[3] = {0};
-    const int from_memory = ((1 << (code == TN_CODE_LOAD ? 1 : tn_code_arity(code))) - 1) & ~held;
-    UNROLLED
-    for (int k = 0; k < 3; k++) {
-        if (from_memory >> k & 1) {
-            block_value value = values[link->arguments[k]];
-            places[k] = (const scalar *)value.data + first / GROUP * value.step;
-            strides[k] = value.step / (GROUP / LANES);
-        }
-    }
     UNROLLED
     for (int i = 0; i < vectors; i++) {
         vector arguments[3];
@@ -70,6 +59,31 @@ INLINE void run_link(const tn_code code, const int held, const chain_link *link,
             arguments[k] = from_memory >> k & 1 ? load(places[k] + i * strides[k]) : running[i];
         running[i] = compute_link(code, arguments[0], arguments[1], arguments[2]);
     }
+}
+
+/* `held` has a bit for each argument that is the running value. */
+INLINE void run_link(const tn_code code, const int held, const chain_link *link,
+                     const block_value *values, int64_t first, vector *running, const int vectors)
+{
+    static const int64_t uniform[3] = {0}, varying[3] = {LANES, LANES, LANES};
+    const scalar *places[3] = {0};
+    int64_t strides[3] = {0};
+    const int from_memory = ((1 << (code == TN_CODE_LOAD ? 1 : tn_code_arity(code))) - 1) & ~held;
+    UNROLLED
+    for (int k = 0; k < 3; k++) {
+        if (from_memory >> k & 1) {
+            const block_value *value = &values[link->arguments[k]];
+            places[k] = (const scalar *)value->data + (value->step ? first : 0);
+            strides[k] = value->step ? LANES : 0;
+        }
+    }
+    /* Constant strides halve the instructions of the common links. */
+    if (code == TN_CODE_WHERE || !from_memory || vectors < CHAIN_VECTORS)
+        apply_link(code, from_memory, places, strides, running, vectors);
+    else if (strides[0] | strides[1])
+        apply_link(code, from_memory, places, varying, running, vectors);
+    else
+        apply_link(code, from_memory, places, uniform, running, vectors);
 }
 
 #define LINK_CASE(code, held)                                                                      \
@@ -88,9 +102,12 @@ INLINE void run_links(const chain_link *link, const block_value *values, int64_t
     for (int i = 0; i < vectors; i++)
         running[i] = (vector){0};
     for (;; link++) {
-        for (int part = link->first_sixteenth; part < link->end_sixteenth; part++)
-            __builtin_prefetch((const scalar *)values[link->prefetched].upcoming + first +
-                               part * vectors * LANES / 16);
+        for (int64_t quarter = link->first_quarter; quarter < link->end_quarter; quarter++) {
+            const scalar *upcoming = values[link->prefetched].upcoming;
+            UNROLLED
+            for (int i = 0; i < vectors * LANES / 4; i += GROUP)
+                __builtin_prefetch(upcoming + first + quarter * (vectors * LANES / 4) + i);
+        }
         switch (link->form) {
             LINK_CASE(LOAD, 0);
             LINK_CASES(ADD);

@@ -35,9 +35,9 @@ typedef void instruction_fn(const tn_instruction *instruction, const block_value
 #define LINK_FORM(code, held) ((code)*5 + (held))
 typedef struct chain_link {
     uint16_t form, arguments[3];
-    /* Each link also prefetches a few sixteenths of what a later block reads for one value. Spread
+    /* Each link also prefetches some quarters of what a later block reads for one value. Spread
      * this thinly, memory and arithmetic overlap; in bursts they take turns. */
-    uint8_t prefetched, first_sixteenth, end_sixteenth;
+    uint8_t prefetched, first_quarter, end_quarter;
 } chain_link;
 
 /* A tile, and the strided memory of a stored type that it is copied from or to. */
