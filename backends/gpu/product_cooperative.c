@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 enum { PADDING = 8 }; /* 16-bit values after each line of a tile, against bank conflicts */
+enum { PACK_FRAGMENTS = 4, PACK_SUBGROUPS = 4 }; /* along a side of a tile, and to pack it */
 
 /* Sizes in fragments, the matrices that one instruction multiplies, and in subgroups. */
 typedef struct layout {
@@ -82,7 +83,7 @@ static double estimate(const plan *choice)
     const gpu_product *product = choice->product;
     double units = choice->target->compute_units;
     double groups = ceil((double)gpu_tile_count(product, *tile) / units);
-    double depth = (double)gpu_divide_up(product->depth, tile->splits) + 128;
+    double depth = (double)product->depth / (double)tile->splits + 128;
     double alone = groups < 2 ? 1.4 : 1;
     double cycles =
         groups * alone * (double)(tile->rows * tile->columns) * depth / choice->shape.rate;
@@ -149,7 +150,10 @@ bool gpu_suits_packed(const gpu_target *target, const gpu_product *product)
 {
     const gpu_matrices *matrices = &target->matrices;
     double work = (double)tn_operand_elements(product->result) * (double)product->depth;
-    return gpu_suits_cooperative(target, product) && matrices->is_spread &&
+    int64_t side = PACK_FRAGMENTS * (int64_t)matrices->m;
+    bool can_pack = PACK_SUBGROUPS * target->subgroup_size <= target->max_group_size &&
+                    4 * side * (side + PADDING + 1) <= target->shared_bytes;
+    return gpu_suits_cooperative(target, product) && matrices->is_spread && can_pack &&
            matrices->m == matrices->n && matrices->m == matrices->k &&
            matrices->m * matrices->k == 8 * target->subgroup_size &&
            !product->left.patches.window && !product->right.patches.window &&
@@ -281,7 +285,7 @@ static tn_status plan_shared(gpu_builder *builder, const plan *choice,
     bool octets = has_octets(&product->left) && has_octets(&product->right);
     /* Values that are converted on the way take twice the registers. */
     int64_t stages = octets || choice->split ? choice->shape.stages : 1;
-    if (choice->target->is_software && choice->split)
+    if (choice->target->is_software && choice->split) /* two take it a minute to compile */
         stages = 1;
     const tn_operand *partials = begin_product(builder, choice, octets, stages);
     emit_side(builder, "left", &product->left, magnitudes[0], choice->tile.rows, octets);
@@ -292,8 +296,6 @@ static tn_status plan_shared(gpu_builder *builder, const plan *choice,
 }
 
 /* ---- Packed factors ------------------------------------------------------------------------- */
-
-enum { PACK_FRAGMENTS = 4, PACK_SUBGROUPS = 4 }; /* a side of the tile that a group packs */
 
 /* The fragments along k of a packed factor, for one of the batch. */
 static int64_t packed_depth(const plan *choice)

@@ -169,7 +169,7 @@ static bool choose(const gpu_target *target, const gpu_product *product, tiling 
                 try_shape(&state, (tiling){{rows, columns, 0, 1}, shape[0], shape[1], 1, 1});
     }
     *choice = state.best;
-    return state.best_cycles < INFINITY;
+    return choice->thread_rows > 0;
 }
 
 static void emit_side(gpu_builder *builder, const char *side, const gpu_factor *factor,

@@ -143,7 +143,8 @@ float reduce_angle(float x, out uint quadrant)
     float fraction = float(int(high - (nearest << 30))) + float(significand * lower) / 4294967296.0;
     bool is_small = abs(x) < HALF_PI / 2;
     quadrant = is_small ? 0u : nearest;
-    return !is_finite_float(x) ? FLOAT_NAN : is_small ? abs(x) : fraction * (HALF_PI / 1073741824.0);
+    float angle = is_small ? abs(x) : fraction * (HALF_PI / 1073741824.0);
+    return is_finite_float(x) ? angle : FLOAT_NAN;
 }
 
 /* sin(angle + quadrant * pi / 2), for |angle| <= pi / 4. */

@@ -1,5 +1,5 @@
-/* Brings one factor's tile to shared memory as 16-bit values, by way of registers. The tile keeps the
- * direction that it has in memory, as a fragment loads from either.
+/* Brings one factor's tile to shared memory as 16-bit values, by way of registers. The tile keeps
+ * the direction that it has in memory, as a fragment loads from either.
  *
  * In split precision each row is scaled, and stored as two planes: the leading 11 bits, and the
  * rest. */

@@ -1,5 +1,6 @@
 /* One spelling for the NV and KHR cooperative matrices. A fragment is the matrix that one subgroup
- * multiplies in one instruction, and a chunk is the CHUNK 16-bit values that a thread moves at once. */
+ * multiplies in one instruction, and a chunk is the CHUNK 16-bit values that a thread moves at
+ * once. */
 
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
@@ -31,7 +32,8 @@
 #extension GL_KHR_cooperative_matrix : require
 #define fragment_left coopmat<factor_type, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_K, gl_MatrixUseA>
 #define fragment_right coopmat<factor_type, gl_ScopeSubgroup, FRAGMENT_K, FRAGMENT_N, gl_MatrixUseB>
-#define fragment_sum coopmat<float, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_N, gl_MatrixUseAccumulator>
+#define fragment_sum                                                                               \
+    coopmat<float, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_N, gl_MatrixUseAccumulator>
 #define load_fragment(fragment, at, pitch, by_columns)                                             \
     coopMatLoad(fragment, tiles, at, pitch, by_columns ? 1 : 0)
 #define store_fragment(fragment, at, pitch) coopMatStore(fragment, tiles, at, pitch, 0)

@@ -1,10 +1,11 @@
-/* Copies a factor into the order in which product_packed.glsl's threads hold it: for each k, row and
- * plane of fragments, the eight values of each thread in turn. A group takes a tile through shared
- * memory, where its subgroups load the fragments to learn who holds what. */
+/* Copies a factor into the order in which product_packed.glsl's threads hold it: for each k, row
+ * and plane of fragments, the eight values of each thread in turn. A group takes a tile through
+ * shared memory, where its subgroups load the fragments to learn who holds what. */
 
 #define TILES_ALONG (PACKED_DEPTH * FRAGMENT_K / TILE_DEPTH)
 #define TILE_FRAGMENTS (given_TILE / FRAGMENT_M)
 #define TILES_ACROSS (PACKED_EXTENT / TILE_FRAGMENTS)
+#define FRAGMENTS (TILE_FRAGMENTS * TILE_DEPTH / FRAGMENT_K)
 #define SUBGROUPS (GROUP_SIZE / SUBGROUP_SIZE)
 
 void run(CONTEXT)
@@ -22,7 +23,7 @@ void run(CONTEXT)
     share_tile_given(0u, 0u);
     group_barrier();
 
-    UNROLL for (uint first = 0u; first < TILE_FRAGMENTS * TILE_DEPTH / FRAGMENT_K; first += SUBGROUPS) {
+    UNROLL for (uint first = 0u; first < FRAGMENTS; first += SUBGROUPS) {
         uint row = (first + subgroup_index()) % TILE_FRAGMENTS;
         uint k = (first + subgroup_index()) / TILE_FRAGMENTS;
         uint layer = batch * PACKED_DEPTH + along * (TILE_DEPTH / FRAGMENT_K) + k;
@@ -40,8 +41,9 @@ void run(CONTEXT)
             /* This is the order of NVIDIA's registers. Any order that is undone again is right. */
             if (IS_LEFT != 0)
                 words = words.xzyw;
-            uint fragment = (layer * PACKED_EXTENT + across * TILE_FRAGMENTS + row) * PLANES + plane;
-            WRITE(uint4, packed_buffer, packed_START + fragment * SUBGROUP_SIZE + subgroup_lane(), words);
+            uint fragment = layer * PACKED_EXTENT + across * TILE_FRAGMENTS + row;
+            uint start = packed_START + (fragment * PLANES + plane) * SUBGROUP_SIZE;
+            WRITE(uint4, packed_buffer, start + subgroup_lane(), words);
         }
     }
 }

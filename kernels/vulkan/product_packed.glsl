@@ -60,7 +60,8 @@ void run(CONTEXT)
     tile_origin origin = locate_tile(group_index());
     uint first = origin.batch * PACKED_DEPTH + origin.k / FRAGMENT_K;
     uint row = origin.row / FRAGMENT_M + subgroup_index() / SUBGROUPS_ACROSS * FRAGMENT_ROWS;
-    uint column = origin.column / FRAGMENT_N + subgroup_index() % SUBGROUPS_ACROSS * FRAGMENT_COLUMNS;
+    uint column =
+        origin.column / FRAGMENT_N + subgroup_index() % SUBGROUPS_ACROSS * FRAGMENT_COLUMNS;
     next_left = left_START + subgroup_lane() +
                 (first * left_PACKED_EXTENT + row) * PLANES * SUBGROUP_SIZE;
     next_right = right_START + subgroup_lane() +
