@@ -209,13 +209,13 @@ static void run_block(cpu_cursor *cursor, const stream_block *block)
         make_values(cursor, stream->uniform_end, stream->column_end, block, NULL);
         cursor->columns_ready = area;
     }
-    void *direct = stream->direct_write && !cursor->writes_past_cache
-                       ? in_place(cursor, stream->direct_write, block)
-                       : NULL;
+    bool has_direct = stream->direct_write > 0 && !cursor->writes_past_cache;
+    void *direct =
+        has_direct ? in_place(cursor, &stream->steps[stream->direct_write], block) : NULL;
     make_values(cursor, stream->column_end, stream->varying_end, block, direct);
     for (uint32_t i = stream->varying_end; i < stream->step_count; i++) {
         const cpu_step *step = &stream->steps[i];
-        if (step != stream->direct_write || cursor->values[step->instruction.a].data != direct)
+        if (i != stream->direct_write || cursor->values[step->instruction.a].data != direct)
             write_value(cursor, step, block);
     }
 }
@@ -224,9 +224,14 @@ static int64_t rows_in_block(const cpu_stream *stream, int64_t width)
 {
     if (width >= LONG_ROW && width % GROUP == 0 && width < stream->columns)
         return 1;
-    /* Whole groups can be used in place. */
-    int64_t rows = BLOCK / width, unit = GROUP / smaller(width & -width, GROUP);
-    return rows >= unit ? rows - rows % unit : rows;
+    /* Whole groups can be used in place, and chains like them four at a time. */
+    int64_t rows = BLOCK / width;
+    for (int64_t elements = 4 * GROUP; elements >= GROUP; elements /= 4) {
+        int64_t unit = elements / smaller(width & -width, elements);
+        if (rows >= unit)
+            return rows - rows % unit;
+    }
+    return rows;
 }
 
 /* After the end of a region, the rows below it are the best guess. */
@@ -243,7 +248,8 @@ static region block_after(const cpu_stream *stream, region area, region block)
     return next;
 }
 
-static void run_region(cpu_cursor *cursor, region area, tile values)
+/* In one piece, so that the regions stay in registers. */
+__attribute__((flatten)) static void run_region(cpu_cursor *cursor, region area, tile values)
 {
     const cpu_stream *stream = cursor->stream;
     int64_t width =

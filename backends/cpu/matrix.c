@@ -86,7 +86,8 @@ void tile_clear(tile target, tn_type type, int64_t rows, int64_t width)
 
 tile matrix_find_tile(const cpu_matrix *matrix, const void *base, region area)
 {
-if (!is_stored_as_value(matrix->type) || (view_stride(&matrix->columns) != 1 && area.width > 1)) return (tile){0};
+    if (!is_stored_as_value(matrix->type) || (view_stride(&matrix->columns) != 1 && area.width > 1))
+        return (tile){0};
     int64_t rows, width;
     int64_t offset = matrix->offset + view_locate(&matrix->rows, area.row, &rows) +
                      view_locate(&matrix->columns, area.column, &width);

@@ -156,7 +156,7 @@ static void order_steps(stream_builder *builder)
         return;
     for (uint32_t i = stream->varying_end; i < stream->step_count; i++)
         if (stream->steps[i].instruction.a == stream->steps[stream->varying_end - 1].value)
-            stream->direct_write = &stream->steps[i];
+            stream->direct_write = i;
 }
 
 /* Varying values share registers by lifetime; the others keep theirs. Gives the bytes needed. */

@@ -41,10 +41,10 @@ typedef struct cpu_stream {
     /* In order: those run once, those run when the columns change, the others, and the writes. */
     cpu_step *steps;
     uint32_t uniform_end, column_end, varying_end, step_count;
-    const cpu_step
-        *direct_write; /* its value is made by the last step, which may make it in place */
-    bool transposes;   /* blocks should be square */
-    bool is_large;     /* too large to stay in any cache */
+    /* A write of the last value made, which may be made in place; 0 if there is none. */
+    uint32_t direct_write;
+    bool transposes; /* blocks should be square */
+    bool is_large;   /* too large to stay in any cache */
     tn_type type;
     int64_t rows, columns;
     size_t memory; /* offset in a worker's scratch */

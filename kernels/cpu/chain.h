@@ -30,10 +30,18 @@ INLINE vector compute_link(const tn_code code, vector a, vector b, vector c)
         return a * b;
     case TN_CODE_DIVIDE:
         return a / b;
+#if defined(__AVX512F__)
+    case TN_CODE_MIN:
+        return _mm512_mask_min_ps(a, _mm512_cmp_ps_mask(a, a, _CMP_ORD_Q), a, b);
+    case TN_CODE_MAX:
+        return _mm512_mask_max_ps(a, _mm512_cmp_ps_mask(a, a, _CMP_ORD_Q), a, b);
+#else
     case TN_CODE_MIN:
         return choose(is_nan(a), a, choose(a < b, a, b));
     case TN_CODE_MAX:
         return choose(is_nan(a), a, choose(a > b, a, b));
+#endif
+
     case TN_CODE_LESS:
         return (vector)((a < b) & 1);
     case TN_CODE_LESS_EQUAL:
@@ -47,7 +55,8 @@ INLINE vector compute_link(const tn_code code, vector a, vector b, vector c)
     }
 }
 
-/* The arguments in `from_memory` come from their places, `strides` apart; the others are the running value. */
+/* The arguments in `from_memory` come from their places, `strides` apart; the others are the
+ * running value. */
 INLINE void apply_link(const tn_code code, const int from_memory, const scalar *const *places,
                        const int64_t *strides, vector *running, const int vectors)
 {

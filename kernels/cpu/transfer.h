@@ -69,13 +69,15 @@ INLINE void transfer_rows(const tn_type type, transfer area, int64_t stride, con
         char *memory = (char *)area.memory + row * area.row_stride * size;
         scalar *values = row_of(area.tile, row);
         int64_t column = 0;
-for (; size == 4 && stride == 1 && column + 4 * LANES <= area.width; column += 4 * LANES) {
-    scalar *stored = (scalar *)memory + column;
-    UNROLLED
-    for (int i = 0; i < 4 * LANES; i += LANES)
-        store((to_tile ? values + column : stored) + i, load((to_tile ? stored : values + column) + i));
-}
-for (; column < area.width; column += LANES) { char *place = memory + column * stride * size;
+        for (; size == 4 && stride == 1 && column + 4 * LANES <= area.width; column += 4 * LANES) {
+            scalar *stored = (scalar *)memory + column;
+            UNROLLED
+            for (int i = 0; i < 4 * LANES; i += LANES)
+                store((to_tile ? values + column : stored) + i,
+                      load((to_tile ? stored : values + column) + i));
+        }
+        for (; column < area.width; column += LANES) {
+            char *place = memory + column * stride * size;
             int64_t count = area.width - column;
             if (!to_tile)
                 store_stored(type, place, stride, load_part(values + column, count), count);
