@@ -187,7 +187,6 @@ static tn_status link_step(tn_onnx *model, onnx_step *step)
 {
     const Onnx__NodeProto *node = step->proto;
     const onnx_op *op = step->op;
-    EXPECT(op, "its op is unknown");
     bool variadic = op->max_inputs == ONNX_MANY;
     EXPECT(node->n_input >= op->min_inputs && node->n_input <= op->max_inputs,
            "it cannot have %zu inputs", node->n_input);
@@ -294,6 +293,7 @@ static tn_status allocate_lists(tn_onnx *model, const Onnx__GraphProto *graph)
 {
     size_t values = 1, nodes = 1; /* never none, for which calloc may give NULL */
     count_graph(graph, &values, &nodes);
+    model->value_count = model->step_count = 0;
     TRY_ALLOC(model->values = calloc(values, sizeof(onnx_value)));
     TRY_ALLOC(model->steps = calloc(nodes, sizeof(onnx_step)));
     TRY_ALLOC(model->order = calloc(nodes, sizeof(onnx_step *)));
