@@ -85,7 +85,7 @@ static void read_strip(const cpu_job *job, char *memory, const square_source *so
     const int64_t side = source->side, left = strip.left - source->pad_left;
     const int64_t first = larger(left, 0);
     const int64_t end = smaller(left + (strip.count - 1) * BLOCK_SIDE + side, source->width);
-    tile lines[PATCH_SIDE];
+    tile lines[PATCH_SIDE] = {0};
     find_lines(job, memory, source, strip, first, end, lines);
     for (int64_t block = 0; block < strip.count; block++) {
         const float *square[POINTS];

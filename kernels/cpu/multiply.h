@@ -78,10 +78,9 @@ INLINE void multiply_panel(const panel_product *product, const int vectors, cons
         const char *upcoming = product->upcoming && pass < PANEL_VECTORS
                                    ? product->upcoming + pass * product->depth * sizeof(vector)
                                    : product->right.data;
-        int64_t remaining = product->rows - row;
-        if (!tuned || remaining > 4)
+        if (!tuned || product->rows - row > 4)
             multiply_rows(product, row, upcoming, most, vectors, lanewise);
-        else if (remaining > 2)
+        else if (product->rows - row > 2)
             multiply_rows(product, row, upcoming, 4, vectors, lanewise);
         else
             multiply_rows(product, row, upcoming, 2, vectors, lanewise);

@@ -57,7 +57,7 @@ struct onnx_op {
     /* For a `build` that serves several ops. */
     tn_node (*unary)(tn_node x);
     tn_node (*binary)(tn_node a, tn_node b);
-    int variant;
+    int64_t variant;
 };
 
 extern const onnx_op onnx_elementwise_ops[], onnx_activation_ops[], onnx_generator_ops[],
