@@ -100,8 +100,10 @@ static void read_strip(const cpu_job *job, char *memory, const square_source *so
             kernel->routines->typed[TN_F32]->transform(side == PATCH_SIDE ? FROM_PATCH : FROM_BLOCK,
                                                        square, points, source->channels);
         else
-            for (int64_t i = 0; i < side * side; i++)
-                memcpy(points[i], square[i], source->channels * sizeof(float));
+            for (int64_t i = 0; i < side; i++)
+                for (int64_t j = 0; j < side; j++)
+                    memcpy(points[i * side + j], square[i * side + j],
+                           source->channels * sizeof(float));
     }
 }
 
