@@ -26,6 +26,12 @@ static inline bool kind_is_optional(const kind_rule *rule, size_t position)
     return rule->types[position] >= 'a';
 }
 
+/* Also the two types in which integers are computed. */
+static inline bool is_index_type(tn_type type)
+{
+    return type == TN_I32 || type == TN_I64;
+}
+
 static inline bool operand_has_memory(const tn_operand *operand)
 {
     return operand && !operand->expr && !(operand->flags & TN_OPERAND_INDEX);

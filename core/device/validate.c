@@ -15,11 +15,6 @@ static bool same_shape(const tn_operand *a, const tn_operand *b)
     return tn_shape_equal(operand_shape(a), operand_shape(b));
 }
 
-static bool is_index_type(tn_type type)
-{
-    return type == TN_I32 || type == TN_I64;
-}
-
 /* Whether each axis steps past everything that the axes with smaller strides reach. */
 static bool never_overlaps(const tn_operand *operand)
 {

@@ -14,17 +14,12 @@ typedef struct checker {
     const tn_expr *loaded_by[TN_MAX_OPERANDS], *stored_by[TN_MAX_OPERANDS];
 } checker;
 
-static bool is_integer(tn_type type)
-{
-    return type == TN_I32 || type == TN_I64;
-}
-
 static bool has_type_for(tn_code code, tn_type type)
 {
     if (code >= TN_CODE_POW)
         return tn_type_is_float(type);
     if (code >= TN_CODE_SHIFT_LEFT)
-        return is_integer(type);
+        return is_index_type(type);
     if (code >= TN_CODE_AND)
         return !tn_type_is_float(type);
     return code == TN_CODE_EQUAL || type != TN_BOOL;
@@ -69,7 +64,7 @@ static tn_status check_access(checker *self, const tn_instruction *at)
             "its operand is %s, not %s", tn_shape_format(operand_shape(operand)).text,
             tn_shape_format(operand_shape(self->owner)).text);
     if (at->code == TN_CODE_INDEX) {
-        REQUIRE(is_integer(at->type), "an index is i32 or i64");
+        REQUIRE(is_index_type(at->type), "an index is i32 or i64");
         return TN_OK;
     }
     REQUIRE(operand_has_memory(operand), "its operand has no memory");

@@ -89,6 +89,11 @@ struct tn_plan {
     tn_plan_info info;
 };
 
+static inline bool plan_uses_device(const tn_plan *plan, size_t position)
+{
+    return plan->devices_used >> position & 1;
+}
+
 /* Makes a plan with a prepared kernel for each step, and a scratch storage for each that wants one.
  * TN_UNSUPPORTED when refusals were noted for another attempt. The caller frees the plan. */
 tn_status plan_prepare(compiler *source, tn_plan **result);

@@ -150,7 +150,7 @@ void tn_plan_free(tn_plan *plan)
     if (!plan)
         return;
     for (size_t i = 0; i < plan->context->device_count; i++)
-        if (plan->devices_used >> i & 1)
+        if (plan_uses_device(plan, i))
             device_settle(&plan->context->devices[i]);
     for (size_t i = 0; i < plan->stretches.count; i++)
         stretch_discard(&plan->stretches.items[i]);

@@ -4,11 +4,6 @@
 #include <stdlib.h>
 #include <time.h>
 
-static bool uses_device(const tn_plan *plan, size_t position)
-{
-    return plan->devices_used >> position & 1;
-}
-
 /* Brings the plan's copies of the parameters up to date, and notices those that set-up read. */
 static tn_status refresh_parameters(tn_plan *plan)
 {
@@ -215,7 +210,7 @@ tn_status plan_take_error(tn_plan *plan)
 {
     /* One report stands for all, or a bad index that two devices met would be reported twice. */
     for (size_t i = 0; i < plan->context->device_count; i++)
-        if (uses_device(plan, i))
+        if (plan_uses_device(plan, i))
             keep_error(&plan->deferred, device_take_error(&plan->context->devices[i]));
     return take_error(&plan->deferred);
 }
@@ -223,7 +218,7 @@ tn_status plan_take_error(tn_plan *plan)
 tn_status plan_finish(tn_plan *plan, const tn_device *except)
 {
     for (size_t i = 0; i < plan->context->device_count; i++)
-        if (uses_device(plan, i) && &plan->context->devices[i] != except)
+        if (plan_uses_device(plan, i) && &plan->context->devices[i] != except)
             TN_TRY(device_finish(&plan->context->devices[i]));
     return TN_OK;
 }

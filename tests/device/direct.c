@@ -147,17 +147,10 @@ static tn_status one_device(uint32_t index, tn_device_info *info)
     return index == 0 ? TN_OK : TN_NOT_FOUND;
 }
 
-static tn_status open_trusting(uint32_t index, const tn_option *options, size_t option_count,
-                               tn_device_traits *traits, void **device)
-{
-    (void)index, (void)options, (void)option_count, (void)traits, (void)device;
-    return TN_OK;
-}
-
 static const tn_plugin *trusting_plugin(const tn_host *host)
 {
     static const tn_device_table table = {
-        .size = sizeof table, .enumerate = one_device, .open = open_trusting};
+        .size = sizeof table, .enumerate = one_device, .open = open_nothing};
     static const tn_op_table ops = {.size = sizeof ops, .gather = trusting_gather};
     static const tn_plugin plugin = {sizeof plugin, TN_ABI_MAJOR, "trusting", &table, .ops = &ops};
     (void)host;

@@ -82,13 +82,6 @@ static tn_status show_preferred_gpus(uint32_t index, tn_device_info *info)
     return index == 3 ? TN_NOT_FOUND : status;
 }
 
-static tn_status open_nothing(uint32_t index, const tn_option *options, size_t option_count,
-                              tn_device_traits *traits, void **device)
-{
-    (void)index, (void)options, (void)option_count, (void)traits, (void)device;
-    return TN_OK;
-}
-
 static const tn_plugin *first_api(const tn_host *host)
 {
     static const tn_device_table table = {

@@ -17,6 +17,14 @@ static inline tn_context *open_list(const char *devices, uint32_t flags)
     return context;
 }
 
+/* The `open` slot of a test's own plugin that keeps no state. */
+static inline tn_status open_nothing(uint32_t index, const tn_option *options, size_t option_count,
+                                     tn_device_traits *traits, void **device)
+{
+    (void)index, (void)options, (void)option_count, (void)traits, (void)device;
+    return TN_OK;
+}
+
 static inline const sample_counts *counts_of(const tn_context *context, size_t position)
 {
     void *handle;
