@@ -7,11 +7,14 @@ any other device with PyTorch on the CPU.
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -26,6 +29,16 @@ SHAPE_FLAGS = ["size", "batch", "width", "transpose"]
 ROW = "{:<11} {:<10} {:<9} {:>10} {:>10} {:>10} {:>6} {:>10} {:>10}  {}"
 HEADINGS = ["workload", "device", "precision", "tenon ms", "eager ms", "best ms", "ratio"]
 HEADINGS += ["tenon MiB", "torch MiB", "best variant"]
+VARIANT_BYTES = 2 << 30  # what a variant's process is expected to hold, on the host and on a GPU
+
+
+@dataclass
+class Entrant:
+    """A variant that has started."""
+
+    name: str
+    case: Case
+    variant: Variant
 
 
 @dataclass
@@ -60,14 +73,16 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=int, default=3, help="times that the two sides alternate (default: 3)")
     add("--threads", type=int, help="PyTorch's on the CPU; give Tenon --device cpu:threads=N")
     add("--no-compile", action="store_true", help="leave out torch.compile, which starts slowly")
+    cores = len(os.sched_getaffinity(0))
+    add("--jobs", type=int, default=cores, help="variants that start at once (default: the cores)")
     add("--json", action="store_true", help="print one JSON value, with every variant's time")
     options = parser.parse_args()
     options.workloads = [name.lower() for name in options.workloads] or list(WORKLOADS)
     for name in options.workloads:
         if name not in WORKLOADS:
             parser.error(f"unknown workload '{name}'; choose from {', '.join(WORKLOADS)}")
-    if options.rounds < 1:
-        parser.error("--rounds must be at least 1")
+    if min(options.rounds, options.jobs) < 1:
+        parser.error("--rounds and --jobs must be at least 1")
     return options
 
 
@@ -100,22 +115,44 @@ def failing_alone(what: str) -> Iterator[None]:
         print(f"PyTorch failed on {what}: {error!r:.300}", file=sys.stderr)
 
 
-def time_variants(case: Case, options: argparse.Namespace, processes: ExitStack) -> list[Timing]:
-    can_compile = not options.no_compile and case.workload not in SINGLE_CALLS
+def variants_of(workload: str, options: argparse.Namespace) -> list[tuple[str, bool]]:
+    """Each one's form, and whether it is compiled."""
+    modes = [False] if options.no_compile or workload in SINGLE_CALLS else [False, True]
+    return [(form, compiled) for form in WORKLOADS[workload] for compiled in modes]
+
+
+def start_variants(
+    cases: list[Case], options: argparse.Namespace, processes: ExitStack
+) -> list[Entrant]:
+    """Returns when all are idle, so that none disturbs the timing."""
+    entrants: list[Entrant] = []
+
+    def start(case: Case, form: str, compiled: bool) -> None:
+        name = f"{'compile' if compiled else 'eager'} {form}".strip()
+        variant = Variant()
+        processes.callback(variant.close)
+        with failing_alone(f"{case.workload}, {name}"):
+            variant.start(replace(case, compiled=compiled), form, options.threads, lock.name)
+            entrants.append(Entrant(name, case, variant))
+
+    wanted = [(case, *variant) for case in cases for variant in variants_of(case.workload, options)]
+    with tempfile.NamedTemporaryFile() as lock, ThreadPoolExecutor(options.jobs) as pool:
+        for arguments in sorted(wanted, key=lambda each: not each[2]):  # the slow ones first
+            pool.submit(start, *arguments)
+    return sorted(entrants, key=lambda entrant: entrant.name)
+
+
+def time_variants(case: Case, entrants: list[Entrant], seconds: float) -> list[Timing]:
     timings = []
-    for form in WORKLOADS[case.workload]:
-        for compiled in [False, True] if can_compile else [False]:
-            name = f"{'compile' if compiled else 'eager'} {form}".strip()
-            variant = Variant()
-            processes.callback(variant.close)
-            with failing_alone(f"{case.workload}, {name}"):
-                variant.start(replace(case, compiled=compiled), form, options.threads)
-                peak = variant.peak_bytes()
-                for captured in [False, True] if case.device == "cuda" else [False]:
-                    label = f"{name}, CUDA graph" if captured else name
-                    timing = Timing(label, variant, captured, not compiled and not captured, peak)
-                    timing.add_round(options.seconds)
-                    timings.append(timing)
+    for entrant in (entrant for entrant in entrants if entrant.case == case):
+        with failing_alone(f"{case.workload}, {entrant.name}"):
+            peak = entrant.variant.peak_bytes()
+            for captured in [False, True] if case.device == "cuda" else [False]:
+                label = f"{entrant.name}, CUDA graph" if captured else entrant.name
+                eager = entrant.name.startswith("eager") and not captured
+                timing = Timing(label, entrant.variant, captured, eager, peak)
+                timing.add_round(seconds)
+                timings.append(timing)
     return timings
 
 
@@ -137,18 +174,49 @@ def summarize(rounds: list[Result], timings: list[Timing]) -> Result:
     return result
 
 
-def compare(workload: str, options: argparse.Namespace) -> list[Result]:
-    rounds = [run_tenon(workload, options)]
-    cases = [peer_case(result) for result in rounds[0]]
-    with ExitStack() as processes:
-        peers = {case: time_variants(case, options, processes) for case in dict.fromkeys(cases)}
-        for _ in range(options.rounds - 1):
-            rounds.append(run_tenon(workload, options))
-            for timings in peers.values():
-                for timing in timings:
-                    with failing_alone(f"{workload}, {timing.name}"):
-                        timing.add_round(options.seconds)
+def compare(
+    first_round: list[Result], entrants: list[Entrant], options: argparse.Namespace
+) -> list[Result]:
+    """One workload, given Tenon's first results for it."""
+    rounds, cases = [first_round], [peer_case(result) for result in first_round]
+    workload = cases[0].workload
+    peers = {case: time_variants(case, entrants, options.seconds) for case in dict.fromkeys(cases)}
+    for _ in range(options.rounds - 1):
+        rounds.append(run_tenon(workload, options))
+        for timings in peers.values():
+            for timing in timings:
+                with failing_alone(f"{workload}, {timing.name}"):
+                    timing.add_round(options.seconds)
     return [summarize(list(results), peers[case]) for case, results in zip(cases, zip(*rounds))]
+
+
+def room_for_variants() -> int:
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if torch.cuda.is_available():
+        memory = min(memory, torch.cuda.get_device_properties(0).total_memory)
+    return memory // VARIANT_BYTES
+
+
+def waves(options: argparse.Namespace) -> Iterator[list[str]]:
+    """The workloads, in groups whose variants fit in memory together."""
+    wave: list[str] = []
+    room = room_for_variants()
+    for workload in options.workloads:
+        if wave and sum(len(variants_of(name, options)) for name in [*wave, workload]) > room:
+            yield wave
+            wave = []
+        wave.append(workload)
+    yield wave
+
+
+def compare_all(options: argparse.Namespace) -> Iterator[Result]:
+    for wave in waves(options):
+        first_rounds = [run_tenon(workload, options) for workload in wave]
+        cases = dict.fromkeys(peer_case(result) for each in first_rounds for result in each)
+        with ExitStack() as processes:
+            entrants = start_variants(list(cases), options, processes)
+            for first_round in first_rounds:
+                yield from compare(first_round, entrants, options)
 
 
 def print_row(result: Result) -> None:
@@ -169,11 +237,11 @@ def main() -> int:
     if not options.json:
         print(f"PyTorch {torch.__version__}\n{ROW.format(*HEADINGS)}", flush=True)
     results = []
-    for workload in options.workloads:
-        for result in compare(workload, options):
-            results.append(result)
-            if not options.json:
-                print_row(result)
+    for result in compare_all(options):
+        results.append(result)
+        # Under --json the rows still show progress, and outlast a run that is cut short.
+        with redirect_stdout(sys.stderr if options.json else sys.stdout):
+            print_row(result)
     if options.json:
         print(json.dumps({"pytorch": torch.__version__, "results": results}, indent=2))
     return int(any(result["ratio"] is None for result in results))

@@ -5,12 +5,14 @@ compiler spoils no other.
 """
 
 import ctypes
+import fcntl
 import multiprocessing
 import os
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any
 
@@ -22,6 +24,20 @@ TIMED_BATCHES = 7
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # of glibc's mallopt
 
 os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # silences the profiler
+# Variants compile side by side, and no pool of compilers starts up while one of them is timed.
+os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+
+
+@contextmanager
+def alone_except_to_compile(lock_path: str) -> Iterator[None]:
+    """In their first steps cuDNN and Triton time kernels to choose among them, which another
+    variant's work on the device would disturb."""
+    with open(lock_path) as lock:
+        torch._dynamo.on_compile_start(lambda *_: fcntl.flock(lock, fcntl.LOCK_UN))
+        torch._dynamo.on_compile_end(lambda *_: fcntl.flock(lock, fcntl.LOCK_EX))
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+        torch._dynamo.callback_handler.clear()
 
 
 class Runner:
@@ -41,7 +57,10 @@ class Runner:
         self.build: Callable[[], Step] = lambda: WORKLOADS[case.workload][form](case)
         self.step = self.build()
         self.graph: Any = None
-        self.run(self.step, WARM_UP_STEPS)
+
+    def warm_up(self, lock_path: str) -> None:
+        with alone_except_to_compile(lock_path):
+            self.run(self.step, WARM_UP_STEPS)
 
     def run(self, step: Step, count: int) -> float:
         start = time.perf_counter()
@@ -109,8 +128,10 @@ class Variant:
         context.set_forkserver_preload(["torch"])
         self.process = ProcessPoolExecutor(1, context)
 
-    def start(self, case: Case, form: str, threads: int | None) -> None:
+    def start(self, case: Case, form: str, threads: int | None, lock_path: str) -> None:
+        """Several variants may start at once, given the same existing file to lock."""
         self.process.submit(start_runner, case, form, threads).result()
+        self.process.submit(call_runner, "warm_up", lock_path).result()
 
     def median_ms(self, captured: bool, seconds: float) -> float:
         return float(self.process.submit(call_runner, "median_ms", captured, seconds).result())
