@@ -13,6 +13,8 @@ add_project_arguments('-D_GNU_SOURCE', '-Wshadow', '-Wvla', language: 'c')
 public_headers = include_directories('include')
 libm = cc.find_library('m')
 threads = dependency('threads')
+# Whatever the version: see docs/compatibility.md.
+soversion = 0
 plugin_dir = get_option('libdir') / 'tenon'
 
 # The ways back to the prefix. Installed files refer to each other through these, so the tree moves.

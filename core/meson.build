@@ -20,6 +20,7 @@ libtenon = shared_library(
   dependencies: [libm, threads, cc.find_library('dl')],
   gnu_symbol_visibility: 'hidden',
   version: meson.project_version(),
+  soversion: soversion,
   install: true,
 )
 tenon_dep = declare_dependency(link_with: libtenon, include_directories: public_headers)

@@ -122,7 +122,7 @@ tn_status discover_device(arena *pool, const device_request *request, found_devi
 }
 
 static tn_status visit_plugin(arena *pool, const char *name, const tn_open_options *options,
-                              tn_device_visitor *visit, void *user)
+                              tn_visit_fn *visit, void *user)
 {
     device_list devices = {0};
     registry_lock(options);
@@ -140,7 +140,7 @@ static tn_status visit_plugin(arena *pool, const char *name, const tn_open_optio
     return TN_OK;
 }
 
-tn_status tn_list_devices(const tn_open_options *options, tn_device_visitor *visit, void *user)
+tn_status tn_list_devices(const tn_open_options *options, tn_visit_fn *visit, void *user)
 {
     REQUIRE(visit, "tn_list_devices needs a function to call");
     arena pool = {0};

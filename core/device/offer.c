@@ -1,4 +1,5 @@
 /* Offering ops to a device, and never one that uses a feature it has not declared. */
+#include "base/sized.h"
 #include "device/device.h"
 #include "device/kinds.h"
 
@@ -111,8 +112,8 @@ tn_status tn_device_supports(tn_device *device, const tn_op *op)
 {
     REQUIRE(device, "the device is NULL");
     TN_TRY(op_validate(op));
-    tn_op asked = *op;
-    asked.size = sizeof asked;
+    tn_op asked = {.size = sizeof asked};
+    copy_shared_fields(&asked, op);
     asked.precision = device_precision(device, op->precision);
     return device_offer(device, &asked, NULL);
 }

@@ -267,7 +267,7 @@ tn_status tn_parameters_at(tn_parameters *set, size_t index, tn_parameter_info *
     parameters_lock(set);
     tn_parameter_info found = set->tensors.items[index]->info;
     parameters_unlock(set);
-    return fill_sized(info, &found, sizeof found);
+    return fill_sized(info, &found);
 }
 
 tn_status tn_parameters_find(tn_parameters *set, const char *name, tn_parameter_info *info)
@@ -276,7 +276,7 @@ tn_status tn_parameters_find(tn_parameters *set, const char *name, tn_parameter_
     if (!tensor)
         return TN_NOT_FOUND;
     tn_parameter_info found = parameter_describe(tensor);
-    return info ? fill_sized(info, &found, sizeof found) : TN_OK;
+    return info ? fill_sized(info, &found) : TN_OK;
 }
 
 static tn_status find_whole(tn_parameters *set, const char *name, const void *data, size_t bytes,

@@ -19,7 +19,7 @@ enum { LONGEST_NAME = 48 };
 
 typedef struct known_plugin {
     struct known_plugin *next;
-    tn_plugin_entry *entry;
+    tn_plugin_fn *entry;
     const tn_plugin *original;
     bool accepted;
     uint64_t precedence; /* 0 for one that was only found by searching */
@@ -123,7 +123,7 @@ static tn_status copy_tables(known_plugin *self)
     return check_slots(plugin->device, plugin->buffer);
 }
 
-static tn_status adopt(tn_plugin_entry *entry, const char *origin, known_plugin **result)
+static tn_status adopt(tn_plugin_fn *entry, const char *origin, known_plugin **result)
 {
     known_plugin *self = known;
     while (self && self->entry != entry)
@@ -150,7 +150,7 @@ static tn_status load_file(const char *path, known_plugin **result)
             strstr(why, "cannot open shared object file") ? TN_NOT_FOUND : TN_BAD_FILE;
         return FAIL(status, "%s cannot be loaded: %s", path, why);
     }
-    tn_plugin_entry *entry;
+    tn_plugin_fn *entry;
     *(void **)&entry = dlsym(library, "tenon_plugin");
     if (!entry)
         return FAIL(TN_BAD_FILE, "%s is refused: it does not export tenon_plugin", path);
@@ -310,7 +310,7 @@ tn_status tn_plugin_load(const char *path, const tn_plugin **plugin)
     return promote(status, added, plugin);
 }
 
-tn_status tn_plugin_register(tn_plugin_entry *entry, const tn_plugin **plugin)
+tn_status tn_plugin_register(tn_plugin_fn *entry, const tn_plugin **plugin)
 {
     REQUIRE(entry, "a plugin's entry point is NULL");
     known_plugin *added = NULL;

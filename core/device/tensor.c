@@ -1,4 +1,5 @@
 /* Tensors on one device, and running one op on them. */
+#include "base/sized.h"
 #include "device/kinds.h"
 #include "device/memory.h"
 
@@ -98,10 +99,10 @@ static tn_status bind_operand(bound_op *self, const tn_device *device, const tn_
     size_t at = self->count++;
     if (!given)
         return TN_OK;
-    REQUIRE(given->size >= sizeof *given, "the size of operand %zu's struct is not set", at);
+    REQUIRE(TN_HAS(given, expr), "the size of operand %zu's struct is not set", at);
     tn_operand *operand = &self->operands[at];
-    *operand = *given;
     operand->size = sizeof *operand;
+    copy_shared_fields(operand, given);
     operand->flags &= ~TN_OPERAND_CONSTANT; /* the kernel runs only once */
     operand->storage = 0;
     self->pointers[at] = operand;
@@ -161,14 +162,14 @@ static tn_status launch_once(tn_device *device, const bound_op *bound, tn_kernel
 tn_status tn_device_run(tn_device *device, const tn_op *op, tn_tensor *const *inputs,
                         tn_tensor *const *outputs)
 {
-    REQUIRE(device && op && op->size >= sizeof *op,
+    REQUIRE(device && op && TN_HAS(op, data_size),
             "tn_device_run needs a device, and an op whose size is set");
     REQUIRE((uint64_t)op->input_count + op->output_count <= TN_MAX_OPERANDS,
             "an op has at most %d operands", TN_MAX_OPERANDS);
-    bound_op bound = {.op = *op};
+    bound_op bound = {.op.size = sizeof bound.op};
+    copy_shared_fields(&bound.op, op);
     TN_TRY(bind_operands(&bound, device, op->input_count, op->inputs, inputs));
     TN_TRY(bind_operands(&bound, device, op->output_count, op->outputs, outputs));
-    bound.op.size = sizeof bound.op;
     bound.op.inputs = bound.pointers;
     bound.op.outputs = bound.pointers + op->input_count;
     TN_TRY(op_validate(&bound.op));

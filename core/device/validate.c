@@ -31,7 +31,7 @@ static bool never_overlaps(const tn_operand *operand)
 
 static tn_status check_operand(const tn_operand *operand, bool is_output)
 {
-    REQUIRE(operand->size >= sizeof *operand, "the size of an operand's struct is not set");
+    REQUIRE(TN_HAS(operand, expr), "the size of an operand's struct is not set");
     REQUIRE(tn_type_name(operand->type), "an operand has the unknown type %d", operand->type);
     REQUIRE(operand->rank <= TN_MAX_RANK, "an operand has a rank above %d", TN_MAX_RANK);
     REQUIRE(tn_shape_elements(operand_shape(operand)) > 0, "the shape %s is empty or too large",
@@ -165,7 +165,7 @@ static bool within(int64_t value, int64_t least)
 
 static bool is_window(const tn_window *window)
 {
-    if (!window || window->size < sizeof *window || window->rank < 2 || window->rank > 3)
+    if (!window || !TN_HAS(window, groups) || window->rank < 2 || window->rank > 3)
         return false;
     for (uint32_t axis = 0; axis < window->rank; axis++)
         if (!within(window->extent[axis], 1) || !within(window->stride[axis], 1) ||
@@ -309,7 +309,7 @@ static tn_status check_op(const tn_op *op, const kind_rule *rule)
 
 tn_status op_validate(const tn_op *op)
 {
-    REQUIRE(op && op->size >= sizeof *op, "the op is NULL, or the size of its struct is not set");
+    REQUIRE(op && TN_HAS(op, data_size), "the op is NULL, or the size of its struct is not set");
     const kind_rule *rule = kind_rule_of(op->kind);
     REQUIRE(rule, "%d is no kind of op", op->kind);
     REQUIRE(check_op(op, rule) == TN_OK, "%s: %s", tn_op_name(op->kind), tn_last_error());

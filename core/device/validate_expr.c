@@ -100,7 +100,7 @@ static tn_status check_instruction(checker *self, uint32_t position)
 static tn_status check_expr(checker *self, const tn_expr *expr, const tn_operand *owner,
                             bool is_prologue)
 {
-    REQUIRE(expr && expr->size >= sizeof *expr && expr->code,
+    REQUIRE(expr && TN_HAS(expr, code) && expr->code,
             "an expression is missing, or the size of its struct is not set");
     REQUIRE(expr->length >= 1 && expr->length <= TN_MAX_INSTRUCTIONS,
             "an expression has 1 to %d instructions", TN_MAX_INSTRUCTIONS);

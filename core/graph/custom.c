@@ -29,7 +29,7 @@ static tn_status check_custom(const tn_custom_op *op, const tn_node *inputs, siz
     return TN_OK;
 }
 
-static tn_status add_custom(tn_graph *graph, const tn_custom_op *op, tn_host_fn *compute,
+static tn_status add_custom(tn_graph *graph, const tn_custom_op *op, tn_compute_fn *compute,
                             const tn_node *inputs, size_t input_count, tn_node *outputs)
 {
     REQUIRE(op->name && *op->name, "it needs a name");
@@ -58,12 +58,12 @@ static tn_status add_custom(tn_graph *graph, const tn_custom_op *op, tn_host_fn 
     return TN_OK;
 }
 
-static void add_or_refuse(tn_graph *graph, const tn_custom_op *op, tn_host_fn *compute,
+static void add_or_refuse(tn_graph *graph, const tn_custom_op *op, tn_compute_fn *compute,
                           const tn_node *inputs, size_t input_count, tn_node *outputs)
 {
     OPEN_SCOPE(graph, compute ? "host" : "custom", inputs, input_count, ALL_REQUIRED);
     graph = scope.graph;
-    if (!op || op->size < sizeof *op || !outputs) {
+    if (!op || !TN_HAS(op, user) || !outputs) {
         tn_graph_fail(graph, TN_BAD_ARGUMENT, "the op or its outputs are NULL, or its size unset");
         return;
     }
@@ -79,7 +79,7 @@ void tn_custom(tn_graph *graph, const tn_custom_op *op, const tn_node *inputs, s
     add_or_refuse(graph, op, NULL, inputs, input_count, outputs);
 }
 
-void tn_call_host(tn_graph *graph, const tn_custom_op *op, tn_host_fn *compute,
+void tn_call_host(tn_graph *graph, const tn_custom_op *op, tn_compute_fn *compute,
                   const tn_node *inputs, size_t input_count, tn_node *outputs)
 {
     if (!compute)

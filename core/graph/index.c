@@ -105,7 +105,7 @@ tn_node tn_gather_elements(tn_node x, tn_node index, int axis)
     return tn_gather(as_list(x), flat_positions(x->shape, index, axis), 0);
 }
 
-tn_node tn_one_hot(tn_node index, int64_t classes, tn_type type)
+tn_node tn_one_hot(tn_node index, tn_type type, int64_t classes)
 {
     BEGIN_OP("one_hot", index);
     EXPECT_OK(check_types(INDICES, &index, 1));

@@ -81,7 +81,7 @@ static void expand_softmax_crossentropy(tn_node node, tn_node *results)
         /* A lookup in ones gives 0 for a bad label, and reports it. */
         tn_node ones = tn_fill(x->graph, x->type, TN_SHAPE(last_size(x)), 1);
         total = tn_reshape(tn_gather(ones, t, 0), column);
-        t = tn_one_hot(t, last_size(x), x->type);
+        t = tn_one_hot(t, x->type, last_size(x));
         loss = reduce_axes(zero_where(equals(t, 0), surprise), TN_METHOD_SUM, ALONG_ROWS);
         loss = tn_multiply(loss, total);
     }

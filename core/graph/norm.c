@@ -125,8 +125,8 @@ static tn_node normalize(tn_node x, tn_op op, tn_shape axes, tn_node scale, tn_n
                                                  tn_broadcast(shift, small), results[MEAN]));
 }
 
-tn_node tn_normalize(tn_node x, tn_method method, tn_shape axes, double epsilon, tn_node scale,
-                     tn_node shift, tn_node statistics[2])
+tn_node tn_normalize(tn_node x, tn_node scale, tn_node shift, tn_method method, tn_shape axes,
+                     double epsilon, tn_node statistics[2])
 {
     tn_op op = {.kind = TN_OP_NORM, .method = method, .epsilon = (float)epsilon};
     tn_node results[NORM_OUTPUTS] = {NULL}, y = normalize(x, op, axes, scale, shift, results);
@@ -136,8 +136,8 @@ tn_node tn_normalize(tn_node x, tn_method method, tn_shape axes, double epsilon,
 }
 
 /* x * a + b, where a and b are as small as the statistics and change only when those do. */
-tn_node tn_normalize_channels(tn_node x, tn_node mean, tn_node variance, double epsilon,
-                              tn_node scale, tn_node shift)
+tn_node tn_normalize_channels(tn_node x, tn_node mean, tn_node variance, tn_node scale,
+                              tn_node shift, double epsilon)
 {
     BEGIN_OP_WITH_OPTIONAL("normalize_channels", 3, x, mean, variance, scale, shift);
     EXPECT_OK(check_types(FLOATS, &x, 1));

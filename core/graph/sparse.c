@@ -9,7 +9,7 @@ static tn_status check_lists(tn_node index, int64_t features)
     return TN_OK;
 }
 
-tn_node tn_sparse_to_dense(tn_node index, int64_t width, tn_type type)
+tn_node tn_sparse_to_dense(tn_node index, tn_type type, int64_t width)
 {
     BEGIN_OP("sparse_to_dense", index);
     EXPECT_OK(check_lists(index, width));

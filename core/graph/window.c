@@ -37,7 +37,7 @@ static tn_status make_window(tn_node x, tn_node weights, const tn_window_options
 {
     static const tn_window_options defaults = {.size = sizeof defaults};
     options = options ? options : &defaults;
-    REQUIRE(options->size >= sizeof *options, "the size of the window's struct is not set");
+    REQUIRE(TN_HAS(options, groups), "the size of the window's struct is not set");
     REQUIRE(options->flags <= (weights ? 0 : TN_WINDOW_CEIL), "the window has the flags %#x",
             options->flags);
     int rank = (int)x->shape.rank - 2, added = rank == 1;

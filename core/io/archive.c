@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../base/sized.h"
 #include "fail.h"
 
 tn_status tn_archive_new(tn_archive **archive)
@@ -90,10 +91,9 @@ size_t tn_archive_count(const tn_archive *archive)
 
 tn_status tn_archive_at(const tn_archive *archive, size_t index, tn_array *array)
 {
-    REQUIRE(archive && array && TN_HAS(array, shape), "a lookup needs a tn_array with its size");
+    REQUIRE(archive, "the archive is NULL");
     FAIL_UNLESS(index < archive->count, TN_NOT_FOUND, "there is no tensor number %zu", index);
-    *array = archive->arrays[index];
-    return TN_OK;
+    return fill_sized(array, &archive->arrays[index]);
 }
 
 tn_status tn_archive_find(const tn_archive *archive, const char *name, tn_array *array)

@@ -77,7 +77,7 @@ static tn_status save(transfer *work, const char *path)
         TN_TRY(tn_archive_add(work->file, cursor_name, TN_I64, TN_SHAPE(CURSOR_WORDS), &data));
         *(tn_cursor *)data = tn_loader_tell(work->options.loader);
     }
-    return tn_write_safetensors(work->file, path);
+    return tn_archive_write_safetensors(work->file, path);
 }
 
 static tn_status find_match(const transfer *work, const char *file_name, tn_type type,
@@ -164,7 +164,7 @@ static tn_status load_tensor(transfer *work, const tn_parameter_info *tensor, co
 static tn_status load(transfer *work, const char *path)
 {
     const tn_cursor *cursor = NULL;
-    TN_TRY(tn_read_safetensors(work->file, path));
+    TN_TRY(tn_archive_read_safetensors(work->file, path));
     TN_TRY(in_file(path, check_file(work, &cursor)));
     TN_TRY(visit_tensors(work, load_tensor));
     if (cursor)

@@ -97,7 +97,7 @@ static tn_status read_idx(tn_archive *archive, const char *name, const input_fil
     return status;
 }
 
-tn_status tn_read_idx(tn_archive *archive, const char *name, const char *path)
+tn_status tn_archive_read_idx(tn_archive *archive, const char *name, const char *path)
 {
     return file_read_into(archive, name, path, read_idx);
 }

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "../base/sized.h"
 #include "fail.h"
 #include "shuffle.h"
 
@@ -260,10 +261,11 @@ tn_status tn_loader_new(const tn_loader_options *options, tn_loader **loader)
     TN_TRY(check_options(options));
     tn_loader *made = malloc(sizeof *made);
     TRY_ALLOC(made);
-    *made = (tn_loader){.options = *options,
+    *made = (tn_loader){.options.size = sizeof made->options,
                         .cursor.seed = options->seed,
                         .lock = PTHREAD_MUTEX_INITIALIZER,
                         .changed = PTHREAD_COND_INITIALIZER};
+    copy_shared_fields(&made->options, options);
     made->options.ranks = options->ranks ? options->ranks : 1;
     tn_status status = set_up(made);
     if (status == TN_OK)

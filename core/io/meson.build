@@ -21,6 +21,7 @@ libtenon_io = shared_library(
   dependencies: io_deps,
   gnu_symbol_visibility: 'hidden',
   version: meson.project_version(),
+  soversion: soversion,
   install: true,
   install_rpath: '$ORIGIN',
 )

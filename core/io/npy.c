@@ -146,7 +146,7 @@ static tn_status read_npy(tn_archive *archive, const char *name, const input_fil
     return TN_OK;
 }
 
-tn_status tn_read_npy(tn_archive *archive, const char *name, const char *path)
+tn_status tn_archive_read_npy(tn_archive *archive, const char *name, const char *path)
 {
     return file_read_into(archive, name, path, read_npy);
 }
@@ -180,9 +180,9 @@ static tn_status write_npy(FILE *stream, const void *content)
     return TN_OK;
 }
 
-tn_status tn_write_npy(const tn_archive *archive, const char *name, const char *path)
+tn_status tn_archive_write_npy(const tn_archive *archive, const char *name, const char *path)
 {
-    REQUIRE(path, "tn_write_npy needs a path");
+    REQUIRE(path, "tn_archive_write_npy needs a path");
     tn_array array = {.size = sizeof array};
     TN_TRY(tn_archive_find(archive, name, &array));
     return in_file(path, file_replace(path, write_npy, &array));

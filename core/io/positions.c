@@ -91,13 +91,13 @@ tn_status tn_positions_open(const char *path, tn_positions **positions)
     TRY_ALLOC(*positions = calloc(1, sizeof **positions));
     tn_status status = open_positions(*positions, path);
     if (status != TN_OK) {
-        tn_positions_free(*positions);
+        tn_positions_close(*positions);
         *positions = NULL;
     }
     return in_file(path, status);
 }
 
-void tn_positions_free(tn_positions *positions)
+void tn_positions_close(tn_positions *positions)
 {
     if (!positions)
         return;

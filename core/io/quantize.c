@@ -43,10 +43,11 @@ static tn_status add_rounded(tn_archive *archive, const tn_parameter_info *tenso
     return record_scale(archive, tensor->name, scale);
 }
 
-tn_status tn_quantize(tn_archive *archive, tn_parameters *set, const char *name, tn_type type,
-                      int32_t scale)
+tn_status tn_archive_add_quantized(tn_archive *archive, tn_parameters *set, const char *name,
+                                   tn_type type, int32_t scale)
 {
-    REQUIRE(archive && set && name, "tn_quantize needs an archive, a parameter set and a name");
+    REQUIRE(archive && set && name,
+            "tn_archive_add_quantized needs an archive, a parameter set and a name");
     REQUIRE(type == TN_I8 || type == TN_I16 || type == TN_I32,
             "\"%s\" can be rounded to i8, i16 or i32 only", name);
     REQUIRE(scale > 0, "the scale of \"%s\" must be positive", name);

@@ -152,7 +152,7 @@ static tn_status read_safetensors(tn_archive *archive, const char *name, const i
     return status;
 }
 
-tn_status tn_read_safetensors(tn_archive *archive, const char *path)
+tn_status tn_archive_read_safetensors(tn_archive *archive, const char *path)
 {
     return file_read_into(archive, "", path, read_safetensors);
 }
@@ -217,8 +217,8 @@ static tn_status write_safetensors(FILE *stream, const void *content)
     return TN_OK;
 }
 
-tn_status tn_write_safetensors(const tn_archive *archive, const char *path)
+tn_status tn_archive_write_safetensors(const tn_archive *archive, const char *path)
 {
-    REQUIRE(archive && path, "tn_write_safetensors needs an archive and a path");
+    REQUIRE(archive && path, "tn_archive_write_safetensors needs an archive and a path");
     return in_file(path, file_replace(path, write_safetensors, archive));
 }

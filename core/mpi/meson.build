@@ -11,6 +11,7 @@ libtenon_mpi = shared_library(
   dependencies: [tenon_dep, mpi, threads],
   gnu_symbol_visibility: 'hidden',
   version: meson.project_version(),
+  soversion: soversion,
   install: true,
   install_rpath: '$ORIGIN',
 )

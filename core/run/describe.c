@@ -160,10 +160,10 @@ tn_status plan_describe(tn_plan *plan, const compiler *source)
     return TN_OK;
 }
 
-void tn_plan_get_info(const tn_plan *plan, tn_plan_info *info)
+tn_status tn_plan_get_info(const tn_plan *plan, tn_plan_info *info)
 {
-    if (plan)
-        fill_sized(info, &plan->info, sizeof *info);
+    REQUIRE(plan, "the plan is NULL");
+    return fill_sized(info, &plan->info);
 }
 
 tn_status tn_plan_step(tn_plan *plan, size_t index, tn_step_info *info)
@@ -171,5 +171,5 @@ tn_status tn_plan_step(tn_plan *plan, size_t index, tn_step_info *info)
     REQUIRE(plan, "the plan is NULL");
     if (index >= plan->task_count)
         return FAIL(TN_NOT_FOUND, "the plan has no step %zu", index);
-    return fill_sized(info, &plan->tasks[index].info, sizeof *info);
+    return fill_sized(info, &plan->tasks[index].info);
 }

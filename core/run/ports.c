@@ -108,7 +108,7 @@ static tn_status describe_port(const port_set *among, size_t index, tn_port_info
 {
     if (index >= among->count)
         return FAIL(TN_NOT_FOUND, "there is no number %zu among %zu", index, among->count);
-    return fill_sized(info, &among->ports[index].info, sizeof *info);
+    return fill_sized(info, &among->ports[index].info);
 }
 
 tn_status tn_plan_input(const tn_plan *plan, size_t index, tn_port_info *info)

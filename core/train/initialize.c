@@ -87,8 +87,8 @@ static tn_status sample(tn_parameters *set, const char *name, sampler from, tn_t
     return TN_OK;
 }
 
-tn_status tn_initialize(tn_parameters *set, const char *name, tn_distribution distribution,
-                        double center, double spread)
+tn_status tn_parameters_initialize(tn_parameters *set, const char *name,
+                                   tn_distribution distribution, double center, double spread)
 {
     tn_parameter_info info = {.size = sizeof info};
     TN_TRY(tn_parameters_find(set, name, &info));
@@ -122,7 +122,7 @@ tn_node tn_weight(tn_graph *graph, const char *name, tn_type type, tn_shape shap
     return drawn_tensor(graph, name, TN_ROLE_WEIGHT, type, shape, distribution, center, spread);
 }
 
-tn_status tn_seed(tn_parameters *set, uint32_t seed)
+tn_status tn_parameters_seed(tn_parameters *set, uint32_t seed)
 {
     const uint32_t runs = 0;
     TN_TRY(write_state(set, SEED_NAME, TN_I32, TN_SCALAR, &seed));

@@ -88,7 +88,7 @@ tn_node tn_convolution(tn_node x, const char *name, int64_t channels,
                        const tn_window_options *window, uint32_t flags)
 {
     BEGIN_LAYER("convolution", x, name);
-    EXPECT(window && window->size >= sizeof *window, "its window is NULL, or has no size set");
+    EXPECT(window && TN_HAS(window, groups), "its window is NULL, or has no size set");
     EXPECT(x->shape.rank >= 3 && x->shape.rank <= 5,
            "x must be [N, C, ...] with one to three axes after C");
     int64_t groups = window->groups ? window->groups : 1;
@@ -126,14 +126,14 @@ tn_node tn_batch_norm(tn_node x, const char *name, double epsilon, double moment
     tn_node mean = constant_tensor(self, "running_mean", TN_ROLE_STATISTIC, channels, 0);
     tn_node variance = constant_tensor(self, "running_var", TN_ROLE_STATISTIC, channels, 1);
     if (!self.graph->training || is_empty(x))
-        return tn_normalize_channels(x, mean, variance, epsilon, scale, shift);
+        return tn_normalize_channels(x, mean, variance, scale, shift, epsilon);
 
     double count = (double)shape_reduced_count(x->shape, ~(1U << 1));
     EXPECT(count > 1, "training needs more than one value for each channel");
     tn_shape axes = {rank - 1, {0, 2, 3, 4, 5, 6, 7}};
     tn_node statistics[2];
-    tn_node y = tn_normalize(x, TN_METHOD_STANDARD, axes, epsilon, per_channel(scale, rank),
-                             per_channel(shift, rank), statistics);
+    tn_node y = tn_normalize(x, per_channel(scale, rank), per_channel(shift, rank),
+                             TN_METHOD_STANDARD, axes, epsilon, statistics);
     move_towards(mean, statistics[0], 1, momentum);
     move_towards(variance, statistics[1], count / (count - 1), momentum);
     return y;
@@ -148,7 +148,7 @@ static tn_node norm_of_last_axis(const char *kind, tn_method method, tn_node x, 
     tn_node scale = constant_tensor(self, "weight", TN_ROLE_WEIGHT, last_size(x), 1), shift = NULL;
     if (method == TN_METHOD_STANDARD)
         shift = constant_tensor(self, "bias", TN_ROLE_WEIGHT, last_size(x), 0);
-    return tn_normalize(x, method, TN_SHAPE(-1), epsilon, scale, shift, NULL);
+    return tn_normalize(x, scale, shift, method, TN_SHAPE(-1), epsilon, NULL);
 }
 
 tn_node tn_layer_norm(tn_node x, const char *name, double epsilon)

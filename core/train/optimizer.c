@@ -25,7 +25,7 @@ static tn_status check_flags(const tn_optimizer *optimizer)
 
 static tn_status check_optimizer(const tn_optimizer *optimizer)
 {
-    REQUIRE(optimizer && optimizer->size >= sizeof *optimizer,
+    REQUIRE(optimizer && TN_HAS(optimizer, lookahead_share),
             "the optimiser is NULL, or the size of its struct is not set");
     REQUIRE(optimizer->algorithm <= TN_RANGER, "%d is no algorithm", optimizer->algorithm);
     REQUIRE(isfinite(optimizer->rate) && optimizer->rate >= 0,

@@ -6,7 +6,7 @@
 
 static tn_status check_schedule(const tn_schedule *schedule)
 {
-    REQUIRE(schedule && schedule->size >= sizeof *schedule,
+    REQUIRE(schedule && TN_HAS(schedule, factor),
             "the schedule is NULL, or the size of its struct is not set");
     REQUIRE(schedule->decay <= TN_DECAY_COSINE, "%d is no decay", schedule->decay);
     REQUIRE(schedule->warm_up >= 0 && schedule->warm_up <= INT32_MAX,

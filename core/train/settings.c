@@ -21,7 +21,7 @@ tn_node rate_node(const update *self)
                         TN_ROLE_STATE, TN_F32, TN_SCALAR, &rate);
 }
 
-tn_status tn_set_rate(tn_parameters *set, const char *optimizer, double rate)
+tn_status tn_parameters_set_rate(tn_parameters *set, const char *optimizer, double rate)
 {
     float value = (float)rate;
     REQUIRE(isfinite(value) && value >= 0, "the rate must be finite and not negative");
@@ -48,10 +48,10 @@ static tn_status pack(const tn_weight_settings *settings, float values[SETTING_C
     return TN_OK;
 }
 
-tn_status tn_set_weight_settings(tn_parameters *set, const char *weight,
-                                 const tn_weight_settings *settings)
+tn_status tn_parameters_set_weight_settings(tn_parameters *set, const char *weight,
+                                            const tn_weight_settings *settings)
 {
-    REQUIRE(settings && settings->size >= sizeof *settings,
+    REQUIRE(settings && TN_HAS(settings, clamp_high),
             "the settings are NULL, or the size of their struct is not set");
     if (!parameters_find(set, weight))
         return TN_NOT_FOUND;

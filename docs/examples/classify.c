@@ -44,7 +44,7 @@ int main(int argc, char **argv)
     tn_archive *files;
     tn_array images = {.size = sizeof images};
     check(tn_archive_new(&files));
-    check(tn_read_npy(files, "images", argv[2]));
+    check(tn_archive_read_npy(files, "images", argv[2]));
     check(tn_archive_find(files, "images", &images));
 
     tn_context *context;

@@ -113,7 +113,7 @@ int main(int argc, char **argv)
     if (status != TN_OK)
         fprintf(stderr, "%s\n", tn_last_error());
     tn_loader_free(state.loader);
-    tn_positions_free(state.positions);
+    tn_positions_close(state.positions);
     tn_parameters_free(state.set);
     tn_close(context);
     return status != TN_OK;

@@ -1,7 +1,16 @@
 /* What every other application header builds on: errors, logging, names and shapes.
  *
  * The library never aborts, exits or prints. A call that can fail returns a tn_status and leaves
- * its reason in tn_last_error(). Functions that free accept NULL.
+ * its reason in tn_last_error(). Unless a declaration says otherwise:
+ *
+ * - What a call is given is needed only until it returns.
+ * - A handle that a call makes is the caller's to free, before those that it was made from.
+ *   Functions that free accept NULL.
+ * - Texts are UTF-8 and end with a NUL.
+ * - In a struct that starts with `size`, set that to the struct's sizeof and start the rest from
+ *   zero, so that it may grow. Structs without `size` and all constants are frozen.
+ *
+ * Any thread may call the functions of this header.
  */
 #ifndef TENON_BASE_H
 #define TENON_BASE_H
@@ -20,7 +29,7 @@ extern "C" {
             return tn_try_status;                                                                  \
     } while (0)
 
-/* The library's version, such as "0.1.0". */
+/* The version of the library that is running, such as "0.1.0". Static. */
 TN_API const char *tn_version(void);
 
 /* Why this thread's latest failing call failed. Valid until its next call into the library. */
@@ -32,7 +41,8 @@ TN_API tn_status tn_fail(tn_status status, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
 /* Sends the whole process's log messages to `callback`, from any thread, one at a time. NULL, the
- * default, drops them. The callback must not call the library. */
+ * default, drops them. The callback must not call the library, and its message is valid during the
+ * call only. `user` is kept until the next tn_set_log returns. */
 typedef void tn_log_fn(void *user, tn_log_level level, const char *message);
 TN_API void tn_set_log(tn_log_fn *callback, void *user);
 
@@ -43,8 +53,8 @@ TN_API const char *tn_op_name(tn_op_kind kind);
 TN_API const char *tn_code_name(tn_code code);
 TN_API const char *tn_precision_name(tn_precision precision);
 
-/* Converts `count` packed elements on the host as a cast in a graph would. Neither side needs to
- * be aligned. */
+/* Converts `count` packed elements on the host as a cast in a graph would. The two sides must not
+ * overlap, and need not be aligned. */
 TN_API void tn_convert(void *target, tn_type target_type, const void *source, tn_type source_type,
                        size_t count);
 
@@ -54,6 +64,7 @@ typedef struct tn_shape {
     int64_t sizes[TN_MAX_RANK];
 } tn_shape;
 
+/* TN_SHAPE(128, 784) takes one to eight sizes; TN_SCALAR has none. */
 #define TN_COUNT_(a, b, c, d, e, f, g, h, count, ...) count
 #ifdef __cplusplus
 #define TN_SHAPE(...) (tn_shape{TN_COUNT_(__VA_ARGS__, 8, 7, 6, 5, 4, 3, 2, 1, 0), {__VA_ARGS__}})

@@ -31,22 +31,22 @@ TN_API tn_status tn_open(const char *devices, tn_context **context);
 TN_API tn_status tn_open_with(const char *devices, const tn_open_options *options,
                               tn_context **context);
 
-/* Everything made from the context must have been freed. */
+/* Waits for the devices. Everything made from the context must have been freed. */
 TN_API void tn_close(tn_context *context);
 
 /* Makes a plugin known to the whole process under the name in its table, ahead of any found by
- * searching or added earlier. `plugin` may be NULL; the table lives as long as the process. */
+ * searching or added earlier. Unless NULL, `plugin` receives its tables, which live as long as the
+ * process. */
 TN_API tn_status tn_plugin_load(const char *path, const tn_plugin **plugin);
-TN_API tn_status tn_plugin_register(tn_plugin_entry *entry, const tn_plugin **plugin);
+TN_API tn_status tn_plugin_register(tn_plugin_fn *entry, const tn_plugin **plugin);
 
 /* Receives a device's id, such as "vulkan:0", and its description; or a plugin's name or file,
  * NULL, and why it offers no device. All are valid during the call only. */
-typedef void tn_device_visitor(void *user, const char *id, const tn_device_info *info,
-                               const char *problem);
+typedef void tn_visit_fn(void *user, const char *id, const tn_device_info *info,
+                         const char *problem);
 
-/* Loads every plugin and visits its devices. `options` may be NULL. */
-TN_API tn_status tn_list_devices(const tn_open_options *options, tn_device_visitor *visit,
-                                 void *user);
+/* Loads every plugin and visits its devices, on the calling thread. `options` may be NULL. */
+TN_API tn_status tn_list_devices(const tn_open_options *options, tn_visit_fn *visit, void *user);
 
 #ifdef __cplusplus
 }

@@ -14,8 +14,8 @@ extern "C" {
 typedef struct tn_device tn_device;
 
 TN_API size_t tn_context_device_count(const tn_context *context);
-TN_API tn_device *tn_context_device(const tn_context *context,
-                                    size_t index); /* NULL past the end */
+/* In fallback order; NULL past the last. */
+TN_API tn_device *tn_context_device(const tn_context *context, size_t index);
 
 TN_API const char *tn_device_id(const tn_device *device); /* such as "vulkan:0" */
 TN_API const tn_device_info *tn_device_get_info(const tn_device *device);
@@ -31,7 +31,8 @@ TN_API uint64_t tn_device_take_peak_memory(tn_device *device);
 /* Waits for all enqueued work, and reports a deferred error once. */
 TN_API tn_status tn_device_synchronize(tn_device *device);
 
-/* A row-major array on one device, zeroed when new. Offsets and counts are in bytes. */
+/* A row-major array on one device, zeroed when new. Offsets and counts are in bytes. Free it before
+ * the device's context. */
 typedef struct tn_tensor tn_tensor;
 
 TN_API tn_status tn_tensor_new(tn_device *device, tn_type type, tn_shape shape, tn_tensor **tensor);

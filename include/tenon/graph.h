@@ -16,8 +16,9 @@ typedef struct tn_graph tn_graph;
 /* A tensor in a graph, valid until the graph is freed. */
 typedef struct tn_graph_node *tn_node;
 
-/* NULL when out of memory, which tn_compile reports. */
+/* NULL when out of memory, which tn_compile reports. The set must outlive the graph. */
 TN_API tn_graph *tn_graph_new(tn_parameters *set);
+/* Frees its nodes too. Its plans stay valid. */
 TN_API void tn_graph_free(tn_graph *graph);
 /* The first mistake so far, with its reason in tn_last_error(). */
 TN_API tn_status tn_graph_status(const tn_graph *graph);
@@ -48,8 +49,8 @@ TN_API void tn_output(tn_node node, const char *name);
 /* Gives a parameter its value for the next run; once for each parameter. */
 TN_API void tn_assign(tn_node target, tn_node value);
 
-/* The gradient of the sum of `loss` by each of `nodes`; zeros for one it does not depend on. They
- * are floats, and not from tn_fill or tn_scalar, whose values are folded into other nodes. */
+/* Fills in the gradient of the sum of `loss` by each of `nodes`; zeros for one it does not depend
+ * on. The nodes are floats, and not from tn_fill or tn_scalar, whose values are folded away. */
 TN_API void tn_gradients(tn_node loss, const tn_node *nodes, size_t count, tn_node *gradients);
 
 #ifdef __cplusplus

@@ -19,7 +19,8 @@ extern "C" {
  * copied. Threads may share an archive that none of them changes. */
 typedef struct tn_archive tn_archive;
 
-/* The caller sets `size`. The archive owns `name` and `data`, which never move. */
+/* The caller sets `size`. The archive owns `name` and `data`, which stay where they are until it is
+ * freed. */
 typedef struct tn_array {
     uint32_t size;
     tn_type type;
@@ -32,9 +33,14 @@ typedef struct tn_array {
 TN_API tn_status tn_archive_new(tn_archive **archive);
 TN_API void tn_archive_free(tn_archive *archive);
 
-/* Adds an array of zeros under a new name, and gives its memory to fill. */
+/* Adds an array of zeros under a new name, and gives its memory, the archive's, to fill. */
 TN_API tn_status tn_archive_add(tn_archive *archive, const char *name, tn_type type, tn_shape shape,
                                 void **data);
+
+/* Adds round(scale * value) of a tensor of the set to an archive, as i8, i16 or i32, and the scale
+ * to its metadata. A value that does not fit is TN_BAD_ARGUMENT, and nothing is added. */
+TN_API tn_status tn_archive_add_quantized(tn_archive *archive, tn_parameters *set, const char *name,
+                                          tn_type type, int32_t scale);
 
 /* Arrays are numbered in the order they were added. Both lookups may answer TN_NOT_FOUND. */
 TN_API size_t tn_archive_count(const tn_archive *archive);
@@ -47,13 +53,14 @@ TN_API const char *tn_archive_metadata(const tn_archive *archive, const char *ke
 
 /* Each adds a file's arrays, in the file's types, or nothing if it fails. An npy file may have
  * either byte order and either axis order; an IDX file may be gzipped. */
-TN_API tn_status tn_read_safetensors(tn_archive *archive, const char *path);
-TN_API tn_status tn_read_npy(tn_archive *archive, const char *name, const char *path);
-TN_API tn_status tn_read_idx(tn_archive *archive, const char *name, const char *path);
+TN_API tn_status tn_archive_read_safetensors(tn_archive *archive, const char *path);
+TN_API tn_status tn_archive_read_npy(tn_archive *archive, const char *name, const char *path);
+TN_API tn_status tn_archive_read_idx(tn_archive *archive, const char *name, const char *path);
 
-TN_API tn_status tn_write_safetensors(const tn_archive *archive, const char *path);
+TN_API tn_status tn_archive_write_safetensors(const tn_archive *archive, const char *path);
 /* npy has no bf16, which is written as f32. */
-TN_API tn_status tn_write_npy(const tn_archive *archive, const char *name, const char *path);
+TN_API tn_status tn_archive_write_npy(const tn_archive *archive, const char *name,
+                                      const char *path);
 
 /* ---- Chess positions ------------------------------------------------------------------------- */
 
@@ -78,7 +85,7 @@ typedef struct tn_position {
 } tn_position;
 
 TN_API tn_status tn_positions_open(const char *path, tn_positions **positions);
-TN_API void tn_positions_free(tn_positions *positions);
+TN_API void tn_positions_close(tn_positions *positions);
 TN_API uint64_t tn_positions_count(const tn_positions *positions);
 /* Checks the record, and names its number if it is no position. */
 TN_API tn_status tn_positions_read(tn_positions *positions, uint64_t index, tn_position *position);
@@ -101,9 +108,10 @@ typedef struct tn_batch {
 /* Compiles a plan for `rows` samples, which are this process's share of a batch of `batch_rows`.
  * tn_loader_new calls it for a full batch, and again if the last one is short. The loader owns the
  * plans. */
-typedef tn_status tn_compile_fn(void *user, int64_t rows, int64_t batch_rows, tn_plan **plan);
+typedef tn_status tn_loader_compile_fn(void *user, int64_t rows, int64_t batch_rows,
+                                       tn_plan **plan);
 /* Called on the loader's thread, some batches ahead of their use. It fails through tn_fail. */
-typedef tn_status tn_fill_fn(void *user, const tn_batch *batch);
+typedef tn_status tn_loader_fill_fn(void *user, const tn_batch *batch);
 
 enum {
     TN_LOADER_SHUFFLE = 1 << 0,   /* a new order in each epoch, fixed by the seed */
@@ -121,12 +129,14 @@ typedef struct tn_loader_options {
     uint64_t window;
     /* Each batch is cut into `ranks` nearly equal shares, and this loader takes number `rank`. */
     uint32_t rank, ranks; /* 0 ranks is 1 */
-    tn_compile_fn *compile;
-    tn_fill_fn *fill;
+    tn_loader_compile_fn *compile;
+    tn_loader_fill_fn *fill;
     void *user;
 } tn_loader_options;
 
+/* The options are copied; what `user` points to must outlive the loader. */
 TN_API tn_status tn_loader_new(const tn_loader_options *options, tn_loader **loader);
+/* Ends its thread and frees its plans, so it comes before their parameter set is freed. */
 TN_API void tn_loader_free(tn_loader *loader);
 
 /* Sets the inputs of the plan that fits the next batch, and gives that plan to run. If preparing
@@ -162,16 +172,12 @@ typedef struct tn_checkpoint_options {
 
 /* A set's tensors as a safetensors file. Loading fills the tensors that the set already has, so
  * build the graph first. It converts between float types, and a refused file changes nothing.
- * `options` may be NULL. */
+ * Call them from any thread, or with a loader from the one it serves. A plan that trains meanwhile
+ * leaves a mix of two steps. `options` may be NULL. */
 TN_API tn_status tn_checkpoint_save(tn_parameters *set, const char *path,
                                     const tn_checkpoint_options *options);
 TN_API tn_status tn_checkpoint_load(tn_parameters *set, const char *path,
                                     const tn_checkpoint_options *options);
-
-/* Adds round(scale * value) of a tensor of the set to an archive, as i8, i16 or i32, and the scale
- * to its metadata. A value that does not fit is TN_BAD_ARGUMENT, and nothing is added. */
-TN_API tn_status tn_quantize(tn_archive *archive, tn_parameters *set, const char *name,
-                             tn_type type, int32_t scale);
 
 #ifdef __cplusplus
 }

@@ -3,6 +3,9 @@
  * A layer adds its tensors to the graph's set, with PyTorch's names, layouts and first values, and
  * in the type of x. Tensors that the set already has keep their values, so layers of one name share
  * them, within a graph and between graphs.
+ *
+ * Calls that take a graph or nodes follow the rules of graph.h. Any thread may make those that take
+ * a set.
  */
 #ifndef TENON_LAYERS_H
 #define TENON_LAYERS_H
@@ -17,7 +20,7 @@ extern "C" {
  * sequence again. Without it the seed is 0. A weight depends on the seed and its name. A random op
  * depends on the seed, on how many came before it in its graph, and on how many runs have drawn
  * numbers: the i32 state tensors "random.seed" and "random.counter". */
-TN_API tn_status tn_seed(tn_parameters *set, uint32_t seed);
+TN_API tn_status tn_parameters_seed(tn_parameters *set, uint32_t seed);
 
 typedef enum tn_distribution {
     TN_UNIFORM = 0,          /* between center - spread and center + spread */
@@ -29,8 +32,9 @@ typedef enum tn_distribution {
 TN_API tn_node tn_weight(tn_graph *graph, const char *name, tn_type type, tn_shape shape,
                          tn_distribution distribution, double center, double spread);
 /* Draws a tensor that the set has, to give a layer other first values. */
-TN_API tn_status tn_initialize(tn_parameters *set, const char *name, tn_distribution distribution,
-                               double center, double spread);
+TN_API tn_status tn_parameters_initialize(tn_parameters *set, const char *name,
+                                          tn_distribution distribution, double center,
+                                          double spread);
 
 /* Whether the dropout and batch norm added from now on train. A new graph is for inference. */
 TN_API void tn_graph_set_training(tn_graph *graph, bool training);

@@ -17,8 +17,9 @@ extern "C" {
 /* The ranks that train together. A group and its plans serve one thread at a time. */
 typedef struct tn_mpi tn_mpi;
 
-/* Works on a duplicate of the communicator. If MPI was initialised with MPI_THREAD_SERIALIZED or
- * more, a thread of the group keeps messages moving during tn_plan_run. */
+/* Works on a duplicate of the communicator, which the caller may then free. If MPI was initialised
+ * with MPI_THREAD_SERIALIZED or more, a thread of the group keeps messages moving during
+ * tn_plan_run. */
 TN_API tn_status tn_mpi_new(MPI_Comm communicator, tn_mpi **group);
 /* After its plans have been freed, and before MPI_Finalize. */
 TN_API void tn_mpi_free(tn_mpi *group);

@@ -64,8 +64,7 @@ TN_API tn_status tn_onnx_bind_node(tn_onnx_builder *builder, const char *input, 
 /* Builds the tensor called `name`, or else the first output of the ONNX node called so, and no more
  * of the model than it needs. Inputs become graph inputs under their own names. */
 TN_API tn_status tn_onnx_node(tn_onnx_builder *builder, const char *name, tn_node *node);
-/* Builds the whole model, and makes its outputs the graph's, under their own names. Call it once.
- */
+/* Builds the whole model, once, and makes its outputs the graph's, under their own names. */
 TN_API tn_status tn_onnx_build(tn_onnx_builder *builder);
 
 #ifdef __cplusplus

@@ -4,6 +4,8 @@
  * tn_scalar for a number. A negative axis counts from the end. Indices and labels are i32 or i64;
  * one out of range contributes nothing and makes the next read of the plan fail, once. An operand
  * marked ? may be NULL. An op that would change nothing may return its operand.
+ *
+ * Operands are nodes of one graph, which owns the result and keeps any mistake: see graph.h.
  */
 #ifndef TENON_OPS_H
 #define TENON_OPS_H
@@ -22,8 +24,8 @@ TN_API tn_node tn_fill(tn_graph *graph, tn_type type, tn_shape shape, double val
 TN_API tn_node tn_scalar(tn_node like, double value);
 /* [count]: start, start + step, ... */
 TN_API tn_node tn_range(tn_graph *graph, tn_type type, int64_t count, double start, double step);
-/* New in each run, and the same on every device: see tn_seed. Uniform on [0, 1); standard normal.
- */
+/* Uniform on [0, 1), and standard normal. New in each run and the same on every device: see
+ * tn_parameters_seed. */
 TN_API tn_node tn_random_uniform(tn_graph *graph, tn_type type, tn_shape shape);
 TN_API tn_node tn_random_normal(tn_graph *graph, tn_type type, tn_shape shape);
 
@@ -225,12 +227,12 @@ TN_API tn_node tn_pool(tn_node x, tn_method method, const tn_window_options *opt
  * TN_METHOD_STANDARD, or RMS, which takes the mean as 0. Scale and shift broadcast to x. Unless
  * NULL, `statistics` receives the mean and the variance, in f32 or f64 and of size 1 on the axes.
  */
-TN_API tn_node tn_normalize(tn_node x, tn_method method, tn_shape axes, double epsilon,
-                            tn_node scale, tn_node shift, tn_node statistics[2]);
+TN_API tn_node tn_normalize(tn_node x, tn_node scale, tn_node shift, tn_method method,
+                            tn_shape axes, double epsilon, tn_node statistics[2]);
 /* The same from given statistics, as in batch norm for inference. All four are [C], for axis 1 of
  * x, and may be of any float type. */
-TN_API tn_node tn_normalize_channels(tn_node x, tn_node mean, tn_node variance, double epsilon,
-                                     tn_node scale, tn_node shift);
+TN_API tn_node tn_normalize_channels(tn_node x, tn_node mean, tn_node variance, tn_node scale,
+                                     tn_node shift, double epsilon);
 
 /* ---- Softmax and losses --------------------------------------------------------------------- */
 
@@ -254,13 +256,13 @@ TN_API tn_node tn_scatter_add(tn_node x, tn_node index, tn_node updates, int axi
 /* y[i][j] = x[i][index[i][j]] for axis 1. `index` has x's rank and is no longer on other axes. */
 TN_API tn_node tn_gather_elements(tn_node x, tn_node index, int axis);
 /* [...] -> [..., classes]. An index outside the classes gives zeros, and no error. */
-TN_API tn_node tn_one_hot(tn_node index, int64_t classes, tn_type type);
+TN_API tn_node tn_one_hot(tn_node index, tn_type type, int64_t classes);
 /* x [B, I] or [I], index [B] -> [B, width]: the index-th of the I / width buckets. */
 TN_API tn_node tn_select(tn_node x, tn_node index, int64_t width);
 /* dx [B, I] or [I], plus dy [B, width] at each sample's bucket. */
 TN_API tn_node tn_select_backprop(tn_node dx, tn_node index, tn_node dy);
 /* index [B, K] -> [B, width], 1 at each listed index and 0 elsewhere. The first -1 ends a row. */
-TN_API tn_node tn_sparse_to_dense(tn_node index, int64_t width, tn_type type);
+TN_API tn_node tn_sparse_to_dense(tn_node index, tn_type type, int64_t width);
 /* weights [R, N], index [B, K], values? [B, K], bias? [N] -> [B, N]: the bias plus the listed rows,
  * each times its value. Duplicates add, and the first -1 ends a row. */
 TN_API tn_node tn_sparse_affine(tn_node weights, tn_node index, tn_node values, tn_node bias);
@@ -272,7 +274,8 @@ TN_API tn_node tn_sparse_affine(tn_node weights, tn_node index, tn_node values, 
 typedef void tn_gradient_fn(void *user, const tn_node *inputs, const tn_node *outputs,
                             const tn_node *output_gradients, tn_node *input_gradients);
 
-/* The graph copies all of this but what `user` points to. No input or output may be empty. */
+/* The graph copies all of this but what `user` points to, which must outlive the graph and, for
+ * tn_call_host, its plans. No input or output may be empty. */
 typedef struct tn_custom_op {
     uint32_t size;
     uint32_t output_count; /* at least 1 */
@@ -291,11 +294,11 @@ TN_API void tn_custom(tn_graph *graph, const tn_custom_op *op, const tn_node *in
 
 /* Computes row-major outputs from row-major inputs, all in host memory and valid during the call.
  * A failure, with its reason given through tn_fail, ends the run. */
-typedef tn_status tn_host_fn(void *user, const void *const *inputs, void *const *outputs);
+typedef tn_status tn_compute_fn(void *user, const void *const *inputs, void *const *outputs);
 
 /* An op that `compute` does, with op->user, on the plan's thread during each run that needs one of
  * its outputs. To order two calls, make an output of the first an input of the second. */
-TN_API void tn_call_host(tn_graph *graph, const tn_custom_op *op, tn_host_fn *compute,
+TN_API void tn_call_host(tn_graph *graph, const tn_custom_op *op, tn_compute_fn *compute,
                          const tn_node *inputs, size_t input_count, tn_node *outputs);
 
 #ifdef __cplusplus

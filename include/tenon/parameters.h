@@ -31,7 +31,8 @@ typedef struct tn_parameter_info {
     tn_shape shape;
 } tn_parameter_info;
 
-/* NULL when out of memory, which a graph made from it reports at compile time. */
+/* NULL when out of memory, which a graph made from it reports at compile time. The context must
+ * outlive the set. */
 TN_API tn_parameters *tn_parameters_new(tn_context *context);
 /* Its graphs and plans must have been freed. */
 TN_API void tn_parameters_free(tn_parameters *set);
@@ -41,7 +42,8 @@ TN_API void tn_parameters_free(tn_parameters *set);
 TN_API tn_status tn_parameters_add(tn_parameters *set, const char *name, tn_role role, tn_type type,
                                    tn_shape shape, const void *data);
 
-/* Tensors are numbered in the order they were added. Both lookups may answer TN_NOT_FOUND. */
+/* Tensors are numbered in the order they were added. Both lookups may answer TN_NOT_FOUND, and the
+ * second takes a NULL `info`. */
 TN_API size_t tn_parameters_count(tn_parameters *set);
 TN_API tn_status tn_parameters_at(tn_parameters *set, size_t index, tn_parameter_info *info);
 TN_API tn_status tn_parameters_find(tn_parameters *set, const char *name, tn_parameter_info *info);

@@ -1,6 +1,7 @@
 /* Compiling a graph for the devices of its context, and running it.
  *
- * A plan has fixed shapes and serves one thread at a time. It does not need its graph.
+ * A plan has fixed shapes and serves one thread at a time. It needs its graph's parameter set for
+ * as long as it lives, but not the graph.
  */
 #ifndef TENON_PLAN_H
 #define TENON_PLAN_H
@@ -22,7 +23,6 @@ typedef struct tn_plan_options {
     uint32_t size;
     uint32_t flags;
     tn_precision precision;
-    uint32_t reserved; /* 0 */
 } tn_plan_options;
 
 /* Reports the first mistake made while building, or an op that no device accepts. It leaves the
@@ -57,9 +57,11 @@ TN_API tn_status tn_plan_output(const tn_plan *plan, size_t index, tn_port_info 
  * another. Free slots before their plan. */
 typedef struct tn_slot tn_slot;
 
+/* Both on the plan's thread. Freeing waits for the slot's upload. */
 TN_API tn_status tn_slot_new(tn_plan *plan, const char *input, tn_slot **slot);
 TN_API void tn_slot_free(tn_slot *slot);
-/* Any thread: waits until the slot's last upload is done, and gives the memory to fill. */
+/* Any thread: waits until the slot's last upload is done, and gives the memory to fill, as many
+ * bytes as the input has. */
 TN_API tn_status tn_slot_acquire(tn_slot *slot, void **data);
 /* The plan's thread: like tn_plan_set. The memory is the plan's until it is acquired again. */
 TN_API tn_status tn_slot_submit(tn_slot *slot);
@@ -75,7 +77,7 @@ typedef struct tn_plan_info {
     uint64_t memory;        /* bytes held on all devices, without the parameter set */
 } tn_plan_info;
 
-TN_API void tn_plan_get_info(const tn_plan *plan, tn_plan_info *info);
+TN_API tn_status tn_plan_get_info(const tn_plan *plan, tn_plan_info *info);
 
 enum {
     TN_STEP_COPY = 1 << 0,     /* moves a tensor to or from a device */

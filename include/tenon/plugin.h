@@ -5,7 +5,9 @@
  *
  * Growth: a struct that starts with `size` only ever grows at its end. Set `size` to the sizeof
  * you compiled with, and test a field of the other side's struct with TN_HAS if it is newer than
- * the oldest version you support. Structs without `size` and all enum values are frozen.
+ * the oldest version you support. Structs without `size` and all constants are frozen.
+ *
+ * What a call is given is valid only until it returns, unless its comment says otherwise.
  */
 #ifndef TENON_PLUGIN_H
 #define TENON_PLUGIN_H
@@ -54,7 +56,7 @@ typedef enum tn_type {
     TN_BOOL = 9, /* one byte; written as 0 or 1, and anything but 0 reads as true */
 } tn_type;
 
-/* Bytes in one element. */
+/* Bytes in one element, for the types above. */
 static inline size_t tn_type_size(tn_type type)
 {
     if (type == TN_F64 || type == TN_I64)
@@ -486,8 +488,7 @@ typedef struct tn_device_table {
      * others are ready. */
     tn_status (*finish_preparing)(void *device, tn_kernel *const *kernels, size_t count,
                                   bool *refused);
-    /* A ticket stands for all work enqueued so far; both slots or neither. Tickets are not freed.
-     */
+    /* A ticket stands for all work enqueued so far, and is never freed; both slots or neither. */
     tn_status (*signal)(void *device, uint64_t *ticket);
     tn_status (*wait)(void *device, uint64_t ticket);
     /* Replaying is like making the launches in order, and may be enqueued again before it is done;
@@ -532,8 +533,9 @@ typedef struct tn_host {
     tn_status (*find_plugin)(const char *name, const tn_plugin **plugin);
 } tn_host;
 
-/* Called once. The tables live as long as the process: a plugin is never unloaded. */
-typedef const tn_plugin *tn_plugin_entry(const tn_host *host);
+/* Called once, before anything else. The tables live as long as the process: a plugin is never
+ * unloaded. */
+typedef const tn_plugin *tn_plugin_fn(const tn_host *host);
 TN_API const tn_plugin *tenon_plugin(const tn_host *host);
 
 #ifdef __cplusplus

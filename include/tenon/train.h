@@ -4,6 +4,9 @@
  * share it and checkpoints hold it: NAME.rate (f32), NAME.step (i32, if the method or a schedule
  * counts steps), moments such as NAME.l1.weight.exp_avg, and each weight's settings. A tensor that
  * the set already has keeps its value, whatever a later tn_optimizer says.
+ *
+ * Calls that take nodes build a graph, under the rules of graph.h, and copy what they are given.
+ * Any thread may make those that take a set.
  */
 #ifndef TENON_TRAIN_H
 #define TENON_TRAIN_H
@@ -52,7 +55,7 @@ enum {
     TN_OPTIMIZER_NESTEROV = 1 << 0,           /* for SGD with momentum */
     TN_OPTIMIZER_NO_BIAS_CORRECTION = 1 << 1, /* for Adam */
     /* Builds in each weight's settings as they are now, so that unused ones cost nothing. The plan
-     * then ignores tn_set_weight_settings, but still follows tn_set_rate. */
+     * then ignores tn_parameters_set_weight_settings, but still follows tn_parameters_set_rate. */
     TN_OPTIMIZER_FIXED_SETTINGS = 1 << 2,
 };
 
@@ -118,20 +121,21 @@ TN_API void tn_apply_gradients(const tn_node *weights, const tn_node *gradients,
                                const tn_optimizer *optimizer);
 
 /* The rate of later runs, before the schedule's factor. `optimizer` is its name, or NULL. */
-TN_API tn_status tn_set_rate(tn_parameters *set, const char *optimizer, double rate);
+TN_API tn_status tn_parameters_set_rate(tn_parameters *set, const char *optimizer, double rate);
 
-/* Kept as the f32 state tensor WEIGHT.settings, in this order. */
+/* Kept as the f32 state tensor WEIGHT.settings, in this order. They replace all of the optimiser's,
+ * and a `rate_scale` left at 0 stops the weight. */
 typedef struct tn_weight_settings {
     uint32_t size;
-    float rate_scale;   /* multiplies the rate: 1 for no change */
+    float rate_scale;   /* multiplies the rate: 1 for the usual step */
     float l2;           /* l2 * weight is added to the gradient */
     float weight_decay; /* each step takes rate * weight_decay * weight away, as in AdamW */
     float clamp_low, clamp_high; /* the weight's bounds after each step; both 0 for none */
 } tn_weight_settings;
 
 /* Gives a weight settings of its own, before its optimiser is built or between runs. */
-TN_API tn_status tn_set_weight_settings(tn_parameters *set, const char *weight,
-                                        const tn_weight_settings *settings);
+TN_API tn_status tn_parameters_set_weight_settings(tn_parameters *set, const char *weight,
+                                                   const tn_weight_settings *settings);
 
 #ifdef __cplusplus
 }

@@ -90,7 +90,7 @@ static void the_seed_fixes_the_weights_and_the_order(void **state)
     assert_true(first != loss_of(shell(MLP "--steps 1 --seed 2 --load start --json")));
 
     tn_archive *file = new_archive();
-    assert_ok(tn_read_safetensors(file, "start"));
+    assert_ok(tn_archive_read_safetensors(file, "start"));
     assert_int_equal(tn_archive_count(file), 6);
     assert_non_null(array_data(file, "l1.weight", TN_F32, TN_SHAPE(512, 784)));
     tn_archive_free(file);
@@ -216,7 +216,7 @@ static void the_exported_net_runs_in_integers(void **state)
 
     tn_archive *net = new_archive();
     tn_positions *file;
-    assert_ok(tn_read_safetensors(net, "integers"));
+    assert_ok(tn_archive_read_safetensors(net, "integers"));
     assert_string_equal(tn_archive_metadata(net, "l2.bias.scale"), "16320");
     assert_ok(tn_positions_open("positions", &file));
     double loss = 0;
@@ -228,7 +228,7 @@ static void the_exported_net_runs_in_integers(void **state)
         loss += pow(chance - target, 2) / (double)tn_positions_count(file);
     }
     assert_true(fabs(loss / expected - 1) < 0.02);
-    tn_positions_free(file);
+    tn_positions_close(file);
     tn_archive_free(net);
 
     assert_fails_with(shell(NNUE "--load net --steps 1 --save trained --export overflowed "

@@ -93,8 +93,8 @@ static void equal_values_normalise_to_zero(void **state)
     enum { COUNT = 100003 };
     rig test = rig_open(*state, ":compute_units=128");
     tn_node x = rig_tensor(&test, "x", TN_F32, TN_SCALAR, &(float){40000.7f});
-    rig_compile(&test, tn_normalize(tn_broadcast(x, TN_SHAPE(COUNT)), TN_METHOD_STANDARD,
-                                    TN_SHAPE(0), 1e-5, NULL, NULL, NULL));
+    rig_compile(&test, tn_normalize(tn_broadcast(x, TN_SHAPE(COUNT)), NULL, NULL,
+                                    TN_METHOD_STANDARD, TN_SHAPE(0), 1e-5, NULL));
     float *y = rig_run(&test);
     for (int i = 0; i < COUNT; i++)
         assert_true(y[i] == 0);

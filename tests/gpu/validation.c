@@ -11,7 +11,7 @@ static void train(void)
     rig_compile_training(&test);
     float *first = rig_run(&test);
     for (int step = 0; step < 6; step++) {
-        assert_ok(tn_set_rate(test.set, NULL, 0.002));
+        assert_ok(tn_parameters_set_rate(test.set, NULL, 0.002));
         assert_ok(tn_plan_run(test.plan));
     }
     assert_ok(tn_plan_profile(test.plan));

@@ -91,8 +91,8 @@ static void a_custom_op_trains_on_its_own_plugin(void **state)
     tn_node target =
         tn_constant(s.graph, TN_F32, TN_SHAPE(3, 1), (const float[]){0.125F, 1, 3.375F});
     tn_node y = power_op("power", tn_linear(x, "l1", 1), 3, cube_gradient);
-    assert_ok(tn_initialize(s.set, "l1.weight", TN_UNIFORM, 0.25, 0));
-    assert_ok(tn_initialize(s.set, "l1.bias", TN_UNIFORM, 0.75, 0));
+    assert_ok(tn_parameters_initialize(s.set, "l1.weight", TN_UNIFORM, 0.25, 0));
+    assert_ok(tn_parameters_initialize(s.set, "l1.bias", TN_UNIFORM, 0.75, 0));
     tn_optimizer momentum = tn_momentum(0.01);
     tn_minimize(tn_mean(tn_squared_difference(y, target)), &momentum);
     session_compile(&s);
@@ -159,7 +159,8 @@ static tn_status finish_exchange(void *user, const void *const *inputs, void *co
     return TN_OK;
 }
 
-static tn_node on_host(tn_host_fn *compute, exchange *user, tn_node x, tn_type type, tn_shape shape)
+static tn_node on_host(tn_compute_fn *compute, exchange *user, tn_node x, tn_type type,
+                       tn_shape shape)
 {
     tn_custom_op op = {.size = sizeof op,
                        .name = "exchange",

@@ -28,7 +28,7 @@ void hard_numbers(probe *p)
 
     tn_node offset = vector(p, p->type, 40000, 40001, 40002, 40003);
     double unit = 0.5 / sqrt(1.25 + 1e-5);
-    expect_vector(p, tn_normalize(offset, TN_METHOD_STANDARD, TN_SHAPE(0), 1e-5, NULL, NULL, NULL),
+    expect_vector(p, tn_normalize(offset, NULL, NULL, TN_METHOD_STANDARD, TN_SHAPE(0), 1e-5, NULL),
                   -3 * unit, -unit, unit, 3 * unit);
 }
 
@@ -100,7 +100,7 @@ void empty_tensors(probe *p)
 
     expect_empty(p, tn_softmax(tn_exp(tall), 1), TN_SHAPE(0, 3));
     expect_empty(p, tn_softmax_crossentropy(tall, nobody), TN_SHAPE(0));
-    expect_empty(p, tn_normalize(tall, TN_METHOD_RMS, TN_SHAPE(1), 0, NULL, NULL, NULL),
+    expect_empty(p, tn_normalize(tall, NULL, NULL, TN_METHOD_RMS, TN_SHAPE(1), 0, NULL),
                  TN_SHAPE(0, 3));
     expect_empty(p, tn_select(tall, nobody, 1), TN_SHAPE(0, 1));
     expect_empty(p, slope(tn_matmul(wide, tall), tall), TN_SHAPE(0, 3));

@@ -34,7 +34,7 @@ static void check_norm(place where, probe *p, tn_method method, tn_shape axes, t
         expected[i] = (values[i] - mean[group]) / sqrt(variance[group] + EPSILON);
         expected[i] = expected[i] * values_of(p, scale)[own] + values_of(p, shift)[own];
     }
-    tn_node y = tn_normalize(x, method, axes, EPSILON, scale, shift, statistics);
+    tn_node y = tn_normalize(x, scale, shift, method, axes, EPSILON, statistics);
     expect_at(where, p, y, shape, false, expected, count);
     expect_at(where, p, statistics[0], small, false, mean, groups);
     expect_at(where, p, statistics[1], small, false, variance, groups);
@@ -55,7 +55,7 @@ void norms(probe *p)
     tn_node x = given(p, p->type, TN_SHAPE(1, 2, 2), 1, 3, 5, 9);
     tn_node mean = vector(p, p->type, 1, 2), variance = vector(p, p->type, 3, 15);
     tn_node scale = vector(p, p->type, 3, 2), shift = vector(p, p->type, 1, -1);
-    tn_node y = tn_normalize_channels(x, mean, variance, 1, scale, shift);
+    tn_node y = tn_normalize_channels(x, mean, variance, scale, shift, 1);
     expect(p, y, TN_SHAPE(1, 2, 2), 1, 4, 0.5, 2.5);
     check_gradient(p, y, x, mean, variance, scale, shift);
 }

@@ -62,7 +62,7 @@ enum { DRAWS = 1001 };
 
 static void draw_twice(session s, float values[2][DRAWS])
 {
-    assert_ok(tn_seed(s.set, 7));
+    assert_ok(tn_parameters_seed(s.set, 7));
     tn_output(tn_random_uniform(s.graph, TN_F32, TN_SHAPE(DRAWS)), "u");
     session_compile(&s);
     for (int run = 0; run < 2; run++) {

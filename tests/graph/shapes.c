@@ -99,7 +99,7 @@ void lookups(probe *p)
     expect_of(p, x, tn_gather(x, given(p, TN_I32, TN_SCALAR, 1), -1), TN_SHAPE(3), 2, 4, 6);
     expect_of(p, x, tn_gather_elements(x, index, 0), TN_SHAPE(2, 2), 3, 2, 3, 4);
     expect_of(p, x, tn_gather_elements(x, index, 1), TN_SHAPE(2, 2), 2, 1, 4, 4);
-    expect(p, tn_one_hot(vector(p, TN_I32, 2, 5), 3, p->type), TN_SHAPE(2, 3), 0, 0, 1, 0, 0, 0);
+    expect(p, tn_one_hot(vector(p, TN_I32, 2, 5), p->type, 3), TN_SHAPE(2, 3), 0, 0, 1, 0, 0, 0);
 
     tn_node choice = vector(p, TN_I32, 2, 0, 2), updates = counting(p, TN_SHAPE(3, 2));
     expect(p, tn_scatter_add(x, choice, updates, 0), TN_SHAPE(3, 2), 4, 6, 3, 4, 11, 14);
@@ -116,7 +116,7 @@ void sparse_lists(probe *p)
 {
     /* What follows a -1 is never read, whatever it is. */
     tn_node index = given(p, TN_I32, TN_SHAPE(3, 3), 2, 0, 2, 1, -1, 99, -1, 0, 0);
-    expect(p, tn_sparse_to_dense(index, 3, p->type), TN_SHAPE(3, 3), 1, 0, 1, 0, 1, 0, 0, 0, 0);
+    expect(p, tn_sparse_to_dense(index, p->type, 3), TN_SHAPE(3, 3), 1, 0, 1, 0, 1, 0, 0, 0, 0);
     tn_node weights = counting(p, TN_SHAPE(3, 2)), values = counting(p, TN_SHAPE(3, 3));
     tn_node bias = vector(p, p->type, 10, 20), y = tn_sparse_affine(weights, index, values, bias);
     expect_of(p, weights, tn_sparse_affine(weights, index, NULL, NULL), TN_SHAPE(3, 2), 11, 14, 3,

@@ -61,7 +61,7 @@ static void the_whole_state_or_the_weights_load(void **state)
     tn_parameters_free(set);
 
     tn_archive *archive = new_archive();
-    assert_ok(tn_read_safetensors(archive, "file"));
+    assert_ok(tn_archive_read_safetensors(archive, "file"));
     assert_int_equal(tn_archive_count(archive), 3);
     assert_true(*(float *)array_data(archive, "state/moment", TN_F32, TN_SHAPE(1)) == 2);
     assert_string_equal(tn_archive_metadata(archive, "tenon.checkpoint"), "1");
@@ -110,7 +110,7 @@ static void add_number(tn_archive *archive, const char *name, tn_type type, tn_s
     void *data;
     assert_ok(tn_archive_add(archive, name, type, shape, &data));
     tn_convert(data, type, &value, TN_F32, 1);
-    assert_ok(tn_write_safetensors(archive, "file"));
+    assert_ok(tn_archive_write_safetensors(archive, "file"));
 }
 
 static void a_state_dict_loads_in_any_float_type(void **state)
@@ -139,12 +139,12 @@ static void integers_are_rounded_and_never_wrap(void **state)
     float weights[] = {0.25f, -0.74f, 63.7f, -64.2f};
     for (size_t i = 0; i < COUNT_OF(misfits); i++) {
         assert_ok(tn_parameters_write(set, "weight", (float[]){0, 0, misfits[i], 0}, 16));
-        assert_fails(tn_quantize(archive, set, "weight", TN_I8, 2), TN_BAD_ARGUMENT,
+        assert_fails(tn_archive_add_quantized(archive, set, "weight", TN_I8, 2), TN_BAD_ARGUMENT,
                      "element 2 of \"weight\" overflows i8");
         assert_int_equal(tn_archive_count(archive), 0);
     }
     assert_ok(tn_parameters_write(set, "weight", weights, sizeof weights));
-    assert_ok(tn_quantize(archive, set, "weight", TN_I8, 2));
+    assert_ok(tn_archive_add_quantized(archive, set, "weight", TN_I8, 2));
     assert_memory_equal(array_data(archive, "weight", TN_I8, TN_SHAPE(4)),
                         ((int8_t[]){1, -1, 127, -128}), 4);
     assert_string_equal(tn_archive_metadata(archive, "weight.scale"), "2");

@@ -30,7 +30,7 @@ static void both_views_are_decoded(void **state)
     assert_int_equal(position.score, -750);
     assert_int_equal(position.result, 0);
     assert_fails(tn_positions_read(file, 1, &position), TN_BAD_ARGUMENT, "no position 1");
-    tn_positions_free(file);
+    tn_positions_close(file);
 }
 
 static void a_file_larger_than_memory_is_streamed(void **state)
@@ -52,7 +52,7 @@ static void a_file_larger_than_memory_is_streamed(void **state)
     assert_int_equal(position.score, -750);
     assert_int_equal(truncate("file", 64), 0);
     assert_fails(tn_positions_read(file, last, &position), TN_BAD_FILE, "cut short");
-    tn_positions_free(file);
+    tn_positions_close(file);
 }
 
 static void assert_record_refused(packed_position record, const char *reason)
@@ -64,7 +64,7 @@ static void assert_record_refused(packed_position record, const char *reason)
     assert_ok(tn_positions_open("file", &file));
     assert_fails(tn_positions_read(file, 1, &position), TN_BAD_FILE, reason);
     assert_contains(tn_last_error(), "file: position 1 ");
-    tn_positions_free(file);
+    tn_positions_close(file);
 }
 
 static void what_is_no_position_is_refused(void **state)

@@ -10,7 +10,7 @@ typedef tn_status reader(tn_archive *archive, const char *name, const char *path
 static tn_status read_safetensors(tn_archive *archive, const char *name, const char *path)
 {
     (void)name;
-    return tn_read_safetensors(archive, path);
+    return tn_archive_read_safetensors(archive, path);
 }
 
 static void assert_refused(reader *read, const char *path, const char *reason)
@@ -59,13 +59,14 @@ static void safetensors_may_be_unaligned_scalar_or_empty(void **state)
                     "\"byte\":{\"dtype\":\"U8\",\"shape\":[1],\"data_offsets\":[0,1]}}   ",
                     "\7\0\0\xc0\x3f", 5);
     tn_archive *archive = new_archive();
-    assert_ok(tn_read_safetensors(archive, "file"));
+    assert_ok(tn_archive_read_safetensors(archive, "file"));
     assert_true(*(float *)array_data(archive, "x", TN_F32, TN_SCALAR) == 1.5f);
     assert_int_equal(*(uint8_t *)array_data(archive, "byte", TN_U8, TN_SHAPE(1)), 7);
     assert_non_null(array_data(archive, "none", TN_I64, TN_SHAPE(0, 3)));
     assert_string_equal(tn_archive_metadata(archive, "by"), "\xc3\xa9");
     assert_null(tn_archive_metadata(archive, "other"));
-    assert_fails(tn_read_safetensors(archive, "file"), TN_BAD_ARGUMENT, "two tensors named");
+    assert_fails(tn_archive_read_safetensors(archive, "file"), TN_BAD_ARGUMENT,
+                 "two tensors named");
     assert_int_equal(tn_archive_count(archive), 3);
     tn_archive_free(archive);
     assert_every_cut_refused(read_safetensors, "file");
@@ -111,7 +112,7 @@ static void written_safetensors_are_as_documented(void **state)
     *(int16_t *)data = -2;
     assert_fails(tn_archive_add(archive, "\xff", TN_U8, TN_SCALAR, &data), TN_BAD_ARGUMENT,
                  "UTF-8");
-    assert_ok(tn_write_safetensors(archive, "written"));
+    assert_ok(tn_archive_write_safetensors(archive, "written"));
     tn_archive_free(archive);
     put_safetensors("{" TENSOR("x", "I16", "[]", "[0,2]") "," /* padded to 128 - 8 bytes */
                     TENSOR("a\\\"b", "U8", "[3]", "[2,5]") "}            ",
@@ -128,10 +129,10 @@ static void every_type_survives_both_formats(void **state)
         void *data;
         assert_ok(tn_archive_add(archive, "x", type, TN_SHAPE(2, 3), &data));
         tn_convert(data, type, values, TN_F32, COUNT_OF(values));
-        assert_ok(tn_write_safetensors(archive, "file"));
+        assert_ok(tn_archive_write_safetensors(archive, "file"));
         assert_reads(read_safetensors, "file", type, TN_SHAPE(2, 3), data);
-        assert_ok(tn_write_npy(archive, "x", "file"));
-        assert_reads(tn_read_npy, "file", type == TN_BF16 ? TN_F32 : type, TN_SHAPE(2, 3),
+        assert_ok(tn_archive_write_npy(archive, "x", "file"));
+        assert_reads(tn_archive_read_npy, "file", type == TN_BF16 ? TN_F32 : type, TN_SHAPE(2, 3),
                      type == TN_BF16 ? values : data);
         tn_archive_free(archive);
     }
@@ -151,19 +152,20 @@ static void npy_is_read_as_meant(void **state)
     (void)state;
     put_npy(1, "{'descr': '>i2', 'fortran_order': True, 'shape': (2L, 3L), }\n",
             "\0\1\0\4\0\2\0\5\0\3\1\6", 12);
-    assert_reads(tn_read_npy, "file", TN_I16, TN_SHAPE(2, 3), (int16_t[]){1, 2, 3, 4, 5, 262});
-    assert_every_cut_refused(tn_read_npy, "file");
+    assert_reads(tn_archive_read_npy, "file", TN_I16, TN_SHAPE(2, 3),
+                 (int16_t[]){1, 2, 3, 4, 5, 262});
+    assert_every_cut_refused(tn_archive_read_npy, "file");
     put_npy(3, "{\"shape\":(),\"fortran_order\":False,\"descr\":\"<f8\"}", &(double){0.1}, 8);
-    assert_reads(tn_read_npy, "file", TN_F64, TN_SCALAR, &(double){0.1});
+    assert_reads(tn_archive_read_npy, "file", TN_F64, TN_SCALAR, &(double){0.1});
     put_npy(2, "{'descr': '|b1', 'fortran_order': True, 'shape': (0,)}", "", 0);
-    assert_reads(tn_read_npy, "file", TN_BOOL, TN_SHAPE(0), "");
+    assert_reads(tn_archive_read_npy, "file", TN_BOOL, TN_SHAPE(0), "");
 
     static int32_t columns[31][23][17], rows[17][23][31];
     for (int i = 0; i < 17 * 23 * 31; i++)
         columns[i % 31][i / 31 % 23][i / 713] = rows[i / 713][i / 31 % 23][i % 31] = i;
     put_npy(1, "{'descr': '<i4', 'fortran_order': True, 'shape': (17, 23, 31)}", columns,
             sizeof columns);
-    assert_reads(tn_read_npy, "file", TN_I32, TN_SHAPE(17, 23, 31), rows);
+    assert_reads(tn_archive_read_npy, "file", TN_I32, TN_SHAPE(17, 23, 31), rows);
 }
 
 static void wrong_npy_headers_are_refused(void **state)
@@ -184,7 +186,7 @@ static void wrong_npy_headers_are_refused(void **state)
         snprintf(header, sizeof header, "{'descr': %s, 'fortran_order': False, 'shape': %s}",
                  cases[i][0], cases[i][1]);
         put_npy(1, header, "data", 4);
-        assert_refused(tn_read_npy, "file", cases[i][2]);
+        assert_refused(tn_archive_read_npy, "file", cases[i][2]);
     }
 }
 
@@ -195,17 +197,17 @@ static void idx_may_be_plain_or_gzipped(void **state)
     assert_exits(shell("gzip -n <file >packed && cat packed packed >twice && "
                        "{ head -c -8 packed; printf 12345678; } >damaged"),
                  0);
-    assert_refused(tn_read_idx, "twice", "more data");
-    assert_refused(tn_read_idx, "damaged", "damaged");
+    assert_refused(tn_archive_read_idx, "twice", "more data");
+    assert_refused(tn_archive_read_idx, "damaged", "damaged");
     const char *const paths[] = {"file", "packed"};
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
-        assert_reads(tn_read_idx, paths[i], TN_I16, TN_SHAPE(1, 2), (int16_t[]){258, -2});
-        assert_every_cut_refused(tn_read_idx, paths[i]);
+        assert_reads(tn_archive_read_idx, paths[i], TN_I16, TN_SHAPE(1, 2), (int16_t[]){258, -2});
+        assert_every_cut_refused(tn_archive_read_idx, paths[i]);
     }
     put_bytes("file", "w", "\0\0\x08\2\x7f\0\0\0\0\0\1\0data", 16);
     assert_exits(shell("gzip <file >packed"), 0);
     for (size_t i = 0; i < COUNT_OF(paths); i++)
-        assert_refused(tn_read_idx, paths[i], "cannot hold u8[2130706432, 256]");
+        assert_refused(tn_archive_read_idx, paths[i], "cannot hold u8[2130706432, 256]");
 }
 
 static void the_wrong_kind_of_file_is_named(void **state)
@@ -214,7 +216,7 @@ static void the_wrong_kind_of_file_is_named(void **state)
     assert_exits(shell("mkdir folder && mkfifo pipe && printf 'PK\\3\\4 and so on' >zip && "
                        "echo 'version https://git-lfs.github.com/spec/v1' >pointer"),
                  0);
-    reader *const readers[] = {read_safetensors, tn_read_npy, tn_read_idx};
+    reader *const readers[] = {read_safetensors, tn_archive_read_npy, tn_archive_read_idx};
     for (size_t i = 0; i < COUNT_OF(readers); i++) {
         assert_refused(readers[i], "folder", "is a folder");
         assert_refused(readers[i], "pipe", "not a regular file");
@@ -241,16 +243,16 @@ static void a_failed_write_keeps_the_old_file(void **state)
     assert_int_equal(getrlimit(RLIMIT_FSIZE, &usual), 0);
     signal(SIGXFSZ, SIG_IGN);
     assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){10000, usual.rlim_max}), 0);
-    tn_status status = tn_write_safetensors(archive, "link");
+    tn_status status = tn_archive_write_safetensors(archive, "link");
     assert_int_equal(setrlimit(RLIMIT_FSIZE, &usual), 0);
     assert_fails(status, TN_IO_ERROR, "link: cannot write");
     assert_string_equal(shell("ls -A kept; cat kept/file").out, "file\nold");
 
-    assert_ok(tn_write_safetensors(archive, "link"));
+    assert_ok(tn_archive_write_safetensors(archive, "link"));
     assert_string_equal(shell("test -L link && stat -c %%a kept/file").out, "640\n");
     assert_reads(read_safetensors, "kept/file", TN_F32, TN_SHAPE(100000), data);
-    assert_fails(tn_write_safetensors(archive, "absent/file"), TN_NOT_FOUND, "absent/file");
-    assert_fails(tn_write_safetensors(archive, "kept"), TN_IO_ERROR, "kept");
+    assert_fails(tn_archive_write_safetensors(archive, "absent/file"), TN_NOT_FOUND, "absent/file");
+    assert_fails(tn_archive_write_safetensors(archive, "kept"), TN_IO_ERROR, "kept");
     tn_archive_free(archive);
 }
 

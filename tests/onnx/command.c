@@ -18,7 +18,7 @@ static void save(tn_archive *archive, const char *name, const char *file, tn_typ
     void *data;
     assert_ok(tn_archive_add(archive, name, type, shape, &data));
     tn_convert(data, type, values, TN_F64, (size_t)tn_shape_elements(shape));
-    assert_ok(tn_write_npy(archive, name, in_scratch(file)));
+    assert_ok(tn_archive_write_npy(archive, name, in_scratch(file)));
 }
 
 static int write_files(void **state)
@@ -35,7 +35,7 @@ static int write_files(void **state)
     const double counting[] = {1, 2, 3, 4, 5, 6};
     save(archive, "x", "x.npy", TN_F64, TN_SHAPE(3, 2), counting);
     save(archive, "i", "i.npy", TN_I32, TN_SHAPE(1), counting + 1);
-    assert_ok(tn_write_safetensors(archive, in_scratch("in=puts.safetensors")));
+    assert_ok(tn_archive_write_safetensors(archive, in_scratch("in=puts.safetensors")));
     save(archive, "image", "image.npy", TN_F32, TN_SHAPE(2, 1, 2), counting);
     save(archive, "half", "half.npy", TN_F32, TN_SHAPE(1), (double[]){0.5});
     tn_archive_free(archive);
@@ -54,7 +54,7 @@ static void test_run_writes_outputs(void **state)
     tn_archive *archive;
     tn_array output = {.size = sizeof output};
     assert_ok(tn_archive_new(&archive));
-    assert_ok(tn_read_safetensors(archive, in_scratch("out")));
+    assert_ok(tn_archive_read_safetensors(archive, in_scratch("out")));
     assert_ok(tn_archive_find(archive, "y/0", &output));
     assert_true(tn_shape_equal(output.shape, TN_SHAPE(1, 2)));
     assert_memory_equal(output.data, ((float[]){50, 600}), 2 * sizeof(float));

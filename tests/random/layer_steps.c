@@ -108,7 +108,7 @@ tn_node norm_step(maker *m, tn_node x)
     tn_node scale = maybe_operand(m, x, TN_SHAPE(shape.sizes[shape.rank - 1]));
     tn_node shift = maybe_operand(m, x, TN_SHAPE(shape.sizes[shape.rank - 1])), statistics[2];
     tn_method method = chance(&m->dice, 35) ? TN_METHOD_RMS : TN_METHOD_STANDARD;
-    x = tn_normalize(x, method, axes, epsilon, scale, shift, statistics);
+    x = tn_normalize(x, scale, shift, method, axes, epsilon, statistics);
     maybe_output(m, statistics[1], 15);
     return x;
 }
@@ -163,10 +163,10 @@ tn_node sparse_step(maker *m, tn_node x)
     tn_shape shape = tn_node_shape(x), lists = TN_SHAPE(shape.sizes[0], roll(&m->dice, 1, 5));
     int64_t choice = roll(&m->dice, 0, 5), width = shape.sizes[1];
     if (choice == 0)
-        return tn_add(x, tn_sparse_to_dense(draw_indices(m, lists, -1, width - 1), width, type));
+        return tn_add(x, tn_sparse_to_dense(draw_indices(m, lists, -1, width - 1), type, width));
     if (choice == 1)
         return tn_add(x,
-                      tn_one_hot(draw_indices(m, TN_SHAPE(shape.sizes[0]), 0, width), width, type));
+                      tn_one_hot(draw_indices(m, TN_SHAPE(shape.sizes[0]), 0, width), type, width));
     tn_node weights = choice <= 3 ? x : draw_weights(m, type, TN_SHAPE(draw_length(m), width), 1);
     tn_node index = draw_indices(m, lists, -1, tn_node_shape(weights).sizes[0] - 1);
     tn_node values = maybe_operand(m, x, lists);

@@ -115,9 +115,9 @@ static inline void put_images(const char *prefix, uint32_t count)
 static inline double relative_drift(const char *path, const char *expected, const char *start)
 {
     tn_archive *files[] = {new_archive(), new_archive(), new_archive()};
-    assert_ok(tn_read_safetensors(files[0], path));
-    assert_ok(tn_read_safetensors(files[1], expected));
-    assert_ok(tn_read_safetensors(files[2], start));
+    assert_ok(tn_archive_read_safetensors(files[0], path));
+    assert_ok(tn_archive_read_safetensors(files[1], expected));
+    assert_ok(tn_archive_read_safetensors(files[2], start));
     double error = 0, movement = 0;
     tn_array first = {.size = sizeof first};
     for (size_t index = 0; tn_archive_at(files[2], index, &first) == TN_OK; index++) {

@@ -45,19 +45,19 @@ static void initialisers_have_their_distributions(void **state)
     double (*const shares[])(double) = {uniform_share, normal_share, truncated_share};
     tn_weight(s.graph, "w", TN_F32, TN_SHAPE(DRAWS), TN_UNIFORM, 0, 0);
     for (tn_distribution kind = TN_UNIFORM; kind <= TN_TRUNCATED_NORMAL; kind++) {
-        assert_ok(tn_initialize(s.set, "w", kind, 3, 0.5));
+        assert_ok(tn_parameters_initialize(s.set, "w", kind, 3, 0.5));
         assert_ok(tn_parameters_read(s.set, "w", draws[0], sizeof draws[0]));
         assert_distribution(draws[0], shares[kind], 3, 0.5);
     }
     assert_true(draws[0][0] >= 2 && draws[0][DRAWS - 1] <= 4);
-    assert_fails(tn_initialize(s.set, "w", TN_NORMAL, 0, -1), TN_BAD_ARGUMENT, "spread");
+    assert_fails(tn_parameters_initialize(s.set, "w", TN_NORMAL, 0, -1), TN_BAD_ARGUMENT, "spread");
     session_close(&s);
 }
 
 static float first_draw(tn_context *context, uint32_t seed, const char *before, const char *name)
 {
     session s = session_open(context);
-    assert_ok(tn_seed(s.set, seed));
+    assert_ok(tn_parameters_seed(s.set, seed));
     tn_weight(s.graph, before, TN_F32, TN_SCALAR, TN_NORMAL, 0, 1);
     tn_weight(s.graph, name, TN_F32, TN_SCALAR, TN_NORMAL, 0, 1);
     float value = 0;
@@ -83,7 +83,7 @@ static void random_ops_have_their_distributions(void **state)
     tn_output(tn_cast(tn_reduce(coarse, TN_METHOD_MAX, TN_SHAPE(0), false), TN_F32), "highest");
     session_compile(&s);
     for (int i = 0; i < 2; i++) {
-        assert_ok(tn_seed(s.set, 5));
+        assert_ok(tn_parameters_seed(s.set, 5));
         assert_ok(tn_plan_run(s.plan));
         assert_ok(tn_plan_get(s.plan, "uniform", draws[i], sizeof draws[i]));
     }

@@ -46,21 +46,22 @@ static void rate_and_settings_change_between_runs(void **state)
     assert_parameter(&s, "a", 9);
 
     tn_weight_settings settings = {.size = sizeof settings, .rate_scale = 0.5F, .weight_decay = 1};
-    assert_ok(tn_set_rate(s.set, NULL, 0.5));
-    assert_ok(tn_set_weight_settings(s.set, "b", &settings));
+    assert_ok(tn_parameters_set_rate(s.set, NULL, 0.5));
+    assert_ok(tn_parameters_set_weight_settings(s.set, "b", &settings));
     assert_ok(tn_plan_run(s.plan));
     assert_parameter(&s, "a", 8.5);
     assert_parameter(&s, "b", 6.5);
 
     settings.clamp_low = 6;
-    assert_fails(tn_set_weight_settings(s.set, "b", &settings), TN_BAD_ARGUMENT, "clamp_low");
+    assert_fails(tn_parameters_set_weight_settings(s.set, "b", &settings), TN_BAD_ARGUMENT,
+                 "clamp_low");
     settings.clamp_high = 7;
-    assert_ok(tn_set_weight_settings(s.set, "b", &settings));
+    assert_ok(tn_parameters_set_weight_settings(s.set, "b", &settings));
     assert_ok(tn_plan_run(s.plan));
     assert_parameter(&s, "b", 6);
-    assert_fails(tn_set_weight_settings(s.set, "c", &settings), TN_NOT_FOUND, "\"c\"");
-    assert_fails(tn_set_rate(s.set, "other", 1), TN_NOT_FOUND, "other.rate");
-    assert_fails(tn_set_rate(s.set, NULL, NAN), TN_BAD_ARGUMENT, "finite");
+    assert_fails(tn_parameters_set_weight_settings(s.set, "c", &settings), TN_NOT_FOUND, "\"c\"");
+    assert_fails(tn_parameters_set_rate(s.set, "other", 1), TN_NOT_FOUND, "other.rate");
+    assert_fails(tn_parameters_set_rate(s.set, NULL, NAN), TN_BAD_ARGUMENT, "finite");
     session_close(&s);
 }
 
@@ -186,7 +187,7 @@ static void run_steps(session *s, int count)
 static void training_resumes_from_a_copy_of_the_set(void **state)
 {
     session first = session_open(*state), second = session_open(*state);
-    assert_ok(tn_seed(first.set, 3));
+    assert_ok(tn_parameters_seed(first.set, 3));
     build_training(&first);
     run_steps(&first, 5);
     char data[2][256];

@@ -57,7 +57,7 @@ static tn_status read_named(job *work, const char *name, const char *path)
     /* The builder's refusal lists the inputs that there are. */
     if (!takes_input(work->model, name))
         return tn_onnx_bind_input(work->builder, name, TN_SCALAR, NULL);
-    return tn_read_npy(work->given, name, path);
+    return tn_archive_read_npy(work->given, name, path);
 }
 
 static tn_status read_input_file(job *work, const char *flag_text)
@@ -70,11 +70,11 @@ static tn_status read_input_file(job *work, const char *flag_text)
         return status;
     }
     if (!is_npy(path))
-        return tn_read_safetensors(work->given, path);
+        return tn_archive_read_safetensors(work->given, path);
     tn_onnx_port port = {.size = sizeof port};
     if (tn_onnx_input(work->model, 1, &port) == TN_OK || tn_onnx_input(work->model, 0, &port))
         return tn_fail(TN_BAD_ARGUMENT, "say which input %s is, with --input NAME=%s", path, path);
-    return tn_read_npy(work->given, port.name, path);
+    return tn_archive_read_npy(work->given, port.name, path);
 }
 
 static double element_of(const void *data, tn_type type, size_t index)
@@ -212,7 +212,7 @@ static tn_status run_job(job *work)
     TN_TRY(run_once(work));
     double seconds = seconds_now() - start;
     if (work->output_path)
-        TN_TRY(tn_write_safetensors(work->outputs, work->output_path));
+        TN_TRY(tn_archive_write_safetensors(work->outputs, work->output_path));
     if (call->explain || call->trace || call->graphviz)
         TN_TRY(run_explained(work->call, work->plan, work->model_path));
     report(work, seconds);

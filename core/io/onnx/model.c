@@ -1,6 +1,8 @@
 /* Loading a model, handing its weights to the parameter set, and listing its ports. */
 #include "model.h"
 
+#include "../../base/sized.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -90,13 +92,9 @@ void tn_onnx_free(tn_onnx *model)
 static tn_status copy_port(const tn_onnx_port *ports, size_t count, size_t index,
                            tn_onnx_port *port)
 {
-    REQUIRE(ports && port && port->size > sizeof port->size,
-            "the model or the port is NULL, or the port's size is not set");
+    REQUIRE(ports, "the model is NULL");
     FAIL_UNLESS(index < count, TN_NOT_FOUND, "there is no port %zu among %zu", index, count);
-    tn_onnx_port copy = ports[index];
-    copy.size = port->size;
-    memcpy(port, &copy, port->size < sizeof copy ? port->size : sizeof copy);
-    return TN_OK;
+    return fill_sized(port, &ports[index]);
 }
 
 tn_status tn_onnx_input(const tn_onnx *model, size_t index, tn_onnx_port *port)

@@ -220,7 +220,7 @@ static tn_status build_sparse_to_dense(trial *run)
     run->bytes = matrices(run, 1);
     tn_shape lists = TN_SHAPE(run->shape.batch, NNUE_ACTIVE);
     tn_node index = indices(run, "index", lists, run->shape.width);
-    tn_output(tn_sparse_to_dense(index, run->shape.width, TN_F32), "y");
+    tn_output(tn_sparse_to_dense(index, TN_F32, run->shape.width), "y");
     return TN_OK;
 }
 

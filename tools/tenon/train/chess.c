@@ -20,7 +20,7 @@ static tn_status open_positions(training *run)
 
 static void close_positions(training *run)
 {
-    tn_positions_free(run->data);
+    tn_positions_close(run->data);
 }
 
 static tn_node add_loss(const training *run, tn_graph *graph, int64_t rows)

@@ -64,10 +64,10 @@ tn_status export_integers(const training *run)
     TN_TRY(tn_archive_new(&file));
     tn_status status = TN_OK;
     for (size_t i = 0; i < TENSORS && status == TN_OK; i++)
-        status =
-            tn_quantize(file, run->set, roundings[i].name, roundings[i].type, roundings[i].scale);
+        status = tn_archive_add_quantized(file, run->set, roundings[i].name, roundings[i].type,
+                                          roundings[i].scale);
     if (status == TN_OK)
-        status = tn_write_safetensors(file, run->flags.export);
+        status = tn_archive_write_safetensors(file, run->flags.export);
     tn_archive_free(file);
     return status;
 }

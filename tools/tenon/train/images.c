@@ -75,7 +75,7 @@ static tn_status read_file(image_set *set, const char *folder, const char *part,
         return tn_fail(TN_NOT_FOUND, "%s has no %s-%s-idx%d-ubyte, plain or as .gz", folder, part,
                        content, rank);
     tn_array array = {.size = sizeof array};
-    tn_status status = tn_read_idx(set->files, content, path);
+    tn_status status = tn_archive_read_idx(set->files, content, path);
     if (status == TN_OK)
         status = tn_archive_find(set->files, content, &array);
     if (status == TN_OK && take(set, &array) != TN_OK)

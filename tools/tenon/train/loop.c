@@ -80,7 +80,8 @@ static int64_t plan_steps(const training *run)
 static tn_status set_rate(const training *run)
 {
     double epoch = (double)tn_loader_tell(run->loader).epoch;
-    return tn_set_rate(run->set, NULL, run->flags.rate * pow(run->task->epoch_factor, epoch));
+    return tn_parameters_set_rate(run->set, NULL,
+                                  run->flags.rate * pow(run->task->epoch_factor, epoch));
 }
 
 /* Every save comes after this, so a run that diverges leaves its last good checkpoint. */

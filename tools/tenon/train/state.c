@@ -70,7 +70,7 @@ static tn_status take_settings_from_file(training *run)
         return TN_OK;
     tn_archive *file;
     TN_TRY(tn_archive_new(&file));
-    tn_status status = tn_read_safetensors(file, path);
+    tn_status status = tn_archive_read_safetensors(file, path);
     tn_array bias = {.size = sizeof bias};
     if (status == TN_OK && run->flags.width == UNSET &&
         tn_archive_find(file, "l1.bias", &bias) == TN_OK && bias.bytes &&
@@ -155,7 +155,7 @@ static tn_status build(training *run)
 {
     const settings *flags = &run->flags;
     run->set = allocated(tn_parameters_new(run->context));
-    TN_TRY(tn_seed(run->set, (uint32_t)(flags->seed ^ flags->seed >> 32)));
+    TN_TRY(tn_parameters_seed(run->set, (uint32_t)(flags->seed ^ flags->seed >> 32)));
     TN_TRY(tn_parameters_add(run->set, record_name, TN_ROLE_STATE, TN_F64, TN_SHAPE(RECORD_LENGTH),
                              NULL));
     tn_loader_options options = {

@@ -23,8 +23,8 @@ static tn_status batch_norm_training(onnx_call *call)
     tn_node x = call->inputs[0], statistics[2];
     tn_shape axes = onnx_axis_range(1, onnx_rank(x));
     axes.sizes[0] = 0;
-    call->outputs[0] = tn_normalize(x, TN_METHOD_STANDARD, axes, epsilon_of(call),
-                                    per_channel(call, 1, x), per_channel(call, 2, x), statistics);
+    call->outputs[0] = tn_normalize(x, per_channel(call, 1, x), per_channel(call, 2, x),
+                                    TN_METHOD_STANDARD, axes, epsilon_of(call), statistics);
     double momentum = onnx_float(call, "momentum", 0.9);
     for (int i = 0; i < 2; i++) {
         tn_node running = call->inputs[3 + i];
@@ -47,7 +47,7 @@ static tn_status batch_norm(onnx_call *call)
         x = tn_reshape(x, TN_SHAPE(shape.sizes[0], onnx_span(shape, 1, shape.rank)));
     for (size_t i = 0; i < 4; i++)
         vectors[i] = onnx_along(call->inputs[1 + i], 0, 1);
-    x = tn_normalize_channels(x, vectors[2], vectors[3], epsilon_of(call), vectors[0], vectors[1]);
+    x = tn_normalize_channels(x, vectors[2], vectors[3], vectors[0], vectors[1], epsilon_of(call));
     return onnx_yield(call, tn_reshape(x, shape));
 }
 
@@ -55,9 +55,9 @@ static tn_status instance_norm(onnx_call *call)
 {
     tn_node x = call->inputs[0];
     TN_TRY(check_channels(x));
-    return onnx_yield(call, tn_normalize(x, TN_METHOD_STANDARD, onnx_axis_range(2, onnx_rank(x)),
-                                         epsilon_of(call), per_channel(call, 1, x),
-                                         per_channel(call, 2, x), NULL));
+    return onnx_yield(call, tn_normalize(x, per_channel(call, 1, x), per_channel(call, 2, x),
+                                         TN_METHOD_STANDARD, onnx_axis_range(2, onnx_rank(x)),
+                                         epsilon_of(call), NULL));
 }
 
 static tn_status group_norm(onnx_call *call)
@@ -72,9 +72,8 @@ static tn_status group_norm(onnx_call *call)
         x, TN_SHAPE(shape.sizes[0], groups, channels / groups, onnx_span(shape, 2, shape.rank)));
     /* The scale and the bias are for each group in opset 18, and for each channel from 21. */
     tn_shape affine = TN_SHAPE(groups, call->opset < 21 ? 1 : channels / groups, 1);
-    x = tn_normalize(x, TN_METHOD_STANDARD, TN_SHAPE(2, 3), epsilon_of(call),
-                     tn_reshape(call->inputs[1], affine), tn_reshape(call->inputs[2], affine),
-                     NULL);
+    x = tn_normalize(x, tn_reshape(call->inputs[1], affine), tn_reshape(call->inputs[2], affine),
+                     TN_METHOD_STANDARD, TN_SHAPE(2, 3), epsilon_of(call), NULL);
     return onnx_yield(call, tn_reshape(x, shape));
 }
 
@@ -93,8 +92,8 @@ static tn_status layer_norm(onnx_call *call)
     tn_type stash = TN_F32;
     TN_TRY(trailing_axes(call, &axes));
     TN_TRY(onnx_type(call, "stash_type", &stash));
-    call->outputs[0] = tn_normalize(call->inputs[0], TN_METHOD_STANDARD, axes, epsilon_of(call),
-                                    call->inputs[1], onnx_optional(call, 2), statistics);
+    call->outputs[0] = tn_normalize(call->inputs[0], call->inputs[1], onnx_optional(call, 2),
+                                    TN_METHOD_STANDARD, axes, epsilon_of(call), statistics);
     call->outputs[1] = tn_cast(statistics[0], stash);
     call->outputs[2] = tn_cast(tn_rsqrt(onnx_plus(statistics[1], epsilon_of(call))), stash);
     return TN_OK;
@@ -107,7 +106,7 @@ static tn_status rms_norm(onnx_call *call)
     TN_TRY(trailing_axes(call, &axes));
     tn_node scale = call->inputs[1];
     tn_node x =
-        tn_normalize(call->inputs[0], TN_METHOD_RMS, axes, epsilon_of(call), NULL, NULL, NULL);
+        tn_normalize(call->inputs[0], NULL, NULL, TN_METHOD_RMS, axes, epsilon_of(call), NULL);
     return onnx_yield(call, tn_multiply(tn_cast(x, tn_node_type(scale)), scale));
 }
 
@@ -119,7 +118,7 @@ static tn_status mean_variance_norm(onnx_call *call)
         TN_TRY(onnx_axes(given, onnx_rank(call->inputs[0]), &axes));
     /* ONNX adds 1e-9 to the deviation, to the same end. */
     return onnx_yield(
-        call, tn_normalize(call->inputs[0], TN_METHOD_STANDARD, axes, 1e-18, NULL, NULL, NULL));
+        call, tn_normalize(call->inputs[0], NULL, NULL, TN_METHOD_STANDARD, axes, 1e-18, NULL));
 }
 
 static tn_status lp_norm(onnx_call *call)
