@@ -1,11 +1,18 @@
 /* The steps of a random graph that networks are made of: products, windows, norms and lookups. */
-#include "maker.h"
+#include "kinks.h"
 
 #include <stdio.h>
 
-static tn_node maybe_operand(maker *m, tn_node like, tn_shape shape)
+typedef struct layer_name {
+    char text[32];
+} layer_name;
+
+static layer_name new_name(const maker *m)
 {
-    return chance(&m->dice, 60) ? draw_operand(m, tn_node_type(like), shape) : NULL;
+    layer_name name;
+    snprintf(name.text, sizeof name.text, "layer%zu",
+             tn_parameters_count(tn_graph_parameters(m->graph)));
+    return name;
 }
 
 tn_node product_step(maker *m, tn_node x)
@@ -26,8 +33,10 @@ tn_node product_step(maker *m, tn_node x)
     case 2:
         return tn_matmul(x, draw_weights(m, type, TN_SHAPE(depth), depth));
     case 3:
-        if (rows <= 100)
+        if (rows <= 100 && chance(&m->dice, 50))
             return tn_gemm(x, tn_tanh(x), NULL, 1 / (double)depth, 0, TN_GEMM_TRANSPOSE_B);
+        if (depth <= 100)
+            return tn_gemm(x, tn_tanh(x), NULL, 1 / (double)rows, 0, TN_GEMM_TRANSPOSE_A);
         return x;
     default: {
         tn_node weights = draw_weights(m, type, TN_SHAPE(width, depth), depth);
@@ -42,7 +51,7 @@ static tn_node as_images(maker *m, tn_node x)
 }
 
 /* A window that fits x, each of whose places holds an element. */
-static tn_window_options draw_window(maker *m, tn_node x, bool dilates)
+static tn_window_options draw_window(maker *m, tn_node x)
 {
     tn_shape shape = tn_node_shape(x);
     tn_window_options window = {.size = sizeof window};
@@ -50,7 +59,7 @@ static tn_window_options draw_window(maker *m, tn_node x, bool dilates)
         int64_t length = shape.sizes[2 + axis], extent = roll(&m->dice, 1, 3);
         window.extent[axis] = extent = extent > length + 1 ? length + 1 : extent;
         window.stride[axis] = roll(&m->dice, 1, 2);
-        window.dilation[axis] = dilates && length >= 5 && chance(&m->dice, 25) ? 2 : 1;
+        window.dilation[axis] = length >= 5 && chance(&m->dice, 25) ? 2 : 1;
         if (extent > length || chance(&m->dice, 50))
             window.pad_before[axis] = window.pad_after[axis] = extent / 2;
     }
@@ -60,11 +69,15 @@ static tn_window_options draw_window(maker *m, tn_node x, bool dilates)
 tn_node convolution_step(maker *m, tn_node x)
 {
     x = as_images(m, x);
-    tn_window_options window = draw_window(m, x, true);
+    tn_window_options window = draw_window(m, x);
     tn_shape shape = tn_node_shape(x);
     int64_t channels = shape.sizes[1];
     window.groups = channels % 2 == 0 && chance(&m->dice, 25) ? 2 : 1;
     int64_t filters = window.groups * (draw_length(m) % 20 + 1);
+    if (channels <= 100 && chance(&m->dice, 20))
+        window.groups = filters = channels;
+    if (chance(&m->dice, 10))
+        return tn_convolution(x, new_name(m).text, filters, &window, 0);
     bool transposed = chance(&m->dice, 20);
     shape.sizes[0] = transposed ? channels : filters;
     shape.sizes[1] = (transposed ? filters : channels) / window.groups;
@@ -80,12 +93,12 @@ tn_node convolution_step(maker *m, tn_node x)
 
 tn_node pool_step(maker *m, tn_node x)
 {
-    x = as_images(m, chance(&m->dice, 30) ? tn_relu(x) : x);
-    tn_window_options window = draw_window(m, x, false);
+    x = as_images(m, chance(&m->dice, 30) ? kinked_function(m, BENDS, tn_relu, x) : x);
+    tn_window_options window = draw_window(m, x);
     window.flags = chance(&m->dice, 25) ? TN_WINDOW_CEIL : 0;
-    return tn_pool(
-        x, PICK(&m->dice, TN_METHOD_MAX, TN_METHOD_MAX, TN_METHOD_MEAN, TN_METHOD_MEAN_PADDED),
-        &window);
+    if (chance(&m->dice, 50))
+        return kinked_max_pool(m, x, &window);
+    return tn_pool(x, PICK(&m->dice, TN_METHOD_MEAN, TN_METHOD_MEAN_PADDED), &window);
 }
 
 tn_node norm_step(maker *m, tn_node x)
@@ -95,12 +108,17 @@ tn_node norm_step(maker *m, tn_node x)
         x = with_rank(m, x, 2);
     tn_shape shape = tn_node_shape(x), axes = TN_SHAPE(shape.rank - 1);
     if (chance(&m->dice, 35) && elements_of(x) > shape.sizes[1]) {
-        char name[32];
-        snprintf(name, sizeof name, "norm%zu", tn_parameters_count(tn_graph_parameters(m->graph)));
         tn_graph_set_training(m->graph, chance(&m->dice, 75));
-        x = tn_batch_norm(x, name, epsilon, 0.25);
+        x = tn_batch_norm(x, new_name(m).text, epsilon, 0.25);
         tn_graph_set_training(m->graph, true);
         return x;
+    }
+    if (chance(&m->dice, 15))
+        return (chance(&m->dice, 50) ? tn_layer_norm : tn_rms_norm)(x, new_name(m).text, epsilon);
+    if (chance(&m->dice, 10)) {
+        tn_node mean = draw_operand(m, tn_node_type(x), TN_SHAPE(shape.sizes[1]));
+        tn_node variance = tn_square(draw_operand(m, tn_node_type(x), TN_SHAPE(shape.sizes[1])));
+        return tn_normalize_channels(x, mean, variance, mean, NULL, 1);
     }
     for (int64_t axis = 0; axis < shape.rank - 1; axis++)
         if (chance(&m->dice, 25))
@@ -172,4 +190,31 @@ tn_node sparse_step(maker *m, tn_node x)
     tn_node values = maybe_operand(m, x, lists);
     tn_node y = tn_sparse_affine(weights, index, values, maybe_operand(m, x, TN_SHAPE(width)));
     return weights == x ? y : tn_multiply(x, tn_screlu(with_noise(m, y)));
+}
+
+/* The layers that no other step has. */
+tn_node layer_step(maker *m, tn_node x)
+{
+    x = with_rank(m, x, 2);
+    tn_type type = tn_node_type(x);
+    int64_t batch = tn_node_shape(x).sizes[0], width = tn_node_shape(x).sizes[1];
+    int64_t count = draw_length(m);
+    layer_name name = new_name(m);
+    switch (roll(&m->dice, 0, 5)) {
+    case 0:
+        return tn_linear(x, name.text, count);
+    case 1:
+        return tn_linear_with(x, name.text, count, TN_LAYER_NO_BIAS);
+    case 2:
+        return tn_swiglu_feed_forward(x, name.text, count);
+    case 3:
+        return tn_add(x, tn_embedding(draw_indices(m, TN_SHAPE(batch), 0, count - 1), name.text,
+                                      type, count, width));
+    case 4:
+        return tn_add(x, tn_sparse_linear(draw_indices(m, TN_SHAPE(batch, 3), -1, count - 1),
+                                          name.text, type, count, width));
+    default:
+        return tn_multiply(x, tn_weight(m->graph, name.text, type, TN_SHAPE(width),
+                                        roll(&m->dice, TN_UNIFORM, TN_TRUNCATED_NORMAL), 1, 0.25));
+    }
 }

@@ -1,0 +1,131 @@
+/* Runs a seed's graph on the reference and on the tested devices, and compares the readings. */
+#include "verdict.h"
+
+#include "kinks.h"
+
+#include <math.h>
+
+enum { NOISE_PATTERNS = 6 };
+
+/* Noise that moves a reading by this share of its size no longer does so in proportion, as when it
+ * turns the argument of a sine by whole radians. It then says nothing about a smaller error. */
+#define CHAOS 0.25
+
+/* As 2-norms. Values are of the order of 1, so `size` is at least that of a tensor of ones. */
+typedef struct comparison {
+    double size, error;
+    double noise; /* the most that noise has moved the reading */
+} comparison;
+
+static record expected, actual, noisy;
+static comparison comparisons[MOST_READINGS];
+
+static double distance(const reading *a, const reading *b)
+{
+    double squares = 0;
+    for (int64_t i = 0; i < a->count; i++) {
+        double x = a->values[i], y = b ? b->values[i] : 0;
+        squares += isfinite(x - y) ? (x - y) * (x - y) : INFINITY;
+    }
+    return sqrt(squares);
+}
+
+/* Once training has overflowed, the order of operations decides between NaN and infinity. */
+static bool has_diverged(const record *r)
+{
+    for (const reading *each = r->readings; each < r->readings + r->count; each++)
+        for (int64_t i = 0; i < each->count; i++)
+            if (!(fabs(each->values[i]) < (r->accuracy < 1e-4 ? 1e10 : 1e4)))
+                return true;
+    return false;
+}
+
+static double allowed_error(const comparison *c)
+{
+    return expected.accuracy * c->size + c->noise;
+}
+
+static verdict judge_reading(const comparison *c)
+{
+    if (c->error <= expected.accuracy * c->size)
+        return WITHIN_BOUND;
+    if (c->noise > CHAOS * c->size)
+        return UNSTABLE;
+    return c->error <= allowed_error(c) ? WITHIN_NOISE : WRONG;
+}
+
+static size_t worst_reading(void)
+{
+    size_t worst = 0;
+    for (size_t i = 1; i < expected.count; i++)
+        if (judge_reading(&comparisons[i]) > judge_reading(&comparisons[worst]))
+            worst = i;
+    return worst;
+}
+
+static verdict compare(const setting *plainly, recipe how, const char *title)
+{
+    assert_int_equal(actual.count, expected.count);
+    for (size_t i = 0; i < expected.count; i++) {
+        const reading *right = &expected.readings[i];
+        comparisons[i] = (comparison){fmax(distance(right, NULL), sqrt((double)right->count)),
+                                      distance(right, &actual.readings[i]), 0};
+    }
+    size_t worst = worst_reading();
+    for (int i = 0; i < 2 * NOISE_PATTERNS && judge_reading(&comparisons[worst]) == WRONG; i++) {
+        how.noise = (i / 2 + 1) * (i % 2 ? -1 : 1);
+        run_graph(plainly, how, &noisy);
+        for (size_t k = 0; k < expected.count; k++)
+            comparisons[k].noise =
+                fmax(comparisons[k].noise, distance(&expected.readings[k], &noisy.readings[k]));
+        forget(&noisy);
+        worst = worst_reading();
+    }
+    verdict result = judge_reading(&comparisons[worst]);
+    if (result == WRONG)
+        print_error("%s: %s is off by %.3g, and may be by %.3g\n", title,
+                    expected.readings[worst].name, comparisons[worst].error,
+                    allowed_error(&comparisons[worst]));
+    return result;
+}
+
+static tn_plan_options draw_options(uint64_t seed, bool for_gpu)
+{
+    dice d = dice_branch((dice){seed}, 1);
+    tn_plan_options options = {sizeof options,
+                               .flags = chance(&d, for_gpu ? 90 : 70) ? 0 : roll(&d, 1, 3)};
+    if (chance(&d, is_large(seed, for_gpu) ? 70 : 15))
+        options.precision = chance(&d, 60) ? TN_PRECISION_SPLIT : TN_PRECISION_HALF;
+    return options;
+}
+
+static bool rounds_products(const setting *tested)
+{
+    uint64_t features = 0;
+    for (size_t i = 0; i < tn_context_device_count(tested->context); i++)
+        features |= tn_device_get_traits(tn_context_device(tested->context, i))->features;
+    return tested->options.precision == TN_PRECISION_HALF && (features & TN_FEATURE_HALF_PRECISION);
+}
+
+verdict judge_seed(tn_context *reference, setting tested, uint64_t seed, const char *title)
+{
+    static kinks seen;
+    const setting plainly = {reference, .options = {sizeof(tn_plan_options),
+                                                    .flags = TN_PLAN_NO_FUSION | TN_PLAN_NO_REUSE}};
+    tested.options = draw_options(seed, tested.has_gpu);
+    recipe how = {seed, tested.has_gpu, rounds_products(&tested), .is_guide = true, .kinks = &seen};
+    memset(seen.is_avoided, 0, sizeof seen.is_avoided);
+    do {
+        forget(&expected);
+        forget_sightings(&seen);
+        seen.has_found_more = false;
+        run_graph(&plainly, how, &expected);
+    } while (seen.has_found_more);
+    if (has_diverged(&expected))
+        return UNSTABLE;
+
+    how.is_guide = false;
+    forget(&actual);
+    run_graph(&tested, how, &actual);
+    return compare(&plainly, how, title);
+}
