@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../base/sized.h"
 #include "archive.h"
 #include "fail.h"
 
@@ -179,7 +180,9 @@ static tn_status run_transfer(tn_status (*direction)(transfer *, const char *), 
 {
     REQUIRE(set && path, "a checkpoint needs a parameter set and a path");
     REQUIRE(!options || TN_HAS(options, loaded), "the checkpoint options' size is not set");
-    transfer work = {.set = set, .options = options ? *options : (tn_checkpoint_options){0}};
+    transfer work = {.set = set, .options.size = sizeof work.options};
+    if (options)
+        copy_shared_fields(&work.options, options);
     REQUIRE(!(work.options.flags & ~(uint32_t)(TN_CHECKPOINT_WEIGHTS | TN_CHECKPOINT_MATCHING)),
             "the checkpoint flags %#x are unknown", work.options.flags);
     TN_TRY(tn_archive_new(&work.file));
