@@ -105,9 +105,9 @@ static tn_status launch_kernel(void *device, const tn_launch *launch)
         _exit(EXIT_SUCCESS);
     while (planted("hang"))
         pause();
-    if (planted("ignores-strides"))
+    if (planted("ignores-strides") && launch->op->input_count > 0)
         return launch_ignoring_strides(self, launch);
-    if (planted("stale-constant"))
+    if (planted("stale-constant") && launch->op->input_count > 1)
         return launch_with_stale_constant(self, launch);
 
     int64_t count = plain_floats(launch->op->outputs[0]);
@@ -118,7 +118,8 @@ static tn_status launch_kernel(void *device, const tn_launch *launch)
     tn_status status = self->inner.launch(device, launch);
     if (y)
         spoil_results(y, count, old_last);
-    if (planted("clobbers-input") && plain_floats(launch->op->inputs[0]))
+    if (planted("clobbers-input") && launch->op->input_count > 0 &&
+        plain_floats(launch->op->inputs[0]))
         *(float *)tn_binding_address(launch->inputs[0]) = 0;
     if (planted("overruns-scratch"))
         memset(tn_binding_address(launch->scratch), 0, SCRATCH_BYTES + 1);

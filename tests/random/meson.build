@@ -1,8 +1,8 @@
-random_graphs = executable(
-  'test-random-graphs',
+random_includes = include_directories('../../tools/tenon')
+random_library = static_library(
+  'test-random',
   'devices.c',
   'elementwise_steps.c',
-  'graphs.c',
   'kinks.c',
   'large.c',
   'layer_steps.c',
@@ -13,9 +13,16 @@ random_graphs = executable(
   'tally.c',
   'updates.c',
   'verdict.c',
-  include_directories: include_directories('../../tools/tenon'),
+  include_directories: random_includes,
   dependencies: test_dep,
 )
+random_dep = declare_dependency(
+  link_with: random_library,
+  include_directories: random_includes,
+  dependencies: test_dep,
+)
+
+random_graphs = executable('test-random-graphs', 'graphs.c', dependencies: random_dep)
 foreach devices, count : {'host': '300', 'vulkan': '8', 'opencl': '2'}
   test(
     'random-' + devices,
@@ -27,3 +34,15 @@ foreach devices, count : {'host': '300', 'vulkan': '8', 'opencl': '2'}
     timeout: 900,
   )
 endforeach
+
+test(
+  'random-planted',
+  executable(
+    'test-random-planted',
+    'planted.c',
+    c_args: '-DPLANTED_PLUGIN="@0@"'.format(checked_plugins[0].full_path()),
+    dependencies: random_dep,
+  ),
+  depends: [plugin_targets, checked_plugins],
+  timeout: 300,
+)
