@@ -309,15 +309,16 @@ static const operand *find_input(const char *name)
 
 static tn_status check_output(tn_plan *plan, const tn_port_info *port, const operand *wanted)
 {
-    if (!tn_shape_equal(port->shape, wanted->shape))
-        return tn_fail(TN_BAD_ARGUMENT, "%s is %s", port->name, tn_shape_format(port->shape).text);
+    if (port->type != wanted->type || !tn_shape_equal(port->shape, wanted->shape))
+        return tn_fail(TN_BAD_ARGUMENT, "%s is %s%s", port->name, tn_type_name(port->type),
+                       tn_shape_format(port->shape).text);
     void *data = take(wanted->bytes);
     TN_TRY(tn_plan_get(plan, port->name, data, wanted->bytes));
     double got[MAX_ITEMS], expected[MAX_ITEMS];
     tn_convert(got, TN_F64, data, port->type, wanted->count);
     tn_convert(expected, TN_F64, wanted->data, port->type, wanted->count);
     for (size_t i = 0; i < wanted->count; i++)
-        if (got[i] != expected[i] && !(fabs(got[i] - expected[i]) <= 1e-5 * (1 + fabs(got[i]))))
+        if (got[i] != expected[i] && !(fabs(got[i] - expected[i]) / (1 + fabs(got[i])) <= 1e-5))
             return tn_fail(TN_BAD_ARGUMENT, "%s[%zu] is %.8g", port->name, i, got[i]);
     return TN_OK;
 }
