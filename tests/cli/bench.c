@@ -117,6 +117,20 @@ static void by_default_only_real_devices_run(void **state)
     assert_null(strstr(run.out, "[software]"));
 }
 
+static void decimal_commas_reach_neither_json_nor_csv(void **state)
+{
+    (void)state;
+    assert_exits(shell("localedef -i de_DE -f ISO-8859-1 ./commas"), 0);
+    const char *german = "export LOCPATH=\"$PWD\" LC_ALL=commas; tenon bench softmax --device cpu";
+    outcome run = assert_exits(shell("%s --json " TINY, german), 0);
+    assert_true(number_field(result_at(run, 0), "median_ms") > 0);
+    /* The row has a fraction, and as many fields as the heading. */
+    run = shell("%s --csv " TINY " | sed 's/\"[^\"]*\"//g' | "
+                "awk -F, 'NR == 1 { count = NF } NR == 2 { print NF - count, /[0-9][.][0-9]/ }'",
+                german);
+    assert_string_equal(assert_exits(run, 0).out, "0 1\n");
+}
+
 static void text_stays_text_in_csv_and_svg(void **state)
 {
     (void)state;
@@ -154,6 +168,7 @@ int main(void)
         cmocka_unit_test(a_wrong_result_gets_no_time),
         cmocka_unit_test(devices_stand_side_by_side_with_their_marks),
         cmocka_unit_test(by_default_only_real_devices_run),
+        cmocka_unit_test(decimal_commas_reach_neither_json_nor_csv),
         cmocka_unit_test(text_stays_text_in_csv_and_svg),
         cmocka_unit_test(results_outlive_a_chart_that_cannot_be_written),
         cmocka_unit_test(an_impossible_shape_is_refused),

@@ -173,7 +173,9 @@ static void sources_and_empty_tensors_can_be_outputs(void **state)
 
 int main(void)
 {
-    char *lists[] = {"cpu", "sample:ops=matmul", "faulty:late=1", "vulkan", "opencl"};
+    char *lists[] = {"cpu",           "sample:ops=matmul",
+                     "faulty:late=1", "faulty:only=matmul:late=1",
+                     "vulkan",        "opencl"};
     int failures = 0;
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
         const struct CMUnitTest tests[] = {

@@ -1,6 +1,6 @@
 cpu_tests = {'large': {}, 'packing': {}, 'threads': {}}
 if host_machine.cpu_family() == 'x86_64'
-  cpu_tests += {'prescott': {'OPENBLAS_CORETYPE': 'Prescott'}}
+  cpu_tests += {'openblas': {'OPENBLAS_CORETYPE': 'Prescott'}}
 endif
 
 foreach name, variables : cpu_tests
@@ -10,7 +10,7 @@ foreach name, variables : cpu_tests
       'test-cpu-' + name,
       name + '.c',
       c_args: '-DINSTRUCTION_SETS="@0@"'.format('","'.join(instruction_sets.keys())),
-      dependencies: test_dep,
+      dependencies: [test_dep, cc.find_library('dl')],
     ),
     env: variables,
     depends: plugin_targets,

@@ -1,6 +1,7 @@
-/* OpenBLAS with its oldest kernels, which OPENBLAS_CORETYPE forces on this test. */
+/* What OpenBLAS changes for an application. OPENBLAS_CORETYPE forces its oldest kernels here. */
 #include "samples.h"
 
+#include <dlfcn.h>
 #include <stdio.h>
 
 static char warning[512];
@@ -12,17 +13,11 @@ static void keep_warning(void *user, tn_log_level level, const char *message)
         snprintf(warning, sizeof warning, "%s", message);
 }
 
-static void results_are_right_and_the_cure_is_named(void **state)
+/* With SSE2, this product runs on OpenBLAS. */
+static void assert_multiplies(void)
 {
-    (void)state;
-    if (!__builtin_cpu_supports("avx2")) {
-        print_message("skipped: this processor has no better kernels\n");
-        skip();
-    }
-    tn_set_log(keep_warning, NULL);
     tn_context *cpu = open_or_skip("cpu:isa=SSE2", 0);
     tn_context *reference = open_or_skip("reference", TN_OPEN_STRICT);
-    assert_contains(warning, "OPENBLAS_CORETYPE");
     float *actual = run_sample(cpu, &wide_product);
     float *expected = run_sample(reference, &wide_product);
     assert_close(&wide_product, actual, expected);
@@ -32,8 +27,42 @@ static void results_are_right_and_the_cure_is_named(void **state)
     tn_close(reference);
 }
 
+static void results_are_right_and_the_cure_is_named(void **state)
+{
+    (void)state;
+    if (!__builtin_cpu_supports("avx2")) {
+        print_message("skipped: this processor has no better kernels\n");
+        skip();
+    }
+    tn_set_log(keep_warning, NULL);
+    assert_multiplies();
+    assert_contains(warning, "OPENBLAS_CORETYPE");
+}
+
+/* It must come first, since the plugin sets the count once. */
+static void the_thread_count_becomes_one_and_may_be_raised(void **state)
+{
+    (void)state;
+    tn_close(open_or_skip("cpu", 0));
+    void *library = dlopen("libopenblas.so.0", RTLD_NOW | RTLD_NOLOAD);
+    if (!library)
+        fail_at(__FILE__, __LINE__);
+    void (*set_count)(int) = (void (*)(int))dlsym(library, "openblas_set_num_threads");
+    int (*get_count)(void) = (int (*)(void))dlsym(library, "openblas_get_num_threads");
+    set_count(2);
+    assert_multiplies();
+    assert_int_equal(get_count(), 1);
+    set_count(2);
+    assert_multiplies();
+    assert_int_equal(get_count(), 2);
+    dlclose(library);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(results_are_right_and_the_cure_is_named)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_thread_count_becomes_one_and_may_be_raised),
+        cmocka_unit_test(results_are_right_and_the_cure_is_named),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

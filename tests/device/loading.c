@@ -16,7 +16,18 @@ static const struct {
 static void a_run_on_cpu_maps_no_gpu_library(void **state)
 {
     (void)state;
-    tn_close(open_list("cpu", 0));
+    tn_context *context = open_list("cpu", 0);
+    tn_parameters *set = tn_parameters_new(context);
+    tn_graph *graph = tn_graph_new(set);
+    tn_output(tn_linear(tn_random_normal(graph, TN_F32, TN_SHAPE(2, 3)), "l1", 4), "y");
+    tn_plan *plan;
+    assert_ok(tn_compile(graph, NULL, &plan));
+    assert_ok(tn_plan_run(plan));
+    tn_plan_free(plan);
+    tn_graph_free(graph);
+    tn_parameters_free(set);
+    tn_close(context);
+
     FILE *maps = fopen("/proc/self/maps", "r");
     assert_non_null(maps);
     bool has_cpu = false;

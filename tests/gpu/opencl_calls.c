@@ -7,7 +7,7 @@
 
 static struct {
     int programs, launches;
-    bool breaks_sum, is_lost;
+    bool breaks_sum, is_lost, is_full;
     size_t kernel_group_size; /* 0 for the driver's own answer */
 } driver;
 
@@ -51,6 +51,17 @@ cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint 
     driver.launches++;
     return REAL_OPENCL(clEnqueueNDRangeKernel)(queue, kernel, rank, offset, threads, group,
                                                wait_count, waits, event);
+}
+
+/* A driver may find that it has no memory only when a new buffer is first used. */
+cl_int clEnqueueFillBuffer(cl_command_queue queue, cl_mem buffer, const void *pattern,
+                           size_t pattern_size, size_t offset, size_t size, cl_uint wait_count,
+                           const cl_event *waits, cl_event *event)
+{
+    return driver.is_full
+               ? CL_OUT_OF_RESOURCES
+               : REAL_OPENCL(clEnqueueFillBuffer)(queue, buffer, pattern, pattern_size, offset,
+                                                  size, wait_count, waits, event);
 }
 
 static int mend_driver(void **state)
@@ -120,6 +131,28 @@ static void a_long_dispatch_is_cut_into_pieces(void **state)
     rig_close(&test);
 }
 
+static void ten_thousand_tensors_work(void **state)
+{
+    (void)state;
+    tn_context *context = open_or_skip("opencl", 0);
+    assert_holds_ten_thousand_tensors(tn_context_device(context, 0));
+    tn_close(context);
+}
+
+static void the_driver_runs_out_of_memory(void **state)
+{
+    (void)state;
+    rig test = rig_open("opencl", "");
+    tn_tensor *tensor;
+    driver.is_full = true;
+    assert_fails(
+        tn_tensor_new(tn_context_device(test.context, 0), TN_U8, TN_SHAPE(1 << 20), &tensor),
+        TN_OUT_OF_MEMORY, "clEnqueueFillBuffer");
+    driver.is_full = false;
+    assert_computes(&test);
+    rig_close(&test);
+}
+
 static void a_lost_device_fails_every_call_and_closes(void **state)
 {
     (void)state;
@@ -140,6 +173,8 @@ int main(void)
         cmocka_unit_test_setup(only_the_kernel_that_does_not_build_is_refused, mend_driver),
         cmocka_unit_test_setup(a_kernel_keeps_to_its_own_group_limit, mend_driver),
         cmocka_unit_test_setup(a_long_dispatch_is_cut_into_pieces, mend_driver),
+        cmocka_unit_test_setup(ten_thousand_tensors_work, mend_driver),
+        cmocka_unit_test_setup(the_driver_runs_out_of_memory, mend_driver),
         cmocka_unit_test_setup(a_lost_device_fails_every_call_and_closes, mend_driver),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

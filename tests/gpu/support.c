@@ -84,6 +84,22 @@ void assert_computes(rig *test)
     free(y);
 }
 
+void assert_holds_ten_thousand_tensors(tn_device *device)
+{
+    static tn_tensor *tensors[10000];
+    for (int32_t i = 0; i < (int32_t)COUNT_OF(tensors); i++) {
+        assert_ok(tn_tensor_new(device, TN_I32, TN_SHAPE(1 + i % 300), &tensors[i]));
+        assert_ok(tn_tensor_write(tensors[i], i % 300 * sizeof i, &i, sizeof i));
+    }
+    /* A stride that shares no factor with the count frees them in a scattered order. */
+    for (size_t freed = 0; freed < COUNT_OF(tensors); freed++) {
+        int32_t i = (int32_t)(freed * 7919 % COUNT_OF(tensors)), found;
+        assert_ok(tn_tensor_read(tensors[i], i % 300 * sizeof i, &found, sizeof found));
+        assert_int_equal(found, i);
+        tn_tensor_free(tensors[i]);
+    }
+}
+
 static tn_node indices(rig *test, const char *name, tn_shape shape, int32_t limit)
 {
     int32_t values[1024];

@@ -44,6 +44,8 @@ static inline float pattern(int64_t i)
 
 /* Computes and checks a small graph of a few kernels. */
 void assert_computes(rig *test);
+/* Writes that many small ones, then checks and frees them. */
+void assert_holds_ten_thousand_tensors(tn_device *device);
 
 /* Compiles a training step of a network that has every family of op, with its loss as "y". */
 void rig_compile_training(rig *test);

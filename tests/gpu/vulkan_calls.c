@@ -53,29 +53,19 @@ static int mend_driver(void **state)
 static void ten_thousand_tensors_share_a_few_allocations(void **state)
 {
     (void)state;
-    static tn_tensor *tensors[10000];
     tn_context *context = open_or_skip("vulkan", 0);
     tn_device *device = tn_context_device(context, 0);
-    for (int32_t i = 0; i < (int32_t)COUNT_OF(tensors); i++) {
-        assert_ok(tn_tensor_new(device, TN_I32, TN_SHAPE(1 + i % 300), &tensors[i]));
-        assert_ok(tn_tensor_write(tensors[i], i % 300 * sizeof i, &i, sizeof i));
-    }
+    assert_holds_ten_thousand_tensors(device);
     assert_in_range(driver.allocations, 1, 8);
-    /* A stride that shares no factor with the count frees them in a scattered order. */
-    for (size_t freed = 0; freed < COUNT_OF(tensors); freed++) {
-        int32_t i = (int32_t)(freed * 7919 % COUNT_OF(tensors)), found;
-        assert_ok(tn_tensor_read(tensors[i], i % 300 * sizeof i, &found, sizeof found));
-        assert_int_equal(found, i);
-        tn_tensor_free(tensors[i]);
-    }
     /* The gaps have merged again, and what was in them is gone. */
     int allocations = driver.allocations;
     static uint8_t bytes[30 << 20];
-    assert_ok(tn_tensor_new(device, TN_U8, TN_SHAPE(sizeof bytes), &tensors[0]));
+    tn_tensor *large;
+    assert_ok(tn_tensor_new(device, TN_U8, TN_SHAPE(sizeof bytes), &large));
     assert_int_equal(driver.allocations, allocations);
-    assert_ok(tn_tensor_read(tensors[0], 0, bytes, sizeof bytes));
+    assert_ok(tn_tensor_read(large, 0, bytes, sizeof bytes));
     assert_true(bytes[0] == 0 && memcmp(bytes, bytes + 1, sizeof bytes - 1) == 0);
-    tn_tensor_free(tensors[0]);
+    tn_tensor_free(large);
     tn_close(context);
 }
 

@@ -8,6 +8,12 @@ void hard_numbers(probe *p)
     expect_vector(p, slope(tn_silu(far), far), 0, 0.5, 1);
     expect_vector(p, tn_softplus(far), 0, M_LN2, 100);
     expect_vector(p, tn_gelu(vector(p, p->type, -13.24, 20.625, 0)), 0, 20.625, 0);
+    expect_vector(p, tn_gelu_tanh(vector(p, p->type, -13.24, 20.625, 0)), 0, 20.625, 0);
+    tn_node tiny = vector(p, p->type, 0x1p-14, -0x1p-13, 0);
+    expect_vector(p, tn_tanh(tiny), tanh(0x1p-14), tanh(-0x1p-13), 0);
+    expect_vector(p, tn_asin(tiny), asin(0x1p-14), asin(-0x1p-13), 0);
+    expect_vector(p, tn_acos(tiny), acos(0x1p-14), acos(-0x1p-13), M_PI_2);
+    expect_vector(p, tn_acos(vector(p, p->type, 1 - 0x1p-20, 1, 1)), acos(1 - 0x1p-20), 0, 0);
     tn_node huge = vector(p, p->type, -0x1p100, 0x1p100, 0);
     expect_vector(p, slope(tn_gelu_tanh(huge), huge), 0, 1, 0.5);
     expect_vector(p, tn_asinh(huge), -101 * M_LN2, 101 * M_LN2, 0);
