@@ -47,7 +47,7 @@ typedef struct gpu_target {
     uint32_t max_group_count[3]; /* of one dispatch */
     uint32_t shared_bytes;       /* for one group */
     /* Threads in a subgroup, if that is fixed, groups of a multiple of it have only full subgroups,
-     * and subgroup arithmetic and shuffles work. Otherwise 0. */
+     * and shuffles work. Otherwise 0. */
     uint32_t subgroup_size;
     uint32_t max_loop_iterations; /* of one thread, all loops together; 0 for no limit */
     uint32_t push_addresses;      /* GLSL: maxPushConstantsSize / 8 */

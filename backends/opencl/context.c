@@ -25,13 +25,7 @@ tn_status ocl_status(cl_int error)
 
 tn_status ocl_check(cl_int error, const char *function)
 {
-    tn_status status = ocl_status(error);
-    if (status == TN_OK)
-        return TN_OK;
-    const char *meaning = status == TN_OUT_OF_MEMORY ? "out of memory"
-                          : status == TN_DEVICE_LOST ? "the device was lost"
-                                                     : "the driver failed";
-    return gpu_host->fail(status, "%s (%s gave %d)", meaning, function, error);
+    return gpu_check_call(ocl_status(error), function, error);
 }
 
 tn_status gpu_driver_open(uint32_t index, gpu_matrix_kind matrices, gpu_limits *limits,

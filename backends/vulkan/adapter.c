@@ -131,9 +131,8 @@ static bool choose_float_atomics(vk_adapter *adapter)
 /* Before Vulkan 1.3 a driver may run a pipeline with other subgroups than it reports. */
 static uint32_t choose_subgroup_size(vk_adapter *adapter)
 {
-    const VkSubgroupFeatureFlags needed = VK_SUBGROUP_FEATURE_BASIC_BIT |
-                                          VK_SUBGROUP_FEATURE_ARITHMETIC_BIT |
-                                          VK_SUBGROUP_FEATURE_SHUFFLE_BIT;
+    const VkSubgroupFeatureFlags needed =
+        VK_SUBGROUP_FEATURE_BASIC_BIT | VK_SUBGROUP_FEATURE_SHUFFLE_BIT;
     const VkPhysicalDeviceVulkan13Properties *sizes = &adapter->properties13;
     if (!has_vulkan13(adapter) ||
         (adapter->properties11.subgroupSupportedOperations & needed) != needed ||

@@ -33,13 +33,7 @@ tn_status vk_status(VkResult result)
 
 tn_status vk_check(VkResult result, const char *function)
 {
-    tn_status status = vk_status(result);
-    if (status == TN_OK)
-        return TN_OK;
-    const char *meaning = status == TN_OUT_OF_MEMORY ? "out of memory"
-                          : status == TN_DEVICE_LOST ? "the device was lost"
-                                                     : "the driver failed";
-    return gpu_host->fail(status, "%s (%s gave %d)", meaning, function, (int)result);
+    return gpu_check_call(vk_status(result), function, (int)result);
 }
 
 tn_device_kind vk_device_kind(VkPhysicalDevice device)

@@ -66,7 +66,7 @@ FUNCTION void atomic_add_f32(MEMORY memory, int index, float addend)
 #if SUBGROUP_SIZE
 #define subgroup_lane() (thread_index() % SUBGROUP_SIZE)
 #define subgroup_index() (thread_index() / SUBGROUP_SIZE)
-#define DEFINE_SUBGROUP_FUNCTIONS(type)                                                            \
+#define DEFINE_SHUFFLE(type)                                                                       \
     FUNCTION __attribute__((overloadable)) type subgroup_xor(type x, uint mask)                    \
     {                                                                                              \
         uint other;                                                                                \
@@ -74,16 +74,10 @@ FUNCTION void atomic_add_f32(MEMORY memory, int index, float addend)
                      : "=r"(other)                                                                 \
                      : "r"(as_uint(x)), "r"(mask));                                                \
         return as_##type(other);                                                                   \
-    }                                                                                              \
-    FUNCTION __attribute__((overloadable)) type subgroup_add(type x)                               \
-    {                                                                                              \
-        for (uint mask = SUBGROUP_SIZE / 2; mask > 0; mask /= 2)                                   \
-            x += subgroup_xor(x, mask);                                                            \
-        return x;                                                                                  \
     }
-DEFINE_SUBGROUP_FUNCTIONS(float)
-DEFINE_SUBGROUP_FUNCTIONS(int)
-DEFINE_SUBGROUP_FUNCTIONS(uint)
+DEFINE_SHUFFLE(float)
+DEFINE_SHUFFLE(int)
+DEFINE_SHUFFLE(uint)
 #endif
 
 FUNCTION float decode_f16(uint bits)

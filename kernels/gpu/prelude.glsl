@@ -19,7 +19,6 @@
 #extension GL_EXT_shader_atomic_float : require
 #endif
 #if SUBGROUP_SIZE
-#extension GL_KHR_shader_subgroup_arithmetic : require
 #extension GL_KHR_shader_subgroup_shuffle : require
 #endif
 
@@ -57,7 +56,6 @@
 #define shared_add atomicAdd
 #define SHARED_LANE(type, array, index, lane) array[index][lane]
 
-#define subgroup_add subgroupAdd
 #define subgroup_xor subgroupShuffleXor
 #define subgroup_lane() gl_SubgroupInvocationID
 #define subgroup_index() gl_SubgroupID

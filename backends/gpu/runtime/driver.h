@@ -25,6 +25,17 @@ static inline tn_status gpu_no_host_memory(void)
     return TN_OUT_OF_MEMORY;
 }
 
+/* Passes a driver's status on, and keeps the reason for a failure of its `function`. */
+static inline tn_status gpu_check_call(tn_status status, const char *function, int code)
+{
+    const char *meaning = status == TN_OUT_OF_MEMORY ? "out of memory"
+                          : status == TN_DEVICE_LOST ? "the device was lost"
+                                                     : "the driver failed";
+    if (status != TN_OK)
+        gpu_host->fail(status, "%s (%s gave %d)", meaning, function, code);
+    return status;
+}
+
 /* ---- Devices -------------------------------------------------------------------------------- */
 
 extern const char gpu_driver_name[];
