@@ -228,6 +228,14 @@ void gpu_name(gpu_builder *builder, const char *format, ...)
     va_end(arguments);
 }
 
+void gpu_prefix_name(gpu_builder *builder, const char *prefix)
+{
+    if (!builder->program)
+        return;
+    gpu_program named = *builder->program;
+    gpu_name(builder, "%s, %s", prefix, named.name);
+}
+
 void gpu_independent(gpu_builder *builder)
 {
     builder->draft.dispatch.independent = true;

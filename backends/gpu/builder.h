@@ -67,6 +67,7 @@ tn_status gpu_end(gpu_builder *builder);
 
 /* Names the program for reports. */
 void gpu_name(gpu_builder *builder, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void gpu_prefix_name(gpu_builder *builder, const char *prefix);
 /* Sets gpu_dispatch.independent and gpu_dispatch.work, which is otherwise the op's elements. */
 void gpu_independent(gpu_builder *builder);
 void gpu_work(gpu_builder *builder, double work);

@@ -4,11 +4,13 @@
  * as [groups, K, C, ...]. */
 #include "planners.h"
 #include "product.h"
+#include "winograd.h"
 
 #include <stdlib.h>
 
 enum { IMAGE_AXIS = 0, GROUP_AXIS = 1, CHANNEL_AXIS = 2, FIRST_SPATIAL_AXIS = 3 };
 enum { WEIGHT_GROUP_AXIS = 0, FILTER_AXIS = 1 };
+enum { CHANNEL_RUN = 8 }; /* of f32, the least that a GPU fetches from memory */
 
 static gpu_coordinate only(uint32_t axis)
 {
@@ -43,6 +45,7 @@ static gpu_factor patches_of(const tn_op *op, const tn_operand *images, const tn
     uint32_t depth = (1u << IMAGE_AXIS | 1u << CHANNEL_AXIS | spatial_mask(op)) & ~outer;
     int64_t pixel_step = llabs(gpu_step(images, pixels(op)));
     int64_t channel_step = llabs(images->strides[CHANNEL_AXIS]);
+    bool channels_innermost = images->shape[CHANNEL_AXIS] > 1 && channel_step < pixel_step;
     return (gpu_factor){
         .operand = images,
         .batch = only(GROUP_AXIS),
@@ -51,14 +54,39 @@ static gpu_factor patches_of(const tn_op *op, const tn_operand *images, const tn
         .patches = {.window = op->window,
                     .positions = grid->shape + FIRST_SPATIAL_AXIS,
                     .transposed = op->kind == TN_OP_CONV_BACKPROP_INPUT,
-                    .channels_innermost =
-                        images->shape[CHANNEL_AXIS] > 1 && channel_step < pixel_step,
-                    .sums_positions = sums_positions},
+                    .channels_innermost = channels_innermost,
+                    .sums_positions = sums_positions,
+                    .channel_run = channels_innermost ? images->shape[CHANNEL_AXIS] : 1},
     };
+}
+
+/* Weights usually have their taps innermost, and images their channels. Counting all channels under
+ * one tap would then fetch every line of the weights once for each tap. Unless the weights will be
+ * packed, the product therefore takes a few channels through all taps at a time. */
+static void interleave_taps(gpu_builder *builder, const gpu_target *target, gpu_product *product)
+{
+    const tn_op *op = product->op;
+    const tn_operand *weights = product->right.operand;
+    gpu_patches *patches = &product->left.patches;
+    int64_t rows = gpu_extent(product->result, product->rows), channels = patches->channel_run;
+    int64_t depth = gpu_extent(weights, product->right.depth);
+    double work = (double)tn_operand_elements(product->result) * (double)depth;
+    if (channels <= 4 * CHANNEL_RUN || channels % CHANNEL_RUN != 0 || depth == channels ||
+        gpu_step(weights, gpu_axes(spatial_mask(op))) != 1 ||
+        gpu_pays_to_pack(target, product->result->shape[CHANNEL_AXIS], rows, work))
+        return;
+    uint8_t summed = op->kind == TN_OP_CONV ? CHANNEL_AXIS : FILTER_AXIS;
+    patches->channel_run = CHANNEL_RUN;
+    gpu_split_axis(builder, weights, summed, channels / CHANNEL_RUN);
+    product->right.outer = only(summed == CHANNEL_AXIS ? FILTER_AXIS : CHANNEL_AXIS + 1);
+    product->right.depth = gpu_axes(1u << summed | spatial_mask(op) << 1);
+    product->right.depth.axes[product->right.depth.count++] = summed + 1;
 }
 
 tn_status gpu_plan_convolution(gpu_builder *builder, const gpu_target *target, const tn_op *op)
 {
+    if (gpu_suits_winograd(target, op))
+        return gpu_plan_winograd(builder, target, op);
     const tn_operand *images = op->inputs[0], *weights = op->inputs[1], *result = op->outputs[0];
     gpu_split_axis(builder, images, 1, op->window->groups);
     gpu_split_axis(builder, weights, 0, op->window->groups);
@@ -78,12 +106,15 @@ tn_status gpu_plan_convolution(gpu_builder *builder, const gpu_target *target, c
         .rows = pixels(op),
         .columns = only(CHANNEL_AXIS),
     };
+    interleave_taps(builder, target, &product);
     return gpu_plan_product(builder, target, product);
 }
 
 tn_status gpu_plan_convolution_weights(gpu_builder *builder, const gpu_target *target,
                                        const tn_op *op)
 {
+    if (gpu_suits_winograd(target, op))
+        return gpu_plan_winograd(builder, target, op);
     const tn_operand *images = op->inputs[0], *gradient = op->inputs[1], *result = op->outputs[0];
     gpu_split_axis(builder, images, 1, op->window->groups);
     gpu_split_axis(builder, gradient, 1, op->window->groups);

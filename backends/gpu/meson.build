@@ -30,6 +30,7 @@ gpu_library = static_library(
   'sweep.c',
   'text.c',
   'view.c',
+  'winograd.c',
   include_directories: public_headers,
   dependencies: [xxhash, libm],
   gnu_symbol_visibility: 'hidden',

@@ -97,9 +97,9 @@ static void emit_patches(gpu_builder *builder, const char *side, const gpu_facto
         define_window_axis(builder, factor, names[i], axis);
         view.coordinates[view.count++] = gpu_axes(axis >= 0 ? 8u << axis : 0);
     }
+    gpu_define(builder, "CHANNEL_RUN", patches->channel_run);
     gpu_define(builder, "CHANNELS", factor->operand->shape[2]);
     gpu_define(builder, "TRANSPOSED", patches->transposed);
-    gpu_define(builder, "CHANNELS_INNERMOST", patches->channels_innermost);
     gpu_define(builder, "SUMS_POSITIONS", patches->sums_positions);
     gpu_reader(builder, "image", factor->operand, &view);
     gpu_include_for(builder, "patches.kernel", side);
@@ -236,6 +236,11 @@ static void pack(gpu_builder *builder, const gpu_target *target, const gpu_produ
                            .extent = factor->extent};
 }
 
+bool gpu_pays_to_pack(const gpu_target *target, int64_t extent, int64_t other_extent, double work)
+{
+    return extent >= 32 && other_extent >= 512 && work >= 0x1p22 * target->compute_units;
+}
+
 /* Many tiles read each element of a large product's factors. Copying one first pays if it cannot be
  * read in vectors, as with odd sizes and a convolution's weights, or is to be rounded anyway. */
 static void pack_if_worthwhile(gpu_builder *builder, const gpu_target *target,
@@ -243,8 +248,8 @@ static void pack_if_worthwhile(gpu_builder *builder, const gpu_target *target,
                                const gpu_factor *other)
 {
     double work = (double)tn_operand_elements(product->result) * (double)product->depth;
-    if (factor->patches.window || other->extent < 512 || factor->extent < 32 ||
-        work < 0x1p22 * target->compute_units || gpu_suits_packed(target, product))
+    if (factor->patches.window || !gpu_pays_to_pack(target, factor->extent, other->extent, work) ||
+        gpu_suits_packed(target, product))
         return;
     tn_type type = factor->operand->type;
     bool cooperates = !other->patches.window && gpu_suits_cooperative(target, product);

@@ -15,6 +15,8 @@ typedef struct gpu_patches {
     bool transposed;          /* the tensor is the convolution's result and positions its input's */
     bool channels_innermost;  /* else taps are */
     bool sums_positions;      /* k is the position */
+    int64_t
+        channel_run; /* channels counted under one tap before the next; 1 if taps are innermost */
 } gpu_patches;
 
 /* With patches, `outer` and `depth` say which of the tensor's elements share a scale in a product
@@ -33,6 +35,9 @@ typedef struct gpu_product {
     gpu_coordinate batch, rows, columns; /* of the result */
     int64_t batch_size, depth;
 } gpu_product;
+
+/* Whether a factor of this extent is used often enough to be copied into a better layout first. */
+bool gpu_pays_to_pack(const gpu_target *target, int64_t extent, int64_t other_extent, double work);
 
 /* Writes the dispatches of a product whose factors, result and coordinates are filled in. */
 tn_status gpu_plan_product(gpu_builder *builder, const gpu_target *target, gpu_product product);

@@ -40,6 +40,9 @@ kernel_files = files(
   'sweep.kernel',
   'tile_staging.kernel',
   'window.kernel',
+  'winograd.kernel',
+  'winograd_from_points.kernel',
+  'winograd_to_points.kernel',
 )
 
 embedded_kernels = custom_target(
