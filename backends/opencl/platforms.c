@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_PLATFORMS = 16, MOST_DEVICES = 32, NVIDIA_VENDOR = 0x10de, NVIDIA_WARP = 32 };
+enum { MOST_PLATFORMS = 16, MOST_DEVICES = 32, NVIDIA_VENDOR = 0x10de };
 
 /* OpenCL has no limit on groups; this one keeps a thread's global position within 32 bits. */
 enum { MOST_GROUPS = 1 << 21, MOST_GROUPS_ACROSS = 65535, LARGEST_GROUP = 1024 };
@@ -146,7 +146,7 @@ void ocl_read_limits(cl_device_id device, gpu_limits *limits)
         .max_group_size = largest_group(device),
         .max_group_count = {MOST_GROUPS, MOST_GROUPS_ACROSS, MOST_GROUPS_ACROSS},
         .shared_bytes = (uint32_t)read_ulong(device, CL_DEVICE_LOCAL_MEM_SIZE),
-        .subgroup_size = ocl_is_nvidia(device) ? NVIDIA_WARP : 0, /* through inline PTX */
+        .subgroup_size = ocl_is_nvidia(device) ? read_uint(device, CL_DEVICE_WARP_SIZE_NV) : 0,
         .has_8bit_storage = true,
         .has_16bit_storage = true,
         .has_i64 = strcmp(profile, "FULL_PROFILE") == 0 || has_extension(device, "cles_khr_int64"),

@@ -3,8 +3,6 @@
 #include "support.h"
 #include "support/command.h"
 
-#include <stdio.h>
-
 typedef struct variant {
     const char *environment, *device;
     const char *sample; /* the ops to check, unless TENON_TEST_FULL asks for all */
@@ -23,29 +21,28 @@ static void passes_the_check(void **state)
     assert_true(number_field(result.json, "passed") > number_field(result.json, "unsupported"));
 }
 
-/* Needs a GPU, or the newer lavapipe and SDK that docs/gpu.md describes. */
-static void each_kind_of_cooperative_matrices_passes(void **state)
+static void subgroups_of_any_size_pass(void **state)
 {
     (void)state;
-    static const char *const kinds[] = {"nv", "khr"};
-    int tried = 0;
-    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-        char device[32];
-        snprintf(device, sizeof device, "vulkan:matrices=%s", kinds[i]);
-        tn_context *context = open_or_skip(device, 0);
-        uint64_t features = tn_device_get_traits(tn_context_device(context, 0))->features;
-        tn_close(context);
-        if (!(features & TN_FEATURE_HALF_PRECISION))
-            continue;
-        tried++;
-        assert_exits(shell("tenon check --device %s --seed %zu --cases 12 --op "
-                           "matmul,conv,conv_backprop_input,conv_backprop_weights",
-                           device, i),
-                     0);
-    }
-    if (tried == 0) {
-        print_message("skipped: this driver and build have no cooperative matrices\n");
+    tn_context *context = open_or_skip("opencl", 0);
+    bool is_software =
+        tn_device_get_info(tn_context_device(context, 0))->kind == TN_DEVICE_SOFTWARE;
+    tn_close(context);
+    if (!is_software) {
+        print_message("skipped: subgroups are imitated only on a software driver\n");
         skip();
+    }
+    static const char *const samples[][2] = {{"1", "reduce"}, {"64", "softmax"}, {"128", "reduce"}};
+    bool full = getenv("TENON_TEST_FULL");
+    for (size_t i = 0; i < COUNT_OF(samples); i++) {
+        const char *ops =
+            full ? "reduce,softmax,softmax_crossentropy,norm,norm_backprop" : samples[i][1];
+        outcome result = shell("WARP_SIZE=%s LD_PRELOAD='%s' "
+                               "ASAN_OPTIONS=$ASAN_OPTIONS:verify_asan_link_order=0 "
+                               "tenon check --json --device opencl:atomics=off --cases %d --op %s",
+                               samples[i][0], WIDE_SUBGROUPS, full ? 12 : 2, ops);
+        assert_exits(result, 0);
+        assert_true(number_field(result.json, "passed") > number_field(result.json, "unsupported"));
     }
 }
 
@@ -63,7 +60,7 @@ int main(void)
          "softmax,sparse_affine"},
     };
     struct CMUnitTest tests[1 + COUNT_OF(variants)] = {
-        cmocka_unit_test(each_kind_of_cooperative_matrices_passes)};
+        cmocka_unit_test(subgroups_of_any_size_pass)};
     for (size_t i = 0; i < COUNT_OF(variants); i++)
         tests[1 + i] = (struct CMUnitTest){.name = variants[i].device,
                                            .test_func = passes_the_check,

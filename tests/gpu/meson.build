@@ -4,12 +4,16 @@ gpu_test_dep = declare_dependency(
   dependencies: [command_dep, cc.find_library('dl')],
 )
 
+gpu_test_needs = command_needs
+
 # Each program, and the headers that it needs. The loaders are never linked.
 gpu_tests = {
   'cache': [],
+  'convolutions': [],
   'limits': [],
   'loading': [],
   'lowered': [],
+  'matrices': [],
   'products': [],
   'validation': [],
 }
@@ -18,21 +22,48 @@ if 'vulkan' in plugins
   gpu_tests += {'barriers': vulkan_headers, 'vulkan_calls': vulkan_headers}
 endif
 if 'opencl' in plugins
-  gpu_tests += {'opencl_calls': opencl.partial_dependency(compile_args: true, includes: true)}
+  opencl_headers = opencl.partial_dependency(compile_args: true, includes: true)
+  gpu_tests += {'opencl_calls': opencl_headers}
+  wide_subgroups = shared_module(
+    'wide-subgroups',
+    'wide_subgroups.c',
+    dependencies: [opencl_headers, cc.find_library('dl')],
+  )
+  gpu_test_needs += wide_subgroups
+endif
+
+# A newer SDK may bring its own lavapipe, which has cooperative matrices.
+newer_lavapipe = ''
+if 'vulkan' in plugins
+  sdk = dependency('shaderc').get_variable(pkgconfig: 'prefix', default_value: '/usr')
+  manifest = sdk / 'share/vulkan/icd.d/lvp_icd.@0@.json'.format(host_machine.cpu_family())
+  newer_lavapipe = sdk != '/usr' and import('fs').is_file(manifest) ? manifest : ''
 endif
 
 foreach name, headers : gpu_tests
+  program = executable(
+    'test-' + name,
+    name + '.c',
+    c_args: '-DWIDE_SUBGROUPS="@0@/libwide-subgroups.so"'.format(meson.current_build_dir()),
+    dependencies: [gpu_test_dep, headers],
+    export_dynamic: true,
+  )
   test(
     'gpu-' + name,
-    executable(
-      'test-' + name,
-      name + '.c',
-      dependencies: [gpu_test_dep, headers],
-      export_dynamic: true,
-    ),
-    suite: name in ['limits', 'lowered', 'products', 'validation'] ? ['slow'] : [],
+    program,
+    suite: name in ['convolutions', 'limits', 'lowered', 'products', 'validation'] ? ['slow'] : [],
     env: test_env,
-    depends: command_needs,
+    depends: gpu_test_needs,
     timeout: 3600,
   )
+  if name in ['matrices', 'products'] and newer_lavapipe != ''
+    test(
+      'gpu-@0@-on-newer-lavapipe'.format(name),
+      program,
+      suite: 'sdk',
+      env: {'VK_DRIVER_FILES': newer_lavapipe, 'XDG_CACHE_HOME': meson.current_build_dir() / 'cache'},
+      depends: gpu_test_needs,
+      timeout: 3600,
+    )
+  endif
 endforeach

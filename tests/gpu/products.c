@@ -14,36 +14,22 @@ typedef struct product_case {
     bool transposed;      /* the factors of a matrix product are given the other way round */
 } product_case;
 
-/* Values that need all the bits of a float. In split precision each row or image has a magnitude of
+/* In split precision each row or image has a magnitude of
  * its own, most of them far outside the range of f16. */
 static tn_node factor(rig *test, const product_case *tried, const char *name, tn_shape shape)
 {
     size_t count = (size_t)tn_shape_elements(shape), row_length = count / (size_t)shape.sizes[0];
     bool scaled = tried->precision == TN_PRECISION_SPLIT && strcmp(name, "left") == 0;
-    float *values = malloc(count * sizeof *values);
+    float *values = rough_values(count, (uint8_t)name[0]);
     void *stored = malloc(count * sizeof *values);
-    if (!values || !stored)
-        fail_at(__FILE__, __LINE__);
-    uint32_t state = (uint8_t)name[0];
-    for (size_t i = 0; i < count; i++) {
-        state = state * 1664525u + 1013904223u;
-        values[i] =
-            ldexpf((float)(int32_t)state, -31 + (scaled ? (int)(i / row_length % 9) * 15 - 60 : 0));
-    }
+    assert_non_null(stored);
+    for (size_t i = 0; scaled && i < count; i++)
+        values[i] = ldexpf(values[i], (int)(i / row_length % 9) * 15 - 60);
     tn_convert(stored, tried->type, values, TN_F32, count);
     tn_node node = rig_tensor(test, name, tried->type, shape, stored);
     free(values);
     free(stored);
     return tried->transposed ? tn_transpose(node, 0, 1) : node;
-}
-
-static bool runs_kernel(tn_plan *plan, const char *kernel)
-{
-    tn_step_info step = {.size = sizeof step};
-    for (size_t i = 0; tn_plan_step(plan, i, &step) == TN_OK; i++)
-        if (strstr(step.kernel, kernel))
-            return true;
-    return false;
 }
 
 /* The result in f32, for free(), and its shape. */
@@ -91,7 +77,7 @@ static void agrees_with_the_reference(void **state)
     tn_shape shape;
     float *actual = compute(&test, tried, &shape), *expected = compute(&oracle, tried, &shape);
     bool rounded = tried->type == TN_F16 || tried->precision == TN_PRECISION_HALF;
-    assert_true(runs_kernel(test.plan, tried->kernel));
+    assert_true(count_kernels(test.plan, tried->kernel) > 0);
     assert_rows_agree(actual, expected, shape, rounded ? 2e-3 : 1e-5);
     free(actual);
     free(expected);

@@ -71,6 +71,27 @@ tn_node rig_pattern(rig *test, const char *name, tn_shape shape)
     return node;
 }
 
+float *rough_values(size_t count, uint32_t seed)
+{
+    float *values = malloc(count * sizeof *values);
+    if (!values)
+        fail_at(__FILE__, __LINE__);
+    for (size_t i = 0; i < count; i++) {
+        seed = seed * 1664525u + 1013904223u;
+        values[i] = (float)(int32_t)seed * 0x1p-31f;
+    }
+    return values;
+}
+
+size_t count_kernels(tn_plan *plan, const char *part)
+{
+    tn_step_info step = {.size = sizeof step};
+    size_t count = 0;
+    for (size_t i = 0; tn_plan_step(plan, i, &step) == TN_OK; i++)
+        count += strstr(step.kernel, part) != NULL;
+    return count;
+}
+
 void assert_computes(rig *test)
 {
     enum { COUNT = 100 };

@@ -42,6 +42,12 @@ static inline float pattern(int64_t i)
     return (float)((uint32_t)i * 2654435761u >> 29) - 3;
 }
 
+/* Values in [-1, 1) that need all the bits of a float, for free(). */
+float *rough_values(size_t count, uint32_t seed);
+
+/* The steps of a plan whose kernel has `part` in its name. */
+size_t count_kernels(tn_plan *plan, const char *part);
+
 /* Computes and checks a small graph of a few kernels. */
 void assert_computes(rig *test);
 /* Writes that many small ones, then checks and frees them. */

@@ -1,0 +1,108 @@
+/* The forms of convolution that only wide layers reach agree with the reference plugin, as do their
+ * gradients. compute_units=1 makes a small layer count as a large one. */
+#include "support.h"
+
+#include <math.h>
+
+typedef struct layer {
+    const char *name, *device, *kernel;
+    int64_t images, height, width, channels, filters, pad_top;
+    bool has_specials; /* in the images; the gradients are then left out */
+} layer;
+
+/* Images that lie with their channels last. */
+static tn_node images(rig *test, const char *name, tn_shape shape, bool has_specials)
+{
+    size_t count = (size_t)tn_shape_elements(shape);
+    float *values = rough_values(count, (uint8_t)name[0]);
+    if (has_specials) {
+        values[0] = NAN;
+        values[count / 2] = INFINITY;
+        values[count - 1] = -INFINITY;
+    }
+    tn_node stored = rig_tensor(test, name, TN_F32, shape, values);
+    free(values);
+    return tn_permute(stored, TN_SHAPE(0, 3, 1, 2));
+}
+
+/* Runs the result, the images' gradient and the weights' as three outputs. */
+static void run_layer(rig *test, const layer *tried)
+{
+    tn_node x =
+        images(test, "x", TN_SHAPE(tried->images, tried->height, tried->width, tried->channels),
+               tried->has_specials);
+    tn_shape filters = TN_SHAPE(tried->filters, tried->channels, 3, 3);
+    float *values = rough_values((size_t)tn_shape_elements(filters), 1);
+    tn_node w = rig_tensor(test, "w", TN_F32, filters, values), gradients[2];
+    free(values);
+    tn_window_options window = tn_square_window(3, 1, 1);
+    window.pad_before[0] = tried->pad_top;
+    tn_node y = tn_conv(x, w, NULL, &window);
+    if (!tried->has_specials) {
+        tn_shape shape =
+            TN_SHAPE(tried->images, tn_node_shape(y).sizes[2], tried->width, tried->filters);
+        tn_gradients(tn_sum(tn_multiply(y, images(test, "dy", shape, false))), (tn_node[]){x, w}, 2,
+                     gradients);
+        tn_output(gradients[0], "dx");
+        tn_output(tn_add(gradients[1], w), "dw");
+    }
+    rig_compile(test, y);
+    assert_ok(tn_plan_run(test->plan));
+}
+
+static float *fetch(tn_plan *plan, const tn_port_info *port)
+{
+    float *values = malloc(port->bytes);
+    assert_non_null(values);
+    assert_ok(tn_plan_get(plan, port->name, values, port->bytes));
+    return values;
+}
+
+static void assert_close(const float *actual, const float *expected, size_t count)
+{
+    double error = 0, norm = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (isfinite(expected[i])) {
+            error = hypot(error, (double)actual[i] - expected[i]);
+            norm = hypot(norm, expected[i]);
+        } else {
+            assert_true(isnan(expected[i]) ? isnan(actual[i]) : actual[i] == expected[i]);
+        }
+    }
+    assert_true(norm > 0 && error <= 1e-5 * norm);
+}
+
+static void agrees_with_the_reference(void **state)
+{
+    const layer *tried = *state;
+    rig test = rig_open(tried->device, ":compute_units=1"), oracle = rig_open("reference", "");
+    run_layer(&test, tried);
+    run_layer(&oracle, tried);
+    size_t outputs = tried->has_specials ? 1 : 3;
+    assert_true(count_kernels(test.plan, tried->kernel) >= outputs);
+    for (size_t i = 0; i < outputs; i++) {
+        tn_port_info port = {.size = sizeof port};
+        assert_ok(tn_plan_output(test.plan, i, &port));
+        float *actual = fetch(test.plan, &port), *expected = fetch(oracle.plan, &port);
+        assert_close(actual, expected, port.bytes / sizeof(float));
+        free(actual);
+        free(expected);
+    }
+    rig_close(&test);
+    rig_close(&oracle);
+}
+
+int main(void)
+{
+    layer layers[] = {
+        {"Winograd", "vulkan", "Winograd", 3, 14, 15, 64, 70, 2, false},
+        {"Winograd with NaN and infinity", "opencl", "Winograd", 3, 16, 15, 66, 64, 0, true},
+        {"channels in runs", "vulkan", "tiles", 1, 5, 6, 40, 48, 1, false},
+    };
+    struct CMUnitTest tests[COUNT_OF(layers)];
+    for (size_t i = 0; i < COUNT_OF(layers); i++)
+        tests[i] = (struct CMUnitTest){.name = layers[i].name,
+                                       .test_func = agrees_with_the_reference,
+                                       .initial_state = &layers[i]};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
