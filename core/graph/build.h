@@ -169,9 +169,7 @@ node_gradient_fn derivative_gradient;
 bool is_filled(tn_node node, double *value);
 bool is_filled_with(tn_node node, double value);
 tn_node zeros_like(tn_node like);
-/* A NODE_FILL of one element of another type, or of another NODE_FILL's value. */
-tn_node fill_with(tn_graph *graph, tn_type type, tn_shape shape, const void *value,
-                  tn_type value_type);
+/* A NODE_FILL of another NODE_FILL's value. */
 tn_node refill(tn_node fill, tn_type type, tn_shape shape);
 /* Each element's row-major position. */
 tn_node element_positions(tn_graph *graph, tn_type type, tn_shape shape);

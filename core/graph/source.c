@@ -7,8 +7,8 @@ static tn_type immediate_type(tn_type type)
     return tn_type_is_float(type) ? TN_F64 : TN_I64;
 }
 
-tn_node fill_with(tn_graph *graph, tn_type type, tn_shape shape, const void *value,
-                  tn_type value_type)
+static tn_node fill_with(tn_graph *graph, tn_type type, tn_shape shape, const void *value,
+                         tn_type value_type)
 {
     struct tn_graph_node draft = {.kind = NODE_FILL, .type = type, .shape = shape};
     draft.as.instruction = (tn_instruction){.code = TN_CODE_CONSTANT, .type = tn_type_widen(type)};

@@ -109,10 +109,11 @@ static void write_text(report *out)
 {
     put_text(out, out->title, " ", false);
     fprintf(out->stream,
-            ": %" PRIu64 " kernels, %" PRIu64 " falling back, %" PRIu64
+            ": %" PRIu64 " kernel%s, %" PRIu64 " falling back, %" PRIu64
             " bytes copied between devices, %.1f MiB, %s precision",
-            out->plan.kernels, out->plan.fallback_ops, out->plan.copied_bytes,
-            (double)out->plan.memory / (1 << 20), tn_precision_name(out->plan.precision));
+            out->plan.kernels, out->plan.kernels == 1 ? "" : "s", out->plan.fallback_ops,
+            out->plan.copied_bytes, (double)out->plan.memory / (1 << 20),
+            tn_precision_name(out->plan.precision));
     if (out->span > 0)
         fprintf(out->stream, ", %.1f us", out->span * 1e6);
     fprintf(out->stream, "\nstep level  %-11s %10s %6s %7s  op\n", "device", "us", "share", "GB/s");

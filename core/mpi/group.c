@@ -8,7 +8,7 @@
 
 enum { POLL_NANOSECONDS = 200000, BROADCAST_PIECE = 1 << 30 };
 
-tn_status check_mpi(int code)
+static tn_status check_mpi(int code)
 {
     if (code == MPI_SUCCESS)
         return TN_OK;

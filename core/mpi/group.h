@@ -27,9 +27,6 @@ struct tn_mpi {
     bool stopping;
 };
 
-/* MPI's return code as a status. */
-tn_status check_mpi(int code);
-
 /* Fails on every rank unless all give the same `digest`, which add_to_digest builds from 0. */
 tn_status group_agree(tn_mpi *group, uint64_t digest, const char *what);
 uint64_t add_to_digest(uint64_t digest, uint64_t value);

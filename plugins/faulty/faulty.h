@@ -88,7 +88,6 @@ tn_status count_call(device *self, const char *name, tn_status failure);
 void enqueue(device *self, const work *item);
 /* Does the first `count` works. */
 void drain(device *self, size_t count);
-void defer(device *self, tn_status status, const char *reason);
 tn_status take_deferred(device *self);
 /* Before a block, kernel, recording or `bytes` of host memory go away. */
 void expect_unused(device *self, const void *object, uint64_t bytes);

@@ -21,7 +21,7 @@ tn_status count_call(device *self, const char *name, tn_status failure)
     return fails ? host->fail(failure, "%s fails as the option fail asks", name) : TN_OK;
 }
 
-void defer(device *self, tn_status status, const char *reason)
+static void defer(device *self, tn_status status, const char *reason)
 {
     if (status == TN_OK || self->deferred != TN_OK)
         return;

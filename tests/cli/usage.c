@@ -6,6 +6,9 @@ static void help_and_version_go_to_standard_output(void **state)
     (void)state;
     assert_contains(assert_exits(shell("tenon --help"), 0).out, "--device=LIST");
     assert_contains(assert_exits(shell("tenon --version"), 0).out, tn_version());
+    assert_contains(assert_exits(shell("tenon help"), 0).out, "Commands:");
+    assert_contains(assert_exits(shell("tenon help train"), 0).out, "--epochs=N");
+    assert_contains(assert_exits(shell("tenon train -h"), 0).out, "--epochs=N");
 }
 
 static void wrong_usage_exits_with_2_and_names_the_cause(void **state)
@@ -28,6 +31,10 @@ static void wrong_usage_exits_with_2_and_names_the_cause(void **state)
         {"bench --seconds 0,5", "decimal point"},
         {"bench --seconds nan", "0 or more"},
         {"bench --svg ''", "not empty"},
+        {"bench --svg model.ONNX", "no model or tensor file"},
+        {"train mlp --trace net.safetensors", "no model or tensor file"},
+        {"train mlp --save --json", "--save needs FILE before --json"},
+        {"check cpu", "--device"},
         {"bench --csv --json", "choose one"},
         {"bench mlp --width 100", "--width changes none"},
     };
@@ -45,6 +52,9 @@ static void flags_are_taken_however_they_are_typed(void **state)
                         " --size Small --precision FULL");
     json_t *entry = json_array_get(json_object_get(assert_exits(run, 0).json, "results"), 0);
     assert_true(number_field(entry, "batch") == 10 && number_field(entry, "width") == 9);
+    assert_exits(shell("mkdir home && HOME=$PWD/home tenon bench empty --device cpu --seconds 0"
+                       " --svg=~/chart.svg && test -s home/chart.svg"),
+                 0);
 }
 
 static void output_that_is_lost_is_a_failure(void **state)

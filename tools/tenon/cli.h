@@ -1,5 +1,4 @@
-/* What the commands of `tenon` share: the command line, output, and plans run by the common flags.
- */
+/* What the commands of `tenon` share: the command line, output, devices and plans. */
 #pragma once
 
 #include <jansson.h>
@@ -47,6 +46,7 @@ struct invocation {
     bool output_is_data; /* standard output is for a program: explanations go to standard error */
     json_t *plans, *trace_events; /* gathered by run_explained, like the drawings */
     char *drawings;
+    text_list home_paths; /* values whose ~ has been expanded */
 };
 
 /* Stores a flag's value in `target` and returns NULL, or returns what the flag takes instead. */
@@ -54,6 +54,7 @@ typedef const char *flag_reader(const char *text, void *target);
 
 flag_reader read_switch;    /* bool, for a flag without a value */
 flag_reader read_text;      /* const char *, not empty */
+flag_reader read_report;    /* the same, for a file that a trace, drawing or chart replaces */
 flag_reader read_text_list; /* text_list, one item for each use; the caller frees `items` */
 flag_reader read_count;     /* int64_t, from 1 to 2^31 - 1 */
 flag_reader read_whole;     /* int64_t, from 0 to 2^31 - 1 */
@@ -103,6 +104,9 @@ json_t *json_measure(double value);
 void print_json(invocation *call, json_t *result);
 
 tn_status write_text_file(const char *path, const char *text);
+/* Whether writing one path would replace the other. Either may be NULL. */
+bool same_file(const char *a, const char *b);
+bool has_extension(const char *path, const char *extension); /* such as ".npy", in any case */
 
 /* Such as "1.5 GiB"; bytes_format(n).text lasts until the statement ends. */
 typedef struct short_text {

@@ -50,6 +50,16 @@ const char *read_text(const char *text, void *target)
     return *text ? NULL : "a value that is not empty";
 }
 
+/* Such a name is usually an argument that the flag has swallowed, as in `bench --svg model.onnx`.
+ */
+const char *read_report(const char *text, void *target)
+{
+    if (has_extension(text, ".onnx") || has_extension(text, ".safetensors") ||
+        has_extension(text, ".npy"))
+        return "a file to write that is no model or tensor file";
+    return read_text(text, target);
+}
+
 const char *read_text_list(const char *text, void *target)
 {
     text_list *list = target;
@@ -117,6 +127,26 @@ typedef struct parsing {
     size_t flag_count;
 } parsing;
 
+/* A shell leaves the ~ of --data=~/images as it is. */
+static const char *expand_home(invocation *call, const char *text)
+{
+    const char *home = getenv("HOME");
+    if (!home || strncmp(text, "~/", strlen("~/")) != 0)
+        return text;
+    char *path = format_text("%s%s", home, text + 1);
+    read_text_list(path, &call->home_paths);
+    return path;
+}
+
+static void take_flag(invocation *call, const flag *given, const char *text)
+{
+    if (text && strncmp(text, "--", strlen("--")) == 0)
+        wrong_usage("--%s needs %s before %s", given->name, given->value, text);
+    const char *wanted = given->read(text ? expand_home(call, text) : NULL, given->target);
+    if (wanted)
+        wrong_usage("--%s takes %s, not '%s'", given->name, wanted, text);
+}
+
 static error_t take_word(int key, char *text, struct argp_state *state)
 {
     parsing *input = state->input;
@@ -128,10 +158,9 @@ static error_t take_word(int key, char *text, struct argp_state *state)
         call->argc = state->argc - state->next + 1;
         state->next = state->argc;
     } else if (key >= FIRST_KEY && key < FIRST_KEY + (int)input->flag_count) {
-        const flag *given = &input->flags[key - FIRST_KEY];
-        const char *wanted = given->read(text, given->target);
-        if (wanted)
-            wrong_usage("--%s takes %s, not '%s'", given->name, wanted, text);
+        take_flag(call, &input->flags[key - FIRST_KEY], text);
+    } else if (key == 'h') {
+        argp_state_help(state, stdout, ARGP_HELP_STD_HELP);
     } else {
         return ARGP_ERR_UNKNOWN;
     }
@@ -156,14 +185,14 @@ static void parse(invocation *call, const flag *own, size_t own_count, const cha
          "The least precision of matrix products (default: full)"},
         {"explain", NULL, read_switch, &call->explain,
          "Show each kernel, its device and time, and why it fell back"},
-        {"trace", "FILE", read_text, &call->trace, "Write one run as a Chrome trace"},
-        {"graphviz", "FILE", read_text, &call->graphviz, "Write the plan as a Graphviz graph"},
+        {"trace", "FILE", read_report, &call->trace, "Write one run as a Chrome trace"},
+        {"graphviz", "FILE", read_report, &call->graphviz, "Write the plan as a Graphviz graph"},
         {"json", NULL, read_switch, &call->json, "Print the result as one JSON value"},
         {"verbose", NULL, read_switch, &call->verbose, "Show the library's and plugins' log"},
     };
     parsing input = {call, NULL, own_count + COUNT_OF(common)};
     input.flags = allocated(calloc(input.flag_count, sizeof *input.flags));
-    struct argp_option *options = allocated(calloc(input.flag_count + 2, sizeof *options));
+    struct argp_option *options = allocated(calloc(input.flag_count + 3, sizeof *options));
     for (size_t i = 0; i < input.flag_count; i++) {
         flag next = input.flags[i] = i < own_count ? own[i] : common[i - own_count];
         int group = i < own_count ? 1 : 2;
@@ -171,6 +200,7 @@ static void parse(invocation *call, const flag *own, size_t own_count, const cha
             (struct argp_option){next.name, FIRST_KEY + (int)i, next.value, 0, next.help, group};
     }
     options[input.flag_count] = (struct argp_option){.doc = "Common flags:", .group = 2};
+    options[input.flag_count + 1] = (struct argp_option){.key = 'h', .flags = OPTION_HIDDEN};
 
     struct argp parser = {options, take_word, usage, description, NULL, NULL, NULL};
     argp_err_exit_status = EXIT_WRONG_USAGE;
@@ -191,6 +221,10 @@ void parse_command(invocation *call, int argc, char **argv, const command *comma
         char *longer = format_text("%s\n  %-9s%s", description, names[i], commands[i].summary);
         free(description);
         description = longer;
+    }
+    if (argc > 1 && strcasecmp(argv[1], "help") == 0) {
+        memmove(argv + 1, argv + 2, (size_t)(argc - 2) * sizeof *argv);
+        argv[argc - 1] = "--help";
     }
     call->argc = argc;
     call->argv = argv;

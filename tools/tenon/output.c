@@ -6,6 +6,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <time.h>
 
 void say(const char *format, ...)
@@ -82,6 +83,21 @@ tn_status write_text_file(const char *path, const char *text)
     if (file && fclose(file) != 0)
         written = false;
     return written ? TN_OK : tn_fail(TN_IO_ERROR, "cannot write %s: %s", path, strerror(errno));
+}
+
+bool same_file(const char *a, const char *b)
+{
+    struct stat first, second;
+    return a && b &&
+           (!strcmp(a, b) ||
+            (!stat(a, &first) && !stat(b, &second) && first.st_dev == second.st_dev &&
+             first.st_ino == second.st_ino && S_ISREG(first.st_mode)));
+}
+
+bool has_extension(const char *path, const char *extension)
+{
+    const char *dot = strrchr(path, '.');
+    return dot && strcasecmp(dot, extension) == 0;
 }
 
 short_text bytes_format(uint64_t bytes)

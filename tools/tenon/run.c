@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/stat.h>
 #include <tenon/io.h>
 #include <tenon/onnx.h>
@@ -28,12 +27,6 @@ typedef struct job {
 } job;
 
 /* ---- Inputs --------------------------------------------------------------------------------- */
-
-static bool is_npy(const char *path)
-{
-    const char *dot = strrchr(path, '.');
-    return dot && strcasecmp(dot, ".npy") == 0;
-}
 
 /* A file's name may hold '=' too. */
 static const char *path_in(const char *flag_text)
@@ -69,7 +62,7 @@ static tn_status read_input_file(job *work, const char *flag_text)
         free(name);
         return status;
     }
-    if (!is_npy(path))
+    if (!has_extension(path, ".npy"))
         return tn_archive_read_safetensors(work->given, path);
     tn_onnx_port port = {.size = sizeof port};
     if (tn_onnx_input(work->model, 1, &port) == TN_OK || tn_onnx_input(work->model, 0, &port))
@@ -221,15 +214,13 @@ static tn_status run_job(job *work)
 
 static void refuse_to_overwrite(const char *output, const char *source)
 {
-    struct stat first, second;
-    if (stat(output, &first) == 0 && stat(source, &second) == 0 && first.st_dev == second.st_dev &&
-        first.st_ino == second.st_ino)
+    if (same_file(output, source))
         wrong_usage("--output would overwrite %s", source);
 }
 
 static void check_output_path(const job *work)
 {
-    if (is_npy(work->output_path))
+    if (has_extension(work->output_path, ".npy"))
         wrong_usage("--output writes a safetensors file, not npy");
     refuse_to_overwrite(work->output_path, work->model_path);
     for (size_t i = 0; i < work->input_flags.count; i++)

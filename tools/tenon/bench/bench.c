@@ -268,7 +268,7 @@ static settings read_settings(invocation *call)
         {"seconds", "S", read_real, &options.seconds,
          "Time each result for about S (default: 0.3)"},
         {"csv", NULL, read_switch, &options.csv, "Print the results as CSV"},
-        {"svg", "FILE", read_text, &options.svg, "Also draw them as a chart"},
+        {"svg", "FILE", read_report, &options.svg, "Also draw them as a chart"},
     };
     parse_flags(call, flags, COUNT_OF(flags));
     if (options.transpose)

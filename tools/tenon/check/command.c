@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { MOST_JOBS = 256, MOST_CASES = 100000, MOST_SHOWN = 5 };
 
@@ -226,6 +227,9 @@ static void read_flags(invocation *call, campaign *run, selection *wanted)
     if (wanted->cases && wanted->single >= 0)
         wrong_usage("--case and --cases exclude each other");
     run->plugin_file = call->arguments.count ? call->arguments.items[0] : NULL;
+    if (run->plugin_file && !strpbrk(run->plugin_file, "./") && access(run->plugin_file, F_OK))
+        wrong_usage("there is no file '%s'; an installed plugin is named with --device",
+                    run->plugin_file);
     run->device = call->devices.count ? call->devices.items[0] : NULL;
     if (run->device && strchr(run->device, ','))
         wrong_usage("check takes one device, not a list");

@@ -4,8 +4,6 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
-#include <string.h>
-#include <sys/stat.h>
 
 enum { DEFAULT_EPOCHS = 5 };
 
@@ -50,15 +48,6 @@ static void read_settings(invocation *call, settings *into)
     parse_flags(call, flags, COUNT_OF(flags));
     if (into->epochs == UNSET && into->steps == UNSET)
         into->epochs = DEFAULT_EPOCHS;
-}
-
-static bool same_file(const char *a, const char *b)
-{
-    struct stat first, second;
-    return a && b &&
-           (!strcmp(a, b) ||
-            (!stat(a, &first) && !stat(b, &second) && first.st_dev == second.st_dev &&
-             first.st_ino == second.st_ino && S_ISREG(first.st_mode)));
 }
 
 /* Refuses an output that would replace something which it cannot stand in for. */
