@@ -30,18 +30,18 @@ static tn_node product_of(maker *m, tn_type type, int64_t rows, int64_t columns,
 static tn_node large_product(maker *m, tn_type type)
 {
     static const struct {
-        int percent;
+        int percent[2];       /* on the host, and on a GPU */
         int64_t ranges[3][2]; /* of the rows, the columns and the depth */
     } forms[] = {
-        {20, {{64, 100}, {64, 100}, {64, 100}}},    /* tiles; cooperative in 16 bits */
-        {30, {{150, 200}, {150, 200}, {190, 220}}}, /* cooperative in split precision */
-        {25, {{8, 70}, {8, 70}, {600, 2500}}},      /* slices and splits */
-        {10, {{512, 540}, {33, 70}, {250, 270}}},   /* a factor is copied first */
-        {15, {{512, 530}, {512, 530}, {64, 80}}},   /* cooperative packed */
+        {{35, 10}, {{64, 100}, {64, 100}, {64, 100}}},    /* tiles; cooperative in 16 bits */
+        {{25, 20}, {{150, 200}, {150, 200}, {190, 220}}}, /* cooperative in split precision */
+        {{30, 30}, {{8, 70}, {8, 70}, {600, 2500}}},      /* slices and splits */
+        {{7, 10}, {{512, 540}, {33, 70}, {250, 270}}},    /* a factor is copied first */
+        {{3, 30}, {{512, 530}, {512, 530}, {64, 80}}},    /* cooperative packed */
     };
     size_t chosen = 0;
-    for (int64_t rest = roll(&m->dice, 0, 99); rest >= forms[chosen].percent;)
-        rest -= forms[chosen++].percent;
+    for (int64_t rest = roll(&m->dice, 0, 99); rest >= forms[chosen].percent[m->recipe.for_gpu];)
+        rest -= forms[chosen++].percent[m->recipe.for_gpu];
     int64_t sizes[3];
     for (int i = 0; i < 3; i++)
         sizes[i] = draw_size(m, forms[chosen].ranges[i][0], forms[chosen].ranges[i][1]);
@@ -65,7 +65,7 @@ static tn_node large_convolution(maker *m, tn_type type)
         window = tn_square_window(extent, 2, extent / 2);
         channels = PICK(&m->dice, 1, 3, 20);
     }
-    tn_node x = chance(&m->dice, 50)
+    tn_node x = chance(&m->dice, 30)
                     ? draw_source(m, type, TN_SHAPE(2, channels, side, side))
                     : tn_permute(draw_source(m, type, TN_SHAPE(2, side, side, channels)),
                                  TN_SHAPE(0, 3, 1, 2));
@@ -81,17 +81,30 @@ static tn_node large_convolution(maker *m, tn_type type)
 /* Rows for a team of threads, rows too long for its registers, and sums that are made in parts. */
 static tn_node long_lines(maker *m, tn_type type)
 {
-    static step_fn *const steps[] = {softmax_step, norm_step, reduction_step};
-    int64_t form = roll(&m->dice, 0, 5);
-    tn_shape shape = TN_SHAPE(roll(&m->dice, 2, 12), 0);
+    int64_t form = roll(&m->dice, 0, m->recipe.for_gpu ? 2 : 7), axis = form != 1;
+    tn_shape shape = TN_SHAPE(1, 32);
     if (form == 0)
-        shape = TN_SHAPE(1, draw_size(m, 99000, 100000));
-    else if (form <= 2)
-        shape = TN_SHAPE(draw_size(m, 3100, 4200), shape.sizes[0]);
+        shape.sizes[1] = draw_size(m, 99000, 100000);
+    else if (form == 1)
+        shape.sizes[0] = draw_size(m, 3100, 3200);
     else
-        shape.sizes[1] = draw_size(m, 200, 3000);
+        shape = TN_SHAPE(form + 3, draw_size(m, 200, 3000));
     tn_node x = draw_source(m, type, shape);
-    return PICK_FROM(&m->dice, steps)(m, x);
+    switch (roll(&m->dice, 0, 6)) {
+    case 0:
+        return softmax_step(m, x);
+    case 1:
+        return reduction_step(m, x);
+    case 2:
+        return tn_reduce(x, TN_METHOD_SUM, TN_SHAPE(axis), false);
+    case 3:
+    case 4: /* in f32, and scaled, since the probabilities are too small to show an error */
+        x = tn_softmax(tn_cast(x, TN_F32), (int)axis);
+        return tn_cast(tn_multiply(x, tn_scalar(x, (double)shape.sizes[axis])), type);
+    default:
+        return tn_normalize(x, NULL, NULL, PICK(&m->dice, TN_METHOD_STANDARD, TN_METHOD_RMS),
+                            TN_SHAPE(axis), 0.1, NULL);
+    }
 }
 
 /* A table whose rows are each read many times, or seldom. */
@@ -110,7 +123,7 @@ static tn_node large_table(maker *m, tn_type type)
 tn_node draw_large_opening(maker *m, tn_type type)
 {
     static tn_node (*const openings[])(maker *, tn_type) = {
-        large_product,     large_product, large_product, large_product, large_convolution,
-        large_convolution, long_lines,    long_lines,    long_lines,    large_table};
+        large_product,     large_product,     large_product, large_product, large_convolution,
+        large_convolution, large_convolution, long_lines,    long_lines,    large_table};
     return PICK_FROM(&m->dice, openings)(m, type);
 }
