@@ -1,8 +1,8 @@
 /* Convolution and its weights' gradient, as products that read the windows where they lie.
  *
  * One dimension of the left factor walks the output positions and the other a window's taps and
- * channels; the gradient swaps the two. Vectors run along the filters, or for a depthwise
- * convolution along the channels. Only an input that needs padding or widening is copied first. */
+ * channels; the gradient swaps the two. Vectors run along the filters, which in a depthwise
+ * gradient are the channels. Only an input that needs padding or widening is copied first. */
 #include "product.h"
 #include "sliding.h"
 
@@ -35,44 +35,35 @@ static bool needs_copy(const conv_state *conv, const tn_operand *x)
     return needed || (conv->product.lanewise && (x->strides[1] != 1 || x->shape[1] % GROUP));
 }
 
-/* Gives x as the product will find it: itself, or its padded copy with the channels last. */
+/* Gives x as the product will find it: itself, or its padded copy. That has the channels last,
+ * unless they are few and lie in planes, which are then copied as images of one channel. */
 static tn_operand plan_input(conv_state *conv)
 {
     cpu_kernel *kernel = &conv->product.kernel;
     tn_operand x = *kernel->op->inputs[0];
-    for (int i = 0; i < SLIDING_AXES; i++) {
-        const sliding_axis *axis = &conv->axes[i];
-        conv->padded[i] =
-            input_position(axis, axis->outputs - 1, axis->taps - 1) + axis->pad_before + 1;
-    }
+    for (int i = 0; i < SLIDING_AXES; i++)
+        conv->padded[i] = padded_size(&conv->axes[i]);
     if (!needs_copy(conv, &x))
         return x;
-    cpu_walk order = walk_channels_last(x.rank);
+    const bool planar = x.strides[1] != 1 && x.shape[1] < GROUP && !conv->product.lanewise;
+    const int64_t planes = planar ? x.shape[1] : 1, channels = x.shape[1] / planes;
+    cpu_walk order = planar ? walk_in_order(x.rank, x.rank) : walk_channels_last(x.rank);
     conv->x = matrix_of(&x, &order);
     x.type = tn_type_widen(x.type);
     x.offset = 0;
-    x.strides[1] = 1;
-    int64_t stride = x.shape[1];
+    int64_t stride = channels;
     for (uint32_t axis = x.rank - 1; axis >= 2; axis--) {
         x.strides[axis] = stride;
-        stride *= conv->padded[axis == x.rank - 1 ? SLIDING_AXES - 1 : axis - 2];
+        stride *= conv->padded[sliding_index(x.rank, axis)];
     }
-    x.strides[0] = stride;
-    conv->lines = x.shape[0] * conv->padded[0] * conv->padded[1];
-    conv->lines_in_task = divide_up(PADDING_TASK, conv->padded[2] * x.shape[1] + 64);
+    x.strides[1] = planar ? stride : 1;
+    x.strides[0] = planes * stride;
+    conv->lines = x.shape[0] * planes * conv->padded[0] * conv->padded[1];
+    conv->lines_in_task = divide_up(PADDING_TASK, conv->padded[2] * channels + 64);
     conv->product.left_is_shared = true;
     conv->product.left_copy =
-        reserve_shared(kernel, (x.shape[0] * stride + GROUP) * value_size(x.type));
+        reserve_shared(kernel, (x.shape[0] * x.strides[0] + GROUP) * value_size(x.type));
     return x;
-}
-
-/* A weight as [taps and channels, filters]. */
-static cpu_walk walk_weights(uint32_t rank)
-{
-    cpu_walk order = {rank, rank - 1, {2, 3, 4}};
-    order.axes[rank - 2] = 1;
-    order.axes[rank - 1] = 0;
-    return order;
 }
 
 /* The right factor: one group's filters are its columns. */
@@ -129,25 +120,21 @@ static void pad_task(cpu_job *job, char *memory, int64_t task)
     const int64_t channels = view_size(&conv->x.columns), width = conv->padded[2];
     const interval inside = steps_inside(-axes[2].pad_before, 1, width, axes[2].inputs);
     const tile copy = {job->shared + conv->product.left_copy, channels};
-    int64_t end = smaller((task + 1) * conv->lines_in_task, conv->lines);
-    for (int64_t line = task * conv->lines_in_task; line < end; line++) {
-        int64_t plane = line / conv->padded[1],
-                middle = line % conv->padded[1] - axes[1].pad_before;
-        int64_t image = plane / conv->padded[0],
-                outer = plane % conv->padded[0] - axes[0].pad_before;
-        tile target = tile_at(copy, type, line * width, 0);
-        if (outer < 0 || outer >= axes[0].inputs || middle < 0 || middle >= axes[1].inputs) {
-            tile_clear(target, type, width, channels);
+    const int64_t first = task * conv->lines_in_task;
+    const int64_t end = smaller(first + conv->lines_in_task, conv->lines);
+    tile_clear(tile_at(copy, type, first * width, 0), type, (end - first) * width, channels);
+    for (int64_t line = first; line < end; line++) {
+        int64_t plane = quotient(line, conv->padded[1]), image = quotient(plane, conv->padded[0]);
+        int64_t middle = line - plane * conv->padded[1] - axes[1].pad_before;
+        int64_t outer = plane - image * conv->padded[0] - axes[0].pad_before;
+        if (outer < 0 || outer >= axes[0].inputs || middle < 0 || middle >= axes[1].inputs)
             continue;
-        }
         int64_t source =
             ((image * axes[0].inputs + outer) * axes[1].inputs + middle) * axes[2].inputs;
         region area = {source + inside.first - axes[2].pad_before, inside.end - inside.first, 0,
                        channels};
-        tile_clear(target, type, inside.first, channels);
         matrix_read(conv->product.kernel.routines, &conv->x, input_address(job, 0), area,
-                    tile_at(target, type, inside.first, 0));
-        tile_clear(tile_at(target, type, inside.end, 0), type, width - inside.end, channels);
+                    tile_at(copy, type, line * width + inside.first, 0));
     }
 }
 

@@ -1,8 +1,8 @@
 /* The gradient of a convolution's input, which is also the transposed convolution.
  *
  * A task owns a block of one image's channels. For a tile of dy's positions, a product over the
- * filters gives what each tap adds to dx; these rows are then added where their taps point. No
- * stride or dilation makes it multiply by zeros. */
+ * filters gives what each tap adds to dx; these rows are then added where their taps point, in an
+ * image that has room for the padding. No stride or dilation makes it multiply by zeros. */
 #include "product.h"
 #include "sliding.h"
 
@@ -13,8 +13,10 @@ typedef struct conv_input_state {
     sliding_axis axes[SLIDING_AXES];
     bool depthwise;
     int64_t channels, block, blocks, taps;
+    int64_t padded[SLIDING_AXES];    /* the image's sizes; each position has `block` elements */
+    cpu_view positions, tap_columns; /* where in it a window starts, and a tap's channel lies */
     cpu_stream dx;
-    size_t image, dy_rows, tap_weights; /* of a worker */
+    size_t image, offsets, dy_rows, tap_weights; /* of a worker */
 } conv_input_state;
 
 /* The weights as [filters, taps and channels]. */
@@ -25,13 +27,45 @@ static cpu_matrix weights_by_filters(const tn_operand *weights)
     return matrix_of(weights, &order);
 }
 
+/* Neighbouring windows overlap, and a load must wait for a store that it only partly covers. So
+ * unless the channels are whole vectors, the last axis of dy is the one that changes slowest. */
+static cpu_walk walk_dy(const conv_input_state *conv, uint32_t rank)
+{
+    cpu_walk order = walk_channels_last(rank);
+    for (uint32_t i = 1; conv->block % GROUP && i + 1 < rank; i++)
+        order.axes[i] = (uint8_t)(rank - i);
+    return order;
+}
+
+static void plan_image(conv_input_state *conv, const cpu_walk *by_positions)
+{
+    cpu_kernel *kernel = &conv->product.kernel;
+    const uint32_t rank = by_positions->rank;
+    int64_t strides[SLIDING_AXES], elements = conv->block;
+    for (int i = SLIDING_AXES - 1; i >= 0; i--) {
+        const sliding_axis *axis = &conv->axes[i];
+        conv->padded[i] = larger(padded_size(axis), axis->pad_before + axis->inputs);
+        strides[i] = elements;
+        elements *= conv->padded[i];
+    }
+    conv->positions = conv->tap_columns = ONE_POSITION;
+    for (uint32_t i = 1; i + 1 < rank; i++) {
+        uint32_t axis = sliding_index(rank, by_positions->axes[i]);
+        view_append(&conv->positions, conv->axes[axis].outputs,
+                    conv->axes[axis].stride * strides[axis]);
+    }
+    for (int i = 0; i < SLIDING_AXES; i++)
+        view_append(&conv->tap_columns, conv->axes[i].taps, conv->axes[i].dilation * strides[i]);
+    view_append(&conv->tap_columns, conv->block, 1);
+    conv->image = reserve_per_worker(kernel, elements * value_size(kernel->op->inputs[0]->type));
+}
+
 static void plan_depthwise(conv_input_state *conv, const cpu_walk *by_positions)
 {
     cpu_product *product = &conv->product;
     cpu_kernel *kernel = &product->kernel;
     const tn_operand *dy = kernel->op->inputs[0];
     cpu_matrix by_filters = weights_by_filters(kernel->op->inputs[1]);
-    conv->block = smaller(conv->channels, CHANNEL_BLOCK);
     product->typed = kernel->routines->typed[dy->type];
     product->left.matrix = matrix_of(dy, by_positions);
     product->right.matrix =
@@ -50,7 +84,6 @@ static void plan_dense(conv_input_state *conv, const cpu_walk *by_positions)
     const tn_op *op = product->kernel.op;
     tn_operand dy = *op->inputs[0], weights = *op->inputs[1];
     const int64_t groups = op->window->groups, in_group = weights.shape[1];
-    conv->block = in_group % CHANNEL_BLOCK == 0 ? CHANNEL_BLOCK : in_group;
     dy.shape[1] = weights.shape[0] /= groups;
     weights.shape[1] = conv->block;
     product->left = (cpu_factor){matrix_of(&dy, by_positions), ONE_POSITION, 0};
@@ -75,40 +108,38 @@ static void prepare_conv_input(void *state)
     conv->taps = conv->axes[0].taps * conv->axes[1].taps * conv->axes[2].taps;
     kernel->name = conv->depthwise ? "depthwise, scattered" : "product, scattered";
     stream_of_output(kernel, &conv->dx, 0, &by_positions);
-    (conv->depthwise ? plan_depthwise : plan_dense)(conv, &by_positions);
+    const int64_t in_group = op->inputs[1]->shape[1];
+    if (conv->depthwise)
+        conv->block = smaller(conv->channels, CHANNEL_BLOCK);
+    else
+        conv->block = in_group % CHANNEL_BLOCK == 0 ? CHANNEL_BLOCK : in_group;
     conv->blocks = divide_up(conv->channels, conv->block);
-    conv->image = reserve_per_worker(
-        kernel, input_count(conv->axes) * round_up(conv->block, GROUP) * value_size(dx->type));
+    const cpu_walk dy_order = walk_dy(conv, dx->rank);
+    (conv->depthwise ? plan_depthwise : plan_dense)(conv, &dy_order);
+    plan_image(conv, &dy_order);
+    int64_t rows = conv->depthwise ? DEPTHWISE_ROWS : conv->product.tiles.tile_rows;
+    conv->offsets = reserve_per_worker(kernel, rows * (int64_t)sizeof(int64_t));
 }
 
-/* Adds one tap's rows, which belong to the positions of dy in `area`, to the image. */
-static void scatter_tap(const conv_input_state *conv, int64_t tap, region area, tile rows,
-                        tile image)
+static void list_windows(const conv_input_state *conv, char *memory, int64_t first, int64_t count)
 {
-    const sliding_axis *axes = conv->axes;
-    const tn_type type = conv->product.left.matrix.type;
-    const int64_t inner_tap = tap % axes[2].taps, middle_tap = tap / axes[2].taps % axes[1].taps;
-    const int64_t outer_tap = tap / axes[2].taps / axes[1].taps, width = axes[2].outputs;
-    const interval inside =
-        steps_inside(input_position(&axes[2], 0, inner_tap), axes[2].stride, width, axes[2].inputs);
-    for (int64_t line = area.row / width; line * width < area.row + area.rows; line++) {
-        int64_t outer = input_position(&axes[0], line / axes[1].outputs, outer_tap);
-        int64_t middle = input_position(&axes[1], line % axes[1].outputs, middle_tap);
-        int64_t first = larger(inside.first, area.row - line * width);
-        int64_t end = smaller(inside.end, area.row + area.rows - line * width);
-        if (outer < 0 || outer >= axes[0].inputs || middle < 0 || middle >= axes[1].inputs ||
-            first >= end)
-            continue;
-        int64_t position = (outer * axes[1].inputs + middle) * axes[2].inputs +
-                           input_position(&axes[2], first, inner_tap);
-        tile target = tile_at(image, type, position, area.column);
-        target.pitch *= axes[2].stride;
-        conv->product.typed->add(target, tile_at(rows, type, line * width + first - area.row, 0),
-                                 end - first, area.width);
+    view_offsets(&conv->positions, first, count, (int64_t *)(memory + conv->offsets));
+}
+
+/* Adds terms to the image: a row for each listed window, by some of the taps and channels. */
+static void scatter(const conv_input_state *conv, char *memory, region area, tile terms)
+{
+    const tn_type type = tn_type_widen(conv->product.left.matrix.type);
+    for (int64_t done = 0, run; done < area.width; done += run) {
+        int64_t offset = view_locate(&conv->tap_columns, area.column + done, &run);
+        run = view_stride(&conv->tap_columns) == 1 ? smaller(run, area.width - done) : 1;
+        conv->product.typed->add_at(element_at(memory + conv->image, type, offset),
+                                    (int64_t *)(memory + conv->offsets),
+                                    tile_at(terms, type, 0, done), area.rows, run);
     }
 }
 
-static void add_dense(const cpu_job *job, char *memory, int64_t image, int64_t block, tile target)
+static void add_dense(const cpu_job *job, char *memory, int64_t image, int64_t block)
 {
     const conv_input_state *conv = job->state;
     const cpu_product *product = &conv->product;
@@ -118,19 +149,13 @@ static void add_dense(const cpu_job *job, char *memory, int64_t image, int64_t b
     for (int64_t i = 0; i < grid_count(&tiles); i++) {
         region area = grid_region(&tiles, i), in_batch = area;
         in_batch.row += image * tiles.rows;
-        sum_tile(job, memory, block, in_batch, 0, sums);
-        for (int64_t done = 0, width; done < area.width; done += width) {
-            int64_t tap = (area.column + done) / conv->block;
-            int64_t channel = (area.column + done) % conv->block;
-            width = smaller(conv->block - channel, area.width - done);
-            scatter_tap(conv, tap, (region){area.row, area.rows, channel, width},
-                        tile_at(sums, product->left.matrix.type, 0, done), target);
-        }
+        sum_tile(job, memory, block, in_batch, 0, sums, &(sums_target){.result = sums});
+        list_windows(conv, memory, area.row, area.rows);
+        scatter(conv, memory, area, sums);
     }
 }
 
-static void add_depthwise(const cpu_job *job, char *memory, int64_t image, region channels,
-                          tile target)
+static void add_depthwise(const cpu_job *job, char *memory, int64_t image, region channels)
 {
     const conv_input_state *conv = job->state;
     const cpu_product *product = &conv->product;
@@ -147,12 +172,34 @@ static void add_depthwise(const cpu_job *job, char *memory, int64_t image, regio
                    false};
         matrix_read(routines, &product->left.matrix, input_address(job, 0),
                     (region){image * positions + row, dy.rows, channels.column, width}, dy.values);
+        list_windows(conv, memory, row, dy.rows);
         for (int64_t tap = 0; tap < conv->taps; tap++) {
             affine_terms scale = {.scale =
                                       tile_at(weights, product->left.matrix.type, tap, 0).data};
             product->typed->apply_affine(&dy, &scale, terms);
-            scatter_tap(conv, tap, (region){row, dy.rows, 0, width}, terms, target);
+            scatter(conv, memory, (region){row, dy.rows, tap * conv->block, width}, terms);
         }
+    }
+}
+
+/* Writes the image without its padding: in one piece if its lines follow each other. */
+static void write_image(const cpu_job *job, char *memory, region area)
+{
+    const conv_input_state *conv = job->state;
+    const sliding_axis *axes = conv->axes;
+    const tile image = {memory + conv->image, conv->block};
+    const int64_t lines = axes[0].inputs * axes[1].inputs;
+    const bool joined = conv->padded[2] == axes[2].inputs && conv->padded[1] == axes[1].inputs;
+    const int64_t together = joined ? lines : 1;
+    cpu_cursor dx;
+    cursor_open(&dx, &conv->dx, job, memory);
+    area.rows = together * axes[2].inputs;
+    for (int64_t line = 0; line < lines; line += together, area.row += area.rows) {
+        int64_t outer = line / axes[1].inputs + axes[0].pad_before;
+        int64_t middle = line % axes[1].inputs + axes[1].pad_before;
+        int64_t position =
+            (outer * conv->padded[1] + middle) * conv->padded[2] + axes[2].pad_before;
+        cursor_write(&dx, area, tile_at(image, conv->product.left.matrix.type, position, 0));
     }
 }
 
@@ -164,15 +211,13 @@ static void image_task(cpu_job *job, char *memory, int64_t task)
     const int64_t positions = input_count(conv->axes), channel = block * conv->block;
     region area = {image * positions, positions, channel,
                    smaller(conv->block, conv->channels - channel)};
-    tile sums = {memory + conv->image, round_up(area.width, conv->product.typed->lanes)};
-    tile_clear(sums, dx->type, positions, sums.pitch);
+    tile_clear((tile){memory + conv->image, conv->block}, dx->type,
+               conv->padded[0] * conv->padded[1] * conv->padded[2], conv->block);
     if (conv->depthwise)
-        add_depthwise(job, memory, image, area, sums);
+        add_depthwise(job, memory, image, area);
     else
-        add_dense(job, memory, image, block, sums);
-    cpu_cursor result;
-    cursor_open(&result, &conv->dx, job, memory);
-    cursor_write(&result, area, sums);
+        add_dense(job, memory, image, block);
+    write_image(job, memory, area);
 }
 
 static void run_conv_input(cpu_job *job)

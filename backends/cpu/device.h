@@ -60,7 +60,7 @@ typedef struct cpu_recipe {
 
 extern const cpu_recipe map_recipe, reduce_recipe, norm_recipe, softmax_recipe, matmul_recipe;
 extern const cpu_recipe conv_recipe, conv_input_recipe, pool_recipe, gather_recipe, scatter_recipe;
-extern const cpu_recipe sparse_recipe, sparse_backprop_recipe, winograd_recipe,
+extern const cpu_recipe sparse_recipe, sparse_backprop_recipe, depthwise_recipe, winograd_recipe,
     winograd_weights_recipe;
 
 static inline int64_t smaller(int64_t a, int64_t b)
@@ -78,14 +78,28 @@ static inline int64_t clamp(int64_t value, int64_t lowest, int64_t highest)
     return larger(lowest, smaller(value, highest));
 }
 
+/* Intel's cores before Ice Lake take three times as long to divide 64 bits. */
+static inline int64_t quotient(int64_t count, int64_t unit)
+{
+    if (__builtin_constant_p(unit) || (uint64_t)(count | unit) > UINT32_MAX)
+        return count / unit;
+    return (uint32_t)count / (uint32_t)unit;
+}
+
 static inline int64_t divide_up(int64_t count, int64_t unit)
 {
-    return (count + unit - 1) / unit;
+    return quotient(count + unit - 1, unit);
 }
 
 static inline int64_t round_up(int64_t count, int64_t unit)
 {
     return divide_up(count, unit) * unit;
+}
+
+/* The size of equal parts of `total` that are at most `most` and a multiple of `unit`. */
+static inline int64_t even_share(int64_t total, int64_t most, int64_t unit)
+{
+    return smaller(total, round_up(divide_up(total, divide_up(total, most)), unit));
 }
 
 /* ---- kernel.c ------------------------------------------------------------------------------- */

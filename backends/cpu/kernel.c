@@ -2,6 +2,7 @@
 #include "device.h"
 #include "packed.h"
 #include "patches.h"
+#include "sliding.h"
 
 #include <stdlib.h>
 
@@ -36,6 +37,8 @@ static const cpu_recipe *const recipes[TN_OP_CUSTOM] = {
 
 static const cpu_recipe *choose_recipe(const tn_op *op)
 {
+    if (op->kind == TN_OP_CONV && is_depthwise(op->window, op->inputs[1]))
+        return &depthwise_recipe;
     if (!winograd_suits(op))
         return recipes[op->kind];
     return op->kind == TN_OP_CONV_BACKPROP_WEIGHTS ? &winograd_weights_recipe : &winograd_recipe;

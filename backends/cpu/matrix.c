@@ -28,12 +28,32 @@ int64_t view_size(const cpu_view *view)
 
 void view_offsets(const cpu_view *view, int64_t first, int64_t count, int64_t *offsets)
 {
+    const uint32_t last = view->rank - 1;
     const int64_t stride = view_stride(view);
-    for (int64_t done = 0, run; done < count; done += run) {
-        int64_t offset = view_locate(view, first + done, &run);
-        run = smaller(run, count - done);
+    int64_t place[TN_MAX_RANK], line = 0;
+    for (uint32_t axis = last; axis > 0; axis--) {
+        int64_t outer = quotient(first, view->sizes[axis]);
+        place[axis] = first - outer * view->sizes[axis];
+        first = outer;
+    }
+    place[0] = first;
+    for (uint32_t axis = 0; axis < last; axis++)
+        line += place[axis] * view->strides[axis];
+    for (int64_t start = place[last]; count > 0; start = 0) {
+        const int64_t run = smaller(view->sizes[last] - start, count);
+#pragma GCC unroll 4
         for (int64_t i = 0; i < run; i++)
-            offsets[done + i] = offset + i * stride;
+            offsets[i] = line + (start + i) * stride;
+        offsets += run;
+        count -= run;
+        /* The next line, counted like an odometer's digits. */
+        for (uint32_t axis = last; axis-- > 0;) {
+            line += view->strides[axis];
+            if (++place[axis] < view->sizes[axis])
+                break;
+            line -= place[axis] * view->strides[axis];
+            place[axis] = 0;
+        }
     }
 }
 

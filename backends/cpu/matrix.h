@@ -59,11 +59,17 @@ static inline bool view_is_dense(const cpu_view *view)
 /* Also gives in `run` how many positions from this one on lie view_stride apart. */
 static inline int64_t view_locate(const cpu_view *view, int64_t position, int64_t *run)
 {
-    uint32_t axis = view->rank - 1;
-    *run = view->sizes[axis] - (axis ? position % view->sizes[axis] : position);
+    const uint32_t last = view->rank - 1;
     int64_t offset = 0;
-    for (; axis > 0; position /= view->sizes[axis], axis--)
-        offset += position % view->sizes[axis] * view->strides[axis];
+    *run = view->sizes[last] - position;
+    for (uint32_t axis = last; axis > 0; axis--) {
+        int64_t outer = quotient(position, view->sizes[axis]);
+        int64_t inner = position - outer * view->sizes[axis];
+        if (axis == last)
+            *run = view->sizes[last] - inner;
+        offset += inner * view->strides[axis];
+        position = outer;
+    }
     return offset + position * view->strides[0];
 }
 
@@ -165,7 +171,8 @@ static inline int64_t grid_count(const cpu_grid *grid)
 static inline region grid_region(const cpu_grid *grid, int64_t number)
 {
     int64_t across = divide_up(grid->columns, grid->tile_width);
-    int64_t row = number / across * grid->tile_rows, column = number % across * grid->tile_width;
+    int64_t down = quotient(number, across);
+    int64_t row = down * grid->tile_rows, column = (number - down * across) * grid->tile_width;
     return (region){row, smaller(grid->tile_rows, grid->rows - row), column,
                     smaller(grid->tile_width, grid->columns - column)};
 }

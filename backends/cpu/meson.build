@@ -47,11 +47,14 @@ endforeach
 plugins += {
   'cpu': {
     'sources': files(
+      'bands.c',
       'blas.c',
       'chain.c',
       'conv.c',
       'conv_input.c',
       'cursor.c',
+      'depthwise.c',
+      'finish.c',
       'kernel.c',
       'lookup.c',
       'map.c',

@@ -128,13 +128,15 @@ const int64_t *even_offsets(cpu_kernel *kernel, int64_t count, int64_t step)
     return offsets;
 }
 
-void multiply_panels(const typed_routines *typed, panel_product call)
+void multiply_panels(const typed_routines *typed, panel_product call, bool accumulate)
 {
     for (int64_t remaining = call.width; remaining > 0; remaining -= call.width) {
         call.width = smaller(remaining, typed->panel_width);
+        if (accumulate)
+            call.earlier = call.target.result;
         typed->multiply(&call);
         call.right = tile_at(call.right, TN_F32, 0, call.width);
-        call.target = tile_at(call.target, TN_F32, 0, call.width);
+        call.target.result = tile_at(call.target.result, TN_F32, 0, call.width);
         if (call.upcoming)
             call.upcoming += call.depth * call.width * sizeof(float);
     }

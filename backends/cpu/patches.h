@@ -68,4 +68,4 @@ void read_squares(const cpu_job *job, char *memory, const square_source *source,
 const int64_t *even_offsets(cpu_kernel *kernel, int64_t count, int64_t step);
 
 /* A product of any width. */
-void multiply_panels(const typed_routines *typed, panel_product call);
+void multiply_panels(const typed_routines *typed, panel_product call, bool accumulate);

@@ -47,7 +47,7 @@ static void pack_panel(const cpu_job *job, int64_t batch, region area, tile targ
 static cpu_grid packing_grid(const cpu_product *product)
 {
     return (cpu_grid){product->depth, product->tiles.columns, product->block_depth,
-                      product->typed->panel_width};
+                      product->panel_width};
 }
 
 static void pack_task(cpu_job *job, char *memory, int64_t task)
@@ -78,26 +78,32 @@ bool pack_right(cpu_job *job)
                           pack_all);
 }
 
-static void find_panel(const cpu_job *job, char *memory, int64_t batch, region area,
-                       panel_product *call)
+/* A panel that is not whole vectors wide can run on into the rows below, if those follow it. */
+static bool can_read_in_place(const cpu_product *product, region area)
+{
+    const int64_t excess = round_up(area.width, product->typed->lanes) - area.width;
+    const int64_t pitch = view_stride(&product->right.matrix.rows);
+    return excess == 0 || (pitch == product->tiles.columns &&
+                           excess <= (product->depth - area.row - area.rows) * pitch);
+}
+
+/* `copy` is where a task packs the panel, and has done so already unless `is_new`. */
+static tile find_panel(const cpu_job *job, int64_t batch, region area, void *copy, bool is_new)
 {
     const cpu_product *product = job->state;
-    if (product->packing >= PACK_IN_LAUNCH) {
-        call->right = packed_panel(job, batch, area);
-        return;
-    }
-    if (product->packing == PACK_NEVER && area.width % product->typed->lanes == 0) {
-        call->right =
-            matrix_tile(&product->right.matrix, factor_address(job, &product->right, batch), area);
-        return;
-    }
-    call->right =
-        (tile){memory + product->right_panel, round_up(area.width, product->typed->lanes)};
-    pack_panel(job, batch, area, call->right);
+    if (product->packing >= PACK_IN_LAUNCH)
+        return packed_panel(job, batch, area);
+    if (product->packing == PACK_NEVER && can_read_in_place(product, area))
+        return matrix_tile(&product->right.matrix, factor_address(job, &product->right, batch),
+                           area);
+    tile panel = {copy, round_up(area.width, product->typed->lanes)};
+    if (is_new)
+        pack_panel(job, batch, area, panel);
+    return panel;
 }
 
 /* Points the call at a block of the left factor, given as rows by depth. */
-static void find_left(const cpu_job *job, char *memory, int64_t batch, region block, bool is_first,
+static void find_left(const cpu_job *job, char *memory, int64_t batch, region block,
                       panel_product *call)
 {
     const cpu_product *product = job->state;
@@ -115,15 +121,15 @@ static void find_left(const cpu_job *job, char *memory, int64_t batch, region bl
     }
     int64_t *row_offsets = (int64_t *)(memory + product->row_offsets);
     int64_t *depth_offsets = (int64_t *)(memory + product->depth_offsets);
-    if (is_first)
-        view_offsets(&left->rows, block.row, block.rows, row_offsets);
+    view_offsets(&left->rows, block.row, block.rows, row_offsets);
     view_offsets(&left->columns, block.column, block.width, depth_offsets);
     call->left = element_at(base, left->type, left->offset);
     call->row_offsets = row_offsets;
     call->depth_offsets = depth_offsets;
 }
 
-/* The panel that a tile needs after this one, if it lies in one piece already. */
+/* The panel needed after this one, if it lies in one piece already. After a tile's last, the best
+ * guess is the first of the tile to its right. */
 static const char *next_panel(const cpu_job *job, int64_t batch, region tile_area, region panel,
                               int64_t depth_end)
 {
@@ -136,42 +142,65 @@ static const char *next_panel(const cpu_job *job, int64_t batch, region tile_are
         return NULL;
     panel.column += panel.width;
     if (panel.column == tile_area.column + tile_area.width) {
-        panel.column = tile_area.column;
         panel.row += panel.rows;
+        if (panel.row < depth_end)
+            panel.column = tile_area.column;
+        else
+            panel.row = 0;
     }
-    panel.width = smaller(product->typed->panel_width, product->tiles.columns - panel.column);
-    return panel.row < depth_end ? packed_panel(job, batch, panel).data : NULL;
+    panel.width = smaller(product->panel_width, product->tiles.columns - panel.column);
+    return panel.width > 0 ? packed_panel(job, batch, panel).data : NULL;
+}
+
+/* Multiplies a block of the left factor by each of the tile's panels. */
+static void multiply_strip(const cpu_job *job, char *memory, int64_t batch, region area,
+                           region block, int64_t depth_end, panel_product *call)
+{
+    const cpu_product *product = job->state;
+    const tn_type type = tn_type_widen(product->left.matrix.type);
+    const bool keeps_panels = product->strip_rows < product->tiles.tile_rows;
+    find_left(job, memory, batch, block, call);
+    if (product->lanewise)
+        call->left = element_at(call->left, type, area.column);
+    for (int64_t column = 0; column < area.width; column += call->width) {
+        call->width = smaller(product->panel_width, area.width - column);
+        region panel = {block.column, block.width, area.column + column, call->width};
+        void *copy = element_at(memory + product->right_panel, type,
+                                keeps_panels ? column * block.width : 0);
+        call->right = find_panel(job, batch, panel, copy, block.row == area.row);
+        call->upcoming = next_panel(job, batch, area, panel, depth_end);
+        (product->lanewise ? product->typed->multiply_lanewise : product->typed->multiply)(call);
+        move_target(&call->target, type, 0, call->width);
+        if (call->earlier.data)
+            call->earlier = tile_at(call->earlier, type, 0, call->width);
+        if (product->lanewise)
+            call->left = element_at(call->left, type, call->width);
+    }
 }
 
 void sum_tile(const cpu_job *job, char *memory, int64_t batch, region area, int64_t slice,
-              tile target)
+              tile running, const sums_target *target)
 {
     const cpu_product *product = job->state;
-    const typed_routines *typed = product->typed;
     const tn_type type = product->left.matrix.type;
     int64_t start = slice * product->slice_depth;
     int64_t end = smaller(start + product->slice_depth, product->depth);
     if (product->uses_blas) {
         blas_multiply(product, factor_address(job, &product->left, batch),
-                      factor_address(job, &product->right, batch), area, start, end, target);
+                      factor_address(job, &product->right, batch), area, start, end,
+                      target->result);
         return;
     }
     for (int64_t depth = start; depth < end; depth += product->block_depth) {
-        panel_product call = {.rows = area.rows,
-                              .depth = smaller(product->block_depth, end - depth),
-                              .accumulate = depth > start};
-        find_left(job, memory, batch, (region){area.row, area.rows, depth, call.depth},
-                  depth == start, &call);
-        const void *left = call.left;
-        for (int64_t column = 0; column < area.width; column += typed->panel_width) {
-            call.width = smaller(typed->panel_width, area.width - column);
-            region panel = {depth, call.depth, area.column + column, call.width};
-            find_panel(job, memory, batch, panel, &call);
-            call.upcoming = next_panel(job, batch, area, panel, end);
-            call.target = tile_at(target, type, 0, column);
-            if (product->lanewise)
-                call.left = element_at(left, type, panel.column);
-            (product->lanewise ? typed->multiply_lanewise : typed->multiply)(&call);
+        for (int64_t row = 0; row < area.rows; row += product->strip_rows) {
+            region block = {area.row + row, smaller(product->strip_rows, area.rows - row), depth,
+                            smaller(product->block_depth, end - depth)};
+            panel_product call = {.rows = block.rows, .depth = block.width};
+            call.target = depth + call.depth == end ? *target : (sums_target){.result = running};
+            move_target(&call.target, type, row, 0);
+            if (depth > start)
+                call.earlier = tile_at(running, type, row, 0);
+            multiply_strip(job, memory, batch, area, block, end, &call);
         }
     }
 }
@@ -211,16 +240,23 @@ static void tile_task(cpu_job *job, char *memory, int64_t task)
     int64_t batch = task / count % product->batches, slice = task / count / product->batches;
     region area = tile_region(product, task % count);
     if (product->slices > 1) {
-        sum_tile(job, memory, batch, area, slice, partial_sums(job, slice, batch, area));
+        tile sums = partial_sums(job, slice, batch, area);
+        sum_tile(job, memory, batch, area, slice, sums, &(sums_target){.result = sums});
+        return;
+    }
+    region place = result_region(product, batch, area);
+    tile sums = {memory + product->sums, area.width};
+    if (product->finish.applies) {
+        sums_target target = finish_at(&product->finish, job, place.row, place.column);
+        sum_tile(job, memory, batch, area, 0, sums_in_place(product) ? target.result : sums,
+                 &target);
         return;
     }
     cpu_cursor result;
     cursor_open(&result, &product->result, job, memory);
-    region place = result_region(product, batch, area);
-    tile sums = {memory + product->sums, round_up(area.width, product->typed->lanes)};
-    if (sums.pitch == area.width && !product->uses_blas)
+    if (!product->uses_blas)
         sums = cursor_target(&result, place, sums);
-    sum_tile(job, memory, batch, area, 0, sums);
+    sum_tile(job, memory, batch, area, 0, sums, &(sums_target){.result = sums});
     cursor_write(&result, place, sums);
 }
 
@@ -238,8 +274,7 @@ static void merge_task(cpu_job *job, char *memory, int64_t task)
     region area = grid_region(&pieces, task % grid_count(&pieces));
     tile sums = partial_sums(job, 0, batch, area);
     for (int64_t slice = 1; slice < product->slices; slice++)
-        product->typed->add(sums, partial_sums(job, slice, batch, area), area.rows,
-                            round_up(area.width, product->typed->lanes));
+        product->typed->add(sums, partial_sums(job, slice, batch, area), area.rows, area.width);
     cpu_cursor result;
     cursor_open(&result, &product->result, job, memory);
     cursor_write(&result, result_region(product, batch, area), sums);

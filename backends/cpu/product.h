@@ -6,6 +6,7 @@
  * depth under a small result is cut into slices, by the shapes alone. */
 #pragma once
 
+#include "finish.h"
 #include "stream.h"
 
 typedef struct cpu_factor {
@@ -17,7 +18,7 @@ typedef struct cpu_factor {
 /* How the right factor becomes panels: strips as wide as the micro-kernel's, row after row. */
 typedef enum packing {
     PACK_NEVER,     /* its rows are contiguous already */
-    PACK_IN_TASK,   /* each panel just before its use */
+    PACK_IN_TASK,   /* each panel just before its first use in a tile */
     PACK_IN_LAUNCH, /* all of it first, as many tasks use each panel */
     PACK_ONCE,      /* a constant, for all kernels of the device */
 } packing;
@@ -37,12 +38,14 @@ typedef struct cpu_product {
     const typed_routines *typed;
     int64_t batches, depth, block_depth, slice_depth, slices;
     cpu_grid tiles;
-    int64_t tile_pitch;
+    int64_t tile_pitch, panel_width;
+    int64_t strip_rows; /* of a tile, which pass all its panels before the next ones do */
     packing packing;
     bool packs_left, uses_blas;
     size_t row_offsets, depth_offsets, left_block, right_panel, sums; /* of a worker */
     size_t panels, partials;                                          /* shared */
     cpu_stream result;
+    cpu_finish finish; /* where it applies, it takes the place of the stream */
 } cpu_product;
 
 /* With a `result_walk`, run_product writes the op's output. Without one the op calls pack_right and
@@ -52,6 +55,12 @@ void run_product(cpu_job *job);
 
 /* False if it failed, with the job's status set. */
 bool pack_right(cpu_job *job);
-/* The target's rows must have room for whole vectors. */
+/* The sums are kept in `running` between blocks of the depth, and end in the target. */
 void sum_tile(const cpu_job *job, char *memory, int64_t batch, region area, int64_t slice,
-              tile target);
+              tile running, const sums_target *target);
+
+/* Whether the running sums can lie in the output. An addend may share its memory. */
+static inline bool sums_in_place(const cpu_product *product)
+{
+    return product->finish.applies && !product->finish.addend.is_present;
+}

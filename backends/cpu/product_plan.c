@@ -6,7 +6,7 @@ enum {
     BLOCK_DEPTH = 384, /* with the two below: both blocks and the sums fit a second-level cache */
     TILE_ROWS = 192,
     TILE_WIDTH = 256,
-    NARROW_BLOCK_DEPTH = 1024,
+    DEEP_BLOCK = 1024,   /* of narrow products and tall tiles */
     ROW_UNIT = 24,       /* a multiple of every height of the micro-kernel */
     SHALLOW_TILE = 6144, /* elements of a tile whose epilogue costs as much as its sums */
     SHALLOW_DEPTH = 128,
@@ -15,7 +15,11 @@ enum {
     MOST_PARTIALS = 1 << 21, /* elements */
     MOST_PACKED = 1 << 24,   /* elements packed for one launch */
     LONG_STRIDE = 256,       /* elements; rows further apart compete for a few cache sets */
-    TASKS_FOR_THREAD = 4,
+    TASKS_FOR_THREAD = 8,
+    SMALLEST_UNPACKED = 1 << 18, /* elements of a right factor that earns tall tiles */
+    TALL_ROWS = 1056,
+    TALL_WIDTH = 64,
+    STRIP_ROWS = 48,
 };
 
 static void choose_slices(cpu_product *product, int64_t rows, int64_t columns)
@@ -28,53 +32,83 @@ static void choose_slices(cpu_product *product, int64_t rows, int64_t columns)
     product->slices = divide_up(product->depth, product->slice_depth);
 }
 
-/* The size of equal parts of `total` that are at most `most` and a multiple of `unit`. */
-static int64_t even_share(int64_t total, int64_t most, int64_t unit)
+static void choose_tiles(cpu_product *product, int64_t rows, int64_t columns, int64_t tasks)
 {
-    return smaller(total, round_up(divide_up(total, divide_up(total, most)), unit));
-}
-
-static void choose_tiles(cpu_product *product, int64_t rows, int64_t columns)
-{
-    const int64_t panel = product->typed->panel_width;
+    const int64_t panel = product->panel_width;
     /* A result that is mostly memory traffic is best written in long pieces. */
     int64_t width = even_share(columns, product->depth <= GROUP ? BLOCK : TILE_WIDTH, panel);
     int64_t most_rows = TILE_ROWS * larger(1, 64 / round_up(width, GROUP));
-    if (product->depth <= SHALLOW_DEPTH && !product->uses_blas)
+    if (product->depth <= SHALLOW_DEPTH && !product->uses_blas && !product->finish.applies)
         most_rows = round_up(SHALLOW_TILE / round_up(width, GROUP), ROW_UNIT);
+    const int64_t height = product->uses_blas                     ? ROW_UNIT
+                           : panel == product->typed->panel_width ? FULL_PANEL_ROWS
+                                                                  : MOST_ROWS;
     cpu_grid *tiles = &product->tiles;
-    *tiles = (cpu_grid){rows, columns, even_share(rows, most_rows, ROW_UNIT), width};
-    /* OpenBLAS's order of summing depends on the tile, so its tiles ignore the threads. */
-    int64_t threads = product->uses_blas ? 2 : kernel_threads(&product->kernel);
-    while (threads > 1 &&
-           grid_count(tiles) * product->batches * product->slices < TASKS_FOR_THREAD * threads) {
+    *tiles = (cpu_grid){rows, columns, even_share(rows, most_rows, height), width};
+    while (grid_count(tiles) * product->batches * product->slices < tasks) {
         if (tiles->tile_width > larger(panel, product->uses_blas ? 64 : 0))
             tiles->tile_width = round_up(divide_up(tiles->tile_width, 2), panel);
         else if (tiles->tile_rows > 2 * ROW_UNIT)
-            tiles->tile_rows = round_up(divide_up(tiles->tile_rows, 2), ROW_UNIT);
+            tiles->tile_rows = round_up(divide_up(tiles->tile_rows, 2), height);
         else
             break;
     }
 }
 
+static bool is_constant(const cpu_product *product)
+{
+    bool repeats = product->batches > 1 && view_stride(&product->right.batches) == 0;
+    return product->kernel.op->inputs[product->right.input]->flags & TN_OPERAND_CONSTANT &&
+           !repeats;
+}
+
 static packing choose_packing(const cpu_product *product)
 {
     const cpu_matrix *right = &product->right.matrix;
-    const tn_operand *operand = product->kernel.op->inputs[product->right.input];
     const cpu_grid *tiles = &product->tiles;
     bool dense =
         is_stored_as_value(right->type) && view_is_dense(&right->columns) && right->rows.rank == 1;
-    if (product->uses_blas || (dense && view_stride(&right->rows) <= LONG_STRIDE &&
-                               tiles->columns % product->typed->lanes == 0))
+    const int64_t pitch = view_stride(&right->rows), lanes = product->typed->lanes;
+    bool whole_vectors = tiles->columns % lanes == 0 || (pitch == tiles->columns && pitch < lanes &&
+                                                         product->depth > product->block_depth);
+    if (product->uses_blas || (dense && pitch <= LONG_STRIDE && whole_vectors))
         return PACK_NEVER;
-    bool repeats = product->batches > 1 && view_stride(&product->right.batches) == 0;
-    if (operand->flags & TN_OPERAND_CONSTANT && !repeats)
+    if (is_constant(product))
         return PACK_ONCE;
     if (dense && tiles->rows <= ROW_UNIT)
         return PACK_NEVER;
     bool reused = tiles->rows > tiles->tile_rows && product->slices == 1;
     bool fits = product->batches * product->depth * round_up(tiles->columns, GROUP) <= MOST_PACKED;
     return reused && fits ? PACK_IN_LAUNCH : PACK_IN_TASK;
+}
+
+/* A large right factor need not be packed whole if tiles are tall enough to repay packing their own
+ * panels. They are narrow, so the left factor must need no packing. */
+static bool suits_tall_tiles(const cpu_product *product, int64_t rows, int64_t columns)
+{
+    const cpu_matrix *left = &product->left.matrix, *right = &product->right.matrix;
+    return sums_in_place(product) && left->type == TN_F32 && view_stride(&left->columns) == 1 &&
+           rows > TILE_ROWS && right->rows.rank == 1 && right->columns.rank == 1 &&
+           product->depth * columns >= SMALLEST_UNPACKED && !is_constant(product);
+}
+
+/* Their rows go a strip at a time past the panels, which stay in the second-level cache. */
+static void try_tall_tiles(cpu_product *product)
+{
+    const int64_t rows = product->tiles.rows, columns = product->tiles.columns;
+    const int64_t wanted =
+        divide_up(TASKS_FOR_THREAD * kernel_threads(&product->kernel), product->batches);
+    cpu_grid tall = {rows, columns, even_share(rows, TALL_ROWS, ROW_UNIT),
+                     even_share(columns, 2 * TALL_WIDTH, product->panel_width)};
+    if (grid_count(&tall) < wanted)
+        tall.tile_width = even_share(columns, TALL_WIDTH, product->panel_width);
+    if (2 * grid_count(&tall) < wanted)
+        tall.tile_rows = even_share(rows, TALL_ROWS / 2, ROW_UNIT);
+    if (2 * grid_count(&tall) < wanted)
+        return;
+    product->tiles = tall;
+    product->strip_rows = smaller(STRIP_ROWS, tall.tile_rows);
+    product->packing = PACK_IN_TASK;
 }
 
 static bool should_pack_left(const cpu_product *product)
@@ -84,7 +118,7 @@ static bool should_pack_left(const cpu_product *product)
         return true;
     return !product->lanewise && left->rows.rank == 1 && left->columns.rank == 1 &&
            view_stride(&left->columns) > LONG_STRIDE && product->depth > SHALLOW_DEPTH &&
-           product->tiles.tile_width > product->typed->panel_width;
+           product->tiles.tile_width > product->panel_width;
 }
 
 static void reserve_memory(cpu_product *product)
@@ -94,15 +128,18 @@ static void reserve_memory(cpu_product *product)
     const int64_t size = value_size(product->left.matrix.type), offset_size = sizeof(int64_t);
     const int64_t padded_columns = round_up(tiles->columns, product->typed->lanes);
     product->tile_pitch = round_up(tiles->tile_width, product->typed->lanes);
-    product->row_offsets = reserve_per_worker(kernel, tiles->tile_rows * offset_size);
+    product->row_offsets = reserve_per_worker(kernel, product->strip_rows * offset_size);
     product->depth_offsets = reserve_per_worker(kernel, product->block_depth * offset_size);
-    product->sums = reserve_per_worker(kernel, tiles->tile_rows * product->tile_pitch * size);
+    if (!sums_in_place(product) && product->slices == 1)
+        product->sums = reserve_per_worker(kernel, tiles->tile_rows * product->tile_pitch * size);
     if (product->packs_left)
         product->left_block = reserve_per_worker(
-            kernel, tiles->tile_rows * round_up(product->block_depth, GROUP) * size);
+            kernel, product->strip_rows * round_up(product->block_depth, GROUP) * size);
+    int64_t kept_columns =
+        product->strip_rows < tiles->tile_rows ? product->tile_pitch : product->panel_width;
     if (product->packing <= PACK_IN_TASK)
         product->right_panel =
-            reserve_per_worker(kernel, product->block_depth * product->typed->panel_width * size);
+            reserve_per_worker(kernel, product->block_depth * kept_columns * size);
     if (product->packing == PACK_IN_LAUNCH)
         product->panels =
             reserve_shared(kernel, product->batches * product->depth * padded_columns * size);
@@ -126,12 +163,25 @@ void plan_product(cpu_product *product, const cpu_walk *result_walk, int64_t mos
     if (result_walk) {
         stream_of_output(kernel, &product->result, 0, result_walk);
         choose_slices(product, rows, columns);
+        if (product->slices == 1 && !product->uses_blas)
+            product->finish = plan_finish(kernel->op, result_walk);
     }
-    int64_t deepest = columns <= GROUP ? NARROW_BLOCK_DEPTH : BLOCK_DEPTH;
+    const bool tall = suits_tall_tiles(product, rows, columns);
+    int64_t deepest = tall || columns <= GROUP ? DEEP_BLOCK : BLOCK_DEPTH;
     product->block_depth = even_share(product->slice_depth, deepest, GROUP);
-    choose_tiles(product, rows, columns);
-    product->tiles.tile_rows = even_share(most_rows, product->tiles.tile_rows, ROW_UNIT);
+    const int64_t lanes = product->typed->lanes;
+    product->panel_width = even_share(round_up(columns, lanes), product->typed->panel_width, lanes);
+    /* Tiles decide the order of OpenBLAS's sums, and of those of an op that adds tiles up itself,
+     * so there they ignore the threads. */
+    const int64_t threads = result_walk && !product->uses_blas ? kernel_threads(kernel) : 1;
+    choose_tiles(product, rows, columns,
+                 threads > 1 || product->uses_blas ? TASKS_FOR_THREAD * threads : 1);
+    if (most_rows < rows)
+        product->tiles.tile_rows = even_share(most_rows, product->tiles.tile_rows, ROW_UNIT);
     product->packing = choose_packing(product);
+    product->strip_rows = product->tiles.tile_rows;
+    if (tall && product->packing != PACK_NEVER)
+        try_tall_tiles(product);
     product->packs_left = should_pack_left(product);
     reserve_memory(product);
 }

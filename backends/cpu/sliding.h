@@ -13,13 +13,19 @@ typedef struct interval {
     int64_t first, end;
 } interval;
 
-/* A window of two axes gets a third of size 1 between them. */
+/* Which of the three an axis of an operand is. A window of two axes gets a third of size 1 between
+ * them. */
+static inline uint32_t sliding_index(uint32_t rank, uint32_t axis)
+{
+    return axis + 1 == rank ? SLIDING_AXES - 1 : axis - 2;
+}
+
 static inline void describe_sliding(sliding_axis *axes, const tn_window *window,
                                     const tn_operand *x, const tn_operand *y)
 {
     axes[1] = (sliding_axis){1, 1, 1, 1, 1, 0, 0};
     for (uint32_t i = 0; i < window->rank; i++)
-        axes[i + 1 == window->rank ? SLIDING_AXES - 1 : i] = (sliding_axis){
+        axes[sliding_index(x->rank, 2 + i)] = (sliding_axis){
             x->shape[2 + i],     y->shape[2 + i],       window->extent[i],   window->stride[i],
             window->dilation[i], window->pad_before[i], window->pad_after[i]};
 }
@@ -27,6 +33,18 @@ static inline void describe_sliding(sliding_axis *axes, const tn_window *window,
 static inline int64_t input_position(const sliding_axis *axis, int64_t output, int64_t tap)
 {
     return output * axis->stride + tap * axis->dilation - axis->pad_before;
+}
+
+/* From a window's first tap to its last, both included. */
+static inline int64_t window_span(const sliding_axis *axis)
+{
+    return (axis->taps - 1) * axis->dilation + 1;
+}
+
+/* From the first window's first tap to the last one's last. */
+static inline int64_t padded_size(const sliding_axis *axis)
+{
+    return (axis->outputs - 1) * axis->stride + window_span(axis);
 }
 
 /* The i below `count` for which origin + i * step lies in [0, limit). */
@@ -44,6 +62,15 @@ static inline int64_t input_count(const sliding_axis *axes)
 static inline int64_t output_count(const sliding_axis *axes)
 {
     return axes[0].outputs * axes[1].outputs * axes[2].outputs;
+}
+
+/* A weight as [taps and channels, filters]. */
+static inline cpu_walk walk_weights(uint32_t rank)
+{
+    cpu_walk order = {rank, rank - 1, {2, 3, 4}};
+    order.axes[rank - 2] = 1;
+    order.axes[rank - 1] = 0;
+    return order;
 }
 
 /* Whether every channel has one filter of its own. */

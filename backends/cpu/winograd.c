@@ -122,17 +122,19 @@ static void multiply_points(const block_task *task, region area)
     const point_matrices filters = filter_points(task->job, area.column);
     for (int point = 0; point < POINTS; point++) {
         float *right = filters.data + point * filters.stride;
-        multiply_panels(conv->typed,
-                        (panel_product){.left = task->patches.data + point * task->patches.stride,
-                                        .row_offsets = conv->block_offsets,
-                                        .depth_offsets = conv->channel_offsets,
-                                        .right = {right, filters.pitch},
-                                        .target = {task->sums.data + point * task->sums.stride,
-                                                   task->sums.pitch},
-                                        .rows = area.rows,
-                                        .depth = conv->x.channels,
-                                        .width = area.width,
-                                        .upcoming = (const char *)(right + filters.stride)});
+        multiply_panels(
+            conv->typed,
+            (panel_product){
+                .left = task->patches.data + point * task->patches.stride,
+                .row_offsets = conv->block_offsets,
+                .depth_offsets = conv->channel_offsets,
+                .right = {right, filters.pitch},
+                .target.result = {task->sums.data + point * task->sums.stride, task->sums.pitch},
+                .rows = area.rows,
+                .depth = conv->x.channels,
+                .width = area.width,
+                .upcoming = (const char *)(right + filters.stride)},
+            false);
     }
 }
 
@@ -158,11 +160,11 @@ static void sum_directly(const block_task *task, region area, float *const *plac
                                 .row_offsets = conv->block_offsets,
                                 .depth_offsets = conv->channel_offsets,
                                 .right = {(float *)taps[tap], FILTER_TAPS * FILTER_GROUP},
-                                .target = {places[place], BLOCK_SIDE * FILTER_GROUP},
+                                .target.result = {places[place], BLOCK_SIDE * FILTER_GROUP},
                                 .rows = area.rows,
                                 .depth = CHANNELS_IN_TASK,
-                                .width = area.width,
-                                .accumulate = channel > 0 || tap > 0});
+                                .width = area.width},
+                channel > 0 || tap > 0);
         }
     }
 }

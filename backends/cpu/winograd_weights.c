@@ -83,12 +83,12 @@ static void multiply_task(cpu_job *job, char *memory, int64_t point)
                         .row_offsets = conv->channel_offsets,
                         .depth_offsets = conv->block_offsets,
                         .right = {right.data + point * right.stride, filters},
-                        .target = {sums.data + point * sums.stride, filters},
+                        .target.result = {sums.data + point * sums.stride, filters},
                         .rows = channels,
                         .depth = conv->end - conv->first,
                         .width = filters,
-                        .accumulate = conv->first > 0,
-                        .upcoming = (const char *)(right.data + (point + 1) * right.stride)});
+                        .upcoming = (const char *)(right.data + (point + 1) * right.stride)},
+        conv->first > 0);
 }
 
 static cpu_grid filter_grid(const weights_state *conv)

@@ -6,18 +6,12 @@
  * windows of an image. */
 #pragma once
 
-#include "vector.h"
-
-enum {
-    PANEL_VECTORS = VECTOR_REGISTERS / 8,
-    PANEL_WIDTH = PANEL_VECTORS * LANES,
-    FULL_PANEL_ROWS = 6, /* the sums take three quarters of the registers */
-    MOST_ROWS = 8,       /* each row's pointer takes a general register */
-};
+#include "sums.h"
 
 /* Rows past the end repeat the last one and are not stored. */
 INLINE void multiply_rows(const panel_product *product, int64_t first, const char *upcoming,
-                          const int rows, const int vectors, const bool lanewise)
+                          const char *upcoming_end, const int rows, const int vectors,
+                          const bool lanewise)
 {
     const scalar *left[MOST_ROWS], *right = product->right.data;
     vector sums[MOST_ROWS][PANEL_VECTORS];
@@ -36,8 +30,9 @@ INLINE void multiply_rows(const panel_product *product, int64_t first, const cha
         UNROLLED
         for (int column = 0; column < vectors; column++)
             factors[column] = load(right + column * LANES);
-        if (vectors == PANEL_VECTORS && !lanewise) {
-            __builtin_prefetch(upcoming, 0, 2);
+        if (2 * vectors > PANEL_VECTORS && !lanewise) {
+            if (upcoming < upcoming_end)
+                __builtin_prefetch(upcoming, 0, 2);
             upcoming += sizeof(vector);
         } else if (vectors == 1 && !lanewise) {
             /* A narrow product is limited by the left factor, most often one long array. */
@@ -53,19 +48,10 @@ INLINE void multiply_rows(const panel_product *product, int64_t first, const cha
                     (lanewise ? load(element + column * LANES) : splat(*element)) * factors[column];
         }
     }
-    const tile target = product->target;
-    const bool accumulate = product->accumulate;
-    const int64_t remaining = product->rows - first;
-    UNROLLED
-    for (int row = 0; row < rows; row++) {
-        if (row >= remaining)
-            break;
-        UNROLLED
-        for (int column = 0; column < vectors; column++) {
-            scalar *place = row_of(target, first + row) + column * LANES;
-            store(place, accumulate ? load(place) + sums[row][column] : sums[row][column]);
-        }
-    }
+    const sums_place place = {first, product->rows - first, 0, product->width};
+    if (product->earlier.data)
+        add_to_sums(product->earlier, sums, place, rows, vectors);
+    store_sums(&product->target, sums, place, rows, vectors);
 }
 
 INLINE void multiply_panel(const panel_product *product, const int vectors, const bool lanewise)
@@ -73,17 +59,19 @@ INLINE void multiply_panel(const panel_product *product, const int vectors, cons
     /* Only f32 earns the code for every height. */
     const bool tuned = SCALAR_IS_FLOAT && SCALAR_BYTES == 4 && !lanewise;
     const int most = !tuned ? 4 : vectors == PANEL_VECTORS ? FULL_PANEL_ROWS : MOST_ROWS;
-    for (int64_t row = 0, pass = 0; row < product->rows; row += most, pass++) {
-        /* Each of the first passes prefetches its share of the next panel. */
-        const char *upcoming = product->upcoming && pass < PANEL_VECTORS
-                                   ? product->upcoming + pass * product->depth * sizeof(vector)
-                                   : product->right.data;
+    /* Each pass over the panel prefetches a share of the next. Needless prefetches cost 5%, as the
+     * panel itself takes most of the second-level cache's bandwidth. */
+    const uint32_t passes = (uint32_t)(product->rows + most - 1) / most;
+    const uint32_t steps = (uint32_t)product->depth, all = product->upcoming ? vectors * steps : 0;
+    const int64_t share = smaller(steps, (all + passes - 1) / passes) * VECTOR_BYTES;
+    const char *upcoming = product->upcoming ? product->upcoming : product->right.data;
+    for (int64_t row = 0; row < product->rows; row += most, upcoming += share) {
         if (!tuned || product->rows - row > 4)
-            multiply_rows(product, row, upcoming, most, vectors, lanewise);
+            multiply_rows(product, row, upcoming, upcoming + share, most, vectors, lanewise);
         else if (product->rows - row > 2)
-            multiply_rows(product, row, upcoming, 4, vectors, lanewise);
+            multiply_rows(product, row, upcoming, upcoming + share, 4, vectors, lanewise);
         else
-            multiply_rows(product, row, upcoming, 2, vectors, lanewise);
+            multiply_rows(product, row, upcoming, upcoming + share, 2, vectors, lanewise);
     }
 }
 

@@ -49,14 +49,29 @@ typedef struct transfer {
 
 typedef void transfer_fn(const transfer *area);
 
-/* target[r][c] (+)= sum over k of left[row_offsets[r] + depth_offsets[k]] * right[k][c].
- * The width is at most one panel, and is rounded up to whole vectors on every operand. */
+/* Where sums go. f32 ones may get an epilogue on the way, of the terms that have data:
+ * result[r][c] = clamp(sum * scale[c] + bias[c] + addend[r][c]). */
+typedef struct sums_target {
+    tile result, addend;
+    const void *scale, *bias;
+    bool clamps;
+    float lowest, highest;
+} sums_target;
+
+/* How many rows the micro-kernel takes at a time. */
+enum {
+    FULL_PANEL_ROWS = 6, /* of the widest panel, whose sums take three quarters of the registers */
+    MOST_ROWS = 8,       /* of others: each row's pointer takes a general register */
+};
+
+/* target[r][c] = earlier[r][c] + sum over k of left[row_offsets[r] + depth_offsets[k]] *
+ * right[k][c]. The width is at most one panel, and the right factor is read in whole vectors. */
 typedef struct panel_product {
     const void *left;
     const int64_t *row_offsets, *depth_offsets;
-    tile right, target;
+    tile right, earlier; /* the latter may have no data, or be the target's result */
+    sums_target target;
     int64_t rows, depth, width;
-    bool accumulate;
     const char *upcoming; /* the next panel, to be prefetched, or NULL */
 } panel_product;
 
@@ -74,15 +89,19 @@ typedef struct affine_terms {
     tile other;
 } affine_terms;
 
-/* `count` pooling windows that have the same taps. Window i covers the rows i * step +
- * taps[t] of `x` and `dx`, and belongs to row i of `y`. */
+/* `count` windows that have the same taps. Window i covers the rows i * step + taps[t] of `x` and
+ * `dx`, and belongs to row i of `y`. */
 typedef struct window_run {
-    tile x, dx, y;
-    const int64_t *taps;
+    tile x, dx, weights; /* tap t has row tap_numbers[t] of the weights */
+    sums_target y;       /* of a pool, only the result */
+    const int64_t *taps, *tap_numbers;
     int64_t tap_count, step, count, width;
     bool maximum;
-    double scale; /* of a mean */
+    bool disjoint; /* no element is in two windows */
+    double scale;  /* of a mean */
 } window_run;
+
+typedef void window_fn(const window_run *run);
 
 /* Some rows of a table, each with a weight unless `weights` is NULL. */
 typedef struct row_list {
@@ -138,8 +157,10 @@ typedef struct typed_routines {
     /* Over the targets that are not 0: their sum, and the sum of target * (maximum - logit). */
     void (*score_targets)(const void *logits, const void *targets, int64_t width, double maximum,
                           double *total, double *score);
-    void (*pool)(const window_run *run);
-    void (*pool_backprop)(const window_run *run); /* adds to dx */
+    window_fn *pool, *convolve;
+    window_fn *pool_backprop; /* adds to dx, whose rows are whole vectors, unless `disjoint` */
+    /* Adds row i of `source` to the elements from target[offsets[i]] on. */
+    void (*add_at)(void *target, const int64_t *offsets, tile source, int64_t rows, int64_t width);
 
     /* The rest is for f32 only. */
     void (*run_chain)(const chain_link *links, const block_value *values, int64_t count);

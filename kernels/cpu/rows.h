@@ -6,17 +6,19 @@
 
 enum { HELD_VECTORS = VECTOR_REGISTERS / 2 };
 
+INLINE void add_row(scalar *sum, const scalar *term, int64_t width)
+{
+    for (int64_t column = 0; column < width; column += LANES) {
+        int64_t count = width - column;
+        store_part(sum + column, load_part(sum + column, count) + load_part(term + column, count),
+                   count);
+    }
+}
+
 static void add_tile(tile target, tile source, int64_t rows, int64_t width)
 {
-    for (int64_t row = 0; row < rows; row++) {
-        scalar *sum = row_of(target, row);
-        const scalar *term = row_of(source, row);
-        for (int64_t column = 0; column < width; column += LANES) {
-            int64_t count = width - column;
-            store_part(sum + column,
-                       load_part(sum + column, count) + load_part(term + column, count), count);
-        }
-    }
+    for (int64_t row = 0; row < rows; row++)
+        add_row(row_of(target, row), row_of(source, row), width);
 }
 
 /* Handles `vectors` vectors from `column` on, with `count` elements in each. */

@@ -70,6 +70,8 @@ const typed_routines TABLE_NAME = {
     .exponentiate = exponentiate,
     .score_targets = score_targets,
     .pool = pool,
+    .convolve = convolve,
+    .add_at = add_at,
     .pool_backprop = pool_backprop,
 #else
     .instructions[TN_CODE_AND] = and_values,

@@ -43,9 +43,11 @@
 #ifdef __SANITIZE_ADDRESS__
 #define INLINE static inline
 #define UNROLLED
+#define UNROLLED_4
 #else
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
+#define UNROLLED_4 _Pragma("GCC unroll 4")
 #endif
 #define VECTORIZED _Pragma("omp simd")
 

@@ -1,0 +1,107 @@
+/* Recognises those epilogues in an expression, from its store back to the op's result. */
+#include "finish.h"
+
+#include <math.h>
+
+typedef struct matcher {
+    const tn_op *op;
+    const cpu_walk *walk;
+    const tn_instruction *code;
+    uint32_t value; /* what is left to match */
+} matcher;
+
+static even_rows rows_of(const tn_operand *operand, uint32_t number, const cpu_walk *walk)
+{
+    cpu_matrix matrix = matrix_of(operand, walk);
+    if (matrix.type != TN_F32 || matrix.rows.rank != 1 || !view_is_dense(&matrix.columns))
+        return (even_rows){0};
+    return (even_rows){true, number, matrix.offset, view_stride(&matrix.rows)};
+}
+
+/* If the value is `code` of something and a `leaf`, gives the leaf, and in `rest` the other. */
+static const tn_instruction *find_leaf(const matcher *match, tn_code code, tn_code leaf,
+                                       uint32_t *rest)
+{
+    const tn_instruction *top = &match->code[match->value];
+    if (top->code != code)
+        return NULL;
+    bool is_second = match->code[top->b].code == leaf;
+    *rest = is_second ? top->a : top->b;
+    const tn_instruction *found = &match->code[is_second ? top->b : top->a];
+    return found->code == leaf ? found : NULL;
+}
+
+static bool take_bound(matcher *match, tn_code code, float *bound)
+{
+    uint32_t rest;
+    const tn_instruction *constant = find_leaf(match, code, TN_CODE_CONSTANT, &rest);
+    if (!constant || isnan(constant->immediate.real))
+        return false;
+    *bound = (float)constant->immediate.real;
+    match->value = rest;
+    return true;
+}
+
+static even_rows take_term(matcher *match, tn_code code, bool by_column)
+{
+    uint32_t rest;
+    const tn_instruction *load = find_leaf(match, code, TN_CODE_LOAD, &rest);
+    if (!load)
+        return (even_rows){0};
+    uint32_t input = (uint32_t)load->immediate.integer;
+    even_rows term = rows_of(match->op->inputs[input], input, match->walk);
+    if (!term.is_present || (by_column && term.pitch != 0))
+        return (even_rows){0};
+    match->value = rest;
+    return term;
+}
+
+cpu_finish plan_finish(const tn_op *op, const cpu_walk *walk)
+{
+    cpu_finish finish = {.lowest = -INFINITY, .highest = INFINITY};
+    const tn_expr *expr = op->outputs[0]->expr;
+    if (!expr) {
+        finish.result = rows_of(op->outputs[0], 0, walk);
+        finish.applies = finish.result.is_present;
+        return finish;
+    }
+    const tn_instruction *store = &expr->code[expr->length - 1];
+    uint32_t output = (uint32_t)store->immediate.integer;
+    finish.result = rows_of(op->outputs[output], output, walk);
+    if (!finish.result.is_present || store[-1].code == TN_CODE_STORE)
+        return finish;
+    matcher match = {op, walk, expr->code, store->a};
+    finish.clamps = take_bound(&match, TN_CODE_MIN, &finish.highest);
+    finish.clamps |= take_bound(&match, TN_CODE_MAX, &finish.lowest);
+    finish.addend = take_term(&match, TN_CODE_ADD, false);
+    finish.bias = take_term(&match, TN_CODE_ADD, true);
+    if (!finish.bias.is_present && finish.addend.pitch == 0) {
+        finish.bias = finish.addend;
+        finish.addend = (even_rows){0};
+    }
+    finish.scale = take_term(&match, TN_CODE_MULTIPLY, true);
+    finish.applies = expr->code[match.value].code == TN_CODE_RESULT;
+    return finish;
+}
+
+static tile tile_of(even_rows rows, const tn_binding *bindings)
+{
+    if (!rows.is_present)
+        return (tile){0};
+    return (tile){element_at(tn_binding_address(bindings[rows.number]), TN_F32, rows.offset),
+                  rows.pitch};
+}
+
+sums_target finish_at(const cpu_finish *finish, const cpu_job *job, int64_t row, int64_t column)
+{
+    const tn_binding *inputs = job->launch->inputs;
+    sums_target target = {.result = tile_of(finish->result, job->launch->outputs),
+                          .scale = tile_of(finish->scale, inputs).data,
+                          .bias = tile_of(finish->bias, inputs).data,
+                          .addend = tile_of(finish->addend, inputs),
+                          .clamps = finish->clamps,
+                          .lowest = finish->lowest,
+                          .highest = finish->highest};
+    move_target(&target, TN_F32, row, column);
+    return target;
+}

@@ -1,0 +1,95 @@
+/* Stores a block of sums that is in registers, with the commonest epilogues applied on the way. */
+#pragma once
+
+#include "vector.h"
+
+enum { PANEL_VECTORS = VECTOR_REGISTERS / 8, PANEL_WIDTH = PANEL_VECTORS * LANES };
+
+#if SCALAR_IS_FLOAT && SCALAR_BYTES == 4
+#define FINISHES true
+
+/* A NaN stays one: x86 gives the second argument for it. */
+INLINE vector clamp_lanes(vector value, vector lowest, vector highest)
+{
+#if defined(__AVX512F__)
+    return _mm512_min_ps(highest, _mm512_max_ps(lowest, value));
+#elif defined(__AVX2__)
+    return _mm256_min_ps(highest, _mm256_max_ps(lowest, value));
+#elif defined(__SSE2__)
+    return __builtin_ia32_minps(highest, __builtin_ia32_maxps(lowest, value));
+#else
+    return vminq_f32(highest, vmaxq_f32(lowest, value));
+#endif
+}
+#else
+#define FINISHES false
+#define clamp_lanes(value, lowest, highest) ((void)(lowest), (void)(highest), (value))
+#endif
+
+/* Which part of a tile the sums are. Only the last of their vectors may be short. */
+typedef struct sums_place {
+    int64_t row, rows, column, width;
+} sums_place;
+
+INLINE int64_t lanes_in_use(sums_place place, const int index, const int vectors)
+{
+    return index + 1 < vectors ? LANES : place.width - index * LANES;
+}
+
+INLINE void apply_by_column(const bool multiplies, const scalar *terms,
+                            vector (*sums)[PANEL_VECTORS], sums_place place, const int rows,
+                            const int vectors)
+{
+    UNROLLED
+    for (int i = 0; i < vectors; i++) {
+        vector term = load_part(terms + place.column + i * LANES, lanes_in_use(place, i, vectors));
+        UNROLLED
+        for (int row = 0; row < rows; row++)
+            sums[row][i] = multiplies ? sums[row][i] * term : sums[row][i] + term;
+    }
+}
+
+INLINE void add_to_sums(tile terms, vector (*sums)[PANEL_VECTORS], sums_place place, const int rows,
+                        const int vectors)
+{
+    const scalar *line = row_of(terms, place.row) + place.column;
+    UNROLLED
+    for (int row = 0; row < rows; row++, line += terms.pitch) {
+        if (row >= place.rows)
+            break;
+        UNROLLED
+        for (int i = 0; i < vectors; i++)
+            sums[row][i] += load_part(line + i * LANES, lanes_in_use(place, i, vectors));
+    }
+}
+
+INLINE void store_sums(const sums_target *target, vector (*sums)[PANEL_VECTORS], sums_place place,
+                       const int rows, const int vectors)
+{
+    if (FINISHES && target->scale)
+        apply_by_column(true, target->scale, sums, place, rows, vectors);
+    if (FINISHES && target->bias)
+        apply_by_column(false, target->bias, sums, place, rows, vectors);
+    if (FINISHES && target->addend.data)
+        add_to_sums(target->addend, sums, place, rows, vectors);
+    if (FINISHES && target->clamps) {
+        const vector lowest = splat((scalar)target->lowest);
+        const vector highest = splat((scalar)target->highest);
+        UNROLLED
+        for (int row = 0; row < rows; row++) {
+            UNROLLED
+            for (int i = 0; i < vectors; i++)
+                sums[row][i] = clamp_lanes(sums[row][i], lowest, highest);
+        }
+    }
+    const int64_t pitch = target->result.pitch;
+    scalar *line = row_of(target->result, place.row) + place.column;
+    UNROLLED
+    for (int row = 0; row < rows; row++, line += pitch) {
+        if (row >= place.rows)
+            break;
+        UNROLLED
+        for (int i = 0; i < vectors; i++)
+            store_part(line + i * LANES, sums[row][i], lanes_in_use(place, i, vectors));
+    }
+}

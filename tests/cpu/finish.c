@@ -1,0 +1,109 @@
+/* The epilogues that kernels apply in their registers give the values of separate ops, exactly. */
+#include "support/test.h"
+
+#include <math.h>
+#include <stdio.h>
+
+enum { SCALE = 1, BIAS = 2, RESIDUAL = 4, CLAMP = 8, EPILOGUES = 16 };
+enum { SIDE = 7, POSITIONS = SIDE * SIDE, MOST_CHANNELS = 400, MOST_FILTERS = 115 };
+
+typedef struct layer {
+    const char *name;
+    int64_t channels, filters, extent, groups;
+} layer;
+
+static const layer layers[] = {
+    {"few filters", 3, 6, 3, 1},
+    {"several blocks of depth", MOST_CHANNELS, MOST_FILTERS, 1, 1},
+    {"groups", 10, 38, 3, 2},
+    {"depthwise", MOST_FILTERS, MOST_FILTERS, 3, MOST_FILTERS},
+};
+
+static float data[MOST_CHANNELS * MOST_FILTERS + 1];
+
+static tn_node image(tn_graph *graph, const char *name, int64_t channels)
+{
+    tn_node stored = tn_input(graph, name, TN_F32, TN_SHAPE(1, SIDE, SIDE, channels));
+    return tn_permute(stored, TN_SHAPE(0, 3, 1, 2));
+}
+
+static void build(tn_graph *graph, const layer *test, int epilogue)
+{
+    tn_window_options window = tn_square_window(test->extent, 1, test->extent / 2);
+    window.groups = test->groups;
+    tn_shape filters =
+        TN_SHAPE(test->filters, test->channels / test->groups, test->extent, test->extent);
+    tn_node y = tn_conv(image(graph, "x", test->channels), tn_input(graph, "w", TN_F32, filters),
+                        NULL, &window);
+    if (epilogue & SCALE)
+        y = tn_multiply(y, tn_input(graph, "scale", TN_F32, TN_SHAPE(test->filters, 1, 1)));
+    if (epilogue & BIAS)
+        y = tn_add(tn_input(graph, "bias", TN_F32, TN_SHAPE(test->filters, 1, 1)), y);
+    if (epilogue & RESIDUAL)
+        y = tn_add(y, image(graph, "residual", test->filters));
+    if (epilogue & CLAMP)
+        y = epilogue & BIAS ? tn_clamp(y, -0.25, 0.5) : tn_relu(y);
+    tn_output(tn_permute(y, TN_SHAPE(0, 2, 3, 1)), "y");
+}
+
+/* The first element of x is a NaN. */
+static void compute(const tn_graph *graph, uint32_t flags, float *result, int64_t count)
+{
+    tn_plan *plan = NULL;
+    assert_ok(
+        tn_compile(graph, &(tn_plan_options){sizeof(tn_plan_options), .flags = flags}, &plan));
+    tn_port_info port = {.size = sizeof port};
+    for (size_t i = 0; tn_plan_input(plan, i, &port) == TN_OK; i++)
+        assert_ok(tn_plan_set(plan, port.name, data + (strcmp(port.name, "x") != 0), port.bytes));
+    assert_ok(tn_plan_run(plan));
+    assert_ok(tn_plan_get(plan, "y", result, count * sizeof(float)));
+    tn_plan_free(plan);
+}
+
+static void check_on(const char *isa, const layer *test)
+{
+    static float fused[POSITIONS * MOST_FILTERS], separate[POSITIONS * MOST_FILTERS];
+    char name[64];
+    snprintf(name, sizeof name, "cpu:isa=%s:threads=1", isa);
+    tn_context *context = NULL;
+    tn_status status = tn_open(name, &context);
+    if (status == TN_NOT_FOUND) {
+        print_message("skipped: %s\n", tn_last_error());
+        return;
+    }
+    assert_ok(status);
+    tn_parameters *set = tn_parameters_new(context);
+    for (int epilogue = 1; epilogue < EPILOGUES; epilogue++) {
+        tn_graph *graph = tn_graph_new(set);
+        build(graph, test, epilogue);
+        compute(graph, 0, fused, POSITIONS * test->filters);
+        compute(graph, TN_PLAN_NO_FUSION, separate, POSITIONS * test->filters);
+        tn_graph_free(graph);
+        assert_true(isnan(fused[0]) && !isnan(fused[POSITIONS * test->filters - 1]));
+        for (int64_t i = 0; i < POSITIONS * test->filters; i++)
+            if (isnan(separate[i]) ? !isnan(fused[i]) : fused[i] != separate[i])
+                fail_msg("%s, epilogue %d: element %d is %.9g, not %.9g", isa, epilogue, (int)i,
+                         fused[i], separate[i]);
+    }
+    tn_parameters_free(set);
+    tn_close(context);
+}
+
+static void check_layer(void **state)
+{
+    static const char *const instruction_sets[] = {INSTRUCTION_SETS};
+    for (size_t i = 0; i < COUNT_OF(instruction_sets); i++)
+        check_on(instruction_sets[i], *state);
+}
+
+int main(void)
+{
+    data[0] = NAN;
+    for (size_t i = 1; i < COUNT_OF(data); i++)
+        data[i] = (float)sin((double)(i * i));
+    struct CMUnitTest tests[COUNT_OF(layers)];
+    for (size_t i = 0; i < COUNT_OF(tests); i++)
+        tests[i] =
+            (struct CMUnitTest){layers[i].name, check_layer, .initial_state = (void *)&layers[i]};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
