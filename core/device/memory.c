@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/sysinfo.h>
 
 enum {
     CACHE_LINE = 64,
@@ -42,10 +43,20 @@ static void count_bytes(tn_device *device, uint64_t added)
     pthread_mutex_unlock(&device->state_lock);
 }
 
+/* Where Linux is set to overcommit, it maps any amount, and kills the process that touches it. */
+static bool machine_has(uint64_t bytes)
+{
+    struct sysinfo machine;
+    return sysinfo(&machine) != 0 ||
+           bytes / machine.mem_unit <= (uint64_t)machine.totalram + machine.totalswap;
+}
+
 static tn_status alloc_on_host(uint64_t bytes, void **buffer)
 {
     if (bytes >= SMALLEST_MAPPING) {
-        *buffer = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        *buffer = machine_has(bytes) ? mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+                                            MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+                                     : MAP_FAILED;
         if (*buffer != MAP_FAILED) {
             madvise(*buffer, bytes, MADV_HUGEPAGE);
             return TN_OK;

@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+enum { MOST_NODES = 1 << 20 };
+
 static bool is_computed(node_kind kind)
 {
     return kind != NODE_INPUT && kind != NODE_PARAMETER && kind != NODE_FILL;
@@ -17,6 +19,8 @@ tn_node node_add(tn_graph *graph, struct tn_graph_node draft, const tn_node *inp
         return graph_keep(graph, status);
     if (is_computed(draft.kind) && tn_shape_elements(draft.shape) == 0)
         return tn_fill(graph, draft.type, draft.shape, 0);
+    if (graph->nodes.count == MOST_NODES)
+        return tn_graph_fail(graph, TN_BAD_ARGUMENT, "a graph holds at most %d nodes", MOST_NODES);
 
     tn_node node = ARENA_NEW(&graph->pool, struct tn_graph_node, 1);
     draft.inputs = arena_copy(&graph->pool, inputs, count * sizeof(tn_node));

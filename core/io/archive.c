@@ -62,12 +62,13 @@ tn_status tn_archive_add(tn_archive *archive, const char *name, tn_type type, tn
 {
     REQUIRE(archive && name && data, "tn_archive_add needs an archive, a name and `data`");
     int64_t elements = tn_shape_elements(shape);
-    REQUIRE(tn_type_name(type), "tensor \"%s\" has the unknown type %d", name, (int)type);
-    REQUIRE(elements >= 0, "tensor \"%s\" has an impossible shape", name);
-    REQUIRE(!json_object_get(archive->indexes, name), "there are two tensors named \"%s\"", name);
+    REQUIRE(tn_type_name(type), "tensor \"%.200s\" has the unknown type %d", name, (int)type);
+    REQUIRE(elements >= 0, "tensor \"%.200s\" has an impossible shape", name);
+    REQUIRE(!json_object_get(archive->indexes, name), "there are two tensors named \"%.200s\"",
+            name);
     TN_TRY(make_room(archive));
     REQUIRE(!json_object_set_new(archive->indexes, name, json_integer((json_int_t)archive->count)),
-            "the tensor name \"%s\" is not UTF-8", name);
+            "the tensor name \"%.200s\" is not UTF-8", name);
 
     size_t bytes = (size_t)elements * tn_type_size(type);
     char *copy = strdup(name);
@@ -77,7 +78,8 @@ tn_status tn_archive_add(tn_archive *archive, const char *name, tn_type type, tn
         free(copy);
         free(*data);
         *data = NULL;
-        return FAIL(TN_OUT_OF_MEMORY, "no host memory for the %zu bytes of \"%s\"", bytes, name);
+        return FAIL(TN_OUT_OF_MEMORY, "no host memory for the %zu bytes of \"%.200s\"", bytes,
+                    name);
     }
     archive->arrays[archive->count++] =
         (tn_array){sizeof(tn_array), type, copy, *data, bytes, shape};
@@ -100,7 +102,7 @@ tn_status tn_archive_find(const tn_archive *archive, const char *name, tn_array 
 {
     REQUIRE(archive && name, "tn_archive_find needs an archive and a name");
     const json_t *index = json_object_get(archive->indexes, name);
-    FAIL_UNLESS(index, TN_NOT_FOUND, "there is no tensor \"%s\"", name);
+    FAIL_UNLESS(index, TN_NOT_FOUND, "there is no tensor \"%.200s\"", name);
     return tn_archive_at(archive, (size_t)json_integer_value(index), array);
 }
 
@@ -108,7 +110,7 @@ tn_status tn_archive_set_metadata(tn_archive *archive, const char *key, const ch
 {
     REQUIRE(archive && key && value, "tn_archive_set_metadata needs an archive, a key and a value");
     REQUIRE(!json_object_set_new(archive->metadata, key, json_string(value)),
-            "the metadata \"%s\" is not UTF-8", key);
+            "the metadata \"%.200s\" is not UTF-8", key);
     return TN_OK;
 }
 

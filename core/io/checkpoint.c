@@ -84,11 +84,11 @@ static tn_status save(transfer *work, const char *path)
 static tn_status find_match(const transfer *work, const char *file_name, tn_type type,
                             tn_shape shape, tn_array *array)
 {
-    EXPECT(tn_archive_find(work->file, file_name, array) == TN_OK, "it has no tensor \"%s\"%s",
+    EXPECT(tn_archive_find(work->file, file_name, array) == TN_OK, "it has no tensor \"%.200s\"%s",
            file_name, is_state(file_name) ? ", which is needed to resume this training" : "");
     bool convertible = tn_type_is_float(type) && tn_type_is_float(array->type);
     EXPECT((array->type == type || convertible) && tn_shape_equal(array->shape, shape),
-           "tensor \"%s\" is %s%s in the file, but %s%s is needed", file_name,
+           "tensor \"%.200s\" is %s%s in the file, but %s%s is needed", file_name,
            tn_type_name(array->type), tn_shape_format(array->shape).text, tn_type_name(type),
            tn_shape_format(shape).text);
     return TN_OK;
@@ -119,7 +119,7 @@ static tn_status check_nothing_left(const transfer *work)
     for (size_t index = 0; index < work->file->count; index++) {
         const char *name = work->file->arrays[index].name;
         EXPECT(json_object_get(work->used, name) || is_state(name) || is_batch_counter(name),
-               "its tensor \"%s\" is not part of this model", name);
+               "its tensor \"%.200s\" is not part of this model", name);
     }
     return TN_OK;
 }

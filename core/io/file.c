@@ -29,7 +29,7 @@ static tn_status measure(input_file *file)
     EXPECT(!S_ISDIR(about.st_mode), "this is a folder, not a file");
     EXPECT(S_ISREG(about.st_mode), "this is a pipe or a device, not a regular file");
     EXPECT(about.st_size > 0, "the file is empty");
-    file->size = (uint64_t)about.st_size;
+    *file = (input_file){file->descriptor, (uint64_t)about.st_size, about.st_dev, about.st_ino};
     return TN_OK;
 }
 

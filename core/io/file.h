@@ -11,6 +11,7 @@
 typedef struct input_file {
     int descriptor;
     uint64_t size;
+    uint64_t device, inode; /* the same for all names of one file */
 } input_file;
 
 /* The caller closes the descriptor. An empty file is refused. */

@@ -8,7 +8,12 @@
 #include "fail.h"
 #include "file.h"
 
-enum { DEFLATE_BEST_RATIO = 1032 };
+enum {
+    DEFLATE_BEST_RATIO = 1032,
+    /* Beyond this size, data must be no more compressible than images are by far. */
+    ANY_RATIO_MIB = 256,
+    MOST_RATIO = 32,
+};
 
 static const struct {
     uint8_t code;
@@ -69,6 +74,9 @@ static tn_status read_stream(tn_archive *archive, const char *name, const input_
     EXPECT(elements >= 0 && bytes / (gzdirect(stream) ? 1 : DEFLATE_BEST_RATIO) <= file->size,
            "the file is cut short: its %" PRIu64 " bytes cannot hold %s%s", file->size,
            tn_type_name(type), tn_shape_format(shape).text);
+    EXPECT(bytes <= ANY_RATIO_MIB << 20 || bytes / MOST_RATIO <= file->size,
+           "its %s%s is over %d MiB and over %d times the file's size; unpack it first",
+           tn_type_name(type), tn_shape_format(shape).text, ANY_RATIO_MIB, MOST_RATIO);
     void *data;
     TN_TRY(tn_archive_add(archive, name, type, shape, &data));
     TN_TRY(read_exactly(stream, data, bytes));

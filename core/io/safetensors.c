@@ -7,7 +7,7 @@
 #include "fail.h"
 #include "file.h"
 
-enum { LENGTH_BYTES = 8, HEADER_LIMIT = 100000000, DATA_ALIGNMENT = 64 };
+enum { LENGTH_BYTES = 8, HEADER_LIMIT = 100000000, MOST_MARKS = 1 << 21, DATA_ALIGNMENT = 64 };
 static const char metadata_key[] = "__metadata__";
 
 static const char *const type_names[] = {
@@ -22,6 +22,17 @@ typedef struct entry {
     tn_shape shape;
     json_int_t begin, end;
 } entry;
+
+/* jansson takes up to 300 bytes for a value, and each but the first comes after such a mark. */
+static tn_status check_marks(const char *text, size_t length, tn_status refusal)
+{
+    size_t marks = 0;
+    for (size_t i = 0; i < length; i++)
+        marks += text[i] == '{' || text[i] == '[' || text[i] == ',';
+    FAIL_UNLESS(marks <= MOST_MARKS, refusal,
+                "its header is over the limit of %d opening brackets and commas", MOST_MARKS);
+    return TN_OK;
+}
 
 static tn_status read_header(const input_file *file, json_t **header, uint64_t *data_offset)
 {
@@ -41,6 +52,8 @@ static tn_status read_header(const input_file *file, json_t **header, uint64_t *
     json_error_t error;
     tn_status status = file_read(file, LENGTH_BYTES, text, length);
     if (status == TN_OK)
+        status = check_marks(text, length, TN_BAD_FILE);
+    if (status == TN_OK)
         *header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
     free(text);
     TN_TRY(status);
@@ -56,14 +69,14 @@ static tn_status parse_entry(const char *name, json_t *description, entry *tenso
     json_error_t error;
     EXPECT(!json_unpack_ex(description, &error, 0, "{s:s, s:o, s:[II!]}", "dtype", &type_name,
                            "shape", &sizes, "data_offsets", &tensor->begin, &tensor->end),
-           "tensor \"%s\" is described wrongly: %s", name, error.text);
+           "tensor \"%.200s\" is described wrongly: %s", name, error.text);
     size_t type = 0;
     while (type < COUNT_OF(type_names) && strcmp(type_names[type], type_name) != 0)
         type++;
-    EXPECT(type < COUNT_OF(type_names), "tensor \"%s\" has the type %s, which Tenon lacks", name,
-           type_name);
+    EXPECT(type < COUNT_OF(type_names), "tensor \"%.200s\" has the type %s, which Tenon lacks",
+           name, type_name);
     EXPECT(json_is_array(sizes) && json_array_size(sizes) <= TN_MAX_RANK,
-           "the shape of tensor \"%s\" is not a list of at most %d sizes", name, TN_MAX_RANK);
+           "the shape of tensor \"%.200s\" is not a list of at most %d sizes", name, TN_MAX_RANK);
     tensor->name = name;
     tensor->type = (tn_type)type;
     tensor->shape.rank = (int64_t)json_array_size(sizes);
@@ -72,10 +85,10 @@ static tn_status parse_entry(const char *name, json_t *description, entry *tenso
         tensor->shape.sizes[axis] = json_is_integer(size) ? json_integer_value(size) : -1;
     }
     int64_t elements = tn_shape_elements(tensor->shape);
-    EXPECT(elements >= 0, "tensor \"%s\" has an impossible shape", name);
+    EXPECT(elements >= 0, "tensor \"%.200s\" has an impossible shape", name);
     EXPECT(tensor->begin >= 0 && tensor->begin <= tensor->end &&
                tensor->end - tensor->begin == elements * (int64_t)tn_type_size(tensor->type),
-           "the offsets of tensor \"%s\" do not fit %s%s", name, tn_type_name(tensor->type),
+           "the offsets of tensor \"%.200s\" do not fit %s%s", name, tn_type_name(tensor->type),
            tn_shape_format(tensor->shape).text);
     return TN_OK;
 }
@@ -95,11 +108,11 @@ static tn_status check_places(const entry *entries, size_t count, uint64_t data_
 {
     json_int_t used = 0;
     for (const entry *tensor = entries; tensor < entries + count; tensor++) {
-        EXPECT((uint64_t)tensor->end <= data_bytes, "the file is cut short in tensor \"%s\"",
+        EXPECT((uint64_t)tensor->end <= data_bytes, "the file is cut short in tensor \"%.200s\"",
                tensor->name);
         if (tensor->begin == tensor->end)
             continue;
-        EXPECT(tensor->begin >= used, "tensor \"%s\" overlaps another", tensor->name);
+        EXPECT(tensor->begin >= used, "tensor \"%.200s\" overlaps another", tensor->name);
         used = tensor->end;
     }
     return TN_OK;
@@ -111,8 +124,8 @@ static tn_status read_metadata(tn_archive *archive, json_t *metadata)
         return TN_OK;
     EXPECT(json_is_object(metadata), "its metadata is not a JSON object");
     for (void *at = json_object_iter(metadata); at; at = json_object_iter_next(metadata, at))
-        EXPECT(json_is_string(json_object_iter_value(at)), "its metadata \"%s\" is not a string",
-               json_object_iter_key(at));
+        EXPECT(json_is_string(json_object_iter_value(at)),
+               "its metadata \"%.200s\" is not a string", json_object_iter_key(at));
     TRY_ALLOC(!json_object_update(archive->metadata, metadata));
     return TN_OK;
 }
@@ -196,13 +209,15 @@ static tn_status write_header(FILE *stream, const tn_archive *archive, json_t *h
     TRY_ALLOC(text);
     uint64_t length = strlen(text);
     length += -(LENGTH_BYTES + length) % DATA_ALIGNMENT;
-    if (length <= HEADER_LIMIT) {
+    tn_status status = check_marks(text, strlen(text), TN_BAD_ARGUMENT);
+    if (status == TN_OK && length > HEADER_LIMIT)
+        status = FAIL(TN_BAD_ARGUMENT, "its header is over the limit of %d bytes", HEADER_LIMIT);
+    if (status == TN_OK) {
         fwrite(&length, sizeof length, 1, stream);
         fprintf(stream, "%-*s", (int)length, text);
     }
     free(text);
-    REQUIRE(length <= HEADER_LIMIT, "the header would be over the limit of %d bytes", HEADER_LIMIT);
-    return TN_OK;
+    return status;
 }
 
 static tn_status write_safetensors(FILE *stream, const void *content)

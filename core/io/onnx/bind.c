@@ -77,11 +77,12 @@ static int64_t get_symbol(const tn_onnx_builder *builder, const char *symbol)
 tn_status tn_onnx_bind_size(tn_onnx_builder *builder, const char *symbol, int64_t size)
 {
     REQUIRE(builder && symbol, "tn_onnx_bind_size: an argument is NULL");
-    REQUIRE(size >= 0, "size '%s' cannot be %" PRId64, symbol, size);
+    REQUIRE(size >= 0, "size '%.200s' cannot be %" PRId64, symbol, size);
     int64_t earlier = get_symbol(builder, symbol);
-    REQUIRE(earlier < 0 || earlier == size, "size '%s' is %" PRId64 " already", symbol, earlier);
+    REQUIRE(earlier < 0 || earlier == size, "size '%.200s' is %" PRId64 " already", symbol,
+            earlier);
     if (!set_symbol(builder, symbol, size))
-        return FAIL(TN_NOT_FOUND, "no input has a size called '%s'; the inputs are: %s", symbol,
+        return FAIL(TN_NOT_FOUND, "no input has a size called '%.200s'; the inputs are: %s", symbol,
                     format_inputs(builder->model).text);
     return TN_OK;
 }
@@ -89,13 +90,13 @@ tn_status tn_onnx_bind_size(tn_onnx_builder *builder, const char *symbol, int64_
 static tn_status check_shape(const tn_onnx_builder *builder, const tn_onnx_port *port,
                              tn_shape shape)
 {
-    REQUIRE(tn_shape_elements(shape) >= 0, "input '%s' is given an invalid shape", port->name);
+    REQUIRE(tn_shape_elements(shape) >= 0, "input '%.200s' is given an invalid shape", port->name);
     if (port->shape.rank < 0)
         return TN_OK;
     bool fits = port->shape.rank == shape.rank;
     for (int64_t axis = 0; fits && axis < shape.rank; axis++)
         fits = port->shape.sizes[axis] < 0 || port->shape.sizes[axis] == shape.sizes[axis];
-    REQUIRE(fits, "input '%s' has shape %s, but the model takes [%s]", port->name,
+    REQUIRE(fits, "input '%.200s' has shape %s, but the model takes [%s]", port->name,
             tn_shape_format(shape).text, format_declared(port).text);
     for (int64_t axis = 0; axis < shape.rank; axis++) {
         if (!port->symbols[axis])
@@ -105,7 +106,7 @@ static tn_status check_shape(const tn_onnx_builder *builder, const tn_onnx_port 
             if (has_symbol(port, before, port->symbols[axis]))
                 size = shape.sizes[before];
         REQUIRE(size < 0 || size == shape.sizes[axis],
-                "input '%s' has shape %s, but the model takes [%s], and '%s' is %" PRId64,
+                "input '%.200s' has shape %s, but the model takes [%s], and '%.200s' is %" PRId64,
                 port->name, tn_shape_format(shape).text, format_declared(port).text,
                 port->symbols[axis], size);
     }
@@ -128,9 +129,9 @@ static tn_status find_input(const tn_onnx_builder *builder, const char *name,
     REQUIRE(builder && name, "the builder or the input's name is NULL");
     *input = onnx_find_value(builder->model, name);
     if (!*input || !(*input)->port)
-        return FAIL(TN_NOT_FOUND, "the model has no input '%s'; its inputs are: %s", name,
+        return FAIL(TN_NOT_FOUND, "the model has no input '%.200s'; its inputs are: %s", name,
                     format_inputs(builder->model).text);
-    REQUIRE(!onnx_slot_of(builder, *input)->node, "input '%s' is in the graph already", name);
+    REQUIRE(!onnx_slot_of(builder, *input)->node, "input '%.200s' is in the graph already", name);
     return TN_OK;
 }
 
@@ -144,7 +145,8 @@ tn_status tn_onnx_bind_input(tn_onnx_builder *builder, const char *input, tn_sha
     if (!value->decides_shape || (count && !data))
         return TN_OK;
     void *copy = onnx_pool_alloc(&builder->pool, count, size);
-    TRY_ALLOC(copy);
+    if (!copy)
+        return onnx_pool_explain(&builder->pool, FAIL(TN_OUT_OF_MEMORY, "out of host memory"));
     if (count)
         memcpy(copy, data, count * size);
     onnx_slot *slot = onnx_slot_of(builder, value);
@@ -159,11 +161,11 @@ tn_status tn_onnx_bind_node(tn_onnx_builder *builder, const char *input, tn_node
     TN_TRY(find_input(builder, input, &value));
     TN_TRY(tn_graph_status(builder->graph));
     REQUIRE(node && tn_node_graph(node) == builder->graph,
-            "the node for input '%s' is not of the builder's graph", input);
-    REQUIRE(!value->decides_shape, "shapes are computed from input '%s', so it cannot be a node",
-            input);
-    REQUIRE(tn_node_type(node) == value->port->type, "input '%s' is %s, but the node is %s", input,
-            tn_type_name(value->port->type), tn_type_name(tn_node_type(node)));
+            "the node for input '%.200s' is not of the builder's graph", input);
+    REQUIRE(!value->decides_shape,
+            "shapes are computed from input '%.200s', so it cannot be a node", input);
+    REQUIRE(tn_node_type(node) == value->port->type, "input '%.200s' is %s, but the node is %s",
+            input, tn_type_name(value->port->type), tn_type_name(tn_node_type(node)));
     TN_TRY(bind_shape(builder, value->port, tn_node_shape(node)));
     onnx_slot_of(builder, value)->node = node;
     return TN_OK;
@@ -174,12 +176,13 @@ tn_status onnx_build_input(tn_onnx_builder *builder, const onnx_value *input)
     const tn_onnx_port *port = input->port;
     tn_shape shape = *shape_of(builder, port);
     REQUIRE(!input->decides_shape,
-            "shapes are computed from input '%s', but its value is not bound", port->name);
-    REQUIRE(shape.rank >= 0, "input '%s' has no shape in the file, and none is bound", port->name);
+            "shapes are computed from input '%.200s', but its value is not bound", port->name);
+    REQUIRE(shape.rank >= 0, "input '%.200s' has no shape in the file, and none is bound",
+            port->name);
     for (int64_t axis = 0; axis < shape.rank; axis++)
-        REQUIRE(shape.sizes[axis] >= 0, "input '%s' has shape [%s], and size '%s' is not bound",
-                port->name, format_declared(port).text,
-                port->symbols[axis] ? port->symbols[axis] : "?");
+        REQUIRE(shape.sizes[axis] >= 0,
+                "input '%.200s' has shape [%s], and size '%.200s' is not bound", port->name,
+                format_declared(port).text, port->symbols[axis] ? port->symbols[axis] : "?");
     onnx_slot_of(builder, input)->node = tn_input(builder->graph, port->name, port->type, shape);
     return TN_OK;
 }

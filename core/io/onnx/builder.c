@@ -5,7 +5,10 @@
 #include <string.h>
 #include <tenon/plan.h>
 
-enum { MOST_FIXED_OUTPUTS = 4 }; /* an op may fill in this many, whatever the node asks for */
+enum {
+    MOST_FIXED_OUTPUTS = 4,   /* an op may fill in this many, whatever the node asks for */
+    MOST_EVALUATED = 1 << 22, /* elements in an operand of a step that is run while building */
+};
 
 tn_status tn_onnx_builder_new(const tn_onnx *model, tn_graph *graph, tn_onnx_builder **builder)
 {
@@ -70,7 +73,7 @@ static tn_status build_source(tn_onnx_builder *builder, const onnx_value *value)
     } else {
         slot->node = tn_parameter(builder->graph, value->name);
         if (value->decides_shape && !tn_graph_status(builder->graph))
-            TN_TRY(read_weight(builder, value));
+            TN_TRY(onnx_pool_explain(&builder->pool, read_weight(builder, value)));
     }
     return tn_graph_status(builder->graph);
 }
@@ -104,7 +107,7 @@ static tn_status make_call(const onnx_step *step, onnx_call *call)
 {
     tn_status status = call->op->build(call);
     /* Either of these would be the cause of whatever the op complained about afterwards. */
-    REQUIRE(!call->mistyped, "attribute '%s' has the wrong type", call->mistyped);
+    REQUIRE(!call->mistyped, "attribute '%.200s' has the wrong type", call->mistyped);
     TN_TRY(tn_graph_status(call->graph));
     TN_TRY(status);
     for (size_t i = 0; i < call->output_count; i++)
@@ -113,16 +116,30 @@ static tn_status make_call(const onnx_step *step, onnx_call *call)
     return TN_OK;
 }
 
-static void set_known(tn_onnx_builder *builder, const onnx_value *value, const void *data)
+/* The graph takes a copy, which counts against the limit too. */
+static tn_status set_known(tn_onnx_builder *builder, const onnx_value *value, const void *data)
 {
     onnx_slot *slot = onnx_slot_of(builder, value);
+    tn_type type = tn_node_type(slot->node);
+    TRY_ALLOC(onnx_pool_count(&builder->pool, (size_t)onnx_count(slot->node), tn_type_size(type)));
     slot->known = data;
-    slot->node =
-        onnx_constant(builder->graph, tn_node_type(slot->node), tn_node_shape(slot->node), data);
+    slot->node = onnx_constant(builder->graph, type, tn_node_shape(slot->node), data);
+    return TN_OK;
+}
+
+static tn_status check_evaluated(tn_node operand)
+{
+    FAIL_UNLESS(onnx_count(operand) <= MOST_EVALUATED, TN_UNSUPPORTED,
+                "not supported: a shape that is computed from %s, over %d elements",
+                tn_shape_format(tn_node_shape(operand)).text, MOST_EVALUATED);
+    return TN_OK;
 }
 
 static tn_status read_results(tn_onnx_builder *builder, const onnx_step *step, tn_plan *plan)
 {
+    tn_plan_info info = {.size = sizeof info};
+    TN_TRY(tn_plan_get_info(plan, &info));
+    TRY_ALLOC(onnx_pool_count(&builder->pool, info.memory, 1));
     TN_TRY(tn_plan_run(plan));
     for (size_t i = 0; i < step->output_count; i++) {
         const onnx_value *output = step->outputs[i];
@@ -132,7 +149,7 @@ static tn_status read_results(tn_onnx_builder *builder, const onnx_step *step, t
         size_t bytes;
         TN_TRY(new_buffer(builder, onnx_slot_of(builder, output)->node, &data, &bytes));
         TN_TRY(tn_plan_get(plan, output->name, data, bytes));
-        set_known(builder, output, data);
+        TN_TRY(set_known(builder, output, data));
     }
     return TN_OK;
 }
@@ -146,15 +163,19 @@ static tn_status evaluate_in(tn_graph *graph, tn_onnx_builder *builder, const on
         tn_node original = step->inputs[i] ? onnx_slot_of(builder, step->inputs[i])->node : NULL;
         if (!original)
             continue;
+        TN_TRY(check_evaluated(original));
         tn_type type = tn_node_type(original);
         tn_shape shape = tn_node_shape(original);
         call.inputs[i] = call.known[i] ? onnx_constant(graph, type, shape, call.known[i])
                                        : tn_fill(graph, type, shape, 0);
     }
     TN_TRY(make_call(step, &call));
-    for (size_t i = 0; i < call.output_count; i++)
-        if (step->outputs[i])
-            tn_output(call.outputs[i], step->outputs[i]->name);
+    for (size_t i = 0; i < call.output_count; i++) {
+        if (!step->outputs[i])
+            continue;
+        TN_TRY(check_evaluated(call.outputs[i]));
+        tn_output(call.outputs[i], step->outputs[i]->name);
+    }
     tn_plan *plan;
     TN_TRY(tn_compile(graph, NULL, &plan));
     tn_status status = read_results(builder, step, plan);
@@ -193,7 +214,7 @@ static tn_status build_step(tn_onnx_builder *builder, const onnx_step *step)
         if (step->outputs[i])
             onnx_slot_of(builder, step->outputs[i])->node = call.outputs[i];
     if (call.result && call.output_count == 1 && step->outputs[0])
-        set_known(builder, step->outputs[0], call.result);
+        TN_TRY(set_known(builder, step->outputs[0], call.result));
     else if (onnx_decides_shape(step))
         TN_TRY(evaluate(builder, step));
     return tn_graph_status(builder->graph);
@@ -212,7 +233,7 @@ static bool is_needed(const tn_onnx_builder *builder, const onnx_step *step, siz
 static tn_status build_labelled(tn_onnx_builder *builder, const onnx_step *step)
 {
     tn_graph_set_label(builder->graph, onnx_step_name(step));
-    tn_status status = build_step(builder, step);
+    tn_status status = onnx_pool_explain(&builder->pool, build_step(builder, step));
     tn_graph_set_label(builder->graph, NULL);
     builder->failed_step = status ? step : NULL;
     return onnx_blame(step, status);
@@ -270,7 +291,7 @@ tn_status tn_onnx_node(tn_onnx_builder *builder, const char *name, tn_node *node
     REQUIRE(name && node, "tn_onnx_node: an argument is NULL");
     const onnx_value *value = find_named(builder->model, name);
     if (!value)
-        return FAIL(TN_NOT_FOUND, "the model has no tensor or node called '%s'", name);
+        return FAIL(TN_NOT_FOUND, "the model has no tensor or node called '%.200s'", name);
     TN_TRY(build_value(builder, value));
     *node = onnx_slot_of(builder, value)->node;
     return TN_OK;
@@ -281,7 +302,7 @@ static tn_status add_output(tn_onnx_builder *builder, const tn_onnx_port *port)
     const onnx_value *value = onnx_find_value(builder->model, port->name);
     TN_TRY(build_value(builder, value));
     tn_node node = onnx_slot_of(builder, value)->node;
-    EXPECT(tn_node_type(node) == port->type, "output '%s' is declared %s but computed as %s",
+    EXPECT(tn_node_type(node) == port->type, "output '%.200s' is declared %s but computed as %s",
            port->name, tn_type_name(port->type), tn_type_name(tn_node_type(node)));
     tn_output(node, port->name);
     return tn_graph_status(builder->graph);

@@ -2,34 +2,7 @@
 #include "op.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
-
-struct onnx_block {
-    struct onnx_block *next;
-    max_align_t data[];
-};
-
-void *onnx_pool_alloc(onnx_pool *pool, size_t count, size_t size)
-{
-    if (count > SIZE_MAX / 2 / size)
-        return NULL;
-    struct onnx_block *block = calloc(1, sizeof *block + count * size);
-    if (!block)
-        return NULL;
-    block->next = pool->blocks;
-    pool->blocks = block;
-    return block->data;
-}
-
-void onnx_pool_free(onnx_pool *pool)
-{
-    while (pool->blocks) {
-        struct onnx_block *next = pool->blocks->next;
-        free(pool->blocks);
-        pool->blocks = next;
-    }
-}
 
 int64_t onnx_span(tn_shape shape, int64_t first, int64_t end)
 {

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { MOST_PORTS = 4096 }; /* each is found by going through all of them */
+
 const char *onnx_step_name(const onnx_step *step)
 {
     const char *name = onnx_text(step->proto->name);
@@ -15,8 +17,8 @@ tn_status onnx_blame(const onnx_step *step, tn_status status)
 {
     if (status == TN_OK)
         return TN_OK;
-    return FAIL(status, "%s node '%s': %s", onnx_text(step->proto->op_type), onnx_step_name(step),
-                tn_last_error());
+    return FAIL(status, "%s node '%.200s': %s", onnx_text(step->proto->op_type),
+                onnx_step_name(step), tn_last_error());
 }
 
 static int compare_values(const void *first, const void *second)
@@ -55,7 +57,7 @@ static void sort_values(tn_onnx *model)
 
 static tn_status blame_tensor(const onnx_value *value, tn_status status)
 {
-    return status ? FAIL(status, "tensor '%s': %s", value->name, tn_last_error()) : TN_OK;
+    return status ? FAIL(status, "tensor '%.200s': %s", value->name, tn_last_error()) : TN_OK;
 }
 
 /* Scalars and short lists of integers are attributes in all but name, so they stay constants.
@@ -138,14 +140,17 @@ static tn_onnx_port describe(const Onnx__ValueInfoProto *info)
 }
 
 /* Older files list every initializer among the inputs. */
-static void define_inputs(tn_onnx *model, const Onnx__GraphProto *graph)
+static tn_status define_inputs(tn_onnx *model, const Onnx__GraphProto *graph)
 {
     sort_values(model);
     for (size_t i = 0; i < graph->n_input; i++)
         if (!onnx_find_value(model, onnx_text(graph->input[i]->name)))
             model->inputs[model->input_count++] = describe(graph->input[i]);
+    EXPECT(model->input_count <= MOST_PORTS && graph->n_output <= MOST_PORTS,
+           "it has more than %d inputs or outputs", MOST_PORTS);
     for (size_t i = 0; i < model->input_count; i++)
         define(model, NULL, model->inputs[i].name, SOURCE_INPUT)->port = &model->inputs[i];
+    return TN_OK;
 }
 
 static tn_status define_graph(tn_onnx *model, const onnx_scope *scope, const onnx_origin *from)
@@ -154,7 +159,7 @@ static tn_status define_graph(tn_onnx *model, const onnx_scope *scope, const onn
     for (size_t i = 0; i < graph->n_initializer; i++)
         TN_TRY(define_initializer(model, scope, graph->initializer[i], from));
     if (!scope)
-        define_inputs(model, graph);
+        TN_TRY(define_inputs(model, graph));
     for (size_t i = 0; i < graph->n_node; i++) {
         Onnx__NodeProto *node = graph->node[i];
         TN_TRY((onnx_is_constant(node) ? define_constant : define_step)(model, scope, node, from));
@@ -169,7 +174,7 @@ static tn_status define_values(tn_onnx *model, const onnx_origin *from)
     EXPECT(!model->value_count || *model->values[0].name, "a tensor has no name");
     for (size_t i = 1; i < model->value_count; i++)
         EXPECT(compare_values(&model->values[i - 1], &model->values[i]) != 0,
-               "tensor '%s' is defined twice", model->values[i].name);
+               "tensor '%.200s' is defined twice", model->values[i].name);
     return TN_OK;
 }
 
@@ -178,7 +183,7 @@ static tn_status link_branches(tn_onnx *model, onnx_step *step)
     for (size_t i = step->proto->n_input; i < step->input_count; i++) {
         const onnx_scope *branch = &step->branches[(i - 1) / step->output_count];
         const char *name = onnx_text(branch->graph->output[(i - 1) % step->output_count]->name);
-        EXPECT(step->inputs[i] = look_up(model, branch, name), "nothing defines '%s'", name);
+        EXPECT(step->inputs[i] = look_up(model, branch, name), "nothing defines '%.200s'", name);
     }
     return TN_OK;
 }
@@ -197,7 +202,7 @@ static tn_status link_step(tn_onnx *model, onnx_step *step)
         const char *name = node->input[i];
         EXPECT(*name || (i >= op->min_inputs && !variadic), "its input %zu is left out", i);
         step->inputs[i] = look_up(model, step->scope, name);
-        EXPECT(step->inputs[i] || !*name, "nothing defines its input '%s'", name);
+        EXPECT(step->inputs[i] || !*name, "nothing defines its input '%.200s'", name);
         if (step->inputs[i] && onnx_has_bit(op->statistics, i))
             step->inputs[i]->role = TN_ROLE_STATISTIC;
     }
@@ -229,7 +234,8 @@ static tn_status place(tn_onnx *model, visit *visits, onnx_step *step, size_t *p
         if (!input || !input->step)
             continue;
         visit *producer = &visits[input->step - model->steps];
-        EXPECT(producer->state != OPEN, "the graph has a cycle through tensor '%s'", input->name);
+        EXPECT(producer->state != OPEN, "the graph has a cycle through tensor '%.200s'",
+               input->name);
         if (producer->state == UNSEEN) {
             producer->reader = step;
             step = input->step;
@@ -312,7 +318,7 @@ tn_status onnx_link(tn_onnx *model, const onnx_origin *from)
         TN_TRY(onnx_blame(&model->steps[i], link_step(model, &model->steps[i])));
     for (size_t i = 0; i < graph->n_output; i++) {
         tn_onnx_port port = describe(graph->output[i]);
-        EXPECT(onnx_find_value(model, port.name), "nothing defines the output '%s'", port.name);
+        EXPECT(onnx_find_value(model, port.name), "nothing defines the output '%.200s'", port.name);
         model->outputs[model->output_count++] = port;
     }
     TN_TRY(order_steps(model));

@@ -39,6 +39,7 @@ io_sources += files(
   'bind.c',
   'builder.c',
   'call.c',
+  'external.c',
   'fold.c',
   'link.c',
   'model.c',
@@ -55,6 +56,7 @@ io_sources += files(
   'ops/resize.c',
   'ops/window.c',
   'parse.c',
+  'pool.c',
   'support.c',
   'tensor.c',
 )

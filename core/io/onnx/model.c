@@ -13,7 +13,7 @@ static tn_status check_names_are_free(const tn_onnx *model)
         const onnx_value *value = &model->values[i];
         tn_parameter_info info = {.size = sizeof info};
         if (value->source == SOURCE_WEIGHT && !tn_parameters_find(model->set, value->name, &info))
-            return FAIL(TN_BAD_ARGUMENT, "the parameter set already has a tensor called '%s'",
+            return FAIL(TN_BAD_ARGUMENT, "the parameter set already has a tensor called '%.200s'",
                         value->name);
     }
     return TN_OK;
@@ -46,10 +46,12 @@ static tn_status load_from(tn_onnx *model, const onnx_origin *from)
 
 static tn_status load(tn_onnx *model, const char *path)
 {
-    onnx_origin from = {.path = path};
+    onnx_external external = {0};
+    onnx_origin from = {.path = path, .external = &external};
     TN_TRY(file_open(path, &from.file));
     tn_status status = load_from(model, &from);
     close(from.file.descriptor);
+    free(external.files);
     return status;
 }
 

@@ -22,6 +22,11 @@ typedef struct onnx_tensor {
     void *data;
 } onnx_tensor;
 
+static inline size_t onnx_tensor_bytes(const onnx_tensor *tensor)
+{
+    return (size_t)tn_shape_elements(tensor->shape) * tn_type_size(tensor->type);
+}
+
 typedef enum onnx_source {
     SOURCE_INPUT,
     SOURCE_CONSTANT, /* stored in the file and kept in `stored` */
@@ -76,10 +81,18 @@ static inline const char *onnx_text(const char *text)
     return text ? text : "";
 }
 
+/* The files that a model's tensors have been read from so far. */
+typedef struct onnx_external {
+    struct onnx_file_id *files;
+    size_t file_count;
+    uint64_t file_bytes, read_bytes;
+} onnx_external;
+
 /* The model's file, which is open while it is loaded. */
 typedef struct onnx_origin {
     const char *path;
     input_file file;
+    onnx_external *external;
 } onnx_origin;
 
 /* parse.c: reads a file within the limits on size and nesting. A tensor's raw_data stays in the
@@ -94,7 +107,15 @@ bool onnx_element_type(int64_t code, tn_type *type);
 const onnx_op *onnx_find_op(const Onnx__NodeProto *node);
 bool onnx_is_constant(const Onnx__NodeProto *node);
 
-/* tensor.c: these move the data out of the message. The caller frees tensor->data, also after a
+/* external.c: reads the data of a tensor that lies in a file beside the model. */
+tn_status onnx_read_external(const Onnx__TensorProto *proto, const onnx_origin *from,
+                             onnx_tensor *tensor);
+
+/* tensor.c: the first checks a length against the tensor's type and shape. The second allocates its
+ * data, and reads that. */
+tn_status onnx_check_length(const onnx_tensor *tensor, uint64_t bytes);
+tn_status onnx_read_range(const input_file *file, uint64_t offset, onnx_tensor *tensor);
+/* These move the data out of the message. The caller frees tensor->data, also after a
  * failure. */
 tn_status onnx_take_tensor(Onnx__TensorProto *proto, const onnx_origin *from, onnx_tensor *tensor);
 tn_status onnx_take_constant(Onnx__NodeProto *node, const onnx_origin *from, onnx_tensor *tensor);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "model.h"
+#include "pool.h"
 
 #include <inttypes.h>
 #include <tenon/ops.h>
@@ -14,14 +15,6 @@ static inline bool onnx_has_bit(uint32_t mask, size_t index)
 {
     return index < 32 && mask >> index & 1;
 }
-
-/* Memory that is freed in one call. */
-typedef struct onnx_pool {
-    struct onnx_block *blocks;
-} onnx_pool;
-
-void *onnx_pool_alloc(onnx_pool *pool, size_t count, size_t size); /* zeroed, or NULL */
-void onnx_pool_free(onnx_pool *pool);
 
 /* One step while it is added to a graph. */
 typedef struct onnx_call {

@@ -4,13 +4,14 @@
  * where in the file those bytes lie. protobuf-c gets the outline. */
 #include "model.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum {
     MAX_FILE_BYTES = INT32_MAX, /* protobuf's own limit */
     MAX_DEPTH = 64,
-    MAX_FIELDS = 1 << 23, /* a packed array counts as one */
+    MAX_FIELDS = 1 << 21, /* a packed array counts as one */
     LENGTH_BYTES = 5,     /* a varint may be padded, so a length can be filled in later */
     TENSOR_SEGMENT = 3,   /* field numbers */
     TENSOR_RAW_DATA = 9,
@@ -177,7 +178,9 @@ static tn_status copy_message(outline *self, uint64_t end, const ProtobufCMessag
 static tn_status unpack(outline *self, Onnx__ModelProto **proto)
 {
     TN_TRY(copy_message(self, self->file->size, &onnx__model_proto__descriptor, 0));
+    errno = 0;
     *proto = onnx__model_proto__unpack(NULL, self->size, self->bytes);
+    TRY_ALLOC(*proto || errno != ENOMEM);
     EXPECT(*proto, "it is damaged, or not an ONNX model");
     EXPECT((*proto)->graph, "it has no graph: " TRUNCATED);
     return TN_OK;

@@ -1,40 +1,32 @@
-/* Decoding the tensors stored in a model, or in files beside it. */
+/* Decoding the tensors stored in a model. */
 #include "model.h"
 
 #include <inttypes.h>
-#include <libgen.h>
-#include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-static size_t tensor_bytes(const onnx_tensor *tensor)
+tn_status onnx_check_length(const onnx_tensor *tensor, uint64_t bytes)
 {
-    return (size_t)tn_shape_elements(tensor->shape) * tn_type_size(tensor->type);
-}
-
-static tn_status check_length(const onnx_tensor *tensor, uint64_t bytes)
-{
-    EXPECT(bytes == tensor_bytes(tensor), "it has %" PRIu64 " bytes of data, but %s%s needs %zu",
-           bytes, tn_type_name(tensor->type), tn_shape_format(tensor->shape).text,
-           tensor_bytes(tensor));
+    EXPECT(bytes == onnx_tensor_bytes(tensor),
+           "it has %" PRIu64 " bytes of data, but %s%s needs %zu", bytes,
+           tn_type_name(tensor->type), tn_shape_format(tensor->shape).text,
+           onnx_tensor_bytes(tensor));
     return TN_OK;
 }
 
 /* Empty tensors get memory too, so that NULL can stand for "not known". */
 static tn_status allocate(onnx_tensor *tensor)
 {
-    TRY_ALLOC(tensor->data = malloc(tensor_bytes(tensor) + 1));
+    TRY_ALLOC(tensor->data = malloc(onnx_tensor_bytes(tensor) + 1));
     return TN_OK;
 }
 
 static tn_status copy_elements(onnx_tensor *tensor, const void *source, size_t count)
 {
-    TN_TRY(check_length(tensor, count * tn_type_size(tensor->type)));
+    TN_TRY(onnx_check_length(tensor, count * tn_type_size(tensor->type)));
     TN_TRY(allocate(tensor));
     if (count)
-        memcpy(tensor->data, source, tensor_bytes(tensor));
+        memcpy(tensor->data, source, onnx_tensor_bytes(tensor));
     return TN_OK;
 }
 
@@ -42,78 +34,16 @@ static tn_status copy_elements(onnx_tensor *tensor, const void *source, size_t c
 static tn_status narrow_elements(onnx_tensor *tensor, const int32_t *source, size_t count)
 {
     size_t size = tn_type_size(tensor->type);
-    TN_TRY(check_length(tensor, count * size));
+    TN_TRY(onnx_check_length(tensor, count * size));
     TN_TRY(allocate(tensor));
     for (size_t i = 0; i < count; i++)
         memcpy((char *)tensor->data + i * size, &source[i], size);
     return TN_OK;
 }
 
-/* ---- External data -------------------------------------------------------------------------- */
-
-static const char *external_entry(const Onnx__TensorProto *proto, const char *key)
+tn_status onnx_read_range(const input_file *file, uint64_t offset, onnx_tensor *tensor)
 {
-    for (size_t i = 0; i < proto->n_external_data; i++)
-        if (!strcmp(onnx_text(proto->external_data[i]->key), key))
-            return onnx_text(proto->external_data[i]->value);
-    return NULL;
-}
-
-/* Leaves `number` alone if the key is absent. */
-static tn_status external_number(const Onnx__TensorProto *proto, const char *key, uint64_t *number)
-{
-    const char *text = external_entry(proto, key);
-    if (!text)
-        return TN_OK;
-    char *end;
-    long long value = strtoll(text, &end, 10);
-    EXPECT(end != text && !*end && value >= 0, "its external %s is '%s'", key, text);
-    *number = (uint64_t)value;
-    return TN_OK;
-}
-
-static bool lies_beside(const char *real_file, const char *other_file)
-{
-    char copy[PATH_MAX], folder[PATH_MAX];
-    snprintf(copy, sizeof copy, "%s", other_file);
-    if (!realpath(dirname(copy), folder))
-        return false;
-    size_t length = strcmp(folder, "/") ? strlen(folder) : 0;
-    return !strncmp(real_file, folder, length) && real_file[length] == '/';
-}
-
-static bool climbs(const char *location)
-{
-    for (const char *part = location; *part; part += strspn(part, "/")) {
-        size_t length = strcspn(part, "/");
-        if (length == 2 && !strncmp(part, "..", 2))
-            return true;
-        part += length;
-    }
-    return false;
-}
-
-/* Links are followed only into the model's folder. Model caches make the model and its data links
- * into one store, so the folder that the model itself really lies in counts too. */
-static tn_status resolve_location(const char *model_path, const char *location,
-                                  char resolved[PATH_MAX])
-{
-    EXPECT(*location != '/' && !climbs(location), "it is outside the model's folder");
-    const char *slash = strrchr(model_path, '/');
-    int folder_length = slash ? (int)(slash + 1 - model_path) : 0;
-    char path[PATH_MAX], real_model[PATH_MAX];
-    EXPECT(snprintf(path, sizeof path, "%.*s%s", folder_length, model_path, location) < PATH_MAX,
-           "its name is too long");
-    FAIL_UNLESS(realpath(path, resolved), TN_NOT_FOUND, "cannot open: %m");
-    EXPECT(lies_beside(resolved, model_path) ||
-               (realpath(model_path, real_model) && lies_beside(resolved, real_model)),
-           "it is a link that leads outside the model's folder");
-    return TN_OK;
-}
-
-static tn_status read_range(const input_file *file, uint64_t offset, onnx_tensor *tensor)
-{
-    size_t bytes = tensor_bytes(tensor);
+    size_t bytes = onnx_tensor_bytes(tensor);
     EXPECT(offset + bytes <= file->size,
            "it is truncated: it has %" PRIu64 " bytes and needs %" PRIu64, file->size,
            offset + bytes);
@@ -121,41 +51,14 @@ static tn_status read_range(const input_file *file, uint64_t offset, onnx_tensor
     return file_read(file, offset, tensor->data, bytes);
 }
 
-static tn_status read_location(const char *model_path, const char *location, uint64_t offset,
-                               onnx_tensor *tensor)
-{
-    char path[PATH_MAX];
-    input_file file;
-    TN_TRY(resolve_location(model_path, location, path));
-    TN_TRY(file_open(path, &file));
-    tn_status status = read_range(&file, offset, tensor);
-    close(file.descriptor);
-    return status;
-}
-
-static tn_status read_external(const Onnx__TensorProto *proto, const char *model_path,
-                               onnx_tensor *tensor)
-{
-    const char *location = external_entry(proto, "location");
-    EXPECT(location && *location, "its data is external, but it names no file");
-    uint64_t offset = 0, length = tensor_bytes(tensor);
-    TN_TRY(external_number(proto, "offset", &offset));
-    TN_TRY(external_number(proto, "length", &length));
-    TN_TRY(check_length(tensor, length));
-    tn_status status = read_location(model_path, location, offset, tensor);
-    return status ? FAIL(status, "external file '%s': %s", location, tn_last_error()) : TN_OK;
-}
-
-/* ---- Messages ------------------------------------------------------------------------------- */
-
 static tn_status decode(Onnx__TensorProto *proto, const onnx_origin *from, onnx_tensor *tensor)
 {
     if (proto->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL)
-        return read_external(proto, from->path, tensor);
+        return onnx_read_external(proto, from, tensor);
     const Onnx__TensorProto__Segment *raw = proto->segment;
     if (raw && raw->end > raw->begin) {
-        TN_TRY(check_length(tensor, (uint64_t)(raw->end - raw->begin)));
-        return read_range(&from->file, (uint64_t)raw->begin, tensor);
+        TN_TRY(onnx_check_length(tensor, (uint64_t)(raw->end - raw->begin)));
+        return onnx_read_range(&from->file, (uint64_t)raw->begin, tensor);
     }
     switch (tensor->type) {
     case TN_F32:

@@ -9,7 +9,7 @@ enum mapping { HALF_PIXEL, SYMMETRIC, PYTORCH, ALIGN_CORNERS, ASYMMETRIC, TF_HAL
 enum rounding { HALF_DOWN, HALF_UP, FLOOR, CEIL, TOWARDS_COARSER };
 enum aspect { STRETCH, NOT_LARGER, NOT_SMALLER };
 
-enum { MAX_TABLE = 1 << 24 }; /* positions read along one axis, by all results together */
+enum { MAX_TABLE = 1 << 22 }; /* positions read along one axis, by all results together */
 
 typedef struct method {
     int mode, mapping, rounding;
@@ -58,10 +58,18 @@ static tn_status read_scales(onnx_call *call, const double **scales, int64_t *co
     return TN_OK;
 }
 
+static tn_status check_table(double positions)
+{
+    FAIL_UNLESS(positions <= MAX_TABLE, TN_UNSUPPORTED,
+                "not supported: resizing that reads over %d positions of an axis", MAX_TABLE);
+    return TN_OK;
+}
+
 static tn_status set_length(axis_change *change, double scale, double exact, double rounded)
 {
-    REQUIRE(rounded >= 0 && rounded <= MAX_TABLE && (rounded == 0 || change->from > 0),
+    REQUIRE(rounded >= 0 && (rounded == 0 || change->from > 0),
             "an axis of size %" PRId64 " cannot be given that size or scale", change->from);
+    TN_TRY(check_table(rounded));
     change->scale = scale;
     change->exact_to = exact;
     change->to = (int64_t)rounded;
@@ -214,7 +222,7 @@ static tn_status interpolate(onnx_call *call, const method *how, const axis_chan
 {
     double squeeze = how->antialias ? fmin(change->scale, 1) : 1;
     double radius = ceil((how->mode == LINEAR ? 1 : 2) / squeeze);
-    REQUIRE(2 * radius * (double)change->to <= MAX_TABLE, "the result is too long");
+    TN_TRY(check_table(2 * radius * (double)change->to));
     int64_t taps = 2 * (int64_t)radius, to = change->to;
     int32_t *positions = onnx_pool_alloc(call->pool, (size_t)(taps * to), sizeof *positions);
     double *weights = onnx_pool_alloc(call->pool, (size_t)(taps * to), sizeof *weights);

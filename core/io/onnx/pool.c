@@ -1,0 +1,50 @@
+/* A builder's memory, and its limit. */
+#include "pool.h"
+
+#include "../fail.h"
+
+#include <stdlib.h>
+
+enum { MOST_MIB = 256 };
+
+struct onnx_block {
+    struct onnx_block *next;
+    max_align_t data[];
+};
+
+bool onnx_pool_count(onnx_pool *pool, size_t count, size_t size)
+{
+    bool fits = count <= (((size_t)MOST_MIB << 20) - pool->counted) / size;
+    pool->has_refused |= !fits;
+    pool->counted += fits ? count * size : 0;
+    return fits;
+}
+
+tn_status onnx_pool_explain(const onnx_pool *pool, tn_status status)
+{
+    FAIL_UNLESS(status != TN_OUT_OF_MEMORY || !pool->has_refused, TN_UNSUPPORTED,
+                "not supported: over %d MiB of shapes and constants computed while building",
+                MOST_MIB);
+    return status;
+}
+
+void *onnx_pool_alloc(onnx_pool *pool, size_t count, size_t size)
+{
+    if (!onnx_pool_count(pool, count, size))
+        return NULL;
+    struct onnx_block *block = calloc(1, sizeof *block + count * size);
+    if (!block)
+        return NULL;
+    block->next = pool->blocks;
+    pool->blocks = block;
+    return block->data;
+}
+
+void onnx_pool_free(onnx_pool *pool)
+{
+    while (pool->blocks) {
+        struct onnx_block *next = pool->blocks->next;
+        free(pool->blocks);
+        pool->blocks = next;
+    }
+}
