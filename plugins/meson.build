@@ -8,7 +8,7 @@ foreach name, arguments : plugins
     'tenon-' + name,
     name_prefix: '',
     gnu_symbol_visibility: 'hidden',
-    link_args: '-Wl,--no-undefined',
+    link_args: get_option('b_lundef') ? '-Wl,--no-undefined' : [],
     install: true,
     install_dir: plugin_dir,
     kwargs: arguments,

@@ -24,6 +24,9 @@ command_dep = declare_dependency(
 )
 command_needs = [tenon_cli, plugin_targets]
 
+# The programs that other tests run too, by name.
+test_programs = {}
+
 subdir('device')
 subdir('graph')
 subdir('compile')
@@ -33,9 +36,12 @@ subdir('cpu')
 subdir('gpu')
 subdir('check')
 subdir('random')
-subdir('faults')
 subdir('cli')
 subdir('mpi')
 subdir('install')
 subdir('compat')
 subdir('onnx')
+subdir('faults')
+subdir('fuzz')
+subdir('limits')
+subdir('threads')

@@ -1,4 +1,4 @@
-# The Debian and Ubuntu packages that tools/quickstart and tools/test need, and how they get them.
+# The Debian and Ubuntu packages that the scripts beside this one need, and how they get them.
 # shellcheck shell=bash disable=SC2034
 
 build_packages=(
@@ -22,6 +22,8 @@ test_packages=(
     graphviz libxml2-utils man-db abigail-tools
     clang-format clang-tidy shellcheck mypy python3-venv ca-certificates
 )
+
+fuzz_packages=(clang libclang-rt-dev llvm libcmocka-dev libonnx-testdata)
 
 as_root() {
     if ((EUID == 0)); then
@@ -63,8 +65,8 @@ install_packages() {
         apt-get install -y -qq --no-install-recommends "${offered[@]}"
 }
 
-# Configures a build folder, new or old, with the given options and compiles it.
-build_in() {
+# Configures a build folder, new or old, with the given options.
+configure() {
     local folder=$1
     shift
     if [[ -f $folder/build.ninja ]]; then
@@ -72,5 +74,10 @@ build_in() {
     else
         meson setup "$folder" "$@"
     fi
-    meson compile -C "$folder"
+}
+
+# The same, and compiles it.
+build_in() {
+    configure "$@"
+    meson compile -C "$1"
 }

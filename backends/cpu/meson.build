@@ -28,6 +28,10 @@ kernel_arguments = [
   '-fno-trapping-math',
   '-ffp-contract=fast',
 ]
+if get_option('fuzz')
+  # They parse nothing, and clang takes minutes to add more than AddressSanitizer to them.
+  kernel_arguments += '-fno-sanitize=fuzzer-no-link,undefined'
+endif
 
 cpu_kernels = []
 foreach name, arguments : instruction_sets

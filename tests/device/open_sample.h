@@ -2,11 +2,13 @@
 #pragma once
 
 #include "device/plugins/sample.h"
-#include "support/test.h"
+#include "support/seeds.h"
 
 static inline tn_status try_open(const char *devices, uint32_t flags, tn_context **context)
 {
     tn_open_options options = {sizeof options, flags, TEST_PLUGINS};
+    if (devices)
+        keep_seed(devices, strlen(devices));
     return tn_open_with(devices, &options, context);
 }
 

@@ -2,17 +2,19 @@
  * before a sanitizer has started, so none of it may be instrumented. */
 #include "allocator.h"
 
+#include "fault.h"
+
 #include <dlfcn.h>
 #include <errno.h>
 #include <link.h>
+#include <stdarg.h>
 #include <stdatomic.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define UNINSTRUMENTED __attribute__((no_sanitize("address", "thread", "undefined")))
-
-enum { MOST_RANGES = 32, MOST_LIVE = 8192 };
+enum { MOST_RANGES = 32, MOST_LIVE = 8192, BUCKETS = 65521 };
 
 static struct {
     uintptr_t start, bytes;
@@ -22,8 +24,7 @@ static size_t range_count;
 static atomic_flag busy = ATOMIC_FLAG_INIT;
 static uintptr_t live[MOST_LIVE]; /* inverted, so that a leak checker does not see them */
 static size_t live_count;
-static atomic_long countdown;
-static atomic_bool has_failed;
+static atomic_int live_in_bucket[BUCKETS]; /* so that a driver's many frees need no search */
 
 /* The definitions that this file hides. */
 static struct {
@@ -50,7 +51,8 @@ static int note_code(struct dl_phdr_info *object, size_t size, void *unused)
 {
     (void)size, (void)unused;
     const char *slash = strrchr(object->dlpi_name, '/');
-    for (int i = 0; slash && strstr(slash, "tenon") && i < object->dlpi_phnum; i++) {
+    bool is_ours = slash && (strstr(slash, "tenon") || strstr(slash, "libprotobuf-c"));
+    for (int i = 0; is_ours && i < object->dlpi_phnum; i++) {
         if (object->dlpi_phdr[i].p_flags & PF_X && range_count < MOST_RANGES) {
             ranges[range_count].start = object->dlpi_addr + object->dlpi_phdr[i].p_vaddr;
             ranges[range_count++].bytes = object->dlpi_phdr[i].p_memsz;
@@ -63,17 +65,6 @@ void watch_allocations(void)
 {
     range_count = 0;
     dl_iterate_phdr(note_code, NULL);
-}
-
-void fail_allocation(long number)
-{
-    countdown = number;
-    has_failed = false;
-}
-
-bool allocation_has_failed(void)
-{
-    return has_failed;
 }
 
 size_t live_allocations(void)
@@ -94,9 +85,8 @@ UNINSTRUMENTED static bool must_fail(const void *caller)
 {
     if (!next.realloc)
         find_next();
-    if (!is_watched(caller) || countdown <= 0 || --countdown > 0)
+    if (!is_watched(caller) || !fault_strikes(FAULT_ALLOCATION, "an allocation"))
         return false;
-    has_failed = true;
     errno = ENOMEM;
     return true;
 }
@@ -110,17 +100,21 @@ UNINSTRUMENTED static void *remember(void *memory, const void *caller)
     if (live_count == MOST_LIVE)
         abort();
     live[live_count++] = ~(uintptr_t)memory;
+    live_in_bucket[(uintptr_t)memory % BUCKETS]++;
     atomic_flag_clear(&busy);
     return memory;
 }
 
 UNINSTRUMENTED static void forget(uintptr_t memory)
 {
+    if (!live_in_bucket[memory % BUCKETS])
+        return;
     while (atomic_flag_test_and_set(&busy))
         continue;
     for (size_t i = live_count; i-- > 0;) {
         if (live[i] == ~memory) {
             live[i] = live[--live_count];
+            live_in_bucket[memory % BUCKETS]--;
             break;
         }
     }
@@ -158,6 +152,24 @@ UNINSTRUMENTED void *realloc(void *memory, size_t bytes)
         return NULL;
     forget((uintptr_t)memory);
     return remember(next.realloc(memory, bytes), CALLER);
+}
+
+UNINSTRUMENTED char *strdup(const char *text)
+{
+    size_t bytes = strlen(text) + 1;
+    char *copy = must_fail(CALLER) ? NULL : remember(next.malloc(bytes), CALLER);
+    return copy ? memcpy(copy, text, bytes) : NULL;
+}
+
+UNINSTRUMENTED int asprintf(char **text, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    int length = must_fail(CALLER) ? -1 : vasprintf(text, format, arguments);
+    va_end(arguments);
+    if (length >= 0)
+        remember(*text, CALLER);
+    return length;
 }
 
 UNINSTRUMENTED void free(void *memory)

@@ -2,15 +2,13 @@
  */
 #pragma once
 
-#include <stdbool.h>
 #include <stddef.h>
 
-/* Watches the libraries and plugins that are loaded now. */
-void watch_allocations(void);
+/* For what malloc calls, which it does before a sanitizer has started. */
+#define UNINSTRUMENTED __attribute__((no_sanitize("address", "thread", "undefined")))
 
-/* Makes the allocation with this number fail, counting from 1 and from now; 0 for none. */
-void fail_allocation(long number);
-bool allocation_has_failed(void);
+/* Watches the libraries and plugins that are loaded now, and protobuf-c. */
+void watch_allocations(void);
 
 /* Those made while watching and not yet freed. */
 size_t live_allocations(void);

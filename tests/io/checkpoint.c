@@ -36,6 +36,7 @@ static void save_model(float value, int64_t outputs, const tn_checkpoint_options
 {
     tn_parameters *set = new_model(value, outputs);
     assert_ok(tn_checkpoint_save(set, "file", options));
+    keep_seed_file("file");
     tn_parameters_free(set);
 }
 
@@ -111,6 +112,7 @@ static void add_number(tn_archive *archive, const char *name, tn_type type, tn_s
     assert_ok(tn_archive_add(archive, name, type, shape, &data));
     tn_convert(data, type, &value, TN_F32, 1);
     assert_ok(tn_archive_write_safetensors(archive, "file"));
+    keep_seed_file("file");
 }
 
 static void a_state_dict_loads_in_any_float_type(void **state)
@@ -127,6 +129,47 @@ static void a_state_dict_loads_in_any_float_type(void **state)
     assert_fails(tn_checkpoint_load(set, "file", &weights_only), TN_BAD_FILE,
                  "\"other\" is not part of this model");
     tn_archive_free(archive);
+    tn_parameters_free(set);
+}
+
+static tn_status compile_copy(void *set, int64_t rows, int64_t batch_rows, tn_plan **plan)
+{
+    (void)batch_rows;
+    tn_graph *graph = tn_graph_new(set);
+    tn_output(tn_input(graph, "x", TN_F32, TN_SHAPE(rows)), "y");
+    tn_status status = tn_compile(graph, NULL, plan);
+    tn_graph_free(graph);
+    return status;
+}
+
+static tn_status fill_nothing(void *user, const tn_batch *batch)
+{
+    (void)user, (void)batch;
+    return TN_OK;
+}
+
+static void the_cursor_of_a_loader_is_part_of_the_state(void **state)
+{
+    (void)state;
+    tn_parameters *set = new_model(1, 1);
+    tn_loader_options batches = {.size = sizeof batches,
+                                 .samples = 10,
+                                 .batch_rows = 4,
+                                 .compile = compile_copy,
+                                 .fill = fill_nothing,
+                                 .user = set};
+    tn_checkpoint_options options = {.size = sizeof options};
+    assert_ok(tn_loader_new(&batches, &options.loader));
+    tn_cursor saved = {.seed = 5, .epoch = 6, .sample = 8};
+    tn_loader_seek(options.loader, saved);
+    save_model(2, 1, &options);
+    tn_loader_seek(options.loader, (tn_cursor){0});
+    assert_ok(tn_checkpoint_load(set, "file", &options));
+    tn_cursor loaded = tn_loader_tell(options.loader);
+    assert_memory_equal(&loaded, &saved, sizeof saved);
+    save_model(2, 1, NULL);
+    assert_fails(tn_checkpoint_load(set, "file", &options), TN_BAD_FILE, "state/loader.cursor");
+    tn_loader_free(options.loader);
     tn_parameters_free(set);
 }
 
@@ -163,6 +206,7 @@ int main(void)
         cmocka_unit_test(a_refused_file_changes_nothing),
         cmocka_unit_test(what_matches_can_be_loaded_alone),
         cmocka_unit_test(a_state_dict_loads_in_any_float_type),
+        cmocka_unit_test(the_cursor_of_a_loader_is_part_of_the_state),
         cmocka_unit_test(integers_are_rounded_and_never_wrap),
     };
     return cmocka_run_group_tests(tests, open_context, close_context);

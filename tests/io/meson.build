@@ -1,12 +1,14 @@
 foreach name : ['tensors', 'positions', 'loader', 'checkpoint', 'examples']
+  program = executable(
+    'test-io-' + name,
+    name + '.c',
+    c_args: example_folder_define,
+    dependencies: [command_dep, tenon_io_dep],
+  )
+  test_programs += {'io-' + name: program}
   test(
     'io-' + name,
-    executable(
-      'test-io-' + name,
-      name + '.c',
-      c_args: example_folder_define,
-      dependencies: [command_dep, tenon_io_dep],
-    ),
+    program,
     env: test_env,
     depends: [plugin_targets, examples],
     timeout: 300,

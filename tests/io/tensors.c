@@ -27,6 +27,7 @@ static void assert_reads(reader *read, const char *path, tn_type type, tn_shape 
 {
     tn_archive *archive = new_archive();
     assert_ok(read(archive, "x", path));
+    keep_seed_file(path);
     assert_memory_equal(array_data(archive, "x", type, shape), expected,
                         tn_shape_elements(shape) * tn_type_size(type));
     tn_archive_free(archive);

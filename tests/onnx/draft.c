@@ -2,6 +2,7 @@
 #include "draft.h"
 
 #include "onnx.pb-c.h"
+#include "support/seeds.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -274,6 +275,7 @@ const char *write_draft(const char *name, const char *text)
     read_draft(text);
     uint8_t *bytes = take(onnx__model_proto__get_packed_size(&draft.model));
     size_t size = onnx__model_proto__pack(&draft.model, bytes);
+    keep_seed(bytes, size);
     snprintf(path, sizeof path, "%s/%s", scratch_folder(), name);
     FILE *file = fopen(path, "wb");
     assert_non_null(file);
@@ -285,6 +287,8 @@ const char *write_draft(const char *name, const char *text)
 tn_status session_open(session *opened, tn_context *context, const char *text)
 {
     *opened = (session){.set = tn_parameters_new(context)};
+    if (!opened->set)
+        return tn_fail(TN_OUT_OF_MEMORY, "no memory for a set");
     opened->graph = tn_graph_new(opened->set);
     TN_TRY(tn_onnx_load(opened->set, write_draft("model.onnx", text), &opened->model));
     return tn_onnx_builder_new(opened->model, opened->graph, &opened->builder);

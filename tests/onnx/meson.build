@@ -3,7 +3,10 @@ if not have_onnx
 endif
 
 onnx_test_deps = [command_dep, tenon_io_dep, onnx_messages_dep]
-onnx_drafts = static_library('test-onnx-draft', 'draft.c', dependencies: onnx_test_deps)
+onnx_draft_dep = declare_dependency(
+  link_with: static_library('test-onnx-draft', 'draft.c', dependencies: onnx_test_deps),
+  dependencies: onnx_test_deps,
+)
 
 # Each test, with the devices that it puts first. PoCL takes about a second for each plan.
 foreach name, devices : {
@@ -17,9 +20,9 @@ foreach name, devices : {
     'test-onnx-' + name,
     name + '.c',
     c_args: example_folder_define,
-    link_with: onnx_drafts,
-    dependencies: onnx_test_deps,
+    dependencies: onnx_draft_dep,
   )
+  test_programs += {'onnx-' + name: program}
   foreach device : devices
     test(
       'onnx-@0@-@1@'.format(name, device),

@@ -1,4 +1,4 @@
-/* Files that are damaged or ask for too much, and inputs that do not fit. */
+/* Files that are damaged or make no sense, and inputs that do not fit. */
 #include "draft.h"
 
 #include <stdio.h>
@@ -121,33 +121,12 @@ static void test_changed_bytes(void **state)
     assert_true(refused > size);
 }
 
-/* Puts a field's key and length before the `size` bytes that end at `end`. */
-static size_t wrap(uint8_t *end, size_t size, unsigned field)
-{
-    uint8_t *start = end - size - 4;
-    start[0] = (uint8_t)(field << 3 | 2);
-    start[1] = (uint8_t)(size | 128);
-    start[2] = (uint8_t)(size >> 7 | 128);
-    start[3] = (uint8_t)(size >> 14);
-    return size + 4;
-}
-
-static void test_limits(void **state)
+static void test_what_is_no_model(void **state)
 {
     (void)state;
-    enum { GRAPH_NODE = 1, NODE_ATTRIBUTE = 5, ATTRIBUTE_GRAPH = 6, MODEL_GRAPH = 7 };
-    static uint8_t bytes[1 << 20];
-    uint8_t *end = bytes + sizeof bytes;
-    size_t size = 0;
-    while (size < sizeof bytes - 16)
-        size = wrap(end, wrap(end, wrap(end, size, ATTRIBUTE_GRAPH), NODE_ATTRIBUTE), GRAPH_NODE);
-    size = wrap(end, size, MODEL_GRAPH);
-    assert_fails(try_bytes(end - size, size), TN_BAD_FILE, "nest more than 64 deep");
-
-    assert_exits(shell("truncate -s 3G huge.onnx; mkdir folder.onnx; : > empty.onnx;"
+    assert_exits(shell("mkdir folder.onnx; : > empty.onnx;"
                        "echo version https://git-lfs.github.com/spec/v1 > pointer.onnx"),
                  0);
-    assert_fails(try_file("huge.onnx"), TN_BAD_FILE, "over 2 GiB");
     assert_fails(try_file("folder.onnx"), TN_BAD_FILE, "folder");
     assert_fails(try_file("empty.onnx"), TN_BAD_FILE, "empty");
     assert_fails(try_file("pointer.onnx"), TN_BAD_FILE, "Git LFS");
@@ -230,7 +209,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_bad_models),           cmocka_unit_test(test_every_truncation),
-        cmocka_unit_test(test_changed_bytes),        cmocka_unit_test(test_limits),
+        cmocka_unit_test(test_changed_bytes),        cmocka_unit_test(test_what_is_no_model),
         cmocka_unit_test(test_external_files),       cmocka_unit_test(test_inputs_that_do_not_fit),
         cmocka_unit_test(test_names_that_are_taken),
     };

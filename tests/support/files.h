@@ -2,6 +2,7 @@
 #pragma once
 
 #include "support/command.h"
+#include "support/seeds.h"
 
 #include <endian.h>
 #include <math.h>
@@ -23,6 +24,7 @@ static inline void put_bytes(const char *path, const char *mode, const void *dat
     assert_non_null(file);
     assert_int_equal(fwrite(data, 1, bytes, file), bytes);
     assert_int_equal(fclose(file), 0);
+    keep_seed_file(path);
 }
 
 static inline tn_archive *new_archive(void)

@@ -1,0 +1,33 @@
+/* Fails each allocation, protobuf-c's too, while a model is loaded, built, compiled and run. */
+#include "onnx/draft.h"
+#include "turns.h"
+
+/* Weights of each kind of storage, a branch, and shapes that are folded and that are run. */
+static const char model[] =
+    "opset 13; input x f32[1,1,2,2] 1 2 3 4; input s i64[2] -1 1; tensor w f32[1,1,1,1] 2;"
+    "typed k f32[4] 1 1 1 2; external e u8[1] location=w.bin; tensor c bool[] 1;"
+    "Conv x w -> a; Resize a _ k -> b mode=linear; Neg s -> t; Reshape b t -> f;"
+    "then; Einsum f -> g equation=ij->i; yield g; else; yield f;"
+    "If c -> h then_branch=then else_branch=else; Shape h -> n; Cast e -> u to=1;"
+    "Add h u -> v; Reshape v n -> y; output y f32[1] 105";
+
+/* run_draft compares the output itself. */
+static tn_status import(tn_context *context, float *result)
+{
+    *result = 0;
+    return run_draft(context, model);
+}
+
+static void each_allocation_fails(void **state)
+{
+    (void)state;
+    assert_exits(shell("printf A >w.bin"), 0);
+    trials plan = prepare_trials("cpu:threads=1", import);
+    fail_in_turn(&plan, FAULT_ALLOCATION, 1, 200);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test_teardown(each_allocation_fails, say_where)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

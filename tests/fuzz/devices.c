@@ -1,0 +1,80 @@
+/* Fuzzes device lists, with the options of every plugin. No driver is loaded and no kernel cache is
+ * written: `vulkan` and `opencl` are stand-ins here, which only read their options. */
+#include "fuzz.h"
+
+#include "gpu/runtime/options.h"
+
+#include <dlfcn.h>
+#include <pthreadpool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <tenon/device.h>
+
+const tn_host *gpu_host;
+
+/* A list may ask for thousands of threads, which would take seconds to start. */
+pthreadpool_t pthreadpool_create(size_t threads)
+{
+    (void)threads;
+    __typeof__(pthreadpool_create) *create;
+    *(void **)&create =
+        dlsym(dlopen("libpthreadpool.so.0", RTLD_NOW | RTLD_NOLOAD), "pthreadpool_create");
+    return create(1);
+}
+
+static tn_status show_gpus(uint32_t index, tn_device_info *info)
+{
+    info->kind = index ? TN_DEVICE_DISCRETE : TN_DEVICE_INTEGRATED;
+    info->name[0] = (char)('a' + index);
+    return index < 2 ? TN_OK : TN_NOT_FOUND;
+}
+
+static tn_status open_gpu(uint32_t index, const tn_option *given, size_t count,
+                          tn_device_traits *traits, void **handle)
+{
+    (void)index, (void)traits, (void)handle;
+    gpu_options options;
+    TN_TRY(gpu_options_parse(given, count, &options));
+    gpu_options_apply(&options, &(gpu_limits){.memory = 1 << 30, .max_allocation = 1 << 27});
+    return TN_OK;
+}
+
+static const tn_device_table gpu_table = {
+    .size = sizeof gpu_table, .enumerate = show_gpus, .open = open_gpu};
+
+static const tn_plugin *vulkan(const tn_host *host)
+{
+    static const tn_plugin plugin = {sizeof plugin, TN_ABI_MAJOR, "vulkan", .device = &gpu_table,
+                                     .option_keys = GPU_OPTION_KEYS};
+    gpu_host = host;
+    return &plugin;
+}
+
+static const tn_plugin *opencl(const tn_host *host)
+{
+    static const tn_plugin plugin = {sizeof plugin, TN_ABI_MAJOR, "opencl", .device = &gpu_table,
+                                     .option_keys = GPU_OPTION_KEYS};
+    gpu_host = host;
+    return &plugin;
+}
+
+void set_up_target(void)
+{
+    tn_context *context;
+    MUST(!tn_plugin_register(vulkan, NULL) && !tn_plugin_register(opencl, NULL));
+    MUST(tn_open("faulty,reference", &context) == TN_OK);
+    tn_close(context);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    char *list = strndup((const char *)data, size);
+    tn_context *context;
+    bool is_open = succeeds(tn_open(list, &context));
+    MUST(is_open == (context != NULL));
+    for (size_t i = 0; i < tn_context_device_count(context); i++)
+        MUST(strchr(tn_device_id(tn_context_device(context, i)), ':'));
+    tn_close(context);
+    free(list);
+    return 0;
+}

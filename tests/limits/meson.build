@@ -1,0 +1,28 @@
+# These measure the memory of the process, which a sanitizer would swell.
+limit_tests = {'files': dependency('zlib'), 'graphs': []}
+if have_onnx
+  limit_tests += {'onnx': onnx_draft_dep}
+endif
+
+foreach name, needs : limit_tests
+  test(
+    'limits-' + name,
+    executable('test-limits-' + name, name + '.c', dependencies: [command_dep, tenon_io_dep, needs]),
+    depends: plugin_targets,
+    suite: 'unsanitized',
+    timeout: 120,
+  )
+endforeach
+
+growth_test = executable('test-growth', 'growth.c', dependencies: [test_dep, tenon_io_dep])
+foreach device : ['cpu', 'vulkan', 'opencl']
+  test(
+    'limits-growth-' + device,
+    growth_test,
+    args: device,
+    env: test_env,
+    depends: plugin_targets,
+    suite: 'unsanitized',
+    timeout: 3600,
+  )
+endforeach
