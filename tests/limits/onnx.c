@@ -118,7 +118,8 @@ static void a_result_that_no_machine_holds_is_refused(void **state)
         assert_fails(run_generator(generators[i], 42, "output big i64[]"), TN_OUT_OF_MEMORY,
                      "out of host memory for");
     }
-    assert_fails(run_generator(generators[0], 60, "output big i64[]"), TN_BAD_ARGUMENT, "too large");
+    assert_fails(run_generator(generators[0], 60, "output big i64[]"), TN_BAD_ARGUMENT,
+                 "too large");
     assert_fails(run_draft(context, "opset 13; tensor w u8[2000000000] 1; output w u8[]"),
                  TN_BAD_FILE, "it has 1 bytes of data");
     assert_fails(run_draft(context, "opset 13; external w u8[2000000000] location=model.onnx;"
