@@ -47,6 +47,9 @@ tn_status gpu_driver_open(uint32_t index, gpu_matrix_kind matrices, gpu_limits *
     GPU_TRY(ocl_check(error, "clCreateCommandQueue"));
     driver->is_nvidia = ocl_is_nvidia(driver->device);
     ocl_read_limits(driver->device, limits);
+    if (!limits->memory || !limits->max_allocation || !limits->target.compute_units ||
+        !limits->target.max_group_size)
+        return gpu_host->fail(TN_OUT_OF_MEMORY, "the driver failed to give the device's limits");
     *identity = ocl_identity(driver->device);
     return TN_OK;
 }

@@ -1,6 +1,21 @@
 /* Batches of commands, their barriers and their submission; and the driver's tickets. */
 #include "context.h"
 
+/* After a failure to submit or to wait, work that was accepted is dropped or may still be running.
+ * Either way the device's memory cannot be trusted, so it counts as lost, with nothing running. */
+static tn_status check_queue(vk_queue *queue, VkResult result, const char *function)
+{
+    if (result == VK_SUCCESS)
+        return TN_OK;
+    queue->is_lost = true;
+    vkDeviceWaitIdle(queue->device);
+    return gpu_host->fail(TN_DEVICE_LOST, "the device was lost (%s gave %d)", function,
+                          (int)result);
+}
+
+#define QUEUE_TRY(queue, function, ...)                                                            \
+    GPU_TRY(check_queue(queue, function(__VA_ARGS__), #function))
+
 static tn_status allocate_commands(const vk_queue *queue, VkCommandBuffer *commands)
 {
     VkCommandBufferAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
@@ -109,13 +124,15 @@ tn_status vk_queue_add(vk_queue *queue, vk_command_kind kind, VkCommandBuffer *c
 
 tn_status vk_queue_submit(vk_queue *queue, VkCommandBuffer recorded)
 {
+    if (queue->is_lost)
+        return gpu_host->fail(TN_DEVICE_LOST, "the device was lost");
     VkCommandBuffer commands[2];
     uint32_t count = 0;
     vk_batch *batch = queue->gathered > 0 ? &queue->batches[queue->current] : NULL;
     if (batch) {
         queue->gathered = 0;
         full_barrier(batch->commands, true); /* only batches hold downloads */
-        VK_TRY(vkEndCommandBuffer, batch->commands);
+        QUEUE_TRY(queue, vkEndCommandBuffer, batch->commands);
         commands[count++] = batch->commands;
     }
     if (recorded)
@@ -134,7 +151,7 @@ tn_status vk_queue_submit(vk_queue *queue, VkCommandBuffer recorded)
                            .pCommandBuffers = commands,
                            .signalSemaphoreCount = 1,
                            .pSignalSemaphores = &queue->timeline};
-    VK_TRY(vkQueueSubmit, queue->handle, 1, &submit, VK_NULL_HANDLE);
+    QUEUE_TRY(queue, vkQueueSubmit, queue->handle, 1, &submit, VK_NULL_HANDLE);
     queue->submitted = ticket;
     if (batch) {
         batch->ticket = ticket;
@@ -143,13 +160,13 @@ tn_status vk_queue_submit(vk_queue *queue, VkCommandBuffer recorded)
     return TN_OK;
 }
 
-tn_status vk_queue_block(const vk_queue *queue, uint64_t ticket)
+tn_status vk_queue_block(vk_queue *queue, uint64_t ticket)
 {
     VkSemaphoreWaitInfo info = {.sType = VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO,
                                 .semaphoreCount = 1,
                                 .pSemaphores = &queue->timeline,
                                 .pValues = &ticket};
-    VK_TRY(vkWaitSemaphores, queue->device, &info, UINT64_MAX);
+    QUEUE_TRY(queue, vkWaitSemaphores, queue->device, &info, UINT64_MAX);
     return TN_OK;
 }
 
@@ -168,7 +185,8 @@ tn_status gpu_driver_signal(gpu_driver *driver, uint64_t *ticket)
 tn_status gpu_driver_poll(gpu_driver *driver, uint64_t ticket, bool *done)
 {
     uint64_t reached;
-    VK_TRY(vkGetSemaphoreCounterValue, driver->device, driver->queue.timeline, &reached);
+    QUEUE_TRY(&driver->queue, vkGetSemaphoreCounterValue, driver->device, driver->queue.timeline,
+              &reached);
     /* Some drivers show a lost device only as a value that nothing signalled. */
     if (reached > driver->queue.submitted)
         return vk_check(VK_ERROR_DEVICE_LOST, "vkGetSemaphoreCounterValue");

@@ -27,6 +27,7 @@ typedef struct vk_queue {
     uint32_t current;    /* the batch that takes new commands */
     uint32_t gathered;   /* commands in it */
     bool after_transfer; /* the last of them is no dispatch */
+    bool is_lost;
 } vk_queue;
 
 tn_status vk_queue_open(vk_queue *queue, VkDevice device, uint32_t family);
@@ -43,7 +44,7 @@ tn_status vk_queue_add(vk_queue *queue, vk_command_kind kind, VkCommandBuffer *c
 
 /* Submits what has gathered, then `recorded` unless that is VK_NULL_HANDLE. */
 tn_status vk_queue_submit(vk_queue *queue, VkCommandBuffer recorded);
-tn_status vk_queue_block(const vk_queue *queue, uint64_t ticket);
+tn_status vk_queue_block(vk_queue *queue, uint64_t ticket);
 
 /* For command buffers that are kept and submitted many times. The caller frees one with
  * vkFreeCommandBuffers, even after a failure. */

@@ -146,6 +146,25 @@ static void a_lost_device_fails_every_call_and_closes(void **state)
     rig_close(&test);
 }
 
+/* The upload has been accepted, and goes with the submit that fails. */
+static void a_failed_submit_loses_no_work_silently(void **state)
+{
+    (void)state;
+    tn_context *context = open_or_skip("vulkan", 0);
+    tn_device *device = tn_context_device(context, 0);
+    tn_tensor *kept, *freed;
+    int32_t value = 7;
+    assert_ok(tn_tensor_new(device, TN_I32, TN_SCALAR, &kept));
+    assert_ok(tn_tensor_new(device, TN_U8, TN_SHAPE(1 << 25), &freed));
+    assert_ok(tn_tensor_write(kept, 0, &value, sizeof value));
+    driver.queue_result = VK_ERROR_OUT_OF_HOST_MEMORY;
+    tn_tensor_free(freed);
+    driver.queue_result = VK_SUCCESS;
+    assert_fails(tn_tensor_read(kept, 0, &value, sizeof value), TN_DEVICE_LOST, "lost");
+    tn_tensor_free(kept);
+    tn_close(context);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -154,6 +173,7 @@ int main(void)
         cmocka_unit_test_setup(equal_kernels_are_built_once, mend_driver),
         cmocka_unit_test_setup(a_kernel_that_the_driver_rejects_runs_on_the_cpu, mend_driver),
         cmocka_unit_test_setup(the_driver_runs_out_of_memory, mend_driver),
+        cmocka_unit_test_setup(a_failed_submit_loses_no_work_silently, mend_driver),
         cmocka_unit_test_setup(a_lost_device_fails_every_call_and_closes, mend_driver),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
