@@ -5,8 +5,6 @@
 #include <string.h>
 #include <tenon/plan.h>
 
-#define FOR_EVER SIZE_MAX
-
 typedef struct gap {
     size_t block;
     uint64_t start, end;
@@ -21,11 +19,6 @@ typedef struct heap {
 
 typedef LIST(storage *) storage_list;
 
-static uint64_t padded_size(const heap *space, const storage *held)
-{
-    return (held->bytes + space->alignment - 1) / space->alignment * space->alignment;
-}
-
 static void remove_gap(heap *space, gap *removed)
 {
     gap *end = space->gaps.items + --space->gaps.count;
@@ -34,7 +27,7 @@ static void remove_gap(heap *space, gap *removed)
 
 static tn_status extend(struct program *program, heap *space, storage *held)
 {
-    uint64_t size = padded_size(space, held), start = 0;
+    uint64_t size = held->padded, start = 0;
     gap *tail = space->gaps.count ? &space->gaps.items[space->gaps.count - 1] : NULL;
     if (space->growing) {
         start = program->blocks.items[space->growing - 1].bytes;
@@ -58,7 +51,8 @@ static tn_status extend(struct program *program, heap *space, storage *held)
 
 static tn_status take(struct program *program, heap *space, storage *held)
 {
-    uint64_t size = padded_size(space, held);
+    uint64_t size = (held->bytes + space->alignment - 1) / space->alignment * space->alignment;
+    held->padded = size;
     gap *best = NULL;
     for (size_t i = 0; i < space->gaps.count; i++) {
         gap *each = &space->gaps.items[i];
@@ -79,7 +73,7 @@ static tn_status take(struct program *program, heap *space, storage *held)
 
 static tn_status give_back(struct program *program, heap *space, const storage *held)
 {
-    gap freed = {held->block, held->offset, held->offset + padded_size(space, held)};
+    gap freed = {held->block, held->offset, held->offset + held->padded};
     TRY_ALLOC(LIST_PUSH(&program->pool, space->gaps, freed));
     gap *first = space->gaps.items, *at = first + space->gaps.count - 1;
     for (; at > first &&
@@ -100,7 +94,7 @@ static tn_status give_back(struct program *program, heap *space, const storage *
 
 static void need_between(storage *held, size_t first, size_t last)
 {
-    held = held->home ? held->home : held;
+    held = storage_owner(held);
     held->first = !held->is_placed || first < held->first ? first : held->first;
     held->is_placed = true;
     held->last = last > held->last ? last : held->last;
@@ -163,5 +157,5 @@ tn_status allocate(compiler *self)
         for (size_t i = 0; i < ending[at].count; i++)
             TN_TRY(give_back(program, &spaces[ending[at].items[i]->space], ending[at].items[i]));
     }
-    return TN_OK;
+    return self->flags & TN_PLAN_NO_REUSE ? TN_OK : repack(self);
 }

@@ -33,6 +33,8 @@ static tn_status attempt(compiler *self, tn_plan **result)
     if (!(self->flags & TN_PLAN_NO_FUSION))
         TN_TRY(fuse(self));
     TN_TRY(schedule(self));
+    if (!(self->flags & TN_PLAN_NO_REUSE))
+        TN_TRY(compute_in_place(self));
 
     tn_plan *plan = NULL;
     tn_status status = plan_prepare(self, &plan);

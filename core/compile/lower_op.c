@@ -4,8 +4,12 @@
 #include "device/kinds.h"
 
 #include <tenon/ops.h>
+#include <tenon/plan.h>
 
-enum { MOST_UNBATCHED = 256 };
+enum {
+    MOST_UNBATCHED = 256,
+    SMALLEST_SPLIT = 256 << 10, /* bytes: a smaller result saves too little for the extra kernels */
+};
 
 static bool accumulates(tn_node node)
 {
@@ -199,6 +203,19 @@ static void unbatch(tn_node product, tn_node *results)
         tn_reshape(tn_concat(entries, (size_t)count, 0), product->as.op->results[0]->shape);
 }
 
+/* Statistics over the first axis, as in a batch norm, need a pass of their own before the result
+ * is made. As a map that second pass can be recomputed by its readers or run in place. It waits
+ * for a small kernel in between, which would cost a device that overlaps launches a barrier. */
+static bool is_worth_splitting(const compiler *self, tn_node node)
+{
+    const node_op *primitive = node->as.op;
+    const tn_device *first = self->context->devices;
+    return primitive->split && primitive->attributes.axes & 1 && primitive->results[0] &&
+           node_bytes(primitive->results[0]) >= SMALLEST_SPLIT &&
+           !(self->flags & TN_PLAN_NO_FUSION) && !first->table->synchronize &&
+           device_has(first, TN_FEATURE_ALIASING);
+}
+
 /* Builds the op's parts, once. `parts` stays NULL for an op that has none. */
 static tn_status build_parts(compiler *self, tn_node node)
 {
@@ -211,7 +228,11 @@ static tn_status build_parts(compiler *self, tn_node node)
     tn_graph *graph = &self->graph;
     TRY_ALLOC(state->parts = ARENA_NEW(&graph->pool, tn_node, primitive->attributes.output_count));
     state->first_part = graph->nodes.count;
-    (batched ? unbatch : primitive->expand)(node, state->parts);
+    graph->context = (graph_context){.label = node->label, .node_name = node->name};
+    if (is_worth_splitting(self, node))
+        primitive->split(node, state->parts);
+    else
+        (batched ? unbatch : primitive->expand)(node, state->parts);
     state->end_part = graph->nodes.count;
     TN_TRY(take_error(&graph->error));
     return add_node_states(self);
@@ -260,6 +281,10 @@ static tn_status lower_parts(compiler *self, tn_node node, const char *refusals)
 tn_status lower_op(compiler *self, tn_node node)
 {
     search devices = search_start(self, NULL);
+    if (is_worth_splitting(self, node)) {
+        TN_TRY(build_parts(self, node));
+        return lower_parts(self, node, devices.refusals);
+    }
     for (tn_device *device; (device = search_next(self, &devices));) {
         tn_status answer = TN_UNSUPPORTED;
         for (int plain = 0; plain < 2 && answer == TN_UNSUPPORTED; plain++) {

@@ -7,10 +7,7 @@
 #include "compile/translate.h"
 #include "device/kinds.h"
 
-enum {
-    MOST_NEIGHBOURS = 64, /* that are looked at for one storage, which keeps the pass linear */
-    SMALL_MAP = 4096,     /* elements up to which the launch costs more than the work */
-};
+enum { SMALL_MAP = 4096 }; /* elements up to which the launch costs more than the work */
 
 /* Whether every step that follows `of` (side LATER) or precedes it (side EARLIER), other than
  * `partner`, lies beyond the partner, so that `of` can move to the partner's rank. */

@@ -3,6 +3,9 @@
 
 #include "compile/program.h"
 
+/* The most steps that a pass looks at for one storage, which keeps it linear. */
+enum { MOST_NEIGHBOURS = 64 };
+
 /* Copies what the outputs and assignments need into self->graph, equal nodes once. */
 tn_status simplify(compiler *self, const tn_graph *source);
 
@@ -20,5 +23,9 @@ tn_status merge_small_maps(compiler *self);
 
 /* Puts the steps in the order of execution: set-up first, then level by level. */
 tn_status schedule(compiler *self);
+/* Lets results overwrite tensors that are no longer needed. The schedule must then stay. */
+tn_status compute_in_place(compiler *self);
 /* Gives every storage but the parameters an offset in one of program.blocks. */
 tn_status allocate(compiler *self);
+/* The end of allocate: moves storages within their blocks where that makes those smaller. */
+tn_status repack(compiler *self);

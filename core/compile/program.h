@@ -31,6 +31,7 @@ typedef enum storage_kind {
 } storage_kind;
 
 #define NO_SPACE SIZE_MAX
+#define FOR_EVER SIZE_MAX /* as the last position at which a storage is needed */
 
 typedef struct storage {
     storage_kind kind;
@@ -39,8 +40,9 @@ typedef struct storage {
     tn_device *device;    /* that computed it, or NULL */
     bool fixed;           /* no run changes it */
     bool is_output;       /* the application reads it after the run */
+    bool has_heir;        /* a result that is computed in place overwrites it */
     struct storage *twin; /* the next in a ring that holds the same contents in other spaces */
-    struct storage *home; /* whose memory it takes over, for an op that adds to its output */
+    struct storage *home; /* whose memory it takes over: what its op adds to or overwrites */
     parameter *parameter;
     const void *data; /* of a constant */
     use *uses[2];
@@ -52,7 +54,7 @@ typedef struct storage {
     /* Memory: the positions in the schedule between which it is needed, and its place. */
     bool is_placed;
     size_t first, last, block;
-    uint64_t offset;
+    uint64_t offset, padded; /* its bytes, up to the alignment of its space */
     tn_binding place;
     const uint64_t *version; /* of a fixed one: where the plan keeps it */
 } storage;
@@ -154,6 +156,14 @@ static inline tn_op_kind step_op_kind(const step *which)
 static inline bool step_may_overlap(const step *which)
 {
     return which->kind == STEP_KERNEL && which->device->table->synchronize;
+}
+
+/* The storage for which the memory that this one lies in is planned. */
+static inline storage *storage_owner(storage *held)
+{
+    while (held->home)
+        held = held->home;
+    return held;
 }
 
 static inline turn reading_turn(const storage *read)

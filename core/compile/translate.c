@@ -25,7 +25,7 @@ static tn_operand *add_operand(op_image *image, bool is_output, const formula *p
                                const view *place)
 {
     tn_operand *operand = &image->operands[image->operand_count];
-    storage *memory_used = place ? place->storage : NULL;
+    storage *memory_used = place && place->storage ? storage_owner(place->storage) : NULL;
     image->storages[image->operand_count++] = memory_used;
     *operand = operand_row_major(place ? place->type : port->type, port->shape);
     if (!place)
@@ -144,7 +144,8 @@ static uint64_t hash_operands(uint64_t hash, const tn_operand *const *operands, 
             continue;
         hash = hash_bytes(hash, operand->shape, operand->rank * sizeof *operand->shape);
         hash = hash_bytes(hash, operand->strides, operand->rank * sizeof *operand->strides);
-        hash = hash_expr(hash_word(hash, (uint64_t)operand->offset), operand->expr);
+        hash = hash_word(hash_word(hash, (uint64_t)operand->offset), operand->storage);
+        hash = hash_expr(hash, operand->expr);
     }
     return hash;
 }

@@ -38,6 +38,9 @@ typedef struct node_op {
     /* Optional: builds the results from simpler nodes, for devices that refuse the op. It leaves
      * alone those results[i] that are NULL in op->as.op->results. */
     void (*expand)(tn_node op, tn_node *results);
+    /* Optional, and like `expand`: this op for the statistics alone, and elementwise nodes that
+     * make the first result from them. */
+    void (*split)(tn_node op, tn_node *results);
     node_host_fn *host; /* of a NODE_HOST */
     void *user;
     tn_gradient_fn *user_gradient; /* of a custom op or a NODE_HOST */

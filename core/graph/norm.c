@@ -18,30 +18,58 @@ static void add_norm_op(op_draft draft, const tn_node *inputs, size_t count, tn_
     node_add_op(x->graph, &draft, inputs, count, results);
 }
 
+/* The same op once more, for its two small results. */
+static void add_statistics_op(tn_node node, tn_node *results)
+{
+    op_draft draft = {.op = {.attributes = node->as.op->attributes, .expand = node->as.op->expand}};
+    add_norm_op(draft, node->inputs, node->input_count, results);
+    if (!graph_failed(node->graph))
+        results[MEAN]->inputs[0]->as.op->results[NORMALIZED] = NULL;
+}
+
+static void finish_norm(tn_node node, tn_node mean, tn_node variance, tn_node *results)
+{
+    tn_node scale = tn_rsqrt(plus(variance, node->as.op->attributes.epsilon));
+    deliver_result(node, results, NORMALIZED,
+                   tn_multiply(tn_subtract(widen(node->inputs[0]), mean), scale));
+    deliver_result(node, results, MEAN, mean);
+    deliver_result(node, results, VARIANCE, variance);
+}
+
 static void expand_norm(tn_node node, tn_node *results)
 {
     const tn_op *op = &node->as.op->attributes;
     tn_node x = widen(node->inputs[0]), mean = reduce_axes(x, TN_METHOD_MEAN, op->axes);
     if (op->method == TN_METHOD_RMS)
         mean = zeros_like(mean);
-    tn_node centred = tn_subtract(x, mean);
-    tn_node variance = reduce_axes(tn_square(centred), TN_METHOD_MEAN, op->axes);
-    deliver_result(node, results, NORMALIZED,
-                   tn_multiply(centred, tn_rsqrt(plus(variance, op->epsilon))));
-    deliver_result(node, results, MEAN, mean);
-    deliver_result(node, results, VARIANCE, variance);
+    tn_node variance = reduce_axes(tn_square(tn_subtract(x, mean)), TN_METHOD_MEAN, op->axes);
+    finish_norm(node, mean, variance, results);
 }
 
-static void expand_norm_backprop(tn_node node, tn_node *results)
+static void split_norm(tn_node node, tn_node *results)
+{
+    tn_node statistics[NORM_OUTPUTS];
+    add_statistics_op(node, statistics);
+    finish_norm(node, statistics[MEAN], statistics[VARIANCE], results);
+}
+
+/* What a TN_OP_NORM_BACKPROP makes the normalised values from: (x - mean) * scale. */
+static tn_node centred_input(tn_node backprop)
+{
+    return tn_subtract(widen(backprop->inputs[0]), backprop->inputs[2]);
+}
+
+static tn_node inverse_deviation(tn_node backprop)
+{
+    return tn_rsqrt(plus(backprop->inputs[3], backprop->as.op->attributes.epsilon));
+}
+
+static void finish_norm_backprop(tn_node node, tn_node sum_dy, tn_node sum_dy_y, tn_node *results)
 {
     const tn_op *op = &node->as.op->attributes;
-    tn_node x = widen(node->inputs[0]), dy = widen(node->inputs[1]);
-    tn_node scale = tn_rsqrt(plus(node->inputs[3], op->epsilon));
-    tn_node y = tn_multiply(tn_subtract(x, node->inputs[2]), scale);
-    tn_node sum_dy = reduce_axes(dy, TN_METHOD_SUM, op->axes);
-    tn_node sum_dy_y = reduce_axes(tn_multiply(dy, y), TN_METHOD_SUM, op->axes);
-    double share = 1 / (double)shape_reduced_count(x->shape, op->axes);
-    tn_node dx = tn_subtract(dy, tn_multiply(y, times(sum_dy_y, share)));
+    double share = 1 / (double)shape_reduced_count(node->inputs[0]->shape, op->axes);
+    tn_node scale = inverse_deviation(node), slope = tn_multiply(times(sum_dy_y, share), scale);
+    tn_node dx = tn_subtract(widen(node->inputs[1]), tn_multiply(centred_input(node), slope));
     if (op->method == TN_METHOD_STANDARD)
         dx = tn_subtract(dx, times(sum_dy, share));
     deliver_result(node, results, DX, tn_multiply(dx, scale));
@@ -49,11 +77,28 @@ static void expand_norm_backprop(tn_node node, tn_node *results)
     deliver_result(node, results, SUM_DY_Y, sum_dy_y);
 }
 
+static void expand_norm_backprop(tn_node node, tn_node *results)
+{
+    uint32_t axes = node->as.op->attributes.axes;
+    tn_node dy = widen(node->inputs[1]),
+            y = tn_multiply(centred_input(node), inverse_deviation(node));
+    finish_norm_backprop(node, reduce_axes(dy, TN_METHOD_SUM, axes),
+                         reduce_axes(tn_multiply(dy, y), TN_METHOD_SUM, axes), results);
+}
+
+static void split_norm_backprop(tn_node node, tn_node *results)
+{
+    tn_node sums[NORM_OUTPUTS];
+    add_statistics_op(node, sums);
+    finish_norm_backprop(node, sums[SUM_DY], sums[SUM_DY_Y], results);
+}
+
 static void add_backprop(tn_node norm, tn_node dy, tn_node *results)
 {
     const tn_node *forward = norm->as.op->results;
-    op_draft draft = {
-        .op = {.attributes = norm->as.op->attributes, .expand = expand_norm_backprop}};
+    op_draft draft = {.op = {.attributes = norm->as.op->attributes,
+                             .expand = expand_norm_backprop,
+                             .split = split_norm_backprop}};
     draft.op.attributes.kind = TN_OP_NORM_BACKPROP;
     add_norm_op(draft, NODES(norm->inputs[0], dy, forward[MEAN], forward[VARIANCE]), results);
 }
@@ -116,7 +161,8 @@ static tn_node normalize(tn_node x, tn_op op, tn_shape axes, tn_node scale, tn_n
         results[MEAN] = results[VARIANCE] = tn_fill(x->graph, tn_type_widen(x->type), small, NAN);
         return x;
     }
-    op_draft draft = {.op = {.attributes = op, .expand = expand_norm}, .gradient = norm_gradient};
+    op_draft draft = {.op = {.attributes = op, .expand = expand_norm, .split = split_norm},
+                      .gradient = norm_gradient};
     add_norm_op(draft, &x, 1, results);
     tn_node y = tn_add(tn_multiply(results[NORMALIZED], scale), shift);
     if (!broadcasts_to(scale, small) || !broadcasts_to(shift, small))

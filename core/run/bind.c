@@ -40,7 +40,7 @@ static tn_status bind_storage(tn_plan *plan, storage *held)
 {
     if (held->kind == STORAGE_PARAMETER)
         return held->uses[EARLIER] || held->uses[LATER] ? pin_parameter(plan, held) : TN_OK;
-    const storage *home = held->home ? held->home : held;
+    const storage *home = storage_owner(held);
     if (!home->is_placed)
         return TN_OK;
     const memory *block = &plan->blocks.items[home->block];

@@ -16,8 +16,8 @@ static tn_status bind_port(tn_plan *plan, const program_port *from, port_set *in
                                 .shape = from->node->shape};
     TRY_ALLOC(port->info.name &&
               table_add(&plan->pool, &into->by_name, hash_text(from->name), port));
-    const storage *held = from->storage;
-    if (held && (held->home ? held->home : held)->is_placed) {
+    storage *held = from->storage;
+    if (held && storage_owner(held)->is_placed) {
         port->has_memory = true;
         port->device = held->space == HOST_SPACE ? NULL : space_device(plan->context, held->space);
         port->place = held->place;

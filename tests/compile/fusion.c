@@ -1,25 +1,5 @@
-/* How few kernels and how little memory plans take, and that their results stay the same. */
+/* How few kernels plans take, and that their results stay the same. */
 #include "compile/session.h"
-
-typedef void builder(session *run);
-
-/* Gives what the fused plan on cpu says of itself, having held it against an unfused reference. */
-static tn_plan_info fused_info(builder *build)
-{
-    session runs[] = {start("cpu"), start("reference")};
-    for (int i = 0; i < 2; i++) {
-        build(&runs[i]);
-        compile(&runs[i], i == 0 ? 0 : TN_PLAN_NO_FUSION | TN_PLAN_NO_REUSE);
-        set_inputs(runs[i].plan, 7);
-        assert_ok(tn_plan_run(runs[i].plan));
-        assert_ok(tn_plan_run(runs[i].plan));
-    }
-    assert_same_outputs(runs[0].plan, runs[1].plan);
-    tn_plan_info info = info_of(runs[0].plan);
-    finish(&runs[0]);
-    finish(&runs[1]);
-    return info;
-}
 
 static void build_sgd(session *run)
 {
@@ -100,19 +80,6 @@ static void casts_round_and_small_integers_wrap_when_fused(void **state)
     finish(&run);
 }
 
-static void a_sparse_update_copies_no_table(void **state)
-{
-    (void)state;
-    session run = start("cpu");
-    tn_node rows =
-        tn_embedding(tn_input(run.graph, "i", TN_I32, TN_SHAPE(4)), "e", TN_F32, 99999, 8);
-    tn_optimizer sparse = tn_optimizer_defaults(TN_SPARSE_SGD, 0.1);
-    tn_minimize(tn_sum(tn_square(rows)), &sparse);
-    compile(&run, 0);
-    assert_true(info_of(run.plan).memory < 99999 * sizeof(float));
-    finish(&run);
-}
-
 enum { LONG_CHAIN = 100000 };
 
 static void a_long_chain_needs_no_stack_and_reuses_memory(void **state)
@@ -140,7 +107,6 @@ int main(void)
         cmocka_unit_test(a_training_step_has_no_elementwise_kernel),
         cmocka_unit_test(maps_join_the_ops_around_them),
         cmocka_unit_test(casts_round_and_small_integers_wrap_when_fused),
-        cmocka_unit_test(a_sparse_update_copies_no_table),
         cmocka_unit_test(a_long_chain_needs_no_stack_and_reuses_memory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

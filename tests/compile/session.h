@@ -112,6 +112,26 @@ static inline tn_plan_info info_of(const tn_plan *plan)
     return info;
 }
 
+typedef void builder(session *run);
+
+/* Gives what the fused plan on cpu says of itself, having held it against an unfused reference. */
+static inline tn_plan_info fused_info(builder *build)
+{
+    session runs[] = {start("cpu"), start("reference")};
+    for (int i = 0; i < 2; i++) {
+        build(&runs[i]);
+        compile(&runs[i], i == 0 ? 0 : TN_PLAN_NO_FUSION | TN_PLAN_NO_REUSE);
+        set_inputs(runs[i].plan, 7);
+        assert_ok(tn_plan_run(runs[i].plan));
+        assert_ok(tn_plan_run(runs[i].plan));
+    }
+    assert_same_outputs(runs[0].plan, runs[1].plan);
+    tn_plan_info info = info_of(runs[0].plan);
+    finish(&runs[0]);
+    finish(&runs[1]);
+    return info;
+}
+
 /* The steps of that op, or any for NULL, on that device, whose refusals hold `refusal`. */
 static inline size_t count_steps(tn_plan *plan, const char *op, const char *device,
                                  const char *refusal)

@@ -1,0 +1,133 @@
+/* How little memory plans take, and that their results stay the same. */
+#include "compile/session.h"
+
+enum { SIDE = 256, MATRIX = SIDE * SIDE * 4 /* bytes */ };
+
+/* What a plan on `reference` takes, which needs no scratch, in whole matrices. */
+static uint64_t matrices_taken(builder *build, uint32_t flags)
+{
+    session run = start("reference");
+    build(&run);
+    compile(&run, flags);
+    uint64_t bytes = info_of(run.plan).memory;
+    finish(&run);
+    return bytes / MATRIX;
+}
+
+static tn_node matrix_input(session *run)
+{
+    return f32_input(run, "x", TN_SHAPE(SIDE, SIDE));
+}
+
+static void build_chain(session *run)
+{
+    tn_output(tn_sin(tn_exp(tn_negate(matrix_input(run)))), "y");
+}
+
+static void build_gated(session *run)
+{
+    tn_node x = f32_input(run, "x", TN_SHAPE(SIDE, 2));
+    tn_output(tn_multiply(tn_linear(x, "a", SIDE), tn_linear(x, "b", SIDE)), "y");
+}
+
+static void a_result_overwrites_what_its_step_reads_last(void **state)
+{
+    (void)state;
+    assert_int_equal(matrices_taken(build_chain, TN_PLAN_NO_FUSION), 2);
+    assert_int_equal(matrices_taken(build_chain, TN_PLAN_NO_FUSION | TN_PLAN_NO_REUSE), 4);
+    assert_int_equal(matrices_taken(build_gated, 0), 1);
+    assert_int_equal(fused_info(build_gated).kernels, 2);
+}
+
+/* Each of a, b and c is read like the result of a map, and none may be overwritten by it. */
+static void build_still_needed(session *run)
+{
+    tn_node x = f32_input(run, "x", TN_SHAPE(8, 8));
+    tn_node a = tn_softmax(x, 1), b = tn_softmax(a, 1), c = tn_softmax(b, 1);
+    tn_output(tn_add(a, tn_transpose(a, 0, 1)), "turned");
+    tn_output(b, "kept");
+    tn_output(tn_exp(b), "of kept");
+    tn_output(tn_matmul(tn_exp(c), c), "read later");
+    /* This output lies in its first value, which lies in the result of the softmax. */
+    tn_node rows = tn_fill(run->graph, TN_I32, TN_SHAPE(8), 3);
+    tn_output(tn_scatter_add(tn_softmax(c, 1), rows, x, 0), "added to");
+}
+
+static void nothing_is_overwritten_that_is_still_needed(void **state)
+{
+    session runs[] = {start_or_skip(*state), start("reference")};
+    for (int i = 0; i < 2; i++) {
+        build_still_needed(&runs[i]);
+        compile(&runs[i], TN_PLAN_NO_FUSION | (i ? TN_PLAN_NO_REUSE : 0));
+        set_inputs(runs[i].plan, 3);
+        assert_ok(tn_plan_run(runs[i].plan));
+    }
+    assert_same_outputs(runs[0].plan, runs[1].plan);
+    finish(&runs[0]);
+    finish(&runs[1]);
+}
+
+/* Tensors of 1, 2, 1, 3 and 1 matrices, each needed beside the next. In that order a sweep leaves
+ * no hole that the 3 fits. */
+static void build_uneven_layers(session *run)
+{
+    static const char *const names[] = {"a", "b", "c", "d", "e"};
+    static const int64_t widths[] = {1, 2, 1, 3, 1};
+    tn_node y = f32_input(run, "x", TN_SHAPE(SIDE, 1));
+    for (size_t i = 0; i < COUNT_OF(widths); i++)
+        y = tn_linear(y, names[i], widths[i] * SIDE);
+    tn_output(y, "y");
+}
+
+static void tensors_are_packed_without_holes(void **state)
+{
+    (void)state;
+    assert_int_equal(matrices_taken(build_uneven_layers, 0), 4);
+}
+
+static void build_normalised_block(session *run)
+{
+    tn_graph_set_training(run->graph, true);
+    tn_window_options point = tn_square_window(1, 1, 0), shrink = tn_square_window(4, 4, 0);
+    tn_node y = tn_convolution(f32_input(run, "x", TN_SHAPE(16, 2, 16, 16)), "c", 16, &point, 0);
+
+    y = tn_pool(tn_relu(tn_batch_norm(y, "n", 1e-5, 0.1)), TN_METHOD_MAX, &shrink);
+    tn_output(tn_parameter(run->graph, "c.weight"), "filters");
+    tn_output(tn_parameter(run->graph, "n.bias"), "shift");
+    tn_output(tn_parameter(run->graph, "n.running_var"), "variance");
+    train_classifier(run, tn_linear(tn_reshape(y, TN_SHAPE(16, -1)), "l", 10), tn_sgd(0.1));
+}
+
+/* Only the convolution's result and one gradient are held at full size. */
+static void a_batch_norm_is_recomputed_by_the_pool_after_it(void **state)
+{
+    (void)state;
+    assert_int_equal(matrices_taken(build_normalised_block, 0), 2);
+    fused_info(build_normalised_block);
+}
+
+static void a_sparse_update_copies_no_table(void **state)
+{
+    (void)state;
+    session run = start("cpu");
+    tn_node rows =
+        tn_embedding(tn_input(run.graph, "i", TN_I32, TN_SHAPE(4)), "e", TN_F32, 99999, 8);
+    tn_optimizer sparse = tn_optimizer_defaults(TN_SPARSE_SGD, 0.1);
+    tn_minimize(tn_sum(tn_square(rows)), &sparse);
+    compile(&run, 0);
+    assert_true(info_of(run.plan).memory < 99999 * sizeof(float));
+    finish(&run);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_result_overwrites_what_its_step_reads_last),
+        cmocka_unit_test_prestate(nothing_is_overwritten_that_is_still_needed, "cpu"),
+        cmocka_unit_test_prestate(nothing_is_overwritten_that_is_still_needed, "faulty:late=1"),
+        cmocka_unit_test(tensors_are_packed_without_holes),
+        cmocka_unit_test(a_batch_norm_is_recomputed_by_the_pool_after_it),
+        cmocka_unit_test(a_sparse_update_copies_no_table),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
