@@ -18,9 +18,14 @@ static tn_node within_bounds(tn_node y, tn_node gradient, double low, double hig
     return gradient;
 }
 
-static tn_node clamp_derivative(derivative_at at)
+static tn_node clamp_mask(derivative_at at)
 {
     return within_bounds(at.y, at.dy, at.constants[0], at.constants[1]);
+}
+
+static tn_node clamp_derivative(derivative_at at)
+{
+    return derive_at_maxima(clamp_mask, at);
 }
 
 static tn_node clamp(const char *name, tn_node x, double low, double high)

@@ -225,6 +225,10 @@ typedef struct slice_gradient {
 /* The gradient by a node from those by slices of it, which it reorders. */
 tn_node join_slice_gradients(slice_gradient *slices, size_t count);
 
+/* Applies a derivative that reads only y and dy. Where dy comes straight from a max-pool of y, it
+ * is 0 but at the maxima, so the derivative is applied to the smaller, pooled tensors. */
+tn_node derive_at_maxima(node_derivative_fn *derivative, derivative_at at);
+
 /* ---- Parameters ---- */
 
 /* Formats a name in the graph's memory. Out of memory, it fails the graph and gives "". */

@@ -210,6 +210,19 @@ static void pool_gradient(tn_node node, const tn_node *dy, const bool *wanted, t
     gradients[0] = node_add_single(draft, x->type, x->shape, NODES(reads_x ? x : NULL, dy[0]));
 }
 
+tn_node derive_at_maxima(node_derivative_fn *derivative, derivative_at at)
+{
+    tn_node op = at.dy->kind == NODE_RESULT ? at.dy->inputs[0] : NULL;
+    if (!op || op->kind != NODE_OP || op->as.op->attributes.kind != TN_OP_POOL_BACKPROP ||
+        op->inputs[0] != at.y)
+        return derivative(at);
+    op_draft backward = {.op.attributes = op->as.op->attributes}, forward = backward;
+    forward.op.attributes.kind = TN_OP_POOL;
+    derivative_at pooled = {.dy = op->inputs[1], .constants = at.constants};
+    pooled.y = node_add_single(forward, at.y->type, pooled.dy->shape, &at.y, 1);
+    return node_add_single(backward, at.y->type, at.y->shape, NODES(at.y, derivative(pooled)));
+}
+
 tn_node tn_pool(tn_node x, tn_method method, const tn_window_options *options)
 {
     BEGIN_OP(method == TN_METHOD_MAX ? "max_pool" : "mean_pool", x);
