@@ -45,9 +45,15 @@ tn_node product_step(maker *m, tn_node x)
     }
 }
 
+/* Small images are mostly widened, so that a row holds several windows. */
 static tn_node as_images(maker *m, tn_node x)
 {
-    return with_rank(m, x, PICK(&m->dice, 3, 4, 4, 4, 4, 4, 4, 5));
+    x = with_rank(m, x, PICK(&m->dice, 3, 4, 4, 4, 4, 4, 4, 5));
+    tn_shape shape = tn_node_shape(x);
+    if (shape.sizes[shape.rank - 1] >= 5 || elements_of(x) > 200 || chance(&m->dice, 30))
+        return x;
+    shape.sizes[shape.rank - 1] = roll(&m->dice, 4, 6);
+    return tn_concat((tn_node[]){draw_operand(m, tn_node_type(x), shape), x}, 2, -1);
 }
 
 /* A window that fits x, each of whose places holds an element. */
