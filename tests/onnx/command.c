@@ -42,7 +42,7 @@ static int write_files(void **state)
     return 0;
 }
 
-static void test_run_writes_outputs(void **state)
+static void run_writes_outputs(void **state)
 {
     (void)state;
     outcome result = assert_exits(
@@ -69,7 +69,7 @@ static void test_run_writes_outputs(void **state)
     assert_contains(result.out, "scores f32[2, 3]: 0 3 0 0 7 0");
 }
 
-static void test_run_refuses(void **state)
+static void run_names_what_is_wrong(void **state)
 {
     (void)state;
     static const struct {
@@ -91,7 +91,7 @@ static void test_run_refuses(void **state)
     }
 }
 
-static void test_bench_times_a_model(void **state)
+static void bench_times_a_model(void **state)
 {
     (void)state;
     outcome result =
@@ -103,7 +103,7 @@ static void test_bench_times_a_model(void **state)
     assert_contains(result.err, "--width changes nothing");
 }
 
-static void test_example(void **state)
+static void the_example_classifies(void **state)
 {
     (void)state;
     const char *example = TENON_EXAMPLE_FOLDER "/example-classify";
@@ -116,10 +116,10 @@ static void test_example(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_run_writes_outputs),
-        cmocka_unit_test(test_run_refuses),
-        cmocka_unit_test(test_bench_times_a_model),
-        cmocka_unit_test(test_example),
+        cmocka_unit_test(run_writes_outputs),
+        cmocka_unit_test(run_names_what_is_wrong),
+        cmocka_unit_test(bench_times_a_model),
+        cmocka_unit_test(the_example_classifies),
     };
     return cmocka_run_group_tests(tests, write_files, NULL);
 }

@@ -44,7 +44,7 @@ static const struct {
      TN_BAD_INDEX, "gather"},
 };
 
-static void test_bad_models(void **state)
+static void bad_models_name_their_cause(void **state)
 {
     (void)state;
     for (size_t i = 0; i < COUNT_OF(refusals); i++)
@@ -95,7 +95,7 @@ static size_t sample_file(uint8_t *bytes, size_t capacity)
     return size;
 }
 
-static void test_every_truncation(void **state)
+static void every_truncation_is_refused(void **state)
 {
     (void)state;
     uint8_t bytes[1024];
@@ -103,8 +103,7 @@ static void test_every_truncation(void **state)
         assert_fails(try_bytes(bytes, size), TN_BAD_FILE, "truncated");
 }
 
-/* Whichever byte is changed, the answer is a model or a reason. */
-static void test_changed_bytes(void **state)
+static void a_changed_byte_gives_a_model_or_a_reason(void **state)
 {
     (void)state;
     uint8_t bytes[1024];
@@ -121,7 +120,7 @@ static void test_changed_bytes(void **state)
     assert_true(refused > size);
 }
 
-static void test_what_is_no_model(void **state)
+static void what_is_no_model_is_refused(void **state)
 {
     (void)state;
     assert_exits(shell("mkdir folder.onnx; : > empty.onnx;"
@@ -142,7 +141,7 @@ static tn_status try_external(const char *entries)
     return try_file("inner/model.onnx");
 }
 
-static void test_external_files(void **state)
+static void external_files_stay_in_the_folder(void **state)
 {
     (void)state;
     assert_exits(shell("mkdir -p inner/data inner2 cache; printf abcde | tee w.bin inner2/w.bin "
@@ -167,7 +166,7 @@ static void test_external_files(void **state)
     assert_fails(try_external("location=data/w.bin length=4"), TN_BAD_FILE, "needs 3");
 }
 
-static void test_inputs_that_do_not_fit(void **state)
+static void inputs_that_do_not_fit_are_named(void **state)
 {
     (void)state;
     session run;
@@ -192,7 +191,7 @@ static void test_inputs_that_do_not_fit(void **state)
     session_close(&run);
 }
 
-static void test_names_that_are_taken(void **state)
+static void a_name_that_is_taken_changes_nothing(void **state)
 {
     (void)state;
     session run;
@@ -208,10 +207,13 @@ static void test_names_that_are_taken(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_bad_models),           cmocka_unit_test(test_every_truncation),
-        cmocka_unit_test(test_changed_bytes),        cmocka_unit_test(test_what_is_no_model),
-        cmocka_unit_test(test_external_files),       cmocka_unit_test(test_inputs_that_do_not_fit),
-        cmocka_unit_test(test_names_that_are_taken),
+        cmocka_unit_test(bad_models_name_their_cause),
+        cmocka_unit_test(every_truncation_is_refused),
+        cmocka_unit_test(a_changed_byte_gives_a_model_or_a_reason),
+        cmocka_unit_test(what_is_no_model_is_refused),
+        cmocka_unit_test(external_files_stay_in_the_folder),
+        cmocka_unit_test(inputs_that_do_not_fit_are_named),
+        cmocka_unit_test(a_name_that_is_taken_changes_nothing),
     };
     assert_ok(tn_open("cpu", &context));
     int failures = cmocka_run_group_tests(tests, NULL, NULL);

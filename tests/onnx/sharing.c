@@ -121,7 +121,7 @@ static void *serve(void *argument)
     return NULL;
 }
 
-static void test_threads_share_a_model(void **state)
+static void threads_share_a_model(void **state)
 {
     (void)state;
     static const int64_t batches[THREADS] = {1, 2, 3, 8, 16, 31, 48, 64};
@@ -205,7 +205,7 @@ static char *snapshot(tn_parameters *set, size_t count, size_t *bytes)
     return all;
 }
 
-static void test_training_a_new_last_layer(void **state)
+static void a_new_last_layer_trains_alone(void **state)
 {
     (void)state;
     served loaded = load();
@@ -234,7 +234,7 @@ static void test_training_a_new_last_layer(void **state)
     unload(&loaded);
 }
 
-static void test_inference_is_fused(void **state)
+static void inference_is_fused(void **state)
 {
     (void)state;
     session run;
@@ -273,9 +273,9 @@ int main(int argc, char **argv)
         features_name = argv[3];
     }
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_threads_share_a_model),
-        cmocka_unit_test(test_training_a_new_last_layer),
-        cmocka_unit_test(test_inference_is_fused),
+        cmocka_unit_test(threads_share_a_model),
+        cmocka_unit_test(a_new_last_layer_trains_alone),
+        cmocka_unit_test(inference_is_fused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
