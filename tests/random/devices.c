@@ -9,6 +9,7 @@
 /* Appends a faulty device that takes some of the ops, and a comma. */
 static void add_faulty(dice *d, const char *wrapped, FILE *list)
 {
+    /* Hiding thread_safe changes nothing that one thread can see. */
     static const char *const hidden[] = {
         "thread_safe",     "thread_safe",         "thread_safe",    "all",
         "strided_outputs", "prologues+epilogues", "strided_inputs", "aliasing+checks_indices"};

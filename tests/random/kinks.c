@@ -132,7 +132,8 @@ static tn_node probe(const kinked_op *op, const tn_node *x, const tn_node *safe)
                              : distance(values[0], values[1]);
 }
 
-/* `safe` and a little, with the gradient of x. */
+/* `safe` and a little, with the gradient of x. Noise is not held back, since a graph that magnifies
+ * it would then seem not to. */
 static tn_node avoid(const maker *m, tn_node x, tn_node safe, const char *name)
 {
     tn_node value = tn_cast(safe, tn_node_type(x));
@@ -141,7 +142,9 @@ static tn_node avoid(const maker *m, tn_node x, tn_node safe, const char *name)
     } else {
         tn_node deviation =
             tn_subtract(x, tn_input(m->graph, name, tn_node_type(x), tn_node_shape(x)));
-        value = tn_add(value, tn_clamp(deviation, -MOST_DEVIATION, MOST_DEVIATION));
+        if (!m->recipe.noise)
+            deviation = tn_clamp(deviation, -MOST_DEVIATION, MOST_DEVIATION);
+        value = tn_add(value, deviation);
     }
     return tn_add(tn_subtract(x, tn_stop_gradient(x)), tn_stop_gradient(value));
 }

@@ -45,22 +45,27 @@ static double allowed_error(const comparison *c)
     return expected.accuracy * c->size + c->noise;
 }
 
-static verdict judge_reading(const comparison *c)
+/* The number of readings if none is off by more than it may be. */
+static size_t first_wrong(void)
 {
-    if (c->error <= expected.accuracy * c->size)
-        return WITHIN_BOUND;
-    if (c->noise > CHAOS * c->size)
-        return UNSTABLE;
-    return c->error <= allowed_error(c) ? WITHIN_NOISE : WRONG;
+    size_t i = 0;
+    while (i < expected.count && comparisons[i].error <= allowed_error(&comparisons[i]))
+        i++;
+    return i;
 }
 
-static size_t worst_reading(void)
+/* Gives whether the noise stayed short of chaos. */
+static bool measure_noise(const setting *plainly, recipe how)
 {
-    size_t worst = 0;
-    for (size_t i = 1; i < expected.count; i++)
-        if (judge_reading(&comparisons[i]) > judge_reading(&comparisons[worst]))
-            worst = i;
-    return worst;
+    bool is_stable = true;
+    run_graph(plainly, how, &noisy);
+    for (size_t i = 0; i < expected.count; i++) {
+        comparison *c = &comparisons[i];
+        c->noise = fmax(c->noise, distance(&expected.readings[i], &noisy.readings[i]));
+        is_stable &= c->noise <= CHAOS * c->size;
+    }
+    forget(&noisy);
+    return is_stable;
 }
 
 static verdict compare(const setting *plainly, recipe how, const char *title)
@@ -71,22 +76,19 @@ static verdict compare(const setting *plainly, recipe how, const char *title)
         comparisons[i] = (comparison){fmax(distance(right, NULL), sqrt((double)right->count)),
                                       distance(right, &actual.readings[i]), 0};
     }
-    size_t worst = worst_reading();
-    for (int i = 0; i < 2 * NOISE_PATTERNS && judge_reading(&comparisons[worst]) == WRONG; i++) {
+    if (first_wrong() == expected.count)
+        return WITHIN_BOUND;
+    for (int i = 0; i < 2 * NOISE_PATTERNS; i++) {
         how.noise = (i / 2 + 1) * (i % 2 ? -1 : 1);
-        run_graph(plainly, how, &noisy);
-        for (size_t k = 0; k < expected.count; k++)
-            comparisons[k].noise =
-                fmax(comparisons[k].noise, distance(&expected.readings[k], &noisy.readings[k]));
-        forget(&noisy);
-        worst = worst_reading();
+        if (!measure_noise(plainly, how))
+            return UNSTABLE;
+        if (first_wrong() == expected.count)
+            return WITHIN_NOISE;
     }
-    verdict result = judge_reading(&comparisons[worst]);
-    if (result == WRONG)
-        print_error("%s: %s is off by %.3g, and may be by %.3g\n", title,
-                    expected.readings[worst].name, comparisons[worst].error,
-                    allowed_error(&comparisons[worst]));
-    return result;
+    size_t wrong = first_wrong();
+    print_error("%s: %s is off by %.3g, and may be by %.3g\n", title, expected.readings[wrong].name,
+                comparisons[wrong].error, allowed_error(&comparisons[wrong]));
+    return WRONG;
 }
 
 static tn_plan_options draw_options(uint64_t seed, bool for_gpu)
