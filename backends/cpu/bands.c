@@ -3,7 +3,7 @@
 
 #include "finish.h"
 
-enum { CHANNEL_BLOCK = 256, BAND_ELEMENTS = 4096, TASK_ELEMENTS = 16384 };
+enum { CHANNEL_BLOCK = 256, BAND_ELEMENTS = 4096, TASK_ELEMENTS = 16384, MOST_TASKS_FOR_THREAD = 32 };
 
 /* The taps of one window along one axis. */
 typedef struct window_taps {
@@ -55,7 +55,6 @@ void plan_bands(banded_op *op, const tn_operand *x, const tn_operand *y, bool ba
     op->pieces = images * grid_count(&op->bands);
     int64_t in_rows = smaller(first->inputs, windows * first->stride + 2 * span) * op->in_plane;
     int64_t out_rows = smaller(first->outputs, windows + span) * op->out_plane;
-    op->pieces_in_task = larger(1, TASK_ELEMENTS / (in_rows * pitch));
 
     int64_t row_bytes = pitch * value_size(op->type), taps = 1;
     for (int i = 0; i < SLIDING_AXES; i++)
@@ -67,6 +66,8 @@ void plan_bands(banded_op *op, const tn_operand *x, const tn_operand *y, bool ba
     op->tap_numbers = reserve_per_worker(kernel, taps * (int64_t)sizeof(int64_t));
     kernel->cycles +=
         (double)(images * output_count(axes) * divide_up(channels, GROUP)) * (double)taps * 3;
+    op->pieces_in_task = larger(divide_up(TASK_ELEMENTS, in_rows * pitch),
+                                op->pieces / (MOST_TASKS_FOR_THREAD * kernel_threads(kernel)));
 }
 
 /* Lists the taps of the window at `place` that are inside, as rows after `first_plane`. */

@@ -8,6 +8,7 @@ struct packed_weights {
     packed_weights *next;
     size_t holders;
     tn_binding source;
+    const cpu_recipe *format;
     cpu_factor layout;
     void *data;
 };
@@ -30,9 +31,10 @@ static bool same_layout(const cpu_factor *a, const cpu_factor *b)
            same_view(&a->matrix.columns, &b->matrix.columns);
 }
 
-static packed_weights *add_copy(cpu_device *device, tn_binding source, const cpu_factor *layout,
+static packed_weights *add_copy(const cpu_kernel *kernel, tn_binding source, const cpu_factor *layout,
                                 int64_t bytes)
 {
+    cpu_device *device = kernel->device;
     packed_weights *packed = malloc(sizeof *packed);
     void *data = aligned_alloc(CACHE_LINE, round_up(bytes, CACHE_LINE));
     if (!packed || !data) {
@@ -40,7 +42,7 @@ static packed_weights *add_copy(cpu_device *device, tn_binding source, const cpu
         free(data);
         return NULL;
     }
-    *packed = (packed_weights){device->packed, 0, source, *layout, data};
+    *packed = (packed_weights){device->packed, 0, source, kernel->recipe, *layout, data};
     device->packed = packed;
     return packed;
 }
@@ -58,9 +60,9 @@ bool packed_acquire(cpu_job *job, const cpu_factor *factor, int64_t bytes,
     /* Packing holds the lock, so that nobody finds a copy half made. */
     pthread_mutex_lock(&device->packed_lock);
     packed_weights *found = device->packed;
-    while (found && !(same_binding(found->source, source) && same_layout(&found->layout, factor)))
+    while (found && !(same_binding(found->source, source) && found->format == kernel->recipe && same_layout(&found->layout, factor)))
         found = found->next;
-    kernel->packed = found ? found : add_copy(device, source, factor, bytes);
+    kernel->packed = found ? found : add_copy(kernel, source, factor, bytes);
     if (kernel->packed) {
         kernel->packed->holders++;
         if (!found)

@@ -3,7 +3,19 @@
 
 #include <string.h>
 
-enum { FEWEST_CHANNELS = 32, FEWEST_BLOCKS = 32 };
+enum {
+    FEWEST_CHANNELS = 32,
+    FEWEST_BLOCKS = 32,
+    FEWEST_BLOCKS_IF_KEPT = 12,
+    MOST_KEPT_FILTERS = 1 << 16, /* pairs of an input and an output channel */
+};
+
+bool keeps_filters(const tn_op *op)
+{
+    const tn_operand *weights = op->inputs[1];
+    return op->kind != TN_OP_CONV_BACKPROP_WEIGHTS && weights->flags & TN_OPERAND_CONSTANT &&
+           weights->shape[0] * weights->shape[1] <= MOST_KEPT_FILTERS;
+}
 
 block_layout blocks_of(const tn_operand *result)
 {
@@ -29,7 +41,9 @@ bool winograd_suits(const tn_op *op)
             return false;
     /* Enough blocks to repay transforming the filters, and at least half of their area in use. */
     block_layout blocks = blocks_of(result);
-    return blocks.count >= larger(FEWEST_BLOCKS, smaller(channels[0], channels[1]) / 4) &&
+    int64_t fewest = keeps_filters(op) ? FEWEST_BLOCKS_IF_KEPT
+                                       : larger(FEWEST_BLOCKS, smaller(channels[0], channels[1]) / 4);
+    return blocks.count >= fewest &&
            2 * result->shape[2] * result->shape[3] >= blocks.down * blocks.across * BLOCK_AREA;
 }
 

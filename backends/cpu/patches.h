@@ -14,6 +14,9 @@ enum {
 /* Whether the op is a convolution, or a gradient of one, that is faster this way. */
 bool winograd_suits(const tn_op *op);
 
+/* Whether the filters are a constant small enough to keep transformed, at four times its size. */
+bool keeps_filters(const tn_op *op);
+
 typedef struct block_layout {
     int64_t down, across, count;
 } block_layout;

@@ -1,8 +1,9 @@
 /* Winograd's convolution, and its input's gradient as a convolution with the filters flipped.
  *
- * The filters are transformed first. A task then takes a few blocks from patch to epilogue within
+ * The filters are transformed first, or once if they are kept. A task then takes a few blocks from patch to epilogue within
  * its cache. The transforms would smear a NaN or an infinity over a whole block, so blocks that
  * come out with one are summed again directly. */
+#include "packed.h"
 #include "patches.h"
 
 enum { BLOCKS_IN_TASK = 24, CHANNELS_IN_TASK = 16, TASKS_FOR_THREAD = 3 };
@@ -10,14 +11,15 @@ enum { BLOCKS_IN_TASK = 24, CHANNELS_IN_TASK = 16, TASKS_FOR_THREAD = 3 };
 typedef struct winograd_state {
     cpu_kernel kernel;
     const typed_routines *typed;
-    bool flipped;
+    bool flipped, keeps_filters;
     square_source x;
-    cpu_matrix filters; /* channels and taps by filters */
+    cpu_factor filters; /* channels and taps by filters */
+    int64_t filter_bytes; /* when transformed */
     block_layout blocks;
     cpu_grid tasks; /* blocks by filters */
     const int64_t *block_offsets, *channel_offsets;
     cpu_stream y;
-    size_t patches, raw_patches, sums, lines, taps; /* of a worker */
+    size_t patches, sums, lines, taps; /* of a worker */
     size_t filter_points;                           /* shared */
 } winograd_state;
 
@@ -25,7 +27,7 @@ static void choose_tasks(winograd_state *conv, int64_t filters)
 {
     int64_t threads = kernel_threads(&conv->kernel), blocks = conv->blocks.count;
     int64_t parts = divide_up(blocks, BLOCKS_IN_TASK);
-    conv->tasks = (cpu_grid){blocks, filters, round_up(divide_up(blocks, parts), 6), filters};
+    conv->tasks = (cpu_grid){blocks, filters, round_up(divide_up(blocks, parts), FULL_PANEL_ROWS), filters};
     /* Dividing the filters repeats the transform of the patches. */
     while (threads > 1 && grid_count(&conv->tasks) < TASKS_FOR_THREAD * threads &&
            conv->tasks.tile_width > FILTER_GROUP)
@@ -44,7 +46,8 @@ static void prepare_winograd(void *state)
     kernel->name = "Winograd";
     conv->typed = kernel->routines->typed[TN_F32];
     conv->flipped = op->kind == TN_OP_CONV_BACKPROP_INPUT;
-    conv->filters = matrix_of(op->inputs[1], conv->flipped ? &by_positions : &by_channels);
+    conv->filters = (cpu_factor){matrix_of(op->inputs[1], conv->flipped ? &by_positions : &by_channels), ONE_POSITION, 1};
+    conv->keeps_filters = keeps_filters(op);
     conv->blocks = blocks_of(y);
     plan_squares(kernel, &conv->x, 0, PATCH_SIDE, BLOCKS_IN_TASK);
     conv->x.pad_top = conv->flipped ? FILTER_SIDE - 1 - pads[0] : pads[0];
@@ -54,15 +57,15 @@ static void prepare_winograd(void *state)
     choose_tasks(conv, filters);
     conv->block_offsets = even_offsets(kernel, BLOCKS_IN_TASK, channels);
     conv->channel_offsets = even_offsets(kernel, channels, 1);
-    int64_t patch_bytes = POINTS * point_stride(BLOCKS_IN_TASK, channels) * size;
-    conv->patches = reserve_per_worker(kernel, patch_bytes);
-    conv->raw_patches = reserve_per_worker(kernel, patch_bytes);
+    const int64_t blocks = conv->tasks.tile_rows;
+    conv->patches = reserve_per_worker(kernel, POINTS * point_stride(blocks, channels) * size);
     conv->sums =
-        reserve_per_worker(kernel, POINTS * point_stride(BLOCKS_IN_TASK, FILTER_GROUP) * size);
-    conv->lines = reserve_per_worker(kernel, BLOCKS_IN_TASK * BLOCK_AREA * FILTER_GROUP * size);
+        reserve_per_worker(kernel, POINTS * point_stride(blocks, FILTER_GROUP) * size);
+    conv->lines = reserve_per_worker(kernel, smaller(blocks, conv->blocks.across) * BLOCK_AREA * FILTER_GROUP * size);
     conv->taps = reserve_per_worker(kernel, CHANNELS_IN_TASK * FILTER_TAPS * FILTER_GROUP * size);
-    conv->filter_points = reserve_shared(kernel, divide_up(filters, FILTER_GROUP) * POINTS *
-                                                     point_stride(channels, FILTER_GROUP) * size);
+    conv->filter_bytes = divide_up(filters, FILTER_GROUP) * POINTS * point_stride(channels, FILTER_GROUP) * size;
+    if (!conv->keeps_filters)
+        conv->filter_points = reserve_shared(kernel, conv->filter_bytes);
 }
 
 /* Channels by the filters of the group that starts at `filter`. */
@@ -70,7 +73,7 @@ static point_matrices filter_points(const cpu_job *job, int64_t filter)
 {
     const winograd_state *conv = job->state;
     int64_t stride = point_stride(conv->x.channels, FILTER_GROUP);
-    float *all = (float *)(job->shared + conv->filter_points);
+    float *all = conv->keeps_filters ? packed_data(conv->kernel.packed) : job->shared + conv->filter_points;
     return (point_matrices){all + filter / FILTER_GROUP * POINTS * stride, stride, FILTER_GROUP};
 }
 
@@ -82,7 +85,7 @@ static void read_taps(const cpu_job *job, char *memory, region area, const float
     tile rows = {memory + conv->taps, FILTER_GROUP};
     area.row *= FILTER_TAPS;
     area.rows *= FILTER_TAPS;
-    matrix_read(conv->kernel.routines, &conv->filters, input_address(job, 1), area, rows);
+    matrix_read(conv->kernel.routines, &conv->filters.matrix, input_address(job, 1), area, rows);
     for (int tap = 0; tap < FILTER_TAPS; tap++)
         taps[tap] = tile_at(rows, TN_F32, conv->flipped ? FILTER_TAPS - 1 - tap : tap, 0).data;
 }
@@ -113,6 +116,7 @@ typedef struct block_task {
     const winograd_state *conv;
     char *memory;
     point_matrices patches, sums;
+    bool has_patches; /* the transformed ones of all its blocks */
     cpu_cursor y;
 } block_task;
 
@@ -138,12 +142,13 @@ static void multiply_points(const block_task *task, region area)
     }
 }
 
-/* Sums a strip without transforms. `places` are the results of its first block. */
-static void sum_directly(const block_task *task, region area, float *const *places)
+/* Sums a strip without transforms, in the memory of the patches. `places` are the results of its
+ * first block. */
+static void sum_directly(block_task *task, region area, float *const *places)
 {
     const winograd_state *conv = task->conv;
-    const point_matrices raw = {(float *)(task->memory + conv->raw_patches), task->patches.stride,
-                                task->patches.pitch};
+    const point_matrices raw = task->patches;
+    task->has_patches = false;
     read_squares(task->job, task->memory, &conv->x, &conv->blocks, area.row, area.row + area.rows,
                  false, raw);
     for (int64_t channel = 0; channel < conv->x.channels; channel += CHANNELS_IN_TASK) {
@@ -213,10 +218,12 @@ static void blocks_task(cpu_job *job, char *memory, int64_t number)
         .sums = {(float *)(memory + conv->sums), point_stride(all.rows, FILTER_GROUP),
                  FILTER_GROUP}};
     cursor_open(&task.y, &conv->y, job, memory);
-    read_squares(job, memory, &conv->x, &conv->blocks, all.row, end, true, task.patches);
     for (int64_t filter = 0; filter < all.width; filter += FILTER_GROUP) {
         region area = {all.row, all.rows, all.column + filter,
                        smaller(FILTER_GROUP, all.width - filter)};
+        if (!task.has_patches)
+            read_squares(job, memory, &conv->x, &conv->blocks, all.row, end, true, task.patches);
+        task.has_patches = true;
         multiply_points(&task, area);
         for (; area.row < end; area.row += area.rows) {
             block_strip strip = strip_at(&conv->blocks, area.row, end);
@@ -226,11 +233,19 @@ static void blocks_task(cpu_job *job, char *memory, int64_t number)
     }
 }
 
+static void transform_filters(cpu_job *job)
+{
+    const cpu_grid pieces = filter_grid(job->state);
+    run_tasks(job, grid_count(&pieces), filter_task);
+}
+
 static void run_winograd(cpu_job *job)
 {
     const winograd_state *conv = job->state;
-    const cpu_grid pieces = filter_grid(conv);
-    run_tasks(job, grid_count(&pieces), filter_task);
+    if (!conv->keeps_filters)
+        transform_filters(job);
+    else if (!packed_acquire(job, &conv->filters, conv->filter_bytes, transform_filters))
+        return;
     run_tasks(job, grid_count(&conv->tasks), blocks_task);
 }
 

@@ -4,7 +4,7 @@
  * the threads first divide the blocks to transform them, and then the points to multiply them. */
 #include "patches.h"
 
-enum { BLOCKS_IN_ROUND = 128, BLOCKS_IN_TASK = 8, CHANNELS_IN_TASK = 16 };
+enum { BLOCKS_IN_ROUND = 64, BLOCKS_IN_TASK = 8, CHANNELS_IN_TASK = 16 };
 
 typedef struct weights_state {
     cpu_kernel kernel;
