@@ -3,7 +3,12 @@
 
 #include "finish.h"
 
-enum { CHANNEL_BLOCK = 256, BAND_ELEMENTS = 4096, TASK_ELEMENTS = 16384, MOST_TASKS_FOR_THREAD = 32 };
+enum {
+    CHANNEL_BLOCK = 256,
+    BAND_ELEMENTS = 4096,
+    TASK_ELEMENTS = 16384,
+    MOST_TASKS_FOR_THREAD = 32
+};
 
 /* The taps of one window along one axis. */
 typedef struct window_taps {

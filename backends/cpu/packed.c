@@ -31,8 +31,8 @@ static bool same_layout(const cpu_factor *a, const cpu_factor *b)
            same_view(&a->matrix.columns, &b->matrix.columns);
 }
 
-static packed_weights *add_copy(const cpu_kernel *kernel, tn_binding source, const cpu_factor *layout,
-                                int64_t bytes)
+static packed_weights *add_copy(const cpu_kernel *kernel, tn_binding source,
+                                const cpu_factor *layout, int64_t bytes)
 {
     cpu_device *device = kernel->device;
     packed_weights *packed = malloc(sizeof *packed);
@@ -60,7 +60,8 @@ bool packed_acquire(cpu_job *job, const cpu_factor *factor, int64_t bytes,
     /* Packing holds the lock, so that nobody finds a copy half made. */
     pthread_mutex_lock(&device->packed_lock);
     packed_weights *found = device->packed;
-    while (found && !(same_binding(found->source, source) && found->format == kernel->recipe && same_layout(&found->layout, factor)))
+    while (found && !(same_binding(found->source, source) && found->format == kernel->recipe &&
+                      same_layout(&found->layout, factor)))
         found = found->next;
     kernel->packed = found ? found : add_copy(kernel, source, factor, bytes);
     if (kernel->packed) {

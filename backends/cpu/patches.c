@@ -41,8 +41,9 @@ bool winograd_suits(const tn_op *op)
             return false;
     /* Enough blocks to repay transforming the filters, and at least half of their area in use. */
     block_layout blocks = blocks_of(result);
-    int64_t fewest = keeps_filters(op) ? FEWEST_BLOCKS_IF_KEPT
-                                       : larger(FEWEST_BLOCKS, smaller(channels[0], channels[1]) / 4);
+    int64_t fewest = keeps_filters(op)
+                         ? FEWEST_BLOCKS_IF_KEPT
+                         : larger(FEWEST_BLOCKS, smaller(channels[0], channels[1]) / 4);
     return blocks.count >= fewest &&
            2 * result->shape[2] * result->shape[3] >= blocks.down * blocks.across * BLOCK_AREA;
 }

@@ -102,6 +102,20 @@ static tile find_panel(const cpu_job *job, int64_t batch, region area, void *cop
     return panel;
 }
 
+/* The longest run that the micro-kernel knows and that a block's depth comes in, or 0. */
+static int64_t run_length(const cpu_view *depth, region block)
+{
+    if (view_stride(depth) != 1)
+        return 0;
+    const int64_t line = (depth->rank > 1 ? depth->sizes[depth->rank - 1] : 0);
+    const int64_t start = (depth->rank > 1 ? block.column : 0);
+#pragma GCC unroll 4
+    for (int64_t run = LONGEST_RUN; run >= SHORTEST_RUN; run--)
+        if (line % run == 0 && start % run == 0 && block.width % run == 0)
+            return run;
+    return 0;
+}
+
 /* Points the call at a block of the left factor, given as rows by depth. */
 static void find_left(const cpu_job *job, char *memory, int64_t batch, region block,
                       panel_product *call)
@@ -126,6 +140,7 @@ static void find_left(const cpu_job *job, char *memory, int64_t batch, region bl
     call->left = element_at(base, left->type, left->offset);
     call->row_offsets = row_offsets;
     call->depth_offsets = depth_offsets;
+    call->run = run_length(&left->columns, block);
 }
 
 /* The panel needed after this one, if it lies in one piece already. After a tile's last, the best

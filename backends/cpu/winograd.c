@@ -1,8 +1,8 @@
 /* Winograd's convolution, and its input's gradient as a convolution with the filters flipped.
  *
- * The filters are transformed first, or once if they are kept. A task then takes a few blocks from patch to epilogue within
- * its cache. The transforms would smear a NaN or an infinity over a whole block, so blocks that
- * come out with one are summed again directly. */
+ * The filters are transformed first, or once if they are kept. A task then takes a few blocks from
+ * patch to epilogue within its cache. The transforms would smear a NaN or an infinity over a whole
+ * block, so blocks that come out with one are summed again directly. */
 #include "packed.h"
 #include "patches.h"
 
@@ -13,21 +13,22 @@ typedef struct winograd_state {
     const typed_routines *typed;
     bool flipped, keeps_filters;
     square_source x;
-    cpu_factor filters; /* channels and taps by filters */
+    cpu_factor filters;   /* channels and taps by filters */
     int64_t filter_bytes; /* when transformed */
     block_layout blocks;
     cpu_grid tasks; /* blocks by filters */
     const int64_t *block_offsets, *channel_offsets;
     cpu_stream y;
     size_t patches, sums, lines, taps; /* of a worker */
-    size_t filter_points;                           /* shared */
+    size_t filter_points;              /* shared */
 } winograd_state;
 
 static void choose_tasks(winograd_state *conv, int64_t filters)
 {
     int64_t threads = kernel_threads(&conv->kernel), blocks = conv->blocks.count;
     int64_t parts = divide_up(blocks, BLOCKS_IN_TASK);
-    conv->tasks = (cpu_grid){blocks, filters, round_up(divide_up(blocks, parts), FULL_PANEL_ROWS), filters};
+    conv->tasks =
+        (cpu_grid){blocks, filters, round_up(divide_up(blocks, parts), FULL_PANEL_ROWS), filters};
     /* Dividing the filters repeats the transform of the patches. */
     while (threads > 1 && grid_count(&conv->tasks) < TASKS_FOR_THREAD * threads &&
            conv->tasks.tile_width > FILTER_GROUP)
@@ -46,7 +47,8 @@ static void prepare_winograd(void *state)
     kernel->name = "Winograd";
     conv->typed = kernel->routines->typed[TN_F32];
     conv->flipped = op->kind == TN_OP_CONV_BACKPROP_INPUT;
-    conv->filters = (cpu_factor){matrix_of(op->inputs[1], conv->flipped ? &by_positions : &by_channels), ONE_POSITION, 1};
+    conv->filters = (cpu_factor){
+        matrix_of(op->inputs[1], conv->flipped ? &by_positions : &by_channels), ONE_POSITION, 1};
     conv->keeps_filters = keeps_filters(op);
     conv->blocks = blocks_of(y);
     plan_squares(kernel, &conv->x, 0, PATCH_SIDE, BLOCKS_IN_TASK);
@@ -59,11 +61,12 @@ static void prepare_winograd(void *state)
     conv->channel_offsets = even_offsets(kernel, channels, 1);
     const int64_t blocks = conv->tasks.tile_rows;
     conv->patches = reserve_per_worker(kernel, POINTS * point_stride(blocks, channels) * size);
-    conv->sums =
-        reserve_per_worker(kernel, POINTS * point_stride(blocks, FILTER_GROUP) * size);
-    conv->lines = reserve_per_worker(kernel, smaller(blocks, conv->blocks.across) * BLOCK_AREA * FILTER_GROUP * size);
+    conv->sums = reserve_per_worker(kernel, POINTS * point_stride(blocks, FILTER_GROUP) * size);
+    conv->lines = reserve_per_worker(kernel, smaller(blocks, conv->blocks.across) * BLOCK_AREA *
+                                                 FILTER_GROUP * size);
     conv->taps = reserve_per_worker(kernel, CHANNELS_IN_TASK * FILTER_TAPS * FILTER_GROUP * size);
-    conv->filter_bytes = divide_up(filters, FILTER_GROUP) * POINTS * point_stride(channels, FILTER_GROUP) * size;
+    conv->filter_bytes =
+        divide_up(filters, FILTER_GROUP) * POINTS * point_stride(channels, FILTER_GROUP) * size;
     if (!conv->keeps_filters)
         conv->filter_points = reserve_shared(kernel, conv->filter_bytes);
 }
@@ -73,7 +76,8 @@ static point_matrices filter_points(const cpu_job *job, int64_t filter)
 {
     const winograd_state *conv = job->state;
     int64_t stride = point_stride(conv->x.channels, FILTER_GROUP);
-    float *all = conv->keeps_filters ? packed_data(conv->kernel.packed) : job->shared + conv->filter_points;
+    float *all =
+        conv->keeps_filters ? packed_data(conv->kernel.packed) : job->shared + conv->filter_points;
     return (point_matrices){all + filter / FILTER_GROUP * POINTS * stride, stride, FILTER_GROUP};
 }
 

@@ -8,32 +8,31 @@
 
 #include "sums.h"
 
-/* Rows past the end repeat the last one and are not stored. */
-INLINE void multiply_rows(const panel_product *product, int64_t first, const char *upcoming,
-                          const char *upcoming_end, const int rows, const int vectors,
-                          const bool lanewise)
+/* Tells the compiler which loops must have the general registers. */
+#define NEARLY_ALWAYS(condition) __builtin_expect_with_probability(condition, true, 0.999)
+
+/* Each step prefetches a vector from `first` on, until `end`. */
+typedef struct prefetched {
+    const char *first, *end;
+} prefetched;
+
+INLINE void sum_steps(const panel_product *product, const scalar *const *left, prefetched upcoming,
+                      vector (*sums)[PANEL_VECTORS], const int rows, const int vectors,
+                      const bool lanewise)
 {
-    const scalar *left[MOST_ROWS], *right = product->right.data;
-    vector sums[MOST_ROWS][PANEL_VECTORS];
-    UNROLLED
-    for (int row = 0; row < rows; row++) {
-        left[row] = (const scalar *)product->left +
-                    product->row_offsets[smaller(first + row, product->rows - 1)];
-        UNROLLED
-        for (int column = 0; column < vectors; column++)
-            sums[row][column] = (vector){0};
-    }
+    const scalar *right = product->right.data;
     const scalar *further_left = left[0] + PREFETCH_BYTES / SCALAR_BYTES;
     const int64_t *offset = product->depth_offsets, *end = offset + product->depth;
-    for (int64_t pitch = product->right.pitch; offset < end; offset++, right += pitch) {
+    for (int64_t pitch = product->right.pitch; NEARLY_ALWAYS(offset < end);
+         offset++, right += pitch) {
         vector factors[PANEL_VECTORS];
         UNROLLED
         for (int column = 0; column < vectors; column++)
             factors[column] = load(right + column * LANES);
         if (2 * vectors > PANEL_VECTORS && !lanewise) {
-            if (upcoming < upcoming_end)
-                __builtin_prefetch(upcoming, 0, 2);
-            upcoming += sizeof(vector);
+            if (upcoming.first < upcoming.end)
+                __builtin_prefetch(upcoming.first, 0, 2);
+            upcoming.first += sizeof(vector);
         } else if (vectors == 1 && !lanewise) {
             /* A narrow product is limited by the left factor, most often one long array. */
             __builtin_prefetch(further_left, 0, 2);
@@ -48,6 +47,59 @@ INLINE void multiply_rows(const panel_product *product, int64_t first, const cha
                     (lanewise ? load(element + column * LANES) : splat(*element)) * factors[column];
         }
     }
+}
+
+/* The same sums for a panel of one vector, where every multiplication loads an element. Within a
+ * run their addresses need no index register, which on Intel's cores halves the work of issuing. */
+INLINE void sum_runs(const panel_product *product, const scalar **left,
+                     vector (*sums)[PANEL_VECTORS], const int run)
+{
+    const scalar *right = product->right.data;
+    const scalar *further_left = left[0] + PREFETCH_BYTES / SCALAR_BYTES;
+    const int64_t *offset = product->depth_offsets, *end = offset + product->depth;
+    for (int64_t pitch = product->right.pitch, jump = *offset;; jump = offset[0] - offset[-run]) {
+        UNROLLED
+        for (int row = 0; row < MOST_ROWS; row++) {
+            left[row] += jump;
+            __asm__("" : "+r"(left[row])); /* or the compiler brings the index back */
+        }
+        UNROLLED
+        for (int step = 0; step < run; step++, right += pitch) {
+            if (step % 2 == 0)
+                __builtin_prefetch(further_left + step * MOST_ROWS, 0, 2);
+            UNROLLED
+            for (int row = 0; row < MOST_ROWS; row++)
+                sums[row][0] += splat(left[row][step]) * load(right);
+        }
+        further_left += run * MOST_ROWS;
+        offset += run;
+        if (!NEARLY_ALWAYS(offset < end))
+            break;
+    }
+}
+
+/* Rows past the end repeat the last one and are not stored. */
+INLINE void multiply_rows(const panel_product *product, int64_t first, prefetched upcoming,
+                          const int rows, const int vectors, const bool lanewise)
+{
+    const scalar *left[MOST_ROWS];
+    vector sums[MOST_ROWS][PANEL_VECTORS];
+    UNROLLED
+    for (int row = 0; row < rows; row++) {
+        left[row] = (const scalar *)product->left +
+                    product->row_offsets[smaller(first + row, product->rows - 1)];
+        UNROLLED
+        for (int column = 0; column < vectors; column++)
+            sums[row][column] = (vector){0};
+    }
+    if (rows < MOST_ROWS || vectors > 1 || !product->run)
+        sum_steps(product, left, upcoming, sums, rows, vectors, lanewise);
+    else if (product->run == SHORTEST_RUN)
+        sum_runs(product, left, sums, SHORTEST_RUN);
+    else if (product->run == LONGEST_RUN)
+        sum_runs(product, left, sums, LONGEST_RUN);
+    else
+        sum_runs(product, left, sums, SHORTEST_RUN + 1);
     const sums_place place = {first, product->rows - first, 0, product->width};
     if (product->earlier.data)
         add_to_sums(product->earlier, sums, place, rows, vectors);
@@ -56,8 +108,7 @@ INLINE void multiply_rows(const panel_product *product, int64_t first, const cha
 
 INLINE void multiply_panel(const panel_product *product, const int vectors, const bool lanewise)
 {
-    /* Only f32 earns the code for every height. */
-    const bool tuned = SCALAR_IS_FLOAT && SCALAR_BYTES == 4 && !lanewise;
+    const bool tuned = IS_F32 && !lanewise; /* only that earns the code for every height */
     const int most = !tuned ? 4 : vectors == PANEL_VECTORS ? FULL_PANEL_ROWS : MOST_ROWS;
     /* Each pass over the panel prefetches a share of the next. Needless prefetches cost 5%, as the
      * panel itself takes most of the second-level cache's bandwidth. */
@@ -66,12 +117,13 @@ INLINE void multiply_panel(const panel_product *product, const int vectors, cons
     const int64_t share = smaller(steps, (all + passes - 1) / passes) * VECTOR_BYTES;
     const char *upcoming = product->upcoming ? product->upcoming : product->right.data;
     for (int64_t row = 0; row < product->rows; row += most, upcoming += share) {
+        const prefetched part = {upcoming, upcoming + share};
         if (!tuned || product->rows - row > 4)
-            multiply_rows(product, row, upcoming, upcoming + share, most, vectors, lanewise);
+            multiply_rows(product, row, part, most, vectors, lanewise);
         else if (product->rows - row > 2)
-            multiply_rows(product, row, upcoming, upcoming + share, 4, vectors, lanewise);
+            multiply_rows(product, row, part, 4, vectors, lanewise);
         else
-            multiply_rows(product, row, upcoming, upcoming + share, 2, vectors, lanewise);
+            multiply_rows(product, row, part, 2, vectors, lanewise);
     }
 }
 

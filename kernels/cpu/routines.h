@@ -64,6 +64,8 @@ enum {
     MOST_ROWS = 8,       /* of others: each row's pointer takes a general register */
 };
 
+enum { SHORTEST_RUN = 3, LONGEST_RUN = 5 }; /* which divide the lines of the usual filters */
+
 /* target[r][c] = earlier[r][c] + sum over k of left[row_offsets[r] + depth_offsets[k]] *
  * right[k][c]. The width is at most one panel, and the right factor is read in whole vectors. */
 typedef struct panel_product {
@@ -72,6 +74,7 @@ typedef struct panel_product {
     tile right, earlier; /* the latter may have no data, or be the target's result */
     sums_target target;
     int64_t rows, depth, width;
+    int64_t run;          /* unless 0, the depth offsets come in consecutive runs of this length */
     const char *upcoming; /* the next panel, to be prefetched, or NULL */
 } panel_product;
 

@@ -6,7 +6,7 @@
 enum { PANEL_VECTORS = VECTOR_REGISTERS / 8, PANEL_WIDTH = PANEL_VECTORS * LANES };
 
 #if SCALAR_IS_FLOAT && SCALAR_BYTES == 4
-#define FINISHES true
+#define IS_F32 true
 
 /* A NaN stays one: x86 gives the second argument for it. */
 INLINE vector clamp_lanes(vector value, vector lowest, vector highest)
@@ -22,7 +22,7 @@ INLINE vector clamp_lanes(vector value, vector lowest, vector highest)
 #endif
 }
 #else
-#define FINISHES false
+#define IS_F32 false
 #define clamp_lanes(value, lowest, highest) ((void)(lowest), (void)(highest), (value))
 #endif
 
@@ -66,13 +66,13 @@ INLINE void add_to_sums(tile terms, vector (*sums)[PANEL_VECTORS], sums_place pl
 INLINE void store_sums(const sums_target *target, vector (*sums)[PANEL_VECTORS], sums_place place,
                        const int rows, const int vectors)
 {
-    if (FINISHES && target->scale)
+    if (IS_F32 && target->scale)
         apply_by_column(true, target->scale, sums, place, rows, vectors);
-    if (FINISHES && target->bias)
+    if (IS_F32 && target->bias)
         apply_by_column(false, target->bias, sums, place, rows, vectors);
-    if (FINISHES && target->addend.data)
+    if (IS_F32 && target->addend.data)
         add_to_sums(target->addend, sums, place, rows, vectors);
-    if (FINISHES && target->clamps) {
+    if (IS_F32 && target->clamps) {
         const vector lowest = splat((scalar)target->lowest);
         const vector highest = splat((scalar)target->highest);
         UNROLLED

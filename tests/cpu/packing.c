@@ -1,6 +1,7 @@
 /* Plans share one packed copy of a constant weight, and follow changes to it. */
 #include "support/test.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -65,8 +66,50 @@ static void plans_share_one_copy_and_see_new_weights(void **state)
     tn_close(context);
 }
 
+enum { CHANNELS = 32, IMAGE_SIDE = 16 };
+
+static void transformed_filters_follow_their_weights(void **state)
+{
+    (void)state;
+    static float filters[CHANNELS][CHANNELS][3][3], y[CHANNELS][IMAGE_SIDE][IMAGE_SIDE];
+    tn_context *context = open_or_skip("cpu", 0);
+    tn_parameters *set = tn_parameters_new(context);
+    assert_ok(tn_parameters_add(set, "w", TN_ROLE_WEIGHT, TN_F32,
+                                TN_SHAPE(CHANNELS, CHANNELS, 3, 3), NULL));
+    tn_graph *graph = tn_graph_new(set);
+    tn_node x = tn_fill(graph, TN_F32, TN_SHAPE(1, CHANNELS, IMAGE_SIDE, IMAGE_SIDE), 1);
+    x = tn_multiply(x, tn_input(graph, "scale", TN_F32, TN_SCALAR));
+    tn_window_options window = tn_square_window(3, 1, 1);
+    tn_output(tn_conv(x, tn_parameter(graph, "w"), NULL, &window), "y");
+    tn_plan *plan = NULL;
+    assert_ok(tn_compile(graph, NULL, &plan));
+    tn_graph_free(graph);
+    bool is_winograd = false;
+    tn_step_info step = {.size = sizeof step};
+    for (size_t i = 0; tn_plan_step(plan, i, &step) == TN_OK; i++)
+        is_winograd |= strcmp(step.kernel, "Winograd") == 0;
+    assert_true(is_winograd);
+
+    assert_ok(tn_plan_set(plan, "scale", &(float){2}, sizeof(float)));
+    for (int weight = 3; weight <= 4; weight++) {
+        filters[5][7][0][0] = (float)weight;
+        assert_ok(tn_parameters_write(set, "w", filters, sizeof filters));
+        for (int run = 0; run < 2; run++) {
+            assert_ok(tn_plan_run(plan));
+            assert_ok(tn_plan_get(plan, "y", y, sizeof y));
+            assert_true(fabs(y[5][1][1] - 2.0 * weight) < 1e-4 && fabsf(y[5][0][1]) < 1e-4);
+        }
+    }
+    tn_plan_free(plan);
+    tn_parameters_free(set);
+    tn_close(context);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(plans_share_one_copy_and_see_new_weights)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(plans_share_one_copy_and_see_new_weights),
+        cmocka_unit_test(transformed_filters_follow_their_weights),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
