@@ -14,10 +14,6 @@ extern const tn_host *gpu_host;
             return gpu_try_status;                                                                 \
     } while (0)
 
-/* Kernels rely on every binding, scratch included, starting at a multiple of this many bytes, and
- * on every allocation being rounded up to one. A plugin may declare a larger alignment. */
-#define GPU_ALIGNMENT 16
-
 typedef enum gpu_language {
     GPU_GLSL,     /* 4.60 for Vulkan 1.2, with buffer device addresses */
     GPU_OPENCL_C, /* 1.2, built without any relaxed-maths option */

@@ -9,7 +9,7 @@
 #include "cache.h"
 
 /* Every allocation starts at a multiple of this and is rounded up to one, so that rows which fill
- * cache lines also start on them. */
+ * cache lines also start on them. The kernels' vector accesses need at least 16. */
 #define GPU_BINDING_ALIGNMENT 256
 
 typedef struct gpu_driver gpu_driver;
