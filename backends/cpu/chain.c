@@ -74,23 +74,38 @@ static chain_link *link_steps(const cpu_stream *stream, const cpu_step *first, c
     return link;
 }
 
-/* Deals the prefetching of each contiguous read out to an equal share of the links. */
-static void deal_prefetches(cpu_stream *stream, chain_link *links, int64_t count)
+static bool is_contiguous(const cpu_step *step)
 {
-    cpu_step *reads[TN_MAX_INSTRUCTIONS];
-    int64_t read_count = 0;
-    for (uint32_t i = stream->column_end; i < stream->varying_end && read_count < count; i++) {
-        cpu_step *step = &stream->steps[i];
-        if (step->kind == STEP_READ && step->matrix->type == TN_F32 &&
-            view_stride(&step->matrix->columns) == 1)
-            reads[read_count++] = step;
+    return step->matrix && step->matrix->type == TN_F32 && view_stride(&step->matrix->columns) == 1;
+}
+
+static bool is_also_read(const tn_op *op, const cpu_step *write)
+{
+    const uint64_t storage = op->outputs[write->operand - op->input_count]->storage;
+    for (uint32_t i = 0; storage && i < op->input_count; i++)
+        if (op->inputs[i] && op->inputs[i]->storage == storage)
+            return true;
+    return false;
+}
+
+/* Deals the prefetching of each contiguous operand out to an equal share of the links. */
+static void deal_prefetches(const tn_op *op, const cpu_stream *stream, chain_link *links,
+                            int64_t count)
+{
+    uint16_t values[TN_MAX_INSTRUCTIONS];
+    int64_t value_count = 0;
+    for (uint32_t i = stream->column_end; i < stream->step_count && value_count < count; i++) {
+        const cpu_step *step = &stream->steps[i];
+        if (step->kind == STEP_READ && is_contiguous(step))
+            values[value_count++] = step->value;
+        else if (step->maker && is_contiguous(step) && !is_also_read(op, step))
+            values[value_count++] = step->maker->value;
     }
-    for (int64_t read = 0; read < read_count; read++) {
-        int64_t share = count / read_count;
-        reads[read]->is_prefetched = true;
+    for (int64_t value = 0; value < value_count; value++) {
+        int64_t share = count / value_count;
         for (int64_t i = 0; i < share; i++) {
-            chain_link *link = &links[read * share + i];
-            link->prefetched = (uint8_t)reads[read]->value;
+            chain_link *link = &links[value * share + i];
+            link->prefetched = (uint8_t)values[value];
             link->first_quarter = (uint8_t)(4 * i / share);
             link->end_quarter = (uint8_t)(4 * (i + 1) / share);
         }
@@ -114,5 +129,5 @@ void join_chains(cpu_kernel *kernel, cpu_stream *stream, const tn_expr *expr)
         links = link_steps(stream, first, step, links);
     }
     if (stream->rows * stream->columns >= PREFETCHED_ELEMENTS)
-        deal_prefetches(stream, all, links - all);
+        deal_prefetches(kernel->op, stream, all, links - all);
 }

@@ -56,7 +56,7 @@ static void run_uniform_step(cpu_cursor *cursor, const cpu_step *step)
 static bool should_write_past_cache(const cpu_cursor *cursor)
 {
     const cpu_stream *stream = cursor->stream;
-    if (!stream->is_large)
+    if (!stream->may_pass_cache)
         return false;
     if (stream->plain)
         return stream->operand >= cursor->launch->op->input_count;
@@ -96,127 +96,166 @@ void cursor_open(cpu_cursor *cursor, const cpu_stream *stream, const cpu_job *jo
     cursor->memory = memory + stream->memory;
     cursor->columns_ready = (region){0};
     cursor->writes_past_cache = should_write_past_cache(cursor);
-    /* A chain may prefetch for a read that comes after it. */
-    for (uint32_t i = stream->column_end; i < stream->varying_end; i++)
-        cursor->values[stream->steps[i].value].upcoming = cursor->memory;
     for (uint32_t i = 0; i < stream->uniform_end; i++)
         run_uniform_step(cursor, &stream->steps[i]);
 }
 
-/* A block, and the op's tile for it. */
-typedef struct stream_block {
-    region area, next; /* the latter has no rows if nothing follows */
-    int64_t count;
-    tile values;
-} stream_block;
+/* Equal blocks, side by side or one below the other. Where each value lies is settled once for all
+ * of them, and from one block to the next only pointers move. */
+typedef struct block_series {
+    region whole, block;
+    tile values; /* the op's, for the block */
+    int64_t count, row_step, column_step;
+    uint32_t task_count, moving_count;
+    const cpu_step *tasks[TN_MAX_INSTRUCTIONS + 1]; /* the steps with work to do in each block */
+    struct moving_value {
+        block_value *value;
+        int64_t bytes;
+        uint32_t last_use;
+    } moving[TN_MAX_INSTRUCTIONS];
+} block_series;
 
-/* The memory that a step reads or writes, if instructions can work on it in place. */
-static inline void *in_place(const cpu_cursor *cursor, const cpu_step *step,
-                             const stream_block *block)
+/* The memory that a step reads or writes in a region, if instructions can work on it in place. */
+static tile in_place(const cpu_cursor *cursor, const cpu_step *step, const block_series *series,
+                     region area)
 {
-    if (block->count % GROUP)
-        return NULL;
-    tile memory = block->values;
+    if (series->count % GROUP || step->always_copy)
+        return (tile){0};
+    tile memory = series->values;
     if (step->matrix)
-        memory = matrix_tile(step->matrix, address_of(cursor, step->operand), block->area);
-    return block->area.rows == 1 || memory.pitch == block->area.width ? memory.data : NULL;
+        memory = matrix_tile(step->matrix, address_of(cursor, step->operand), area);
+    return series->block.rows == 1 || memory.pitch == series->block.width ? memory : (tile){0};
+}
+
+static void place_value(cpu_cursor *cursor, block_series *series, const cpu_step *maker,
+                        tile memory)
+{
+    block_value *value = &cursor->values[maker->value];
+    int64_t bytes = (series->row_step * memory.pitch + series->column_step) *
+                    value_size(maker->instruction.type);
+    /* After the end of a series, more of the same is the best guess. */
+    *value = (block_value){memory.data, GROUP, series->count < BLOCK ? 2 * bytes : bytes};
+    series->moving[series->moving_count++] = (struct moving_value){value, bytes, maker->last_use};
+}
+
+/* Whether memory holds a value that some step after the given one needs. */
+static bool is_needed_after(const block_series *series, const void *memory, uint32_t step)
+{
+    for (uint32_t i = 0; i < series->moving_count; i++)
+        if (series->moving[i].value->data == memory && series->moving[i].last_use > step)
+            return true;
+    return false;
+}
+
+/* Values are read where they lie and made where they belong. Only the rest go through registers. */
+static void place_values(cpu_cursor *cursor, block_series *series)
+{
+    const cpu_stream *stream = cursor->stream;
+    series->task_count = series->moving_count = 0;
+    for (uint32_t i = stream->column_end; i < stream->varying_end; i++) {
+        const cpu_step *step = &stream->steps[i];
+        bool reads = step->kind == STEP_READ || step->kind == STEP_RESULT;
+        tile memory = reads ? in_place(cursor, step, series, series->whole) : (tile){0};
+        cursor->values[step->value] = (block_value){cursor->memory + step->memory, GROUP, 0};
+        if (memory.data)
+            place_value(cursor, series, step, memory);
+        else if (step->chain || !step->is_linked)
+            series->tasks[series->task_count++] = step;
+    }
+    for (uint32_t i = stream->varying_end; i < stream->step_count; i++) {
+        const cpu_step *step = &stream->steps[i];
+        bool is_direct = step->maker && !cursor->writes_past_cache;
+        tile memory = is_direct ? in_place(cursor, step, series, series->whole) : (tile){0};
+        if (memory.data && !is_needed_after(series, memory.data, step->maker - stream->steps))
+            place_value(cursor, series, step->maker, memory);
+        else
+            series->tasks[series->task_count++] = step;
+    }
 }
 
 /* Copies between the op's tile and a register. */
-static void copy_tile(const cpu_cursor *cursor, const cpu_step *step, const stream_block *block,
+static void copy_tile(const cpu_cursor *cursor, const cpu_step *step, const block_series *series,
                       tile target, tile source)
 {
-    transfer area = {target, source.data, source.pitch, 1, block->area.rows, block->area.width};
+    transfer area = {target, source.data, source.pitch, 1, series->block.rows, series->block.width};
     if (target.pitch == area.width && source.pitch == area.width) {
-        area.width = block->count;
+        area.width = series->count;
         area.rows = 1;
     }
     cursor->stream->routines->widen[value_size(step->instruction.type) == 4 ? TN_I32 : TN_I64](
         &area);
 }
 
-/* Gives where the value is: in `target`, unless it can be used where it lies. */
-static inline const void *make_value(cpu_cursor *cursor, const cpu_step *step,
-                                     const stream_block *block, void *target)
+static void make_value(cpu_cursor *cursor, const cpu_step *step, const block_series *series)
 {
-    if (step->kind == STEP_COMPUTE) {
-        step->compute(&step->instruction, cursor->values, target, block->count);
-        return target;
-    }
-    tile packed = {target, block->area.width};
-    if (step->kind == STEP_OFFSETS) {
-        matrix_offsets(cursor->stream->routines, step->matrix, block->area, packed);
-        return target;
-    }
-    const void *source = step->always_copy ? NULL : in_place(cursor, step, block);
-    if (source)
-        return source;
-    if (step->kind == STEP_RESULT)
-        copy_tile(cursor, step, block, packed, block->values);
+    const cpu_routines *routines = cursor->stream->routines;
+    tile target = {(void *)cursor->values[step->value].data, series->block.width};
+    if (step->chain)
+        routines->typed[TN_F32]->run_chain(step->chain, cursor->values, series->count);
+    else if (step->kind == STEP_COMPUTE)
+        step->compute(&step->instruction, cursor->values, target.data, series->count);
+    else if (step->kind == STEP_OFFSETS)
+        matrix_offsets(routines, step->matrix, series->block, target);
+    else if (step->kind == STEP_RESULT)
+        copy_tile(cursor, step, series, target, series->values);
     else
-        matrix_read(cursor->stream->routines, step->matrix, address_of(cursor, step->operand),
-                    block->area, packed);
-    return target;
+        matrix_read(routines, step->matrix, address_of(cursor, step->operand), series->block,
+                    target);
 }
 
-/* Where a later block will read. If that is not in one piece, any memory in cache will do. */
-static const void *upcoming_memory(const cpu_cursor *cursor, const cpu_step *read, region area)
-{
-    tile memory = {0};
-    if (area.rows > 0)
-        memory = matrix_tile(read->matrix, address_of(cursor, read->operand), area);
-    return memory.data && (area.rows == 1 || memory.pitch == area.width) ? memory.data
-                                                                         : cursor->memory;
-}
-
-static void make_values(cpu_cursor *cursor, uint32_t first, uint32_t end, const stream_block *block,
-                        void *last_target)
-{
-    for (uint32_t i = first; i < end; i++) {
-        const cpu_step *step = &cursor->stream->steps[i];
-
-        void *target = i + 1 == end && last_target ? last_target : cursor->memory + step->memory;
-        const void *data = step->is_linked ? target : make_value(cursor, step, block, target);
-        cursor->values[step->value].data = data;
-        cursor->values[step->value].step = GROUP;
-        if (step->is_prefetched)
-            cursor->values[step->value].upcoming = upcoming_memory(cursor, step, block->next);
-        if (step->chain)
-            cursor->stream->routines->typed[TN_F32]->run_chain(step->chain, cursor->values,
-                                                               block->count);
-    }
-}
-
-static void write_value(cpu_cursor *cursor, const cpu_step *step, const stream_block *block)
+static void write_value(cpu_cursor *cursor, const cpu_step *step, const block_series *series)
 {
     block_value value = cursor->values[step->instruction.a];
-    tile packed = {(void *)value.data, block->area.width};
+    tile packed = {(void *)value.data, series->block.width};
     if (value.step == 0) {
         packed.data = cursor->memory + step->memory;
-        spread(cursor, step->instruction.type, value.data, packed, block->count);
+        spread(cursor, step->instruction.type, value.data, packed, series->count);
     }
     if (step->kind == STEP_YIELD)
-        copy_tile(cursor, step, block, block->values, packed);
+        copy_tile(cursor, step, series, series->values, packed);
     else
-        write_region(cursor, step->matrix, step->operand, block->area, packed);
+        write_region(cursor, step->matrix, step->operand, series->block, packed);
 }
 
-static void run_block(cpu_cursor *cursor, const stream_block *block)
+static void update_columns(cpu_cursor *cursor, const block_series *series)
 {
     const cpu_stream *stream = cursor->stream;
-    region ready = cursor->columns_ready, area = block->area;
-    if (area.column != ready.column || area.width != ready.width || area.rows > ready.rows) {
-        make_values(cursor, stream->uniform_end, stream->column_end, block, NULL);
-        cursor->columns_ready = area;
-    }
-    bool has_direct = stream->direct_write > 0 && !cursor->writes_past_cache;
-    void *direct =
-        has_direct ? in_place(cursor, &stream->steps[stream->direct_write], block) : NULL;
-    make_values(cursor, stream->column_end, stream->varying_end, block, direct);
-    for (uint32_t i = stream->varying_end; i < stream->step_count; i++) {
+    const region ready = cursor->columns_ready, block = series->block;
+    if (block.column == ready.column && block.width == ready.width && block.rows <= ready.rows)
+        return;
+    cursor->columns_ready = block;
+    for (uint32_t i = stream->uniform_end; i < stream->column_end; i++) {
         const cpu_step *step = &stream->steps[i];
-        if (i != stream->direct_write || cursor->values[step->instruction.a].data != direct)
-            write_value(cursor, step, block);
+        void *own = step->kind == STEP_READ ? in_place(cursor, step, series, block).data : NULL;
+        cursor->values[step->value] =
+            (block_value){own ? own : cursor->memory + step->memory, GROUP, 0};
+        if (!own)
+            make_value(cursor, step, series);
+    }
+}
+
+static void run_series(cpu_cursor *cursor, block_series *series)
+{
+    const region whole = series->whole;
+    region *block = &series->block;
+    place_values(cursor, series);
+    for (;;) {
+        update_columns(cursor, series);
+        for (uint32_t i = 0; i < series->task_count; i++) {
+            const cpu_step *step = series->tasks[i];
+            (step->kind < STEP_WRITE ? make_value : write_value)(cursor, step, series);
+        }
+        block->row += series->row_step;
+        block->column += series->column_step;
+        if (block->row == whole.row + whole.rows || block->column == whole.column + whole.width)
+            return;
+        if (series->values.data)
+            series->values = tile_at(series->values, cursor->stream->type, series->row_step,
+                                     series->column_step);
+        for (uint32_t i = 0; i < series->moving_count; i++) {
+            block_value *value = series->moving[i].value;
+            value->data = (const char *)value->data + series->moving[i].bytes;
+        }
     }
 }
 
@@ -234,39 +273,30 @@ static int64_t rows_in_block(const cpu_stream *stream, int64_t width)
     return rows;
 }
 
-/* After the end of a region, the rows below it are the best guess. */
-static region block_after(const cpu_stream *stream, region area, region block)
-{
-    region next = block;
-    next.column += block.width;
-    if (next.column == area.column + area.width) {
-        next.column = area.column;
-        next.row += block.rows;
-    }
-    next.rows = smaller(next.rows, stream->rows - next.row);
-    next.width = smaller(next.width, area.column + area.width - next.column);
-    return next;
-}
-
 /* In one piece, so that the regions stay in registers. */
 __attribute__((flatten)) static void run_region(cpu_cursor *cursor, region area, tile values)
 {
     const cpu_stream *stream = cursor->stream;
-    int64_t width =
+    const int64_t width =
         smaller(area.width, stream->transposes && area.rows > 1 ? BLOCK / GROUP : BLOCK);
-    int64_t rows = rows_in_block(stream, width);
-    for (int64_t row = 0; row < area.rows; row += rows) {
-        for (int64_t column = 0; column < area.width; column += width) {
-            stream_block block = {.area = {area.row + row, smaller(rows, area.rows - row),
-                                           area.column + column,
-                                           smaller(width, area.width - column)}};
-            block.next = block_after(stream, area, block.area);
-            if (block.area.rows * block.area.width < BLOCK)
-                block.next = block_after(stream, area, block.next);
-            block.count = block.area.rows * block.area.width;
-            if (values.data)
-                block.values = tile_at(values, stream->type, row, column);
-            run_block(cursor, &block);
+    const int64_t rows = area.rows > 1 ? rows_in_block(stream, width) : 1;
+    block_series series;
+    series.whole = area;
+    for (int64_t row = 0; row < area.rows; row += series.whole.rows) {
+        for (int64_t column = 0; column < area.width; column += series.whole.width) {
+            const int64_t rows_left = area.rows - row, width_left = area.width - column;
+            series.whole = series.block =
+                (region){area.row + row, smaller(rows, rows_left), area.column + column,
+                         smaller(width, width_left)};
+            series.count = series.block.rows * series.block.width;
+            series.row_step = width == area.width ? series.block.rows : 0;
+            series.column_step = width == area.width ? 0 : series.block.width;
+            if (series.row_step && rows_left > rows)
+                series.whole.rows = rows_left - rows_left % rows;
+            if (series.column_step && width_left > width)
+                series.whole.width = width_left - width_left % width;
+            series.values = values.data ? tile_at(values, stream->type, row, column) : values;
+            run_series(cursor, &series);
         }
     }
 }
@@ -278,6 +308,15 @@ tile cursor_target(const cpu_cursor *cursor, region area, tile buffer)
         return buffer;
     tile own = matrix_tile(stream->plain, address_of(cursor, stream->operand), area);
     return own.data ? own : buffer;
+}
+
+tile cursor_destination(const cpu_cursor *cursor, region area)
+{
+    const cpu_stream *stream = cursor->stream;
+    if (stream->plain || cursor->writes_past_cache)
+        return cursor_target(cursor, area, (tile){0});
+    const cpu_step *write = &stream->steps[stream->step_count - 1];
+    return matrix_tile(write->matrix, address_of(cursor, write->operand), area);
 }
 
 tile cursor_read(cpu_cursor *cursor, region area, tile buffer)

@@ -23,10 +23,11 @@ static inline int64_t index_in_row(index_row row, int64_t column)
                     : ((const int32_t *)row.first)[column * row.stride];
 }
 
-/* One element of a vector. */
-static inline int64_t index_at(const cpu_job *job, uint32_t input, int64_t position)
+static inline index_row index_vector_of(const cpu_job *job, uint32_t input)
 {
-    return index_in_row(index_row_of(job, input, position), 0);
+    index_row all = index_row_of(job, input, 0);
+    all.stride = job->launch->op->inputs[input]->strides[0];
+    return all;
 }
 
 /* Whether the index is in [0, limit). If not, the launch will report it. */

@@ -1,7 +1,9 @@
 /* gather and scatter_add, and select and its gradient, which are the same with one pick a table. */
 #include "indices.h"
 
-enum { LOOKUP_TILE = 4096, SCATTER_WIDTH = 128, ROW_CYCLES = 40 };
+#include <string.h>
+
+enum { LOOKUP_TILE = 4096, MOST_PICKS = LOOKUP_TILE / GROUP, SCATTER_WIDTH = 128, ROW_CYCLES = 15 };
 
 /* There are `tables` tables, and `picks` rows are taken from or added to each. */
 typedef struct lookup_state {
@@ -32,13 +34,25 @@ static void describe_tables(lookup_state *lookup, const tn_operand *table, const
     lookup->kernel.cycles += (double)lookup->tables * (double)lookup->picks * ROW_CYCLES;
 }
 
-/* The entry that a pick names, or -1. */
-static int64_t entry_of(cpu_job *job, int64_t table, int64_t pick)
+/* Lists where the entry of each picked row of an area lies, counting from its first row's table. A
+ * bad index gives an empty list. */
+static void list_picks(cpu_job *job, region area, int64_t entry_stride, int64_t *offsets,
+                       int64_t *ends)
 {
     const lookup_state *lookup = job->state;
-    int64_t position = lookup->shares_indices ? pick : table * lookup->picks + pick;
-    int64_t index = index_at(job, lookup->index_input, position);
-    return check_index(job, index, lookup->entries) ? index : -1;
+    const int64_t picks = lookup->picks, entries = lookup->entries, stride = lookup->table_stride;
+    const index_row indices = index_vector_of(job, lookup->index_input);
+    const bool shares_indices = lookup->shares_indices;
+    for (int64_t row = 0, pick = area.row % picks, table = 0, end = 0; row < area.rows; row++) {
+        int64_t index = index_in_row(indices, shares_indices ? pick : area.row + row);
+        if (check_index(job, index, entries))
+            offsets[end++] = table + index * entry_stride;
+        ends[row] = end;
+        if (++pick == picks) {
+            pick = 0;
+            table += stride;
+        }
+    }
 }
 
 static void prepare_gather(void *state)
@@ -68,19 +82,23 @@ static void gather_task(cpu_job *job, char *memory, int64_t task)
     transfer copy = {.column_stride = area.width > 1 ? view_stride(&table->columns) : 1,
                      .rows = 1,
                      .width = area.width};
-    for (int64_t row = 0; row < area.rows; row++) {
-        int64_t number = (area.row + row) / lookup->picks;
-        int64_t entry = entry_of(job, number, (area.row + row) % lookup->picks);
+    int64_t offsets[MOST_PICKS], ends[MOST_PICKS];
+    list_picks(job, area, view_stride(&table->rows), offsets, ends);
+    const char *first = element_at(input_address(job, 0), table->type,
+                                   table->offset + area.row / lookup->picks * lookup->table_stride +
+                                       area.column * view_stride(&table->columns));
+    const int64_t size = (int64_t)tn_type_size(table->type);
+    for (int64_t row = 0, next = 0; row < area.rows; next = ends[row++]) {
         copy.tile = tile_at(rows, table->type, row, 0);
-        if (entry < 0) {
+        if (next == ends[row]) {
             tile_clear(copy.tile, table->type, 1, area.width);
             continue;
         }
-        copy.memory = element_at(input_address(job, 0), table->type,
-                                 table->offset + number * lookup->table_stride +
-                                     entry * view_stride(&table->rows) +
-                                     area.column * view_stride(&table->columns));
-        lookup->kernel.routines->widen[table->type](&copy);
+        copy.memory = (void *)(first + offsets[next] * size);
+        if (area.width == 1 && size == sizeof(float))
+            memcpy(copy.tile.data, copy.memory, sizeof(float));
+        else
+            lookup->kernel.routines->widen[table->type](&copy);
     }
     cursor_write(&y, area, rows);
 }
@@ -110,22 +128,21 @@ static void prepare_scatter(void *state)
             reserve_per_worker(kernel, lookup->entries * lookup->tasks.tile_width * size);
 }
 
-static void add_picks(cpu_job *job, char *memory, cpu_cursor *x, int64_t number, region columns,
-                      tile table)
+/* Adds an area's picked rows to their tables, of which the first is given. */
+static void add_picks(cpu_job *job, char *memory, cpu_cursor *x, region whole, tile table)
 {
     const lookup_state *lookup = job->state;
     const tn_type type = lookup->table.type;
-    const int64_t chunk = LOOKUP_TILE / SCATTER_WIDTH;
-    for (int64_t pick = 0; pick < lookup->picks; pick += chunk) {
-        region area = {number * lookup->picks + pick, smaller(chunk, lookup->picks - pick),
-                       columns.column, columns.width};
+    const int64_t chunk = LOOKUP_TILE / round_up(whole.width, GROUP);
+    int64_t offsets[MOST_PICKS], ends[MOST_PICKS];
+    for (int64_t row = 0; row < whole.rows; row += chunk) {
+        region area = {whole.row + row, smaller(chunk, whole.rows - row), whole.column,
+                       whole.width};
         tile rows = cursor_read(x, area, (tile){memory + lookup->rows_buffer, area.width});
-        for (int64_t row = 0; row < area.rows; row++) {
-            int64_t entry = entry_of(job, number, pick + row);
-            if (entry >= 0)
-                lookup->kernel.routines->typed[type]->add(
-                    tile_at(table, type, entry, 0), tile_at(rows, type, row, 0), 1, area.width);
-        }
+        list_picks(job, area, table.pitch, offsets, ends);
+        void *first = tile_at(table, type, 0, row / lookup->picks * lookup->table_stride).data;
+        row_lists lists = {{first, 1}, offsets, ends, .count = area.rows, .width = area.width};
+        lookup->kernel.routines->typed[type]->scatter_rows(&lists, rows);
     }
 }
 
@@ -140,14 +157,16 @@ static void scatter_task(cpu_job *job, char *memory, int64_t task)
     for (int64_t number = part.row; number < part.row + part.rows; number++) {
         char *base = element_at(tn_binding_address(job->launch->outputs[0]), lookup->table.type,
                                 number * lookup->table_stride);
+        region picked = {number * lookup->picks, lookup->picks, part.column, part.width};
         tile table = matrix_tile(&lookup->table, base, whole);
         if (table.data) {
-            add_picks(job, memory, &x, number, whole, table);
-            continue;
+            picked.rows *= part.rows; /* all of the task's tables at once */
+            add_picks(job, memory, &x, picked, table);
+            return;
         }
         table = (tile){memory + lookup->table_buffer, part.width};
         matrix_read(routines, &lookup->table, base, whole, table);
-        add_picks(job, memory, &x, number, whole, table);
+        add_picks(job, memory, &x, picked, table);
         matrix_write(routines, &lookup->table, base, whole, table);
     }
 }

@@ -27,6 +27,16 @@ static size_t newest_instruction_set(void)
                ? 2
                : 1;
 }
+
+/* Skylake servers and their refreshes write past the cache more slowly than through it. With an
+ * older instruction set they run what older processors do. */
+static bool gains_past_cache(const cpu_routines *routines)
+{
+    if (routines != &routines_avx512)
+        return routines == &routines_avx2;
+    return !__builtin_cpu_is("skylake-avx512") && !__builtin_cpu_is("cascadelake") &&
+           !__builtin_cpu_is("cooperlake");
+}
 #else
 #define INSTRUCTION_SET_NAMES "neon"
 static const cpu_routines *const instruction_sets[] = {&routines_neon};
@@ -34,6 +44,12 @@ static const cpu_routines *const instruction_sets[] = {&routines_neon};
 static size_t newest_instruction_set(void)
 {
     return 0;
+}
+
+static bool gains_past_cache(const cpu_routines *routines)
+{
+    (void)routines;
+    return false;
 }
 #endif
 
@@ -125,6 +141,7 @@ static tn_status open_device(uint32_t index, const tn_option *options, size_t op
         close_device(device);
         return status;
     }
+    device->gains_past_cache = gains_past_cache(device->routines);
     blas_check_processor();
     traits->alignment = CACHE_LINE;
     traits->features = TN_FEATURE_STRIDED_INPUTS | TN_FEATURE_STRIDED_OUTPUTS |

@@ -52,7 +52,8 @@ static void prepare_softmax(void *state)
     }
     int64_t column_bytes = softmax->tiles.tile_rows * value_size(softmax->type);
     softmax->x_buffer = reserve_per_worker(kernel, shape[1] * column_bytes);
-    softmax->target_buffer = reserve_per_worker(kernel, shape[1] * column_bytes);
+    if (softmax->has_targets)
+        softmax->target_buffer = reserve_per_worker(kernel, shape[1] * column_bytes);
     softmax->power_buffer = reserve_per_worker(kernel, shape[1] * column_bytes);
     softmax->row_arrays = reserve_per_worker(kernel, ROW_ARRAY_COUNT * column_bytes);
 }
@@ -92,7 +93,7 @@ static void score_rows(softmax_task *task, region area, tile x, tile targets)
             softmax->typed->score_targets(logits, tile_at(targets, softmax->type, row, 0).data,
                                           area.width, maximum, &total, &score);
         } else {
-            int64_t label = index_at(task->job, 1, area.row + row);
+            int64_t label = index_in_row(index_vector_of(task->job, 1), area.row + row);
             total = check_index(task->job, label, area.width);
             score = total == 0 ? 0 : maximum - real_at(logits, softmax->type, label);
         }
@@ -109,7 +110,7 @@ static void subtract_labels(const softmax_task *task, region area, tile dx)
 {
     tn_type type = task->softmax->type;
     for (int64_t row = 0; row < area.rows; row++) {
-        int64_t label = index_at(task->job, 1, area.row + row);
+        int64_t label = index_in_row(index_vector_of(task->job, 1), area.row + row);
         tile values = tile_at(dx, type, row, 0);
         if (!check_index(task->job, label, task->softmax->tiles.columns))
             tile_clear(values, type, 1, area.width);
@@ -120,25 +121,26 @@ static void subtract_labels(const softmax_task *task, region area, tile dx)
     }
 }
 
-/* A long row goes in pieces, all through the start of the buffer, which stays in the nearest cache.
- */
-static void write_result(softmax_task *task, region whole, tile powers, tile targets, tile upcoming)
+/* A long row goes in pieces. Those that cannot be made in place go through the start of the buffer,
+ * which stays in the nearest cache. */
+static void write_result(softmax_task *task, region whole, tile powers, tile targets)
 {
     const softmax_state *softmax = task->softmax;
+    const tile buffer = {task->memory + softmax->power_buffer, whole.width};
     for (int64_t column = 0; column < whole.width; column += SOFTMAX_TILE) {
         region area = {whole.row, whole.rows, column, smaller(SOFTMAX_TILE, whole.width - column)};
         sets in = {tile_at(powers, softmax->type, 0, column), area.rows, area.width, true};
-        affine_terms terms = {.scale = row_array(task, SCALES).data,
-                              .other_scale = row_array(task, TARGET_SCALES).data};
-        if (softmax->has_targets)
-            terms.other = tile_at(targets, softmax->type, 0, column);
-        tile result = cursor_target(&task->result, area, powers);
-        softmax->typed->apply_affine(&in, &terms, result);
+        tile result = cursor_target(&task->result, area, buffer);
+        if (softmax->has_targets) {
+            affine_terms terms = {.scale = row_array(task, SCALES).data,
+                                  .other_scale = row_array(task, TARGET_SCALES).data,
+                                  .other = tile_at(targets, softmax->type, 0, column)};
+            softmax->typed->apply_affine(&in, &terms, result);
+        } else {
+            softmax->typed->scale_rows(&in, row_array(task, SCALES).data, result);
+        }
         if (softmax->has_labels)
             subtract_labels(task, area, result);
-        /* The half of the next tile that `exponentiate` left. */
-        tile_prefetch(tile_at(upcoming, softmax->type, 0, (whole.rows * whole.width + column) / 2),
-                      softmax->type, 1, area.rows * area.width / 2);
         cursor_write(&task->result, area, result);
     }
 }
@@ -147,11 +149,13 @@ static void process_tile(softmax_task *task, region area)
 {
     const softmax_state *softmax = task->softmax;
     tile powers = {task->memory + softmax->power_buffer, area.width}, targets = {0};
+    if (softmax->has_result)
+        powers = cursor_target(&task->result, area, powers);
     tile x = cursor_read(&task->x, area, (tile){task->memory + softmax->x_buffer, area.width});
     sets rows = {x, area.rows, area.width, true};
-    tile upcoming = tile_at(x, softmax->type, area.rows, 0);
     softmax->typed->exponentiate(&rows, powers, row_array(task, MAXIMA).data,
-                                 row_array(task, SUMS).data, upcoming.data);
+                                 row_array(task, SUMS).data,
+                                 tile_at(x, softmax->type, area.rows, 0).data);
     if (softmax->has_targets)
         targets = cursor_read(&task->targets, area,
                               (tile){task->memory + softmax->target_buffer, area.width});
@@ -161,7 +165,7 @@ static void process_tile(softmax_task *task, region area)
         for (int64_t row = 0; row < area.rows; row++)
             put_row(task, SCALES, row, 1 / get_row(task, SUMS, row));
     if (softmax->has_result)
-        write_result(task, area, powers, targets, upcoming);
+        write_result(task, area, powers, targets);
 }
 
 static int64_t tiles_in_task(const softmax_state *softmax)

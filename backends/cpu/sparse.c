@@ -5,6 +5,8 @@
  * as rows far apart would crowd a few cache sets. */
 #include "sparse.h"
 
+#include <string.h>
+
 enum {
     TILES_IN_TASK = 8,
     STRIP_UNIT = 128,      /* columns */
@@ -17,8 +19,8 @@ typedef struct layer_state {
     cpu_matrix table;
     bool copies_table;
     int64_t slices;
-    size_t rows, weights, table_rows; /* of a worker */
-    size_t table_copy;                /* shared */
+    size_t table_rows; /* of a worker */
+    size_t table_copy; /* shared */
 } layer_state;
 
 void plan_sparse(sparse_state *sparse, int64_t entries, tn_type type, cpu_grid tiles)
@@ -31,79 +33,109 @@ void plan_sparse(sparse_state *sparse, int64_t entries, tn_type type, cpu_grid t
     sparse->index_input = op->kind == TN_OP_SPARSE_TO_DENSE ? 0 : 1;
     sparse->entries = entries;
     sparse->slots = op->inputs[sparse->index_input]->shape[1];
+    tiles.tile_rows = clamp(MOST_LISTED / sparse->slots, 1, tiles.tile_rows);
     sparse->tiles = tiles;
     sparse->strips = divide_up(tiles.columns, tiles.tile_width);
     sparse->tile_buffer =
         reserve_per_worker(kernel, tiles.tile_rows * tiles.tile_width * value_size(type));
-    if (op->kind == TN_OP_SPARSE_TO_DENSE)
+    const int64_t listed = tiles.tile_rows * sparse->slots;
+    sparse->rows = reserve_per_worker(kernel, listed * (int64_t)sizeof(int64_t));
+    sparse->ends = reserve_per_worker(kernel, tiles.tile_rows * (int64_t)sizeof(int64_t));
+    sparse->has_values = op->kind != TN_OP_SPARSE_TO_DENSE && op->inputs[2];
+    if (!sparse->has_values)
         return;
-    kernel->cycles += (double)(tiles.rows * tiles.columns) * (double)sparse->slots / 8;
-    sparse->has_values = op->inputs[2];
-    if (sparse->has_values)
-        sparse->values = matrix_of(op->inputs[2], &order);
+    sparse->values = matrix_of(op->inputs[2], &order);
+    sparse->weights = reserve_per_worker(kernel, listed * value_size(type));
 }
 
-row_list read_list(cpu_job *job, int64_t sample, int64_t *rows, void *weights)
+/* For indices of any type and stride, and those with a bad one among them. */
+static void list_one_by_one(cpu_job *job, char *memory, region area)
 {
     const sparse_state *sparse = job->state;
-    const int64_t slots = sparse->slots, entries = sparse->entries;
-    if (sparse->has_values)
-        matrix_read(sparse->kernel.routines, &sparse->values, input_address(job, 2),
-                    (region){sample, 1, 0, slots}, (tile){weights, slots});
-    const index_row indices = index_row_of(job, sparse->index_input, sample);
-    int64_t count = 0;
-    if (!indices.wide && indices.stride == 1)
-        count = sparse->kernel.routines->copy_valid_indices(indices.first, slots, entries, rows);
-    for (int64_t slot = count; slot < slots; slot++) {
-        int64_t index = index_in_row(indices, slot);
-        if (index == -1)
-            break;
-        if (!check_index(job, index, entries))
-            continue;
-        if (count != slot && sparse->has_values)
-            set_real(weights, sparse->type, count, real_at(weights, sparse->type, slot));
-        rows[count++] = index;
+    int64_t *rows = (int64_t *)(memory + sparse->rows), *ends = (int64_t *)(memory + sparse->ends);
+    char *weights = memory + sparse->weights;
+    for (int64_t sample = 0, end = 0; sample < area.rows; ends[sample++] = end) {
+        const index_row indices = index_row_of(job, sparse->index_input, area.row + sample);
+        for (int64_t slot = 0; slot < sparse->slots; slot++) {
+            int64_t index = index_in_row(indices, slot);
+            if (index == -1)
+                break;
+            if (!check_index(job, index, sparse->entries))
+                continue;
+            if (sparse->has_values)
+                set_real(weights, sparse->type, end,
+                         real_at(weights, sparse->type, sample * sparse->slots + slot));
+            rows[end++] = index;
+        }
     }
-    return (row_list){.rows = rows, .weights = sparse->has_values ? weights : NULL, .count = count};
 }
 
-static void plan_table(layer_state *layer, const tn_operand *table)
+row_lists read_lists(cpu_job *job, char *memory, region area)
+{
+    const sparse_state *sparse = job->state;
+    const cpu_routines *routines = sparse->kernel.routines;
+    const int64_t slots = sparse->slots, size = value_size(sparse->type);
+    int64_t *rows = (int64_t *)(memory + sparse->rows), *ends = (int64_t *)(memory + sparse->ends);
+    char *weights = sparse->has_values ? memory + sparse->weights : NULL;
+    if (weights)
+        matrix_read(routines, &sparse->values, input_address(job, 2),
+                    (region){area.row, area.rows, 0, slots}, (tile){weights, slots});
+    const index_row first = index_row_of(job, sparse->index_input, area.row);
+    const tile indices = {(void *)first.first,
+                          job->launch->op->inputs[sparse->index_input]->strides[0]};
+    if (first.wide || first.stride != 1 ||
+        !routines->copy_lists(indices, area.rows, slots, sparse->entries, rows, ends))
+        list_one_by_one(job, memory, area);
+    else if (weights && ends[area.rows - 1] < area.rows * slots)
+        for (int64_t sample = 1; sample < area.rows; sample++)
+            memmove(weights + ends[sample - 1] * size, weights + sample * slots * size,
+                    (ends[sample] - ends[sample - 1]) * size);
+    return (row_lists){
+        .rows = rows, .ends = ends, .weights = weights, .count = area.rows, .width = area.width};
+}
+
+static void prepare_to_dense(layer_state *layer)
+{
+    const tn_operand *y = layer->sparse.kernel.op->outputs[0];
+    layer->sparse.kernel.name = "sparse_to_dense";
+    plan_sparse(&layer->sparse, y->shape[1], y->type,
+                grid_of(y->shape[0], y->shape[1], y->shape[1], SPARSE_TILE));
+}
+
+static void prepare_affine(layer_state *layer)
 {
     sparse_state *sparse = &layer->sparse;
+    cpu_kernel *kernel = &sparse->kernel;
+    const tn_operand *y = kernel->op->outputs[0], *table = kernel->op->inputs[0];
     const cpu_walk order = walk_in_order(2, 1);
-    const int64_t row_bytes = sparse->tiles.tile_width * value_size(table->type);
+    const int64_t size = value_size(y->type), entries = table->shape[0];
+    const int64_t slots = kernel->op->inputs[1]->shape[1], reads = y->shape[0] * slots / entries;
+    const int64_t fitting =
+        clamp(STRIP_BYTES / size / entries / STRIP_UNIT * STRIP_UNIT, STRIP_UNIT, BLOCK);
+    kernel->name = "sparse_affine";
+    kernel->cycles += (double)tn_operand_elements(y) * (double)slots / 8;
     layer->table = matrix_of(table, &order);
-    bool usable = is_stored_as_value(table->type) && view_is_dense(&layer->table.columns);
-    int64_t reads = sparse->tiles.rows * sparse->slots / sparse->entries;
-    layer->copies_table = usable ? sparse->strips > 1 && reads >= READS_FOR_COPY : reads >= 1;
+    const bool usable = is_stored_as_value(table->type) && view_is_dense(&layer->table.columns);
+    layer->copies_table = usable ? y->shape[1] > fitting && reads >= READS_FOR_COPY : reads >= 1;
+    const bool copies_rows = !usable && !layer->copies_table;
+    plan_sparse(
+        sparse, entries, y->type,
+        grid_of(y->shape[0], y->shape[1], fitting, SPARSE_TILE / (copies_rows ? slots : 1)));
+    const int64_t row_bytes = sparse->tiles.tile_width * size;
     if (layer->copies_table)
-        layer->table_copy =
-            reserve_shared(&sparse->kernel, sparse->strips * sparse->entries * row_bytes);
-    else if (!usable)
-        layer->table_rows = reserve_per_worker(&sparse->kernel, sparse->slots * row_bytes);
+        layer->table_copy = reserve_shared(kernel, sparse->strips * entries * row_bytes);
+    if (copies_rows)
+        layer->table_rows = reserve_per_worker(kernel, sparse->tiles.tile_rows * slots * row_bytes);
 }
 
 static void prepare_layer(void *state)
 {
     layer_state *layer = state;
     sparse_state *sparse = &layer->sparse;
-    cpu_kernel *kernel = &sparse->kernel;
-    const tn_operand *y = kernel->op->outputs[0], *table = kernel->op->inputs[0];
     const cpu_walk order = walk_in_order(2, 1);
-    const int64_t size = value_size(y->type);
-    const bool to_dense = kernel->op->kind == TN_OP_SPARSE_TO_DENSE;
-    const int64_t entries = to_dense ? y->shape[1] : table->shape[0];
-    const int64_t fitting =
-        clamp(STRIP_BYTES / size / entries / STRIP_UNIT * STRIP_UNIT, STRIP_UNIT, BLOCK);
-    kernel->name = to_dense ? "sparse_to_dense" : "sparse_affine";
-    plan_sparse(sparse, entries, y->type,
-                grid_of(y->shape[0], y->shape[1], to_dense ? entries : fitting, SPARSE_TILE));
-    stream_of_output(kernel, &sparse->samples, 0, &order);
-    layer->slices = divide_up(y->shape[0], sparse->tiles.tile_rows * TILES_IN_TASK);
-    layer->rows = reserve_per_worker(kernel, sparse->slots * (int64_t)sizeof(int64_t));
-    layer->weights = reserve_per_worker(kernel, sparse->slots * size);
-    if (!to_dense)
-        plan_table(layer, table);
+    (sparse->kernel.op->kind == TN_OP_SPARSE_TO_DENSE ? prepare_to_dense : prepare_affine)(layer);
+    stream_of_output(&sparse->kernel, &sparse->samples, 0, &order);
+    layer->slices = divide_up(sparse->tiles.rows, sparse->tiles.tile_rows * TILES_IN_TASK);
 }
 
 static tile copied_strip(const cpu_job *job, region area)
@@ -129,53 +161,41 @@ static void copy_task(cpu_job *job, char *memory, int64_t task)
                 copied_strip(job, area));
 }
 
-/* Points the list at copies of its rows, for a table that cannot be used as it lies. */
-static void copy_rows(const cpu_job *job, char *memory, int64_t column, row_list *list)
+/* Points the lists at copies of their rows, for a table that cannot be used as it lies. */
+static void copy_rows(const cpu_job *job, char *memory, int64_t column, row_lists *lists)
 {
     const layer_state *layer = job->state;
-    int64_t *rows = (int64_t *)(memory + layer->rows);
-    list->table = (tile){memory + layer->table_rows, list->width};
-    for (int64_t i = 0; i < list->count; i++) {
+    int64_t *rows = (int64_t *)(memory + layer->sparse.rows);
+    lists->table = (tile){memory + layer->table_rows, lists->width};
+    for (int64_t i = 0; i < lists->ends[lists->count - 1]; i++) {
         matrix_read(layer->sparse.kernel.routines, &layer->table, input_address(job, 0),
-                    (region){rows[i], 1, column, list->width},
-                    tile_at(list->table, layer->sparse.type, i, 0));
+                    (region){rows[i], 1, column, lists->width},
+                    tile_at(lists->table, layer->sparse.type, i, 0));
         rows[i] = i;
     }
 }
 
-static row_list list_of(cpu_job *job, char *memory, int64_t sample)
+static void sum_samples(cpu_job *job, char *memory, region area, tile target, tile destination)
 {
     const layer_state *layer = job->state;
-    return read_list(job, sample, (int64_t *)(memory + layer->rows), memory + layer->weights);
-}
-
-static void sum_samples(cpu_job *job, char *memory, region area, tile target)
-{
-    const layer_state *layer = job->state;
-    const sparse_state *sparse = &layer->sparse;
-    const region strip = {0, sparse->entries, area.column, area.width};
-    const tile table = layer->copies_table
-                           ? copied_strip(job, strip)
-                           : matrix_tile(&layer->table, input_address(job, 0), strip);
-    for (int64_t row = 0; row < area.rows; row++) {
-        row_list list = list_of(job, memory, area.row + row);
-        list.table = table;
-        list.width = area.width;
-        if (!table.data)
-            copy_rows(job, memory, area.column, &list);
-        sparse->typed->gather_rows(&list, tile_at(target, sparse->type, row, 0).data);
-    }
+    const region strip = {0, layer->sparse.entries, area.column, area.width};
+    row_lists lists = read_lists(job, memory, area);
+    lists.table = layer->copies_table ? copied_strip(job, strip)
+                                      : matrix_tile(&layer->table, input_address(job, 0), strip);
+    if (!lists.table.data)
+        copy_rows(job, memory, area.column, &lists);
+    lists.upcoming = destination;
+    layer->sparse.typed->gather_rows(&lists, target);
 }
 
 static void mark_samples(cpu_job *job, char *memory, region area, tile target)
 {
     const sparse_state *sparse = job->state;
+    const row_lists lists = read_lists(job, memory, area);
     tile_clear(target, sparse->type, area.rows, area.width);
-    for (int64_t row = 0; row < area.rows; row++) {
-        row_list list = list_of(job, memory, area.row + row);
-        for (int64_t i = 0; i < list.count; i++)
-            set_real(tile_at(target, sparse->type, row, 0).data, sparse->type, list.rows[i], 1);
-    }
+    for (int64_t row = 0, i = 0; row < area.rows; row++)
+        for (; i < lists.ends[row]; i++)
+            set_real(tile_at(target, sparse->type, row, 0).data, sparse->type, lists.rows[i], 1);
 }
 
 static void layer_task(cpu_job *job, char *memory, int64_t task)
@@ -189,7 +209,10 @@ static void layer_task(cpu_job *job, char *memory, int64_t task)
     for (int64_t i = part.first; i < part.end; i++) {
         region area = grid_region(&sparse->tiles, i * sparse->strips + part.strip);
         tile sums = cursor_target(&y, area, (tile){memory + sparse->tile_buffer, area.width});
-        (to_dense ? mark_samples : sum_samples)(job, memory, area, sums);
+        if (to_dense)
+            mark_samples(job, memory, area, sums);
+        else
+            sum_samples(job, memory, area, sums, cursor_destination(&y, area));
         cursor_write(&y, area, sums);
     }
 }

@@ -3,7 +3,10 @@
 
 #include "indices.h"
 
-enum { SPARSE_TILE = 4096 }; /* elements */
+enum {
+    SPARSE_TILE = 4096,    /* elements */
+    MOST_LISTED = 1 << 14, /* indices in a tile of several samples */
+};
 
 /* The start of these ops' states. */
 typedef struct sparse_state {
@@ -17,14 +20,14 @@ typedef struct sparse_state {
     cpu_grid tiles; /* samples by columns */
     int64_t strips; /* of columns, each a tile wide */
     cpu_stream samples;
-    size_t tile_buffer; /* of a worker */
+    size_t tile_buffer, rows, ends, weights; /* of a worker */
 } sparse_state;
 
 void plan_sparse(sparse_state *sparse, int64_t entries, tn_type type, cpu_grid tiles);
 
-/* Puts a sample's valid rows and their weights, if it has any, in arrays of `slots` elements. The
- * caller fills in the list's table and width. */
-row_list read_list(cpu_job *job, int64_t sample, int64_t *rows, void *weights);
+/* The valid rows of a tile's samples, with their weights if they have any, in the worker's memory.
+ * The caller fills in the table. */
+row_lists read_lists(cpu_job *job, char *memory, region area);
 
 /* A task has one of several slices of a strip: its tiles from `first` to `end`. */
 typedef struct strip_part {

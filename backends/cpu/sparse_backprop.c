@@ -9,11 +9,12 @@
 
 enum {
     STRIP_WIDTH = 256,
+    NARROWEST_STRIP = 64,
+    LIST_COLUMNS = 48,       /* reading and turning a list costs as much as summing this many */
     GATHERED_TILE = 1 << 17, /* elements */
     USES_FOR_GATHER = 4,     /* of each row of the table, by one tile */
-    MOST_GATHERED = 1 << 16, /* indices in one tile */
-    ENOUGH_TASKS = 16,
-    USES_IN_SLICE = 256, /* of each row, at least, for a slice to repay its merging */
+    ENOUGH_COLUMNS = 4096,   /* of all slices together, to keep many threads busy */
+    USES_IN_SLICE = 256,     /* of each row, at least, for a slice to repay its merging */
 };
 
 typedef struct gradient_state {
@@ -21,10 +22,36 @@ typedef struct gradient_state {
     bool gathers;
     int64_t slices;
     cpu_stream gradient;
-    /* Of a worker: a tile's lists end to end, then the same sorted by row. */
-    size_t rows, weights, list_ends, sorted_samples, sorted_weights, row_ends;
-    size_t partials; /* shared */
+    size_t turned_samples, turned_weights, turned_ends; /* of a worker */
+    size_t partials;                                    /* shared */
 } gradient_state;
+
+/* Slices decide the order of the sums, so they follow from the shapes alone. */
+static int64_t count_slices(const tn_operand *dy, int64_t slots, int64_t entries)
+{
+    int64_t slices = clamp(dy->shape[0] * slots / entries / USES_IN_SLICE, 1,
+                           divide_up(ENOUGH_COLUMNS, larger(dy->shape[1], STRIP_WIDTH)));
+    /* A power of two divides evenly among the usual numbers of threads. */
+    while (slices & (slices - 1))
+        slices--;
+    return slices;
+}
+
+/* Narrower strips make more tasks, but each of them goes through the lists again. */
+static int64_t choose_width(const gradient_state *gradient, int64_t columns, int64_t widest)
+{
+    const int64_t threads = kernel_threads(&gradient->sparse.kernel);
+    int64_t best = widest, least_cost = INT64_MAX;
+    for (int64_t width = widest; width >= NARROWEST_STRIP; width /= 2) {
+        int64_t turns = divide_up(divide_up(columns, width) * gradient->slices, threads);
+        int64_t cost = turns * (smaller(width, columns) + LIST_COLUMNS);
+        if (cost < least_cost) {
+            least_cost = cost;
+            best = width;
+        }
+    }
+    return best;
+}
 
 static void prepare_gradient(void *state)
 {
@@ -37,30 +64,26 @@ static void prepare_gradient(void *state)
                   slots = kernel->op->inputs[1]->shape[1];
     const int64_t size = value_size(dy->type), index_size = sizeof(int64_t);
     cpu_grid tiles = grid_of(dy->shape[0], dy->shape[1], STRIP_WIDTH, GATHERED_TILE);
-    tiles.tile_rows = clamp(MOST_GATHERED / slots, 1, tiles.tile_rows);
-    gradient->gathers = tiles.tile_rows * slots >= USES_FOR_GATHER * entries;
+    gradient->gathers = smaller(tiles.tile_rows * slots, MOST_LISTED) >= USES_FOR_GATHER * entries;
     if (!gradient->gathers)
         tiles = grid_of(dy->shape[0], dy->shape[1], STRIP_WIDTH / 2, SPARSE_TILE);
     kernel->name = gradient->gathers ? "rows gather" : "samples scatter";
+    kernel->cycles += (double)tn_operand_elements(dy) * (double)slots / 8;
+    gradient->slices = count_slices(dy, slots, entries);
+    tiles.tile_width =
+        smaller(tiles.columns, choose_width(gradient, tiles.columns,
+                                            gradient->gathers ? STRIP_WIDTH : STRIP_WIDTH / 2));
     plan_sparse(sparse, entries, dy->type, tiles);
     stream_of_input(kernel, &sparse->samples, 0, &order);
     stream_of_output(kernel, &gradient->gradient, 0, &order);
-    gradient->slices = clamp(dy->shape[0] * slots / entries / USES_IN_SLICE, 1,
-                             divide_up(ENOUGH_TASKS, sparse->strips));
-    /* A power of two divides evenly among the usual numbers of threads. */
-    while (gradient->slices & (gradient->slices - 1))
-        gradient->slices--;
     gradient->partials = reserve_shared(kernel, sparse->strips * gradient->slices * entries *
                                                     tiles.tile_width * size);
-    const int64_t listed = gradient->gathers ? tiles.tile_rows * slots : slots;
-    gradient->rows = reserve_per_worker(kernel, listed * index_size);
-    gradient->weights = reserve_per_worker(kernel, listed * size);
     if (!gradient->gathers)
         return;
-    gradient->list_ends = reserve_per_worker(kernel, tiles.tile_rows * index_size);
-    gradient->sorted_samples = reserve_per_worker(kernel, listed * index_size);
-    gradient->sorted_weights = reserve_per_worker(kernel, listed * size);
-    gradient->row_ends = reserve_per_worker(kernel, entries * index_size);
+    const int64_t listed = sparse->tiles.tile_rows * slots;
+    gradient->turned_samples = reserve_per_worker(kernel, listed * index_size);
+    gradient->turned_weights = reserve_per_worker(kernel, sparse->has_values ? listed * size : 0);
+    gradient->turned_ends = reserve_per_worker(kernel, entries * index_size);
 }
 
 static tile partial_sums(const cpu_job *job, int64_t strip, int64_t slice, int64_t row)
@@ -74,77 +97,55 @@ static tile partial_sums(const cpu_job *job, int64_t strip, int64_t slice, int64
 
 static void scatter_samples(cpu_job *job, char *memory, region area, tile dy, tile sums)
 {
-    const gradient_state *gradient = job->state;
-    const sparse_state *sparse = &gradient->sparse;
-    for (int64_t sample = 0; sample < area.rows; sample++) {
-        row_list list = read_list(job, area.row + sample, (int64_t *)(memory + gradient->rows),
-                                  memory + gradient->weights);
-        list.table = sums;
-        list.width = area.width;
-        sparse->typed->scatter_rows(&list, tile_at(dy, sparse->type, sample, 0).data);
-    }
+    const sparse_state *sparse = job->state;
+    row_lists lists = read_lists(job, memory, area);
+    lists.table = sums;
+    sparse->typed->scatter_rows(&lists, dy);
 }
 
-/* A counting sort of a tile's lists by row, during which dy arrives in the cache. */
-static void sort_lists(cpu_job *job, char *memory, region area, tile dy)
+/* Lists the samples of each row, by a counting sort during which dy arrives in the cache. */
+static row_lists turn_lists(const cpu_job *job, char *memory, row_lists lists, tile dy)
 {
     const gradient_state *gradient = job->state;
-    const sparse_state *sparse = &gradient->sparse;
-    const tn_type type = sparse->type;
-    int64_t *rows = (int64_t *)(memory + gradient->rows);
-    int64_t *list_ends = (int64_t *)(memory + gradient->list_ends);
-    int64_t *samples = (int64_t *)(memory + gradient->sorted_samples);
-    int64_t *places = (int64_t *)(memory + gradient->row_ends);
-    char *weights = memory + gradient->weights;
-    memset(places, 0, sparse->entries * sizeof *places);
-    for (int64_t sample = 0, next = 0; sample < area.rows; sample++) {
-        int64_t count =
-            read_list(job, area.row + sample, rows + next, weights + next * value_size(type)).count;
-        tile_prefetch(tile_at(dy, type, sample, 0), type, 1, area.width / 2);
-        for (int64_t end = list_ends[sample] = next + count; next < end; next++)
-            places[rows[next]]++;
+    const tn_type type = gradient->sparse.type;
+    const int64_t entries = gradient->sparse.entries, half = lists.width / 2;
+    int64_t *samples = (int64_t *)(memory + gradient->turned_samples);
+    int64_t *places = (int64_t *)(memory + gradient->turned_ends);
+    void *weights = lists.weights ? memory + gradient->turned_weights : NULL;
+    memset(places, 0, entries * sizeof *places);
+    for (int64_t sample = 0, next = 0; sample < lists.count; sample++) {
+        tile_prefetch(tile_at(dy, type, sample / 2, sample % 2 * half), type, 1, half);
+        for (const int64_t end = lists.ends[sample]; next < end; next++)
+            places[lists.rows[next]]++;
     }
-    for (int64_t row = 0, start = 0; row < sparse->entries; row++) {
+    for (int64_t row = 0, start = 0; row < entries; row++) {
         start += places[row];
         places[row] = start - places[row];
     }
-    const bool has_values = sparse->has_values;
-    for (int64_t sample = 0, next = 0; sample < area.rows; sample++) {
-        tile_prefetch(tile_at(dy, type, sample, area.width / 2), type, 1, area.width / 2);
-        for (int64_t end = list_ends[sample]; next < end; next++) {
-            int64_t place = places[rows[next]]++;
+    for (int64_t sample = 0, next = 0; sample < lists.count; sample++) {
+        const int64_t piece = lists.count + sample;
+        tile_prefetch(tile_at(dy, type, piece / 2, piece % 2 * half), type, 1, half);
+        for (const int64_t end = lists.ends[sample]; next < end; next++) {
+            int64_t place = places[lists.rows[next]]++;
             samples[place] = sample;
-            if (has_values)
-                set_real(memory + gradient->sorted_weights, type, place,
-                         real_at(weights, type, next));
+            if (weights)
+                set_real(weights, type, place, real_at(lists.weights, type, next));
         }
     }
+    return (row_lists){dy, samples, places, weights, entries, lists.width, .adds = true};
 }
 
 static void gather_samples(cpu_job *job, char *memory, region area, tile dy, tile sums)
 {
-    const gradient_state *gradient = job->state;
-    const sparse_state *sparse = &gradient->sparse;
-    const int64_t *row_ends = (const int64_t *)(memory + gradient->row_ends);
+    const sparse_state *sparse = job->state;
+    row_lists lists = turn_lists(job, memory, read_lists(job, memory, area), dy);
     /* Rows far apart would crowd a few cache sets. */
     if (dy.pitch != area.width) {
-        tile copy = {memory + sparse->tile_buffer, area.width};
+        lists.table = (tile){memory + sparse->tile_buffer, area.width};
         sparse->kernel.routines->widen[tn_type_widen(sparse->type)](
-            &(transfer){copy, dy.data, dy.pitch, 1, area.rows, area.width});
-        dy = copy;
+            &(transfer){lists.table, dy.data, dy.pitch, 1, area.rows, area.width});
     }
-    sort_lists(job, memory, area, dy);
-    for (int64_t row = 0, start = 0; row < sparse->entries; start = row_ends[row++]) {
-        const char *weights = memory + gradient->sorted_weights + start * value_size(sparse->type);
-        row_list list = {dy,
-                         (const int64_t *)(memory + gradient->sorted_samples) + start,
-                         sparse->has_values ? weights : NULL,
-                         row_ends[row] - start,
-                         area.width,
-                         .adds = true};
-        if (list.count > 0)
-            sparse->typed->gather_rows(&list, tile_at(sums, sparse->type, row, 0).data);
-    }
+    sparse->typed->gather_rows(&lists, sums);
 }
 
 static void slice_task(cpu_job *job, char *memory, int64_t task)

@@ -152,24 +152,38 @@ static void order_steps(stream_builder *builder)
                 stream->steps[count++] = builder->steps[i];
         *ends[current] = count;
     }
-    if (stream->varying_end == stream->column_end)
-        return;
-    for (uint32_t i = stream->varying_end; i < stream->step_count; i++)
-        if (stream->steps[i].instruction.a == stream->steps[stream->varying_end - 1].value)
-            stream->direct_write = i;
+}
+
+/* Finds each value's last use, and the first write of each varying computation that no copied read
+ * follows. */
+static void trace_values(cpu_stream *stream)
+{
+    uint32_t positions[TN_MAX_INSTRUCTIONS], first_maker = stream->column_end;
+    for (uint32_t i = 0; i < stream->step_count; i++) {
+        cpu_step *step = &stream->steps[i];
+        uint16_t arguments[3];
+        for (uint32_t j = list_arguments(step, arguments); j-- > 0;) {
+            const uint32_t position = positions[arguments[j]];
+            cpu_step *maker = &stream->steps[position];
+            if (i >= stream->varying_end && position >= first_maker &&
+                maker->kind == STEP_COMPUTE && maker->last_use < stream->varying_end)
+                step->maker = maker;
+            maker->last_use = i;
+        }
+        if (i < stream->varying_end)
+            positions[step->value] = i;
+        if (step->kind == STEP_READ && step->always_copy && i > first_maker)
+            first_maker = i;
+    }
 }
 
 /* Varying values share registers by lifetime; the others keep theirs. Gives the bytes needed. */
 static uint32_t assign_registers(const stream_builder *builder, int64_t block)
 {
     cpu_stream *stream = builder->stream;
-    uint32_t last_use[TN_MAX_INSTRUCTIONS] = {0}, size = 4, bytes = 0;
-    for (uint32_t i = 0; i < stream->step_count; i++) {
-        uint16_t arguments[3];
-        for (uint32_t j = list_arguments(&stream->steps[i], arguments); j-- > 0;)
-            last_use[arguments[j]] = i;
+    uint32_t size = 4, bytes = 0;
+    for (uint32_t i = 0; i < stream->step_count; i++)
         size = (uint32_t)larger(size, value_size(stream->steps[i].instruction.type));
-    }
     uint32_t offsets[TN_MAX_INSTRUCTIONS], busy_until[TN_MAX_INSTRUCTIONS], count = 0;
     for (uint32_t i = 0; i < stream->varying_end; i++) {
         cpu_step *step = &stream->steps[i];
@@ -185,7 +199,7 @@ static uint32_t assign_registers(const stream_builder *builder, int64_t block)
             offsets[count++] = bytes;
             bytes += block * size;
         }
-        busy_until[chosen] = last_use[step->value];
+        busy_until[chosen] = step->last_use;
         step->memory = offsets[chosen];
     }
     /* A uniform value is spread over a block before it is written. */
@@ -208,9 +222,10 @@ static double cycles_for_element(const cpu_stream *stream)
     return cycles;
 }
 
-static bool is_large(const tn_operand *operand)
+static bool may_pass_cache(const cpu_kernel *kernel, const tn_operand *operand)
 {
-    return tn_operand_elements(operand) * (int64_t)tn_type_size(operand->type) >= LARGE_BYTES;
+    return kernel->device->gains_past_cache &&
+           tn_operand_elements(operand) * (int64_t)tn_type_size(operand->type) >= LARGE_BYTES;
 }
 
 static void compile(cpu_kernel *kernel, cpu_stream *stream, const tn_expr *expr,
@@ -224,7 +239,7 @@ static void compile(cpu_kernel *kernel, cpu_stream *stream, const tn_expr *expr,
     cpu_matrix whole = matrix_of(shape, walk);
     stream->routines = kernel->routines;
     stream->type = shape->type;
-    stream->is_large = is_large(shape);
+    stream->may_pass_cache = may_pass_cache(kernel, shape);
     stream->rows = view_size(&whole.rows);
     stream->columns = view_size(&whole.columns);
     stream->steps = kernel_allocate(kernel, (expr->length + 1) * sizeof(cpu_step));
@@ -234,6 +249,7 @@ static void compile(cpu_kernel *kernel, cpu_stream *stream, const tn_expr *expr,
     if (kernel->out_of_memory)
         return;
     order_steps(&builder);
+    trace_values(stream);
     join_chains(kernel, stream, expr);
     int64_t elements = tn_operand_elements(shape);
 
@@ -255,7 +271,7 @@ static void stream_of_operand(cpu_kernel *kernel, cpu_stream *stream, uint32_t n
     }
     stream->routines = kernel->routines;
     stream->operand = (uint8_t)number;
-    stream->is_large = is_large(operand);
+    stream->may_pass_cache = may_pass_cache(kernel, operand);
     stream->plain = new_matrix(kernel, number, walk);
     stream->cycles = 0.25;
     kernel->cycles += stream->cycles * (double)tn_operand_elements(operand);

@@ -24,14 +24,15 @@ typedef struct cpu_step {
     tn_instruction instruction;
     instruction_fn *compute;
     const cpu_matrix *matrix;
-
-    const chain_link *chain; /* on a chain's last step, which runs it */
-    bool is_linked, is_prefetched;
-    uint32_t memory;  /* offset of its register */
-    uint16_t value;   /* the number of its instruction */
-    uint8_t kind;     /* a step_kind */
-    uint8_t operand;  /* among the inputs and then the outputs */
-    bool always_copy; /* a read whose memory may be overwritten while its value is needed */
+    const struct cpu_step *maker; /* of a write: the step that may compute its value in place */
+    const chain_link *chain;      /* on a chain's last step, which runs it */
+    bool is_linked;
+    uint32_t memory;   /* offset of its register */
+    uint32_t last_use; /* the position of the last step that needs its value */
+    uint16_t value;    /* the number of its instruction */
+    uint8_t kind;      /* a step_kind */
+    uint8_t operand;   /* among the inputs and then the outputs */
+    bool always_copy;  /* a read whose memory may be overwritten while its value is needed */
 } cpu_step;
 
 typedef struct cpu_stream {
@@ -41,10 +42,8 @@ typedef struct cpu_stream {
     /* In order: those run once, those run when the columns change, the others, and the writes. */
     cpu_step *steps;
     uint32_t uniform_end, column_end, varying_end, step_count;
-    /* A write of the last value made, which may be made in place; 0 if there is none. */
-    uint32_t direct_write;
-    bool transposes; /* blocks should be square */
-    bool is_large;   /* too large to stay in any cache */
+    bool transposes;     /* blocks should be square */
+    bool may_pass_cache; /* it is too large to stay in any, and the processor gains by that */
     tn_type type;
     int64_t rows, columns;
     size_t memory; /* offset in a worker's scratch */
@@ -81,6 +80,8 @@ void cursor_open(cpu_cursor *cursor, const cpu_stream *stream, const cpu_job *jo
 tile cursor_read(cpu_cursor *cursor, region area, tile buffer);
 /* Where to compute a region of an output: in its own memory if possible, else in `buffer`. */
 tile cursor_target(const cpu_cursor *cursor, region area, tile buffer);
+/* The memory that writing a region will need in cache, for prefetching. It may have no data. */
+tile cursor_destination(const cpu_cursor *cursor, region area);
 /* Stores the values, which for a map are none, unless they are already in place. */
 void cursor_write(cpu_cursor *cursor, region area, tile values);
 

@@ -112,7 +112,8 @@ INLINE void run_links(const chain_link *link, const block_value *values, int64_t
         running[i] = (vector){0};
     for (;; link++) {
         for (int64_t quarter = link->first_quarter; quarter < link->end_quarter; quarter++) {
-            const scalar *upcoming = values[link->prefetched].upcoming;
+            const block_value *value = &values[link->prefetched];
+            const scalar *upcoming = (const scalar *)((const char *)value->data + value->ahead);
             UNROLLED
             for (int i = 0; i < vectors * LANES / 4; i += GROUP)
                 __builtin_prefetch(upcoming + first + quarter * (vectors * LANES / 4) + i);

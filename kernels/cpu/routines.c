@@ -58,25 +58,52 @@ static void random_bits(const tn_instruction *instruction, const block_value *va
     }
 }
 
-static int64_t copy_valid_indices(const int32_t *indices, int64_t count, int64_t limit,
-                                  int64_t *rows)
+enum { LISTS_AHEAD = 16 };
+
+/* The number of the first lane that is set, or LANES. */
+INLINE int lanes_before_first(lane_mask mask)
 {
-    const uint32_t bound = (uint32_t)smaller(limit, INT32_MAX);
+#if defined(__AVX512F__)
+    uint32_t bits = _mm512_movepi32_mask((__m512i)mask);
+#elif defined(__AVX2__)
+    uint32_t bits = _mm256_movemask_ps((__m256)mask);
+#else
+    uint32_t bits = (mask[0] & 1) | (mask[1] & 2) | (mask[2] & 4) | (mask[3] & 8);
+#endif
+    return __builtin_ctz(bits | 1U << LANES);
+}
+
+/* Counts the indices that are valid up to the first that is not. */
+INLINE int64_t copy_valid(const int32_t *indices, int64_t slots, uint32_t bound, int64_t *rows)
+{
     int64_t done = 0;
-    __builtin_prefetch(indices + 8 * count); /* the lists of later samples */
-    __builtin_prefetch(indices + 8 * count + GROUP);
-    for (; done + LANES <= count; done += LANES) {
-        vector bad = (vector)(load((const scalar *)indices + done) >= bound);
-        UNROLLED
-        for (int distance = LANES / 2; distance > 0; distance /= 2)
-            bad |= shuffle(bad, bad, lane_numbers() ^ distance);
-        if (bad[0])
-            break;
+    for (; done + LANES <= slots; done += LANES) {
         VECTORIZED
         for (int i = 0; i < LANES; i++)
             rows[done + i] = indices[done + i];
+        int valid = lanes_before_first(load((const scalar *)indices + done) >= bound);
+        if (valid < LANES)
+            return done + valid;
     }
+    for (; done < slots && (uint32_t)indices[done] < bound; done++)
+        rows[done] = indices[done];
     return done;
+}
+
+static bool copy_lists(tile indices, int64_t count, int64_t slots, int64_t limit, int64_t *rows,
+                       int64_t *ends)
+{
+    const uint32_t bound = (uint32_t)smaller(limit, INT32_MAX);
+    for (int64_t list = 0, end = 0; list < count; list++) {
+        const int32_t *own = (const int32_t *)row_of(indices, list);
+        for (int64_t slot = 0; slot < slots; slot += GROUP)
+            __builtin_prefetch(own + LISTS_AHEAD * indices.pitch + slot, 0, 2);
+        int64_t valid = copy_valid(own, slots, bound, rows + end);
+        if (valid < slots && own[valid] != -1)
+            return false;
+        ends[list] = end += valid;
+    }
+    return true;
 }
 
 #define STORED_TYPE(type, value, name)                                                             \
@@ -101,6 +128,6 @@ const cpu_routines PER_ISA(routines) = {
     .round_trip[TN_U8] = round_trip_u8,
     .logical_not = logical_not,
     .random = random_bits,
-    .copy_valid_indices = copy_valid_indices,
+    .copy_lists = copy_lists,
     .write_past_cache = write_past_cache,
 };

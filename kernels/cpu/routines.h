@@ -21,8 +21,8 @@ typedef struct tile {
 /* One value of an expression, for a block of elements. */
 typedef struct block_value {
     const void *data;
-    int64_t step;         /* from one group to the next: GROUP, or 0 if all elements are equal */
-    const void *upcoming; /* of a value that chains prefetch */
+    int64_t step;  /* from one group to the next: GROUP, or 0 if all elements are equal */
+    int64_t ahead; /* bytes from here to where a later block lies, for chains to prefetch */
 } block_value;
 
 /* The target may be the very memory of an argument. */
@@ -35,7 +35,7 @@ typedef void instruction_fn(const tn_instruction *instruction, const block_value
 #define LINK_FORM(code, held) ((code)*5 + (held))
 typedef struct chain_link {
     uint16_t form, arguments[3];
-    /* Each link also prefetches some quarters of what a later block reads for one value. Spread
+    /* Each link also prefetches some quarters of a later block of one value. Spread
      * this thinly, memory and arithmetic overlap; in bursts they take turns. */
     uint8_t prefetched, first_quarter, end_quarter;
 } chain_link;
@@ -106,14 +106,16 @@ typedef struct window_run {
 
 typedef void window_fn(const window_run *run);
 
-/* Some rows of a table, each with a weight unless `weights` is NULL. */
-typedef struct row_list {
+/* `count` lists of rows of a table, end to end. Each listed row has a weight unless `weights` is
+ * NULL. */
+typedef struct row_lists {
     tile table;
-    const int64_t *rows;
+    const int64_t *rows, *ends;
     const void *weights;
     int64_t count, width;
-    bool adds; /* a gathered sum starts from what the row holds */
-} row_list;
+    bool adds;     /* a gathered sum starts from what its row holds */
+    tile upcoming; /* if it has data: a row to prefetch with each list */
+} row_lists;
 
 /* Winograd's convolution makes a block of results from a patch of the input and a filter. All three
  * are squares, and each is transformed to as many points as a patch has. */
@@ -142,9 +144,10 @@ typedef struct typed_routines {
     /* Updates each set's extreme and its position. The tile starts at position `first`. */
     void (*find_extremes)(bool largest, const sets *in, int64_t first, void *extremes,
                           int64_t *positions);
-    /* Sets `row` to the weighted sum of the listed rows; adds it, weighted, to each of them. */
-    void (*gather_rows)(const row_list *list, void *row);
-    void (*scatter_rows)(const row_list *list, const void *row);
+    /* Each list has a row of `own`. Sets that to the weighted sum of the listed rows; adds it,
+     * weighted, to each of them. */
+    void (*gather_rows)(const row_lists *lists, tile own);
+    void (*scatter_rows)(const row_lists *lists, tile own);
 
     /* From here on, for floats only. */
     /* Like multiply, but column c reads `left` c elements further on. */
@@ -153,10 +156,12 @@ typedef struct typed_routines {
      * and its sum of u * d to `second`. */
     void (*add_moments)(const sets *in, tile other, const void *centers, void *first, void *second);
     void (*apply_affine)(const sets *in, const affine_terms *terms, tile target);
-    /* target = exp(value - the row's maximum). Prefetches half as many bytes from `upcoming` as it
-     * reads. */
+    /* target = exp(value - the row's maximum). Prefetches as many bytes from `upcoming` as it
+     * reads.
+     */
     void (*exponentiate)(const sets *in, tile target, void *maxima, void *sums,
                          const char *upcoming);
+    void (*scale_rows)(const sets *in, const void *scales, tile target);
     /* Over the targets that are not 0: their sum, and the sum of target * (maximum - logit). */
     void (*score_targets)(const void *logits, const void *targets, int64_t width, double maximum,
                           double *total, double *score);
@@ -182,9 +187,10 @@ typedef struct cpu_routines {
     /* Writes whole cache lines of 32-bit elements without reading or keeping them. On x86 another
      * thread may rely on them only after a store fence. */
     transfer_fn *write_past_cache;
-    /* Copies whole vectors of indices while all are in [0, limit), and says how many it copied. */
-    int64_t (*copy_valid_indices)(const int32_t *indices, int64_t count, int64_t limit,
-                                  int64_t *rows);
+    /* Copies the rows of a tile of i32 indices end to end, each up to its first -1. False if
+     * an index before that is outside [0, limit). */
+    bool (*copy_lists)(tile indices, int64_t count, int64_t slots, int64_t limit, int64_t *rows,
+                       int64_t *ends);
 } cpu_routines;
 
 extern const cpu_routines routines_sse2, routines_avx2, routines_avx512, routines_neon;

@@ -22,65 +22,75 @@ static void add_tile(tile target, tile source, int64_t rows, int64_t width)
 }
 
 /* Handles `vectors` vectors from `column` on, with `count` elements in each. */
-INLINE void exchange_vectors(const row_list *list, scalar *row, int64_t column, int64_t count,
+INLINE void exchange_vectors(const row_lists *lists, tile own, int64_t column, int64_t count,
                              const int vectors, const bool weighted, const bool scatter)
 {
-    vector held[HELD_VECTORS];
-    UNROLLED
-    for (int i = 0; i < vectors; i++)
-        held[i] = scatter || list->adds ? load_part(row + column + i * LANES, count) : (vector){0};
-    const tile table = list->table;
-    const int64_t *rows = list->rows, entries = list->count;
-    const scalar *weights = list->weights;
-    for (int64_t entry = 0; entry < entries; entry++) {
-        scalar *listed = row_of(table, rows[entry]) + column;
-        scalar weight = weighted ? weights[entry] : 1;
+    const tile table = {(scalar *)lists->table.data + column, lists->table.pitch};
+    const int64_t *rows = lists->rows, *ends = lists->ends, list_count = lists->count;
+    const scalar *weights = lists->weights;
+    const tile upcoming = lists->upcoming.data ? lists->upcoming : own;
+    const int64_t prefetched = lists->upcoming.data ? vectors * LANES : 0;
+    const bool starts_from_own = scatter || lists->adds;
+    for (int64_t list = 0, entry = 0; list < list_count; list++) {
+        scalar *row = row_of(own, list) + column;
+        vector held[HELD_VECTORS];
         UNROLLED
-        for (int i = 0; i < vectors; i++) {
-            vector value = load_part(listed + i * LANES, count);
-            if (scatter)
-                store_part(listed + i * LANES, value + held[i] * weight, count);
-            else
-                held[i] += value * weight;
+        for (int i = 0; i < vectors; i++)
+            held[i] = starts_from_own ? load_part(row + i * LANES, count) : (vector){0};
+        const scalar *line = row_of(upcoming, list) + column, *last_line = line + prefetched;
+        for (const int64_t end = ends[list]; entry < end; entry++) {
+            /* One line at a time, which leaves the table its share of the cache's bandwidth. */
+            if (line < last_line) {
+                __builtin_prefetch(line, 0, 2);
+                line += CACHE_LINE / SCALAR_BYTES;
+            }
+            scalar *listed = row_of(table, rows[entry]);
+            scalar weight = weighted ? weights[entry] : 1;
+            UNROLLED
+            for (int i = 0; i < vectors; i++) {
+                vector value = load_part(listed + i * LANES, count);
+                if (scatter)
+                    store_part(listed + i * LANES, value + held[i] * weight, count);
+                else
+                    held[i] += value * weight;
+            }
         }
+        UNROLLED
+        for (int i = 0; i < vectors; i++)
+            if (!scatter)
+                store_part(row + i * LANES, held[i], count);
     }
-    if (scatter)
-        return;
-    UNROLLED
-    for (int i = 0; i < vectors; i++)
-        store_part(row + column + i * LANES, held[i], count);
 }
 
-INLINE void exchange_rows(const row_list *list, scalar *row, const bool weighted,
-                          const bool scatter)
+INLINE void exchange_rows(const row_lists *lists, tile own, const bool weighted, const bool scatter)
 {
-    int64_t column = 0, width = list->width;
+    int64_t column = 0, width = lists->width;
     for (; column + HELD_VECTORS * LANES <= width; column += HELD_VECTORS * LANES)
-        exchange_vectors(list, row, column, LANES, HELD_VECTORS, weighted, scatter);
+        exchange_vectors(lists, own, column, LANES, HELD_VECTORS, weighted, scatter);
     if (column + HELD_VECTORS / 2 * LANES <= width) {
-        exchange_vectors(list, row, column, LANES, HELD_VECTORS / 2, weighted, scatter);
+        exchange_vectors(lists, own, column, LANES, HELD_VECTORS / 2, weighted, scatter);
         column += HELD_VECTORS / 2 * LANES;
     }
     if (column + HELD_VECTORS / 4 * LANES <= width) {
-        exchange_vectors(list, row, column, LANES, HELD_VECTORS / 4, weighted, scatter);
+        exchange_vectors(lists, own, column, LANES, HELD_VECTORS / 4, weighted, scatter);
         column += HELD_VECTORS / 4 * LANES;
     }
     for (; column < width; column += LANES)
-        exchange_vectors(list, row, column, width - column, 1, weighted, scatter);
+        exchange_vectors(lists, own, column, width - column, 1, weighted, scatter);
 }
 
-static void gather_rows(const row_list *list, void *row)
+static void gather_rows(const row_lists *lists, tile own)
 {
-    if (list->weights)
-        exchange_rows(list, row, true, false);
+    if (lists->weights)
+        exchange_rows(lists, own, true, false);
     else
-        exchange_rows(list, row, false, false);
+        exchange_rows(lists, own, false, false);
 }
 
-static void scatter_rows(const row_list *list, const void *row)
+static void scatter_rows(const row_lists *lists, tile own)
 {
-    if (list->weights)
-        exchange_rows(list, (scalar *)row, true, true);
+    if (lists->weights)
+        exchange_rows(lists, own, true, true);
     else
-        exchange_rows(list, (scalar *)row, false, true);
+        exchange_rows(lists, own, false, true);
 }

@@ -9,6 +9,7 @@
 #if SCALAR_IS_FLOAT
 #include "maths.h"
 #include "normalize.h"
+#include "softmax.h"
 #include "windows.h"
 #endif
 #if SCALAR_IS_FLOAT && SCALAR_BYTES == 4
@@ -68,6 +69,7 @@ const typed_routines TABLE_NAME = {
     .add_moments = add_moments,
     .apply_affine = apply_affine,
     .exponentiate = exponentiate,
+    .scale_rows = scale_rows,
     .score_targets = score_targets,
     .pool = pool,
     .convolve = convolve,

@@ -84,8 +84,13 @@ static const sample samples[] = {
      .index_input = 1},
     {"sparse slices",
      {OP(SPARSE_AFFINE_BACKPROP, 3, 1)},
-     {SIZES(500, 530), SIZES(500, 20)},
-     SIZES(INDEX_LIMIT, 530),
+     {SIZES(1400, 300), SIZES(1400, 20)},
+     SIZES(INDEX_LIMIT, 300),
+     .index_input = 1},
+    {"sparse strips that follow the threads",
+     {OP(SPARSE_AFFINE_BACKPROP, 3, 1)},
+     {SIZES(600, 250), SIZES(600, 20), SIZES(600, 20)},
+     SIZES(INDEX_LIMIT, 250),
      .index_input = 1},
 };
 
