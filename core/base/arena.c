@@ -4,7 +4,6 @@
 #include "base/error.h"
 
 #include <stdalign.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -57,18 +56,24 @@ char *arena_text(arena *pool, const char *text)
     return arena_copy(pool, text, strlen(text) + 1);
 }
 
+char *arena_format_list(arena *pool, const char *format, va_list arguments)
+{
+    va_list again;
+    va_copy(again, arguments);
+    size_t bytes = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+    char *text = arena_alloc(pool, 1, bytes);
+    if (text)
+        vsnprintf(text, bytes, format, again);
+    va_end(again);
+    return text;
+}
+
 char *arena_format(arena *pool, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    size_t bytes = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+    char *text = arena_format_list(pool, format, arguments);
     va_end(arguments);
-    char *text = arena_alloc(pool, 1, bytes);
-    if (text) {
-        va_start(arguments, format);
-        vsnprintf(text, bytes, format, arguments);
-        va_end(arguments);
-    }
     return text;
 }
 

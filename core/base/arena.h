@@ -1,6 +1,7 @@
 /* Memory that is handed out piece by piece and freed in one call. */
 #pragma once
 
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -15,6 +16,8 @@ void *arena_alloc(arena *pool, size_t count, size_t size); /* zeroed, aligned fo
 void *arena_copy(arena *pool, const void *data, size_t bytes);
 char *arena_text(arena *pool, const char *text);
 char *arena_format(arena *pool, const char *format, ...) __attribute__((format(printf, 2, 3)));
+char *arena_format_list(arena *pool, const char *format, va_list arguments)
+    __attribute__((format(printf, 2, 0), nonnull(2)));
 
 #define ARENA_NEW(pool, type, count) ((type *)arena_alloc(pool, count, sizeof(type)))
 

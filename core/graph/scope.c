@@ -127,17 +127,11 @@ const char *graph_format(tn_graph *graph, const char *format, ...)
         return "";
     va_list arguments;
     va_start(arguments, format);
-    size_t bytes = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+    char *text = arena_format_list(&graph->pool, format, arguments);
     va_end(arguments);
-    char *text = arena_alloc(&graph->pool, 1, bytes);
-    if (!text) {
+    if (!text)
         graph_keep(graph, TN_OUT_OF_MEMORY);
-        return "";
-    }
-    va_start(arguments, format);
-    vsnprintf(text, bytes, format, arguments);
-    va_end(arguments);
-    return text;
+    return text ? text : "";
 }
 
 void tn_graph_set_label(tn_graph *graph, const char *label)
