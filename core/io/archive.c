@@ -67,8 +67,9 @@ tn_status tn_archive_add(tn_archive *archive, const char *name, tn_type type, tn
     REQUIRE(!json_object_get(archive->indexes, name), "there are two tensors named \"%.200s\"",
             name);
     TN_TRY(make_room(archive));
-    REQUIRE(!json_object_set_new(archive->indexes, name, json_integer((json_int_t)archive->count)),
-            "the tensor name \"%.200s\" is not UTF-8", name);
+    TRY_LIBRARY(
+        !json_object_set_new(archive->indexes, name, json_integer((json_int_t)archive->count)),
+        TN_BAD_ARGUMENT, "the tensor name \"%.200s\" is not UTF-8", name);
 
     size_t bytes = (size_t)elements * tn_type_size(type);
     char *copy = strdup(name);
@@ -109,8 +110,8 @@ tn_status tn_archive_find(const tn_archive *archive, const char *name, tn_array 
 tn_status tn_archive_set_metadata(tn_archive *archive, const char *key, const char *value)
 {
     REQUIRE(archive && key && value, "tn_archive_set_metadata needs an archive, a key and a value");
-    REQUIRE(!json_object_set_new(archive->metadata, key, json_string(value)),
-            "the metadata \"%.200s\" is not UTF-8", key);
+    TRY_LIBRARY(!json_object_set_new(archive->metadata, key, json_string(value)), TN_BAD_ARGUMENT,
+                "the metadata \"%.200s\" is not UTF-8", key);
     return TN_OK;
 }
 

@@ -34,6 +34,16 @@ static tn_status check_marks(const char *text, size_t length, tn_status refusal)
     return TN_OK;
 }
 
+static tn_status parse_header(const char *text, size_t length, json_t **header)
+{
+    json_error_t error;
+    TN_TRY(check_marks(text, length, TN_BAD_FILE));
+    TRY_LIBRARY(*header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error), TN_BAD_FILE,
+                "its header is not valid JSON: %s", error.text);
+    EXPECT(json_is_object(*header), "its header is not a JSON object");
+    return TN_OK;
+}
+
 static tn_status read_header(const input_file *file, json_t **header, uint64_t *data_offset)
 {
     char start[LENGTH_BYTES + 1];
@@ -49,17 +59,11 @@ static tn_status read_header(const input_file *file, json_t **header, uint64_t *
     EXPECT(*data_offset <= file->size, "the file is cut short in its header");
     char *text = malloc(length + 1);
     TRY_ALLOC(text);
-    json_error_t error;
     tn_status status = file_read(file, LENGTH_BYTES, text, length);
     if (status == TN_OK)
-        status = check_marks(text, length, TN_BAD_FILE);
-    if (status == TN_OK)
-        *header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
+        status = parse_header(text, length, header);
     free(text);
-    TN_TRY(status);
-    EXPECT(*header, "its header is not valid JSON: %s", error.text);
-    EXPECT(json_is_object(*header), "its header is not a JSON object");
-    return TN_OK;
+    return status;
 }
 
 static tn_status parse_entry(const char *name, json_t *description, entry *tensor)
@@ -67,9 +71,9 @@ static tn_status parse_entry(const char *name, json_t *description, entry *tenso
     const char *type_name;
     json_t *sizes;
     json_error_t error;
-    EXPECT(!json_unpack_ex(description, &error, 0, "{s:s, s:o, s:[II!]}", "dtype", &type_name,
-                           "shape", &sizes, "data_offsets", &tensor->begin, &tensor->end),
-           "tensor \"%.200s\" is described wrongly: %s", name, error.text);
+    TRY_LIBRARY(!json_unpack_ex(description, &error, 0, "{s:s, s:o, s:[II!]}", "dtype", &type_name,
+                                "shape", &sizes, "data_offsets", &tensor->begin, &tensor->end),
+                TN_BAD_FILE, "tensor \"%.200s\" is described wrongly: %s", name, error.text);
     size_t type = 0;
     while (type < COUNT_OF(type_names) && strcmp(type_names[type], type_name) != 0)
         type++;

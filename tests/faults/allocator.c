@@ -47,12 +47,11 @@ UNINSTRUMENTED static void find_next(void)
     *(void **)&next.realloc = dlsym(RTLD_NEXT, "realloc");
 }
 
-static int note_code(struct dl_phdr_info *object, size_t size, void *unused)
+static int note_code(struct dl_phdr_info *object, size_t size, void *name)
 {
-    (void)size, (void)unused;
+    (void)size;
     const char *slash = strrchr(object->dlpi_name, '/');
-    bool is_ours = slash && (strstr(slash, "tenon") || strstr(slash, "libprotobuf-c"));
-    for (int i = 0; is_ours && i < object->dlpi_phnum; i++) {
+    for (int i = 0; slash && strstr(slash, name) && i < object->dlpi_phnum; i++) {
         if (object->dlpi_phdr[i].p_flags & PF_X && range_count < MOST_RANGES) {
             ranges[range_count].start = object->dlpi_addr + object->dlpi_phdr[i].p_vaddr;
             ranges[range_count++].bytes = object->dlpi_phdr[i].p_memsz;
@@ -61,10 +60,15 @@ static int note_code(struct dl_phdr_info *object, size_t size, void *unused)
     return 0;
 }
 
+void watch_allocations_of(const char *library)
+{
+    dl_iterate_phdr(note_code, (void *)library);
+}
+
 void watch_allocations(void)
 {
     range_count = 0;
-    dl_iterate_phdr(note_code, NULL);
+    watch_allocations_of("tenon");
 }
 
 size_t live_allocations(void)

@@ -11,7 +11,7 @@ faults_dep = declare_dependency(
 )
 
 # Each program, and what else it needs. The drivers' loaders are never linked.
-fault_tests = {'host': []}
+fault_tests = {'files': [], 'host': []}
 if have_onnx
   fault_tests += {'onnx': onnx_draft_dep}
 endif

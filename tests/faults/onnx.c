@@ -23,6 +23,7 @@ static void each_allocation_fails(void **state)
     (void)state;
     assert_exits(shell("printf A >w.bin"), 0);
     trials plan = prepare_trials("cpu:threads=1", import);
+    watch_allocations_of("libprotobuf-c");
     fail_in_turn(&plan, FAULT_ALLOCATION, 1, 200);
 }
 

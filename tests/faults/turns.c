@@ -1,8 +1,6 @@
 /* The loop over faults, and what must hold after each. */
 #include "turns.h"
 
-#include "allocator.h"
-
 #include <math.h>
 #include <stdio.h>
 

@@ -2,6 +2,7 @@
  * result, nothing may leak, and the context must work afterwards or say that its device is lost. */
 #pragma once
 
+#include "allocator.h"
 #include "fault.h"
 #include "support/test.h"
 #include "work.h"

@@ -4,7 +4,6 @@
  * where in the file those bytes lie. protobuf-c gets the outline. */
 #include "model.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -178,10 +177,8 @@ static tn_status copy_message(outline *self, uint64_t end, const ProtobufCMessag
 static tn_status unpack(outline *self, Onnx__ModelProto **proto)
 {
     TN_TRY(copy_message(self, self->file->size, &onnx__model_proto__descriptor, 0));
-    errno = 0;
-    *proto = onnx__model_proto__unpack(NULL, self->size, self->bytes);
-    TRY_ALLOC(*proto || errno != ENOMEM);
-    EXPECT(*proto, "it is damaged, or not an ONNX model");
+    TRY_LIBRARY(*proto = onnx__model_proto__unpack(NULL, self->size, self->bytes), TN_BAD_FILE,
+                "it is damaged, or not an ONNX model");
     EXPECT((*proto)->graph, "it has no graph: " TRUNCATED);
     return TN_OK;
 }
