@@ -53,9 +53,10 @@ static tn_node large_product(maker *m, tn_type type)
 static tn_node large_convolution(maker *m, tn_type type)
 {
     tn_window_options window = tn_square_window(3, 1, 1);
-    int64_t form = roll(&m->dice, 0, 4), channels = form == 0 ? 64 : PICK(&m->dice, 32, 32, 48);
+    int64_t form = m->recipe.for_gpu && chance(&m->dice, 25) ? 0 : roll(&m->dice, 0, 4);
+    int64_t channels = form == 0 ? 64 : PICK(&m->dice, 32, 32, 48);
     int64_t filters = form == 0 ? 64 : 32, side = form == 0 ? 8 : roll(&m->dice, 13, 16);
-    if (form == 0 && m->recipe.for_gpu && chance(&m->dice, 50))
+    if (form == 0 && m->recipe.for_gpu && chance(&m->dice, 80))
         side = roll(&m->dice, 29, 32);
     if (form == 1) {
         window = tn_square_window(3, roll(&m->dice, 1, 2), 1);
@@ -65,14 +66,17 @@ static tn_node large_convolution(maker *m, tn_type type)
         window = tn_square_window(extent, 2, extent / 2);
         channels = PICK(&m->dice, 1, 3, 20);
     }
-    tn_node x = chance(&m->dice, 30)
-                    ? draw_source(m, type, TN_SHAPE(2, channels, side, side))
-                    : tn_permute(draw_source(m, type, TN_SHAPE(2, side, side, channels)),
-                                 TN_SHAPE(0, 3, 1, 2));
+    bool is_last = chance(&m->dice, 75); /* the channels */
+    tn_node x = is_last ? tn_permute(draw_source(m, type, TN_SHAPE(2, side, side, channels)),
+                                     TN_SHAPE(0, 3, 1, 2))
+                        : draw_source(m, type, TN_SHAPE(2, channels, side, side));
     tn_shape shape =
         TN_SHAPE(filters, window.groups ? 1 : channels, window.extent[0], window.extent[1]);
     tn_node weights = draw_weights(m, type, shape, tn_shape_elements(shape) / filters);
     x = tn_conv(x, weights, maybe_operand(m, x, TN_SHAPE(filters)), &window);
+    /* So that the result's gradient has them last too. */
+    if (is_last && chance(&m->dice, side > 16 ? 100 : 30))
+        return tn_permute(x, TN_SHAPE(0, 2, 3, 1));
     if (chance(&m->dice, 40))
         x = norm_step(m, with_noise(m, x));
     return chance(&m->dice, 40) ? pool_step(m, with_noise(m, x)) : x;
