@@ -16,6 +16,16 @@ else
   error('The CPU plugin has kernels for x86-64 and AArch64 only')
 endif
 
+# Fuzzing and the search for races need no wide vectors, whose instrumented kernels compile slowly.
+if host_machine.cpu_family() == 'x86_64' and (get_option('fuzz') or get_option('b_sanitize') == 'thread')
+  instruction_sets = {'sse2': instruction_sets['sse2']}
+endif
+cpu_arguments = []
+if instruction_sets.keys().length() == 1
+  only = instruction_sets.keys()[0]
+  cpu_arguments = ['-DONLY_INSTRUCTION_SET="@0@"'.format(only), '-DONLY_ROUTINES=routines_' + only]
+endif
+
 kernel_dir = '../../kernels/cpu'
 kernel_sources = []
 foreach name : ['f32', 'f64', 'i32', 'i64', 'routines']
@@ -82,6 +92,7 @@ plugins += {
       'winograd_weights.c',
     ),
     'include_directories': [public_headers, include_directories(kernel_dir)],
+    'c_args': cpu_arguments,
     'link_with': cpu_kernels,
     'dependencies': [openblas, pthreadpool, sleef, libm, threads],
   },

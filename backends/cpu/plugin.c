@@ -13,7 +13,7 @@ enum { MOST_THREADS = 1024 };
 const tn_host *host;
 
 /* From the oldest to the newest; each one's processors also have those before it. */
-#ifdef __x86_64__
+#ifndef ONLY_INSTRUCTION_SET
 #define INSTRUCTION_SET_NAMES "sse2, avx2, avx512"
 static const cpu_routines *const instruction_sets[] = {&routines_sse2, &routines_avx2,
                                                        &routines_avx512};
@@ -38,8 +38,8 @@ static bool gains_past_cache(const cpu_routines *routines)
            !__builtin_cpu_is("cooperlake");
 }
 #else
-#define INSTRUCTION_SET_NAMES "neon"
-static const cpu_routines *const instruction_sets[] = {&routines_neon};
+#define INSTRUCTION_SET_NAMES ONLY_INSTRUCTION_SET
+static const cpu_routines *const instruction_sets[] = {&ONLY_ROUTINES};
 
 static size_t newest_instruction_set(void)
 {
