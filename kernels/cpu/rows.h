@@ -29,7 +29,7 @@ INLINE void exchange_vectors(const row_lists *lists, tile own, int64_t column, i
     const int64_t *rows = lists->rows, *ends = lists->ends, list_count = lists->count;
     const scalar *weights = lists->weights;
     const tile upcoming = lists->upcoming.data ? lists->upcoming : own;
-    const int64_t prefetched = lists->upcoming.data ? vectors * LANES : 0;
+    const int64_t fetched_ahead = lists->upcoming.data ? vectors * LANES : 0;
     const bool starts_from_own = scatter || lists->adds;
     for (int64_t list = 0, entry = 0; list < list_count; list++) {
         scalar *row = row_of(own, list) + column;
@@ -37,7 +37,7 @@ INLINE void exchange_vectors(const row_lists *lists, tile own, int64_t column, i
         UNROLLED
         for (int i = 0; i < vectors; i++)
             held[i] = starts_from_own ? load_part(row + i * LANES, count) : (vector){0};
-        const scalar *line = row_of(upcoming, list) + column, *last_line = line + prefetched;
+        const scalar *line = row_of(upcoming, list) + column, *last_line = line + fetched_ahead;
         for (const int64_t end = ends[list]; entry < end; entry++) {
             /* One line at a time, which leaves the table its share of the cache's bandwidth. */
             if (line < last_line) {
