@@ -1,1 +1,2 @@
 subdir('tenon')
+subdir('peers')

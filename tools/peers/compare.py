@@ -60,35 +60,48 @@ class Timing:
         return statistics.median(self.rounds_ms)
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+def count(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def make_parser(description: str) -> argparse.ArgumentParser:
+    """The flags that choose workloads and variants."""
+    parser = argparse.ArgumentParser(description=description)
     add = parser.add_argument
     add("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS) + " (default: all)")
     add("--tenon", default=BUILT_TENON, help="the program (default: the one under build/)")
-    add("--device", action="append", default=[], help="as in tenon bench; may be repeated")
-    add("--precision", action="append", default=[], help="as in tenon bench; may be repeated")
     for name in SHAPE_FLAGS:
         add(f"--{name}", help="as in tenon bench")
-    add("--seconds", type=float, default=0.5, help="of timing in each round (default: 0.5)")
-    add("--rounds", type=int, default=3, help="times that the two sides alternate (default: 3)")
-    add("--threads", type=int, help="PyTorch's on the CPU; give Tenon --device cpu:threads=N")
     add("--no-compile", action="store_true", help="leave out torch.compile, which starts slowly")
     cores = len(os.sched_getaffinity(0))
-    add("--jobs", type=int, default=cores, help="variants that start at once (default: the cores)")
+    add("--jobs", type=count, default=cores, help="variants that start at once (default: cores)")
+    return parser
+
+
+def add_timing_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--device", action="append", default=[], help="as in tenon bench; may be repeated")
+    add("--precision", action="append", default=[], help="as in tenon bench; may be repeated")
+    add("--seconds", type=float, default=0.5, help="of timing in each round (default: 0.5)")
+    add("--rounds", type=count, default=3, help="times that the two sides alternate (default: 3)")
+    add("--threads", type=count, help="PyTorch's on the CPU; give Tenon --device cpu:threads=N")
     add("--json", action="store_true", help="print one JSON value, with every variant's time")
+
+
+def parse_arguments(parser: argparse.ArgumentParser) -> argparse.Namespace:
     options = parser.parse_args()
     options.workloads = [name.lower() for name in options.workloads] or list(WORKLOADS)
     for name in options.workloads:
         if name not in WORKLOADS:
             parser.error(f"unknown workload '{name}'; choose from {', '.join(WORKLOADS)}")
-    if min(options.rounds, options.jobs) < 1:
-        parser.error("--rounds and --jobs must be at least 1")
     return options
 
 
-def run_tenon(workload: str, options: argparse.Namespace) -> list[Result]:
+def run_tenon(workload: str, options: argparse.Namespace, *flags: str) -> list[Result]:
     command = [str(options.tenon), "bench", workload, "--json", f"--seconds={options.seconds}"]
-    command += [f"--device={device}" for device in options.device]
+    command += [*flags, *(f"--device={device}" for device in options.device)]
     command += [f"--{name}={vars(options)[name]}" for name in SHAPE_FLAGS if vars(options)[name]]
     results = []
     for precision in options.precision or ["full"]:
@@ -122,7 +135,7 @@ def variants_of(workload: str, options: argparse.Namespace) -> list[tuple[str, b
 
 
 def start_variants(
-    cases: list[Case], options: argparse.Namespace, processes: ExitStack
+    cases: list[Case], options: argparse.Namespace, processes: ExitStack, lean: bool = False
 ) -> list[Entrant]:
     """Returns when all are idle, so that none disturbs the timing."""
     entrants: list[Entrant] = []
@@ -132,7 +145,7 @@ def start_variants(
         variant = Variant()
         processes.callback(variant.close)
         with failing_alone(f"{case.workload}, {name}"):
-            variant.start(replace(case, compiled=compiled), form, options.threads, lock.name)
+            variant.start(replace(case, compiled=compiled), form, options.threads, lean, lock.name)
             entrants.append(Entrant(name, case, variant))
 
     wanted = [(case, *variant) for case in cases for variant in variants_of(case.workload, options)]
@@ -233,7 +246,9 @@ def print_row(result: Result) -> None:
 
 
 def main() -> int:
-    options = parse_arguments()
+    parser = make_parser(__doc__)
+    add_timing_flags(parser)
+    options = parse_arguments(parser)
     if not options.json:
         print(f"PyTorch {torch.__version__}\n{ROW.format(*HEADINGS)}", flush=True)
     results = []

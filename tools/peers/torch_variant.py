@@ -6,6 +6,7 @@ compiler spoils no other.
 
 import ctypes
 import fcntl
+import gc
 import multiprocessing
 import os
 import statistics
@@ -14,6 +15,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -21,7 +23,8 @@ from torch_workloads import WORKLOADS, Case, Step
 
 WARM_UP_STEPS = 3
 TIMED_BATCHES = 7
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # of glibc's mallopt
+LIBC = ctypes.CDLL(None)
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4  # of glibc's mallopt
 
 os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # silences the profiler
 # Variants compile side by side, and no pool of compilers starts up while one of them is timed.
@@ -40,13 +43,27 @@ def alone_except_to_compile(lock_path: str) -> Iterator[None]:
         torch._dynamo.callback_handler.clear()
 
 
+def keep_freed_memory() -> None:
+    """For speed: by default glibc gives large blocks back, and each step faults them in again."""
+    LIBC.mallopt(M_MMAP_MAX, 0)
+    LIBC.mallopt(M_TRIM_THRESHOLD, -1)
+
+
+def return_freed_memory() -> None:
+    """So that what is resident is in use: no holes in the heap, and no buffers kept by MKL."""
+    LIBC.mallopt(M_MMAP_THRESHOLD, 16 << 10)
+    os.environ["MKL_DISABLE_FAST_MM"] = "1"
+
+
+def status_bytes(key: str) -> int:
+    return 1024 * int(Path("/proc/self/status").read_text().split(key)[1].split()[0])
+
+
 class Runner:
     """The workload, inside the variant's process."""
 
-    def __init__(self, case: Case, form: str, threads: int | None) -> None:
-        # By default glibc gives large blocks back at once, and each step faults them in again.
-        ctypes.CDLL(None).mallopt(M_MMAP_MAX, 0)
-        ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, -1)
+    def __init__(self, case: Case, form: str, threads: int | None, lean: bool) -> None:
+        (return_freed_memory if lean else keep_freed_memory)()
         torch.backends.cuda.matmul.allow_tf32 = False
         torch.backends.cudnn.allow_tf32 = False
         torch.backends.cudnn.benchmark = True
@@ -108,12 +125,26 @@ class Runner:
         events = sorted(profile.profiler.kineto_results.events(), key=lambda e: int(e.start_ns()))
         return int(max(accumulate(e.nbytes() for e in events if e.name() == "[memory]")))
 
+    def resident_bytes(self) -> int:
+        """Like `tenon bench --resident`. The first copy of the workload stays, in the baseline."""
+        gc.collect()
+        LIBC.malloc_trim(0)
+        before = status_bytes("VmRSS:")
+        with torch.compiler.set_stance("fail_on_recompile"):
+            step = self.build()
+            self.run(step, 1)
+            gc.collect()
+            LIBC.malloc_trim(0)
+            Path("/proc/self/clear_refs").write_text("5")  # starts the peak afresh
+            self.run(step, 2)
+        return status_bytes("VmHWM:") - before
+
 
 runners: list[Runner] = []  # in a variant's process, its one runner
 
 
-def start_runner(case: Case, form: str, threads: int | None) -> None:
-    runners.append(Runner(case, form, threads))
+def start_runner(case: Case, form: str, threads: int | None, lean: bool) -> None:
+    runners.append(Runner(case, form, threads, lean))
 
 
 def call_runner(method: str, *arguments: object) -> Any:
@@ -128,9 +159,9 @@ class Variant:
         context.set_forkserver_preload(["torch"])
         self.process = ProcessPoolExecutor(1, context)
 
-    def start(self, case: Case, form: str, threads: int | None, lock_path: str) -> None:
+    def start(self, case: Case, form: str, threads: int | None, lean: bool, lock_path: str) -> None:
         """Several variants may start at once, given the same existing file to lock."""
-        self.process.submit(start_runner, case, form, threads).result()
+        self.process.submit(start_runner, case, form, threads, lean).result()
         self.process.submit(call_runner, "warm_up", lock_path).result()
 
     def median_ms(self, captured: bool, seconds: float) -> float:
@@ -138,6 +169,9 @@ class Variant:
 
     def peak_bytes(self) -> int:
         return int(self.process.submit(call_runner, "peak_bytes").result())
+
+    def resident_bytes(self) -> int:
+        return int(self.process.submit(call_runner, "resident_bytes").result())
 
     def close(self) -> None:
         self.process.shutdown()

@@ -1,8 +1,12 @@
 tenon_cli_sources = files(
   'bench/bench.c',
+  'bench/chart.c',
+  'bench/check_on_device.c',
+  'bench/check_on_host.c',
   'bench/checks.c',
   'bench/parallel.c',
   'bench/report.c',
+  'bench/resident.c',
   'bench/trial.c',
   'bench/workloads.c',
   'devices.c',

@@ -11,7 +11,7 @@ typedef struct settings {
     int64_t batch, width; /* 0: the workload's own */
     const char *transpose;
     double seconds;
-    bool csv;
+    bool csv, resident;
     const char *svg;
     const job *team;
 } settings;
@@ -168,8 +168,8 @@ static tn_status check_and_time(trial *run, const settings *options, result *ent
     return status;
 }
 
-static result measure(invocation *call, const settings *options, const workload *chosen,
-                      const char *name, const contender *entrant)
+static result take_result(invocation *call, const settings *options, const workload *chosen,
+                          const char *name, const contender *entrant)
 {
     tn_device *device = tn_context_device(entrant->context, 0);
     const tn_device_info *info = tn_device_get_info(device);
@@ -183,7 +183,7 @@ static result measure(invocation *call, const settings *options, const workload 
                     shape, .time = {NAN, NAN, NAN}};
     entry.ranks = team->ranks;
     run.shape.batch = share_of_batch(team, shape.batch);
-    entry.error = entry.update_error = entry.first_result_seconds = NAN;
+    entry.error = entry.update_error = entry.first_result_seconds = entry.resident_bytes = NAN;
 
     tn_device_take_peak_memory(device);
     if (check_and_time(&run, options, &entry) == TN_OK)
@@ -193,6 +193,9 @@ static result measure(invocation *call, const settings *options, const workload 
     entry.flops = run.flops;
     entry.bytes = run.bytes;
     entry.peak_bytes = tn_device_take_peak_memory(device);
+    if (options->resident && !entry.failure &&
+        trial_measure_resident(&run, &entry.resident_bytes) != TN_OK)
+        entry.failure = format_text("%s", tn_last_error());
     trial_free(&run);
     return entry;
 }
@@ -224,7 +227,7 @@ static int run_all(invocation *call, const settings *options, const workload *co
         size_t row = i / field->count, column = i % field->count;
         const char *name = chosen[row]->name ? chosen[row]->name : call->arguments.items[row];
         result *entry = &results[i];
-        *entry = measure(call, options, chosen[row], name, &field->items[column]);
+        *entry = take_result(call, options, chosen[row], name, &field->items[column]);
         entry->ratio = result_speed(entry) / result_speed(entry - column);
         if (!call->output_is_data && !call->explain)
             print_table_row(entry);
@@ -267,6 +270,8 @@ static settings read_settings(invocation *call)
          "Which operands of gemm are stored transposed (default: b)"},
         {"seconds", "S", read_real, &options.seconds,
          "Time each result for about S (default: 0.3)"},
+        {"resident", NULL, read_switch, &options.resident,
+         "Also measure each result's resident memory on the host"},
         {"csv", NULL, read_switch, &options.csv, "Print the results as CSV"},
         {"svg", "FILE", read_report, &options.svg, "Also draw them as a chart"},
     };

@@ -4,6 +4,8 @@
 #include "../cli.h"
 #include "../job.h"
 
+#include <stdio.h>
+
 typedef struct trial trial;
 
 /* Which operands of a product are stored transposed. */
@@ -91,6 +93,7 @@ tn_status trial_prepare(trial *run); /* builds and compiles */
 tn_status trial_load(trial *run, const int64_t *samples);
 tn_status trial_start(trial *run); /* makes the first step and waits for it */
 void trial_free(trial *run);
+void trial_reset(trial *run); /* frees it, and leaves what the caller had set */
 
 typedef struct timing {
     double median, least, most; /* seconds for one step */
@@ -98,6 +101,9 @@ typedef struct timing {
 
 /* Repeats the step for about `seconds`, enqueued back to back in batches with one wait each. */
 tn_status trial_time(trial *run, double seconds, timing *time_of_step);
+
+/* Builds a trial again, and finds by how much its steps raise the resident memory (resident.c). */
+tn_status trial_measure_resident(trial *run, double *bytes);
 
 /* ---- Under mpirun (parallel.c) -------------------------------------------------------------- */
 
@@ -107,7 +113,7 @@ int64_t share_of_batch(const job *team, int64_t batch);
 /* Builds a trial again as one rank's part of a data-parallel step, and starts it. */
 tn_status trial_join(trial *run, const job *team);
 
-/* ---- Checks (checks.c) ---------------------------------------------------------------------- */
+/* ---- Checks (check*.c) ---------------------------------------------------------------------- */
 
 /* Any graph: compares its outputs and what it assigns with those on `cpu`, or for `cpu` itself on
  * `reference`. */
@@ -123,7 +129,7 @@ tn_status check_transfer(trial *run);
 /* Fails unless the errors that a check found are within the bounds of the trial's precision. */
 tn_status judge_errors(const trial *run, tn_precision precision);
 
-/* ---- Reports (report.c) --------------------------------------------------------------------- */
+/* ---- Reports (report.c, chart.c) ------------------------------------------------------------ */
 
 /* A figure that was not measured is NaN. */
 typedef struct result {
@@ -136,7 +142,7 @@ typedef struct result {
     timing time;
     double flops, bytes;
     double ratio; /* its speed over the first device's */
-    double first_result_seconds, error, update_error;
+    double first_result_seconds, error, update_error, resident_bytes;
     const char *checked_against;
     uint64_t peak_bytes, kernels, fallback_ops;
     int ranks;
@@ -145,6 +151,10 @@ typedef struct result {
 
 /* Work each second, which compares devices also where they ran different sizes. */
 double result_speed(const result *entry);
+short_text shape_format(extents shape);
+short_text milliseconds_format(double seconds); /* four digits, without an exponent */
+/* What a reader must know before comparing this result with others. */
+void put_marks(FILE *stream, const result *entry);
 
 void print_table_heading(void);
 void print_table_row(const result *entry);

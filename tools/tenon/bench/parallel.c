@@ -20,11 +20,9 @@ void require_parallel(const workload *chosen, const char *name, int64_t batch, c
 tn_status trial_join(trial *run, const job *team)
 {
     double rows = (double)run->shape.batch;
-    trial joined = {run->call,    run->workload,  run->name,   run->shape,
-                    run->context, run->precision, .team = team};
-    joined.share = rows / team->sum(rows);
-    trial_free(run);
-    *run = joined;
+    trial_reset(run);
+    run->team = team;
+    run->share = rows / team->sum(rows);
     TN_TRY(trial_prepare(run));
     run->flops /= run->share;
     TN_TRY(trial_load(run, NULL));

@@ -1,14 +1,18 @@
-/* The results of `tenon bench` as a table, JSON, CSV and an SVG chart. */
+/* The results of `tenon bench` as a table, JSON and CSV. */
 #include "bench.h"
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 
 const char *const transpose_names[4] = {"none", "a", "b", "both"};
 
-static short_text shape_format(extents shape)
+double result_speed(const result *entry)
+{
+    return fmax(1, entry->flops + entry->bytes) / entry->time.median;
+}
+
+short_text shape_format(extents shape)
 {
     short_text formatted = {"-"};
     if (shape.batch && shape.width)
@@ -19,8 +23,7 @@ static short_text shape_format(extents shape)
     return formatted;
 }
 
-/* Four digits, without an exponent. */
-static short_text milliseconds_format(double seconds)
+short_text milliseconds_format(double seconds)
 {
     short_text formatted;
     int decimals = (int)fmin(6, fmax(0, 3 - floor(log10(seconds * 1e3))));
@@ -40,8 +43,7 @@ static short_text rate_format(const result *entry)
     return formatted;
 }
 
-/* What a reader must know before comparing this result with others. */
-static void put_marks(FILE *stream, const result *entry)
+void put_marks(FILE *stream, const result *entry)
 {
     if (entry->info->kind == TN_DEVICE_SOFTWARE)
         fputs(" [software]", stream);
@@ -79,6 +81,8 @@ void print_table_row(const result *entry)
         printf("%7.3g", entry->ratio);
     printf(" %10s %8.2f %8.1e", bytes_format(entry->peak_bytes).text, entry->first_result_seconds,
            entry->error);
+    if (!isnan(entry->resident_bytes))
+        printf(" [resident: %s]", bytes_format((uint64_t)entry->resident_bytes).text);
     put_marks(stdout, entry);
     putchar('\n');
     fflush(stdout);
@@ -126,6 +130,9 @@ static json_t *result_as_json(const result *entry)
         {"update_error", json_measure(entry->update_error)},
         {"checked_against", text_or_null(entry->checked_against)},
         {"failure", text_or_null(entry->failure)},
+        {"resident_bytes", isnan(entry->resident_bytes)
+                               ? json_null()
+                               : json_integer((json_int_t)entry->resident_bytes)},
     };
     json_t *object = allocated(json_object());
     for (size_t i = 0; i < COUNT_OF(fields); i++)
@@ -175,95 +182,4 @@ void print_csv(const json_t *results)
     print_csv_line(json_array_get(results, 0), true);
     for (size_t i = 0; i < json_array_size(results); i++)
         print_csv_line(json_array_get(results, i), false);
-}
-
-/* ---- The chart ------------------------------------------------------------------------------ */
-
-enum { LINE = 20, GAP = 10, LABEL_WIDTH = 230, BAR_WIDTH = 300, CHART_WIDTH = 980 }; /* pixels */
-
-static void put_xml_text(FILE *stream, const char *text)
-{
-    json_t *valid = json_text(text);
-    for (const char *next = json_string_value(valid); *next; next++) {
-        if (strchr("<>&", *next))
-            fprintf(stream, "&#%d;", *next);
-        else
-            fputc((unsigned char)*next < ' ' ? ' ' : *next, stream);
-    }
-    json_decref(valid);
-}
-
-static void put_bar(FILE *stream, size_t device, int x, int y, double width)
-{
-    /* Okabe and Ito's colours, which stay distinct under colour blindness. */
-    static const char *const colours[] = {"#0072b2", "#e69f00", "#009e73", "#cc79a7",
-                                          "#56b4e9", "#d55e00", "#f0e442"};
-    fprintf(stream, "<rect x=\"%d\" y=\"%d\" width=\"%.1f\" height=\"%d\" fill=\"%s\"/>\n", x, y,
-            width, LINE - 4, colours[device % COUNT_OF(colours)]);
-}
-
-static void open_label(FILE *stream, double x, int y, const char *text)
-{
-    fprintf(stream, "<text x=\"%.1f\" y=\"%d\">", x, y + LINE - 7);
-    put_xml_text(stream, text);
-}
-
-/* One workload's bars, scaled so that the fastest device's is full. */
-static void put_group(FILE *stream, const result *group, size_t count, int y)
-{
-    double fastest = 0;
-    for (size_t i = 0; i < count; i++)
-        fastest = fmax(fastest, result_speed(&group[i]));
-    open_label(stream, GAP, y, group->workload);
-    fputs("</text>\n", stream);
-    for (size_t i = 0; i < count; i++, y += LINE) {
-        const result *entry = &group[i];
-        double width = entry->failure ? 0 : BAR_WIDTH * result_speed(entry) / fastest;
-        put_bar(stream, i, LABEL_WIDTH, y, width);
-        open_label(stream, LABEL_WIDTH + width + GAP, y, entry->device);
-        if (entry->failure)
-            fputs(" failed", stream);
-        else
-            fprintf(stream, ": %s ms, %s, %s", milliseconds_format(entry->time.median).text,
-                    shape_format(entry->shape).text, tn_precision_name(entry->precision));
-        put_marks(stream, entry);
-        fputs("</text>\n", stream);
-    }
-}
-
-tn_status write_chart(const char *path, const result *results, size_t count, size_t device_count)
-{
-    char *text;
-    size_t length;
-    FILE *stream = allocated(open_memstream(&text, &length));
-    int group_height = (int)device_count * LINE + GAP, y = GAP;
-    int height = GAP + LINE + (int)(count / device_count + 1) * group_height;
-    fprintf(stream,
-            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" "
-            "font-family=\"sans-serif\" font-size=\"13\">\n"
-            "<rect width=\"100%%\" height=\"100%%\" fill=\"white\"/>\n",
-            CHART_WIDTH, height);
-    open_label(stream, GAP, y, "Speed, as a share of the fastest device's: longer is faster");
-    fputs("</text>\n", stream);
-    for (size_t i = 0; i < device_count; i++) {
-        y += LINE;
-        put_bar(stream, i, GAP, y, LINE);
-        open_label(stream, 2 * GAP + LINE, y, results[i].list);
-        fputs(": ", stream);
-        put_xml_text(stream, results[i].info->name);
-        fputs("</text>\n", stream);
-    }
-    y += LINE + GAP;
-    for (size_t first = 0; first < count; first += device_count, y += group_height)
-        put_group(stream, results + first, device_count, y);
-    fputs("</svg>\n", stream);
-    fclose(stream);
-    tn_status status = write_text_file(path, allocated(text));
-    free(text);
-    return status;
-}
-
-double result_speed(const result *entry)
-{
-    return fmax(1, entry->flops + entry->bytes) / entry->time.median;
 }

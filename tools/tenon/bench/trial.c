@@ -180,3 +180,10 @@ void trial_free(trial *run)
     for (size_t i = 0; i < run->input_count; i++)
         free(run->inputs[i].data);
 }
+
+void trial_reset(trial *run)
+{
+    trial_free(run);
+    *run = (trial){run->call,  run->workload, run->name,
+                   run->shape, run->context,  .precision = run->precision};
+}

@@ -1,0 +1,135 @@
+/* Checks any graph against the same graph on another device. */
+#include "checks.h"
+
+#include <string.h>
+
+enum { CHUNK = 4096 };
+
+/* Compares the changes from `before`, weighted by `importance`. Both may be without data. */
+static distance compare_arrays(array actual, array expected, array before, array importance)
+{
+    distance sums = {0};
+    double values[CHUNK], wanted[CHUNK], origins[CHUNK], weights[CHUNK];
+    for (size_t first = 0; first < actual.count; first += CHUNK) {
+        size_t count = actual.count - first < CHUNK ? actual.count - first : CHUNK;
+        widen(values, actual, first, count);
+        widen(wanted, expected, first, count);
+        if (before.data)
+            widen(origins, before, first, count);
+        if (importance.data)
+            widen(weights, importance, first, count);
+        for (size_t i = 0; i < count; i++) {
+            double origin = before.data ? origins[i] : 0, weight = importance.data ? weights[i] : 1;
+            measure(&sums, weight * (values[i] - origin), weight * (wanted[i] - origin));
+        }
+    }
+    return sums;
+}
+
+static tn_status compare_output(trial *run, const trial *twin, size_t index)
+{
+    array actual = {0}, expected = {0};
+    tn_status status = read_output(run, index, &actual);
+    if (status == TN_OK)
+        status = read_output(twin, index, &expected);
+    if (status == TN_OK)
+        keep_worst(&run->error, compare_arrays(actual, expected, (array){0}, (array){0}));
+    free(expected.data);
+    free(actual.data);
+    return status;
+}
+
+/* Adam's first step is the rate times the gradient's sign, which rounding decides where the
+ * gradient is tiny. So each weight counts by its first moment, if it has one. */
+static tn_status compare_change(trial *run, const trial *twin, const char *name, array before)
+{
+    array actual = {0}, expected = {0}, moment = {0};
+    char *moment_name = format_text("optimizer.%s.exp_avg", name);
+    tn_status status = read_parameter(twin, moment_name, &moment);
+    if (status == TN_OK || status == TN_NOT_FOUND)
+        status = read_parameter(run, name, &actual);
+    if (status == TN_OK)
+        status = read_parameter(twin, name, &expected);
+    if (status == TN_OK)
+        keep_worst(run->workload->traits & WORKLOAD_TRAINS ? &run->update_error : &run->error,
+                   compare_arrays(actual, expected, before, moment));
+    free(expected.data);
+    free(actual.data);
+    free(moment.data);
+    free(moment_name);
+    return status;
+}
+
+static const char *parameter_name(const trial *run, size_t index)
+{
+    tn_parameter_info info = {.size = sizeof info};
+    return tn_parameters_at(run->set, index, &info) == TN_OK ? info.name : "";
+}
+
+/* Both sets start alike, as a weight depends only on the seed and its name. */
+static tn_status step_both(trial *run, trial *twin, array *before, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        TN_TRY(read_parameter(twin, parameter_name(twin, i), &before[i]));
+    TN_TRY(trial_start(run));
+    TN_TRY(trial_start(twin));
+    tn_port_info port = {.size = sizeof port};
+    for (size_t i = 0; tn_plan_output(run->plan, i, &port) == TN_OK; i++)
+        TN_TRY(compare_output(run, twin, i));
+    for (size_t i = 0; i < count; i++)
+        TN_TRY(compare_change(run, twin, parameter_name(twin, i), before[i]));
+    return TN_OK;
+}
+
+/* Fills the batch with `distinct` samples, each equally often and in a random order. A mean loss,
+ * its gradient and batch statistics are then those of the distinct samples alone. */
+static tn_status load_repeated(trial *run, int64_t distinct)
+{
+    int64_t *samples = allocated(calloc(run->shape.batch, sizeof *samples));
+    unsigned short state[3] = {1, 2, 3};
+    for (int64_t i = 0; i < run->shape.batch; i++) {
+        int64_t other = nrand48(state) % (i + 1);
+        samples[i] = samples[other];
+        samples[other] = i % distinct;
+    }
+    tn_status status = trial_load(run, samples);
+    free(samples);
+    return status;
+}
+
+static tn_status compare_with_twin(trial *run, trial *twin)
+{
+    bool repeats = twin->shape.batch != run->shape.batch;
+    TN_TRY(repeats ? load_repeated(run, twin->shape.batch) : trial_load(run, NULL));
+    TN_TRY(trial_prepare(twin));
+    TN_TRY(trial_load(twin, NULL));
+    size_t count = tn_parameters_count(twin->set);
+    array *before = allocated(calloc(count + 1, sizeof *before));
+    tn_status status = step_both(run, twin, before, count);
+    for (size_t i = 0; i < count; i++)
+        free(before[i].data);
+    free(before);
+    return status == TN_OK && repeats ? trial_load(run, NULL) : status;
+}
+
+tn_status check_on_other_device(trial *run)
+{
+    trial twin = {run->call, run->workload, run->name, run->shape, .precision = TN_PRECISION_FULL};
+    bool on_cpu = strncmp(tn_device_id(tn_context_device(run->context, 0)), "cpu:", 4) == 0;
+    run->checked_against = on_cpu ? "reference" : "cpu";
+    if (on_cpu && run->workload->reference_samples) {
+        twin.shape.batch = run->workload->reference_samples;
+        while (run->shape.batch % twin.shape.batch != 0)
+            twin.shape.batch--;
+    }
+    tn_open_options options = {.size = sizeof options, .flags = TN_OPEN_STRICT};
+    TN_TRY(tn_open_with(run->checked_against, &options, &twin.context));
+    tn_status status = compare_with_twin(run, &twin);
+    char *reason = format_text("%s", tn_last_error());
+    trial_free(&twin);
+    tn_close(twin.context);
+    if (status != TN_OK)
+        tn_fail(status, "%s", reason);
+    free(reason);
+    return status;
+}

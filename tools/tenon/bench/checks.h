@@ -1,0 +1,26 @@
+/* What the checks share. Each holds the first step of the very plan that is then timed against an
+ * independent computation. */
+#pragma once
+
+#include "bench.h"
+
+/* The sums behind norm(actual - expected) / norm(expected). */
+typedef struct distance {
+    double difference, expected;
+} distance;
+
+void measure(distance *sums, double actual, double expected);
+/* Keeps the larger error. NaN counts as the largest. */
+void keep_worst(double *error, distance sums);
+
+/* A tensor on the host. */
+typedef struct array {
+    tn_type type;
+    size_t count;
+    void *data;
+} array;
+
+/* The caller frees the data that these two read, also after a failure. */
+tn_status read_output(const trial *run, size_t index, array *values);
+tn_status read_parameter(const trial *run, const char *name, array *values);
+void widen(double *target, array source, size_t first, size_t count);
