@@ -151,6 +151,36 @@ static void results_outlive_a_chart_that_cannot_be_written(void **state)
     result_at(run, 0);
 }
 
+static void resident_memory_is_measured_on_request(void **state)
+{
+    (void)state;
+    const char *command = "tenon bench adam --device cpu --seconds 0 --width 2000000 --json";
+    json_t *entry = result_at(assert_exits(shell("%s", command), 0), 0);
+    assert_true(json_is_null(json_object_get(entry, "resident_bytes")));
+    entry = result_at(assert_exits(shell("%s --resident", command), 0), 0);
+    /* The weights, their gradient and two moments. A sanitizer's shadow would add to them. */
+    assert_true(number_field(entry, "resident_bytes") > 0.9 * 4 * 2000000 * sizeof(float));
+}
+
+static void the_comparison_with_pytorch_is_charted(void **state)
+{
+    (void)state;
+    outcome run = shell("tenon bench mlp gemm --device cpu --json " TINY);
+    json_t *entry, *results = json_object_get(assert_exits(run, 0).json, "results");
+    json_object_set_new(run.json, "pytorch", json_string("2.0 <&>"));
+    json_dump_file(run.json, "incomplete.json", 0);
+    size_t index;
+    json_array_foreach (results, index, entry)
+        json_object_set_new(entry, "peer", json_pack("{s:f}", "best_ms", 12.5 + (double)index));
+    json_dump_file(run.json, "ratios.json", 0);
+
+    run = shell("\"$CHART\" ratios.json ratios.svg && xmllint --xpath 'string(/*)' ratios.svg");
+    assert_contains(assert_exits(run, 0).out, "PyTorch: 2.0 <&>");
+    assert_contains(run.out, "PyTorch: 12.50 ms");
+    assert_contains(run.out, "PyTorch: 13.50 ms");
+    assert_contains(assert_exits(shell("\"$CHART\" incomplete.json no.svg"), 1).err, "peer");
+}
+
 static void an_impossible_shape_is_refused(void **state)
 {
     (void)state;
@@ -171,6 +201,8 @@ int main(void)
         cmocka_unit_test(decimal_commas_reach_neither_json_nor_csv),
         cmocka_unit_test(text_stays_text_in_csv_and_svg),
         cmocka_unit_test(results_outlive_a_chart_that_cannot_be_written),
+        cmocka_unit_test(resident_memory_is_measured_on_request),
+        cmocka_unit_test(the_comparison_with_pytorch_is_charted),
         cmocka_unit_test(an_impossible_shape_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

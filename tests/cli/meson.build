@@ -10,11 +10,12 @@ foreach name : ['usage', 'devices', 'bench', 'explain', 'train']
     'cli-' + name,
     executable('test-' + name, name + '.c', dependencies: [command_dep, tenon_io_dep]),
     env: {
+      'CHART': peer_chart.full_path(),
       'SOURCE': meson.project_source_root(),
       'TENON_PLUGIN_PATH': meson.current_build_dir(),
       'XDG_CACHE_HOME': meson.project_build_root() / 'tests/cache',
     },
-    depends: [command_needs, crooked],
+    depends: [command_needs, crooked, peer_chart],
     timeout: 300,
   )
 endforeach
