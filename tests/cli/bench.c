@@ -162,17 +162,24 @@ static void resident_memory_is_measured_on_request(void **state)
     assert_true(number_field(entry, "resident_bytes") > 0.9 * 4 * 2000000 * sizeof(float));
 }
 
+static void save_json(const json_t *value, const char *name)
+{
+    char path[256];
+    snprintf(path, sizeof path, "%s/%s", scratch_folder(), name);
+    assert_int_equal(json_dump_file(value, path, 0), 0);
+}
+
 static void the_comparison_with_pytorch_is_charted(void **state)
 {
     (void)state;
     outcome run = shell("tenon bench mlp gemm --device cpu --json " TINY);
     json_t *entry, *results = json_object_get(assert_exits(run, 0).json, "results");
     json_object_set_new(run.json, "pytorch", json_string("2.0 <&>"));
-    json_dump_file(run.json, "incomplete.json", 0);
+    save_json(run.json, "incomplete.json");
     size_t index;
     json_array_foreach (results, index, entry)
         json_object_set_new(entry, "peer", json_pack("{s:f}", "best_ms", 12.5 + (double)index));
-    json_dump_file(run.json, "ratios.json", 0);
+    save_json(run.json, "ratios.json");
 
     run = shell("\"$CHART\" ratios.json ratios.svg && xmllint --xpath 'string(/*)' ratios.svg");
     assert_contains(assert_exits(run, 0).out, "PyTorch: 2.0 <&>");
