@@ -53,7 +53,8 @@ TN_API tn_node tn_floor(tn_node x);
 TN_API tn_node tn_ceil(tn_node x);
 TN_API tn_node tn_round(tn_node x); /* halves go to the even neighbour */
 
-/* Floats to integers truncate and saturate, and NaN gives 0. Anything but zero is true. */
+/* Floats to integers truncate and saturate at the range of i32, or of i64 for that type, and NaN
+ * gives 0. An integer that does not fit wraps: 300.0 as u8 is 44. Anything but zero is true. */
 TN_API tn_node tn_cast(tn_node x, tn_type type);
 TN_API tn_node tn_stop_gradient(tn_node x);
 

@@ -222,4 +222,5 @@ void integers(probe *p)
     expect(p, tn_mean(bytes), TN_SCALAR, 101);
     expect_vector(p, tn_cast(vector(p, p->type, -2.75, 2.75, NAN, 1e30), TN_I32), -2, 2, 0,
                   INT32_MAX);
+    expect_vector(p, tn_cast(vector(p, p->type, 300, -1, 1e30, -1e30), TN_U8), 44, 255, 255, 0);
 }

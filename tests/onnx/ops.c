@@ -18,6 +18,8 @@ static const char *const opset_18[] = {
     "opset 18; input x f32[2,0]; tensor a i64[1] 1; ReduceMax x a -> high; ReduceMin x a -> low;"
     "ReduceLogSumExp x a -> e; output high f32[2,1] -inf -inf; output low f32[2,1] inf inf;"
     "output e f32[2,1] -inf -inf",
+    "opset 18; input x i8[0]; ReduceMax x -> high; ReduceMin x -> low; output high i8[1] -128;"
+    "output low i8[1] 127",
 
     "opset 18; input x f32[7] 1 2 3 4 5 6 7; Split x -> a b c num_outputs=3;"
     "output a f32[3] 1 2 3; output b f32[3] 4 5 6; output c f32[1] 7",
@@ -138,6 +140,10 @@ static const char *const rare_forms[] = {
 
     "opset 16;" X23 "input i i64[3,2] 0 -1 1 0 1 0; input u f32[3] 7 8 8; ScatterND x i u -> y;"
     "output y f32[2,3] 1 -2 7 8 5 -6",
+    /* A cubic overshoots on both sides of an edge. */
+    "opset 13; input x u8[4] 0 0 255 255; input i i8[4] -128 -128 127 127; tensor s f32[1] 2;"
+    "Resize x _ s -> y mode=cubic; Resize i _ s -> j mode=cubic;"
+    "output y u8[8] 0 0 0 58 197 255 255 255; output j i8[8] -128 -128 -128 -70 69 127 127 127",
 };
 
 /* What PyTorch writes for squeeze(0) of a symbolic size. Both branches define a `t`. */

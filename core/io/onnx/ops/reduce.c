@@ -1,19 +1,7 @@
 /* Reductions and cumulative sums. */
 #include "../op.h"
 
-#include <math.h>
-
 enum reduction { SUM, MEAN, PRODUCT, MIN, MAX, L1, L2, SUM_SQUARE, LOG_SUM, LOG_SUM_EXP };
-
-/* The extreme of nothing is the opposite infinity, or the nearest value that the type has. */
-static tn_node extreme(tn_node x, tn_method method, tn_shape axes, bool keep)
-{
-    if (onnx_count(x) > 0)
-        return tn_reduce(x, method, axes, keep);
-    tn_shape shape = tn_node_shape(tn_reduce(x, TN_METHOD_SUM, axes, keep));
-    return tn_fill(tn_node_graph(x), tn_node_type(x), shape,
-                   method == TN_METHOD_MIN ? INFINITY : -INFINITY);
-}
 
 static tn_node reduce_by(enum reduction kind, tn_node x, tn_shape axes, bool keep)
 {
@@ -23,9 +11,9 @@ static tn_node reduce_by(enum reduction kind, tn_node x, tn_shape axes, bool kee
     case PRODUCT:
         return tn_reduce(x, TN_METHOD_PRODUCT, axes, keep);
     case MIN:
-        return extreme(x, TN_METHOD_MIN, axes, keep);
+        return tn_reduce(x, TN_METHOD_MIN, axes, keep);
     case MAX:
-        return extreme(x, TN_METHOD_MAX, axes, keep);
+        return tn_reduce(x, TN_METHOD_MAX, axes, keep);
     case L1:
         return reduce_by(SUM, tn_abs(x), axes, keep);
     case L2:
@@ -35,7 +23,7 @@ static tn_node reduce_by(enum reduction kind, tn_node x, tn_shape axes, bool kee
     case LOG_SUM:
         return tn_log(reduce_by(SUM, x, axes, keep));
     case LOG_SUM_EXP:
-        return onnx_count(x) ? tn_log_sum_exp(x, axes, keep) : reduce_by(LOG_SUM, x, axes, keep);
+        return tn_log_sum_exp(x, axes, keep);
     default:
         return tn_reduce(x, TN_METHOD_SUM, axes, keep);
     }

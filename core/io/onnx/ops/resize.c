@@ -290,6 +290,13 @@ static bool changes_axis(const method *how, const axis_change *change)
            (how->mapping == CROP && (change->crop_start != 0 || change->crop_end != 1));
 }
 
+/* A cubic overshoots, and a cast to a narrow integer would wrap. */
+static tn_node nearest_integer(tn_node x, tn_type type)
+{
+    double count = ldexp(1, 8 * (int)tn_type_size(type)), lowest = type == TN_U8 ? 0 : -count / 2;
+    return tn_clamp(tn_round(x), lowest, lowest + count - 1);
+}
+
 static tn_status resize(onnx_call *call)
 {
     method how;
@@ -309,7 +316,7 @@ static tn_status resize(onnx_call *call)
     for (int64_t axis = 0; how.mapping == CROP && axis < rank; axis++)
         if (changes_axis(&how, &changes[axis]))
             TN_TRY(extrapolate(call, &how, &changes[axis], axis, &x));
-    return onnx_yield(call, tn_cast(rounds ? tn_round(x) : x, type));
+    return onnx_yield(call, tn_cast(rounds ? nearest_integer(x, type) : x, type));
 }
 
 const onnx_op onnx_resize_ops[] = {
