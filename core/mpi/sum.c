@@ -152,6 +152,7 @@ tn_status tn_mpi_minimize(tn_mpi *group, tn_node loss, double share, const tn_op
     tn_graph *graph = tn_node_graph(loss);
     size_t count = tn_trainable(loss, NULL, 0);
     TN_TRY(tn_graph_status(graph));
+    REQUIRE(count > 0, "the loss depends on no weight that is not frozen");
     tn_node *weights = calloc(2 * count + 1, sizeof(tn_node));
     TRY_ALLOC(weights);
     tn_node *sums = weights + count, *gradients = sums + 1;

@@ -163,6 +163,12 @@ static void an_application_trains_on_its_communicator(void **state)
     assert_string_equal(assert_exits(result, 0).out, "y = 2.000 x + 1.000\n");
 }
 
+static void a_loss_without_weights_is_refused(void **state)
+{
+    (void)state;
+    assert_contains(assert_exits(shell(MPIRUN "-n 1 '" FROZEN "'"), 0).out, "no weight");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -175,6 +181,7 @@ int main(void)
         cmocka_unit_test(bench_times_a_step_of_all_ranks),
         cmocka_unit_test(without_mpirun_no_mpi_is_loaded),
         cmocka_unit_test(an_application_trains_on_its_communicator),
+        cmocka_unit_test(a_loss_without_weights_is_refused),
     };
     return cmocka_run_group_tests(tests, make_data, NULL);
 }
