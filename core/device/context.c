@@ -78,9 +78,8 @@ tn_status tn_open_with(const char *devices, const tn_open_options *options, tn_c
 {
     REQUIRE(result, "tn_open needs a place for the context");
     *result = NULL;
-    REQUIRE(!options || TN_HAS(options, flags), "the size of the tn_open_options is not set");
+    TN_TRY(check_open_options(options));
     uint32_t flags = options ? options->flags : 0;
-    REQUIRE(!(flags & ~TN_OPEN_STRICT), "unknown flags %#x in the tn_open_options", flags);
     tn_context *context = calloc(1, sizeof *context);
     TRY_ALLOC(context);
 

@@ -143,6 +143,7 @@ static tn_status visit_plugin(arena *pool, const char *name, const tn_open_optio
 tn_status tn_list_devices(const tn_open_options *options, tn_visit_fn *visit, void *user)
 {
     REQUIRE(visit, "tn_list_devices needs a function to call");
+    TN_TRY(check_open_options(options));
     arena pool = {0};
     name_list names = {0};
     registry_lock(options);

@@ -36,11 +36,21 @@ static const char *application_path;
 static known_plugin *known;
 static uint64_t highest_precedence;
 
+tn_status check_open_options(const tn_open_options *options)
+{
+    if (!options)
+        return TN_OK;
+    REQUIRE(TN_HAS(options, plugin_path), "the size of the tn_open_options is not set");
+    REQUIRE(!(options->flags & ~TN_OPEN_STRICT), "unknown flags %#x in the tn_open_options",
+            options->flags);
+    return TN_OK;
+}
+
 void registry_lock(const tn_open_options *options)
 {
     pthread_mutex_lock(&lock);
     if (lock_depth++ == 0)
-        application_path = options && TN_HAS(options, plugin_path) ? options->plugin_path : NULL;
+        application_path = options ? options->plugin_path : NULL;
 }
 
 void registry_unlock(void)

@@ -7,6 +7,9 @@
 
 typedef LIST(const char *) name_list;
 
+/* `options` may be NULL. */
+tn_status check_open_options(const tn_open_options *options);
+
 /* Held around everything below and around each plugin's enumerate, open and close. Until it is
  * released, the folders of `options` are searched first. */
 void registry_lock(const tn_open_options *options);

@@ -82,6 +82,15 @@ static void the_others_still_load(void **state)
     assert_true(seen.has_cpu && seen.has_sample);
 }
 
+static void options_without_their_size_are_refused(void **state)
+{
+    (void)state;
+    tn_open_options options = {.plugin_path = TEST_PLUGINS};
+    tn_context *context;
+    assert_fails(tn_open_with("sample", &options, &context), TN_BAD_ARGUMENT, "size");
+    assert_fails(tn_list_devices(&options, visit, &(listing){0}), TN_BAD_ARGUMENT, "size");
+}
+
 static void the_working_directory_is_never_searched(void **state)
 {
     (void)state;
@@ -112,6 +121,7 @@ int main(void)
         cmocka_unit_test(a_run_on_cpu_maps_no_gpu_library),
         cmocka_unit_test(bad_files_are_refused_by_name_and_reason),
         cmocka_unit_test(the_others_still_load),
+        cmocka_unit_test(options_without_their_size_are_refused),
         cmocka_unit_test(the_working_directory_is_never_searched),
         cmocka_unit_test(a_loaded_file_is_known_by_its_name),
     };
