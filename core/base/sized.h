@@ -2,8 +2,9 @@
  * a uint32_t size. libtenon-io shares this file, so it needs only the public interface. */
 #pragma once
 
+#include "check.h"
+
 #include <string.h>
-#include <tenon/base.h>
 
 /* Copies the fields that both sides know. The target keeps its size and its further fields. */
 static inline void copy_shared_fields(void *target, const void *source)
@@ -19,10 +20,7 @@ static inline void copy_shared_fields(void *target, const void *source)
 static inline tn_status fill_sized(void *theirs, const void *ours)
 {
     const uint32_t *size = theirs;
-    if (!size || *size <= sizeof *size) {
-        tn_fail(TN_BAD_ARGUMENT, "the struct to fill is NULL, or its size is not set");
-        return TN_BAD_ARGUMENT;
-    }
+    REQUIRE(size && *size > sizeof *size, "the struct to fill is NULL, or its size is not set");
     copy_shared_fields(theirs, ours);
     return TN_OK;
 }

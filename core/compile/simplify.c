@@ -16,11 +16,6 @@ typedef struct byte_range {
     size_t size;
 } byte_range;
 
-static bool has_results(const struct tn_graph_node *node)
-{
-    return node->kind == NODE_OP || node->kind == NODE_HOST;
-}
-
 /* What sets a node apart besides its kind, type, shape and inputs. */
 static byte_range payload(const struct tn_graph_node *node)
 {
@@ -89,7 +84,7 @@ static tn_status add_node(simplifier *self, const struct tn_graph_node *model, t
     node->graph = graph;
     node->id = (uint32_t)graph->nodes.count;
     TRY_ALLOC(LIST_PUSH(&graph->pool, graph->nodes, node));
-    if (has_results(node)) {
+    if (node_has_results(node)) {
         TRY_ALLOC(node->as.op = arena_copy(&graph->pool, model->as.op, sizeof *model->as.op));
         TRY_ALLOC(node->as.op->results =
                       ARENA_NEW(&graph->pool, tn_node, node->as.op->attributes.output_count));
@@ -148,7 +143,7 @@ static void find_live(const tn_graph *source, bool *live)
         for (uint32_t i = 0; i < (node->kind == NODE_IDENTITY ? 1 : node->input_count); i++)
             if (node->inputs[i])
                 live[node->inputs[i]->id] = true;
-        if (has_results(node))
+        if (node_has_results(node))
             keep_required_results(node, live);
     }
 }

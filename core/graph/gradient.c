@@ -15,11 +15,6 @@ typedef struct backward_pass {
     uint32_t count;
 } backward_pass;
 
-static bool is_op(tn_node node)
-{
-    return node->kind == NODE_OP || node->kind == NODE_HOST;
-}
-
 static void mark_needed(backward_pass *pass, const tn_node *nodes, size_t count)
 {
     for (size_t i = 0; i < count; i++)
@@ -27,7 +22,8 @@ static void mark_needed(backward_pass *pass, const tn_node *nodes, size_t count)
             pass->adjoints[nodes[i]->id].needed = true;
     for (uint32_t id = 0; id < pass->count; id++) {
         tn_node node = pass->graph->nodes.items[id];
-        if (node->gradient == zero_gradient || !(is_op(node) || tn_type_is_float(node->type)))
+        if (node->gradient == zero_gradient ||
+            !(node_has_results(node) || tn_type_is_float(node->type)))
             continue;
         for (uint32_t i = 0; i < node->input_count; i++)
             if (node->inputs[i] && pass->adjoints[node->inputs[i]->id].needed)
@@ -43,7 +39,7 @@ static void accumulate(adjoint *target, tn_node gradient)
 /* Stores the gradient of each of a node's outputs, and says whether there is any. */
 static bool collect_outputs(const backward_pass *pass, tn_node node, tn_node *dy)
 {
-    if (!is_op(node))
+    if (!node_has_results(node))
         return (dy[0] = pass->adjoints[node->id].sum) != NULL;
     bool any = false;
     for (uint32_t i = 0; i < node->as.op->attributes.output_count; i++) {
@@ -56,7 +52,8 @@ static bool collect_outputs(const backward_pass *pass, tn_node node, tn_node *dy
 
 static const char *name_for_people(tn_node node)
 {
-    return is_op(node) && node->as.op->attributes.name ? node->as.op->attributes.name : node->name;
+    return node_has_results(node) && node->as.op->attributes.name ? node->as.op->attributes.name
+                                                                  : node->name;
 }
 
 /* A plan's steps then say "relu gradient" rather than "less_equal, where". */
@@ -118,8 +115,8 @@ static tn_status visit(backward_pass *pass, tn_node node)
     }
     if (node->kind == NODE_SLICE || node->kind == NODE_RESULT)
         return TN_OK;
-    tn_node *dy =
-        ARENA_NEW(&pass->pool, tn_node, is_op(node) ? node->as.op->attributes.output_count : 1);
+    tn_node *dy = ARENA_NEW(&pass->pool, tn_node,
+                            node_has_results(node) ? node->as.op->attributes.output_count : 1);
     TRY_ALLOC(dy);
     return collect_outputs(pass, node, dy) ? apply_rule(pass, node, dy) : TN_OK;
 }

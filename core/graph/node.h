@@ -26,9 +26,6 @@ typedef enum node_kind {
     NODE_RESULT,    /* output as.output of inputs[0] */
 } node_kind;
 
-/* Computes row-major `outputs` from row-major `inputs`, all in host memory. */
-typedef tn_status node_host_fn(void *user, const void *const *inputs, void *const *outputs);
-
 /* A primitive. Its node's inputs are those that plugin.h lists for the kind, in that order and
  * with those ranks, NULL where absent. A kind that adds to its output has one more input at the
  * end: the value that it adds to. */
@@ -41,7 +38,7 @@ typedef struct node_op {
     /* Optional, and like `expand`: this op for the statistics alone, and elementwise nodes that
      * make the first result from them. */
     void (*split)(tn_node op, tn_node *results);
-    node_host_fn *host; /* of a NODE_HOST */
+    tn_compute_fn *host; /* of a NODE_HOST */
     void *user;
     tn_gradient_fn *user_gradient; /* of a custom op or a NODE_HOST */
 } node_op;
@@ -85,6 +82,11 @@ struct tn_graph_node {
         double constants[2]; /* of a NODE_IDENTITY, for `derivative` */
     } as;
 };
+
+static inline bool node_has_results(const struct tn_graph_node *node)
+{
+    return node->kind == NODE_OP || node->kind == NODE_HOST;
+}
 
 typedef struct graph_output {
     const char *name;

@@ -2,6 +2,5 @@
 #pragma once
 
 #define SEED_NAME "random.seed"
-#define COUNTER_NAME                                                                               \
-    "random.counter" /* the runs that have drawn numbers since the seed was set                    \
-                      */
+/* The runs that have drawn numbers since the seed was set. */
+#define COUNTER_NAME "random.counter"

@@ -272,7 +272,7 @@ tn_status tn_plan_explain(tn_plan *plan, tn_explain_format format, const char *t
         freelocale(plain);
     free(out.steps);
     if (out.out_of_memory)
-        status = tn_fail(TN_OUT_OF_MEMORY, "out of host memory");
+        status = out_of_memory();
     if (status != TN_OK) {
         free(*text);
         *text = NULL;

@@ -1,24 +1,12 @@
-/* Short ways for this library to fail. */
+/* Ways to refuse a file. */
 #pragma once
 
+#include "../base/check.h"
+
 #include <errno.h>
-#include <tenon/base.h>
 
-#define COUNT_OF(array) (sizeof(array) / sizeof(__typeof__((array)[0])))
-
-/* tn_fail, in a form from which a reader or an analyser sees that the status comes back. */
-#define FAIL(status, ...) (tn_fail(status, __VA_ARGS__), (status))
-
-#define FAIL_UNLESS(condition, status, ...)                                                        \
-    do {                                                                                           \
-        if (!(condition))                                                                          \
-            return FAIL(status, __VA_ARGS__);                                                      \
-    } while (0)
-
-/* What must hold of the caller's arguments, of a file's content, and of an allocation. */
-#define REQUIRE(condition, ...) FAIL_UNLESS(condition, TN_BAD_ARGUMENT, __VA_ARGS__)
+/* What must hold of a file's content. */
 #define EXPECT(condition, ...) FAIL_UNLESS(condition, TN_BAD_FILE, __VA_ARGS__)
-#define TRY_ALLOC(result) FAIL_UNLESS(result, TN_OUT_OF_MEMORY, "out of host memory")
 
 /* For libraries that fail in one way whether their input is wrong or memory has run out:
  * FAIL_UNLESS, with TN_OUT_OF_MEMORY in the second case. */

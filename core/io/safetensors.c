@@ -161,8 +161,8 @@ static tn_status read_safetensors(tn_archive *archive, const char *name, const i
     tn_status status = read_header(file, &header, &data_offset);
     if (status == TN_OK) {
         entry *entries = calloc(json_object_size(header) + 1, sizeof *entries);
-        status = entries ? read_tensors(archive, file, header, data_offset, entries)
-                         : FAIL(TN_OUT_OF_MEMORY, "out of host memory");
+        status =
+            entries ? read_tensors(archive, file, header, data_offset, entries) : out_of_memory();
         free(entries);
     }
     json_decref(header);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "../io/fail.h"
+#include "../base/check.h"
 
 enum { POLL_NANOSECONDS = 200000, BROADCAST_PIECE = 1 << 30 };
 

@@ -9,7 +9,7 @@
 #include <string.h>
 #include <tenon/ops.h>
 
-#include "../io/fail.h"
+#include "../base/check.h"
 #include "group.h"
 
 /* A bucket is sent once it holds this much: enough to outweigh the latency of a message. */

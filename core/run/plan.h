@@ -21,7 +21,7 @@ typedef struct task {
             uint64_t bytes;
         } copy;
         struct {
-            node_host_fn *function;
+            tn_compute_fn *function;
             void *user;
             const void **inputs;
             void **outputs;

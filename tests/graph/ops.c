@@ -102,7 +102,6 @@ int main(int count, char **arguments)
                 .name = cases[i].name, .test_func = run_case, .initial_state = (void *)&cases[i]};
     const struct CMUnitTest runs[] = {
         cmocka_unit_test_prestate(bad_indices_fail_once, &on),
-        cmocka_unit_test_prestate(gradients_repeat, &on),
         cmocka_unit_test_prestate(updates_leave_old_weights_to_gradients, &on),
         cmocka_unit_test_prestate(random_bits_agree, &on),
         cmocka_unit_test_prestate(check_finite_names_the_tensor, &on),

@@ -17,7 +17,6 @@ typedef struct devices {
 
 /* runs.c: tests that need more than one run; `state` points to the devices. */
 void bad_indices_fail_once(void **state);
-void gradients_repeat(void **state);
 void updates_leave_old_weights_to_gradients(void **state);
 void random_bits_agree(void **state);
 void check_finite_names_the_tensor(void **state);

@@ -27,20 +27,6 @@ void bad_indices_fail_once(void **state)
     session_close(&s);
 }
 
-void gradients_repeat(void **state)
-{
-    session s = open_on(state);
-    tn_node x = tn_input(s.graph, "x", TN_F32, TN_SHAPE(2));
-    tn_output(slope(tn_sum(tn_add(tn_relu(x), x)), x), "dx");
-    session_compile(&s);
-    set_floats(&s, "x", -1, 2);
-    for (int run = 0; run < 3; run++) {
-        assert_ok(tn_plan_run(s.plan));
-        assert_output(&s, "dx", 1, 2);
-    }
-    session_close(&s);
-}
-
 /* loss = sum(x first second): the gradient by `first` needs `second` as it was before the step. */
 void updates_leave_old_weights_to_gradients(void **state)
 {

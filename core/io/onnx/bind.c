@@ -146,7 +146,7 @@ tn_status tn_onnx_bind_input(tn_onnx_builder *builder, const char *input, tn_sha
         return TN_OK;
     void *copy = onnx_pool_alloc(&builder->pool, count, size);
     if (!copy)
-        return onnx_pool_explain(&builder->pool, FAIL(TN_OUT_OF_MEMORY, "out of host memory"));
+        return onnx_pool_explain(&builder->pool, out_of_memory());
     if (count)
         memcpy(copy, data, count * size);
     onnx_slot *slot = onnx_slot_of(builder, value);

@@ -26,7 +26,7 @@ tn_status tn_onnx_builder_new(const tn_onnx *model, tn_graph *graph, tn_onnx_bui
     made->input_shapes = onnx_pool_alloc(&made->pool, model->input_count, sizeof(tn_shape));
     if (!made->slots || !made->progress || !made->input_shapes) {
         tn_onnx_builder_free(made);
-        return FAIL(TN_OUT_OF_MEMORY, "out of host memory");
+        return out_of_memory();
     }
     for (size_t i = 0; i < model->input_count; i++)
         made->input_shapes[i] = model->inputs[i].shape;

@@ -11,8 +11,7 @@ static tn_status check_names_are_free(const tn_onnx *model)
 {
     for (size_t i = 0; i < model->value_count; i++) {
         const onnx_value *value = &model->values[i];
-        tn_parameter_info info = {.size = sizeof info};
-        if (value->source == SOURCE_WEIGHT && !tn_parameters_find(model->set, value->name, &info))
+        if (value->source == SOURCE_WEIGHT && !tn_parameters_find(model->set, value->name, NULL))
             return FAIL(TN_BAD_ARGUMENT, "the parameter set already has a tensor called '%.200s'",
                         value->name);
     }

@@ -98,7 +98,7 @@ tn_node onnx_along(tn_node vector, int64_t axis, int64_t rank);
 /* x with a new axis of size 1, or without the one that it has. */
 tn_node onnx_insert_axis(tn_node x, int64_t axis);
 tn_node onnx_remove_axis(tn_node x, int64_t axis);
-/* x times a number, and x plus one. */
+/* x times a number, and x plus a number. */
 tn_node onnx_times(tn_node x, double factor);
 tn_node onnx_plus(tn_node x, double term);
 
