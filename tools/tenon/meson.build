@@ -19,10 +19,11 @@ tenon_cli_sources = files(
   'train/chess.c',
   'train/command.c',
   'train/export.c',
+  'train/files.c',
   'train/images.c',
   'train/loop.c',
   'train/progress.c',
-  'train/state.c',
+  'train/setup.c',
 )
 subdir('check')
 tenon_cli_deps = [tenon_io_dep, libm, threads, cc.find_library('dl'), dependency('jansson')]

@@ -63,7 +63,7 @@ struct training {
     int stop_signal; /* that ended the run early, or 0 */
 };
 
-/* ---- state.c: setting a run up, and its files ------------------------------------------------ */
+/* ---- setup.c --------------------------------------------------------------------------------- */
 
 tn_status start_training(training *run);
 void free_training(training *run);
@@ -71,6 +71,14 @@ void free_training(training *run);
 tn_status check_same_count(const training *run, const char *what, uint64_t count);
 /* Compiles and frees the graph, and counts the plan's fallbacks. */
 tn_status finish_graph(training *run, tn_graph *graph, tn_plan **plan);
+
+/* ---- files.c --------------------------------------------------------------------------------- */
+
+/* Checks that the outputs can be written, and takes unset flags from the file to be loaded. */
+tn_status inspect_files(training *run);
+/* Adds the tensor in which a checkpoint keeps the command's own state. */
+tn_status add_record(tn_parameters *set);
+tn_status load_files(training *run);
 /* These two write on rank 0 only. */
 tn_status save_checkpoint(training *run);
 tn_status save_results(training *run);

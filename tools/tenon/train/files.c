@@ -1,15 +1,12 @@
-/* Setting up a run of `tenon train`, and the files that hold its state. */
+/* The files that `tenon train` loads and saves. */
 #include "train.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <libgen.h>
 #include <math.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-enum { DEFAULT_WIDTH = 256 };
 
 /* What a checkpoint keeps of the command, as one f64 state tensor. */
 static const char record_name[] = "train.record";
@@ -82,99 +79,21 @@ static tn_status take_settings_from_file(training *run)
     return status;
 }
 
-/* Rank 0's settings hold for all, and only it needs the files that are loaded and saved. */
-static tn_status complete_settings(training *run)
+tn_status inspect_files(training *run)
 {
-    settings *flags = &run->flags;
-    if (run->team->rank == 0) {
-        TN_TRY(check_writable(flags->save));
-        TN_TRY(check_writable(flags->save_weights));
-        TN_TRY(check_writable(flags->export));
-        TN_TRY(take_settings_from_file(run));
-    }
-    flags->batch = flags->batch == UNSET ? run->task->batch : flags->batch;
-    flags->rate = flags->rate == UNSET ? run->task->rate : flags->rate;
-    flags->width = flags->width == UNSET ? DEFAULT_WIDTH : flags->width;
-    run->team->share_bytes(&flags->epochs, sizeof flags->epochs);
-    run->team->share_bytes(&flags->steps, sizeof flags->steps);
-    run->team->share_bytes(&flags->batch, sizeof flags->batch);
-    run->team->share_bytes(&flags->rate, sizeof flags->rate);
-    run->team->share_bytes(&flags->width, sizeof flags->width);
-    run->team->share_bytes(&flags->no_shuffle, sizeof flags->no_shuffle);
-    run->team->share_bytes(&run->earlier_steps, sizeof run->earlier_steps);
-    return TN_OK;
+    TN_TRY(check_writable(run->flags.save));
+    TN_TRY(check_writable(run->flags.save_weights));
+    TN_TRY(check_writable(run->flags.export));
+    return take_settings_from_file(run);
 }
 
-tn_status check_same_count(const training *run, const char *what, uint64_t count)
+tn_status add_record(tn_parameters *set)
 {
-    uint64_t expected = count;
-    run->team->share_bytes(&expected, sizeof expected);
-    if (count != expected)
-        return tn_fail(TN_BAD_FILE, "the data has %" PRIu64 " %s, but %" PRIu64 " on rank 0", count,
-                       what, expected);
-    return TN_OK;
+    return tn_parameters_add(set, record_name, TN_ROLE_STATE, TN_F64, TN_SHAPE(RECORD_LENGTH),
+                             NULL);
 }
 
-tn_status finish_graph(training *run, tn_graph *graph, tn_plan **plan)
-{
-    tn_status status = compile_plan(run->call, graph, plan);
-    tn_graph_free(graph);
-    TN_TRY(status);
-    tn_plan_info info = {.size = sizeof info};
-    tn_plan_get_info(*plan, &info);
-    run->fallback_ops += info.fallback_ops;
-    run->precision = info.precision;
-    return TN_OK;
-}
-
-static tn_status compile_step(void *user, int64_t rows, int64_t batch_rows, tn_plan **plan)
-{
-    training *run = user;
-    tn_graph *graph = allocated(tn_graph_new(run->set));
-    /* A rank that gets no rows still builds the network, to take part in its update. */
-    tn_node loss = run->task->kind->add_loss(run, graph, rows ? rows : 1);
-    tn_optimizer optimizer = run->task->optimizer(run->flags.rate);
-    optimizer.flags |= TN_OPTIMIZER_FIXED_SETTINGS;
-    tn_status status =
-        run->team->minimize(loss, (double)rows / (double)batch_rows, &optimizer, &loss);
-    if (status != TN_OK) {
-        tn_graph_free(graph);
-        return status;
-    }
-    tn_output(loss, "loss");
-    return finish_graph(run, graph, plan);
-}
-
-static tn_status fill_step(void *user, const tn_batch *batch)
-{
-    const training *run = user;
-    return run->task->kind->fill(run->data, batch);
-}
-
-static tn_status build(training *run)
-{
-    const settings *flags = &run->flags;
-    run->set = allocated(tn_parameters_new(run->context));
-    TN_TRY(tn_parameters_seed(run->set, (uint32_t)(flags->seed ^ flags->seed >> 32)));
-    TN_TRY(tn_parameters_add(run->set, record_name, TN_ROLE_STATE, TN_F64, TN_SHAPE(RECORD_LENGTH),
-                             NULL));
-    tn_loader_options options = {
-        .size = sizeof options,
-        .flags = flags->no_shuffle ? 0 : TN_LOADER_SHUFFLE,
-        .samples = run->samples,
-        .batch_rows = (uint64_t)flags->batch,
-        .seed = flags->seed,
-        .window = run->window,
-        .rank = (uint32_t)run->team->rank,
-        .ranks = (uint32_t)run->team->ranks,
-        .compile = compile_step,
-        .fill = fill_step,
-        .user = run,
-    };
-    return tn_loader_new(&options, &run->loader);
-}
-
-static tn_status load_files(training *run)
+tn_status load_files(training *run)
 {
     const settings *flags = &run->flags;
     size_t loaded = 0;
@@ -189,30 +108,6 @@ static tn_status load_files(training *run)
     if (flags->partial)
         say("loaded %zu matching tensor%s of %s", loaded, loaded == 1 ? "" : "s", flags->load);
     return TN_OK;
-}
-
-tn_status start_training(training *run)
-{
-    TN_TRY(open_job_devices(run->call, run->team, NULL, &run->context));
-    TN_TRY(complete_settings(run));
-    TN_TRY(run->task->kind->open(run));
-    TN_TRY(check_same_count(run, "samples", run->samples));
-    TN_TRY(build(run));
-    if (run->team->rank == 0)
-        TN_TRY(load_files(run));
-    tn_cursor cursor = tn_loader_tell(run->loader);
-    run->team->share_bytes(&cursor, sizeof cursor);
-    tn_loader_seek(run->loader, cursor);
-    return run->team->share_parameters(run->set);
-}
-
-void free_training(training *run)
-{
-    tn_loader_free(run->loader);
-    run->task->kind->close(run);
-    tn_parameters_free(run->set);
-    tn_close(run->context);
-    free((void *)run->flags.quantize.items);
 }
 
 tn_status save_checkpoint(training *run)
