@@ -1,4 +1,4 @@
-/* Running a plan, with or without timing its steps. A run allocates nothing. */
+/* Running a plan, with or without timing its steps. */
 #include "run/plan.h"
 
 #include <stdlib.h>

@@ -22,7 +22,8 @@ TN_API const tn_device_info *tn_device_get_info(const tn_device *device);
 TN_API const tn_device_traits *tn_device_get_traits(const tn_device *device);
 
 /* For tools that test a plugin: its tables, padded with NULL slots to this version's sizes, and in
- * `handle` what its `open` gave. Calls made through them bypass the core's checks and locks. */
+ * `handle`, unless NULL, what its `open` gave. Calls through them bypass the core's checks and
+ * locks. */
 TN_API const tn_plugin *tn_device_get_plugin(const tn_device *device, void **handle);
 
 /* The most bytes that the core has held on the device at once since the previous call. */

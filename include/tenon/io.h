@@ -47,7 +47,8 @@ TN_API size_t tn_archive_count(const tn_archive *archive);
 TN_API tn_status tn_archive_at(const tn_archive *archive, size_t index, tn_array *array);
 TN_API tn_status tn_archive_find(const tn_archive *archive, const char *name, tn_array *array);
 
-/* The value is NULL for a key that is not set, and valid until the key is set again. */
+/* The value is NULL for a key that is not set, and valid until the key is set or read from a file
+ * again. */
 TN_API tn_status tn_archive_set_metadata(tn_archive *archive, const char *key, const char *value);
 TN_API const char *tn_archive_metadata(const tn_archive *archive, const char *key);
 

@@ -43,7 +43,8 @@ typedef struct tn_onnx_port {
 TN_API tn_status tn_onnx_input(const tn_onnx *model, size_t index, tn_onnx_port *port);
 TN_API tn_status tn_onnx_output(const tn_onnx *model, size_t index, tn_onnx_port *port);
 
-/* Adds one model to one graph, on the graph's thread. Bind first, then build. */
+/* Adds one model to one graph, on the graph's thread. Bind first, then build. Building labels the
+ * new nodes with the model's names, and ends any tn_graph_set_label. */
 typedef struct tn_onnx_builder tn_onnx_builder;
 
 /* `graph` must be of the model's set, and outlive the builder. */

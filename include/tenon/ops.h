@@ -230,8 +230,8 @@ TN_API tn_node tn_pool(tn_node x, tn_method method, const tn_window_options *opt
  */
 TN_API tn_node tn_normalize(tn_node x, tn_node scale, tn_node shift, tn_method method,
                             tn_shape axes, double epsilon, tn_node statistics[2]);
-/* The same from given statistics, as in batch norm for inference. All four are [C], for axis 1 of
- * x, and may be of any float type. */
+/* The same from given statistics, as in batch norm for inference. mean, variance, scale? and
+ * shift? are [C], for axis 1 of x, and may be of any float type. */
 TN_API tn_node tn_normalize_channels(tn_node x, tn_node mean, tn_node variance, tn_node scale,
                                      tn_node shift, double epsilon);
 

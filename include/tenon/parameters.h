@@ -38,7 +38,7 @@ TN_API tn_parameters *tn_parameters_new(tn_context *context);
 TN_API void tn_parameters_free(tn_parameters *set);
 
 /* Adds a tensor that holds a copy of `data`, or zeros for NULL. If the name exists with this type
- * and shape the tensor keeps its value; with another, that is an error. */
+ * and shape the tensor keeps its value and its role; with another, that is an error. */
 TN_API tn_status tn_parameters_add(tn_parameters *set, const char *name, tn_role role, tn_type type,
                                    tn_shape shape, const void *data);
 
