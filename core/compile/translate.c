@@ -4,7 +4,6 @@
 #include "device/kinds.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 /* After this many attempts in which a device took back a fused op, it gets no more of them. */
 enum { MOST_FUSION_FAILURES = 2 };

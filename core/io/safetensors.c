@@ -1,5 +1,4 @@
 /* Reading and writing safetensors files: a length, a JSON header, then the tensors' bytes. */
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 

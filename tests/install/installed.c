@@ -1,8 +1,6 @@
 /* This build, installed and then moved: its interface, and the tutorial done against it. */
 #include "kit.h"
 
-#include <stdio.h>
-
 static int install_and_move(void **state)
 {
     (void)state;

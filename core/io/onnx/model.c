@@ -4,7 +4,6 @@
 #include "../../base/sized.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 static tn_status check_names_are_free(const tn_onnx *model)
