@@ -91,8 +91,7 @@ void gpu_include_for(gpu_builder *builder, const char *file, const char *side);
 /* Appends source text. Never format a float with it: that depends on the locale. */
 void gpu_emit(gpu_builder *builder, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-/* A row-major operand in the op's scratch memory, valid for all later dispatches of the op. Copies
- * of it, and of the op's operands, may be given other shapes and strides; see gpu_alias. */
+/* A row-major operand in the op's scratch memory, valid for all later dispatches of the op. */
 const tn_operand *gpu_scratch(gpu_builder *builder, tn_type type, uint32_t rank,
                               const int64_t *shape);
 /* A copy of an operand with memory, to be changed into another view of the same binding. */
@@ -130,6 +129,8 @@ int64_t gpu_extent(const tn_operand *operand, gpu_coordinate coordinate);
 const tn_operand *gpu_dominant(const tn_op *op, const tn_operand *operand);
 /* The distance in elements between neighbours along a coordinate; 0 if it has one position. */
 int64_t gpu_step(const tn_operand *operand, gpu_coordinate coordinate);
+/* Its magnitude, or INT64_MAX for 0, as a broadcast says nothing about the layout. */
+int64_t gpu_spacing(const tn_operand *operand, gpu_coordinate coordinate);
 /* The bytes that an operand with memory holds, counting broadcast elements once. */
 int64_t gpu_footprint(const tn_operand *operand);
 /* Whether its 4-wide functions are single vector accesses. */

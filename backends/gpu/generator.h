@@ -36,8 +36,7 @@ struct gpu_builder {
     const gpu_target *target;
     gpu_program *program; /* NULL while only answering */
     tn_status status;
-    /* A copy of the op whose operands all lie in `known`, so that a pointer identifies a binding.
-     */
+    /* A copy of the op whose operands all lie in `known`, so a pointer identifies a binding. */
     tn_op op;
     const tn_operand *inputs[TN_MAX_OPERANDS], *outputs[TN_MAX_OPERANDS];
     gpu_known_operand known[GPU_MAX_KNOWN_OPERANDS];
@@ -61,8 +60,7 @@ uint32_t gpu_bind(gpu_builder *builder, const tn_operand *operand, bool written)
 /* Whether the op writes to the operand's binding, so that reads may not assume it is constant. */
 bool gpu_is_overwritten(const gpu_builder *builder, const tn_operand *operand);
 
-/* entry.c: wraps the draft's body into its dispatch's source and entry. False when out of memory.
- */
+/* entry.c: wraps the draft's body into its dispatch's source and entry. False without memory. */
 bool gpu_wrap(const gpu_target *target, gpu_draft *draft, const char *body);
 
 /* expression.c */
@@ -92,8 +90,7 @@ void gpu_emit_atomic_add(gpu_builder *builder, const char *variable, const tn_op
 /* The name in the prelude's encode_NAME and decode_NAME. */
 const char *gpu_format_name(tn_type stored);
 
-/* view.c: a coordinate as it lies in one operand, with neighbouring axes merged, innermost first.
- */
+/* view.c: a coordinate as it lies in an operand, neighbouring axes merged, innermost first. */
 typedef struct gpu_runs {
     uint32_t count;
     int64_t size[TN_MAX_RANK], stride[TN_MAX_RANK];

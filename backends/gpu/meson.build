@@ -23,6 +23,7 @@ gpu_library = static_library(
   'pool.c',
   'product.c',
   'product_cooperative.c',
+  'product_direct.c',
   'product_tiled.c',
   'reduce.c',
   'softmax.c',

@@ -5,8 +5,7 @@
 
 enum { MEASURES = 1, MERGES = 2, APPLIES = 4 };
 
-/* Short parts give an applying dispatch many groups, so that they all end at about the same time.
- */
+/* Short parts give an applying dispatch many groups, so that all end at about the same time. */
 enum { APPLYING_STEPS = 4 };
 
 /* Two statistics, either of which may be NULL. */

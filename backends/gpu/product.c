@@ -1,10 +1,8 @@
 /* What the kernels of a product share: the choice among them, the factors, the result, and the sum
- * of splits. Also plans the direct kernel, which suits every product and target. */
+ * of splits. */
 #include "product.h"
 
-#include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 enum {
     MOST_TERMS = 16384,   /* in one f32 sum, for a relative error well under 1e-5 */
@@ -34,12 +32,6 @@ gpu_tile gpu_even_splits(const gpu_product *product, gpu_tile tile)
 
 /* ---- Factors -------------------------------------------------------------------------------- */
 
-static int64_t spacing(const tn_operand *operand, gpu_coordinate coordinate)
-{
-    int64_t step = llabs(gpu_step(operand, coordinate));
-    return step ? step : INT64_MAX;
-}
-
 bool gpu_runs_along_depth(const gpu_factor *factor)
 {
     const gpu_patches *patches = &factor->patches;
@@ -48,7 +40,8 @@ bool gpu_runs_along_depth(const gpu_factor *factor)
         return false;
     if (patches->window)
         return patches->channels_innermost != patches->sums_positions;
-    return spacing(factor->operand, factor->depth) <= spacing(factor->operand, factor->outer);
+    return gpu_spacing(factor->operand, factor->depth) <=
+           gpu_spacing(factor->operand, factor->outer);
 }
 
 gpu_view gpu_factor_view(const gpu_factor *factor, bool along_depth)
@@ -209,7 +202,7 @@ tn_status gpu_end_product(gpu_builder *builder, const gpu_target *target,
 static void pack(gpu_builder *builder, const gpu_target *target, const gpu_product *product,
                  gpu_factor *factor, tn_type type)
 {
-    bool along_depth = spacing(factor->operand, factor->depth) == 1 && product->depth >= 32;
+    bool along_depth = gpu_spacing(factor->operand, factor->depth) == 1 && product->depth >= 32;
     int64_t shape[] = {product->batch_size,
                        along_depth ? factor->extent : gpu_round_up(product->depth, 32),
                        gpu_round_up(along_depth ? product->depth : factor->extent, 32)};
@@ -262,43 +255,7 @@ static void pack_if_worthwhile(gpu_builder *builder, const gpu_target *target,
         pack(builder, target, product, factor, type);
 }
 
-/* ---- The direct kernel, and the choice ------------------------------------------------------- */
-
-/* As in a depthwise convolution of channels that lie last. */
-static bool batch_is_innermost(const gpu_product *product)
-{
-    return spacing(product->left.operand, product->left.batch) <= 4;
-}
-
-/* Tiles pay for themselves only where each value that is loaded is used several times. */
-static bool suits_direct(const gpu_product *product)
-{
-    int64_t rows = product->left.extent, columns = product->right.extent;
-    if (gpu_min(rows, columns) < 4 && batch_is_innermost(product))
-        return true;
-    return product->depth <= 4 || (product->depth <= 32 && columns <= 8);
-}
-
-static tn_status plan_direct(gpu_builder *builder, const gpu_target *target,
-                             const gpu_product *product)
-{
-    gpu_tile tile = {1, product->right.extent > 4 ? 8 : 4, 1, 1};
-    int64_t filling = (int64_t)target->compute_units * 1024 / gpu_tile_count(product, tile);
-    tile.splits =
-        gpu_max(gpu_least_splits(target, product, 1), gpu_min(filling, product->depth / 64));
-    tile = gpu_even_splits(product, tile);
-    uint32_t group_size = gpu_group_size(target, 128);
-
-    gpu_begin(builder, "product_direct", group_size,
-              gpu_divide_up(gpu_tile_count(product, tile), group_size));
-    gpu_name(builder, "direct, %" PRId64 " splits", tile.splits);
-    gpu_define(builder, "BATCH_INNERMOST", batch_is_innermost(product));
-    const tn_operand *partials = gpu_emit_product(builder, product, tile);
-    gpu_emit_factor(builder, "left", &product->left, tile.rows, false);
-    gpu_emit_factor(builder, "right", &product->right, tile.columns, false);
-    gpu_include(builder, "product_direct.kernel");
-    return gpu_end_product(builder, target, product, partials);
-}
+/* ---- The choice ----------------------------------------------------------------------------- */
 
 tn_status gpu_plan_product(gpu_builder *builder, const gpu_target *target, gpu_product product)
 {
@@ -312,7 +269,7 @@ tn_status gpu_plan_product(gpu_builder *builder, const gpu_target *target, gpu_p
 
     /* Kernels write along the columns, so a result that lies along its rows is transposed. */
     const tn_operand *stored = gpu_dominant(product.op, product.result);
-    if (spacing(stored, product.rows) == 1 && spacing(stored, product.columns) != 1) {
+    if (gpu_spacing(stored, product.rows) == 1 && gpu_spacing(stored, product.columns) != 1) {
         gpu_product given = product;
         product.left = given.right;
         product.right = given.left;
@@ -320,13 +277,13 @@ tn_status gpu_plan_product(gpu_builder *builder, const gpu_target *target, gpu_p
         product.columns = given.rows;
     }
 
-    if (suits_direct(&product))
-        return plan_direct(builder, target, &product);
+    if (gpu_suits_direct(&product))
+        return gpu_plan_direct(builder, target, &product);
     pack_if_worthwhile(builder, target, &product, &product.left, &product.right);
     pack_if_worthwhile(builder, target, &product, &product.right, &product.left);
     tn_status status = TN_OK;
     if (gpu_plan_cooperative(builder, target, &product, &status) ||
         gpu_plan_tiled(builder, target, &product, &status))
         return status;
-    return plan_direct(builder, target, &product);
+    return gpu_plan_direct(builder, target, &product);
 }

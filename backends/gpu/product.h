@@ -15,8 +15,7 @@ typedef struct gpu_patches {
     bool transposed;          /* the tensor is the convolution's result and positions its input's */
     bool channels_innermost;  /* else taps are */
     bool sums_positions;      /* k is the position */
-    int64_t
-        channel_run; /* channels counted under one tap before the next; 1 if taps are innermost */
+    int64_t channel_run;      /* channels under one tap before the next; 1 if taps are innermost */
 } gpu_patches;
 
 /* With patches, `outer` and `depth` say which of the tensor's elements share a scale in a product
@@ -75,10 +74,13 @@ void gpu_define_for(gpu_builder *builder, const char *side, const char *name, in
 tn_status gpu_end_product(gpu_builder *builder, const gpu_target *target,
                           const gpu_product *product, const tn_operand *partials);
 
+bool gpu_suits_direct(const gpu_product *product);
 bool gpu_suits_cooperative(const gpu_target *target, const gpu_product *product);
 /* Whether that kernel would take factors that it has first packed into fragments. */
 bool gpu_suits_packed(const gpu_target *target, const gpu_product *product);
 
+tn_status gpu_plan_direct(gpu_builder *builder, const gpu_target *target,
+                          const gpu_product *product);
 /* These two write nothing and return false if their kernel does not suit the product or target. */
 bool gpu_plan_tiled(gpu_builder *builder, const gpu_target *target, const gpu_product *product,
                     tn_status *status);

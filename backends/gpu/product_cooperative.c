@@ -5,7 +5,6 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 enum { PADDING = 8 }; /* 16-bit values after each line of a tile, against bank conflicts */
 enum { PACK_FRAGMENTS = 4, PACK_SUBGROUPS = 4 }; /* along a side of a tile, and to pack it */
@@ -53,8 +52,7 @@ static int64_t plane_bytes(const gpu_factor *factor, int64_t outer, int64_t dept
            (gpu_runs_along_depth(factor) ? outer * (depth + PADDING) : depth * (outer + PADDING));
 }
 
-/* The tiles' memory is used again to hand each subgroup's sums to its threads, a strip at a time.
- */
+/* The tiles' memory is reused to hand each subgroup's sums to its threads, a strip at a time. */
 static int64_t tile_bytes(const plan *choice)
 {
     const gpu_tile *tile = &choice->tile;

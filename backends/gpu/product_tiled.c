@@ -4,8 +4,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 enum { CACHE_BYTES_EACH = 256 << 10 }; /* of the last level, for each multiprocessor */
 

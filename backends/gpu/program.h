@@ -99,8 +99,7 @@ typedef struct gpu_program {
 } gpu_program;
 
 /* Serves every slot of tn_op_table. With program == NULL it only answers. Otherwise it also fills
- * in the program, which holds nothing after a failure. Any thread may call it. If the driver then
- * finds a group too large for its kernel, plan again with a lower max_group_size. */
+ * in the program, which holds nothing after a failure. Any thread may call it. */
 tn_status gpu_plan(const gpu_target *target, const tn_op *op, gpu_program *program);
 void gpu_program_free(gpu_program *program);
 

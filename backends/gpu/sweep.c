@@ -1,8 +1,6 @@
 /* Chooses the layout of a sweep, and writes its constants. */
 #include "sweep.h"
 
-#include <stdlib.h>
-
 enum {
     USUAL_GROUP = 256,
     LARGEST_GROUP = 1024,
@@ -14,13 +12,6 @@ enum {
     MOST_STEPS = 1024, /* keeps a thread's rounding error small, and its loops short */
 };
 
-/* How far apart neighbours lie. A broadcast says nothing about the layout. */
-static int64_t spacing(const tn_operand *operand, gpu_coordinate coordinate)
-{
-    int64_t step = llabs(gpu_step(operand, coordinate));
-    return step ? step : INT64_MAX;
-}
-
 gpu_sweep gpu_sweep_over(const tn_op *op, const tn_operand *x, uint32_t axes, bool along_rows)
 {
     const tn_operand *dominant = gpu_dominant(op, x);
@@ -30,7 +21,7 @@ gpu_sweep gpu_sweep_over(const tn_op *op, const tn_operand *x, uint32_t axes, bo
         .type = x->type,
         .kept = gpu_extent(x, kept),
         .reduced = gpu_extent(x, reduced),
-        .along_rows = along_rows || spacing(dominant, reduced) <= spacing(dominant, kept),
+        .along_rows = along_rows || gpu_spacing(dominant, reduced) <= gpu_spacing(dominant, kept),
         .kept_view = {.count = 2, .coordinates = {kept}},
     };
     sweep.view = (gpu_view){.count = 2, .vector = sweep.along_rows, .coordinates = {kept, reduced}};

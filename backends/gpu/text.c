@@ -1,4 +1,4 @@
-/* Source text under construction, and the kernel files embedded in the plugin. */
+/* Grows source text, and finds the embedded kernel files. */
 #include "text.h"
 
 #include <stdio.h>

@@ -102,3 +102,9 @@ int64_t gpu_step(const tn_operand *operand, gpu_coordinate coordinate)
 {
     return gpu_runs_of(operand, coordinate).stride[0];
 }
+
+int64_t gpu_spacing(const tn_operand *operand, gpu_coordinate coordinate)
+{
+    int64_t step = llabs(gpu_step(operand, coordinate));
+    return step ? step : INT64_MAX;
+}

@@ -145,14 +145,13 @@ static bool build_together(const batch *sources)
     return error == CL_SUCCESS;
 }
 
-tn_status gpu_driver_build(gpu_driver *driver, const char *prelude, const gpu_cache *cache,
-                           gpu_build *builds, size_t count)
+void gpu_driver_build(gpu_driver *driver, const char *prelude, const gpu_cache *cache,
+                      gpu_build *builds, size_t count)
 {
     /* One by one, only the kernels at fault are refused. */
     if (!build_together(&(batch){driver, prelude, cache, builds, count}) && count > 1)
         for (size_t i = 0; i < count; i++)
             build_together(&(batch){driver, prelude, cache, &builds[i], 1});
-    return TN_OK;
 }
 
 void gpu_driver_release(gpu_driver *driver, void *compiled)

@@ -172,11 +172,6 @@ static uint64_t local_memory(const VkPhysicalDeviceMemoryProperties *memory)
     return 0;
 }
 
-static uint64_t least(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
-}
-
 static void read_limits(vk_adapter *adapter)
 {
     const VkPhysicalDeviceLimits *limits = &adapter->properties.limits;
@@ -186,12 +181,12 @@ static void read_limits(vk_adapter *adapter)
     *target = (gpu_target){
         .language = GPU_GLSL,
         .compute_units = count_compute_units(adapter),
-        .max_group_size = (uint32_t)least(limits->maxComputeWorkGroupSize[0],
-                                          limits->maxComputeWorkGroupInvocations),
+        .max_group_size = (uint32_t)gpu_least(limits->maxComputeWorkGroupSize[0],
+                                              limits->maxComputeWorkGroupInvocations),
         .shared_bytes = limits->maxComputeSharedMemorySize,
         .max_loop_iterations = lavapipe ? LAVAPIPE_LOOP_ITERATIONS : 0,
         .push_addresses =
-            (uint32_t)least(limits->maxPushConstantsSize / sizeof(uint64_t), GPU_MAX_ARGUMENTS),
+            (uint32_t)gpu_least(limits->maxPushConstantsSize / sizeof(uint64_t), GPU_MAX_ARGUMENTS),
         .has_8bit_storage = features->core12.storageBuffer8BitAccess,
         .has_16bit_storage = features->core11.storageBuffer16BitAccess,
         .has_i64 = features->core.features.shaderInt64,
@@ -204,9 +199,10 @@ static void read_limits(vk_adapter *adapter)
     target->subgroup_size = choose_subgroup_size(adapter);
 
     adapter->limits.memory = local_memory(&adapter->memory);
-    uint64_t largest = least(adapter->limits.memory, adapter->properties11.maxMemoryAllocationSize);
+    uint64_t largest =
+        gpu_least(adapter->limits.memory, adapter->properties11.maxMemoryAllocationSize);
     if (has_vulkan13(adapter))
-        largest = least(largest, adapter->properties13.maxBufferSize);
+        largest = gpu_least(largest, adapter->properties13.maxBufferSize);
     adapter->limits.max_allocation = largest - largest % GPU_BINDING_ALIGNMENT;
 }
 

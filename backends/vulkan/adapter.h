@@ -13,8 +13,7 @@ tn_status vk_check(VkResult result, const char *function);
 
 #define VK_MOST_EXTENSIONS 8
 
-/* The extensions to enable, and the chain of their features and the core's. It points into itself.
- */
+/* The extensions to enable, and the chain of all features. It points into itself. */
 typedef struct vk_features {
     const char *extensions[VK_MOST_EXTENSIONS];
     uint32_t extension_count;

@@ -5,7 +5,7 @@ static void release(gpu_driver *driver, vk_pool *pool, vk_range *range)
 {
     /* The command that zeroed a new buffer may still be queued. */
     uint64_t ticket;
-    if (vk_pool_would_shrink(pool, range) && gpu_driver_signal(driver, &ticket) == TN_OK)
+    if (vk_range_is_alone(range) && gpu_driver_signal(driver, &ticket) == TN_OK)
         vk_queue_block(&driver->queue, ticket);
     vk_pool_free(pool, range);
 }

@@ -51,6 +51,7 @@ tn_status gpu_driver_open(uint32_t index, gpu_matrix_kind matrices, gpu_limits *
     driver->host_pool = driver->device_pool;
     driver->host_pool.host = true;
 
+    /* These two also keep a block of each pool, so a short-lived tensor costs no allocation. */
     void *zeros;
     GPU_TRY(gpu_driver_alloc(driver, sizeof(uint32_t), &zeros));
     driver->zeros = zeros;

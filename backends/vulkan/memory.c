@@ -13,11 +13,6 @@ struct vk_block {
     vk_range *first;
 };
 
-static uint64_t shared_block_bytes(const vk_pool *pool)
-{
-    return pool->host ? HOST_BLOCK_BYTES : DEVICE_BLOCK_BYTES;
-}
-
 /* Types are listed so that the first with some flags is the plainest one that has them. */
 static int find_type(const vk_pool *pool, uint32_t allowed, VkMemoryPropertyFlags flags)
 {
@@ -145,7 +140,7 @@ tn_status vk_pool_alloc(vk_pool *pool, uint64_t bytes, vk_range **range)
     if (gap)
         return take(gap, bytes, range);
     /* With too little memory left for a shared block, there may be enough for this request. */
-    uint64_t shared = shared_block_bytes(pool);
+    uint64_t shared = pool->host ? HOST_BLOCK_BYTES : DEVICE_BLOCK_BYTES;
     tn_status status = bytes <= shared / 2 ? add_block(pool, shared) : TN_OUT_OF_MEMORY;
     if (status == TN_OUT_OF_MEMORY)
         status = add_block(pool, bytes);
@@ -162,18 +157,15 @@ static void absorb_next(vk_range *range)
     free(next);
 }
 
-/* A pool's only shared block stays, so that one short-lived tensor does not cost an allocation. */
-bool vk_pool_would_shrink(const vk_pool *pool, const vk_range *range)
+bool vk_range_is_alone(const vk_range *range)
 {
-    const vk_block *block = range->block;
-    bool kept = block->bytes == shared_block_bytes(pool) && !pool->blocks->next;
-    return block->used == range->bytes && !kept;
+    return range->block->used == range->bytes;
 }
 
 void vk_pool_free(vk_pool *pool, vk_range *range)
 {
     vk_block *block = range->block;
-    if (vk_pool_would_shrink(pool, range)) {
+    if (vk_range_is_alone(range)) {
         vk_block **link = &pool->blocks;
         while (*link != block)
             link = &(*link)->next;

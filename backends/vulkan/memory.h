@@ -24,12 +24,11 @@ typedef struct vk_pool {
     vk_block *blocks;
 } vk_pool;
 
-/* The range holds anything. It starts at a multiple of GPU_BINDING_ALIGNMENT and has such a size.
- */
+/* The range is not zeroed. Its start and size are multiples of GPU_BINDING_ALIGNMENT. */
 tn_status vk_pool_alloc(vk_pool *pool, uint64_t bytes, vk_range **range);
 
 /* Whether freeing this range gives its block back to Vulkan, so that no queued command may refer to
  * the block any more. */
-bool vk_pool_would_shrink(const vk_pool *pool, const vk_range *range);
+bool vk_range_is_alone(const vk_range *range);
 void vk_pool_free(vk_pool *pool, vk_range *range);
 void vk_pool_destroy(vk_pool *pool);

@@ -126,11 +126,10 @@ static void build_one(void *context, size_t index)
     free(code);
 }
 
-tn_status gpu_driver_build(gpu_driver *driver, const char *prelude, const gpu_cache *cache,
-                           gpu_build *builds, size_t count)
+void gpu_driver_build(gpu_driver *driver, const char *prelude, const gpu_cache *cache,
+                      gpu_build *builds, size_t count)
 {
     gpu_in_parallel(build_one, &(workshop){driver, prelude, cache, builds}, count);
-    return TN_OK;
 }
 
 void gpu_driver_release(gpu_driver *driver, void *compiled)

@@ -35,7 +35,6 @@
 /* Keeps a compiler from rewriting arithmetic in ways that lose NaN, such as x * 0 = 0. */
 #define EXACT precise
 
-#define float2 vec2
 #define float4 vec4
 #define int4 ivec4
 #define uint2 uvec2

@@ -19,6 +19,11 @@ static inline uint64_t gpu_pad(uint64_t bytes, uint64_t multiple)
     return (bytes + multiple - 1) / multiple * multiple;
 }
 
+static inline uint64_t gpu_least(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
 static inline tn_status gpu_no_host_memory(void)
 {
     gpu_host->fail(TN_OUT_OF_MEMORY, "out of host memory");
@@ -100,9 +105,9 @@ typedef struct gpu_build {
     char problem[400]; /* why */
 } gpu_build;
 
-/* Compiles different dispatches together. What fails for one does not fail the call. */
-tn_status gpu_driver_build(gpu_driver *driver, const char *prelude, const gpu_cache *cache,
-                           gpu_build *builds, size_t count);
+/* Compiles different dispatches together. */
+void gpu_driver_build(gpu_driver *driver, const char *prelude, const gpu_cache *cache,
+                      gpu_build *builds, size_t count);
 void gpu_driver_release(gpu_driver *driver, void *compiled);
 
 /* A dispatch, or a box of its groups, with its arguments bound. */

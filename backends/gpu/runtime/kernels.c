@@ -132,11 +132,9 @@ tn_status gpu_finish_preparing(void *handle, tn_kernel *const *kernels, size_t c
     if (!builds)
         return gpu_no_host_memory();
     size_t listed = list_builds(kernels, count, builds);
-    tn_status status = TN_OK;
     if (listed > 0)
-        status = gpu_driver_build(device->driver, device->prelude, &device->cache, builds, listed);
-    if (status == TN_OK)
-        status = judge(kernels, count, refused);
+        gpu_driver_build(device->driver, device->prelude, &device->cache, builds, listed);
+    tn_status status = judge(kernels, count, refused);
     for (gpu_code *code = device->codes; code; code = code->next) {
         if (code->pending)
             code->compiled = code->pending->compiled;

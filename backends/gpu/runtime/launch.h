@@ -1,5 +1,4 @@
-/* Running prepared ops: at once, as a recording, or timed. These are slots of the plugin's tables.
- */
+/* The plugin's slots for running prepared ops: at once, as a recording, or timed. */
 #pragma once
 
 #include "device.h"

@@ -99,26 +99,21 @@ tn_status gpu_options_parse(const tn_option *given, size_t count, gpu_options *o
     return TN_OK;
 }
 
-static uint64_t least(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
-}
-
 void gpu_options_apply(const gpu_options *options, gpu_limits *limits)
 {
     enum { MOST_COMPUTE_UNITS = 4096 };
     gpu_target *target = &limits->target;
-    limits->memory = least(limits->memory, options->memory);
-    limits->max_allocation = least(limits->max_allocation, options->max_allocation);
+    limits->memory = gpu_least(limits->memory, options->memory);
+    limits->max_allocation = gpu_least(limits->max_allocation, options->max_allocation);
     if (options->submit_work)
         limits->submit_work = options->submit_work;
     if (options->compute_units)
-        target->compute_units = (uint32_t)least(options->compute_units, MOST_COMPUTE_UNITS);
-    target->shared_bytes = (uint32_t)least(target->shared_bytes, options->shared_memory);
-    target->max_group_size = (uint32_t)least(target->max_group_size, options->group_size);
+        target->compute_units = (uint32_t)gpu_least(options->compute_units, MOST_COMPUTE_UNITS);
+    target->shared_bytes = (uint32_t)gpu_least(target->shared_bytes, options->shared_memory);
+    target->max_group_size = (uint32_t)gpu_least(target->max_group_size, options->group_size);
     for (size_t axis = 0; axis < 3; axis++)
         target->max_group_count[axis] =
-            (uint32_t)least(target->max_group_count[axis], options->group_count);
+            (uint32_t)gpu_least(target->max_group_count[axis], options->group_count);
     if (!options->atomics)
         target->has_f32_atomic_add = false;
     if (!options->subgroups || target->subgroup_size > target->max_group_size) {
