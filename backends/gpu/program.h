@@ -29,7 +29,7 @@ typedef enum gpu_matrix_kind {
  * kind also needs shaderFloat16, vulkanMemoryModel, 16-bit storage and a fixed subgroup size. */
 typedef struct gpu_matrices {
     gpu_matrix_kind kind;
-    uint32_t m, n, k; /* a subgroup's product of f16 operands with f32 sums; 16 each if offered */
+    uint32_t m, n, k; /* a subgroup's product of f16 operands with f32 sums; each 8 or 16 */
     /* KHR: each element of a factor is held by one thread, in the same place in every kernel. */
     bool is_spread;
     bool has_bf16; /* the same shape also takes bf16 operands */

@@ -197,6 +197,10 @@ static void read_limits(vk_adapter *adapter)
            sizeof target->max_group_count);
     target->has_f32_atomic_add = choose_float_atomics(adapter);
     target->subgroup_size = choose_subgroup_size(adapter);
+    if (adapter->pins_subgroups)
+        target->max_group_size = (uint32_t)gpu_least(
+            target->max_group_size,
+            (uint64_t)target->subgroup_size * adapter->properties13.maxComputeWorkgroupSubgroups);
 
     adapter->limits.memory = local_memory(&adapter->memory);
     uint64_t largest =

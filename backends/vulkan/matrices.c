@@ -6,9 +6,17 @@
 
 enum { MOST_SHAPES = 128, PREFERRED_SIZE = 16 };
 
-/* Takes the first shape offered, and later the preferred one. */
+/* The kernels address fragments in chunks of eight values, and their tiles hold several. */
+static bool is_usable_side(uint32_t side)
+{
+    return side == 8 || side == PREFERRED_SIZE;
+}
+
+/* Takes the first usable shape, and later the preferred one. */
 static void offer_shape(gpu_matrices *best, uint32_t m, uint32_t n, uint32_t k)
 {
+    if (!is_usable_side(m) || !is_usable_side(n) || !is_usable_side(k))
+        return;
     if (best->m == 0 || (m == PREFERRED_SIZE && n == PREFERRED_SIZE && k == PREFERRED_SIZE))
         *best = (gpu_matrices){.m = m, .n = n, .k = k};
 }

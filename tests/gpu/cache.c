@@ -6,20 +6,11 @@
 
 static const char *self;
 
-static void compute_with(const char *driver, const char *folder)
-{
-    char options[4096];
-    snprintf(options, sizeof options, ":cache=%s/%s", scratch_folder(), folder);
-    rig test = rig_open(driver, options);
-    assert_computes(&test);
-    rig_close(&test);
-}
-
 /* Fills the folder `kept`, and dates its entries back so that a rewritten one stands out. */
 static void fill(const char *driver)
 {
     assert_exits(shell("rm -rf kept"), 0);
-    compute_with(driver, "kept");
+    assert_computes_with_cache(driver, "kept");
     assert_exits(shell("touch -c -d 2001-01-01 kept/* && ls kept/*.kernel"), 0);
 }
 
@@ -31,7 +22,7 @@ static long count_entries(const char *condition)
 static void a_warm_cache_builds_nothing(void **state)
 {
     fill(*state);
-    compute_with(*state, "kept");
+    assert_computes_with_cache(*state, "kept");
     assert_int_equal(count_entries("-mtime -1"), 0);
 }
 
@@ -41,19 +32,19 @@ static void damaged_entries_are_built_again(void **state)
         "truncate -s -1 $entry",
         "truncate -s 0 $entry",
         "printf '\\377\\376' | dd of=$entry bs=1 seek=200 conv=notrunc",
-        /* A sound entry, but for other options and so another prelude, or from another driver. */
+        /* A sound entry, but of another kernel. */
         "cp \"$(ls other/* | head -n 1)\" $entry",
     };
     char lowered[64];
     snprintf(lowered, sizeof lowered, "%s:group_size=16", (const char *)*state);
     assert_exits(shell("rm -rf other"), 0);
-    compute_with(lowered, "other");
+    assert_computes_with_cache(lowered, "other");
     fill(*state);
     long entries = count_entries("");
     for (size_t i = 0; i < COUNT_OF(damages); i++) {
         assert_exits(
             shell("for entry in kept/*; do %s; done; touch -d 2001-01-01 kept/*", damages[i]), 0);
-        compute_with(*state, "kept");
+        assert_computes_with_cache(*state, "kept");
         assert_int_equal(count_entries("-mtime -1"), entries);
         assert_int_equal(count_entries(""), entries);
     }
@@ -63,8 +54,8 @@ static void a_cache_that_cannot_be_written_is_skipped(void **state)
 {
     /* Permissions do not stop root, but a file in the way stops everyone. */
     assert_exits(shell("touch blocked && mkdir -p -m 500 locked"), 0);
-    compute_with(*state, "blocked/cache");
-    compute_with(*state, "locked");
+    assert_computes_with_cache(*state, "blocked/cache");
+    assert_computes_with_cache(*state, "locked");
 }
 
 static void processes_may_write_at_once(void **state)
@@ -77,7 +68,7 @@ static void processes_may_write_at_once(void **state)
                  0);
     assert_true(count_entries("") > 0);
     assert_int_equal(count_entries("! -name '*.kernel'"), 0);
-    compute_with(driver, "kept");
+    assert_computes_with_cache(driver, "kept");
     assert_int_equal(count_entries("-mtime -1"), 0);
 }
 

@@ -162,6 +162,7 @@ int main(int count, char **arguments)
         ON_BOTH(eight_threads_open_at_once_and_exit),
         ON_BOTH(decimal_commas_change_no_kernel),
         ON_BOTH(main_may_return_with_tensors_and_work_left),
+        ON_DRIVER(main_may_return_with_tensors_and_work_left, "cpu"),
         ON_BOTH(mistaken_options_name_their_cause),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,5 +1,5 @@
 gpu_test_dep = declare_dependency(
-  link_with: static_library('gpu-test-support', 'support.c', dependencies: test_dep),
+  link_with: static_library('gpu-test-support', 'support.c', dependencies: command_dep),
   include_directories: include_directories('../../backends'),
   dependencies: [command_dep, cc.find_library('dl')],
 )
@@ -19,7 +19,11 @@ gpu_tests = {
 }
 if 'vulkan' in plugins
   vulkan_headers = vulkan.partial_dependency(compile_args: true, includes: true)
-  gpu_tests += {'barriers': vulkan_headers, 'vulkan_calls': vulkan_headers}
+  gpu_tests += {
+    'barriers': vulkan_headers,
+    'vulkan_adapters': vulkan_headers,
+    'vulkan_calls': vulkan_headers,
+  }
 endif
 if 'opencl' in plugins
   opencl_headers = opencl.partial_dependency(compile_args: true, includes: true)

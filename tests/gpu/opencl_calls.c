@@ -6,8 +6,8 @@
 #include <CL/cl.h>
 
 static struct {
-    int programs, launches;
-    bool breaks_sum, is_lost, is_full;
+    int programs, launches, flushes, fills;
+    bool breaks_sum, is_lost, is_full, is_newer;
     size_t kernel_group_size; /* 0 for the driver's own answer */
 } driver;
 
@@ -22,6 +22,15 @@ cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const ch
         }
     }
     return REAL_OPENCL(clCreateProgramWithSource)(context, count, texts, lengths, error);
+}
+
+cl_int clGetDeviceInfo(cl_device_id device, cl_device_info property, size_t size, void *value,
+                       size_t *written)
+{
+    cl_int error = REAL_OPENCL(clGetDeviceInfo)(device, property, size, value, written);
+    if (driver.is_newer && property == CL_DRIVER_VERSION && value)
+        ++*(char *)value;
+    return error;
 }
 
 cl_int clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id device,
@@ -53,11 +62,18 @@ cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint 
                                                wait_count, waits, event);
 }
 
+cl_int clFlush(cl_command_queue queue)
+{
+    driver.flushes++;
+    return REAL_OPENCL(clFlush)(queue);
+}
+
 /* A driver may find that it has no memory only when a new buffer is first used. */
 cl_int clEnqueueFillBuffer(cl_command_queue queue, cl_mem buffer, const void *pattern,
                            size_t pattern_size, size_t offset, size_t size, cl_uint wait_count,
                            const cl_event *waits, cl_event *event)
 {
+    driver.fills++;
     return driver.is_full
                ? CL_OUT_OF_RESOURCES
                : REAL_OPENCL(clEnqueueFillBuffer)(queue, buffer, pattern, pattern_size, offset,
@@ -126,8 +142,29 @@ static void a_long_dispatch_is_cut_into_pieces(void **state)
     for (int i = 0; i < COUNT; i++)
         wrong += y[i] != -pattern(i);
     assert_int_equal(wrong, 0);
-    assert_true(driver.launches >= 8);
+    assert_true(driver.launches >= 8 && driver.flushes >= 8);
     free(y);
+    rig_close(&test);
+}
+
+static void another_driver_reads_none_of_the_cache(void **state)
+{
+    (void)state;
+    for (int run = 0; run < 2; run++)
+        assert_computes_with_cache("opencl", "kept");
+    assert_int_equal(driver.programs, 1);
+    driver.is_newer = true;
+    assert_computes_with_cache("opencl", "kept");
+    assert_int_equal(driver.programs, 2);
+}
+
+static void empty_tensors_never_reach_the_driver(void **state)
+{
+    (void)state;
+    rig test = rig_open("opencl", "");
+    driver.fills = 0; /* one for each buffer */
+    assert_computes_nothing(&test);
+    assert_int_equal(driver.fills + driver.programs + driver.launches, 0);
     rig_close(&test);
 }
 
@@ -173,6 +210,8 @@ int main(void)
         cmocka_unit_test_setup(only_the_kernel_that_does_not_build_is_refused, mend_driver),
         cmocka_unit_test_setup(a_kernel_keeps_to_its_own_group_limit, mend_driver),
         cmocka_unit_test_setup(a_long_dispatch_is_cut_into_pieces, mend_driver),
+        cmocka_unit_test_setup(another_driver_reads_none_of_the_cache, mend_driver),
+        cmocka_unit_test_setup(empty_tensors_never_reach_the_driver, mend_driver),
         cmocka_unit_test_setup(ten_thousand_tensors_work, mend_driver),
         cmocka_unit_test_setup(the_driver_runs_out_of_memory, mend_driver),
         cmocka_unit_test_setup(a_lost_device_fails_every_call_and_closes, mend_driver),

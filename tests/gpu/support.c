@@ -1,5 +1,6 @@
 /* Rigs, and the graphs that several tests run on them. */
 #include "support.h"
+#include "support/command.h"
 
 #include <stdio.h>
 
@@ -103,6 +104,30 @@ void assert_computes(rig *test)
     for (int i = 0; i < COUNT; i++)
         assert_true(y[i] == pattern(i) * 0.375f + sum);
     free(y);
+}
+
+void assert_computes_with_cache(const char *driver, const char *folder)
+{
+    char options[2048];
+    snprintf(options, sizeof options, ":cache=%s/%s", scratch_folder(), folder);
+    rig test = rig_open(driver, options);
+    assert_computes(&test);
+    rig_close(&test);
+}
+
+void assert_computes_nothing(rig *test)
+{
+    char nothing[1] = "";
+    tn_tensor *tensor;
+    assert_ok(tn_tensor_new(tn_context_device(test->context, 0), TN_F32, TN_SHAPE(3, 0), &tensor));
+    assert_ok(tn_tensor_write(tensor, 0, nothing, 0));
+    assert_ok(tn_tensor_read(tensor, 0, nothing, 0));
+    tn_tensor_free(tensor);
+
+    tn_node x = rig_tensor(test, "x", TN_F32, TN_SHAPE(0, 3), nothing);
+    rig_compile(test, tn_softmax(tn_exp(x), 1));
+    assert_ok(tn_plan_run(test->plan));
+    assert_ok(tn_plan_get(test->plan, "y", nothing, 0));
 }
 
 void assert_holds_ten_thousand_tensors(tn_device *device)

@@ -50,6 +50,10 @@ size_t count_kernels(tn_plan *plan, const char *part);
 
 /* Computes and checks a small graph of a few kernels. */
 void assert_computes(rig *test);
+/* The same on a new context, whose kernel cache is `folder` in the scratch folder. */
+void assert_computes_with_cache(const char *driver, const char *folder);
+/* Writes and reads an empty tensor, and runs a plan that has only such. */
+void assert_computes_nothing(rig *test);
 /* Writes that many small ones, then checks and frees them. */
 void assert_holds_ten_thousand_tensors(tn_device *device);
 

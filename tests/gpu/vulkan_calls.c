@@ -96,6 +96,17 @@ static void a_run_is_one_submit_unless_it_is_long(void **state)
     assert_true(submits_of_a_run(":submit_work=128K") >= 8);
 }
 
+static void empty_tensors_never_reach_the_driver(void **state)
+{
+    (void)state;
+    rig test = rig_open("vulkan", "");
+    assert_ok(tn_device_synchronize(tn_context_device(test.context, 0)));
+    memset(&driver, 0, sizeof driver);
+    assert_computes_nothing(&test);
+    assert_int_equal(driver.allocations + driver.pipelines + driver.submits, 0);
+    rig_close(&test);
+}
+
 static void equal_kernels_are_built_once(void **state)
 {
     (void)state;
@@ -170,6 +181,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(ten_thousand_tensors_share_a_few_allocations, mend_driver),
         cmocka_unit_test_setup(a_run_is_one_submit_unless_it_is_long, mend_driver),
+        cmocka_unit_test_setup(empty_tensors_never_reach_the_driver, mend_driver),
         cmocka_unit_test_setup(equal_kernels_are_built_once, mend_driver),
         cmocka_unit_test_setup(a_kernel_that_the_driver_rejects_runs_on_the_cpu, mend_driver),
         cmocka_unit_test_setup(the_driver_runs_out_of_memory, mend_driver),
