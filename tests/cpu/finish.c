@@ -1,8 +1,5 @@
 /* The epilogues that kernels apply in their registers give the values of separate ops, exactly. */
-#include "support/test.h"
-
-#include <math.h>
-#include <stdio.h>
+#include "samples.h"
 
 enum { SCALE = 1, BIAS = 2, RESIDUAL = 4, CLAMP = 8, EPILOGUES = 16 };
 enum { SIDE = 7, POSITIONS = SIDE * SIDE, MOST_CHANNELS = 400, MOST_FILTERS = 115 };
@@ -63,15 +60,9 @@ static void compute(const tn_graph *graph, uint32_t flags, float *result, int64_
 static void check_on(const char *isa, const layer *test)
 {
     static float fused[POSITIONS * MOST_FILTERS], separate[POSITIONS * MOST_FILTERS];
-    char name[64];
-    snprintf(name, sizeof name, "cpu:isa=%s:threads=1", isa);
-    tn_context *context = NULL;
-    tn_status status = tn_open(name, &context);
-    if (status == TN_NOT_FOUND) {
-        print_message("skipped: %s\n", tn_last_error());
+    tn_context *context = open_instruction_set(isa, 1);
+    if (!context)
         return;
-    }
-    assert_ok(status);
     tn_parameters *set = tn_parameters_new(context);
     for (int epilogue = 1; epilogue < EPILOGUES; epilogue++) {
         tn_graph *graph = tn_graph_new(set);

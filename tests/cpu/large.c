@@ -2,8 +2,6 @@
  * and gives the same bits on any number of threads. */
 #include "samples.h"
 
-#include <stdio.h>
-
 static const tn_window uneven = {sizeof uneven, 2, {3, 3}, {1, 1}, {1, 1}, {1, 0}, {2, 1}, 1};
 static const tn_window strided = {sizeof strided, 2, {3, 3}, {2, 2}, {1, 1}, {1, 1}, {1, 1}, 1};
 static const tn_window depthwise = {sizeof depthwise, 2,      {3, 3}, {1, 1},
@@ -98,18 +96,12 @@ static void check_on(const char *isa, const sample *test, const float *expected)
 {
     float *first = NULL;
     for (int threads = 1; threads <= 3; threads += 2) {
-        char name[64];
-        snprintf(name, sizeof name, "cpu:isa=%s:threads=%d", isa, threads);
-        tn_context *context = NULL;
-        tn_status status = tn_open(name, &context);
-        if (status == TN_NOT_FOUND) {
-            print_message("skipped: %s\n", tn_last_error());
+        tn_context *context = open_instruction_set(isa, threads);
+        if (!context)
             break;
-        }
-        assert_ok(status);
         float *actual = run_sample(context, test);
         tn_close(context);
-        assert_close(test, actual, expected);
+        assert_right(test, actual, expected);
         if (first && memcmp((char *)first, (char *)actual, result_bytes(test)) != 0)
             fail_msg("%s changes with the threads on %s", test->name, isa);
         free(first);

@@ -20,7 +20,7 @@ static void assert_multiplies(void)
     tn_context *reference = open_or_skip("reference", TN_OPEN_STRICT);
     float *actual = run_sample(cpu, &wide_product);
     float *expected = run_sample(reference, &wide_product);
-    assert_close(&wide_product, actual, expected);
+    assert_right(&wide_product, actual, expected);
     free(actual);
     free(expected);
     tn_close(cpu);

@@ -1,24 +1,11 @@
 /* Plans share one packed copy of a constant weight, and follow changes to it. */
-#include "support/test.h"
+#include "support/process.h"
 
 #include <math.h>
-#include <stdio.h>
-#include <unistd.h>
 
 enum { SIDE = 2048, PLANS = 8, WEIGHT_BYTES = SIDE * SIDE * sizeof(float) };
 
 static float weights[SIDE][SIDE], rows[PLANS][SIDE];
-
-static long resident_bytes(void)
-{
-    char text[128] = "", *second = NULL;
-    FILE *file = fopen("/proc/self/statm", "r");
-    if (!file || !fgets(text, sizeof text, file))
-        fail_at(__FILE__, __LINE__);
-    fclose(file);
-    strtol(text, &second, 10);
-    return strtol(second, NULL, 10) * sysconf(_SC_PAGESIZE);
-}
 
 static tn_plan *compile_for(tn_parameters *set, int64_t batch)
 {

@@ -1,9 +1,9 @@
 /* Single ops on seeded data, run directly on a device. */
 #pragma once
 
-#include "support/test.h"
+#include "support/close.h"
 
-#include <math.h>
+#include <stdio.h>
 
 enum { MOST_INPUTS = 4, INDEX_LIMIT = 50 };
 
@@ -70,22 +70,23 @@ static inline float *run_sample(tn_context *context, const sample *test)
     return result;
 }
 
-/* Within the bound for f32, with NaN and infinities in the same places. */
-static inline void assert_close(const sample *test, const float *actual, const float *expected)
+static inline void assert_right(const sample *test, const float *actual, const float *expected)
 {
-    if (!actual || !expected)
-        fail_at(__FILE__, __LINE__);
-    double error = 0, size = 0;
-    for (size_t i = 0; i < result_bytes(test) / sizeof(float); i++) {
-        if (isfinite(expected[i])) {
-            error += pow((double)actual[i] - expected[i], 2);
-            size += pow(expected[i], 2);
-        } else if (isnan(expected[i]) ? !isnan(actual[i]) : actual[i] != expected[i]) {
-            fail_msg("%s: element %zu is %g, not %g", test->name, i, actual[i], expected[i]);
-        }
-    }
-    if (!(sqrt(error / size) <= 1e-5))
-        fail_msg("%s is off by %g", test->name, sqrt(error / size));
+    assert_close(actual, expected, (size_t)tn_shape_elements(test->result), 1e-5);
+}
+
+/* NULL, after saying so, if the processor lacks the instruction set. */
+static inline tn_context *open_instruction_set(const char *isa, int threads)
+{
+    char name[64];
+    snprintf(name, sizeof name, "cpu:isa=%s:threads=%d", isa, threads);
+    tn_context *context = NULL;
+    tn_status status = tn_open(name, &context);
+    if (status == TN_NOT_FOUND)
+        print_message("skipped: %s\n", tn_last_error());
+    else
+        assert_ok(status);
+    return context;
 }
 
 #define SIZES(...)                                                                                 \

@@ -1,36 +1,24 @@
 /* The CPU device's options, and how its threads start, sleep and are shared. */
 #include "samples.h"
+#include "support/process.h"
 
-#include <dirent.h>
 #include <pthread.h>
 #include <sched.h>
 #include <time.h>
 
 enum { CALLERS = 8 };
 
-static int count_threads(void)
-{
-    DIR *folder = opendir("/proc/self/task");
-    if (!folder)
-        fail_at(__FILE__, __LINE__);
-    int count = 0;
-    for (struct dirent *entry; (entry = readdir(folder));)
-        count += entry->d_name[0] != '.';
-    closedir(folder);
-    return count;
-}
-
 static void sleep_milliseconds(long count)
 {
     nanosleep(&(struct timespec){.tv_nsec = count * 1000000}, NULL);
 }
 
-static int workers_started_by(const char *devices)
+static long workers_started_by(const char *devices)
 {
     sleep_milliseconds(50); /* a joined thread stays listed for a moment */
-    int before = count_threads();
+    long before = count_threads();
     tn_context *context = open_or_skip(devices, 0);
-    int started = count_threads() - before;
+    long started = count_threads() - before;
     tn_close(context);
     return started;
 }
@@ -52,7 +40,7 @@ static void threads_follow_the_affinity_mask(void **state)
     CPU_ZERO(&one);
     CPU_SET(sched_getcpu(), &one);
     assert_int_equal(sched_setaffinity(0, sizeof one, &one), 0);
-    int by_default = workers_started_by("cpu"), by_option = workers_started_by("cpu:threads=5");
+    long by_default = workers_started_by("cpu"), by_option = workers_started_by("cpu:threads=5");
     assert_int_equal(sched_setaffinity(0, sizeof all, &all), 0);
     assert_int_equal(by_default, 0);
     assert_int_equal(by_option, 4);

@@ -1,5 +1,4 @@
-/* Stands between malloc and Tenon's libraries and plugins, to count and to fail their allocations.
- */
+/* Stands between malloc and Tenon's libraries and plugins, to count and fail allocations. */
 #pragma once
 
 #include <stddef.h>

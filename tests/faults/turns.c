@@ -30,8 +30,7 @@ tn_status try_work(const trials *plan, tn_context *context)
     return status;
 }
 
-/* A failure met while something was being freed has nobody to go to but the next call that waits.
- */
+/* A failure met while freeing something is reported by the next call that waits. */
 static tn_status settle(tn_context *context)
 {
     for (size_t i = 0; i < tn_context_device_count(context); i++) {

@@ -1,5 +1,4 @@
-/* Fuzzes ONNX models: loads, binds, builds and compiles one, and runs it on `cpu` if it is small.
- */
+/* Fuzzes ONNX models: loads, binds, builds and compiles one, and runs a small one on `cpu`. */
 #include "fuzz.h"
 
 #include <stdlib.h>

@@ -1,8 +1,7 @@
 /* The forms of convolution that only wide layers reach agree with the reference plugin, as do their
  * gradients. compute_units=1 makes a small layer count as a large one. */
 #include "support.h"
-
-#include <math.h>
+#include "support/close.h"
 
 typedef struct layer {
     const char *name, *device, *kernel;
@@ -58,20 +57,6 @@ static float *fetch(tn_plan *plan, const tn_port_info *port)
     return values;
 }
 
-static void assert_close(const float *actual, const float *expected, size_t count)
-{
-    double error = 0, norm = 0;
-    for (size_t i = 0; i < count; i++) {
-        if (isfinite(expected[i])) {
-            error = hypot(error, (double)actual[i] - expected[i]);
-            norm = hypot(norm, expected[i]);
-        } else {
-            assert_true(isnan(expected[i]) ? isnan(actual[i]) : actual[i] == expected[i]);
-        }
-    }
-    assert_true(norm > 0 && error <= 1e-5 * norm);
-}
-
 static void agrees_with_the_reference(void **state)
 {
     const layer *tried = *state;
@@ -84,7 +69,7 @@ static void agrees_with_the_reference(void **state)
         tn_port_info port = {.size = sizeof port};
         assert_ok(tn_plan_output(test.plan, i, &port));
         float *actual = fetch(test.plan, &port), *expected = fetch(oracle.plan, &port);
-        assert_close(actual, expected, port.bytes / sizeof(float));
+        assert_close(actual, expected, port.bytes / sizeof(float), 1e-5);
         free(actual);
         free(expected);
     }

@@ -2,8 +2,7 @@
  * kernels of their own, which `tenon check`'s small cases reach only on a small device: hence
  * compute_units=1. */
 #include "support.h"
-
-#include <math.h>
+#include "support/close.h"
 
 typedef struct product_case {
     const char *name, *device;
@@ -14,8 +13,7 @@ typedef struct product_case {
     bool transposed;      /* the factors of a matrix product are given the other way round */
 } product_case;
 
-/* In split precision each row or image has a magnitude of
- * its own, most of them far outside the range of f16. */
+/* In split precision each row or image has its own magnitude, mostly far outside f16's range. */
 static tn_node factor(rig *test, const product_case *tried, const char *name, tn_shape shape)
 {
     size_t count = (size_t)tn_shape_elements(shape), row_length = count / (size_t)shape.sizes[0];
@@ -48,20 +46,6 @@ static float *compute(rig *test, const product_case *tried, tn_shape *shape)
     return rig_run(test);
 }
 
-static void assert_rows_agree(const float *actual, const float *expected, tn_shape shape,
-                              double bound)
-{
-    int64_t length = tn_shape_elements(shape) / shape.sizes[0];
-    for (int64_t row = 0; row < shape.sizes[0]; row++) {
-        double error = 0, norm = 0;
-        for (int64_t i = row * length; i < (row + 1) * length; i++) {
-            error = hypot(error, (double)actual[i] - expected[i]);
-            norm = hypot(norm, expected[i]);
-        }
-        assert_true(norm > 0 && error <= bound * norm);
-    }
-}
-
 static void agrees_with_the_reference(void **state)
 {
     const product_case *tried = *state;
@@ -78,7 +62,9 @@ static void agrees_with_the_reference(void **state)
     float *actual = compute(&test, tried, &shape), *expected = compute(&oracle, tried, &shape);
     bool rounded = tried->type == TN_F16 || tried->precision == TN_PRECISION_HALF;
     assert_true(count_kernels(test.plan, tried->kernel) > 0);
-    assert_rows_agree(actual, expected, shape, rounded ? 2e-3 : 1e-5);
+    size_t count = (size_t)tn_shape_elements(shape), row = count / (size_t)shape.sizes[0];
+    for (size_t start = 0; start < count; start += row)
+        assert_close(actual + start, expected + start, row, rounded ? 2e-3 : 1e-5);
     free(actual);
     free(expected);
     rig_close(&test);

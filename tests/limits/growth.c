@@ -2,9 +2,8 @@
  *
  * Usage: test-growth [DEVICES [STEPS CYCLES]]. Without counts, devices other than `cpu` get a
  * fiftieth of the usual ones, unless TENON_TEST_FULL is set. */
-#include "support/test.h"
+#include "support/process.h"
 
-#include <dirent.h>
 #include <malloc.h>
 #include <math.h>
 #include <stdio.h>
@@ -23,31 +22,13 @@ typedef struct holdings {
     long files, threads;
 } holdings;
 
-static long count_entries(const char *path)
-{
-    DIR *folder = opendir(path);
-    if (!folder)
-        fail_at(__FILE__, __LINE__);
-    long count = 0;
-    while (readdir(folder))
-        count++;
-    closedir(folder);
-    return count;
-}
-
 static holdings measure(void)
 {
     usleep(50000); /* a joined thread stays listed for a moment */
     malloc_trim(0);
-    char sizes[128], *resident;
-    FILE *file = fopen("/proc/self/statm", "r");
-    assert_true(file && fgets(sizes, sizeof sizes, file));
-    fclose(file);
-    strtol(sizes, &resident, 10);
     struct mallinfo2 heap = mallinfo2();
-    return (holdings){(long)(heap.uordblks + heap.hblkhd),
-                      strtol(resident, NULL, 10) * sysconf(_SC_PAGESIZE),
-                      count_entries("/proc/self/fd"), count_entries("/proc/self/task")};
+    return (holdings){(long)(heap.uordblks + heap.hblkhd), resident_bytes(), count_files(),
+                      count_threads()};
 }
 
 /* Repeats something `count` times, after a tenth as many to fill the caches. */

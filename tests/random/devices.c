@@ -9,7 +9,7 @@
 /* Appends a faulty device that takes some of the ops, and a comma. */
 static void add_faulty(dice *d, const char *wrapped, FILE *list)
 {
-    /* Hiding thread_safe changes nothing that one thread can see. */
+    /* faulty is never thread_safe, so hiding that hides nothing. */
     static const char *const hidden[] = {
         "thread_safe",     "thread_safe",         "thread_safe",    "all",
         "strided_outputs", "prologues+epilogues", "strided_inputs", "aliasing+checks_indices"};
@@ -67,8 +67,7 @@ const open_list *open_for_seed(open_lists *lists, const char *mix, uint64_t seed
     assert_non_null(list);
     dice d = dice_branch((dice){seed / SEEDS_IN_GROUP}, 2);
     bool is_gpu = strcmp(mix, "vulkan") == 0 || strcmp(mix, "opencl") == 0;
-    /* With one compute unit, the kernels for large work start at sizes that the reference can do.
-     */
+    /* With one compute unit, the tuned kernels start at sizes that the reference can do. */
     bool is_apart = is_gpu && is_large(seed, true) && seed % 5 != 0;
     if (is_apart)
         fprintf(list, "%s:cache=off:compute_units=1%s", mix, seed % 5 == 1 ? ":matrices=nv" : "");
