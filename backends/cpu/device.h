@@ -11,6 +11,7 @@ extern const tn_host *host;
 typedef struct cpu_device {
     const cpu_routines *routines;
     bool gains_past_cache; /* by writing large results past the cache */
+    int64_t cache_bytes;   /* of one core's second level */
     uint32_t threads;
     struct pthreadpool *pool; /* NULL with one thread */
     pthread_mutex_t pool_lock;

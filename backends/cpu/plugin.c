@@ -8,7 +8,7 @@
 #include <strings.h>
 #include <unistd.h>
 
-enum { MOST_THREADS = 1024 };
+enum { MOST_THREADS = 1024, USUAL_CACHE_BYTES = 1 << 20 };
 
 const tn_host *host;
 
@@ -142,6 +142,8 @@ static tn_status open_device(uint32_t index, const tn_option *options, size_t op
         return status;
     }
     device->gains_past_cache = gains_past_cache(device->routines);
+    long cache_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    device->cache_bytes = cache_bytes > 0 ? cache_bytes : USUAL_CACHE_BYTES;
     blas_check_processor();
     traits->alignment = CACHE_LINE;
     traits->features = TN_FEATURE_STRIDED_INPUTS | TN_FEATURE_STRIDED_OUTPUTS |

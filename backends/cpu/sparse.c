@@ -9,9 +9,8 @@
 
 enum {
     TILES_IN_TASK = 8,
-    STRIP_UNIT = 128,      /* columns */
-    STRIP_BYTES = 1 << 19, /* half a second-level cache */
-    READS_FOR_COPY = 32,   /* of each row of the table */
+    STRIP_VECTORS = 4,   /* at least, to repay reading the lists */
+    READS_FOR_COPY = 32, /* of each row of the table */
 };
 
 typedef struct layer_state {
@@ -46,6 +45,13 @@ void plan_sparse(sparse_state *sparse, int64_t entries, tn_type type, cpu_grid t
         return;
     sparse->values = matrix_of(op->inputs[2], &order);
     sparse->weights = reserve_per_worker(kernel, listed * value_size(type));
+}
+
+int64_t cached_columns(const cpu_kernel *kernel, tn_type type, int64_t rows)
+{
+    const int64_t unit = STRIP_VECTORS * kernel->routines->typed[type]->lanes;
+    const int64_t fitting = kernel->device->cache_bytes / 4 / value_size(type) / rows;
+    return clamp(fitting / unit * unit, unit, BLOCK);
 }
 
 /* For indices of any type and stride, and those with a bad one among them. */
@@ -110,8 +116,7 @@ static void prepare_affine(layer_state *layer)
     const cpu_walk order = walk_in_order(2, 1);
     const int64_t size = value_size(y->type), entries = table->shape[0];
     const int64_t slots = kernel->op->inputs[1]->shape[1], reads = y->shape[0] * slots / entries;
-    const int64_t fitting =
-        clamp(STRIP_BYTES / size / entries / STRIP_UNIT * STRIP_UNIT, STRIP_UNIT, BLOCK);
+    const int64_t fitting = cached_columns(kernel, y->type, entries);
     kernel->name = "sparse_affine";
     kernel->cycles += (double)tn_operand_elements(y) * (double)slots / 8;
     layer->table = matrix_of(table, &order);

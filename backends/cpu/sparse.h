@@ -25,6 +25,9 @@ typedef struct sparse_state {
 
 void plan_sparse(sparse_state *sparse, int64_t entries, tn_type type, cpu_grid tiles);
 
+/* The width of a strip of so many rows that takes a quarter of the second-level cache. */
+int64_t cached_columns(const cpu_kernel *kernel, tn_type type, int64_t rows);
+
 /* The valid rows of a tile's samples, with their weights if they have any, in the worker's memory.
  * The caller fills in the table. */
 row_lists read_lists(cpu_job *job, char *memory, region area);

@@ -20,10 +20,10 @@ enum {
 typedef struct gradient_state {
     sparse_state sparse;
     bool gathers;
-    int64_t slices;
+    int64_t slices, gathered_width;
     cpu_stream gradient;
-    size_t turned_samples, turned_weights, turned_ends; /* of a worker */
-    size_t partials;                                    /* shared */
+    size_t gathered, turned_samples, turned_weights, turned_ends; /* of a worker */
+    size_t partials;                                              /* shared */
 } gradient_state;
 
 /* Slices decide the order of the sums, so they follow from the shapes alone. */
@@ -81,6 +81,10 @@ static void prepare_gradient(void *state)
     if (!gradient->gathers)
         return;
     const int64_t listed = sparse->tiles.tile_rows * slots;
+    gradient->gathered_width =
+        smaller(tiles.tile_width, cached_columns(kernel, dy->type, sparse->tiles.tile_rows));
+    gradient->gathered =
+        reserve_per_worker(kernel, sparse->tiles.tile_rows * gradient->gathered_width * size);
     gradient->turned_samples = reserve_per_worker(kernel, listed * index_size);
     gradient->turned_weights = reserve_per_worker(kernel, sparse->has_values ? listed * size : 0);
     gradient->turned_ends = reserve_per_worker(kernel, entries * index_size);
@@ -139,13 +143,19 @@ static void gather_samples(cpu_job *job, char *memory, region area, tile dy, til
 {
     const sparse_state *sparse = job->state;
     row_lists lists = turn_lists(job, memory, read_lists(job, memory, area), dy);
-    /* Rows far apart would crowd a few cache sets. */
-    if (dy.pitch != area.width) {
-        lists.table = (tile){memory + sparse->tile_buffer, area.width};
-        sparse->kernel.routines->widen[tn_type_widen(sparse->type)](
-            &(transfer){lists.table, dy.data, dy.pitch, 1, area.rows, area.width});
+    const gradient_state *gradient = job->state;
+    for (int64_t column = 0; column < area.width; column += lists.width) {
+        const tile part = tile_at(dy, sparse->type, 0, column);
+        lists.width = smaller(gradient->gathered_width, area.width - column);
+        lists.table = part;
+        /* Rows far apart would crowd a few cache sets. */
+        if (part.pitch != lists.width) {
+            lists.table = (tile){memory + gradient->gathered, lists.width};
+            sparse->kernel.routines->widen[tn_type_widen(sparse->type)](
+                &(transfer){lists.table, part.data, part.pitch, 1, area.rows, lists.width});
+        }
+        sparse->typed->gather_rows(&lists, tile_at(sums, sparse->type, 0, column));
     }
-    sparse->typed->gather_rows(&lists, sums);
 }
 
 static void slice_task(cpu_job *job, char *memory, int64_t task)

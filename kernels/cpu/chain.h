@@ -35,6 +35,11 @@ INLINE vector compute_link(const tn_code code, vector a, vector b, vector c)
         return _mm512_mask_min_ps(a, _mm512_cmp_ps_mask(a, a, _CMP_ORD_Q), a, b);
     case TN_CODE_MAX:
         return _mm512_mask_max_ps(a, _mm512_cmp_ps_mask(a, a, _CMP_ORD_Q), a, b);
+#elif defined(__AVX2__)
+    case TN_CODE_MIN:
+        return choose(is_nan(a), a, _mm256_min_ps(a, b));
+    case TN_CODE_MAX:
+        return choose(is_nan(a), a, _mm256_max_ps(a, b));
 #else
     case TN_CODE_MIN:
         return choose(is_nan(a), a, choose(a < b, a, b));

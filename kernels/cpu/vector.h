@@ -83,7 +83,11 @@ INLINE vector splat(scalar value)
 
 INLINE vector choose(lane_mask mask, vector yes, vector no)
 {
+#if VECTOR_BYTES == 32
+    return (vector)_mm256_blendv_ps((__m256)no, (__m256)yes, (__m256)mask);
+#else
     return (vector)(((lane_mask)yes & mask) | ((lane_mask)no & ~mask));
+#endif
 }
 
 INLINE lane_mask lane_numbers(void)
