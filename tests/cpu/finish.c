@@ -87,14 +87,38 @@ static void check_layer(void **state)
         check_on(instruction_sets[i], *state);
 }
 
+/* The residual of one row passes for a bias or a scale, and the result takes its memory. */
+static void one_row_may_overwrite_its_residual(void **state)
+{
+    (void)state;
+    enum { WIDTH = 32, DEPTH = 800 };
+    tn_context *context = open_or_skip("cpu:threads=1", 0);
+    tn_parameters *set = tn_parameters_new(context);
+    for (int multiplies = 0; multiplies < 2; multiplies++) {
+        tn_graph *graph = tn_graph_new(set);
+        tn_node x = tn_linear(tn_input(graph, "row", TN_F32, TN_SHAPE(1, WIDTH)), "in", WIDTH);
+        tn_node y =
+            tn_linear_with(tn_relu(tn_linear(x, "up", DEPTH)), "down", WIDTH, TN_LAYER_NO_BIAS);
+        tn_output(tn_softmax((multiplies ? tn_multiply : tn_add)(y, x), 1), "y");
+        float fused[WIDTH], separate[WIDTH];
+        compute(graph, 0, fused, WIDTH);
+        compute(graph, TN_PLAN_NO_FUSION, separate, WIDTH);
+        tn_graph_free(graph);
+        assert_close(fused, separate, WIDTH, 1e-5);
+    }
+    tn_parameters_free(set);
+    tn_close(context);
+}
+
 int main(void)
 {
     data[0] = NAN;
     for (size_t i = 1; i < COUNT_OF(data); i++)
         data[i] = (float)sin((double)(i * i));
-    struct CMUnitTest tests[COUNT_OF(layers)];
-    for (size_t i = 0; i < COUNT_OF(tests); i++)
-        tests[i] =
+    struct CMUnitTest tests[1 + COUNT_OF(layers)] = {
+        cmocka_unit_test(one_row_may_overwrite_its_residual)};
+    for (size_t i = 0; i < COUNT_OF(layers); i++)
+        tests[1 + i] =
             (struct CMUnitTest){layers[i].name, check_layer, .initial_state = (void *)&layers[i]};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
