@@ -48,6 +48,17 @@ static tn_node large_product(maker *m, tn_type type)
     return product_of(m, type, sizes[0], sizes[1], sizes[2]);
 }
 
+/* A few rows, summed in several blocks into a result that may take the residual's memory. */
+static tn_node residual_block(maker *m, tn_type type)
+{
+    int64_t rows = PICK(&m->dice, 1, 1, 2, 7), width = draw_size(m, 17, 64);
+    int64_t depth = draw_size(m, 400, 1200);
+    tn_node x = product_of(m, type, rows, width, 8);
+    tn_node y = tn_matmul(x, draw_weights(m, type, TN_SHAPE(width, depth), width));
+    y = tn_matmul(tn_tanh(y), draw_weights(m, type, TN_SHAPE(depth, width), depth));
+    return PICK(&m->dice, 0, 1) ? tn_add(y, x) : tn_multiply(y, x);
+}
+
 /* Winograd's takes 32 channels and 32 blocks of 4x4 results, or on a GPU 64 and 128. Split
  * precision takes 64 channels. */
 static tn_node large_convolution(maker *m, tn_type type)
@@ -127,7 +138,8 @@ static tn_node large_table(maker *m, tn_type type)
 tn_node draw_large_opening(maker *m, tn_type type)
 {
     static tn_node (*const openings[])(maker *, tn_type) = {
-        large_product,     large_product,     large_product, large_product, large_convolution,
-        large_convolution, large_convolution, long_lines,    long_lines,    large_table};
+        large_product,     large_product,     large_product,     large_product,
+        large_convolution, large_convolution, large_convolution, long_lines,
+        long_lines,        large_table,       residual_block};
     return PICK_FROM(&m->dice, openings)(m, type);
 }
