@@ -14,13 +14,22 @@ const tn_host *host;
 
 /* From the oldest to the newest; each one's processors also have those before it. */
 #ifndef ONLY_INSTRUCTION_SET
+#include <cpuid.h>
+
 #define INSTRUCTION_SET_NAMES "sse2, avx2, avx512"
 static const cpu_routines *const instruction_sets[] = {&routines_sse2, &routines_avx2,
                                                        &routines_avx512};
 
+/* Older clangs' __builtin_cpu_supports does not know it. */
+static bool has_f16c(void)
+{
+    unsigned a, b, c, d;
+    return __get_cpuid(1, &a, &b, &c, &d) && c & bit_F16C;
+}
+
 static size_t newest_instruction_set(void)
 {
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !has_f16c())
         return 0;
     return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                    __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")

@@ -15,11 +15,6 @@ static const char *factor_address(const cpu_job *job, const cpu_factor *factor, 
     return element_at(base, factor->matrix.type, view_offset(&factor->batches, batch));
 }
 
-static int64_t padded_columns(const cpu_product *product)
-{
-    return round_up(product->tiles.columns, product->typed->lanes);
-}
-
 /* A region of the right factor, at most a panel wide, within the packed whole. */
 static tile packed_panel(const cpu_job *job, int64_t batch, region area)
 {

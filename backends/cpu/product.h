@@ -59,6 +59,11 @@ bool pack_right(cpu_job *job);
 void sum_tile(const cpu_job *job, char *memory, int64_t batch, region area, int64_t slice,
               tile running, const sums_target *target);
 
+static inline int64_t padded_columns(const cpu_product *product)
+{
+    return round_up(product->tiles.columns, product->typed->lanes);
+}
+
 /* Whether the running sums can lie in the output. An addend may share its memory, and so may the
  * scale or the bias of a single row, whose pitch is 0. */
 static inline bool sums_in_place(const cpu_product *product)

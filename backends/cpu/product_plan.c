@@ -126,7 +126,6 @@ static void reserve_memory(cpu_product *product)
     cpu_kernel *kernel = &product->kernel;
     const cpu_grid *tiles = &product->tiles;
     const int64_t size = value_size(product->left.matrix.type), offset_size = sizeof(int64_t);
-    const int64_t padded_columns = round_up(tiles->columns, product->typed->lanes);
     product->tile_pitch = round_up(tiles->tile_width, product->typed->lanes);
     product->row_offsets = reserve_per_worker(kernel, product->strip_rows * offset_size);
     product->depth_offsets = reserve_per_worker(kernel, product->block_depth * offset_size);
@@ -141,11 +140,12 @@ static void reserve_memory(cpu_product *product)
         product->right_panel =
             reserve_per_worker(kernel, product->block_depth * kept_columns * size);
     if (product->packing == PACK_IN_LAUNCH)
-        product->panels =
-            reserve_shared(kernel, product->batches * product->depth * padded_columns * size);
+        product->panels = reserve_shared(kernel, product->batches * product->depth *
+                                                     padded_columns(product) * size);
     if (product->slices > 1)
-        product->partials = reserve_shared(kernel, product->slices * product->batches *
-                                                       tiles->rows * padded_columns * size);
+        product->partials =
+            reserve_shared(kernel, product->slices * product->batches * tiles->rows *
+                                       padded_columns(product) * size);
 }
 
 void plan_product(cpu_product *product, const cpu_walk *result_walk, int64_t most_rows)

@@ -61,6 +61,7 @@ void plan_reduction(reduction *plan, const tn_op *op, bool may_slice)
     in_slice = may_slice ? smaller(in_slice, tiles) : tiles;
     plan->slice_length = in_slice * plan->tile_length;
     plan->slices = divide_up(plan->length, plan->slice_length);
-    int64_t slice_elements = plan->slice_length * round_up(plan->bundle_size, plan->along ? 1 : 16);
+    int64_t slice_elements =
+        plan->slice_length * round_up(plan->bundle_size, plan->along ? 1 : GROUP);
     plan->bundles_in_task = larger(1, TILES_IN_TASK * REDUCTION_TILE / 2 / slice_elements);
 }

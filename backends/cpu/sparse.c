@@ -151,11 +151,6 @@ static tile copied_strip(const cpu_job *job, region area)
     return tile_at(all, sparse->type, area.column / all.pitch * sparse->entries + area.row, 0);
 }
 
-static cpu_grid table_grid(const sparse_state *sparse)
-{
-    return grid_of(sparse->entries, sparse->tiles.columns, sparse->tiles.tile_width, SPARSE_TILE);
-}
-
 static void copy_task(cpu_job *job, char *memory, int64_t task)
 {
     (void)memory;

@@ -32,6 +32,12 @@ int64_t cached_columns(const cpu_kernel *kernel, tn_type type, int64_t rows);
  * The caller fills in the table. */
 row_lists read_lists(cpu_job *job, char *memory, region area);
 
+/* The table, or its gradient, in pieces of a strip. */
+static inline cpu_grid table_grid(const sparse_state *sparse)
+{
+    return grid_of(sparse->entries, sparse->tiles.columns, sparse->tiles.tile_width, SPARSE_TILE);
+}
+
 /* A task has one of several slices of a strip: its tiles from `first` to `end`. */
 typedef struct strip_part {
     int64_t strip, slice, first, end;

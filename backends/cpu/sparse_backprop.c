@@ -174,16 +174,11 @@ static void slice_task(cpu_job *job, char *memory, int64_t task)
     }
 }
 
-static cpu_grid merging_grid(const sparse_state *sparse)
-{
-    return grid_of(sparse->entries, sparse->tiles.columns, sparse->tiles.tile_width, SPARSE_TILE);
-}
-
 static void merge_task(cpu_job *job, char *memory, int64_t task)
 {
     const gradient_state *gradient = job->state;
     const sparse_state *sparse = &gradient->sparse;
-    const cpu_grid pieces = merging_grid(sparse);
+    const cpu_grid pieces = table_grid(sparse);
     const region area = grid_region(&pieces, task);
     const int64_t strip = task % sparse->strips;
     tile sums = partial_sums(job, strip, 0, area.row);
@@ -197,7 +192,7 @@ static void merge_task(cpu_job *job, char *memory, int64_t task)
 static void run_gradient(cpu_job *job)
 {
     const gradient_state *gradient = job->state;
-    const cpu_grid pieces = merging_grid(&gradient->sparse);
+    const cpu_grid pieces = table_grid(&gradient->sparse);
     run_tasks(job, gradient->sparse.strips * gradient->slices, slice_task);
     run_tasks(job, grid_count(&pieces), merge_task);
 }

@@ -51,7 +51,7 @@ typedef struct cpu_stream {
 } cpu_stream;
 
 /* These add to the kernel's scratch memory and estimated cost. An absent operand gives a stream
- * that must not be used. */
+ * that may be opened, but neither read nor written. */
 void stream_of_input(cpu_kernel *kernel, cpu_stream *stream, uint32_t input, const cpu_walk *walk);
 void stream_of_output(cpu_kernel *kernel, cpu_stream *stream, uint32_t output,
                       const cpu_walk *walk);

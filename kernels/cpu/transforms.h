@@ -1,7 +1,7 @@
 /* The transforms of Winograd's F(4x4, 3x3), for f32. The lanes are channels.
  *
  * Polynomials are evaluated at 0, +-NEAR, +-FAR and infinity. These lose less to
- * rounding as the usual 1 and 2. */
+ * rounding than the usual 1 and 2. */
 #pragma once
 
 #include "fold.h"

@@ -21,8 +21,10 @@
 
 typedef uchar uint8_t;
 typedef ushort uint16_t;
+#if HAS_I64
 typedef long int64_t;
 typedef ulong uint64_t;
+#endif
 #define CAST(type, x) ((type)(x))
 #define MAKE(type) (type)
 #define float_bits(x) as_uint((float)(x))
@@ -36,7 +38,6 @@ typedef ulong uint64_t;
 #define thread_index() ((uint)get_local_id(0))
 #define group_barrier() barrier(CLK_LOCAL_MEM_FENCE)
 #define SHARED_LANE(type, array, index, lane) ((local type *)(array))[(index)*4 + (lane)]
-#define shared_add(element, addend) atomic_add(&(element), addend)
 
 #define MEMORY global uchar *
 #define READ(type, memory, index) ((global const type *)(memory))[index]

@@ -52,7 +52,6 @@
 #define group_z() gl_WorkGroupID.z
 #define thread_index() gl_LocalInvocationID.x
 #define group_barrier() barrier()
-#define shared_add atomicAdd
 #define SHARED_LANE(type, array, index, lane) array[index][lane]
 
 #define subgroup_xor subgroupShuffleXor
