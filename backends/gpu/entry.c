@@ -28,7 +28,8 @@ char *gpu_prelude(const gpu_target *target)
                     target->subgroup_size, target->has_8bit_storage, target->has_16bit_storage,
                     target->has_i64, target->has_f64, target->has_i64_atomics,
                     target->has_f32_atomic_add);
-    gpu_text_append(&text, "#define IS_SOFTWARE %d\n", target->is_software);
+    gpu_text_append(&text, "#define IS_SOFTWARE %d\n#define KEEPS_SPECIALS %d\n",
+                    target->is_software, target->keeps_specials);
     gpu_text_append(&text, "%s", gpu_file_content(glsl ? "prelude.glsl" : "prelude.cl"));
     gpu_text_append(&text, "%s", gpu_file_content("numbers.kernel"));
     append_integers(&text, "int", 32);

@@ -52,6 +52,7 @@ typedef struct gpu_target {
     bool is_software; /* compiling takes longer than running, so kernels are kept short */
     bool has_i64_atomics;
     bool has_f32_atomic_add; /* GLSL: on buffers. OpenCL: inline PTX, so NVIDIA only */
+    bool keeps_specials;     /* GLSL: can be told not to assume that f32 values are finite */
     gpu_matrices matrices;
 } gpu_target;
 

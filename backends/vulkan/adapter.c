@@ -2,7 +2,6 @@
 #include "adapter.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { LAVAPIPE_LOOP_ITERATIONS = 65535 };
@@ -192,6 +191,7 @@ static void read_limits(vk_adapter *adapter)
         .has_i64 = features->core.features.shaderInt64,
         .has_f64 = features->core.features.shaderFloat64,
         .has_i64_atomics = features->core12.shaderBufferInt64Atomics,
+        .keeps_specials = adapter->properties12.shaderSignedZeroInfNanPreserveFloat32,
     };
     memcpy(target->max_group_count, limits->maxComputeWorkGroupCount,
            sizeof target->max_group_count);

@@ -21,6 +21,11 @@
 #if SUBGROUP_SIZE
 #extension GL_KHR_shader_subgroup_shuffle : require
 #endif
+#if KEEPS_SPECIALS
+/* SignedZeroInfNanPreserve for 32 bits: the capability, then the mode. */
+#extension GL_EXT_spirv_intrinsics : require
+spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4466], 4461, 32);
+#endif
 
 #define FUNCTION
 #define CONTEXT const int context

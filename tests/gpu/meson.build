@@ -14,6 +14,7 @@ gpu_tests = {
   'loading': [],
   'lowered': [],
   'matrices': [],
+  'miscompiled': [],
   'products': [],
   'validation': [],
 }
