@@ -2,6 +2,7 @@
 #include "adapter.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { LAVAPIPE_LOOP_ITERATIONS = 65535 };
