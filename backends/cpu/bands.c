@@ -17,23 +17,25 @@ typedef struct window_taps {
     int64_t repeats; /* windows from this one on that have the same taps */
 } window_taps;
 
-static window_taps *list_windows(cpu_kernel *kernel, const sliding_axis *axis)
+static interval whole_windows(const sliding_axis *axis)
 {
-    window_taps *windows = kernel_allocate(kernel, axis->outputs * sizeof *windows);
-    for (int64_t i = axis->outputs - 1; windows && i >= 0; i--) {
-        int64_t origin = input_position(axis, i, 0);
-        interval inside = steps_inside(origin, axis->dilation, axis->taps, axis->inputs);
-        interval counted = inside;
-        if (kernel->op->method == TN_METHOD_MEAN_PADDED)
-            counted = steps_inside(origin + axis->pad_before, axis->dilation, axis->taps,
-                                   axis->pad_before + axis->inputs + axis->pad_after);
-        windows[i] = (window_taps){inside, counted.end - counted.first, 1};
-        const window_taps *next = &windows[i + 1];
-        if (i + 1 < axis->outputs && next->inside.first == inside.first &&
-            next->inside.end == inside.end && next->counted == windows[i].counted)
-            windows[i].repeats += next->repeats;
-    }
-    return windows;
+    return steps_inside(-axis->pad_before, axis->stride, axis->outputs,
+                        larger(0, axis->inputs - window_span(axis) + 1));
+}
+
+static inline window_taps taps_of(const banded_op *op, int axis_index, int64_t window)
+{
+    const sliding_axis *axis = &op->axes[axis_index];
+    const interval whole = op->whole[axis_index];
+    if (window >= whole.first && window < whole.end)
+        return (window_taps){{0, axis->taps}, axis->taps, whole.end - window};
+    const int64_t origin = input_position(axis, window, 0);
+    const interval inside = steps_inside(origin, axis->dilation, axis->taps, axis->inputs);
+    interval counted = inside;
+    if (op->kernel.op->method == TN_METHOD_MEAN_PADDED)
+        counted = steps_inside(origin + axis->pad_before, axis->dilation, axis->taps,
+                               axis->pad_before + axis->inputs + axis->pad_after);
+    return (window_taps){inside, counted.end - counted.first, 1};
 }
 
 void plan_bands(banded_op *op, const tn_operand *x, const tn_operand *y, bool backprop)
@@ -44,7 +46,7 @@ void plan_bands(banded_op *op, const tn_operand *x, const tn_operand *y, bool ba
     op->typed = kernel->routines->typed[x->type];
     describe_sliding(op->axes, kernel->op->window, x, y);
     for (int i = 0; i < SLIDING_AXES; i++)
-        op->windows[i] = list_windows(kernel, &axes[i]);
+        op->whole[i] = whole_windows(&axes[i]);
     const int64_t images = x->shape[0], channels = x->shape[1], span = window_span(first);
     const int64_t block = even_share(channels, CHANNEL_BLOCK, 4 * GROUP);
     const int64_t pitch = round_up(block, GROUP);
@@ -76,13 +78,12 @@ void plan_bands(banded_op *op, const tn_operand *x, const tn_operand *y, bool ba
 }
 
 /* Lists the taps of the window at `place` that are inside, as rows after `first_plane`. */
-static void describe_window(const band_task *task, const int64_t *place, int64_t first_plane,
-                            window_run *run)
+static void describe_window(const band_task *task, const int64_t *place, const window_taps *along,
+                            int64_t first_plane, window_run *run)
 {
     const banded_op *op = task->op;
     const sliding_axis *axes = op->axes;
-    const window_taps *outer = &op->windows[0][place[0]], *middle = &op->windows[1][place[1]];
-    const window_taps *inner = &op->windows[2][place[2]];
+    const window_taps *outer = &along[0], *middle = &along[1], *inner = &along[2];
     int64_t *taps = (int64_t *)(task->memory + op->taps);
     int64_t *numbers = (int64_t *)(task->memory + op->tap_numbers);
     int64_t count = 0, counted = outer->counted * middle->counted * inner->counted;
@@ -109,10 +110,14 @@ void slide(const band_task *task, window_fn *routine, window_run run, interval w
     const banded_op *op = task->op;
     run.step = op->axes[2].stride;
     run.maximum = op->kernel.op->method == TN_METHOD_MAX;
+    window_taps along[SLIDING_AXES];
     for (int64_t outer = windows.first; outer < windows.end; outer++) {
+        along[0] = taps_of(op, 0, outer);
         for (int64_t middle = 0; middle < op->axes[1].outputs; middle++) {
+            along[1] = taps_of(op, 1, middle);
             for (int64_t inner = 0; inner < op->axes[2].outputs; inner += run.count) {
-                describe_window(task, (int64_t[]){outer, middle, inner}, first_plane, &run);
+                along[2] = taps_of(op, 2, inner);
+                describe_window(task, (int64_t[]){outer, middle, inner}, along, first_plane, &run);
                 routine(&run);
                 move_target(&run.y, op->type, run.count, 0);
             }

@@ -14,9 +14,9 @@ typedef struct banded_op {
     const typed_routines *typed;
     tn_type type;
     sliding_axis axes[SLIDING_AXES];
-    struct window_taps *windows[SLIDING_AXES];
-    int64_t in_plane, out_plane; /* positions for one step along the first axis */
-    cpu_grid bands;              /* the first axis of y, or for a gradient of dx, by channels */
+    interval whole[SLIDING_AXES]; /* the windows that touch no padding */
+    int64_t in_plane, out_plane;  /* positions for one step along the first axis */
+    cpu_grid bands;               /* the first axis of y, or for a gradient of dx, by channels */
     int64_t pieces, pieces_in_task;
     cpu_stream x, y, dx; /* y is dy in a gradient */
     size_t x_buffer, y_buffer, dx_buffer, taps, tap_numbers;

@@ -35,6 +35,17 @@ static void a_tensor_is_bounded(void **state)
     }
 }
 
+static void compiling_a_long_axis_of_windows_touches_no_memory(void **state)
+{
+    (void)state;
+    tn_graph *graph = tn_graph_new(set);
+    tn_window_options window = tn_square_window(3, 1, 1);
+    window.pad_after[0] = 1 << 26;
+    tn_output(tn_pool(tn_input(graph, "x", TN_F32, TN_SHAPE(1, 1, 4, 1)), TN_METHOD_MEAN, &window),
+              "y");
+    assert_ok(compile(graph));
+}
+
 static void the_nodes_of_a_graph_are_bounded(void **state)
 {
     (void)state;
@@ -62,6 +73,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         within_1_gib(a_tensor_is_bounded),
         within_1_gib(the_options_of_a_device_are_bounded),
+        within_1_gib(compiling_a_long_axis_of_windows_touches_no_memory),
         within_1_gib(the_nodes_of_a_graph_are_bounded),
     };
     tn_context *context;
