@@ -83,13 +83,15 @@ static packing choose_packing(const cpu_product *product)
 }
 
 /* A large right factor need not be packed whole if tiles are tall enough to repay packing their own
- * panels. They are narrow, so the left factor must need no packing. */
+ * panels. They are narrow, so the left factor must need no packing. Sums that cannot lie in the
+ * output take scratch memory, which is worth it where it saves the lasting copy of a constant. */
 static bool suits_tall_tiles(const cpu_product *product, int64_t rows, int64_t columns)
 {
     const cpu_matrix *left = &product->left.matrix, *right = &product->right.matrix;
-    return sums_in_place(product) && left->type == TN_F32 && view_stride(&left->columns) == 1 &&
-           rows > TILE_ROWS && right->rows.rank == 1 && right->columns.rank == 1 &&
-           product->depth * columns >= SMALLEST_UNPACKED && !is_constant(product);
+    return (sums_in_place(product) || is_constant(product)) && !product->lanewise &&
+           left->type == TN_F32 && view_stride(&left->columns) == 1 && rows > TILE_ROWS &&
+           right->rows.rank == 1 && right->columns.rank == 1 &&
+           product->depth * columns >= SMALLEST_UNPACKED;
 }
 
 /* Their rows go a strip at a time past the panels, which stay in the second-level cache. */
@@ -166,7 +168,7 @@ void plan_product(cpu_product *product, const cpu_walk *result_walk, int64_t mos
         if (product->slices == 1 && !product->uses_blas)
             product->finish = plan_finish(kernel->op, result_walk);
     }
-    const bool tall = suits_tall_tiles(product, rows, columns);
+    const bool tall = result_walk && suits_tall_tiles(product, rows, columns);
     int64_t deepest = tall || columns <= GROUP ? DEEP_BLOCK : BLOCK_DEPTH;
     product->block_depth = even_share(product->slice_depth, deepest, GROUP);
     const int64_t lanes = product->typed->lanes;

@@ -110,15 +110,35 @@ static void one_row_may_overwrite_its_residual(void **state)
     tn_close(context);
 }
 
+/* The weight is not packed whole, so tall tiles keep their sums in scratch memory. */
+static void any_epilogue_follows_a_large_constant(void **state)
+{
+    (void)state;
+    enum { ROWS = 200, DEPTH = 230, WIDTH = 1150 };
+    static float fused[ROWS * WIDTH], separate[ROWS * WIDTH];
+    tn_context *context = open_or_skip("cpu:threads=2", 0);
+    tn_parameters *set = tn_parameters_new(context);
+    tn_graph *graph = tn_graph_new(set);
+    tn_node rows = tn_input(graph, "rows", TN_F32, TN_SHAPE(ROWS, DEPTH));
+    tn_output(tn_tanh(tn_linear(rows, "layer", WIDTH)), "y");
+    compute(graph, 0, fused, COUNT_OF(fused));
+    compute(graph, TN_PLAN_NO_FUSION, separate, COUNT_OF(fused));
+    tn_graph_free(graph);
+    assert_close(fused, separate, COUNT_OF(fused), 1e-5);
+    tn_parameters_free(set);
+    tn_close(context);
+}
+
 int main(void)
 {
     data[0] = NAN;
     for (size_t i = 1; i < COUNT_OF(data); i++)
         data[i] = (float)sin((double)(i * i));
-    struct CMUnitTest tests[1 + COUNT_OF(layers)] = {
-        cmocka_unit_test(one_row_may_overwrite_its_residual)};
+    struct CMUnitTest tests[2 + COUNT_OF(layers)] = {
+        cmocka_unit_test(one_row_may_overwrite_its_residual),
+        cmocka_unit_test(any_epilogue_follows_a_large_constant)};
     for (size_t i = 0; i < COUNT_OF(layers); i++)
-        tests[1 + i] =
+        tests[2 + i] =
             (struct CMUnitTest){layers[i].name, check_layer, .initial_state = (void *)&layers[i]};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
