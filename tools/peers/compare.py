@@ -12,7 +12,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass, field, replace
@@ -99,14 +99,18 @@ def parse_arguments(parser: argparse.ArgumentParser) -> argparse.Namespace:
     return options
 
 
-def run_tenon(workload: str, options: argparse.Namespace, *flags: str) -> list[Result]:
+def run_tenon(
+    workload: str, options: argparse.Namespace, *flags: str, wrapper: Sequence[str] = ()
+) -> list[Result]:
     command = [str(options.tenon), "bench", workload, "--json", f"--seconds={options.seconds}"]
     command += [*flags, *(f"--device={device}" for device in options.device)]
     command += [f"--{name}={vars(options)[name]}" for name in SHAPE_FLAGS if vars(options)[name]]
     results = []
     for precision in options.precision or ["full"]:
         try:
-            done = subprocess.run([*command, f"--precision={precision}"], stdout=subprocess.PIPE)
+            done = subprocess.run(
+                [*wrapper, *command, f"--precision={precision}"], stdout=subprocess.PIPE
+            )
         except OSError as error:
             sys.exit(f"cannot run {options.tenon}: {error.strerror}; build it or give --tenon")
         if not done.stdout:

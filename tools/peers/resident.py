@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
 """Prints the peak memory of workloads on the CPU, for Tenon and for PyTorch's leanest variant.
 
-"Resident" is measured alike on both sides, and includes their libraries' working memory.
-"Counted" is what each side says that it holds, which for PyTorch is only tensors.
+"Step" is what the workload adds to the resident memory of a process that has run it before.
+"Process" is the peak of the whole process, which for Tenon includes the checks of `tenon bench`.
 """
 
 import sys
+import tempfile
 from contextlib import ExitStack
 
 import torch
@@ -19,7 +20,7 @@ from compare import (
 )
 
 ROW = "{:<11} {:>15} {:>15} {:>15} {:>15}  {}"
-HEADINGS = ["MiB", "tenon resident", "torch resident", "tenon counted", "torch counted", "leanest"]
+HEADINGS = ["MiB", "tenon step", "torch step", "tenon process", "torch process", "leanest"]
 
 
 def main() -> int:
@@ -28,17 +29,20 @@ def main() -> int:
     options = parse_arguments(parser)
     print(f"PyTorch {torch.__version__}\n{ROW.format(*HEADINGS)}", flush=True)
     for workload in options.workloads:
-        [ours] = run_tenon(workload, options, "--resident")
-        resident, counted = {}, []
+        with tempfile.NamedTemporaryFile("r") as peak:
+            timed = ["time", "--format=%M", f"--output={peak.name}"]
+            [ours] = run_tenon(workload, options, "--resident", wrapper=timed)
+            our_process = 1024 * int(peak.read().split()[-1])
+        resident, whole = {}, []
         with ExitStack() as processes:
             for entrant in start_variants([peer_case(ours)], options, processes, lean=True):
                 with failing_alone(f"{workload}, {entrant.name}"):
+                    whole.append(entrant.variant.process_bytes())
                     resident[entrant.name] = entrant.variant.resident_bytes()
-                    counted.append(entrant.variant.peak_bytes())
-        if ours["failure"] or not counted:
+        if ours["failure"] or not resident:
             sys.exit(f"{workload} could not be measured")
         leanest = min(resident, key=resident.__getitem__)
-        sizes = ours["resident_bytes"], resident[leanest], ours["peak_bytes"], min(counted)
+        sizes = ours["resident_bytes"], resident[leanest], our_process, min(whole)
         print(ROW.format(workload, *(f"{size / 2**20:.1f}" for size in sizes), leanest), flush=True)
     return 0
 

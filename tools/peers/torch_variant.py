@@ -125,6 +125,9 @@ class Runner:
         events = sorted(profile.profiler.kineto_results.events(), key=lambda e: int(e.start_ns()))
         return int(max(accumulate(e.nbytes() for e in events if e.name() == "[memory]")))
 
+    def process_bytes(self) -> int:
+        return status_bytes("VmHWM:")
+
     def resident_bytes(self) -> int:
         """Like `tenon bench --resident`. The first copy of the workload stays, in the baseline."""
         gc.collect()
@@ -169,6 +172,9 @@ class Variant:
 
     def peak_bytes(self) -> int:
         return int(self.process.submit(call_runner, "peak_bytes").result())
+
+    def process_bytes(self) -> int:
+        return int(self.process.submit(call_runner, "process_bytes").result())
 
     def resident_bytes(self) -> int:
         return int(self.process.submit(call_runner, "resident_bytes").result())
