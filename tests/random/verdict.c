@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-enum { NOISE_PATTERNS = 6 };
+enum { NOISY_RUNS = 12, RUNS_FOR_CHAOS = 48 };
 
 /* Noise that moves a reading by this share of its size no longer does so in proportion, as when it
  * turns the argument of a sine by whole radians. It then says nothing about a smaller error. */
@@ -55,8 +55,9 @@ static size_t first_wrong(void)
 }
 
 /* Gives whether the noise stayed short of chaos. */
-static bool measure_noise(const setting *plainly, recipe how)
+static bool measure_noise(const setting *plainly, recipe how, int run)
 {
+    how.noise = (run / 2 + 1) * (run % 2 ? -1 : 1);
     bool is_stable = true;
     run_graph(plainly, how, &noisy);
     for (size_t i = 0; i < expected.count; i++) {
@@ -78,16 +79,20 @@ static verdict compare(const setting *plainly, recipe how, const char *title)
     }
     if (first_wrong() == expected.count)
         return WITHIN_BOUND;
-    for (int i = 0; i < 2 * NOISE_PATTERNS; i++) {
-        how.noise = (i / 2 + 1) * (i % 2 ? -1 : 1);
-        if (!measure_noise(plainly, how))
+    for (int run = 0; run < NOISY_RUNS; run++) {
+        if (!measure_noise(plainly, how, run))
             return UNSTABLE;
         if (first_wrong() == expected.count)
             return WITHIN_NOISE;
     }
-    size_t wrong = first_wrong();
+    const size_t wrong = first_wrong();
+    const double allowed = allowed_error(&comparisons[wrong]);
+    /* Diverging training may blow up only now and then. These runs allow no larger error. */
+    for (int run = NOISY_RUNS; run < RUNS_FOR_CHAOS; run++)
+        if (!measure_noise(plainly, how, run))
+            return UNSTABLE;
     print_error("%s: %s is off by %.3g, and may be by %.3g\n", title, expected.readings[wrong].name,
-                comparisons[wrong].error, allowed_error(&comparisons[wrong]));
+                comparisons[wrong].error, allowed);
     return WRONG;
 }
 
