@@ -17,6 +17,7 @@ static cl_int fault(const char *function)
     return CL_DEVICE_NOT_AVAILABLE;
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `arguments` brings its own. */
 /* `made` is how many objects a call makes. */
 #define FALLIBLE(function, made, parameters, arguments)                                            \
     cl_int function parameters                                                                     \
@@ -38,6 +39,8 @@ static cl_int fault(const char *function)
         live_driver_objects += object && (made);                                                   \
         return object;                                                                             \
     }
+
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #define RELEASER(function, type)                                                                   \
     cl_int function(type object)                                                                   \

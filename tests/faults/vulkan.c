@@ -17,6 +17,7 @@ static VkResult fault(const char *function)
     return VK_ERROR_DEVICE_LOST;
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `arguments` brings its own. */
 /* `made` is how many objects a call makes. */
 #define FALLIBLE(function, made, parameters, arguments)                                            \
     VkResult function parameters                                                                   \
@@ -26,6 +27,8 @@ static VkResult fault(const char *function)
         live_driver_objects += result == VK_SUCCESS ? (made) : 0;                                  \
         return result;                                                                             \
     }
+
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #define DESTROYER(function, type)                                                                  \
     void function(VkDevice device, type object, const VkAllocationCallbacks *allocator)            \

@@ -35,7 +35,8 @@ static tn_status add_result(bar_list *bars, json_t *entry, const json_t *next, c
         return tn_fail(TN_BAD_FILE, "a result is incomplete: %s", error.text);
     bar.shape = (extents){batch, width, 0};
     bar.fallback_ops = (uint64_t)fallback_ops;
-    while (bar.precision < TN_PRECISION_HALF && strcmp(precision, tn_precision_name(bar.precision)))
+    while (bar.precision < TN_PRECISION_HALF &&
+           strcmp(precision, tn_precision_name(bar.precision)) != 0)
         bar.precision++;
     add_bar(bars, bar, name, milliseconds);
     if (!json_equal(json_object_get(entry, "workload"), json_object_get(next, "workload")))

@@ -2,7 +2,7 @@
 """Prints the peak memory of workloads on the CPU, for Tenon and for PyTorch's leanest variant.
 
 "Step" is what the workload adds to the resident memory of a process that has run it before.
-"Process" is the peak of the whole process, which for Tenon includes the checks of `tenon bench`.
+"Process" is the peak of the whole process during two steps.
 """
 
 import sys

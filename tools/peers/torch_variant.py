@@ -125,8 +125,15 @@ class Runner:
         events = sorted(profile.profiler.kineto_results.events(), key=lambda e: int(e.start_ns()))
         return int(max(accumulate(e.nbytes() for e in events if e.name() == "[memory]")))
 
-    def process_bytes(self) -> int:
+    def peak_of_two_steps(self, step: Step) -> int:
+        gc.collect()
+        LIBC.malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")  # starts the peak afresh
+        self.run(step, 2)
         return status_bytes("VmHWM:")
+
+    def process_bytes(self) -> int:
+        return self.peak_of_two_steps(self.step)
 
     def resident_bytes(self) -> int:
         """Like `tenon bench --resident`. The first copy of the workload stays, in the baseline."""
@@ -136,11 +143,7 @@ class Runner:
         with torch.compiler.set_stance("fail_on_recompile"):
             step = self.build()
             self.run(step, 1)
-            gc.collect()
-            LIBC.malloc_trim(0)
-            Path("/proc/self/clear_refs").write_text("5")  # starts the peak afresh
-            self.run(step, 2)
-        return status_bytes("VmHWM:") - before
+            return self.peak_of_two_steps(step) - before
 
 
 runners: list[Runner] = []  # in a variant's process, its one runner

@@ -23,7 +23,7 @@ static tn_status read_status(const char *key, double *bytes)
 
 tn_status trial_measure_resident(trial *run, double *bytes)
 {
-    double before, peak;
+    double before = 0, peak = 0;
     trial_reset(run);
     malloc_trim(0);
     TN_TRY(read_status("VmRSS:", &before));
