@@ -83,7 +83,7 @@ row_lists read_lists(cpu_job *job, char *memory, region area)
     const int64_t slots = sparse->slots, size = value_size(sparse->type);
     int64_t *rows = (int64_t *)(memory + sparse->rows), *ends = (int64_t *)(memory + sparse->ends);
     char *weights = sparse->has_values ? memory + sparse->weights : NULL;
-    if (weights)
+    if (sparse->has_values)
         matrix_read(routines, &sparse->values, input_address(job, 2),
                     (region){area.row, area.rows, 0, slots}, (tile){weights, slots});
     const index_row first = index_row_of(job, sparse->index_input, area.row);
@@ -92,7 +92,7 @@ row_lists read_lists(cpu_job *job, char *memory, region area)
     if (first.wide || first.stride != 1 ||
         !routines->copy_lists(indices, area.rows, slots, sparse->entries, rows, ends))
         list_one_by_one(job, memory, area);
-    else if (weights && ends[area.rows - 1] < area.rows * slots)
+    else if (sparse->has_values && ends[area.rows - 1] < area.rows * slots)
         for (int64_t sample = 1; sample < area.rows; sample++)
             memmove(weights + ends[sample - 1] * size, weights + sample * slots * size,
                     (ends[sample] - ends[sample - 1]) * size);
