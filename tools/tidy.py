@@ -9,6 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+# The analyser takes most of the time. By default it tries 225,000 states of each function.
+SHORT_SEARCH = ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=30000"]
+
 
 def first_commands(build: Path) -> dict[Path, dict[str, str]]:
     """One command for each source, though some are compiled several times; none for generated."""
@@ -22,6 +25,8 @@ def first_commands(build: Path) -> dict[Path, dict[str, str]]:
 
 def passes(database: str, source: Path) -> bool:
     command = ["clang-tidy", "--quiet", "-p", database, str(source)]
+    if "TENON_TEST_FULL" not in os.environ:
+        command += [f"--extra-arg={argument}" for argument in SHORT_SEARCH]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         print(done.stdout or done.stderr, flush=True)

@@ -27,6 +27,7 @@ foreach name : ['support', 'verdicts']
       dependencies: command_dep,
     ),
     env: test_env,
+    suite: name == 'verdicts' ? ['slow'] : [],
     depends: [command_needs, checked_plugins],
     timeout: 600,
   )

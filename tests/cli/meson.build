@@ -15,6 +15,7 @@ foreach name : ['usage', 'devices', 'bench', 'explain', 'train']
       'TENON_PLUGIN_PATH': meson.current_build_dir(),
       'XDG_CACHE_HOME': meson.project_build_root() / 'tests/cache',
     },
+    suite: name == 'train' ? ['slow'] : [],
     depends: [command_needs, crooked, peer_chart],
     timeout: 300,
   )
