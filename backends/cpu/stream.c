@@ -129,7 +129,7 @@ static void plan_steps(stream_builder *builder, const tn_expr *expr, bool yields
         builder->levels[value] = plan_step(builder, &builder->steps[value]);
     }
     builder->count = expr->length;
-    if (!yields)
+    if (!yields || expr->length == 0)
         return;
     uint16_t last = builder->same_as[expr->length - 1];
     tn_instruction store = {TN_CODE_STORE, builder->steps[last].instruction.type, .a = last};
