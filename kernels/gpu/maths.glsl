@@ -58,10 +58,13 @@ float sigmoid_float(float x)
     return 1.0 / (1.0 + exp_float(-x));
 }
 
+/* The sign is chosen, as with_sign_of() after abs() becomes a merge of bits, which lavapipe with
+ * LLVM 15 gets wrong under a condition on AVX-512. */
 float tanh_float(float x)
 {
     float less_one = expm1_float(-2.0 * abs(x));
-    return with_sign_of(abs(less_one / (2.0 + less_one)), x);
+    float magnitude = abs(less_one / (2.0 + less_one));
+    return int(float_bits(x)) < 0 ? negate_float(magnitude) : magnitude;
 }
 
 /* ln(1 + x) = 2 atanh(x / (2 + x)), for |x| < 0.3. */
