@@ -42,18 +42,71 @@ static bool take_bound(matcher *match, tn_code code, float *bound)
     return true;
 }
 
+static even_rows loaded_rows(const matcher *match, const tn_instruction *load)
+{
+    if (!load || load->code != TN_CODE_LOAD)
+        return (even_rows){0};
+    uint32_t input = (uint32_t)load->immediate.integer;
+    return rows_of(match->op->inputs[input], input, match->walk);
+}
+
 static even_rows take_term(matcher *match, tn_code code, bool by_column)
 {
     uint32_t rest;
-    const tn_instruction *load = find_leaf(match, code, TN_CODE_LOAD, &rest);
-    if (!load)
-        return (even_rows){0};
-    uint32_t input = (uint32_t)load->immediate.integer;
-    even_rows term = rows_of(match->op->inputs[input], input, match->walk);
+    even_rows term = loaded_rows(match, find_leaf(match, code, TN_CODE_LOAD, &rest));
     if (!term.is_present || (by_column && term.pitch != 0))
         return (even_rows){0};
     match->value = rest;
     return term;
+}
+
+static bool is_zero(const tn_instruction *value)
+{
+    return value->code == TN_CODE_CONSTANT && value->immediate.real == 0 &&
+           !signbit(value->immediate.real);
+}
+
+/* ReLU's gradient: gate <= 0 ? 0 : the rest. */
+static even_rows take_gate(matcher *match)
+{
+    const tn_instruction *code = match->code, *top = &code[match->value];
+    if (top->code != TN_CODE_WHERE || code[top->a].code != TN_CODE_LESS_EQUAL)
+        return (even_rows){0};
+    even_rows gate = loaded_rows(match, &code[code[top->a].a]);
+    if (!gate.is_present || !is_zero(&code[code[top->a].b]) || !is_zero(&code[top->b]))
+        return (even_rows){0};
+    match->value = top->c;
+    return gate;
+}
+
+static even_rows loaded_number(const matcher *match, const tn_instruction *load)
+{
+    if (!load)
+        return (even_rows){0};
+    uint32_t input = (uint32_t)load->immediate.integer;
+    const tn_operand *operand = match->op->inputs[input];
+    bool is_number = operand->type == TN_F32;
+    for (uint32_t axis = 0; axis < operand->rank; axis++)
+        is_number &= operand->shape[axis] == 1 || operand->strides[axis] == 0;
+    return (even_rows){is_number, input, operand->offset, 0};
+}
+
+/* A step of gradient descent: weight - the rest * rate, with one rate for all elements. */
+static bool take_descent(matcher *match, cpu_finish *finish)
+{
+    const tn_instruction *top = &match->code[match->value];
+    if (top->code != TN_CODE_SUBTRACT)
+        return false;
+    const matcher step = {match->op, match->walk, match->code, top->b};
+    uint32_t rest;
+    even_rows rate = loaded_number(match, find_leaf(&step, TN_CODE_MULTIPLY, TN_CODE_LOAD, &rest));
+    even_rows weight = loaded_rows(match, &match->code[top->a]);
+    if (!rate.is_present || !weight.is_present)
+        return false;
+    finish->rate = rate;
+    finish->addend = weight;
+    match->value = rest;
+    return true;
 }
 
 cpu_finish plan_finish(const tn_op *op, const cpu_walk *walk)
@@ -71,11 +124,13 @@ cpu_finish plan_finish(const tn_op *op, const cpu_walk *walk)
     if (!finish.result.is_present || store[-1].code == TN_CODE_STORE)
         return finish;
     matcher match = {op, walk, expr->code, store->a};
+    finish.gate = take_gate(&match);
     finish.clamps = take_bound(&match, TN_CODE_MIN, &finish.highest);
     finish.clamps |= take_bound(&match, TN_CODE_MAX, &finish.lowest);
-    finish.addend = take_term(&match, TN_CODE_ADD, false);
+    if (!take_descent(&match, &finish))
+        finish.addend = take_term(&match, TN_CODE_ADD, false);
     finish.bias = take_term(&match, TN_CODE_ADD, true);
-    if (!finish.bias.is_present && finish.addend.pitch == 0) {
+    if (!finish.bias.is_present && !finish.rate.is_present && finish.addend.pitch == 0) {
         finish.bias = finish.addend;
         finish.addend = (even_rows){0};
     }
@@ -95,10 +150,14 @@ static tile tile_of(even_rows rows, const tn_binding *bindings)
 sums_target finish_at(const cpu_finish *finish, const cpu_job *job, int64_t row, int64_t column)
 {
     const tn_binding *inputs = job->launch->inputs;
+    const float *rate = tile_of(finish->rate, inputs).data;
     sums_target target = {.result = tile_of(finish->result, job->launch->outputs),
                           .scale = tile_of(finish->scale, inputs).data,
                           .bias = tile_of(finish->bias, inputs).data,
                           .addend = tile_of(finish->addend, inputs),
+                          .gate = tile_of(finish->gate, inputs),
+                          .has_factor = rate != NULL,
+                          .factor = rate ? -*rate : 1,
                           .clamps = finish->clamps,
                           .lowest = finish->lowest,
                           .highest = finish->highest};

@@ -1,5 +1,6 @@
 /* The epilogues that a kernel applies to sums in its registers, instead of running a stream over
- * them: a scale and a bias for each column, a residual and a clamp, in that order, any left out. */
+ * them: a scale and a bias for each column, a residual or a step of gradient descent, a clamp and
+ * ReLU's gradient, in that order, any left out. */
 #pragma once
 
 #include "matrix.h"
@@ -13,7 +14,8 @@ typedef struct even_rows {
 
 typedef struct cpu_finish {
     bool applies; /* the op's first output has such an epilogue, or none */
-    even_rows result, scale, bias, addend;
+    even_rows result, scale, bias, addend, gate;
+    even_rows rate; /* one number; with it, the addend is the weight that descends */
     bool clamps;
     float lowest, highest;
 } cpu_finish;
@@ -32,4 +34,6 @@ static inline void move_target(sums_target *target, tn_type type, int64_t rows, 
         target->bias = element_at(target->bias, TN_F32, columns);
     if (target->addend.data)
         target->addend = tile_at(target->addend, TN_F32, rows, columns);
+    if (target->gate.data)
+        target->gate = tile_at(target->gate, TN_F32, rows, columns);
 }

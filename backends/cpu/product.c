@@ -4,7 +4,7 @@
 #include "blas.h"
 #include "packed.h"
 
-enum { MERGE_ELEMENTS = 2048, CACHED_ELEMENTS = 1 << 17 };
+enum { MERGE_ELEMENTS = 2048 };
 
 static const char *factor_address(const cpu_job *job, const cpu_factor *factor, int64_t batch)
 {

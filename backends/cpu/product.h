@@ -9,6 +9,8 @@
 #include "finish.h"
 #include "stream.h"
 
+enum { CACHED_ELEMENTS = 1 << 17 }; /* of a factor that fits a second-level cache whole */
+
 typedef struct cpu_factor {
     cpu_matrix matrix;
     cpu_view batches;
@@ -64,10 +66,11 @@ static inline int64_t padded_columns(const cpu_product *product)
     return round_up(product->tiles.columns, product->typed->lanes);
 }
 
-/* Whether the running sums can lie in the output. An addend may share its memory, and so may the
- * scale or the bias of a single row, whose pitch is 0. */
+/* Whether the running sums can lie in the output. An addend or a gate may share its memory, and so
+ * may the scale or the bias of a single row, whose pitch is 0. */
 static inline bool sums_in_place(const cpu_product *product)
 {
     const cpu_finish *finish = &product->finish;
-    return finish->applies && !finish->addend.is_present && finish->result.pitch != 0;
+    return finish->applies && !finish->addend.is_present && !finish->gate.is_present &&
+           finish->result.pitch != 0;
 }

@@ -50,12 +50,13 @@ typedef struct transfer {
 typedef void transfer_fn(const transfer *area);
 
 /* Where sums go. f32 ones may get an epilogue on the way, of the terms that have data:
- * result[r][c] = clamp(sum * scale[c] + bias[c] + addend[r][c]). */
+ * result[r][c] = clamp((sum * scale[c] + bias[c]) * factor + addend[r][c]), or 0 where
+ * gate[r][c] <= 0. */
 typedef struct sums_target {
-    tile result, addend;
+    tile result, addend, gate;
     const void *scale, *bias;
-    bool clamps;
-    float lowest, highest;
+    bool has_factor, clamps;
+    float factor, lowest, highest;
 } sums_target;
 
 /* How many rows the micro-kernel takes at a time. */

@@ -63,6 +63,33 @@ INLINE void add_to_sums(tile terms, vector (*sums)[PANEL_VECTORS], sums_place pl
     }
 }
 
+INLINE void multiply_sums(scalar factor, vector (*sums)[PANEL_VECTORS], const int rows,
+                          const int vectors)
+{
+    UNROLLED
+    for (int row = 0; row < rows; row++) {
+        UNROLLED
+        for (int i = 0; i < vectors; i++)
+            sums[row][i] *= factor;
+    }
+}
+
+INLINE void gate_sums(tile gate, vector (*sums)[PANEL_VECTORS], sums_place place, const int rows,
+                      const int vectors)
+{
+    const scalar *line = row_of(gate, place.row) + place.column;
+    UNROLLED
+    for (int row = 0; row < rows; row++, line += gate.pitch) {
+        if (row >= place.rows)
+            break;
+        UNROLLED
+        for (int i = 0; i < vectors; i++) {
+            vector gates = load_part(line + i * LANES, lanes_in_use(place, i, vectors));
+            sums[row][i] = choose(gates <= 0, (vector){0}, sums[row][i]);
+        }
+    }
+}
+
 INLINE void store_sums(const sums_target *target, vector (*sums)[PANEL_VECTORS], sums_place place,
                        const int rows, const int vectors)
 {
@@ -70,6 +97,8 @@ INLINE void store_sums(const sums_target *target, vector (*sums)[PANEL_VECTORS],
         apply_by_column(true, target->scale, sums, place, rows, vectors);
     if (IS_F32 && target->bias)
         apply_by_column(false, target->bias, sums, place, rows, vectors);
+    if (IS_F32 && target->has_factor)
+        multiply_sums((scalar)target->factor, sums, rows, vectors);
     if (IS_F32 && target->addend.data)
         add_to_sums(target->addend, sums, place, rows, vectors);
     if (IS_F32 && target->clamps) {
@@ -82,6 +111,8 @@ INLINE void store_sums(const sums_target *target, vector (*sums)[PANEL_VECTORS],
                 sums[row][i] = clamp_lanes(sums[row][i], lowest, highest);
         }
     }
+    if (IS_F32 && target->gate.data)
+        gate_sums(target->gate, sums, place, rows, vectors);
     const int64_t pitch = target->result.pitch;
     scalar *line = row_of(target->result, place.row) + place.column;
     UNROLLED

@@ -1,7 +1,7 @@
 /* The epilogues that kernels apply in their registers give the values of separate ops, exactly. */
 #include "samples.h"
 
-enum { SCALE = 1, BIAS = 2, RESIDUAL = 4, CLAMP = 8, EPILOGUES = 16 };
+enum { SCALE = 1, BIAS = 2, RESIDUAL = 4, CLAMP = 8, DESCENT = 16, GATE = 32, EPILOGUES = 64 };
 enum { SIDE = 7, POSITIONS = SIDE * SIDE, MOST_CHANNELS = 400, MOST_FILTERS = 115 };
 
 typedef struct layer {
@@ -24,6 +24,12 @@ static tn_node image(tn_graph *graph, const char *name, int64_t channels)
     return tn_permute(stored, TN_SHAPE(0, 3, 1, 2));
 }
 
+static tn_node gated(tn_node value, tn_node gate)
+{
+    tn_node zero = tn_scalar(gate, 0);
+    return tn_where(tn_less_equal(gate, zero), zero, value);
+}
+
 static void build(tn_graph *graph, const layer *test, int epilogue)
 {
     tn_window_options window = tn_square_window(test->extent, 1, test->extent / 2);
@@ -38,8 +44,13 @@ static void build(tn_graph *graph, const layer *test, int epilogue)
         y = tn_add(tn_input(graph, "bias", TN_F32, TN_SHAPE(test->filters, 1, 1)), y);
     if (epilogue & RESIDUAL)
         y = tn_add(y, image(graph, "residual", test->filters));
+    if (epilogue & DESCENT)
+        y = tn_subtract(image(graph, "weight", test->filters),
+                        tn_multiply(y, tn_input(graph, "rate", TN_F32, TN_SHAPE(1))));
     if (epilogue & CLAMP)
         y = epilogue & BIAS ? tn_clamp(y, -0.25, 0.5) : tn_relu(y);
+    if (epilogue & GATE)
+        y = gated(y, image(graph, "gate", test->filters));
     tn_output(tn_permute(y, TN_SHAPE(0, 2, 3, 1)), "y");
 }
 
@@ -110,6 +121,26 @@ static void one_row_may_overwrite_its_residual(void **state)
     tn_close(context);
 }
 
+/* The product has several blocks of depth, and its result takes the memory of the gate. */
+static void a_product_may_overwrite_its_gate(void **state)
+{
+    (void)state;
+    enum { ROWS = 9, WIDTH = 32, DEPTH = 1100 };
+    tn_context *context = open_or_skip("cpu:threads=1", 0);
+    tn_parameters *set = tn_parameters_new(context);
+    tn_graph *graph = tn_graph_new(set);
+    tn_node x = tn_linear(tn_input(graph, "rows", TN_F32, TN_SHAPE(ROWS, WIDTH)), "in", WIDTH);
+    tn_node y = tn_linear_with(tn_relu(tn_linear(x, "up", DEPTH)), "down", WIDTH, TN_LAYER_NO_BIAS);
+    tn_output(tn_softmax(gated(y, x), 1), "y");
+    float fused[ROWS * WIDTH], separate[ROWS * WIDTH];
+    compute(graph, 0, fused, COUNT_OF(fused));
+    compute(graph, TN_PLAN_NO_FUSION, separate, COUNT_OF(fused));
+    tn_graph_free(graph);
+    assert_close(fused, separate, COUNT_OF(fused), 1e-5);
+    tn_parameters_free(set);
+    tn_close(context);
+}
+
 /* The weight is not packed whole, so tall tiles keep their sums in scratch memory. */
 static void any_epilogue_follows_a_large_constant(void **state)
 {
@@ -134,11 +165,12 @@ int main(void)
     data[0] = NAN;
     for (size_t i = 1; i < COUNT_OF(data); i++)
         data[i] = (float)sin((double)(i * i));
-    struct CMUnitTest tests[2 + COUNT_OF(layers)] = {
+    struct CMUnitTest tests[3 + COUNT_OF(layers)] = {
         cmocka_unit_test(one_row_may_overwrite_its_residual),
+        cmocka_unit_test(a_product_may_overwrite_its_gate),
         cmocka_unit_test(any_epilogue_follows_a_large_constant)};
     for (size_t i = 0; i < COUNT_OF(layers); i++)
-        tests[2 + i] =
+        tests[3 + i] =
             (struct CMUnitTest){layers[i].name, check_layer, .initial_state = (void *)&layers[i]};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
