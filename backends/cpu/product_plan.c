@@ -6,7 +6,7 @@ enum {
     BLOCK_DEPTH = 384, /* with the two below: both blocks and the sums fit a second-level cache */
     TILE_ROWS = 192,
     TILE_WIDTH = 256,
-    DEEP_BLOCK = 1024,   /* of narrow products and tall tiles */
+    DEEP_BLOCK = 1024,   /* of narrow products, tall tiles and small left factors */
     ROW_UNIT = 24,       /* a multiple of every height of the micro-kernel */
     SHALLOW_TILE = 6144, /* elements of a tile whose epilogue costs as much as its sums */
     SHALLOW_DEPTH = 128,
@@ -15,6 +15,7 @@ enum {
     MOST_PARTIALS = 1 << 21, /* elements */
     MOST_PACKED = 1 << 24,   /* elements packed for one launch */
     LONG_STRIDE = 256,       /* elements; rows further apart compete for a few cache sets */
+    CACHED_STEPS = 64,       /* of such a stride, which are still cheaper to read than to pack */
     TASKS_FOR_THREAD = 8,
     SMALLEST_UNPACKED = 1 << 18, /* elements of a right factor that earns tall tiles */
     TALL_ROWS = 1056,
@@ -119,8 +120,17 @@ static bool should_pack_left(const cpu_product *product)
     if (!is_stored_as_value(left->type))
         return true;
     return !product->lanewise && left->rows.rank == 1 && left->columns.rank == 1 &&
-           view_stride(&left->columns) > LONG_STRIDE && product->depth > SHALLOW_DEPTH &&
+           view_stride(&left->columns) > LONG_STRIDE && product->depth > CACHED_STEPS &&
            product->tiles.tile_width > product->panel_width;
+}
+
+/* A plain matrix that fits the cache whole gains nothing from blocks, and each costs a pass over
+ * the sums. */
+static bool has_small_left(const cpu_product *product, int64_t rows)
+{
+    const cpu_view *depth = &product->left.matrix.columns;
+    return view_is_dense(depth) && !is_constant(product) &&
+           rows * product->depth <= CACHED_ELEMENTS;
 }
 
 static void reserve_memory(cpu_product *product)
@@ -169,8 +179,8 @@ void plan_product(cpu_product *product, const cpu_walk *result_walk, int64_t mos
             product->finish = plan_finish(kernel->op, result_walk);
     }
     const bool tall = result_walk && suits_tall_tiles(product, rows, columns);
-    int64_t deepest = tall || columns <= GROUP ? DEEP_BLOCK : BLOCK_DEPTH;
-    product->block_depth = even_share(product->slice_depth, deepest, GROUP);
+    const bool deep = tall || columns <= GROUP || has_small_left(product, rows);
+    product->block_depth = even_share(product->slice_depth, deep ? DEEP_BLOCK : BLOCK_DEPTH, GROUP);
     const int64_t lanes = product->typed->lanes;
     product->panel_width = even_share(round_up(columns, lanes), product->typed->panel_width, lanes);
     /* Tiles decide the order of OpenBLAS's sums, and of those of an op that adds tiles up itself,
