@@ -2,6 +2,7 @@ core_sources = files(
   'base/arena.c',
   'base/convert.c',
   'base/error.c',
+  'base/mutex.c',
   'base/names.c',
   'base/shape.c',
   'base/table.c',

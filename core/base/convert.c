@@ -1,4 +1,6 @@
 /* Conversion between element types on the host. */
+#include "base/float_mode.h"
+
 #include <tenon/base.h>
 
 #include <math.h>
@@ -121,6 +123,7 @@ void tn_convert(void *target, tn_type target_type, const void *source, tn_type s
         memmove(target, source, count * source_size);
         return;
     }
+    USE_DEFAULT_FLOAT_MODE();
     for (size_t i = 0; i < count; i++) {
         element value = {.i64 = 0};
         memcpy(&value, (const char *)source + i * source_size, source_size);

@@ -1,7 +1,8 @@
 /* Each thread's reason for its latest failure, and the process's log. */
 #include "base/error.h"
 
-#include <pthread.h>
+#include "base/mutex.h"
+#include "base/printable.h"
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -9,7 +10,7 @@
 static _Thread_local char reason[REASON_BYTES];
 static _Thread_local uint64_t reasons_given;
 
-static pthread_mutex_t log_lock = PTHREAD_MUTEX_INITIALIZER;
+STATIC_MUTEX(log_lock, false);
 static tn_log_fn *log_callback;
 static void *log_user;
 
@@ -37,6 +38,7 @@ tn_status tn_fail(tn_status status, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
+    make_printable(text);
     memcpy(reason, text, strlen(text) + 1);
     reasons_given++;
     return status;
@@ -61,22 +63,22 @@ tn_status take_error(kept_error *kept)
 
 void tn_set_log(tn_log_fn *callback, void *user)
 {
-    pthread_mutex_lock(&log_lock);
+    mutex_lock(&log_lock);
     log_callback = callback;
     log_user = user;
-    pthread_mutex_unlock(&log_lock);
+    mutex_unlock(&log_lock);
 }
 
-void log_message(tn_log_level level, const char *format, ...)
+void tn_log_message(tn_log_level level, const char *format, ...)
 {
-    pthread_mutex_lock(&log_lock);
+    mutex_lock(&log_lock);
     if (log_callback) {
         char text[4 * REASON_BYTES];
         va_list arguments;
         va_start(arguments, format);
         vsnprintf(text, sizeof text, format, arguments);
         va_end(arguments);
-        log_callback(log_user, level, text);
+        log_callback(log_user, level, make_printable(text));
     }
-    pthread_mutex_unlock(&log_lock);
+    mutex_unlock(&log_lock);
 }

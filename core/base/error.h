@@ -1,11 +1,9 @@
-/* The log, and reasons that are kept for later. */
+/* Reasons that are kept for later. */
 #pragma once
 
 #include "base/check.h"
 
 enum { REASON_BYTES = 1024 };
-
-void log_message(tn_log_level level, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* Counts this thread's reasons, so that a callee which gives none shows no old one. */
 uint64_t reason_stamp(void);

@@ -67,6 +67,7 @@ tn_status tn_compile(const tn_graph *graph, const tn_plan_options *options, tn_p
     REQUIRE(plan, "tn_compile needs a place for the plan");
     *plan = NULL;
     TN_TRY(tn_graph_status(graph));
+    USE_DEFAULT_FLOAT_MODE();
     compiler *self = calloc(1, sizeof *self);
     TRY_ALLOC(self);
     self->graph.set = graph->set;

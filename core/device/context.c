@@ -44,8 +44,9 @@ static tn_status add_device(arena *pool, tn_context *context, const device_reque
     device->table = plugin->device;
     device->buffers = plugin->buffer;
     device->position = context->device_count++;
-    pthread_mutex_init(&device->call_lock, NULL);
-    pthread_mutex_init(&device->state_lock, NULL);
+    device->fork_depth = fork_depth();
+    mutex_init(&device->call_lock, false);
+    mutex_init(&device->state_lock, false);
     if (traits->alignment > LARGEST_ALIGNMENT || (traits->alignment & (traits->alignment - 1)))
         return FAIL(TN_BAD_FILE, "%s declares an alignment of %u, not a power of two up to %d",
                     device->found.id, traits->alignment, LARGEST_ALIGNMENT);
@@ -110,10 +111,10 @@ void tn_close(tn_context *context)
         device_settle(device);
         registry_lock(NULL);
         if (device->table->close)
-            device->table->close(device->handle);
+            DEVICE_FREE(device, device->table->close(device->handle));
         registry_unlock();
-        pthread_mutex_destroy(&device->call_lock);
-        pthread_mutex_destroy(&device->state_lock);
+        mutex_destroy(&device->call_lock);
+        mutex_destroy(&device->state_lock);
     }
     free(context);
 }

@@ -1,24 +1,35 @@
 /* Calls into an open device: locking, loss, waiting and deferred errors. */
 #include "device/device.h"
 
+bool device_is_left_behind(const tn_device *device)
+{
+    tn_device_kind kind = device->found.info.kind;
+    return device->fork_depth != fork_depth() &&
+           (device_has(device, TN_FEATURE_LOST_AT_FORK) || kind == TN_DEVICE_INTEGRATED ||
+            kind == TN_DEVICE_DISCRETE);
+}
+
 bool device_enter(tn_device *device)
 {
     if (!device_has(device, TN_FEATURE_THREAD_SAFE))
-        pthread_mutex_lock(&device->call_lock);
-    return !device->lost;
+        mutex_lock(&device->call_lock);
+    return !device->lost && !device_is_left_behind(device);
 }
 
 void device_leave(tn_device *device)
 {
     if (!device_has(device, TN_FEATURE_THREAD_SAFE))
-        pthread_mutex_unlock(&device->call_lock);
+        mutex_unlock(&device->call_lock);
 }
 
 tn_status device_failed(tn_device *device, const char *what, tn_status status, uint64_t stamp)
 {
     if (status == TN_DEVICE_LOST)
         device->lost = true;
-    const char *reason = reason_since(stamp, status);
+    const char *reason =
+        device_is_left_behind(device)
+            ? "it was opened before fork, and a GPU driver does not work in the child"
+            : reason_since(stamp, status);
     if (status == TN_UNSUPPORTED)
         return FAIL(status, "%s", reason);
     return FAIL(status, "%s: %s: %s", device->found.id, what, reason);
@@ -26,9 +37,9 @@ tn_status device_failed(tn_device *device, const char *what, tn_status status, u
 
 static void keep_for_later(tn_device *device, tn_status status)
 {
-    pthread_mutex_lock(&device->state_lock);
+    mutex_lock(&device->state_lock);
     keep_error(&device->deferred, status);
-    pthread_mutex_unlock(&device->state_lock);
+    mutex_unlock(&device->state_lock);
 }
 
 tn_status device_defer(tn_device *device, tn_status status)
@@ -41,9 +52,9 @@ tn_status device_defer(tn_device *device, tn_status status)
 
 tn_status device_take_error(tn_device *device)
 {
-    pthread_mutex_lock(&device->state_lock);
+    mutex_lock(&device->state_lock);
     tn_status status = take_error(&device->deferred);
-    pthread_mutex_unlock(&device->state_lock);
+    mutex_unlock(&device->state_lock);
     return status;
 }
 
@@ -107,9 +118,9 @@ const tn_plugin *tn_device_get_plugin(const tn_device *device, void **handle)
 
 uint64_t tn_device_take_peak_memory(tn_device *device)
 {
-    pthread_mutex_lock(&device->state_lock);
+    mutex_lock(&device->state_lock);
     uint64_t peak = device->peak_bytes;
     device->peak_bytes = device->held_bytes;
-    pthread_mutex_unlock(&device->state_lock);
+    mutex_unlock(&device->state_lock);
     return peak;
 }

@@ -2,9 +2,10 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/float_mode.h"
+#include "base/mutex.h"
 #include "device/discover.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <tenon/device.h>
 
@@ -14,10 +15,11 @@ struct tn_device {
     const tn_buffer_table *buffers; /* NULL: it computes on host memory */
     void *handle;
     tn_device_traits traits;
-    size_t position; /* in its context */
-    pthread_mutex_t call_lock;
+    size_t position;     /* in its context */
+    unsigned fork_depth; /* of the process that opened it */
+    mutex call_lock;
     atomic_bool lost;
-    pthread_mutex_t state_lock; /* guards the rest */
+    mutex state_lock; /* guards the rest */
     kept_error deferred;
     uint64_t held_bytes, peak_bytes;
 };
@@ -36,11 +38,25 @@ static inline bool device_has(const tn_device *device, uint64_t features)
  * lost. The reason for a failure gains the device's id and `what`. */
 #define DEVICE_CALL(device, what, call)                                                            \
     __extension__({                                                                                \
+        USE_DEFAULT_FLOAT_MODE();                                                                  \
         uint64_t call_stamp = reason_stamp();                                                      \
         tn_status call_status = device_enter(device) ? (call) : TN_DEVICE_LOST;                    \
         device_leave(device);                                                                      \
         call_status == TN_OK ? TN_OK : device_failed(device, what, call_status, call_stamp);       \
     })
+
+/* Makes a call that releases, frees or closes. A lost device gets it too, unless a fork lost it. */
+#define DEVICE_FREE(device, call)                                                                  \
+    do {                                                                                           \
+        USE_DEFAULT_FLOAT_MODE();                                                                  \
+        device_enter(device);                                                                      \
+        if (!device_is_left_behind(device))                                                        \
+            (call);                                                                                \
+        device_leave(device);                                                                      \
+    } while (0)
+
+/* Whether this process is the child of a fork, and the device's driver stayed with the parent. */
+bool device_is_left_behind(const tn_device *device);
 
 /* Takes the lock; false if the device is lost, when only releasing and freeing are allowed. */
 bool device_enter(tn_device *device);

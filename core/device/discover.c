@@ -84,7 +84,7 @@ static tn_status find_gpus(arena *pool, device_list *gpus)
         if (status == TN_OUT_OF_MEMORY)
             return status;
         if (status != TN_OK)
-            log_message(TN_LOG_INFO, "%s", tn_last_error());
+            tn_log_message(TN_LOG_INFO, "%s", tn_last_error());
     }
     sort_devices(gpus);
     size_t kept = 0;

@@ -36,11 +36,11 @@ static void count_bytes(tn_device *device, uint64_t added)
 {
     if (!device)
         return;
-    pthread_mutex_lock(&device->state_lock);
+    mutex_lock(&device->state_lock);
     device->held_bytes += added;
     if (device->held_bytes > device->peak_bytes)
         device->peak_bytes = device->held_bytes;
-    pthread_mutex_unlock(&device->state_lock);
+    mutex_unlock(&device->state_lock);
 }
 
 /* Where Linux is set to overcommit, it maps any amount, and kills the process that touches it. */
@@ -96,9 +96,7 @@ void memory_free(memory *block)
     if (block->bytes == 0)
         return;
     if (device_space(device) != HOST_SPACE) {
-        device_enter(device);
-        device->buffers->free(device->handle, block->buffer);
-        device_leave(device);
+        DEVICE_FREE(device, device->buffers->free(device->handle, block->buffer));
     } else if (block->bytes >= SMALLEST_MAPPING) {
         munmap(block->buffer, block->bytes);
     } else {

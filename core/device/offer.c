@@ -100,11 +100,8 @@ tn_status device_finish_preparing(tn_device *device, tn_kernel *const *kernels, 
 
 void device_release(tn_device *device, tn_kernel *kernel)
 {
-    if (kernel->release) {
-        device_enter(device);
-        kernel->release(device->handle, kernel->state);
-        device_leave(device);
-    }
+    if (kernel->release)
+        DEVICE_FREE(device, kernel->release(device->handle, kernel->state));
     *kernel = (tn_kernel){0};
 }
 

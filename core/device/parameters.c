@@ -26,7 +26,7 @@ struct parameter {
 
 struct tn_parameters {
     tn_context *context;
-    pthread_mutex_t lock;
+    mutex lock;
     arena pool;
     LIST(parameter *) tensors;
     table by_name;
@@ -44,7 +44,7 @@ tn_parameters *tn_parameters_new(tn_context *context)
     tn_parameters *set = context ? ARENA_NEW(&pool, tn_parameters, 1) : NULL;
     if (set) {
         *set = (tn_parameters){.context = context, .pool = pool};
-        pthread_mutex_init(&set->lock, NULL);
+        mutex_init(&set->lock, false);
     }
     return set;
 }
@@ -63,7 +63,7 @@ void tn_parameters_free(tn_parameters *set)
     for (size_t i = 0; i < set->tensors.count; i++)
         for (size_t space = 0; space < space_count(set); space++)
             memory_free(&set->tensors.items[i]->replicas[space].block);
-    pthread_mutex_destroy(&set->lock);
+    mutex_destroy(&set->lock);
     arena pool = set->pool;
     arena_free(&pool);
 }
@@ -75,12 +75,12 @@ tn_context *parameters_context(const tn_parameters *set)
 
 void parameters_lock(tn_parameters *set)
 {
-    pthread_mutex_lock(&set->lock);
+    mutex_lock(&set->lock);
 }
 
 void parameters_unlock(tn_parameters *set)
 {
-    pthread_mutex_unlock(&set->lock);
+    mutex_unlock(&set->lock);
 }
 
 static bool has_name(const void *tensor, const void *name)

@@ -3,11 +3,12 @@
 #include "device/registry.h"
 
 #include "base/error.h"
+#include "base/float_mode.h"
+#include "base/mutex.h"
 
 #include <dirent.h>
 #include <dlfcn.h>
 #include <limits.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,8 +31,10 @@ typedef struct known_plugin {
 } known_plugin;
 
 /* Recursive, since a plugin that wraps another looks it up while being opened. */
-static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-static unsigned lock_depth;
+STATIC_MUTEX(lock, true);
+static _Thread_local unsigned lock_depth;
+/* Drivers start their threads under this lock, and those inherit the floating-point mode. */
+static float_mode holders_float_mode;
 static const char *application_path;
 static known_plugin *known;
 static uint64_t highest_precedence;
@@ -48,15 +51,18 @@ tn_status check_open_options(const tn_open_options *options)
 
 void registry_lock(const tn_open_options *options)
 {
-    pthread_mutex_lock(&lock);
-    if (lock_depth++ == 0)
-        application_path = options ? options->plugin_path : NULL;
+    mutex_lock(&lock);
+    if (lock_depth++ > 0)
+        return;
+    application_path = options ? options->plugin_path : NULL;
+    float_mode_replace(&holders_float_mode);
 }
 
 void registry_unlock(void)
 {
-    lock_depth--;
-    pthread_mutex_unlock(&lock);
+    if (--lock_depth == 0)
+        float_mode_restore(&holders_float_mode);
+    mutex_unlock(&lock);
 }
 
 static tn_status find_for_plugin(const char *name, const tn_plugin **plugin)
@@ -70,7 +76,7 @@ static tn_status find_for_plugin(const char *name, const tn_plugin **plugin)
 static const tn_host host = {.size = sizeof host,
                              .abi_major = TN_ABI_MAJOR,
                              .fail = tn_fail,
-                             .log = log_message,
+                             .log = tn_log_message,
                              .find_plugin = find_for_plugin};
 
 static bool is_name(const char *text, size_t length)

@@ -95,7 +95,9 @@ static tn_status join(tn_mpi *group, MPI_Comm communicator)
     TN_TRY(check_mpi(MPI_Query_thread(&thread_level)));
     if (thread_level >= MPI_THREAD_SERIALIZED && ranks > 1) {
         group->has_thread = !pthread_create(&group->thread, NULL, keep_moving, group);
-        FAIL_UNLESS(group->has_thread, TN_OUT_OF_MEMORY, "cannot start the group's thread");
+        if (!group->has_thread)
+            tn_log_message(TN_LOG_WARNING, "the system starts no thread for MPI, so messages move "
+                                           "only while a plan waits for them");
     }
     return TN_OK;
 }

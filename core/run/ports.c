@@ -164,13 +164,10 @@ void tn_slot_free(tn_slot *slot)
     tn_device *device = slot->input->device;
     if (slot->uploading)
         device_settle(device);
-    if (slot->pinned) {
-        device_enter(device);
-        device->buffers->free_host(device->handle, slot->data);
-        device_leave(device);
-    } else {
+    if (slot->pinned)
+        DEVICE_FREE(device, device->buffers->free_host(device->handle, slot->data));
+    else
         free(slot->data);
-    }
     free(slot);
 }
 
@@ -178,6 +175,9 @@ tn_status tn_slot_acquire(tn_slot *slot, void **data)
 {
     REQUIRE(slot && data, "tn_slot_acquire needs a slot and a place for its address");
     tn_device *device = slot->input->device;
+    /* The child of a fork may not even have a driver's host memory mapped. */
+    if (slot->pinned && device_is_left_behind(device))
+        return device_failed(device, "staging", TN_DEVICE_LOST, reason_stamp());
     if (slot->uploading)
         TN_TRY(
             device_defer(device, DEVICE_CALL(device, "waiting for an upload",

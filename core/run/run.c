@@ -34,9 +34,7 @@ void stretch_discard(stretch *part)
     if (!part->recorded)
         return;
     tn_device *device = part->tasks->device;
-    device_enter(device);
-    device->table->discard(device->handle, part->recording);
-    device_leave(device);
+    DEVICE_FREE(device, device->table->discard(device->handle, part->recording));
     part->recorded = false;
 }
 
@@ -187,6 +185,7 @@ static tn_status check_inputs(const tn_plan *plan)
 static tn_status run(tn_plan *plan, double *clock)
 {
     REQUIRE(plan, "the plan is NULL");
+    USE_DEFAULT_FLOAT_MODE();
     TN_TRY(check_inputs(plan));
     TN_TRY(refresh_parameters(plan));
     if (!plan->set_up) {

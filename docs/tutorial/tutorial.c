@@ -120,9 +120,10 @@ static tn_status require_known_code(const tn_expr *expr)
     for (uint32_t i = 0; expr && i < expr->length; i++) {
         tn_instruction next = expr->code[i];
         bool arithmetic = next.code >= TN_CODE_ADD && next.code <= TN_CODE_DIVIDE;
-        bool known = arithmetic || next.code == TN_CODE_MAX || next.code <= TN_CODE_STORE;
+        bool extreme = next.code == TN_CODE_MIN || next.code == TN_CODE_MAX;
+        bool known = arithmetic || extreme || next.code <= TN_CODE_STORE;
         if (!known || next.type != TN_F32)
-            return host->fail(TN_UNSUPPORTED, "only f32 arithmetic and max");
+            return host->fail(TN_UNSUPPORTED, "only f32 arithmetic, min and max");
     }
     return TN_OK;
 }
@@ -138,6 +139,8 @@ static float compute(tn_code code, float a, float b)
         return a * b;
     case TN_CODE_DIVIDE:
         return a / b;
+    case TN_CODE_MIN:
+        return isnan(a) || a < b ? a : b;
     default:
         return isnan(a) || a > b ? a : b;
     }

@@ -6,7 +6,10 @@
  * - What a call is given is needed only until it returns.
  * - A handle that a call makes is the caller's to free, before those that it was made from.
  *   Functions that free accept NULL.
- * - Texts are UTF-8 and end with a NUL.
+ * - Texts are UTF-8 and end with a NUL. Reasons and log messages hold no control character but the
+ *   line feed, so they can be printed as they are.
+ * - Results do not depend on the calling thread's rounding mode, flush-to-zero or floating-point
+ *   traps. A call sets the defaults, also for the callbacks that it makes, and restores the rest.
  * - In a struct that starts with `size`, set that to the struct's sizeof and start the rest from
  *   zero, so that it may grow. Structs without `size` and all constants are frozen.
  *
@@ -45,6 +48,9 @@ TN_API tn_status tn_fail(tn_status status, const char *format, ...)
  * call only. `user` is kept until the next tn_set_log returns. */
 typedef void tn_log_fn(void *user, tn_log_level level, const char *message);
 TN_API void tn_set_log(tn_log_fn *callback, void *user);
+/* Adds a message to that log, for libraries built on Tenon. */
+TN_API void tn_log_message(tn_log_level level, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
 
 /* Static lower-case names, such as "f32" and "matmul". NULL for a value this version lacks. */
 TN_API const char *tn_status_name(tn_status status);

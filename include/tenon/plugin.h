@@ -450,6 +450,8 @@ enum {
     TN_FEATURE_CHANNELS_LAST = 1 << 7,  /* wants convolutions' results laid out that way */
     TN_FEATURE_SPLIT_PRECISION = 1 << 8, /* makes use of TN_PRECISION_SPLIT */
     TN_FEATURE_HALF_PRECISION = 1 << 9,
+    /* The child of a fork must make no call on it, not even to free. A GPU is treated so anyway. */
+    TN_FEATURE_LOST_AT_FORK = 1 << 10,
 };
 
 /* Filled in by `open`. The caller zeroes it and sets `size`; zero is the plainest answer. */

@@ -6,6 +6,13 @@
 
 enum { LEAST_ALIGNMENT = 64 };
 
+/* A newer plugin may declare more, which this one could neither check nor pass on. */
+static const uint64_t known_features = TN_FEATURE_STRIDED_INPUTS | TN_FEATURE_STRIDED_OUTPUTS |
+                                       TN_FEATURE_ALIASING | TN_FEATURE_PROLOGUES |
+                                       TN_FEATURE_EPILOGUES | TN_FEATURE_CHECKS_INDICES |
+                                       TN_FEATURE_CHANNELS_LAST | TN_FEATURE_SPLIT_PRECISION |
+                                       TN_FEATURE_HALF_PRECISION | TN_FEATURE_LOST_AT_FORK;
+
 const tn_host *host;
 
 typedef struct recording {
@@ -33,7 +40,7 @@ static tn_status open_inner(device *self, const tn_option *options, size_t optio
         return host->fail(TN_OUT_OF_MEMORY, "no host memory for a queue");
     self->traits.size = sizeof self->traits;
     TRY(self->inner->device->open(0, NULL, 0, &self->traits, &self->handle));
-    self->traits.features &= ~(self->settings.hidden_features | TN_FEATURE_THREAD_SAFE);
+    self->traits.features &= known_features & ~self->settings.hidden_features;
     if (self->traits.alignment < LEAST_ALIGNMENT)
         self->traits.alignment = LEAST_ALIGNMENT;
     if (self->settings.limit)

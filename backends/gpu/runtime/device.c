@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 /* Waking a blocked thread costs tens of microseconds, which matters only in a short wait. */
 #define SPIN_SECONDS 4e-3
@@ -119,11 +120,24 @@ static void close_device(void *handle)
     free(device);
 }
 
+/* A driver's threads do not exist in the child of a fork, where a call would wait for them. */
+static tn_status enumerate(uint32_t index, tn_device_info *info)
+{
+    static pid_t driver_process;
+    if (!driver_process)
+        driver_process = getpid();
+    if (driver_process != getpid())
+        return gpu_host->fail(
+            TN_NOT_FOUND, "the %s driver was started before fork, and does not work in the child",
+            gpu_driver_name);
+    return gpu_driver_enumerate(index, info);
+}
+
 static tn_status start(gpu_device *device, uint32_t index, const gpu_options *options)
 {
     tn_device_info info = {.size = sizeof info};
     gpu_hash identity;
-    GPU_TRY(gpu_driver_enumerate(index, &info));
+    GPU_TRY(enumerate(index, &info));
     GPU_TRY(gpu_driver_open(index, options->matrices, &device->limits, &identity, &device->driver));
     device->spins = info.kind != TN_DEVICE_SOFTWARE;
     device->limits.submit_work =
@@ -165,7 +179,7 @@ static tn_status open_device(uint32_t index, const tn_option *given, size_t give
 
 static const tn_device_table device_table = {
     .size = sizeof device_table,
-    .enumerate = gpu_driver_enumerate,
+    .enumerate = enumerate,
     .open = open_device,
     .close = close_device,
     .synchronize = synchronize,
