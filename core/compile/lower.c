@@ -280,11 +280,22 @@ static void remove_unread_steps(struct program *program)
     }
 }
 
+static tn_status note_host_calls(compiler *self)
+{
+    for (size_t id = 0; id < self->simplified_count && !self->program.calls_done; id++)
+        if (self->graph.nodes.items[id]->kind == NODE_HOST) {
+            TRY_ALLOC(self->program.calls_done = storage_new(self, STORAGE_TEMPORARY, 1, false));
+            self->program.calls_done->space = HOST_SPACE;
+        }
+    return TN_OK;
+}
+
 tn_status lower(compiler *self)
 {
     const tn_graph *graph = &self->graph;
     arena_free(&self->program.pool);
     self->program = (struct program){0};
+    TN_TRY(note_host_calls(self));
     TN_TRY(lower_nodes(self, 0, self->simplified_count));
 
     /* A snapshot replaces its node's view, so the parameters' own are noted first. */

@@ -112,9 +112,7 @@ static tn_status new_op_step(compiler *self, tn_node node, const tn_device *devi
 /* Whether the op adds to a parameter and is only assigned back to it, as a sparse update is. */
 static bool updates_in_place(const compiler *self, tn_node node)
 {
-    tn_node start = node->inputs[node->input_count - 1];
-    while (start->kind == NODE_RESHAPE)
-        start = start->inputs[0];
+    tn_node start = under_reshapes(node->inputs[node->input_count - 1]);
     tn_node assigned = state_of(self, start)->assigned;
     while (assigned && assigned->kind == NODE_RESHAPE &&
            state_of(self, assigned)->reader_count == 1)

@@ -71,7 +71,8 @@ static void link_use(step *user, storage *used, bool writes, uint64_t mark)
 static tn_status link_uses(compiler *self, step *user)
 {
     uint32_t port_count = user->input_count + user->output_count;
-    size_t most = (user->source != NULL) + (user->target != NULL);
+    storage *calls_done = self->program.calls_done;
+    size_t most = (user->source != NULL) + (user->target != NULL) + (calls_done != NULL);
     for (uint32_t i = 0; i < port_count; i++) {
         const formula *port = *step_port(user, i);
         most += port ? port->load_count + port->store_count : 0;
@@ -83,6 +84,8 @@ static tn_status link_uses(compiler *self, step *user)
     for (uint32_t i = 0; i < user->output_count; i++)
         for (uint32_t k = 0; user->outputs[i] && k < user->outputs[i]->store_count; k++)
             link_use(user, user->outputs[i]->stores[k].storage, true, mark);
+    if (user->kind == STEP_HOST || step_writes_parameter(user))
+        link_use(user, calls_done, user->kind == STEP_HOST, mark);
     link_use(user, user->source, false, mark);
     for (uint32_t i = 0; i < port_count; i++) {
         const formula *port = *step_port(user, i);

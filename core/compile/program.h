@@ -130,6 +130,10 @@ typedef struct compiler {
         LIST(storage *) storages;
         LIST(program_port) inputs, outputs;
         LIST(memory) blocks; /* as planned: device and bytes, but no buffer */
+        /* Stands for "every call to the application has succeeded". Those calls write it and the
+         * writers of parameters read it, so a run that a call ends changes no parameter. NULL in a
+         * program without such calls. */
+        storage *calls_done;
         uint64_t latest_mark;
         bool fusion_failed;
         const char *composite_refusals; /* while a composite's parts are lowered */

@@ -137,7 +137,8 @@ static void find_live(const tn_graph *source, bool *live)
     }
     for (size_t id = source->nodes.count; id-- > 0;) {
         tn_node node = source->nodes.items[id];
-        live[id] |= node->kind == NODE_INPUT;
+        live[id] |=
+            node->kind == NODE_INPUT || (node->kind == NODE_HOST && node->as.op->always_runs);
         if (!live[id])
             continue;
         for (uint32_t i = 0; i < (node->kind == NODE_IDENTITY ? 1 : node->input_count); i++)

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "base/float_mode.h"
 #include "graph/node.h"
 
 #include <inttypes.h>
@@ -31,6 +32,7 @@ void scope_label(op_scope *scope, const char *label);
 
 /* Declares `scope`, from the arguments of scope_open. */
 #define OPEN_SCOPE(...)                                                                            \
+    USE_DEFAULT_FLOAT_MODE();                                                                      \
     op_scope scope __attribute__((cleanup(scope_close), unused)) = scope_open(__VA_ARGS__)
 
 /* These start a function that returns a node, and leave it if the graph has failed. */
@@ -225,6 +227,12 @@ typedef struct slice_gradient {
 /* The gradient by a node from those by slices of it, which it reorders. */
 tn_node join_slice_gradients(slice_gradient *slices, size_t count);
 
+/* The op under any reshapes of `gradient` if that adds rows into zeros, as the gradients of a
+ * gather and a select do. Otherwise NULL. */
+tn_node as_sparse_gradient(tn_node gradient);
+/* The sum of such gradients by one node, which it reorders, with one scatter for each way in which
+ * they see the node as a table. */
+tn_node join_sparse_gradients(tn_node *gradients, size_t count);
 /* Applies a derivative that reads only y and dy. Where dy comes straight from a max-pool of y, it
  * is 0 but at the maxima, so the derivative is applied to the smaller, pooled tensors. */
 tn_node derive_at_maxima(node_derivative_fn *derivative, derivative_at at);

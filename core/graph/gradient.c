@@ -6,6 +6,7 @@ typedef struct adjoint {
     bool needed; /* one of the nodes asked for, or computed from one */
     tn_node sum;
     LIST(slice_gradient) slices; /* kept apart, as slices that tile a node join without sums */
+    LIST(tn_node) sparse; /* likewise: terms that touch a few rows join before they become dense */
 } adjoint;
 
 typedef struct backward_pass {
@@ -91,7 +92,11 @@ static tn_status apply_rule(backward_pass *pass, tn_node node, const tn_node *dy
         if (!wanted[i] || !gradients[i])
             continue;
         TN_TRY(check_gradient(node->inputs[i], gradients[i], i));
-        accumulate(&pass->adjoints[node->inputs[i]->id], gradients[i]);
+        adjoint *target = &pass->adjoints[node->inputs[i]->id];
+        if (as_sparse_gradient(gradients[i]))
+            TRY_ALLOC(LIST_PUSH(&pass->pool, target->sparse, gradients[i]));
+        else
+            accumulate(target, gradients[i]);
     }
     return TN_OK;
 }
@@ -108,6 +113,10 @@ static tn_status visit(backward_pass *pass, tn_node node)
     if (own->slices.count) {
         name_gradient_of(own->slices.items[0].slice);
         accumulate(own, join_slice_gradients(own->slices.items, own->slices.count));
+    }
+    if (own->sparse.count) {
+        pass->graph->context.node_name = own->sparse.items[0]->name;
+        accumulate(own, join_sparse_gradients(own->sparse.items, own->sparse.count));
     }
     if (node->kind == NODE_SLICE && own->sum) {
         adjoint *source = &pass->adjoints[node->inputs[0]->id];

@@ -1,6 +1,8 @@
 /* Reading and adding at indices: gather, scatter-add, one-hot and buckets. */
 #include "graph/build.h"
 
+#include <stdlib.h>
+
 static tn_status check_lookup(tn_node index, int64_t choices)
 {
     TN_TRY(check_types(INDICES, &index, 1));
@@ -196,4 +198,74 @@ tn_node tn_select_backprop(tn_node dx, tn_node index, tn_node dy)
         .op = {.attributes.kind = TN_OP_SELECT_BACKPROP, .expand = expand_select_backprop},
         .gradient = select_backprop_gradient};
     return node_add_single(draft, dx->type, dx->shape, NODES(index, dy, dx));
+}
+
+tn_node as_sparse_gradient(tn_node gradient)
+{
+    gradient = under_reshapes(gradient);
+    if (gradient->kind != NODE_RESULT)
+        return NULL;
+    tn_node op = gradient->inputs[0];
+    tn_op_kind kind = op->as.op->attributes.kind;
+    bool adds_rows = kind == TN_OP_SCATTER_ADD || kind == TN_OP_SELECT_BACKPROP;
+    return adds_rows && is_filled_with(op->inputs[2], 0) ? op : NULL;
+}
+
+/* [A, N, B], as a scatter sees the tensor that a sparse gradient is by. */
+static tn_shape table_shape(tn_node gradient)
+{
+    tn_node op = as_sparse_gradient(gradient), zeros = op->inputs[2];
+    int64_t width = last_size(op->inputs[1]);
+    return op->as.op->attributes.kind == TN_OP_SCATTER_ADD
+               ? zeros->shape
+               : TN_SHAPE(1, tn_shape_elements(zeros->shape) / width, width);
+}
+
+static int compare_tables(const void *left, const void *right)
+{
+    tn_node a = *(const tn_node *)left, b = *(const tn_node *)right;
+    tn_shape of_a = table_shape(a), of_b = table_shape(b);
+    for (int axis = 0; axis < of_a.rank; axis++)
+        if (of_a.sizes[axis] != of_b.sizes[axis])
+            return of_a.sizes[axis] < of_b.sizes[axis] ? -1 : 1;
+    return (a->id > b->id) - (a->id < b->id);
+}
+
+static tn_node scatter_together(const tn_node *gradients, size_t count)
+{
+    tn_graph *graph = gradients[0]->graph;
+    tn_shape shape = table_shape(gradients[0]);
+    tn_node *lists = ARENA_NEW(&graph->pool, tn_node, 2 * count), *rows = lists + count;
+    if (!lists)
+        return graph_keep(graph, TN_OUT_OF_MEMORY);
+    tn_type index_type = TN_I32;
+    for (size_t i = 0; i < count; i++) {
+        tn_node op = as_sparse_gradient(gradients[i]);
+        lists[i] = op->as.op->attributes.kind == TN_OP_SCATTER_ADD
+                       ? op->inputs[0]
+                       : bucket_rows(op->inputs[2], op->inputs[0], shape.sizes[2]);
+        rows[i] = tn_reshape(op->inputs[1], shape_with(shape, 1, last_size(lists[i])));
+        index_type = lists[i]->type == TN_I64 ? TN_I64 : index_type;
+    }
+    for (size_t i = 0; i < count; i++)
+        lists[i] = tn_cast(lists[i], index_type);
+    tn_node zeros = tn_fill(graph, gradients[0]->type, shape, 0);
+    tn_node list = tn_concat(lists, count, 0);
+    return tn_reshape(tn_scatter_add(zeros, list, tn_concat(rows, count, 1), 1),
+                      gradients[0]->shape);
+}
+
+tn_node join_sparse_gradients(tn_node *gradients, size_t count)
+{
+    qsort(gradients, count, sizeof(tn_node), compare_tables);
+    tn_node sum = NULL;
+    for (size_t first = 0, end = 1; first < count; first = end++) {
+        while (end < count &&
+               tn_shape_equal(table_shape(gradients[end]), table_shape(gradients[first])))
+            end++;
+        tn_node joined =
+            end - first == 1 ? gradients[first] : scatter_together(gradients + first, end - first);
+        sum = sum ? tn_add(sum, joined) : joined;
+    }
+    return sum;
 }

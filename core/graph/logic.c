@@ -118,7 +118,8 @@ tn_node tn_check_finite(tn_node x, const char *what)
     tn_node all_finite = reduce_axes(tn_is_finite(x), TN_METHOD_MIN, ~0U);
     tn_node name = tn_constant(scope.graph, TN_U8, TN_SHAPE((int64_t)strlen(what) + 1), what);
     op_draft draft = {.op.attributes = {.kind = TN_OP_CUSTOM, .name = "check_finite"},
-                      .op.host = report_non_finite};
+                      .op.host = report_non_finite,
+                      .op.always_runs = true};
     tn_node passed = node_add_single(draft, TN_BOOL, TN_SCALAR, NODES(all_finite, name));
     return zero_unless(passed, x);
 }

@@ -231,5 +231,6 @@ tn_node tn_abs_power(tn_node x, double power)
 tn_node tn_power_error(tn_node a, tn_node b, double power)
 {
     BEGIN_OP("power_error", a, b);
-    return tn_abs_power(tn_subtract(a, b), power);
+    EXPECT_OK(check_types(FLOATS, NODES(a, b)));
+    return tn_cast(tn_abs_power(tn_subtract(widen(a), widen(b)), power), a->type);
 }

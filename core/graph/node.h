@@ -39,6 +39,7 @@ typedef struct node_op {
      * make the first result from them. */
     void (*split)(tn_node op, tn_node *results);
     tn_compute_fn *host; /* of a NODE_HOST */
+    bool always_runs;    /* the host function, even if nothing reads its results */
     void *user;
     tn_gradient_fn *user_gradient; /* of a custom op or a NODE_HOST */
 } node_op;
@@ -86,6 +87,13 @@ struct tn_graph_node {
 static inline bool node_has_results(const struct tn_graph_node *node)
 {
     return node->kind == NODE_OP || node->kind == NODE_HOST;
+}
+
+static inline tn_node under_reshapes(tn_node node)
+{
+    while (node->kind == NODE_RESHAPE)
+        node = node->inputs[0];
+    return node;
 }
 
 typedef struct graph_output {

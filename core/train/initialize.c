@@ -92,6 +92,7 @@ tn_status tn_parameters_initialize(tn_parameters *set, const char *name,
 {
     tn_parameter_info info = {.size = sizeof info};
     TN_TRY(tn_parameters_find(set, name, &info));
+    USE_DEFAULT_FLOAT_MODE();
     sampler from = {.distribution = distribution, .center = center, .spread = spread};
     char *data = NULL;
     TN_TRY(sample(set, name, from, info.type, (size_t)tn_shape_elements(info.shape), &data));

@@ -95,13 +95,6 @@ static tn_node dense_step(update *self, tn_node weight, tn_node gradient, const 
     return tn_cast(value, weight->type);
 }
 
-static tn_node under_reshapes(tn_node node)
-{
-    while (node->kind == NODE_RESHAPE)
-        node = node->inputs[0];
-    return node;
-}
-
 /* The gradient by a tensor that is only gathered from is a chain of sums of scatters into zeros.
  * Takes the last such op off `rest`, which ends as NULL; gives NULL for anything else. */
 static tn_node take_scatter(tn_node *rest)
@@ -110,11 +103,10 @@ static tn_node take_scatter(tn_node *rest)
     *rest = NULL;
     if (term->kind == NODE_ELEMENTWISE && term->as.instruction.code == TN_CODE_ADD) {
         *rest = term->inputs[0];
-        term = under_reshapes(term->inputs[1]);
+        term = term->inputs[1];
     }
-    tn_node op = term->kind == NODE_RESULT ? term->inputs[0] : NULL;
-    bool is_scatter = op && op->as.op->attributes.kind == TN_OP_SCATTER_ADD;
-    return is_scatter && is_filled_with(op->inputs[2], 0) ? op : NULL;
+    tn_node op = as_sparse_gradient(term);
+    return op && op->as.op->attributes.kind == TN_OP_SCATTER_ADD ? op : NULL;
 }
 
 /* Scatters into the weight itself. NULL if the gradient is not sparse. */

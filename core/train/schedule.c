@@ -17,6 +17,9 @@ static tn_status check_schedule(const tn_schedule *schedule)
             "the schedule's steps must be from 1 to 2^31 - 1");
     REQUIRE(schedule->factor >= 0 && isfinite(schedule->factor),
             "the schedule's factor must be finite and not negative");
+    if (schedule->factor == 0 && schedule->decay <= TN_DECAY_EXPONENTIAL)
+        tn_log_message(TN_LOG_WARNING,
+                       "the schedule's factor is 0, so learning stops at its first decay");
     return TN_OK;
 }
 

@@ -23,7 +23,8 @@ tn_node rate_node(const update *self)
 
 tn_status tn_parameters_set_rate(tn_parameters *set, const char *optimizer, double rate)
 {
-    float value = (float)rate;
+    float value;
+    tn_convert(&value, TN_F32, &rate, TN_F64, 1);
     REQUIRE(isfinite(value) && value >= 0, "the rate must be finite and not negative");
     arena pool = {0};
     const char *name = arena_format(&pool, RATE_NAME, optimizer_name(optimizer));
@@ -55,8 +56,14 @@ tn_status tn_parameters_set_weight_settings(tn_parameters *set, const char *weig
             "the settings are NULL, or the size of their struct is not set");
     if (!parameters_find(set, weight))
         return TN_NOT_FOUND;
+    USE_DEFAULT_FLOAT_MODE();
     float values[SETTING_COUNT];
     TN_TRY(pack(settings, values));
+    if (settings->rate_scale == 0)
+        tn_log_message(TN_LOG_WARNING,
+                       "\"%.200s\" has a rate_scale of 0 and will not learn; "
+                       "tn_weight_settings_defaults gives the usual 1",
+                       weight);
     arena pool = {0};
     const char *name = arena_format(&pool, SETTINGS_NAME, weight);
     tn_status status =

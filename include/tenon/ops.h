@@ -103,8 +103,8 @@ TN_API tn_node tn_shift_left(tn_node x, tn_node bits);
 TN_API tn_node tn_shift_right(tn_node x, tn_node bits);
 
 TN_API tn_node tn_where(tn_node condition, tn_node if_true, tn_node if_false);
-/* x, but a run in which it holds a NaN or an infinity fails with a message that names `what`. Each
- * run waits for the device here. */
+/* x, but a run in which it holds a NaN or an infinity fails with a message that names `what`, and
+ * changes no parameter. Each run waits for the device here, whether or not the result is used. */
 TN_API tn_node tn_check_finite(tn_node x, const char *what);
 
 /* ---- Activations ---------------------------------------------------------------------------- */
@@ -294,7 +294,8 @@ TN_API void tn_custom(tn_graph *graph, const tn_custom_op *op, const tn_node *in
                       size_t input_count, tn_node *outputs);
 
 /* Computes row-major outputs from row-major inputs, all in host memory and valid during the call.
- * A failure, with its reason given through tn_fail, ends the run. */
+ * A failure, with its reason given through tn_fail, ends the run before any parameter has changed.
+ */
 typedef tn_status tn_compute_fn(void *user, const void *const *inputs, void *const *outputs);
 
 /* An op that `compute` does, with op->user, on the plan's thread during each run that needs one of

@@ -123,8 +123,8 @@ TN_API void tn_apply_gradients(const tn_node *weights, const tn_node *gradients,
 /* The rate of later runs, before the schedule's factor. `optimizer` is its name, or NULL. */
 TN_API tn_status tn_parameters_set_rate(tn_parameters *set, const char *optimizer, double rate);
 
-/* Kept as the f32 state tensor WEIGHT.settings, in this order. They replace all of the optimiser's,
- * and a `rate_scale` left at 0 stops the weight. */
+/* Kept as the f32 state tensor WEIGHT.settings, in this order. They replace all of the optimiser's.
+ * Start from tn_weight_settings_defaults: a `rate_scale` of 0 stops the weight, with a warning. */
 typedef struct tn_weight_settings {
     uint32_t size;
     float rate_scale;   /* multiplies the rate: 1 for the usual step */
@@ -132,6 +132,13 @@ typedef struct tn_weight_settings {
     float weight_decay; /* each step takes rate * weight_decay * weight away, as in AdamW */
     float clamp_low, clamp_high; /* the weight's bounds after each step; both 0 for none */
 } tn_weight_settings;
+
+/* The usual step, with no L2, decay or bounds. */
+static inline tn_weight_settings tn_weight_settings_defaults(void)
+{
+    tn_weight_settings settings = {sizeof settings, 1, 0, 0, 0, 0};
+    return settings;
+}
 
 /* Gives a weight settings of its own, before its optimiser is built or between runs. */
 TN_API tn_status tn_parameters_set_weight_settings(tn_parameters *set, const char *weight,

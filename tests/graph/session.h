@@ -52,7 +52,7 @@ static inline tn_status run_and_wait(session *s)
 static inline void check_near(double actual, double expected, double tolerance, const char *file,
                               int line)
 {
-    if (fabs(actual - expected) <= tolerance)
+    if (actual == expected || fabs(actual - expected) <= tolerance)
         return;
     print_error("%.10g is not within %g of %.10g\n", actual, tolerance, expected);
     fail_at(file, line);

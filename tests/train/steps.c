@@ -1,6 +1,7 @@
 /* What surrounds an optimiser's formula: schedules, settings, frozen and sparse weights, and state
  * that plans share. */
 #include "graph/session.h"
+#include "support/warnings.h"
 
 static tn_node weight_of(session *s, const char *name, tn_shape shape, double value)
 {
@@ -130,6 +131,81 @@ static void sparse_sgd_touches_only_the_rows_read(void **state)
     session_close(&s);
 }
 
+static void many_gathers_make_one_gradient(void **state)
+{
+    enum { ROWS = 2000, WIDTH = 32, GATHERS = 64, TABLE_BYTES = sizeof(float[ROWS][WIDTH]) };
+    static float table[ROWS][WIDTH];
+    for (int sparse = 0; sparse < 2; sparse++) {
+        session s = session_open(*state);
+        tn_node weights = weight_of(&s, "table", TN_SHAPE(ROWS, WIDTH), 0), loss = NULL;
+        tn_node tokens = tn_input(s.graph, "tokens", TN_I32, TN_SHAPE(GATHERS));
+        int32_t rows[GATHERS];
+        for (int i = 0; i < GATHERS; i++) {
+            rows[i] = i % 2 * 7;
+            tn_node row = tn_sum(tn_gather(weights, tn_slice(tokens, 0, i, 1, 1), 0));
+            loss = loss ? tn_add(loss, row) : row;
+        }
+        tn_optimizer sgd = tn_optimizer_defaults(sparse ? TN_SPARSE_SGD : TN_SGD, 1);
+        tn_minimize(loss, &sgd);
+        session_compile(&s);
+        tn_plan_info info = {.size = sizeof info};
+        assert_ok(tn_plan_get_info(s.plan, &info));
+        assert_in_range(info.memory, 0, (sparse ? 0 : TABLE_BYTES) + TABLE_BYTES / 4);
+        assert_ok(tn_plan_set(s.plan, "tokens", rows, sizeof rows));
+        assert_ok(run_and_wait(&s));
+        assert_ok(tn_parameters_read(s.set, "table", table, sizeof table));
+        assert_true(table[0][0] == -32 && table[7][WIDTH - 1] == -32 && table[1][0] == 0);
+        session_close(&s);
+    }
+}
+
+static void a_failed_check_changes_nothing(void **state)
+{
+    for (int uses_result = 0; uses_result < 2; uses_result++) {
+        session s = session_open(*state);
+        tn_node x = tn_input(s.graph, "x", TN_F32, TN_SHAPE(1)), gradients[2];
+        tn_node weights[] = {weight_of(&s, "early", TN_SHAPE(1), 1),
+                             weight_of(&s, "late", TN_SHAPE(1), 1)};
+        tn_gradients(tn_add(weights[0], tn_multiply(weights[1], x)), weights, 2, gradients);
+        tn_node checked = tn_check_finite(tn_sum(tn_softmax(gradients[1], 0)), "the late gradient");
+        if (uses_result)
+            gradients[1] = tn_multiply(gradients[1], checked);
+        tn_optimizer adam = tn_adam(0.5);
+        tn_apply_gradients(weights, gradients, 2, &adam);
+        session_compile(&s);
+        set_floats(&s, "x", NAN);
+        assert_fails(run_and_wait(&s), TN_BAD_ARGUMENT, "the late gradient");
+        int32_t steps;
+        assert_ok(tn_parameters_read(s.set, "optimizer.step", &steps, sizeof steps));
+        assert_int_equal(steps, 0);
+        assert_parameter(&s, "early", 1);
+        assert_parameter(&s, "optimizer.early.exp_avg", 0);
+        set_floats(&s, "x", 2);
+        assert_ok(run_and_wait(&s));
+        assert_parameter(&s, "early", 0.5);
+        assert_parameter(&s, "late", 0.5);
+        session_close(&s);
+    }
+}
+
+static void settings_that_stop_learning_get_a_warning(void **state)
+{
+    session s = session_open(*state);
+    weight_of(&s, "w", TN_SHAPE(1), 1);
+    const char *warnings = collect_warnings();
+    tn_weight_settings settings = tn_weight_settings_defaults();
+    assert_ok(tn_parameters_set_weight_settings(s.set, "w", &settings));
+    assert_parameter(&s, "w.settings", 1, 0, 0, -INFINITY, INFINITY);
+    assert_string_equal(warnings, "");
+    settings = (tn_weight_settings){.size = sizeof settings, .weight_decay = 0.1F};
+    assert_ok(tn_parameters_set_weight_settings(s.set, "w", &settings));
+    assert_contains(warnings, "\"w\" has a rate_scale of 0");
+    tn_schedule schedule = {.size = sizeof schedule, .decay = TN_DECAY_STEP, .steps = 10};
+    tn_schedule_factor(&schedule, tn_input(s.graph, "step", TN_I32, TN_SCALAR));
+    assert_contains(warnings, "factor is 0");
+    session_close(&s);
+}
+
 static void the_clip_is_over_all_gradients(void **state)
 {
     session s = session_open(*state);
@@ -220,6 +296,9 @@ int main(void)
         cmocka_unit_test(plans_of_one_set_share_the_optimiser),
         cmocka_unit_test(only_weights_that_the_loss_reaches_are_trained),
         cmocka_unit_test(sparse_sgd_touches_only_the_rows_read),
+        cmocka_unit_test(many_gathers_make_one_gradient),
+        cmocka_unit_test(a_failed_check_changes_nothing),
+        cmocka_unit_test(settings_that_stop_learning_get_a_warning),
         cmocka_unit_test(the_clip_is_over_all_gradients),
         cmocka_unit_test(senseless_optimisers_are_refused),
         cmocka_unit_test(training_resumes_from_a_copy_of_the_set),
