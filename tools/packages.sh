@@ -3,7 +3,7 @@
 
 build_packages=(
     gcc libc6-dev dpkg-dev meson ninja-build pkg-config
-    libopenblas-dev libpthreadpool-dev libsleef-dev
+    libopenblas-dev libsleef-dev
     zlib1g-dev libjansson-dev libxxhash-dev
     dataset-fashion-mnist
 )

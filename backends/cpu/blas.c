@@ -2,26 +2,58 @@
 #include "blas.h"
 
 #include <cblas.h>
+#include <dlfcn.h>
 #include <limits.h>
-#include <stdio.h>
+#include <sched.h>
 #include <strings.h>
 
 enum { SMALLEST_SIDE = 16 }; /* a thinner product does not repay OpenBLAS's packing */
 
-void blas_describe(char *text, size_t size)
-{
-    snprintf(text, size, "%s", openblas_get_config());
-}
+/* NULL until OpenBLAS is loaded, and if it is not installed. */
+static __typeof__(cblas_sgemm) *multiply_f32;
+static __typeof__(cblas_dgemm) *multiply_f64;
 
-void blas_check_processor(void)
+#define SYMBOL(library, name) ((__typeof__(name) *)dlsym(library, #name))
+
+static void check_processor(void *library)
 {
 #ifdef __x86_64__
-    if (strcasecmp(openblas_get_corename(), "Prescott") == 0 && __builtin_cpu_supports("avx2"))
+    if (strcasecmp(SYMBOL(library, openblas_get_corename)(), "Prescott") == 0 &&
+        __builtin_cpu_supports("avx2"))
         host->log(TN_LOG_WARNING,
                   "OpenBLAS takes this processor for a Prescott, which slows f64 matrix products; "
                   "set OPENBLAS_CORETYPE=%s",
                   __builtin_cpu_supports("avx512vl") ? "SkylakeX" : "Haswell");
+#else
+    (void)library;
 #endif
+}
+
+/* As it loads, OpenBLAS starts a thread for each core that the loading thread may use, and ends the
+ * process if one does not start. We use none of them, so it is shown a single core. */
+static void *open_on_one_core(void)
+{
+    cpu_set_t all[MOST_CORES / CPU_SETSIZE], one[MOST_CORES / CPU_SETSIZE] = {0};
+    CPU_SET_S(sched_getcpu(), sizeof one, one);
+    if (sched_getaffinity(0, sizeof all, all) != 0 || sched_setaffinity(0, sizeof one, one) != 0)
+        return NULL;
+    void *library = dlopen("libopenblas.so.0", RTLD_NOW);
+    sched_setaffinity(0, sizeof all, all);
+    return library;
+}
+
+static void load_openblas(void)
+{
+    void *library = open_on_one_core();
+    if (!library) {
+        host->log(TN_LOG_INFO,
+                  "OpenBLAS cannot be loaded, so cpu uses its own products throughout");
+        return;
+    }
+    SYMBOL(library, openblas_set_num_threads)(1); /* the application may have loaded it before */
+    check_processor(library);
+    multiply_f32 = SYMBOL(library, cblas_sgemm);
+    multiply_f64 = SYMBOL(library, cblas_dgemm);
 }
 
 typedef struct blas_layout {
@@ -39,11 +71,6 @@ static blas_layout layout_of(const cpu_matrix *matrix)
     return (blas_layout){by_rows ? CblasNoTrans : CblasTrans, fits ? outer->strides[0] : 0};
 }
 
-static void use_one_thread(void)
-{
-    openblas_set_num_threads(1);
-}
-
 bool blas_accepts(const cpu_product *product)
 {
     const cpu_matrix *left = &product->left.matrix, *right = &product->right.matrix;
@@ -54,8 +81,8 @@ bool blas_accepts(const cpu_product *product)
         !layout_of(right).pitch)
         return false;
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, use_one_thread);
-    return true;
+    pthread_once(&once, load_openblas);
+    return multiply_f32 && multiply_f64;
 }
 
 static const void *corner_of(const cpu_matrix *matrix, const void *base, int64_t row,
@@ -74,9 +101,9 @@ void blas_multiply(const cpu_product *product, const void *left, const void *rig
     right = corner_of(&product->right.matrix, right, start, area.column);
     int rows = (int)area.rows, width = (int)area.width, depth = (int)(end - start);
     if (product->left.matrix.type == TN_F64)
-        cblas_dgemm(CblasRowMajor, a.transpose, b.transpose, rows, width, depth, 1, left,
-                    (int)a.pitch, right, (int)b.pitch, 0, target.data, (int)target.pitch);
+        multiply_f64(CblasRowMajor, a.transpose, b.transpose, rows, width, depth, 1, left,
+                     (int)a.pitch, right, (int)b.pitch, 0, target.data, (int)target.pitch);
     else
-        cblas_sgemm(CblasRowMajor, a.transpose, b.transpose, rows, width, depth, 1, left,
-                    (int)a.pitch, right, (int)b.pitch, 0, target.data, (int)target.pitch);
+        multiply_f32(CblasRowMajor, a.transpose, b.transpose, rows, width, depth, 1, left,
+                     (int)a.pitch, right, (int)b.pitch, 0, target.data, (int)target.pitch);
 }

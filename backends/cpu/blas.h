@@ -3,12 +3,8 @@
 
 #include "product.h"
 
-void blas_describe(char *text, size_t size);
-/* Warns if OpenBLAS runs its oldest kernels on a processor that could run better ones. */
-void blas_check_processor(void);
-
-/* Whether OpenBLAS can compute the product, and is the better choice for it. If so, limits
- * OpenBLAS to one thread. */
+/* Whether OpenBLAS can compute the product, and is the better choice for it. The first
+ * such product loads OpenBLAS, and limits it to one thread. */
 bool blas_accepts(const cpu_product *product);
 /* Sums one tile over the depth from `start` to `end`. */
 void blas_multiply(const cpu_product *product, const void *left, const void *right, region area,

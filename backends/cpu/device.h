@@ -13,12 +13,12 @@ typedef struct cpu_device {
     bool gains_past_cache; /* by writing large results past the cache */
     int64_t cache_bytes;   /* of one core's second level */
     uint32_t threads;
-    struct pthreadpool *pool; /* NULL with one thread */
+    struct worker_pool *pool; /* NULL in the child of a fork, until it needs workers */
     pthread_mutex_t pool_lock;
-    atomic_uint numbered_workers;
     double last_stall, crowded_until; /* in seconds, under pool_lock */
-    struct packed_weights *packed;
+    void *packed;                     /* a search tree of packed_weights */
     pthread_mutex_t packed_lock;
+    struct cpu_device *next_open;
 } cpu_device;
 
 /* One thread's series of launches. Once it has the device's workers it keeps them to its end. */
@@ -123,6 +123,8 @@ size_t reserve_shared(cpu_kernel *kernel, int64_t bytes);
 size_t reserve_per_worker(cpu_kernel *kernel, int64_t bytes);
 
 /* ---- threads.c ------------------------------------------------------------------------------ */
+
+enum { MOST_CORES = 8192 }; /* in an affinity mask */
 
 double seconds_now(void);
 uint32_t allowed_cores(void);

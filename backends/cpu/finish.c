@@ -91,21 +91,54 @@ static even_rows loaded_number(const matcher *match, const tn_instruction *load)
     return (even_rows){is_number, input, operand->offset, 0};
 }
 
-/* A step of gradient descent: weight - the rest * rate, with one rate for all elements. */
-static bool take_descent(matcher *match, cpu_finish *finish)
+/* If the value is `code` of something and one number in memory, takes that number off it. */
+static even_rows take_number(matcher *match, tn_code code)
+{
+    uint32_t rest = 0;
+    even_rows number = loaded_number(match, find_leaf(match, code, TN_CODE_LOAD, &rest));
+    if (number.is_present)
+        match->value = rest;
+    return number;
+}
+
+/* The rest + a number * value `weight`. */
+static even_rows take_decay(matcher *match, uint32_t weight)
 {
     const tn_instruction *top = &match->code[match->value];
+    if (top->code != TN_CODE_ADD)
+        return (even_rows){0};
+    const tn_instruction *term = &match->code[top->b];
+    if (term->code != TN_CODE_MULTIPLY || term->b != weight ||
+        match->code[term->a].code != TN_CODE_LOAD)
+        return (even_rows){0};
+    even_rows decay = loaded_number(match, &match->code[term->a]);
+    if (decay.is_present)
+        match->value = top->a;
+    return decay;
+}
+
+static bool take_descent(matcher *match, cpu_finish *finish)
+{
+    matcher rest = *match;
+    descent_step step = {0};
+    if (!finish->clamps) {
+        step.highest = take_number(&rest, TN_CODE_MIN);
+        step.lowest = take_number(&rest, TN_CODE_MAX);
+    }
+    const tn_instruction *top = &rest.code[rest.value];
     if (top->code != TN_CODE_SUBTRACT)
         return false;
-    const matcher step = {match->op, match->walk, match->code, top->b};
-    uint32_t rest;
-    even_rows rate = loaded_number(match, find_leaf(&step, TN_CODE_MULTIPLY, TN_CODE_LOAD, &rest));
-    even_rows weight = loaded_rows(match, &match->code[top->a]);
-    if (!rate.is_present || !weight.is_present)
+    even_rows weight = loaded_rows(&rest, &rest.code[top->a]);
+    rest.value = top->b;
+    for (int i = 0; i < STEP_TERMS; i++)
+        step.rates[i] = take_number(&rest, TN_CODE_MULTIPLY);
+    for (int i = 0; i < STEP_TERMS; i++)
+        step.decays[i] = take_decay(&rest, top->a);
+    if (!step.rates[0].is_present || !weight.is_present)
         return false;
-    finish->rate = rate;
+    finish->step = step;
     finish->addend = weight;
-    match->value = rest;
+    *match = rest;
     return true;
 }
 
@@ -130,7 +163,7 @@ cpu_finish plan_finish(const tn_op *op, const cpu_walk *walk)
     if (!take_descent(&match, &finish))
         finish.addend = take_term(&match, TN_CODE_ADD, false);
     finish.bias = take_term(&match, TN_CODE_ADD, true);
-    if (!finish.bias.is_present && !finish.rate.is_present && finish.addend.pitch == 0) {
+    if (!finish.bias.is_present && !finish.step.rates[0].is_present && finish.addend.pitch == 0) {
         finish.bias = finish.addend;
         finish.addend = (even_rows){0};
     }
@@ -147,20 +180,42 @@ static tile tile_of(even_rows rows, const tn_binding *bindings)
                   rows.pitch};
 }
 
+static float number_or(even_rows number, const tn_binding *inputs, float otherwise)
+{
+    return number.is_present ? *(const float *)tile_of(number, inputs).data : otherwise;
+}
+
+static void read_step(const descent_step *step, const tn_binding *inputs, sums_target *target)
+{
+    target->has_factor = true;
+    target->has_decay = step->decays[0].is_present;
+    target->factor = -1;
+    for (int i = 0; i < STEP_TERMS; i++) {
+        target->factor *= number_or(step->rates[i], inputs, 1);
+        target->decay += number_or(step->decays[i], inputs, 0);
+    }
+    target->lowest = number_or(step->lowest, inputs, target->lowest);
+    target->highest = number_or(step->highest, inputs, target->highest);
+    /* A bound that is NaN makes every result NaN, which the clamp itself would not. */
+    if (isnan(target->lowest) || isnan(target->highest))
+        target->factor = NAN;
+    else
+        target->clamps = target->lowest != -INFINITY || target->highest != INFINITY;
+}
+
 sums_target finish_at(const cpu_finish *finish, const cpu_job *job, int64_t row, int64_t column)
 {
     const tn_binding *inputs = job->launch->inputs;
-    const float *rate = tile_of(finish->rate, inputs).data;
     sums_target target = {.result = tile_of(finish->result, job->launch->outputs),
                           .scale = tile_of(finish->scale, inputs).data,
                           .bias = tile_of(finish->bias, inputs).data,
                           .addend = tile_of(finish->addend, inputs),
                           .gate = tile_of(finish->gate, inputs),
-                          .has_factor = rate != NULL,
-                          .factor = rate ? -*rate : 1,
                           .clamps = finish->clamps,
                           .lowest = finish->lowest,
                           .highest = finish->highest};
+    if (finish->step.rates[0].is_present)
+        read_step(&finish->step, inputs, &target);
     move_target(&target, TN_F32, row, column);
     return target;
 }

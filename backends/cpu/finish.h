@@ -12,10 +12,18 @@ typedef struct even_rows {
     int64_t offset, pitch;
 } even_rows;
 
+enum { STEP_TERMS = 2 };
+
+/* clamp(weight - (sums + decays * weight) * rates), where the decays add up and the rates multiply.
+ * Each of these operands is one number, and all but the first rate may be absent. */
+typedef struct descent_step {
+    even_rows rates[STEP_TERMS], decays[STEP_TERMS], lowest, highest;
+} descent_step;
+
 typedef struct cpu_finish {
     bool applies; /* the op's first output has such an epilogue, or none */
     even_rows result, scale, bias, addend, gate;
-    even_rows rate; /* one number; with it, the addend is the weight that descends */
+    descent_step step; /* with one, the addend is the weight */
     bool clamps;
     float lowest, highest;
 } cpu_finish;

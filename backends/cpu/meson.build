@@ -1,5 +1,5 @@
-openblas = dependency('openblas')
-pthreadpool = cc.find_library('pthreadpool', has_headers: 'pthreadpool.h')
+# Only its header: blas.c loads the library when a product needs it.
+openblas = dependency('openblas').partial_dependency(compile_args: true, includes: true)
 sleef = dependency('sleef')
 
 if host_machine.cpu_family() == 'x86_64'
@@ -90,10 +90,11 @@ plugins += {
       'threads.c',
       'winograd.c',
       'winograd_weights.c',
+      'workers.c',
     ),
     'include_directories': [public_headers, include_directories(kernel_dir)],
     'c_args': cpu_arguments,
     'link_with': cpu_kernels,
-    'dependencies': [openblas, pthreadpool, sleef, libm, threads],
+    'dependencies': [openblas, sleef, libm, threads, cc.find_library('dl')],
   },
 }

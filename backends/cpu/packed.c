@@ -1,11 +1,11 @@
-/* The device's list of packed weights. */
+/* The device's packed weights, in a tree that is ordered by what each is a copy of. */
 #include "packed.h"
 
+#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
 struct packed_weights {
-    packed_weights *next;
     size_t holders;
     tn_binding source;
     const cpu_recipe *format;
@@ -13,38 +13,50 @@ struct packed_weights {
     void *data;
 };
 
-static bool same_binding(tn_binding a, tn_binding b)
+static int compare_bindings(const tn_binding *a, const tn_binding *b)
 {
-    return a.buffer == b.buffer && a.offset == b.offset && a.version == b.version;
+    return memcmp(a, b, sizeof *a);
 }
 
-static bool same_view(const cpu_view *a, const cpu_view *b)
+static int compare_views(const cpu_view *a, const cpu_view *b)
 {
-    return a->rank == b->rank && memcmp(a->sizes, b->sizes, a->rank * sizeof(int64_t)) == 0 &&
-           memcmp(a->strides, b->strides, a->rank * sizeof(int64_t)) == 0;
+    if (a->rank != b->rank)
+        return a->rank < b->rank ? -1 : 1;
+    int order = memcmp(a->sizes, b->sizes, a->rank * sizeof(int64_t));
+    return order ? order : memcmp(a->strides, b->strides, a->rank * sizeof(int64_t));
 }
 
-static bool same_layout(const cpu_factor *a, const cpu_factor *b)
+static int compare_copies(const void *first, const void *second)
 {
-    return a->matrix.type == b->matrix.type && a->matrix.offset == b->matrix.offset &&
-           same_view(&a->batches, &b->batches) && same_view(&a->matrix.rows, &b->matrix.rows) &&
-           same_view(&a->matrix.columns, &b->matrix.columns);
+    const packed_weights *a = first, *b = second;
+    const cpu_matrix *ours = &a->layout.matrix, *theirs = &b->layout.matrix;
+    const int64_t our_form[] = {(intptr_t)a->format, ours->type, ours->offset};
+    const int64_t their_form[] = {(intptr_t)b->format, theirs->type, theirs->offset};
+    int order = compare_bindings(&a->source, &b->source);
+    order = order ? order : memcmp(our_form, their_form, sizeof our_form);
+    order = order ? order : compare_views(&a->layout.batches, &b->layout.batches);
+    order = order ? order : compare_views(&ours->rows, &theirs->rows);
+    return order ? order : compare_views(&ours->columns, &theirs->columns);
 }
 
-static packed_weights *add_copy(const cpu_kernel *kernel, tn_binding source,
-                                const cpu_factor *layout, int64_t bytes)
+/* The copy joins the tree only when it is whole, as the child of a fork may look at any moment. */
+static packed_weights *add_copy(cpu_job *job, const packed_weights *wanted, int64_t bytes,
+                                void (*pack)(cpu_job *job))
 {
-    cpu_device *device = kernel->device;
+    cpu_kernel *kernel = job->state;
     packed_weights *packed = malloc(sizeof *packed);
     void *data = aligned_alloc(CACHE_LINE, round_up(bytes, CACHE_LINE));
-    if (!packed || !data) {
-        free(packed);
-        free(data);
-        return NULL;
+    if (packed && data) {
+        *packed = *wanted;
+        packed->data = data;
+        kernel->packed = packed;
+        pack(job);
+        if (tsearch(packed, &kernel->device->packed, compare_copies))
+            return packed;
     }
-    *packed = (packed_weights){device->packed, 0, source, kernel->recipe, *layout, data};
-    device->packed = packed;
-    return packed;
+    free(packed);
+    free(data);
+    return NULL;
 }
 
 bool packed_acquire(cpu_job *job, const cpu_factor *factor, int64_t bytes,
@@ -53,22 +65,17 @@ bool packed_acquire(cpu_job *job, const cpu_factor *factor, int64_t bytes,
     cpu_kernel *kernel = job->state;
     cpu_device *device = kernel->device;
     tn_binding source = job->launch->inputs[factor->input];
-    if (kernel->packed && same_binding(kernel->packed->source, source))
+    if (kernel->packed && compare_bindings(&kernel->packed->source, &source) == 0)
         return true;
     packed_release(device, kernel->packed);
 
-    /* Packing holds the lock, so that nobody finds a copy half made. */
+    /* Packing holds the lock, so that no copy is made twice. */
+    const packed_weights wanted = {.source = source, .format = kernel->recipe, .layout = *factor};
     pthread_mutex_lock(&device->packed_lock);
-    packed_weights *found = device->packed;
-    while (found && !(same_binding(found->source, source) && found->format == kernel->recipe &&
-                      same_layout(&found->layout, factor)))
-        found = found->next;
-    kernel->packed = found ? found : add_copy(kernel, source, factor, bytes);
-    if (kernel->packed) {
+    packed_weights **found = tfind(&wanted, &device->packed, compare_copies);
+    kernel->packed = found ? *found : add_copy(job, &wanted, bytes, pack);
+    if (kernel->packed)
         kernel->packed->holders++;
-        if (!found)
-            pack(job);
-    }
     pthread_mutex_unlock(&device->packed_lock);
     if (!kernel->packed)
         job->status = host->fail(TN_OUT_OF_MEMORY, "no memory for %lld bytes of packed weights",
@@ -82,10 +89,7 @@ void packed_release(cpu_device *device, packed_weights *packed)
         return;
     pthread_mutex_lock(&device->packed_lock);
     if (--packed->holders == 0) {
-        packed_weights **link = &device->packed;
-        while (*link != packed)
-            link = &(*link)->next;
-        *link = packed->next;
+        tdelete(packed, &device->packed, compare_copies);
         free(packed->data);
         free(packed);
     }

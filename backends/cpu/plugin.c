@@ -1,5 +1,4 @@
 /* The entry point of tenon-cpu.so: the one device, its options and its instruction set. */
-#include "blas.h"
 #include "device.h"
 
 #include <stdio.h>
@@ -86,7 +85,7 @@ static tn_status enumerate_devices(uint32_t index, tn_device_info *info)
     info->kind = TN_DEVICE_CPU;
     info->memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     read_model_name(info->name, sizeof info->name);
-    blas_describe(info->driver, sizeof info->driver);
+    snprintf(info->driver, sizeof info->driver, "built in");
     uint32_t cores = allowed_cores();
     snprintf(info->fast_paths, sizeof info->fast_paths, "%s, %u thread%s",
              instruction_sets[newest_instruction_set()]->name, cores, cores == 1 ? "" : "s");
@@ -153,7 +152,6 @@ static tn_status open_device(uint32_t index, const tn_option *options, size_t op
     device->gains_past_cache = gains_past_cache(device->routines);
     long cache_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
     device->cache_bytes = cache_bytes > 0 ? cache_bytes : USUAL_CACHE_BYTES;
-    blas_check_processor();
     traits->alignment = CACHE_LINE;
     traits->features = TN_FEATURE_STRIDED_INPUTS | TN_FEATURE_STRIDED_OUTPUTS |
                        TN_FEATURE_ALIASING | TN_FEATURE_PROLOGUES | TN_FEATURE_EPILOGUES |

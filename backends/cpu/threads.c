@@ -1,25 +1,14 @@
 /* The device's workers: when they are woken, who has them, and when they sleep. */
 #include "device.h"
 
-#include <pthreadpool.h>
+#include "workers.h"
 #include <sched.h>
 #include <time.h>
 #include <unistd.h>
 
-#ifdef __SANITIZE_THREAD__
-#include <sanitizer/tsan_interface.h>
-/* ThreadSanitizer cannot see pthreadpool's fork and join. */
-#define PUBLISH(address) __tsan_release(address)
-#define OBSERVE(address) __tsan_acquire(address)
-#else
-#define PUBLISH(address) (void)(address)
-#define OBSERVE(address) (void)(address)
-#endif
-
 enum {
     FORK_CYCLES = 20000,  /* below this, a fork and join costs more than it saves */
     WAKE_CYCLES = 250000, /* the same for waking workers from their sleep */
-    MOST_CORES = 8192,
 };
 
 /* A join waits for every worker, and on a crowded machine that takes a slice of the scheduler's
@@ -43,32 +32,68 @@ uint32_t allowed_cores(void)
     return (uint32_t)CPU_COUNT_S(sizeof cores, cores);
 }
 
-static void do_nothing(void *context, size_t task)
+/* The open devices, which the child of a fork must repair. */
+static cpu_device *open_devices;
+static pthread_mutex_t open_devices_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void lock_devices(void)
 {
-    (void)context;
-    (void)task;
+    pthread_mutex_lock(&open_devices_lock);
 }
 
-static void send_to_sleep(cpu_device *device)
+static void unlock_devices(void)
 {
-    pthreadpool_parallelize_1d(device->pool, do_nothing, NULL, device->threads,
-                               PTHREADPOOL_FLAG_YIELD_WORKERS);
+    pthread_mutex_unlock(&open_devices_lock);
+}
+
+/* The child has no workers, and none of the threads that may have held a device's locks. */
+static void repair_in_child(void)
+{
+    for (cpu_device *device = open_devices; device; device = device->next_open) {
+        pthread_mutex_init(&device->pool_lock, NULL);
+        pthread_mutex_init(&device->packed_lock, NULL);
+        workers_abandon(device->pool);
+        device->pool = NULL;
+    }
+    unlock_devices();
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(lock_devices, unlock_devices, repair_in_child);
 }
 
 tn_status start_workers(cpu_device *device)
 {
-    if (device->threads == 1)
-        return TN_OK;
-    device->pool = pthreadpool_create(device->threads);
+    device->pool = workers_start(device->threads);
     if (!device->pool)
-        return host->fail(TN_OUT_OF_MEMORY, "cannot start %u threads", device->threads);
-    send_to_sleep(device);
+        return host->fail(TN_OUT_OF_MEMORY, "no memory for %u threads", device->threads);
+    uint32_t started = workers_count(device->pool);
+    if (started < device->threads)
+        host->log(TN_LOG_WARNING,
+                  "cpu computes with %u of %u threads, as the system starts no more", started,
+                  device->threads);
+    device->threads = started;
+
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    lock_devices();
+    device->next_open = open_devices;
+    open_devices = device;
+    unlock_devices();
     return TN_OK;
 }
 
 void stop_workers(cpu_device *device)
 {
-    pthreadpool_destroy(device->pool);
+    lock_devices();
+    for (cpu_device **link = &open_devices; *link; link = &(*link)->next_open)
+        if (*link == device) {
+            *link = device->next_open;
+            break;
+        }
+    unlock_devices();
+    workers_stop(device->pool);
 }
 
 uint32_t kernel_threads(const cpu_kernel *kernel)
@@ -87,28 +112,16 @@ static void run_task(cpu_job *job, task_fn *run, char *memory, int64_t task)
 typedef struct task_batch {
     cpu_job *job;
     task_fn *run;
-    pthread_t caller;
     double caller_finished; /* its latest task */
 } task_batch;
 
-static void run_on_worker(void *context, size_t task)
+static void run_on_worker(void *context, uint32_t thread, int64_t task)
 {
-    /* pthreadpool does not number its threads. Each belongs to one pool for all its life. */
-    static _Thread_local uint32_t worker_number;
-    OBSERVE(context);
     task_batch *batch = context;
     const cpu_kernel *kernel = batch->job->state;
-    size_t number = 0;
-    if (!pthread_equal(pthread_self(), batch->caller)) {
-        if (!worker_number)
-            worker_number = atomic_fetch_add(&kernel->device->numbered_workers, 1) + 1;
-        number = worker_number;
-    }
-    run_task(batch->job, batch->run, batch->job->workers + number * kernel->worker_bytes,
-             (int64_t)task);
-    if (number == 0)
+    run_task(batch->job, batch->run, batch->job->workers + thread * kernel->worker_bytes, task);
+    if (thread == 0)
         batch->caller_finished = seconds_now();
-    PUBLISH(context);
 }
 
 /* The caller worked from `start` to `finished`, and has been waiting for the workers since. */
@@ -129,12 +142,12 @@ static bool hire_workers(cpu_crew *crew, const cpu_kernel *kernel)
     if (crew->cycles < WAKE_CYCLES ||
         (!crew->has_workers && pthread_mutex_trylock(&device->pool_lock) != 0))
         return false;
-    if (kernel->cycles >= cycles_despite_stalls || seconds_now() >= device->crowded_until)
-        crew->has_workers = true;
-    else if (crew->has_workers)
+    if (!device->pool) /* in the child of a fork */
+        device->pool = workers_start(device->threads);
+    crew->has_workers = true;
+    if (!device->pool ||
+        (kernel->cycles < cycles_despite_stalls && seconds_now() < device->crowded_until))
         dismiss_crew(crew);
-    else
-        pthread_mutex_unlock(&device->pool_lock);
     return crew->has_workers;
 }
 
@@ -146,10 +159,8 @@ void run_tasks(cpu_job *job, int64_t count, task_fn *run)
         return;
     }
     double start = seconds_now();
-    task_batch batch = {job, run, pthread_self(), start};
-    PUBLISH(&batch);
-    pthreadpool_parallelize_1d(job->crew->device->pool, run_on_worker, &batch, count, 0);
-    OBSERVE(&batch);
+    task_batch batch = {job, run, start};
+    workers_run(job->crew->device->pool, count, run_on_worker, &batch);
     watch_for_stall(job->crew->device, start, batch.caller_finished);
 }
 
@@ -157,9 +168,8 @@ void dismiss_crew(cpu_crew *crew)
 {
     if (!crew->has_workers)
         return;
-    double start = seconds_now();
-    send_to_sleep(crew->device);
-    watch_for_stall(crew->device, start, start);
+    if (crew->device->pool)
+        workers_sleep(crew->device->pool);
     pthread_mutex_unlock(&crew->device->pool_lock);
     crew->has_workers = false;
 }

@@ -102,7 +102,7 @@ INLINE void multiply_rows(const panel_product *product, int64_t first, prefetche
         sum_runs(product, left, sums, SHORTEST_RUN + 1);
     const sums_place place = {first, product->rows - first, 0, product->width};
     if (product->earlier.data)
-        add_to_sums(product->earlier, sums, place, rows, vectors);
+        add_to_sums(product->earlier, 1, sums, place, rows, vectors);
     store_sums(&product->target, sums, place, rows, vectors);
 }
 

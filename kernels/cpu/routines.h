@@ -50,13 +50,13 @@ typedef struct transfer {
 typedef void transfer_fn(const transfer *area);
 
 /* Where sums go. f32 ones may get an epilogue on the way, of the terms that have data:
- * result[r][c] = clamp((sum * scale[c] + bias[c]) * factor + addend[r][c]), or 0 where
- * gate[r][c] <= 0. */
+ * result[r][c] = clamp((sum * scale[c] + bias[c] + decay * addend[r][c]) * factor + addend[r][c]),
+ * or 0 where gate[r][c] <= 0. */
 typedef struct sums_target {
     tile result, addend, gate;
     const void *scale, *bias;
-    bool has_factor, clamps;
-    float factor, lowest, highest;
+    bool has_decay, has_factor, clamps;
+    float decay, factor, lowest, highest;
 } sums_target;
 
 /* How many rows the micro-kernel takes at a time. */

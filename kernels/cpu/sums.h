@@ -49,8 +49,8 @@ INLINE void apply_by_column(const bool multiplies, const scalar *terms,
     }
 }
 
-INLINE void add_to_sums(tile terms, vector (*sums)[PANEL_VECTORS], sums_place place, const int rows,
-                        const int vectors)
+INLINE void add_to_sums(tile terms, scalar factor, vector (*sums)[PANEL_VECTORS], sums_place place,
+                        const int rows, const int vectors)
 {
     const scalar *line = row_of(terms, place.row) + place.column;
     UNROLLED
@@ -59,7 +59,7 @@ INLINE void add_to_sums(tile terms, vector (*sums)[PANEL_VECTORS], sums_place pl
             break;
         UNROLLED
         for (int i = 0; i < vectors; i++)
-            sums[row][i] += load_part(line + i * LANES, lanes_in_use(place, i, vectors));
+            sums[row][i] += factor * load_part(line + i * LANES, lanes_in_use(place, i, vectors));
     }
 }
 
@@ -97,10 +97,12 @@ INLINE void store_sums(const sums_target *target, vector (*sums)[PANEL_VECTORS],
         apply_by_column(true, target->scale, sums, place, rows, vectors);
     if (IS_F32 && target->bias)
         apply_by_column(false, target->bias, sums, place, rows, vectors);
+    if (IS_F32 && target->has_decay)
+        add_to_sums(target->addend, (scalar)target->decay, sums, place, rows, vectors);
     if (IS_F32 && target->has_factor)
         multiply_sums((scalar)target->factor, sums, rows, vectors);
     if (IS_F32 && target->addend.data)
-        add_to_sums(target->addend, sums, place, rows, vectors);
+        add_to_sums(target->addend, 1, sums, place, rows, vectors);
     if (IS_F32 && target->clamps) {
         const vector lowest = splat((scalar)target->lowest);
         const vector highest = splat((scalar)target->highest);

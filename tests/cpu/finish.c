@@ -160,17 +160,44 @@ static void any_epilogue_follows_a_large_constant(void **state)
     tn_close(context);
 }
 
+/* The whole of SGD's step is taken in registers, with settings that change between runs. */
+static void descent_follows_its_settings(void **state)
+{
+    (void)state;
+    enum { ROWS = 9, DEPTH = 40, WIDTH = 70 };
+    static float results[2][WIDTH * DEPTH];
+    const tn_weight_settings settings = {sizeof settings, 0.5F, 0.25F, 0.125F, -0.1F, 0.05F};
+    for (int side = 0; side < 2; side++) {
+        tn_context *context = open_or_skip(side ? "reference" : "cpu", TN_OPEN_STRICT);
+        tn_parameters *set = tn_parameters_new(context);
+        tn_graph *graph = tn_graph_new(set);
+        tn_node y = tn_linear(tn_input(graph, "rows", TN_F32, TN_SHAPE(ROWS, DEPTH)), "l", WIDTH);
+        tn_optimizer sgd = tn_sgd(0.05);
+        tn_minimize(tn_sum(tn_square(y)), &sgd);
+        tn_output(y, "y");
+        compute(graph, 0, results[side], ROWS * WIDTH);
+        assert_ok(tn_parameters_set_weight_settings(set, "l.weight", &settings));
+        compute(graph, 0, results[side], ROWS * WIDTH);
+        assert_ok(tn_parameters_read(set, "l.weight", results[side], sizeof results[side]));
+        tn_graph_free(graph);
+        tn_parameters_free(set);
+        tn_close(context);
+    }
+    assert_close(results[0], results[1], COUNT_OF(results[0]), 1e-5);
+}
+
 int main(void)
 {
     data[0] = NAN;
     for (size_t i = 1; i < COUNT_OF(data); i++)
         data[i] = (float)sin((double)(i * i));
-    struct CMUnitTest tests[3 + COUNT_OF(layers)] = {
+    struct CMUnitTest tests[4 + COUNT_OF(layers)] = {
+        cmocka_unit_test(descent_follows_its_settings),
         cmocka_unit_test(one_row_may_overwrite_its_residual),
         cmocka_unit_test(a_product_may_overwrite_its_gate),
         cmocka_unit_test(any_epilogue_follows_a_large_constant)};
     for (size_t i = 0; i < COUNT_OF(layers); i++)
-        tests[3 + i] =
+        tests[4 + i] =
             (struct CMUnitTest){layers[i].name, check_layer, .initial_state = (void *)&layers[i]};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

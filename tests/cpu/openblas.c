@@ -1,22 +1,17 @@
 /* What OpenBLAS changes for an application. OPENBLAS_CORETYPE forces its oldest kernels here. */
 #include "samples.h"
 
+#include "support/process.h"
+#include "support/warnings.h"
+
 #include <dlfcn.h>
-#include <stdio.h>
 
-static char warning[512];
-
-static void keep_warning(void *user, tn_log_level level, const char *message)
-{
-    (void)user;
-    if (level == TN_LOG_WARNING)
-        snprintf(warning, sizeof warning, "%s", message);
-}
+static const char *warnings;
 
 /* With SSE2, this product runs on OpenBLAS. */
 static void assert_multiplies(void)
 {
-    tn_context *cpu = open_or_skip("cpu:isa=SSE2", 0);
+    tn_context *cpu = open_or_skip("cpu:isa=SSE2:threads=1", 0);
     tn_context *reference = open_or_skip("reference", TN_OPEN_STRICT);
     float *actual = run_sample(cpu, &wide_product);
     float *expected = run_sample(reference, &wide_product);
@@ -34,23 +29,23 @@ static void results_are_right_and_the_cure_is_named(void **state)
         print_message("skipped: this processor has no better kernels\n");
         skip();
     }
-    tn_set_log(keep_warning, NULL);
     assert_multiplies();
-    assert_contains(warning, "OPENBLAS_CORETYPE");
+    assert_contains(warnings, "OPENBLAS_CORETYPE");
 }
 
-/* It must come first, since the plugin sets the count once. */
-static void the_thread_count_becomes_one_and_may_be_raised(void **state)
+/* It must come first, since the plugin loads OpenBLAS once. */
+static void it_loads_late_with_one_thread_which_may_be_raised(void **state)
 {
     (void)state;
-    tn_close(open_or_skip("cpu", 0));
+    tn_close(open_or_skip("cpu:threads=1", 0));
+    assert_null(dlopen("libopenblas.so.0", RTLD_NOW | RTLD_NOLOAD));
+    assert_multiplies();
+    assert_int_equal(count_threads(), 1);
     void *library = dlopen("libopenblas.so.0", RTLD_NOW | RTLD_NOLOAD);
     if (!library)
         fail_at(__FILE__, __LINE__);
     void (*set_count)(int) = (void (*)(int))dlsym(library, "openblas_set_num_threads");
     int (*get_count)(void) = (int (*)(void))dlsym(library, "openblas_get_num_threads");
-    set_count(2);
-    assert_multiplies();
     assert_int_equal(get_count(), 1);
     set_count(2);
     assert_multiplies();
@@ -61,8 +56,9 @@ static void the_thread_count_becomes_one_and_may_be_raised(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_thread_count_becomes_one_and_may_be_raised),
+        cmocka_unit_test(it_loads_late_with_one_thread_which_may_be_raised),
         cmocka_unit_test(results_are_right_and_the_cure_is_named),
     };
+    warnings = collect_warnings();
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -2,6 +2,7 @@
 #include "support/process.h"
 
 #include <math.h>
+#include <sys/prctl.h>
 
 enum { SIDE = 2048, PLANS = 8, WEIGHT_BYTES = SIDE * SIDE * sizeof(float) };
 
@@ -92,11 +93,69 @@ static void transformed_filters_follow_their_weights(void **state)
     tn_close(context);
 }
 
+static long referenced_kib(void)
+{
+    char line[256];
+    long kib = -1;
+    FILE *file = fopen("/proc/self/smaps_rollup", "r");
+    while (file && fgets(line, sizeof line, file))
+        if (strncmp(line, "Referenced:", strlen("Referenced:")) == 0)
+            kib = strtol(line + strlen("Referenced:"), NULL, 10);
+    if (file)
+        fclose(file);
+    return kib;
+}
+
+static tn_plan *compile_layers(tn_parameters *set, int first, int count)
+{
+    tn_graph *graph = tn_graph_new(set);
+    tn_node x = tn_input(graph, "x", TN_F32, TN_SHAPE(8, 32));
+    for (int i = first; i < first + count; i++) {
+        char name[16];
+        snprintf(name, sizeof name, "l%d", i);
+        x = tn_linear_with(x, name, 32, TN_LAYER_NO_BIAS);
+    }
+    tn_output(x, "y");
+    tn_plan *plan = NULL;
+    assert_ok(tn_compile(graph, NULL, &plan));
+    tn_graph_free(graph);
+    assert_ok(tn_plan_set(plan, "x", rows, sizeof(float[8][32])));
+    return plan;
+}
+
+/* The work is counted in pages touched. Each copy takes a page, so their records lie a page apart.
+ */
+static void finding_a_copy_looks_at_few_others(void **state)
+{
+    (void)state;
+    enum { COPIES = 8000, PAGE_KIB = 4 };
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
+    tn_context *context = open_or_skip("cpu:threads=1", 0);
+    tn_parameters *set = tn_parameters_new(context);
+    tn_plan *many = compile_layers(set, 0, COPIES), *one = compile_layers(set, COPIES, 1);
+    assert_ok(tn_plan_run(many));
+    FILE *marks = fopen("/proc/self/clear_refs", "w");
+    bool is_cleared = marks && fputs("1", marks) >= 0 && fclose(marks) == 0;
+    long before = referenced_kib();
+    assert_ok(tn_plan_run(one));
+    long touched = referenced_kib() - before;
+    tn_plan_free(one);
+    tn_plan_free(many);
+    tn_parameters_free(set);
+    tn_close(context);
+    if (!is_cleared || before < 0) {
+        print_message("skipped: this system does not say which pages were touched\n");
+        skip();
+    }
+    assert_in_range(touched, 0, COPIES * PAGE_KIB / 8);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(plans_share_one_copy_and_see_new_weights),
         cmocka_unit_test(transformed_filters_follow_their_weights),
+        cmocka_unit_test(finding_a_copy_looks_at_few_others),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

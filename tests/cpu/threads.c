@@ -23,14 +23,6 @@ static long workers_started_by(const char *devices)
     return started;
 }
 
-/* Loads the plugin, and with it OpenBLAS, whose own threads must not be counted. */
-static int load_plugin(void **state)
-{
-    (void)state;
-    tn_close(open_or_skip("cpu", 0));
-    return 0;
-}
-
 static void threads_follow_the_affinity_mask(void **state)
 {
     (void)state;
@@ -124,5 +116,5 @@ int main(void)
         cmocka_unit_test(callers_at_once_get_the_same_bits),
         cmocka_unit_test(workers_sleep_when_idle),
     };
-    return cmocka_run_group_tests(tests, load_plugin, NULL);
+    return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -4,22 +4,22 @@
 
 #include "gpu/runtime/options.h"
 
-#include <dlfcn.h>
-#include <pthreadpool.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <tenon/device.h>
 
 const tn_host *gpu_host;
 
-/* A list may ask for thousands of threads, which would take seconds to start. */
-pthreadpool_t pthreadpool_create(size_t threads)
+/* A list may ask for thousands of threads, which would take seconds to start. With a stack that no
+ * machine has room for, none does. */
+__attribute__((constructor)) static void start_no_threads(void)
 {
-    (void)threads;
-    __typeof__(pthreadpool_create) *create;
-    *(void **)&create =
-        dlsym(dlopen("libpthreadpool.so.0", RTLD_NOW | RTLD_NOLOAD), "pthreadpool_create");
-    return create(1);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, (size_t)1 << 60);
+    pthread_setattr_default_np(&attributes);
+    pthread_attr_destroy(&attributes);
 }
 
 static tn_status show_gpus(uint32_t index, tn_device_info *info)
