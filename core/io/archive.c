@@ -14,8 +14,9 @@ tn_status tn_archive_new(tn_archive **archive)
     if (made) {
         made->indexes = json_object();
         made->metadata = json_object();
+        made->foreign = json_object();
     }
-    if (made && (!made->indexes || !made->metadata)) {
+    if (made && (!made->indexes || !made->metadata || !made->foreign)) {
         tn_archive_free(made);
         made = NULL;
     }
@@ -34,6 +35,21 @@ void archive_truncate(tn_archive *archive, size_t count)
     }
 }
 
+bool archive_widen_latest(tn_archive *archive, size_t size)
+{
+    const tn_array *array = &archive->arrays[archive->count - 1];
+    size_t wide = tn_type_size(array->type);
+    char *data = array->data;
+    for (size_t i = array->bytes / wide; i-- > 0;) {
+        uint64_t value = 0;
+        memcpy(&value, data + i * size, size);
+        if (value > INT64_MAX)
+            return false;
+        memcpy(data + i * wide, &value, wide);
+    }
+    return true;
+}
+
 void tn_archive_free(tn_archive *archive)
 {
     if (!archive)
@@ -41,6 +57,7 @@ void tn_archive_free(tn_archive *archive)
     archive_truncate(archive, 0);
     json_decref(archive->indexes);
     json_decref(archive->metadata);
+    json_decref(archive->foreign);
     free(archive->arrays);
     free(archive);
 }
@@ -103,6 +120,8 @@ tn_status tn_archive_find(const tn_archive *archive, const char *name, tn_array 
 {
     REQUIRE(archive && name, "tn_archive_find needs an archive and a name");
     const json_t *index = json_object_get(archive->indexes, name);
+    const char *obstacle = json_string_value(json_object_get(archive->foreign, name));
+    FAIL_UNLESS(index || !obstacle, TN_UNSUPPORTED, "tensor \"%.200s\" %s", name, obstacle);
     FAIL_UNLESS(index, TN_NOT_FOUND, "there is no tensor \"%.200s\"", name);
     return tn_archive_at(archive, (size_t)json_integer_value(index), array);
 }

@@ -1,4 +1,6 @@
 /* Describes a plan as text, JSON, a Graphviz graph or a Chrome trace. */
+#include "../base/float_mode.h"
+#include "../base/printable.h"
 #include "fail.h"
 
 #include <inttypes.h>
@@ -49,9 +51,10 @@ static void put_text(report *out, const char *text, const char *line_break, bool
     json_t *value = whole_text(text);
     out->out_of_memory |= !value;
     for (const char *next = value ? json_string_value(value) : ""; *next; next++) {
+        size_t unprintable = unprintable_length(next);
         if (*next == '\n')
             fputs(next[1] ? line_break : "", out->stream);
-        else if ((unsigned char)*next < ' ')
+        else if (unprintable)
             fputc(' ', out->stream);
         else if (quoted && *next == '&')
             fputs("&amp;", out->stream);
@@ -59,6 +62,7 @@ static void put_text(report *out, const char *text, const char *line_break, bool
             fprintf(out->stream, "\\%c", *next);
         else
             fputc(*next, out->stream);
+        next += unprintable ? unprintable - 1 : 0;
     }
     json_decref(value);
 }
@@ -164,7 +168,8 @@ static void append(report *out, json_t *array, json_t *value)
 
 static void dump(report *out, json_t *value)
 {
-    out->out_of_memory |= json_dumpf(value, out->stream, JSON_INDENT(1) | JSON_REAL_PRECISION(9));
+    out->out_of_memory |=
+        json_dumpf(value, out->stream, JSON_INDENT(1) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9));
     fputc('\n', out->stream);
     json_decref(value);
 }
@@ -251,6 +256,7 @@ tn_status tn_plan_explain(tn_plan *plan, tn_explain_format format, const char *t
     *text = NULL;
     REQUIRE((size_t)format < COUNT_OF(writers), "unknown format %d of explanation", (int)format);
 
+    USE_DEFAULT_FLOAT_MODE();
     report out = {.title = title ? title : "plan", .plan.size = sizeof out.plan};
     tn_plan_get_info(plan, &out.plan);
     size_t length;

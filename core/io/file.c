@@ -60,25 +60,43 @@ tn_status file_read(const input_file *file, uint64_t offset, void *data, size_t 
     return TN_OK;
 }
 
+typedef struct signature {
+    const char *start, *what;
+} signature;
+
+static tn_status refuse_any(const input_file *file, const char *wanted, const signature *list)
+{
+    char start[32] = {0};
+    TN_TRY(file_read(file, 0, start, file->size < sizeof start ? file->size : sizeof start));
+    for (; list->start; list++)
+        EXPECT(strncasecmp(start, list->start, strlen(list->start)) != 0, "this is %s, not %s",
+               list->what, wanted);
+    return TN_OK;
+}
+
+tn_status file_refuse_placeholder(const input_file *file, const char *wanted)
+{
+    static const signature placeholders[] = {
+        {"version https://git-lfs", "a Git LFS pointer (`git lfs pull` fetches its content)"},
+        {"/annex/objects/", "a git-annex pointer"},
+        {"<!DOCTYPE", "a web page"},
+        {"<html", "a web page"},
+        {0},
+    };
+    return refuse_any(file, wanted, placeholders);
+}
+
 tn_status file_refuse_lookalike(const input_file *file, const char *wanted)
 {
-    static const struct {
-        const char *start, *what;
-    } lookalikes[] = {
+    static const signature formats[] = {
         {"PK\3\4", "a zip archive (as .npz, .pt and .pth files are)"},
         {"\x1f\x8b\x08", "compressed with gzip"},
         {"\x28\xb5\x2f\xfd", "compressed with zstd"},
         {"\x93NUMPY", "an npy file"},
-        {"version https://git-lfs", "a Git LFS pointer"},
-        {"<!DOCTYPE", "a web page"},
-        {"<html", "a web page"},
+        {0},
     };
-    char start[32] = {0};
-    TN_TRY(file_read(file, 0, start, file->size < sizeof start ? file->size : sizeof start));
-    for (size_t i = 0; i < COUNT_OF(lookalikes); i++)
-        EXPECT(strncasecmp(start, lookalikes[i].start, strlen(lookalikes[i].start)) != 0,
-               "this is %s, not %s", lookalikes[i].what, wanted);
-    return TN_OK;
+    TN_TRY(file_refuse_placeholder(file, wanted));
+    return refuse_any(file, wanted, formats);
 }
 
 tn_status file_read_into(tn_archive *archive, const char *name, const char *path,
@@ -163,6 +181,25 @@ tn_status file_replace(const char *path, file_writer *writer, const void *conten
     /* A pipe or a device has no content to keep, and must not be renamed over. */
     FILE *stream = fopen(path, "wbe");
     return stream ? write_and_close(stream, false, writer, content) : system_failure("write");
+}
+
+typedef struct byte_range {
+    const void *data;
+    size_t bytes;
+} byte_range;
+
+static tn_status write_bytes(FILE *stream, const void *content)
+{
+    const byte_range *range = content;
+    if (range->bytes)
+        fwrite(range->data, 1, range->bytes, stream);
+    return TN_OK;
+}
+
+tn_status tn_file_write(const char *path, const void *data, size_t bytes)
+{
+    REQUIRE(path && (data || !bytes), "tn_file_write needs a path and data");
+    return in_file(path, file_replace(path, write_bytes, &(byte_range){data, bytes}));
 }
 
 void swap_bytes(void *data, size_t bytes, size_t element_size)

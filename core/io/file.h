@@ -18,7 +18,11 @@ typedef struct input_file {
 tn_status file_open(const char *path, input_file *file);
 tn_status file_read(const input_file *file, uint64_t offset, void *data, size_t bytes);
 
-/* Refuses a file that starts like something users often have in place of the format `wanted`. */
+/* Refuses the text that a failed download leaves in place of `wanted`. Raw data may be given: it
+ * does not start like that by chance. */
+tn_status file_refuse_placeholder(const input_file *file, const char *wanted);
+/* Refuses a file that starts like something users often have in place of the format `wanted`,
+ * those texts included. */
 tn_status file_refuse_lookalike(const input_file *file, const char *wanted);
 
 /* Opens `path` for a reader that adds to the archive; a failure names the file and adds nothing. */

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "../base/sized.h"
 #include "fail.h"
@@ -28,7 +29,8 @@ struct tn_loader {
     uint64_t *samples; /* of the batch being filled */
     tn_cursor cursor;
 
-    bool running;
+    pid_t running_in; /* the process that has the thread, or 0 */
+    bool has_warned;  /* that there is no thread */
     pthread_t thread;
     tn_cursor thread_cursor;
     pthread_mutex_t lock; /* guards the rest */
@@ -99,27 +101,45 @@ static void *fill_ring(void *argument)
     return NULL;
 }
 
-static tn_status start_thread(tn_loader *loader)
+static bool has_thread(tn_loader *loader)
+{
+    if (loader->running_in && loader->running_in != getpid()) {
+        /* The thread stayed with the parent of a fork, perhaps holding the lock. */
+        pthread_mutex_init(&loader->lock, NULL);
+        pthread_cond_init(&loader->changed, NULL);
+        loader->running_in = 0;
+    }
+    return loader->running_in != 0;
+}
+
+static bool start_thread(tn_loader *loader)
 {
     loader->thread_cursor = loader->cursor;
     loader->filled = loader->taken = 0;
     loader->stopping = false;
     loader->failure = TN_OK;
-    loader->running = !pthread_create(&loader->thread, NULL, fill_ring, loader);
-    FAIL_UNLESS(loader->running, TN_OUT_OF_MEMORY, "cannot start the loader's thread");
-    return TN_OK;
+    if (pthread_create(&loader->thread, NULL, fill_ring, loader) == 0) {
+        loader->running_in = getpid();
+        return true;
+    }
+    if (!loader->has_warned)
+        tn_log_message(
+            TN_LOG_WARNING,
+            "the system starts no thread for the loader, so batches are prepared between steps");
+    loader->has_warned = true;
+    return false;
 }
 
 static void stop_thread(tn_loader *loader)
 {
-    if (!loader->running)
+    if (!has_thread(loader))
         return;
     pthread_mutex_lock(&loader->lock);
     loader->stopping = true;
     pthread_cond_broadcast(&loader->changed);
     pthread_mutex_unlock(&loader->lock);
     pthread_join(loader->thread, NULL);
-    loader->running = false;
+    loader->running_in = 0;
 }
 
 /* False if the thread failed instead of filling the batch. */
@@ -142,11 +162,11 @@ static bool take_batch(tn_loader *loader, uint64_t *number)
 tn_status tn_loader_next(tn_loader *loader, tn_plan **plan)
 {
     REQUIRE(loader && plan, "tn_loader_next needs a loader and a place for the plan");
-    if (!loader->running)
-        TN_TRY(start_thread(loader));
     uint64_t number = 0;
     tn_status status = TN_OK;
-    if (!take_batch(loader, &number))
+    if (!has_thread(loader) && !start_thread(loader))
+        status = fill_batch(loader, loader->cursor, number);
+    else if (!take_batch(loader, &number))
         status = FAIL(loader->failure, "%s", loader->reason);
     feed *target = feed_at(loader, loader->cursor);
     for (size_t input = 0; input < target->inputs && status == TN_OK; input++)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "archive.h"
 #include "fail.h"
 #include "file.h"
 
@@ -17,6 +18,8 @@ static const char *const type_codes[] = {
 typedef struct npy_header {
     tn_type type;
     tn_shape shape;
+    size_t size;     /* of an element in the file */
+    bool is_widened; /* from an unsigned type */
     bool big_endian, fortran_order;
     uint64_t data_offset;
 } npy_header;
@@ -46,11 +49,16 @@ static tn_status parse_type(const char *value, npy_header *header)
     for (size_t type = 0; type < COUNT_OF(type_codes); type++)
         if (type_codes[type] && length == 2 && !strncmp(code, type_codes[type], length)) {
             header->type = (tn_type)type;
+            header->size = tn_type_size(header->type);
             return TN_OK;
         }
-    return FAIL(TN_BAD_FILE,
-                "its type '%.*s' is none of float16, float32, float64, int8, int16, int32, "
-                "int64, uint8 and bool",
+    if (length == 2 && code[0] == 'u' && strchr("248", code[1])) {
+        header->size = (size_t)(code[1] - '0');
+        header->type = type_for_unsigned(header->size);
+        header->is_widened = true;
+        return TN_OK;
+    }
+    return FAIL(TN_BAD_FILE, "its type '%.*s' is not float16, float32, float64, an integer or bool",
                 (int)(length < 16 ? length : 16), code);
 }
 
@@ -102,7 +110,7 @@ static tn_status read_transposed(const input_file *file, const npy_header *heade
                                  size_t bytes)
 {
     const tn_shape *shape = &header->shape;
-    size_t size = tn_type_size(header->type);
+    size_t size = header->size;
     int64_t strides[TN_MAX_RANK] = {0}, place[TN_MAX_RANK] = {0}, target = 0;
     for (int64_t axis = shape->rank - 1, stride = size; axis >= 0; axis--) {
         strides[axis] = stride;
@@ -130,7 +138,7 @@ static tn_status read_npy(tn_archive *archive, const char *name, const input_fil
     npy_header header = {0};
     TN_TRY(read_header(file, &header));
     int64_t elements = tn_shape_elements(header.shape);
-    uint64_t bytes = (uint64_t)elements * tn_type_size(header.type);
+    uint64_t bytes = (uint64_t)elements * header.size;
     uint64_t present = file->size - header.data_offset;
     EXPECT(elements >= 0 && bytes <= present,
            "the file is cut short: its %" PRIu64 " bytes of data cannot hold %s%s", present,
@@ -142,7 +150,9 @@ static tn_status read_npy(tn_archive *archive, const char *name, const input_fil
     TN_TRY(header.fortran_order ? read_transposed(file, &header, data, bytes)
                                 : file_read(file, header.data_offset, data, bytes));
     if (header.big_endian)
-        swap_bytes(data, bytes, tn_type_size(header.type));
+        swap_bytes(data, bytes, header.size);
+    EXPECT(!header.is_widened || archive_widen_latest(archive, header.size),
+           "it holds a uint64 above the range of i64");
     return TN_OK;
 }
 

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "../base/float_mode.h"
 #include "archive.h"
 #include "fail.h"
 
@@ -55,6 +56,7 @@ tn_status tn_archive_add_quantized(tn_archive *archive, tn_parameters *set, cons
     TN_TRY(tn_parameters_find(set, name, &tensor));
     void *values = malloc(tensor.bytes + 1);
     TRY_ALLOC(values);
+    USE_DEFAULT_FLOAT_MODE();
     size_t count = archive->count;
     tn_status status = tn_parameters_read(set, name, values, tensor.bytes);
     if (status == TN_OK)

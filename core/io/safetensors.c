@@ -20,6 +20,8 @@ typedef struct entry {
     tn_type type;
     tn_shape shape;
     json_int_t begin, end;
+    size_t unsigned_size; /* in the file, of an unsigned type that is widened; otherwise 0 */
+    char obstacle[64];    /* why Tenon cannot hold it, or empty */
 } entry;
 
 /* jansson takes up to 300 bytes for a value, and each but the first comes after such a mark. */
@@ -65,6 +67,24 @@ static tn_status read_header(const input_file *file, json_t **header, uint64_t *
     return status;
 }
 
+static void parse_type(const char *name, entry *tensor)
+{
+    static const char *const unsigned_names[] = {"U16", "U32", "U64"};
+    for (size_t type = 0; type < COUNT_OF(type_names); type++)
+        if (!strcmp(type_names[type], name)) {
+            tensor->type = (tn_type)type;
+            return;
+        }
+    for (size_t i = 0; i < COUNT_OF(unsigned_names); i++)
+        if (!strcmp(unsigned_names[i], name)) {
+            tensor->unsigned_size = (size_t)2 << i;
+            tensor->type = type_for_unsigned(tensor->unsigned_size);
+            return;
+        }
+    snprintf(tensor->obstacle, sizeof tensor->obstacle, "has the type %.20s, which Tenon lacks",
+             name);
+}
+
 static tn_status parse_entry(const char *name, json_t *description, entry *tensor)
 {
     const char *type_name;
@@ -73,15 +93,17 @@ static tn_status parse_entry(const char *name, json_t *description, entry *tenso
     TRY_LIBRARY(!json_unpack_ex(description, &error, 0, "{s:s, s:o, s:[II!]}", "dtype", &type_name,
                                 "shape", &sizes, "data_offsets", &tensor->begin, &tensor->end),
                 TN_BAD_FILE, "tensor \"%.200s\" is described wrongly: %s", name, error.text);
-    size_t type = 0;
-    while (type < COUNT_OF(type_names) && strcmp(type_names[type], type_name) != 0)
-        type++;
-    EXPECT(type < COUNT_OF(type_names), "tensor \"%.200s\" has the type %s, which Tenon lacks",
-           name, type_name);
-    EXPECT(json_is_array(sizes) && json_array_size(sizes) <= TN_MAX_RANK,
-           "the shape of tensor \"%.200s\" is not a list of at most %d sizes", name, TN_MAX_RANK);
+    EXPECT(json_is_array(sizes), "the shape of tensor \"%.200s\" is not a list", name);
+    EXPECT(tensor->begin >= 0 && tensor->begin <= tensor->end,
+           "the offsets of tensor \"%.200s\" do not fit any data", name);
     tensor->name = name;
-    tensor->type = (tn_type)type;
+    parse_type(type_name, tensor);
+    if (json_array_size(sizes) > TN_MAX_RANK)
+        snprintf(tensor->obstacle, sizeof tensor->obstacle, "has more than the limit of %d axes",
+                 TN_MAX_RANK);
+    if (*tensor->obstacle)
+        return TN_OK;
+
     tensor->shape.rank = (int64_t)json_array_size(sizes);
     for (int axis = 0; axis < tensor->shape.rank; axis++) {
         const json_t *size = json_array_get(sizes, axis);
@@ -89,9 +111,10 @@ static tn_status parse_entry(const char *name, json_t *description, entry *tenso
     }
     int64_t elements = tn_shape_elements(tensor->shape);
     EXPECT(elements >= 0, "tensor \"%.200s\" has an impossible shape", name);
-    EXPECT(tensor->begin >= 0 && tensor->begin <= tensor->end &&
-               tensor->end - tensor->begin == elements * (int64_t)tn_type_size(tensor->type),
-           "the offsets of tensor \"%.200s\" do not fit %s%s", name, tn_type_name(tensor->type),
+    size_t size = tensor->unsigned_size ? tensor->unsigned_size : tn_type_size(tensor->type);
+    EXPECT(tensor->end - tensor->begin == elements * (int64_t)size,
+           "the offsets of tensor \"%.200s\" do not fit %s%s", name,
+           tensor->unsigned_size ? type_name : tn_type_name(tensor->type),
            tn_shape_format(tensor->shape).text);
     return TN_OK;
 }
@@ -106,7 +129,7 @@ static int by_place(const void *left, const void *right)
     return strcmp(a->name, b->name);
 }
 
-/* Tensors that do not overlap cannot ask for more memory than the file has bytes. */
+/* Tensors that do not overlap cannot ask for more than twice the file's bytes of memory. */
 static tn_status check_places(const entry *entries, size_t count, uint64_t data_bytes)
 {
     json_int_t used = 0;
@@ -133,6 +156,29 @@ static tn_status read_metadata(tn_archive *archive, json_t *metadata)
     return TN_OK;
 }
 
+static tn_status read_tensor(tn_archive *archive, const input_file *file, uint64_t data_offset,
+                             entry *tensor)
+{
+    void *data;
+    TN_TRY(tn_archive_add(archive, tensor->name, tensor->type, tensor->shape, &data));
+    TN_TRY(file_read(file, data_offset + tensor->begin, data, tensor->end - tensor->begin));
+    if (tensor->unsigned_size && !archive_widen_latest(archive, tensor->unsigned_size)) {
+        archive_truncate(archive, archive->count - 1);
+        snprintf(tensor->obstacle, sizeof tensor->obstacle, "holds a U64 above the range of i64");
+    }
+    return TN_OK;
+}
+
+static tn_status note_foreign(tn_archive *archive, const entry *entries, size_t count)
+{
+    for (const entry *tensor = entries; tensor < entries + count; tensor++)
+        if (*tensor->obstacle || tensor->unsigned_size)
+            TRY_ALLOC(!json_object_set_new(archive->foreign, tensor->name,
+                                           *tensor->obstacle ? json_string_nocheck(tensor->obstacle)
+                                                             : json_null()));
+    return TN_OK;
+}
+
 static tn_status read_tensors(tn_archive *archive, const input_file *file, json_t *header,
                               uint64_t data_offset, entry *entries)
 {
@@ -144,12 +190,11 @@ static tn_status read_tensors(tn_archive *archive, const input_file *file, json_
     }
     qsort(entries, count, sizeof *entries, by_place);
     TN_TRY(check_places(entries, count, file->size - data_offset));
-    for (const entry *tensor = entries; tensor < entries + count; tensor++) {
-        void *data;
-        TN_TRY(tn_archive_add(archive, tensor->name, tensor->type, tensor->shape, &data));
-        TN_TRY(file_read(file, data_offset + tensor->begin, data, tensor->end - tensor->begin));
-    }
-    return read_metadata(archive, json_object_get(header, metadata_key));
+    for (entry *tensor = entries; tensor < entries + count; tensor++)
+        if (!*tensor->obstacle)
+            TN_TRY(read_tensor(archive, file, data_offset, tensor));
+    TN_TRY(read_metadata(archive, json_object_get(header, metadata_key)));
+    return note_foreign(archive, entries, count);
 }
 
 static tn_status read_safetensors(tn_archive *archive, const char *name, const input_file *file)
@@ -238,5 +283,11 @@ static tn_status write_safetensors(FILE *stream, const void *content)
 tn_status tn_archive_write_safetensors(const tn_archive *archive, const char *path)
 {
     REQUIRE(archive && path, "tn_archive_write_safetensors needs an archive and a path");
+    const char *name;
+    json_t *obstacle;
+    json_object_foreach (archive->foreign, name, obstacle)
+        FAIL_UNLESS(json_object_get(archive->indexes, name), TN_UNSUPPORTED,
+                    "%s: it would lose tensor \"%.200s\", which %s", path, name,
+                    json_string_value(obstacle));
     return in_file(path, file_replace(path, write_safetensors, archive));
 }

@@ -13,6 +13,9 @@
 extern "C" {
 #endif
 
+/* Gives a file this content, atomically like all the others. Any thread may call it. */
+TN_API tn_status tn_file_write(const char *path, const void *data, size_t bytes);
+
 /* ---- Tensor files ---------------------------------------------------------------------------- */
 
 /* Named row-major arrays in host memory, with metadata. Names and metadata are UTF-8 and are
@@ -53,7 +56,11 @@ TN_API tn_status tn_archive_set_metadata(tn_archive *archive, const char *key, c
 TN_API const char *tn_archive_metadata(const tn_archive *archive, const char *key);
 
 /* Each adds a file's arrays, in the file's types, or nothing if it fails. An npy file may have
- * either byte order and either axis order; an IDX file may be gzipped. */
+ * either byte order and either axis order; an IDX file may be gzipped.
+ *
+ * u16 becomes i32, and u32 and u64 become i64. A safetensors tensor that Tenon cannot hold, for its
+ * type, its rank or a value, is not among the arrays. Finding it by name is TN_UNSUPPORTED, and so
+ * is writing the archive as safetensors, which would lose it. */
 TN_API tn_status tn_archive_read_safetensors(tn_archive *archive, const char *path);
 TN_API tn_status tn_archive_read_npy(tn_archive *archive, const char *name, const char *path);
 TN_API tn_status tn_archive_read_idx(tn_archive *archive, const char *name, const char *path);
@@ -111,7 +118,8 @@ typedef struct tn_batch {
  * plans. */
 typedef tn_status tn_loader_compile_fn(void *user, int64_t rows, int64_t batch_rows,
                                        tn_plan **plan);
-/* Called on the loader's thread, some batches ahead of their use. It fails through tn_fail. */
+/* Called on the loader's thread, some batches ahead of their use, or by tn_loader_next if the
+ * system starts no thread. It fails through tn_fail. */
 typedef tn_status tn_loader_fill_fn(void *user, const tn_batch *batch);
 
 enum {
@@ -172,7 +180,8 @@ typedef struct tn_checkpoint_options {
 } tn_checkpoint_options;
 
 /* A set's tensors as a safetensors file. Loading fills the tensors that the set already has, so
- * build the graph first. It converts between float types, and a refused file changes nothing.
+ * build the graph first. It converts between float types, sees through the "module." or
+ * "_orig_mod." that PyTorch's wrappers put before every name, and a refused file changes nothing.
  * Call them from any thread, or with a loader from the one it serves. A plan that trains meanwhile
  * leaves a mix of two steps. `options` may be NULL. */
 TN_API tn_status tn_checkpoint_save(tn_parameters *set, const char *path,

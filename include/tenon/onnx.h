@@ -17,8 +17,8 @@ extern "C" {
 typedef struct tn_onnx tn_onnx;
 
 /* Reads and checks a file, and adds its weights to `set` under their names in the file, none of
- * which may be taken. TN_UNSUPPORTED lists every op and type that is missing. A file that is
- * refused leaves the set as it was. The set must outlive the model. */
+ * which may be taken. TN_UNSUPPORTED lists every op and type that the outputs need and Tenon
+ * lacks. A file that is refused leaves the set as it was. The set must outlive the model. */
 TN_API tn_status tn_onnx_load(tn_parameters *set, const char *path, tn_onnx **model);
 /* Its builders must have been freed. Weights, graphs and plans stay valid. */
 TN_API void tn_onnx_free(tn_onnx *model);
@@ -42,6 +42,9 @@ typedef struct tn_onnx_port {
 /* In the order of the file; TN_NOT_FOUND past the last. A weight is not an input. */
 TN_API tn_status tn_onnx_input(const tn_onnx *model, size_t index, tn_onnx_port *port);
 TN_API tn_status tn_onnx_output(const tn_onnx *model, size_t index, tn_onnx_port *port);
+/* The same for the inputs that have a default in the file. Each keeps that unless it is given to
+ * tn_onnx_bind_input or tn_onnx_bind_node. */
+TN_API tn_status tn_onnx_optional_input(const tn_onnx *model, size_t index, tn_onnx_port *port);
 
 /* Adds one model to one graph, on the graph's thread. Bind first, then build. Building labels the
  * new nodes with the model's names, and ends any tn_graph_set_label. */
@@ -55,8 +58,9 @@ TN_API void tn_onnx_builder_free(tn_onnx_builder *builder);
 
 /* Fixes a symbolic size of the inputs. */
 TN_API tn_status tn_onnx_bind_size(tn_onnx_builder *builder, const char *symbol, int64_t size);
-/* Fixes an input's shape, and with it the symbolic sizes it has. `data` is row-major in the input's
- * type. It is copied for a TN_ONNX_CONSTANT_INPUT, and otherwise ignored and may be NULL. */
+/* Fixes an input's shape. Inputs that are not bound take their symbolic sizes from those that are.
+ * `data` is row-major in the input's type. It is copied for a TN_ONNX_CONSTANT_INPUT, and otherwise
+ * ignored and may be NULL. */
 TN_API tn_status tn_onnx_bind_input(tn_onnx_builder *builder, const char *input, tn_shape shape,
                                     const void *data);
 /* Feeds an input from a node of the graph instead of a new graph input. */

@@ -1,6 +1,7 @@
 /* Checkpoints and integer weights: what is saved, what loads, and that a refusal changes nothing.
  */
 #include "support/files.h"
+#include "support/warnings.h"
 
 #include <math.h>
 
@@ -132,6 +133,41 @@ static void a_state_dict_loads_in_any_float_type(void **state)
     tn_parameters_free(set);
 }
 
+static void the_prefixes_of_pytorchs_wrappers_are_seen_through(void **state)
+{
+    (void)state;
+    static const char *const names[][2] = {{"module.weight", "module.mean"},
+                                           {"_orig_mod.weight", "_orig_mod.mean"},
+                                           {"_orig_mod.module.weight", "_orig_mod.module.mean"},
+                                           {"module.weight", "mean"}};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        tn_parameters *set = new_model(1, 1);
+        tn_archive *archive = new_archive();
+        add_number(archive, names[i][0], TN_F32, TN_SHAPE(1), 2);
+        add_number(archive, names[i][1], TN_F32, TN_SCALAR, 3);
+        bool is_wrapped = i + 1 < COUNT_OF(names);
+        assert_int_equal(tn_checkpoint_load(set, "file", &weights_only),
+                         is_wrapped ? TN_OK : TN_BAD_FILE);
+        assert_model(set, 1, is_wrapped ? 3 : 1, is_wrapped ? 2 : 1);
+        tn_archive_free(archive);
+        tn_parameters_free(set);
+    }
+}
+
+static void a_weight_that_overflows_gets_a_warning(void **state)
+{
+    (void)state;
+    tn_parameters *set = tn_parameters_new(context);
+    assert_ok(tn_parameters_add(set, "module.w", TN_ROLE_WEIGHT, TN_F16, TN_SCALAR, NULL));
+    tn_archive *archive = new_archive();
+    add_number(archive, "module.w", TN_F32, TN_SCALAR, 1e5F);
+    const char *warnings = collect_warnings();
+    assert_ok(tn_checkpoint_load(set, "file", NULL));
+    assert_contains(warnings, "\"module.w\" is loaded as f16");
+    tn_archive_free(archive);
+    tn_parameters_free(set);
+}
+
 static tn_status compile_copy(void *set, int64_t rows, int64_t batch_rows, tn_plan **plan)
 {
     (void)batch_rows;
@@ -206,6 +242,8 @@ int main(void)
         cmocka_unit_test(a_refused_file_changes_nothing),
         cmocka_unit_test(what_matches_can_be_loaded_alone),
         cmocka_unit_test(a_state_dict_loads_in_any_float_type),
+        cmocka_unit_test(the_prefixes_of_pytorchs_wrappers_are_seen_through),
+        cmocka_unit_test(a_weight_that_overflows_gets_a_warning),
         cmocka_unit_test(the_cursor_of_a_loader_is_part_of_the_state),
         cmocka_unit_test(integers_are_rounded_and_never_wrap),
     };

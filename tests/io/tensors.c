@@ -83,11 +83,11 @@ static void wrong_safetensors_headers_are_refused(void **state)
          "cut short in tensor \"w\""},
         {"{" TENSOR("w", "F32", "[4294967296,4294967296]", "[0,0]") "}", "impossible shape"},
         {"{" TENSOR("w", "F32", "[-1]", "[0,4]") "}", "impossible shape"},
-        {"{" TENSOR("w", "F32", "[1,1,1,1,1,1,1,1,1]", "[0,4]") "}", "at most 8"},
+        {"{" TENSOR("w", "U32", "[2]", "[0,4]") "}", "do not fit U32[2]"},
         {"{" TENSOR("w", "F32", "[2]", "[0,4]") "}", "do not fit f32[2]"},
         {"{" TENSOR("w", "F32", "[1]", "[-4,0]") "}", "do not fit"},
         {"{" TENSOR("w", "F32", "[1]", "[0]") "}", "described wrongly"},
-        {"{" TENSOR("w", "F8_E4M3", "[1]", "[0,1]") "}", "F8_E4M3"},
+        {"{" TENSOR("w", "F8_E4M3", "[5]", "[0,5]") "}", "cut short"},
         {"{" TENSOR("a", "U8", "[3]", "[0,3]") "," TENSOR("b", "U8", "[2]", "[2,4]") "}",
          "\"b\" overlaps"},
         {"{" TENSOR("a", "U8", "[2]", "[0,2]") "," TENSOR("a", "U8", "[2]", "[2,4]") "}",
@@ -99,6 +99,31 @@ static void wrong_safetensors_headers_are_refused(void **state)
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         put_safetensors(cases[i][0], "data", 4);
         assert_refused(read_safetensors, "file", cases[i][1]);
+    }
+}
+
+static void only_using_an_unreadable_tensor_is_an_error(void **state)
+{
+    (void)state;
+    static const char *const unreadable[][2] = {
+        {TENSOR("odd", "F8_E4M3", "[8]", "[8,16]"), "the type F8_E4M3"},
+        {TENSOR("odd", "F64", "[1,1,1,1,1,1,1,1,1]", "[8,16]"), "8 axes"},
+        {TENSOR("odd", "U64", "[1]", "[8,16]"), "above the range of i64"},
+    };
+    for (size_t i = 0; i < COUNT_OF(unreadable); i++) {
+        char header[200];
+        snprintf(header, sizeof header, "{" TENSOR("x", "U32", "[2]", "[0,8]") ",%s}",
+                 unreadable[i][0]);
+        put_safetensors(header, (uint32_t[]){7, UINT32_MAX, 0, UINT32_MAX}, 16);
+        assert_reads(read_safetensors, "file", TN_I64, TN_SHAPE(2), (int64_t[]){7, UINT32_MAX});
+        tn_archive *archive = new_archive();
+        assert_ok(tn_archive_read_safetensors(archive, "file"));
+        assert_int_equal(tn_archive_count(archive), 1);
+        assert_fails(tn_archive_find(archive, "odd", &(tn_array){.size = sizeof(tn_array)}),
+                     TN_UNSUPPORTED, unreadable[i][1]);
+        assert_fails(tn_archive_write_safetensors(archive, "file"), TN_UNSUPPORTED,
+                     "would lose tensor \"odd\"");
+        tn_archive_free(archive);
     }
 }
 
@@ -167,6 +192,20 @@ static void npy_is_read_as_meant(void **state)
     put_npy(1, "{'descr': '<i4', 'fortran_order': True, 'shape': (17, 23, 31)}", columns,
             sizeof columns);
     assert_reads(tn_archive_read_npy, "file", TN_I32, TN_SHAPE(17, 23, 31), rows);
+}
+
+static void unsigned_npy_is_widened(void **state)
+{
+    (void)state;
+    put_npy(1, "{'descr': '>u2', 'fortran_order': True, 'shape': (2, 2)}",
+            (uint8_t[]){0, 1, 255, 255, 1, 0, 0, 4}, 8);
+    assert_reads(tn_archive_read_npy, "file", TN_I32, TN_SHAPE(2, 2),
+                 (int32_t[]){1, 256, 65535, 4});
+    put_npy(1, "{'descr': '<u4', 'fortran_order': False, 'shape': (2,)}",
+            (uint32_t[]){UINT32_MAX, 3}, 8);
+    assert_reads(tn_archive_read_npy, "file", TN_I64, TN_SHAPE(2), (int64_t[]){UINT32_MAX, 3});
+    put_npy(1, "{'descr': '<u8', 'fortran_order': False, 'shape': ()}", &(uint64_t){UINT64_MAX}, 8);
+    assert_refused(tn_archive_read_npy, "file", "above the range of i64");
 }
 
 static void wrong_npy_headers_are_refused(void **state)
@@ -265,6 +304,8 @@ int main(void)
         cmocka_unit_test(written_safetensors_are_as_documented),
         cmocka_unit_test(every_type_survives_both_formats),
         cmocka_unit_test(npy_is_read_as_meant),
+        cmocka_unit_test(only_using_an_unreadable_tensor_is_an_error),
+        cmocka_unit_test(unsigned_npy_is_widened),
         cmocka_unit_test(wrong_npy_headers_are_refused),
         cmocka_unit_test(idx_may_be_plain_or_gzipped),
         cmocka_unit_test(the_wrong_kind_of_file_is_named),

@@ -25,7 +25,6 @@ typedef struct operand {
 static struct {
     Onnx__ModelProto model;
     Onnx__GraphProto graph, *current, *branches[2];
-    Onnx__OperatorSetIdProto opset;
     operand inputs[MAX_ITEMS], outputs[MAX_ITEMS];
     size_t used;
     _Alignas(16) char memory[1 << 22];
@@ -61,9 +60,10 @@ static operand read_declaration(char **rest)
     static const int onnx_types[] = {1, 10, 16, 11, 7, 6, 5, 3, 2, 9}; /* by tn_type */
     operand read = {.name = next_word(rest)};
     char *sizes, *type = strtok_r(next_word(rest), "[", &sizes);
-    while (strcmp(tn_type_name(read.type), type) != 0)
+    bool is_unsigned = strcmp(type, "u32") == 0;
+    while (strcmp(tn_type_name(read.type), is_unsigned ? "i32" : type) != 0)
         assert_non_null(tn_type_name(++read.type));
-    read.onnx_type = onnx_types[read.type];
+    read.onnx_type = is_unsigned ? ONNX__TENSOR_PROTO__DATA_TYPE__UINT32 : onnx_types[read.type];
     for (char *size; (size = strtok_r(NULL, ",]", &sizes)); read.shape.rank++) {
         read.symbols[read.shape.rank] = isalpha(*size) ? size : NULL;
         read.shape.sizes[read.shape.rank] = strtoll(size, NULL, 10);
@@ -77,7 +77,11 @@ static void read_values(char **rest, operand *into)
     char *data = into->data = take(MAX_ITEMS * size);
     for (char *word; (word = next_word(rest)); into->count++) {
         double value = strtod(word, NULL);
-        tn_convert(data + into->count * size, into->type, &value, TN_F64, 1);
+        int64_t integer = strtoll(word, NULL, 10);
+        if (into->type == TN_I64 && !strchr(word, 'e'))
+            memcpy(data + into->count * size, &integer, size);
+        else
+            tn_convert(data + into->count * size, into->type, &value, TN_F64, 1);
     }
     into->bytes = into->count * size;
 }
@@ -231,7 +235,10 @@ static void read_statement(char *statement)
     if (!first)
         return;
     if (strcmp(first, "opset") == 0) {
-        draft.opset.version = strtoll(next_word(&rest), NULL, 10);
+        Onnx__OperatorSetIdProto *opset = APPEND(&draft.model, opset_import) =
+            new_message(&onnx__operator_set_id_proto__descriptor);
+        opset->has_version = true;
+        opset->version = strtoll(next_word(&rest), NULL, 10);
     } else if (strcmp(first, "then") == 0 || strcmp(first, "else") == 0) {
         draft.current = draft.branches[*first == 'e'] = new_message(&onnx__graph_proto__descriptor);
     } else if (strcmp(first, "yield") == 0) {
@@ -258,12 +265,10 @@ static void read_draft(const char *text)
     draft.used = 0;
     onnx__model_proto__init(&draft.model);
     onnx__graph_proto__init(&draft.graph);
-    onnx__operator_set_id_proto__init(&draft.opset);
-    draft.model.has_ir_version = draft.opset.has_version = true;
+    draft.model.has_ir_version = true;
     draft.model.ir_version = 8;
     draft.model.graph = draft.current = &draft.graph;
     draft.graph.name = "draft";
-    APPEND(&draft.model, opset_import) = &draft.opset;
     char *rest = memcpy(take(strlen(text) + 1), text, strlen(text) + 1);
     while (rest)
         read_statement(strsep(&rest, ";"));
@@ -311,6 +316,14 @@ static const operand *find_input(const char *name)
     return input;
 }
 
+static bool has_default(const char *input)
+{
+    for (size_t i = 0; i < draft.graph.n_initializer; i++)
+        if (strcmp(draft.graph.initializer[i]->name, input) == 0)
+            return true;
+    return false;
+}
+
 static tn_status check_output(tn_plan *plan, const tn_port_info *port, const operand *wanted)
 {
     if (port->type != wanted->type || !tn_shape_equal(port->shape, wanted->shape))
@@ -318,6 +331,8 @@ static tn_status check_output(tn_plan *plan, const tn_port_info *port, const ope
                        tn_shape_format(port->shape).text);
     void *data = take(wanted->bytes);
     TN_TRY(tn_plan_get(plan, port->name, data, wanted->bytes));
+    if (!tn_type_is_float(port->type) && memcmp(data, wanted->data, wanted->bytes) != 0)
+        return tn_fail(TN_BAD_ARGUMENT, "%s has other integers", port->name);
     double got[MAX_ITEMS], expected[MAX_ITEMS];
     tn_convert(got, TN_F64, data, port->type, wanted->count);
     tn_convert(expected, TN_F64, wanted->data, port->type, wanted->count);
@@ -334,6 +349,9 @@ static tn_status run_session(session *run)
         const operand *input = find_input(declared.name);
         TN_TRY(tn_onnx_bind_input(run->builder, input->name, input->shape, input->data));
     }
+    for (const operand *input = draft.inputs; input < draft.inputs + draft.graph.n_input; input++)
+        if (input->count && has_default(input->name))
+            TN_TRY(tn_onnx_bind_input(run->builder, input->name, input->shape, input->data));
     TN_TRY(tn_onnx_build(run->builder));
     TN_TRY(tn_compile(run->graph, NULL, &run->plan));
     tn_port_info port = {.size = sizeof port};
@@ -343,7 +361,10 @@ static tn_status run_session(session *run)
     }
     TN_TRY(tn_plan_run(run->plan));
     for (size_t i = 0; i < draft.graph.n_output; i++) {
-        TN_TRY(tn_plan_output(run->plan, i, &port));
+        size_t at = 0;
+        do
+            TN_TRY(tn_plan_output(run->plan, at++, &port));
+        while (strcmp(port.name, draft.outputs[i].name) != 0);
         TN_TRY(check_output(run->plan, &port, &draft.outputs[i]));
     }
     return TN_OK;

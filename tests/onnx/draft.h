@@ -1,7 +1,8 @@
 /* Small ONNX models for tests, written as text. Statements end with ';' and are one of:
  *
- *     opset 18
+ *     opset 18                         may be repeated
  *     input x f32[batch,3] 1 2 3       the values are for run_draft; so are an output's
+ *     input n u32[1]                   a type that Tenon lacks
  *     output y f32[1,3] 2 4 6
  *     tensor w f32[3] 2 2 2            an initializer in raw_data; random without values
  *     typed w i8[2] -1 1               the same in float_data, int32_data and so on

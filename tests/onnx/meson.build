@@ -12,6 +12,8 @@ onnx_draft_dep = declare_dependency(
 foreach name, devices : {
   'backend': ['cpu', 'vulkan', 'opencl'],
   'ops': ['cpu', 'vulkan'],
+  'edges': ['cpu', 'faulty:hide=all'],
+  'training': ['cpu', 'vulkan'],
   'sharing': ['cpu'],
   'refusals': ['cpu'],
   'command': ['cpu'],
@@ -20,12 +22,13 @@ foreach name, devices : {
     'test-onnx-' + name,
     name + '.c',
     c_args: example_folder_define,
+    include_directories: include_directories('../../tools/tenon'),
     dependencies: onnx_draft_dep,
   )
   test_programs += {'onnx-' + name: program}
   foreach device : devices
     test(
-      'onnx-@0@-@1@'.format(name, device),
+      'onnx-@0@-@1@'.format(name, device.split(':')[0]),
       program,
       args: device,
       env: test_env,

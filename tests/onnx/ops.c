@@ -172,6 +172,63 @@ static const char *const shape_arithmetic[] = {
     "output y f32[2,2] 1 1 2 2",
 };
 
+/* Every result fits 16 bits, and something on the way to it does not. */
+static const char *const sixteen_bit_sums[] = {
+    "opset 18; input a f16[1] 40000; input b f16[1] 50000; input c f16[1] -60000; Mean a b -> y;"
+    "Sum a b c -> s; output y f16[1] 44992; output s f16[1] 29984",
+    "opset 18; input x f16[2] 30000 40000; LpNormalization x -> y; LpNormalization x -> z p=1;"
+    "output y f16[2] 0.6 0.8; output z f16[2] 0.4285714 0.5714286",
+    "opset 18; input x f16[1,1,2] 300 400; LpPool x -> y kernel_shape=[2]; GlobalLpPool x -> g;"
+    "output y f16[1,1,1] 500; output g f16[1,1,1] 500",
+    "opset 13; input x f16[1,1,1] 1024; LRN x -> y size=1 alpha=1.0 beta=0.5 bias=0.0;"
+    "output y f16[1,1,1] 1",
+    "opset 18; input p f16[1,2] -2.5 -1; tensor s i64[2] 70000 2; tensor n i64[1] 70000;"
+    "input l i64[1] 0; Expand p s -> x; Expand l n -> t; NegativeLogLikelihoodLoss x t -> y;"
+    "SoftmaxCrossEntropyLoss x t -> z; output y f16[] 2.5; output z f16[] 1.7014133",
+    "opset 18; input a f16[1,2] 49152 49152; input b f16[1] 0.25; Einsum a b -> y equation=ij,i->i;"
+    "output y f16[1] 24576",
+    "opset 23; input x f16[1,1,2,1] 300 -300; Attention x x x -> y; output y f16[1,1,2,1] 300 -300",
+};
+
+#define BEYOND_DOUBLES "1152921504606846977"
+
+static const char *const long_integers[] = {
+    /* The form of every exported causal mask. */
+    "opset 18;" X23 "tensor a i64[] 0; tensor b i64[] 3; tensor c i64[] 1; tensor f f32[] 9;"
+    "Range a b c -> r; LessOrEqual r c -> keep; Where keep x f -> y; output y f32[2,3] 1 -2 9 -4 5 "
+    "9",
+    "opset 18; input x i64[1] 1; tensor p i64[2] 0 1; tensor v i64[] " BEYOND_DOUBLES ";"
+    "Pad x p v -> y; output y i64[2] 1 " BEYOND_DOUBLES,
+    "opset 18; tensor a i64[] " BEYOND_DOUBLES "; tensor b i64[] 1152921504606846974;"
+    "tensor c i64[] -2; Range a b c -> y; output y i64[2] " BEYOND_DOUBLES " 1152921504606846975",
+    "opset 18; input x i64[4] " BEYOND_DOUBLES " -5 2 1; Shrink x -> y lambd=1.5 bias=2.5;"
+    "output y i64[4] 1152921504606846974 -2 0 0",
+    "opset 18; input x i64[2] 1073741825 9; input e f32[2] 2 0.5; Pow x e -> y;"
+    "output y i64[2] 1152921506754330625 3",
+};
+
+static const char *const as_exporters_save[] = {
+    "opset 18; tensor a f32[] 0.1; tensor b f32[] 1.1; Range a b a -> y;"
+    "output y f32[10] 0.1 0.2 0.3 0.4 0.5 0.6 0.7 0.8 0.9 1",
+    /* Inputs with defaults, given and not: a number, a weight and a shape. */
+    "opset 18;" X23
+    "input k f32[] 3; tensor k f32[] 1; input w f32[3] 0 0 1; tensor w f32[3] 1 1 1;"
+    "input b f32[]; tensor b f32[] 10; input s i64[1] 6; tensor s i64[1] 5; Mul x k -> m;"
+    "Sum m w b -> t; Reshape t s -> y; output y f32[6] 13 4 20 -2 25 -7",
+    "opset 13; opset 11; input x f32[1,2,2] 0 0 0 0; Softmax x -> y; output y f32[1,2,2] 0.5 0.5 "
+    "0.5 0.5",
+    "opset 18; input x f32[1] -1; Abs x -> y; output y f32[1] 1; output y f32[1] 1",
+    /* What nothing reads may be unsupported. */
+    "opset 18;" X4 "MaxPool x -> y places kernel_shape=[4]; output y f32[1,1,1] 4",
+    "opset 18; input x f32[1] 2; input n u32[1]; tensor spare u32[1] 1; Unheard x spare -> a;"
+    "Neg a -> b; Neg x -> y; output y f32[1] -2",
+    "opset 18; input x f32[1] 2; tensor c bool[] 1; then; Unheard x -> u; Neg x -> t; yield t;"
+    "else; Abs x -> t; yield t; If c -> y then_branch=then else_branch=else; output y f32[1] -2",
+    /* Unread or not, these outputs ask for the batch's statistics. */
+    "opset 13; input x f32[2,1] 1 3; tensor s f32[1] 1; tensor b f32[1] 0; tensor m f32[1] 10;"
+    "BatchNormalization x s b m s -> y o1 o2 o3 o4 epsilon=0.0; output y f32[2,1] -1 1",
+};
+
 static void run_all(const char *const *drafts, size_t count)
 {
     tn_context *context = open_or_skip(devices, 0);
@@ -197,6 +254,9 @@ TEST_OF(opsets_19_to_23)
 TEST_OF(older_meanings)
 TEST_OF(rare_forms)
 TEST_OF(shape_arithmetic)
+TEST_OF(sixteen_bit_sums)
+TEST_OF(long_integers)
+TEST_OF(as_exporters_save)
 
 int main(int argc, char **argv)
 {
@@ -204,7 +264,8 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_opset_18),         cmocka_unit_test(test_opsets_19_to_23),
         cmocka_unit_test(test_older_meanings),   cmocka_unit_test(test_rare_forms),
-        cmocka_unit_test(test_shape_arithmetic),
+        cmocka_unit_test(test_shape_arithmetic), cmocka_unit_test(test_sixteen_bit_sums),
+        cmocka_unit_test(test_long_integers),    cmocka_unit_test(test_as_exporters_save),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -159,6 +159,8 @@ static void external_files_stay_in_the_folder(void **state)
     assert_fails(try_external(absolute), TN_BAD_FILE, "outside the model's folder");
     assert_fails(try_external("location=data/../../w.bin"), TN_BAD_FILE, "outside");
     assert_fails(try_external("location=link.bin"), TN_BAD_FILE, "leads outside");
+    assert_exits(shell("echo version https://git-lfs.github.com/spec/v1 > inner/pointer"), 0);
+    assert_fails(try_external("location=pointer"), TN_BAD_FILE, "Git LFS pointer");
     assert_fails(try_external("location=pipe"), TN_BAD_FILE, "not a regular file");
     assert_fails(try_external("location=w.bin"), TN_NOT_FOUND, "external file 'w.bin'");
     assert_fails(try_external("location=data/w.bin offset=3"), TN_BAD_FILE, "truncated");
@@ -178,8 +180,7 @@ static void inputs_that_do_not_fit_are_named(void **state)
     assert_fails(tn_onnx_bind_input(builder, "a", TN_SHAPE(2, 4), NULL), TN_BAD_ARGUMENT,
                  "'a' has shape [2, 4], but the model takes [batch, 3]");
     assert_ok(tn_onnx_bind_input(builder, "a", TN_SHAPE(2, 3), NULL));
-    assert_fails(tn_onnx_bind_input(builder, "b", TN_SHAPE(5, 1), NULL), TN_BAD_ARGUMENT,
-                 "'batch' is 2");
+    assert_fails(tn_onnx_bind_size(builder, "batch", 5), TN_BAD_ARGUMENT, "'batch' is 2");
     tn_node node = tn_input(run.graph, "other", TN_I32, TN_SHAPE(2, 1));
     assert_fails(tn_onnx_bind_node(builder, "b", node), TN_BAD_ARGUMENT, "the node is i32");
     assert_fails(tn_onnx_node(builder, "z", &node), TN_NOT_FOUND, "no tensor or node called 'z'");
@@ -188,6 +189,27 @@ static void inputs_that_do_not_fit_are_named(void **state)
 
     assert_ok(session_open(&run, context, "opset 13;" PORTS "input s i64[1]; Reshape x s -> y"));
     assert_fails(tn_onnx_build(run.builder), TN_BAD_ARGUMENT, "computed from input 's'");
+    session_close(&run);
+}
+
+static void sizes_of_one_name_may_differ_unless_an_op_minds(void **state)
+{
+    (void)state;
+    session run;
+    tn_node y;
+    assert_ok(session_open(
+        &run, context,
+        "opset 13; input x f32[None,None]; input z f32[None]; Relu x -> y; output y f32[]"));
+    assert_ok(tn_onnx_bind_input(run.builder, "x", TN_SHAPE(2, 3), NULL));
+    assert_ok(tn_onnx_node(run.builder, "y", &y));
+    assert_true(tn_shape_equal(tn_node_shape(y), TN_SHAPE(2, 3)));
+    assert_fails(tn_onnx_node(run.builder, "z", &y), TN_BAD_ARGUMENT, "'None' is not bound");
+    session_close(&run);
+
+    assert_ok(session_open(&run, context, BATCHED));
+    assert_ok(tn_onnx_bind_input(run.builder, "a", TN_SHAPE(2, 3), NULL));
+    assert_ok(tn_onnx_bind_input(run.builder, "b", TN_SHAPE(5, 1), NULL));
+    assert_fails(tn_onnx_build(run.builder), TN_BAD_ARGUMENT, "size 'batch' is both 2 and 5");
     session_close(&run);
 }
 
@@ -213,6 +235,7 @@ int main(void)
         cmocka_unit_test(what_is_no_model_is_refused),
         cmocka_unit_test(external_files_stay_in_the_folder),
         cmocka_unit_test(inputs_that_do_not_fit_are_named),
+        cmocka_unit_test(sizes_of_one_name_may_differ_unless_an_op_minds),
         cmocka_unit_test(a_name_that_is_taken_changes_nothing),
     };
     assert_ok(tn_open("cpu", &context));

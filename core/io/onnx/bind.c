@@ -33,7 +33,7 @@ static message format_declared(const tn_onnx_port *port)
 static message format_inputs(const tn_onnx *model)
 {
     message names = {""};
-    for (size_t i = 0; i < model->input_count; i++) {
+    for (size_t i = 0; i < model->required_input_count; i++) {
         message declared = format_declared(&model->inputs[i]);
         append(&names, ", ", model->inputs[i].name);
         append(&names, " [", declared.text);
@@ -52,43 +52,64 @@ static bool has_symbol(const tn_onnx_port *port, int64_t axis, const char *symbo
     return port->symbols[axis] && !strcmp(port->symbols[axis], symbol);
 }
 
-/* Returns how many sizes of the inputs are called so. */
-static size_t set_symbol(tn_onnx_builder *builder, const char *symbol, int64_t size)
+/* What is known of the inputs' sizes that have one name. Exporters reuse names, such as "None", so
+ * a name only suggests a size for an input that is not bound. */
+typedef struct named_size {
+    bool exists;
+    int64_t size, other_size; /* -1 if there is none, or no second one that differs */
+} named_size;
+
+static named_size find_size(const tn_onnx_builder *builder, const char *symbol)
 {
-    size_t uses = 0;
+    named_size found = {false, -1, -1};
     for (size_t i = 0; i < builder->model->input_count; i++)
-        for (int64_t axis = 0; axis < TN_MAX_RANK; axis++)
-            if (has_symbol(&builder->model->inputs[i], axis, symbol)) {
-                builder->input_shapes[i].sizes[axis] = size;
-                uses++;
-            }
-    return uses;
+        for (int64_t axis = 0; axis < TN_MAX_RANK; axis++) {
+            if (!has_symbol(&builder->model->inputs[i], axis, symbol))
+                continue;
+            int64_t size = builder->input_shapes[i].sizes[axis];
+            found.exists = true;
+            if (found.size < 0)
+                found.size = size;
+            else if (size >= 0 && size != found.size)
+                found.other_size = size;
+        }
+    return found;
 }
 
-static int64_t get_symbol(const tn_onnx_builder *builder, const char *symbol)
+tn_status onnx_mention_unequal_sizes(const tn_onnx_builder *builder, tn_status status)
 {
-    for (size_t i = 0; i < builder->model->input_count; i++)
-        for (int64_t axis = 0; axis < TN_MAX_RANK; axis++)
-            if (has_symbol(&builder->model->inputs[i], axis, symbol))
-                return builder->input_shapes[i].sizes[axis];
-    return -1;
+    const tn_onnx *model = builder->model;
+    for (size_t i = 0; status == TN_BAD_ARGUMENT && i < model->required_input_count; i++)
+        for (int64_t axis = 0; axis < TN_MAX_RANK; axis++) {
+            const char *symbol = model->inputs[i].symbols[axis];
+            named_size found = symbol ? find_size(builder, symbol) : (named_size){.other_size = -1};
+            if (found.other_size >= 0)
+                return FAIL(status,
+                            "%s; the inputs' size '%.200s' is both %" PRId64 " and %" PRId64,
+                            tn_last_error(), symbol, found.size, found.other_size);
+        }
+    return status;
 }
 
 tn_status tn_onnx_bind_size(tn_onnx_builder *builder, const char *symbol, int64_t size)
 {
     REQUIRE(builder && symbol, "tn_onnx_bind_size: an argument is NULL");
     REQUIRE(size >= 0, "size '%.200s' cannot be %" PRId64, symbol, size);
-    int64_t earlier = get_symbol(builder, symbol);
-    REQUIRE(earlier < 0 || earlier == size, "size '%.200s' is %" PRId64 " already", symbol,
-            earlier);
-    if (!set_symbol(builder, symbol, size))
-        return FAIL(TN_NOT_FOUND, "no input has a size called '%.200s'; the inputs are: %s", symbol,
-                    format_inputs(builder->model).text);
+    named_size earlier = find_size(builder, symbol);
+    REQUIRE(earlier.size < 0 || earlier.size == size || earlier.other_size >= 0,
+            "size '%.200s' is %" PRId64 " already", symbol, earlier.size);
+    FAIL_UNLESS(earlier.exists, TN_NOT_FOUND,
+                "no input has a size called '%.200s'; the inputs are: %s", symbol,
+                format_inputs(builder->model).text);
+    for (size_t i = 0; i < builder->model->input_count; i++)
+        for (int64_t axis = 0; axis < TN_MAX_RANK; axis++)
+            if (has_symbol(&builder->model->inputs[i], axis, symbol) &&
+                builder->input_shapes[i].sizes[axis] < 0)
+                builder->input_shapes[i].sizes[axis] = size;
     return TN_OK;
 }
 
-static tn_status check_shape(const tn_onnx_builder *builder, const tn_onnx_port *port,
-                             tn_shape shape)
+static tn_status check_shape(const tn_onnx_port *port, tn_shape shape)
 {
     REQUIRE(tn_shape_elements(shape) >= 0, "input '%.200s' is given an invalid shape", port->name);
     if (port->shape.rank < 0)
@@ -98,28 +119,14 @@ static tn_status check_shape(const tn_onnx_builder *builder, const tn_onnx_port 
         fits = port->shape.sizes[axis] < 0 || port->shape.sizes[axis] == shape.sizes[axis];
     REQUIRE(fits, "input '%.200s' has shape %s, but the model takes [%s]", port->name,
             tn_shape_format(shape).text, format_declared(port).text);
-    for (int64_t axis = 0; axis < shape.rank; axis++) {
-        if (!port->symbols[axis])
-            continue;
-        int64_t size = shape_of(builder, port)->sizes[axis];
-        for (int64_t before = 0; before < axis; before++)
-            if (has_symbol(port, before, port->symbols[axis]))
-                size = shape.sizes[before];
-        REQUIRE(size < 0 || size == shape.sizes[axis],
-                "input '%.200s' has shape %s, but the model takes [%s], and '%.200s' is %" PRId64,
-                port->name, tn_shape_format(shape).text, format_declared(port).text,
-                port->symbols[axis], size);
-    }
     return TN_OK;
 }
 
-static tn_status bind_shape(tn_onnx_builder *builder, const tn_onnx_port *port, tn_shape shape)
+static tn_status bind_shape(tn_onnx_builder *builder, const onnx_value *input, tn_shape shape)
 {
-    TN_TRY(check_shape(builder, port, shape));
-    for (int64_t axis = 0; axis < shape.rank; axis++)
-        if (port->symbols[axis])
-            set_symbol(builder, port->symbols[axis], shape.sizes[axis]);
-    *shape_of(builder, port) = shape;
+    TN_TRY(check_shape(input->port, shape));
+    *shape_of(builder, input->port) = shape;
+    onnx_slot_of(builder, input)->is_bound = true;
     return TN_OK;
 }
 
@@ -140,7 +147,7 @@ tn_status tn_onnx_bind_input(tn_onnx_builder *builder, const char *input, tn_sha
 {
     const onnx_value *value;
     TN_TRY(find_input(builder, input, &value));
-    TN_TRY(bind_shape(builder, value->port, shape));
+    TN_TRY(bind_shape(builder, value, shape));
     size_t count = (size_t)tn_shape_elements(shape), size = tn_type_size(value->port->type);
     if (!value->decides_shape || (count && !data))
         return TN_OK;
@@ -166,7 +173,7 @@ tn_status tn_onnx_bind_node(tn_onnx_builder *builder, const char *input, tn_node
             "shapes are computed from input '%.200s', so it cannot be a node", input);
     REQUIRE(tn_node_type(node) == value->port->type, "input '%.200s' is %s, but the node is %s",
             input, tn_type_name(value->port->type), tn_type_name(tn_node_type(node)));
-    TN_TRY(bind_shape(builder, value->port, tn_node_shape(node)));
+    TN_TRY(bind_shape(builder, value, tn_node_shape(node)));
     onnx_slot_of(builder, value)->node = node;
     return TN_OK;
 }
@@ -179,10 +186,15 @@ tn_status onnx_build_input(tn_onnx_builder *builder, const onnx_value *input)
             "shapes are computed from input '%.200s', but its value is not bound", port->name);
     REQUIRE(shape.rank >= 0, "input '%.200s' has no shape in the file, and none is bound",
             port->name);
-    for (int64_t axis = 0; axis < shape.rank; axis++)
+    for (int64_t axis = 0; axis < shape.rank; axis++) {
+        if (shape.sizes[axis] < 0 && port->symbols[axis]) {
+            named_size found = find_size(builder, port->symbols[axis]);
+            shape.sizes[axis] = found.other_size < 0 ? found.size : -1;
+        }
         REQUIRE(shape.sizes[axis] >= 0,
                 "input '%.200s' has shape [%s], and size '%.200s' is not bound", port->name,
                 format_declared(port).text, port->symbols[axis] ? port->symbols[axis] : "?");
+    }
     onnx_slot_of(builder, input)->node = tn_input(builder->graph, port->name, port->type, shape);
     return TN_OK;
 }

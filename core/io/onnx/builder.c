@@ -1,6 +1,8 @@
 /* Adding a model's steps to a graph, and computing on the way what shapes depend on. */
 #include "builder.h"
 
+#include "../../base/float_mode.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <tenon/plan.h>
@@ -65,7 +67,7 @@ static tn_status build_source(tn_onnx_builder *builder, const onnx_value *value)
     if (slot->node)
         return TN_OK;
     const onnx_tensor *stored = &value->stored;
-    if (value->source == SOURCE_INPUT) {
+    if (value->source == SOURCE_INPUT || slot->is_bound) {
         TN_TRY(onnx_build_input(builder, value));
     } else if (value->source == SOURCE_CONSTANT) {
         slot->node = onnx_constant(builder->graph, stored->type, stored->shape, stored->data);
@@ -103,15 +105,32 @@ static tn_status new_call(tn_onnx_builder *builder, const onnx_step *step, tn_gr
     return TN_OK;
 }
 
+static tn_status build_widened(onnx_call *call)
+{
+    tn_type type = tn_node_type(call->inputs[0]);
+    if (!tn_type_is_float(type) || tn_type_widen(type) == type)
+        return call->op->build(call);
+    for (size_t i = 0; i < call->input_count; i++)
+        if (call->inputs[i] && tn_node_type(call->inputs[i]) == type) {
+            call->inputs[i] = tn_cast(call->inputs[i], TN_F32);
+            call->known[i] = NULL;
+        }
+    TN_TRY(call->op->build(call));
+    for (size_t i = 0; i < call->output_count; i++)
+        if (call->outputs[i])
+            call->outputs[i] = tn_cast(call->outputs[i], type);
+    return TN_OK;
+}
+
 static tn_status make_call(const onnx_step *step, onnx_call *call)
 {
-    tn_status status = call->op->build(call);
+    tn_status status = (call->op->widens ? build_widened : call->op->build)(call);
     /* Either of these would be the cause of whatever the op complained about afterwards. */
     REQUIRE(!call->mistyped, "attribute '%.200s' has the wrong type", call->mistyped);
     TN_TRY(tn_graph_status(call->graph));
     TN_TRY(status);
     for (size_t i = 0; i < call->output_count; i++)
-        if (step->outputs[i] && !call->outputs[i])
+        if (step->outputs[i] && step->outputs[i]->is_read && !call->outputs[i])
             return FAIL(TN_UNSUPPORTED, "not supported: its output %zu", i);
     return TN_OK;
 }
@@ -143,7 +162,7 @@ static tn_status read_results(tn_onnx_builder *builder, const onnx_step *step, t
     TN_TRY(tn_plan_run(plan));
     for (size_t i = 0; i < step->output_count; i++) {
         const onnx_value *output = step->outputs[i];
-        if (!output)
+        if (!output || !onnx_slot_of(builder, output)->node)
             continue;
         void *data;
         size_t bytes;
@@ -171,7 +190,7 @@ static tn_status evaluate_in(tn_graph *graph, tn_onnx_builder *builder, const on
     }
     TN_TRY(make_call(step, &call));
     for (size_t i = 0; i < call.output_count; i++) {
-        if (!step->outputs[i])
+        if (!step->outputs[i] || !call.outputs[i])
             continue;
         TN_TRY(check_evaluated(call.outputs[i]));
         tn_output(call.outputs[i], step->outputs[i]->name);
@@ -200,13 +219,24 @@ static bool can_fold(const onnx_call *call)
     return call->op->fold && call->outputs[0] && onnx_count(call->outputs[0]) <= ONNX_SMALL;
 }
 
+static tn_node operand_of(const tn_onnx_builder *builder, const onnx_step *step,
+                          const onnx_value *input)
+{
+    const onnx_slot *slot = onnx_slot_of(builder, input);
+    if (slot->node && !slot->is_bound && onnx_doubles_as_statistic(input) &&
+        onnx_makes_statistic(step))
+        return onnx_constant(builder->graph, input->stored.type, input->stored.shape,
+                             input->stored.data);
+    return slot->node;
+}
+
 static tn_status build_step(tn_onnx_builder *builder, const onnx_step *step)
 {
     onnx_call call;
     TN_TRY(new_call(builder, step, builder->graph, &call));
     for (size_t i = 0; i < call.input_count; i++)
         if (step->inputs[i])
-            call.inputs[i] = onnx_slot_of(builder, step->inputs[i])->node;
+            call.inputs[i] = operand_of(builder, step, step->inputs[i]);
     TN_TRY(make_call(step, &call));
     if (can_fold(&call))
         TN_TRY(call.op->fold(&call));
@@ -236,7 +266,7 @@ static tn_status build_labelled(tn_onnx_builder *builder, const onnx_step *step)
     tn_status status = onnx_pool_explain(&builder->pool, build_step(builder, step));
     tn_graph_set_label(builder->graph, NULL);
     builder->failed_step = status ? step : NULL;
-    return onnx_blame(step, status);
+    return onnx_blame(step, onnx_mention_unequal_sizes(builder, status));
 }
 
 /* Depth first without recursion, as a chain may be as long as the file. */
@@ -292,8 +322,11 @@ tn_status tn_onnx_node(tn_onnx_builder *builder, const char *name, tn_node *node
     const onnx_value *value = find_named(builder->model, name);
     if (!value)
         return FAIL(TN_NOT_FOUND, "the model has no tensor or node called '%.200s'", name);
+    USE_DEFAULT_FLOAT_MODE();
     TN_TRY(build_value(builder, value));
     *node = onnx_slot_of(builder, value)->node;
+    FAIL_UNLESS(*node, TN_UNSUPPORTED, "not supported: the output '%.200s' of its %s", name,
+                value->step->op->name);
     return TN_OK;
 }
 
@@ -301,10 +334,13 @@ static tn_status add_output(tn_onnx_builder *builder, const tn_onnx_port *port)
 {
     const onnx_value *value = onnx_find_value(builder->model, port->name);
     TN_TRY(build_value(builder, value));
-    tn_node node = onnx_slot_of(builder, value)->node;
+    onnx_slot *slot = onnx_slot_of(builder, value);
+    tn_node node = slot->node;
     EXPECT(tn_node_type(node) == port->type, "output '%.200s' is declared %s but computed as %s",
            port->name, tn_type_name(port->type), tn_type_name(tn_node_type(node)));
-    tn_output(node, port->name);
+    if (!slot->is_output) /* a file may list one twice */
+        tn_output(node, port->name);
+    slot->is_output = true;
     return tn_graph_status(builder->graph);
 }
 
@@ -312,8 +348,12 @@ tn_status tn_onnx_build(tn_onnx_builder *builder)
 {
     TN_TRY(begin(builder));
     const tn_onnx *model = builder->model;
-    for (size_t i = 0; i < model->input_count; i++)
-        TN_TRY(build_source(builder, onnx_find_value(model, model->inputs[i].name)));
+    USE_DEFAULT_FLOAT_MODE();
+    for (size_t i = 0; i < model->input_count; i++) {
+        const onnx_value *input = onnx_find_value(model, model->inputs[i].name);
+        if (i < model->required_input_count || onnx_slot_of(builder, input)->is_bound)
+            TN_TRY(build_source(builder, input));
+    }
     for (size_t i = 0; i < model->output_count; i++)
         TN_TRY(add_output(builder, &model->outputs[i]));
     return TN_OK;

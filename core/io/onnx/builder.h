@@ -6,6 +6,8 @@
 typedef struct onnx_slot {
     tn_node node;      /* NULL until it is built */
     const void *known; /* its elements, if they are known while building */
+    bool is_bound;     /* the application has given this input a shape or a node */
+    bool is_output;    /* of the graph */
 } onnx_slot;
 
 /* How far building has got with the inputs of one step. */
@@ -31,3 +33,5 @@ static inline onnx_slot *onnx_slot_of(const tn_onnx_builder *builder, const onnx
 
 /* bind.c: adds an input to the graph, or says what has not been bound. */
 tn_status onnx_build_input(tn_onnx_builder *builder, const onnx_value *input);
+/* Adds to a failure's reason that two sizes of one name are bound differently, if any are. */
+tn_status onnx_mention_unequal_sizes(const tn_onnx_builder *builder, tn_status status);

@@ -59,6 +59,23 @@ tn_node onnx_plus(tn_node x, double term)
     return tn_add(x, tn_scalar(x, term));
 }
 
+tn_node onnx_integer(tn_node like, int64_t value)
+{
+    int64_t converted; /* room for any type */
+    tn_convert(&converted, tn_node_type(like), &value, TN_I64, 1);
+    return onnx_constant(tn_node_graph(like), tn_node_type(like), TN_SCALAR, &converted);
+}
+
+tn_node onnx_root(tn_node sum, double power)
+{
+    if (power == 1)
+        return sum;
+    tn_node zero = tn_scalar(sum, 0), vanishes = tn_equal(sum, zero);
+    tn_node safe = tn_where(vanishes, tn_scalar(sum, 1), sum);
+    return tn_where(vanishes, zero,
+                    power == 2 ? tn_sqrt(safe) : tn_pow(safe, tn_scalar(sum, 1 / power)));
+}
+
 const Onnx__AttributeProto *onnx_node_attribute(const Onnx__NodeProto *node, const char *name)
 {
     for (size_t i = 0; i < node->n_attribute; i++)

@@ -3,6 +3,7 @@
 
 #include <libgen.h>
 #include <limits.h>
+#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,9 +11,14 @@
 
 enum { SHARED_MIB = 256 };
 
-struct onnx_file_id {
+typedef struct file_id {
     uint64_t device, inode;
-};
+} file_id;
+
+static int compare_files(const void *first, const void *second)
+{
+    return memcmp(first, second, sizeof(file_id));
+}
 
 static const char *external_entry(const Onnx__TensorProto *proto, const char *key)
 {
@@ -78,16 +84,13 @@ static tn_status resolve_location(const char *model_path, const char *location,
  */
 static tn_status count_read(onnx_external *seen, const input_file *file, uint64_t bytes)
 {
-    size_t index = 0;
-    while (index < seen->file_count &&
-           (seen->files[index].device != file->device || seen->files[index].inode != file->inode))
-        index++;
-    if (index == seen->file_count) {
-        struct onnx_file_id *more = realloc(seen->files, (index + 1) * sizeof *more);
-        TRY_ALLOC(more);
-        more[index] = (struct onnx_file_id){file->device, file->inode};
-        seen->files = more;
-        seen->file_count++;
+    const file_id id = {file->device, file->inode};
+    if (!tfind(&id, &seen->files, compare_files)) {
+        file_id *kept = malloc(sizeof id);
+        if (!kept || !tsearch(memcpy(kept, &id, sizeof id), &seen->files, compare_files)) {
+            free(kept);
+            return out_of_memory();
+        }
         seen->file_bytes += file->size;
     }
     seen->read_bytes += bytes;
@@ -104,7 +107,9 @@ static tn_status read_location(const onnx_origin *from, const char *location, ui
     input_file file;
     TN_TRY(resolve_location(from->path, location, path));
     TN_TRY(file_open(path, &file));
-    tn_status status = count_read(from->external, &file, onnx_tensor_bytes(tensor));
+    tn_status status = file_refuse_placeholder(&file, "the weights");
+    if (status == TN_OK)
+        status = count_read(from->external, &file, onnx_tensor_bytes(tensor));
     if (status == TN_OK)
         status = onnx_read_range(&file, offset, tensor);
     close(file.descriptor);

@@ -1,5 +1,5 @@
 /* Turning a model's message into values and steps: looking up names, checking operand counts,
- * finding an order to build in, and marking what shapes are computed from. */
+ * and finding an order to build in. */
 #include "op.h"
 
 #include <stdlib.h>
@@ -139,16 +139,26 @@ static tn_onnx_port describe(const Onnx__ValueInfoProto *info)
     return port;
 }
 
-/* Older files list every initializer among the inputs. */
+/* An initializer of an input's name is its default. Older files list all of them among the inputs,
+ * so those do not count against the limit. An unsupported input has been found to be unread. */
 static tn_status define_inputs(tn_onnx *model, const Onnx__GraphProto *graph)
 {
     sort_values(model);
     for (size_t i = 0; i < graph->n_input; i++)
-        if (!onnx_find_value(model, onnx_text(graph->input[i]->name)))
+        if (!onnx_find_value(model, onnx_text(graph->input[i]->name)) &&
+            onnx_supports_port(graph->input[i]))
             model->inputs[model->input_count++] = describe(graph->input[i]);
+    model->required_input_count = model->input_count;
     EXPECT(model->input_count <= MOST_PORTS && graph->n_output <= MOST_PORTS,
            "it has more than %d inputs or outputs", MOST_PORTS);
-    for (size_t i = 0; i < model->input_count; i++)
+    for (size_t i = 0; i < graph->n_input; i++) {
+        onnx_value *stored = onnx_find_value(model, onnx_text(graph->input[i]->name));
+        if (stored && !stored->port && onnx_supports_port(graph->input[i])) {
+            stored->port = &model->inputs[model->input_count++];
+            *stored->port = describe(graph->input[i]);
+        }
+    }
+    for (size_t i = 0; i < model->required_input_count; i++)
         define(model, NULL, model->inputs[i].name, SOURCE_INPUT)->port = &model->inputs[i];
     return TN_OK;
 }
@@ -157,12 +167,15 @@ static tn_status define_graph(tn_onnx *model, const onnx_scope *scope, const onn
 {
     const Onnx__GraphProto *graph = scope ? scope->graph : model->proto->graph;
     for (size_t i = 0; i < graph->n_initializer; i++)
-        TN_TRY(define_initializer(model, scope, graph->initializer[i], from));
+        if (onnx_supports_tensor(graph->initializer[i]))
+            TN_TRY(define_initializer(model, scope, graph->initializer[i], from));
     if (!scope)
         TN_TRY(define_inputs(model, graph));
     for (size_t i = 0; i < graph->n_node; i++) {
         Onnx__NodeProto *node = graph->node[i];
-        TN_TRY((onnx_is_constant(node) ? define_constant : define_step)(model, scope, node, from));
+        if (onnx_is_needed(&from->usage, node))
+            TN_TRY(
+                (onnx_is_constant(node) ? define_constant : define_step)(model, scope, node, from));
     }
     return TN_OK;
 }
@@ -203,12 +216,14 @@ static tn_status link_step(tn_onnx *model, onnx_step *step)
         EXPECT(*name || (i >= op->min_inputs && !variadic), "its input %zu is left out", i);
         step->inputs[i] = look_up(model, step->scope, name);
         EXPECT(step->inputs[i] || !*name, "nothing defines its input '%.200s'", name);
-        if (step->inputs[i] && onnx_has_bit(op->statistics, i))
-            step->inputs[i]->role = TN_ROLE_STATISTIC;
     }
     for (size_t i = 0; i < node->n_output; i++)
         step->outputs[i] = look_up(model, step->scope, node->output[i]);
-    return link_branches(model, step);
+    TN_TRY(link_branches(model, step));
+    for (size_t i = 0; i < step->input_count; i++)
+        if (step->inputs[i])
+            step->inputs[i]->is_read = true;
+    return TN_OK;
 }
 
 /* How far the search for an order has got with one step. */
@@ -256,32 +271,6 @@ static tn_status order_steps(tn_onnx *model)
     return status;
 }
 
-bool onnx_decides_shape(const onnx_step *step)
-{
-    for (size_t i = 0; i < step->output_count; i++)
-        if (step->outputs[i] && step->outputs[i]->decides_shape)
-            return true;
-    return false;
-}
-
-static void mark_shape_sources(tn_onnx *model)
-{
-    for (size_t position = model->step_count; position-- > 0;) {
-        const onnx_step *step = model->order[position];
-        bool folded = onnx_decides_shape(step);
-        for (size_t i = 0; i < step->input_count; i++) {
-            onnx_value *input = step->inputs[i];
-            bool read = folded && !onnx_has_bit(step->op->unread, i);
-            if (!input || !(read || onnx_has_bit(step->op->known, i)))
-                continue;
-            input->decides_shape = true;
-            input->role = TN_ROLE_STATISTIC;
-            if (input->port)
-                input->port->flags |= TN_ONNX_CONSTANT_INPUT;
-        }
-    }
-}
-
 static void count_graph(const Onnx__GraphProto *graph, size_t *values, size_t *nodes)
 {
     *values += graph->n_initializer + graph->n_input;
@@ -318,10 +307,12 @@ tn_status onnx_link(tn_onnx *model, const onnx_origin *from)
         TN_TRY(onnx_blame(&model->steps[i], link_step(model, &model->steps[i])));
     for (size_t i = 0; i < graph->n_output; i++) {
         tn_onnx_port port = describe(graph->output[i]);
-        EXPECT(onnx_find_value(model, port.name), "nothing defines the output '%.200s'", port.name);
+        onnx_value *value = onnx_find_value(model, port.name);
+        EXPECT(value, "nothing defines the output '%.200s'", port.name);
+        value->is_read = true;
         model->outputs[model->output_count++] = port;
     }
     TN_TRY(order_steps(model));
-    mark_shape_sources(model);
+    onnx_assign_roles(model);
     return TN_OK;
 }

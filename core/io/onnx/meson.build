@@ -57,6 +57,8 @@ io_sources += files(
   'ops/window.c',
   'parse.c',
   'pool.c',
+  'roles.c',
   'support.c',
   'tensor.c',
+  'usage.c',
 )

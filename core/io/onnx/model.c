@@ -3,6 +3,7 @@
 
 #include "../../base/sized.h"
 
+#include <search.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -27,16 +28,28 @@ static tn_status move_weights(tn_onnx *model)
         onnx_tensor *stored = &value->stored;
         TN_TRY(tn_parameters_add(model->set, value->name, value->role, stored->type, stored->shape,
                                  stored->data));
+        if (onnx_doubles_as_statistic(value))
+            continue;
         free(stored->data);
         stored->data = NULL;
     }
     return TN_OK;
 }
 
-static tn_status load_from(tn_onnx *model, const onnx_origin *from)
+/* A model that is supported as a whole keeps its unread parts, which tn_onnx_node can build. */
+static tn_status check_support(tn_onnx *model, onnx_usage *usage)
+{
+    tn_status status = onnx_check_support(model->proto, usage, &model->opset);
+    if (status != TN_UNSUPPORTED || !model->proto->graph->n_output)
+        return status;
+    TN_TRY(onnx_find_usage(model->proto->graph, usage));
+    return onnx_check_support(model->proto, usage, &model->opset);
+}
+
+static tn_status load_from(tn_onnx *model, onnx_origin *from)
 {
     TN_TRY(onnx_parse(&from->file, &model->proto));
-    TN_TRY(onnx_check_support(model->proto, &model->opset));
+    TN_TRY(check_support(model, &from->usage));
     TN_TRY(onnx_link(model, from));
     TN_TRY(check_names_are_free(model));
     return move_weights(model);
@@ -49,7 +62,8 @@ static tn_status load(tn_onnx *model, const char *path)
     TN_TRY(file_open(path, &from.file));
     tn_status status = load_from(model, &from);
     close(from.file.descriptor);
-    free(external.files);
+    tdestroy(external.files, free);
+    free(from.usage.entries);
     return status;
 }
 
@@ -99,7 +113,15 @@ static tn_status copy_port(const tn_onnx_port *ports, size_t count, size_t index
 
 tn_status tn_onnx_input(const tn_onnx *model, size_t index, tn_onnx_port *port)
 {
-    return copy_port(model ? model->inputs : NULL, model ? model->input_count : 0, index, port);
+    return copy_port(model ? model->inputs : NULL, model ? model->required_input_count : 0, index,
+                     port);
+}
+
+tn_status tn_onnx_optional_input(const tn_onnx *model, size_t index, tn_onnx_port *port)
+{
+    size_t first = model ? model->required_input_count : 0;
+    return copy_port(model ? model->inputs + first : NULL, model ? model->input_count - first : 0,
+                     index, port);
 }
 
 tn_status tn_onnx_output(const tn_onnx *model, size_t index, tn_onnx_port *port)

@@ -45,12 +45,22 @@ typedef struct onnx_value {
     const char *name;
     const onnx_scope *scope;
     onnx_source source;
-    tn_role role;       /* of a weight */
-    bool decides_shape; /* building needs its elements, not only its shape */
+    tn_role role;                         /* of a weight */
+    bool decides_shape;                   /* building needs its elements, not only its shape */
+    bool is_read;                         /* by a step, or as an output */
+    bool varies;                          /* it is computed from an input */
+    bool is_statistic, has_other_readers; /* read as a statistic or to make one; and otherwise */
     onnx_tensor stored;
     onnx_step *step;
-    tn_onnx_port *port; /* of an input */
+    tn_onnx_port *port; /* of an input, or of a stored tensor that is an input's default */
 } onnx_value;
+
+/* Exporters store equal tensors once, so a new batch norm's variance may be an Identity of its
+ * scale. Such a weight is trained, and the statistic keeps the value in `stored`. */
+static inline bool onnx_doubles_as_statistic(const onnx_value *value)
+{
+    return value->source == SOURCE_WEIGHT && value->role == TN_ROLE_WEIGHT && value->is_statistic;
+}
 
 /* An ONNX node, with its names looked up. Operands that it leaves out are NULL. The inputs of an
  * If are its condition, the outputs of its first branch, and those of its second. */
@@ -68,11 +78,12 @@ struct tn_onnx {
     tn_parameters *set;
     Onnx__ModelProto *proto; /* owns all names; stored tensors' data has been taken out */
     int64_t opset;
-    onnx_value *values; /* sorted by name */
-    onnx_step *steps;   /* in the order of the file, with branches, without Constant nodes */
-    onnx_step **order;  /* each after the steps that it reads */
-    tn_onnx_port *inputs, *outputs;
-    size_t value_count, step_count, input_count, output_count;
+    onnx_value *values;   /* sorted by name */
+    onnx_step *steps;     /* in the order of the file, with branches, without Constant nodes */
+    onnx_step **order;    /* each after the steps that it reads */
+    tn_onnx_port *inputs; /* those with a default come last */
+    tn_onnx_port *outputs;
+    size_t value_count, step_count, input_count, required_input_count, output_count;
 };
 
 /* protobuf-c gives NULL for a text that is left out. */
@@ -81,10 +92,20 @@ static inline const char *onnx_text(const char *text)
     return text ? text : "";
 }
 
+static inline const char *onnx_sparse_name(const Onnx__SparseTensorProto *tensor)
+{
+    return tensor->values ? tensor->values->name : NULL;
+}
+
+/* Which names the model's outputs depend on. Without entries, all count as read. */
+typedef struct onnx_usage {
+    struct usage_entry *entries;
+    size_t count;
+} onnx_usage;
+
 /* The files that a model's tensors have been read from so far. */
 typedef struct onnx_external {
-    struct onnx_file_id *files;
-    size_t file_count;
+    void *files; /* a search tree, for tdestroy with free */
     uint64_t file_bytes, read_bytes;
 } onnx_external;
 
@@ -93,14 +114,24 @@ typedef struct onnx_origin {
     const char *path;
     input_file file;
     onnx_external *external;
+    onnx_usage usage;
 } onnx_origin;
 
 /* parse.c: reads a file within the limits on size and nesting. A tensor's raw_data stays in the
  * file, where its `segment` says. */
 tn_status onnx_parse(const input_file *file, Onnx__ModelProto **proto);
 
-/* support.c: finds the opset, and refuses a model with a list of all that Tenon lacks for it. */
-tn_status onnx_check_support(const Onnx__ModelProto *proto, int64_t *opset);
+/* usage.c: the caller frees the entries. A node is needed if one of its outputs is read. */
+tn_status onnx_find_usage(const Onnx__GraphProto *graph, onnx_usage *usage);
+bool onnx_is_read(const onnx_usage *usage, const char *name);
+bool onnx_is_needed(const onnx_usage *usage, const Onnx__NodeProto *node);
+
+/* support.c: finds the opset, and refuses a model with a list of all that Tenon lacks for the part
+ * of it that is read. */
+tn_status onnx_check_support(const Onnx__ModelProto *proto, const onnx_usage *usage,
+                             int64_t *opset);
+bool onnx_supports_tensor(const Onnx__TensorProto *tensor);
+bool onnx_supports_port(const Onnx__ValueInfoProto *port);
 /* False for an element type that Tenon lacks. */
 bool onnx_element_type(int64_t code, tn_type *type);
 /* NULL for an op that Tenon lacks, and for Constant, which loading resolves. */
@@ -123,6 +154,8 @@ tn_status onnx_take_constant(Onnx__NodeProto *node, const onnx_origin *from, onn
 /* link.c: fills in the model's values and steps from its message. */
 tn_status onnx_link(tn_onnx *model, const onnx_origin *from);
 onnx_value *onnx_find_value(const tn_onnx *model, const char *name); /* outside all branches */
+/* roles.c: the end of linking. */
+void onnx_assign_roles(tn_onnx *model);
 /* The node's own name, or else its first output's. */
 const char *onnx_step_name(const onnx_step *step);
 /* Puts the step's op and name before the reason of a failure. */

@@ -44,6 +44,9 @@ struct onnx_op {
     uint32_t known;      /* inputs whose elements `build` reads */
     uint32_t unread;     /* inputs of which the result depends on the type and shape only */
     uint32_t statistics; /* inputs that are not trained */
+    /* Its sums pass through several nodes, so 16-bit floats are made f32 for `build`, and its
+     * results are narrowed afterwards. */
+    bool widens;
     /* Optional, after `build`, when every input is known and everything is small: may set
      * call->result. That is much quicker than compiling and running the op. */
     onnx_op_fn *fold;
@@ -57,8 +60,10 @@ extern const onnx_op onnx_elementwise_ops[], onnx_activation_ops[], onnx_generat
     onnx_layout_ops[], onnx_index_ops[], onnx_reduce_ops[], onnx_product_ops[], onnx_window_ops[],
     onnx_normalize_ops[], onnx_loss_ops[], onnx_resize_ops[], onnx_attention_ops[];
 
-/* link.c: whether a shape is computed from one of the step's outputs. */
+/* roles.c: whether a shape is computed from one of the step's outputs, and whether one of them is a
+ * statistic made from stored tensors. */
 bool onnx_decides_shape(const onnx_step *step);
+bool onnx_makes_statistic(const onnx_step *step);
 
 /* The `build` of an op that is its row's `unary`. */
 onnx_op_fn onnx_unary;
@@ -101,6 +106,11 @@ tn_node onnx_remove_axis(tn_node x, int64_t axis);
 /* x times a number, and x plus a number. */
 tn_node onnx_times(tn_node x, double factor);
 tn_node onnx_plus(tn_node x, double term);
+
+/* An integer in the type of `like`. Unlike tn_scalar, it is exact beyond 2^53. */
+tn_node onnx_integer(tn_node like, int64_t value);
+/* The root of a sum of powers, with a gradient of 0 where the sum is 0, as PyTorch's norms have. */
+tn_node onnx_root(tn_node sum, double power);
 
 const Onnx__AttributeProto *onnx_node_attribute(const Onnx__NodeProto *node, const char *name);
 const Onnx__AttributeProto *onnx_attribute(const onnx_call *call, const char *name);

@@ -77,6 +77,7 @@ typedef struct missing_list {
     char text[800];
     bool overflowed;
     int64_t opset;
+    const onnx_usage *usage;
 } missing_list;
 
 __attribute__((format(printf, 2, 3))) static void note(missing_list *list, const char *format, ...)
@@ -115,19 +116,31 @@ static void note_tensor(missing_list *list, const Onnx__TensorProto *tensor)
     note_rank(list, tensor->n_dims);
 }
 
-static void note_ports(missing_list *list, Onnx__ValueInfoProto *const *ports, size_t count)
+static void note_port(missing_list *list, const Onnx__ValueInfoProto *port)
 {
-    for (size_t i = 0; i < count; i++) {
-        const Onnx__TypeProto *type = ports[i]->type;
-        if (!type || type->value_case == ONNX__TYPE_PROTO__VALUE__NOT_SET) {
-            note(list, "inputs and outputs without a type");
-        } else if (type->value_case != ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE) {
-            note(list, "values other than dense tensors");
-        } else {
-            note_element_type(list, type->tensor_type->elem_type);
-            note_rank(list, type->tensor_type->shape ? type->tensor_type->shape->n_dim : 0);
-        }
+    const Onnx__TypeProto *type = port->type;
+    if (!type || type->value_case == ONNX__TYPE_PROTO__VALUE__NOT_SET) {
+        note(list, "inputs and outputs without a type");
+    } else if (type->value_case != ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE) {
+        note(list, "values other than dense tensors");
+    } else {
+        note_element_type(list, type->tensor_type->elem_type);
+        note_rank(list, type->tensor_type->shape ? type->tensor_type->shape->n_dim : 0);
     }
+}
+
+bool onnx_supports_tensor(const Onnx__TensorProto *tensor)
+{
+    missing_list list = {0};
+    note_tensor(&list, tensor);
+    return !*list.text;
+}
+
+bool onnx_supports_port(const Onnx__ValueInfoProto *port)
+{
+    missing_list list = {0};
+    note_port(&list, port);
+    return !*list.text;
 }
 
 static void note_graph(missing_list *list, const Onnx__GraphProto *graph);
@@ -160,7 +173,7 @@ static void note_node(missing_list *list, const Onnx__NodeProto *node)
     else if (op && list->opset > 0 && list->opset < op->since)
         note(list, "op %s before opset %d", name, op->since);
     for (size_t i = 1; op && i < node->n_output; i++)
-        if (i > op->extra_outputs && *node->output[i])
+        if (i > op->extra_outputs && *node->output[i] && onnx_is_read(list->usage, node->output[i]))
             note(list, "output %zu of op %s", i, name);
     for (size_t i = 0; i < node->n_attribute; i++)
         note_attribute(list, node->attribute[i]);
@@ -169,25 +182,33 @@ static void note_node(missing_list *list, const Onnx__NodeProto *node)
 static void note_graph(missing_list *list, const Onnx__GraphProto *graph)
 {
     for (size_t i = 0; i < graph->n_node; i++)
-        note_node(list, graph->node[i]);
+        if (onnx_is_needed(list->usage, graph->node[i]))
+            note_node(list, graph->node[i]);
     for (size_t i = 0; i < graph->n_initializer; i++)
-        note_tensor(list, graph->initializer[i]);
-    if (graph->n_sparse_initializer)
-        note(list, "sparse tensors");
+        if (onnx_is_read(list->usage, graph->initializer[i]->name))
+            note_tensor(list, graph->initializer[i]);
+    for (size_t i = 0; i < graph->n_sparse_initializer; i++)
+        if (onnx_is_read(list->usage, onnx_sparse_name(graph->sparse_initializer[i])))
+            note(list, "sparse tensors");
 }
 
-tn_status onnx_check_support(const Onnx__ModelProto *proto, int64_t *opset)
+tn_status onnx_check_support(const Onnx__ModelProto *proto, const onnx_usage *usage, int64_t *opset)
 {
     /* Files before IR version 3 name no opset. */
-    missing_list list = {.opset = proto->has_ir_version && proto->ir_version < 3};
+    missing_list list = {.opset = proto->has_ir_version && proto->ir_version < 3, .usage = usage};
+    /* Of several imports of one domain, the highest counts. */
     for (size_t i = 0; i < proto->n_opset_import; i++)
-        if (is_standard(proto->opset_import[i]->domain))
+        if (is_standard(proto->opset_import[i]->domain) &&
+            proto->opset_import[i]->version > list.opset)
             list.opset = proto->opset_import[i]->version;
     if (list.opset > ONNX_NEWEST_OPSET)
         note(&list, "opset %" PRId64 " (the newest is %d)", list.opset, ONNX_NEWEST_OPSET);
     note_graph(&list, proto->graph);
-    note_ports(&list, proto->graph->input, proto->graph->n_input);
-    note_ports(&list, proto->graph->output, proto->graph->n_output);
+    for (size_t i = 0; i < proto->graph->n_input; i++)
+        if (onnx_is_read(usage, proto->graph->input[i]->name))
+            note_port(&list, proto->graph->input[i]);
+    for (size_t i = 0; i < proto->graph->n_output; i++)
+        note_port(&list, proto->graph->output[i]);
     if (*list.text)
         return FAIL(TN_UNSUPPORTED, "not supported:%.*s%s", (int)strlen(list.text) - 1, list.text,
                     list.overflowed ? " and more" : "");

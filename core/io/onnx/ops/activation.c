@@ -62,7 +62,11 @@ static tn_status prelu(onnx_call *call)
     /* Before opset 7 a vector held a slope for each channel. */
     if (call->opset < 7 && onnx_rank(slope) == 1 && onnx_rank(x) > 1)
         slope = onnx_along(slope, 1, onnx_rank(x));
-    return onnx_yield(call, tn_where(tn_less(x, tn_scalar(x, 0)), tn_multiply(x, slope), x));
+    /* A positive x stays out of the product, or an infinite one would give the slope a NaN
+     * gradient. */
+    tn_node zero = tn_scalar(x, 0), is_positive = tn_greater(x, zero);
+    return onnx_yield(call,
+                      tn_where(is_positive, x, tn_multiply(tn_where(is_positive, zero, x), slope)));
 }
 
 static tn_status thresholded_relu(onnx_call *call)
@@ -71,12 +75,25 @@ static tn_status thresholded_relu(onnx_call *call)
     return onnx_yield(call, tn_where(tn_greater(x, threshold), x, tn_scalar(x, 0)));
 }
 
+/* x - sign * bias, truncated, without passing through a float. */
+static tn_node shrink_integers(tn_node x, tn_node sign, double bias)
+{
+    tn_node shrunk = tn_subtract(x, onnx_times(sign, floor(bias)));
+    if (bias == floor(bias))
+        return shrunk;
+    return tn_where(tn_equal(tn_sign(shrunk), sign), tn_subtract(shrunk, sign), shrunk);
+}
+
 static tn_status shrink(onnx_call *call)
 {
     tn_type type = tn_node_type(call->inputs[0]);
-    tn_node x = tn_cast(call->inputs[0], tn_type_is_float(type) ? type : TN_F64);
-    tn_node outside = tn_greater(tn_abs(x), tn_scalar(x, onnx_float(call, "lambd", 0.5)));
-    tn_node shrunk = tn_subtract(x, onnx_times(tn_sign(x), onnx_float(call, "bias", 0)));
+    bool is_float = tn_type_is_float(type);
+    tn_node x = tn_cast(call->inputs[0], tn_type_widen(type)), sign = tn_sign(x);
+    double bound = onnx_float(call, "lambd", 0.5), bias = onnx_float(call, "bias", 0);
+    bound = is_float ? bound : floor(bound);
+    tn_node outside = tn_or(tn_greater(x, tn_scalar(x, bound)), tn_less(x, tn_scalar(x, -bound)));
+    tn_node shrunk =
+        is_float ? tn_subtract(x, onnx_times(sign, bias)) : shrink_integers(x, sign, bias);
     return onnx_yield(call, tn_cast(tn_where(outside, shrunk, tn_scalar(x, 0)), type));
 }
 

@@ -45,7 +45,8 @@ static tn_node masked(tn_node scores, tn_node mask)
     return tn_add(scores, tn_cast(mask, tn_node_type(scores)));
 }
 
-/* A query that may attend to nothing gives zeros. */
+/* A query that may attend to nothing gives zeros. Its scores stay out of the softmax, whose NaN
+ * would reach the gradients. */
 static tn_node attention_weights(onnx_call *call, tn_node scores, int64_t past)
 {
     tn_shape shape = tn_node_shape(scores);
@@ -59,8 +60,8 @@ static tn_node attention_weights(onnx_call *call, tn_node scores, int64_t past)
         return tn_softmax(scores, 3);
     scores = masked(scores, mask);
     tn_node best = tn_reduce(scores, TN_METHOD_MAX, TN_SHAPE(3), true);
-    return tn_where(tn_equal(best, tn_scalar(best, -INFINITY)), tn_scalar(best, 0),
-                    tn_softmax(scores, 3));
+    tn_node sees_nothing = tn_equal(best, tn_scalar(best, -INFINITY)), zero = tn_scalar(best, 0);
+    return tn_where(sees_nothing, zero, tn_softmax(tn_where(sees_nothing, zero, scores), 3));
 }
 
 static tn_status attention(onnx_call *call)
@@ -80,10 +81,14 @@ static tn_status attention(onnx_call *call)
     int64_t past = onnx_optional(call, 4) ? tn_node_shape(call->inputs[4]).sizes[2] : 0;
     double scale = onnx_float(call, "scale", 1 / sqrt((double)tn_node_shape(query).sizes[3]));
     double cap = onnx_float(call, "softcap", 0);
-    tn_node scores = onnx_times(grouped_product(query, tn_transpose(memory[0], 2, 3)), scale);
+    /* Scores overflow 16 bits long before their softmax would mind. */
+    tn_type wide = tn_type_widen(tn_node_type(query));
+    tn_node keys = tn_transpose(tn_cast(memory[0], wide), 2, 3);
+    tn_node scores = onnx_times(grouped_product(tn_cast(query, wide), keys), scale);
     if (cap > 0)
         scores = onnx_times(tn_tanh(onnx_times(scores, 1 / cap)), cap);
-    return yield_heads(call, grouped_product(attention_weights(call, scores, past), memory[1]));
+    tn_node weights = tn_cast(attention_weights(call, scores, past), tn_node_type(query));
+    return yield_heads(call, grouped_product(weights, memory[1]));
 }
 
 static tn_status rotary_embedding(onnx_call *call)

@@ -42,6 +42,11 @@ static tn_status mean(onnx_call *call)
     return onnx_yield(call, tn_divide(sum, tn_scalar(sum, (double)call->input_count)));
 }
 
+static tn_status sum(onnx_call *call)
+{
+    return onnx_yield(call, tn_add_n(call->inputs, call->input_count));
+}
+
 /* The exponent may be of any type; the result is of the base's. */
 static tn_node power(tn_node base, tn_node exponent)
 {
@@ -50,7 +55,13 @@ static tn_node power(tn_node base, tn_node exponent)
         common = !tn_type_is_float(type) && tn_type_is_float(tn_node_type(exponent))
                      ? TN_F64
                      : tn_type_widen(type);
-    return tn_cast(tn_pow(tn_cast(base, common), tn_cast(exponent, common)), type);
+    tn_node result = tn_cast(tn_pow(tn_cast(base, common), tn_cast(exponent, common)), type);
+    if (type != TN_I64 || common != TN_F64)
+        return result;
+    /* f64 cannot hold every i64, so whole powers are taken of the integer itself. */
+    tn_node whole = tn_cast(exponent, type);
+    return tn_where(tn_equal(tn_cast(whole, tn_node_type(exponent)), exponent), tn_pow(base, whole),
+                    result);
 }
 
 static tn_status mod(onnx_call *call)
@@ -156,10 +167,10 @@ const onnx_op onnx_elementwise_ops[] = {
     {"CastLike", 1, 2, 2, cast_like, .unread = INPUT(1), .fold = onnx_fold_cast},
     {"IsInf", 1, 1, 1, .build = is_inf},
     {"Max", 1, 1, ONNX_MANY, variadic, .binary = tn_maximum},
-    {"Mean", 1, 1, ONNX_MANY, .build = mean},
+    {"Mean", 1, 1, ONNX_MANY, mean, .widens = true},
     {"Min", 1, 1, ONNX_MANY, variadic, .binary = tn_minimum},
     {"Mod", 1, 2, 2, .build = mod},
-    {"Sum", 1, 1, ONNX_MANY, variadic, .binary = tn_add},
+    {"Sum", 1, 1, ONNX_MANY, .build = sum},
     {"Where", 1, 3, 3, where, .fold = onnx_fold_where},
     {0},
 };

@@ -60,16 +60,37 @@ static tn_status constant_of_shape(onnx_call *call)
     return onnx_yield(call, tn_broadcast(number, shape));
 }
 
+static tn_status integer_range(onnx_call *call, tn_type type)
+{
+    int64_t start = 0, limit = 0, step = 0;
+    TN_TRY(onnx_input_int(call, 0, &start));
+    TN_TRY(onnx_input_int(call, 1, &limit));
+    TN_TRY(onnx_input_int(call, 2, &step));
+    REQUIRE(step != 0, "the range has no end");
+    /* The distance between two i64 may need all 64 bits. */
+    uint64_t distance =
+        step > 0 ? (uint64_t)limit - (uint64_t)start : (uint64_t)start - (uint64_t)limit;
+    uint64_t stride = step > 0 ? (uint64_t)step : -(uint64_t)step;
+    uint64_t count = (step > 0 ? limit > start : limit < start) ? (distance - 1) / stride + 1 : 0;
+    REQUIRE(count <= INT64_MAX, "the range is too long");
+    tn_node steps = tn_range(call->graph, tn_type_widen(type), (int64_t)count, 0, 1);
+    tn_node values =
+        tn_add(tn_multiply(steps, onnx_integer(steps, step)), onnx_integer(steps, start));
+    return onnx_yield(call, tn_cast(values, type));
+}
+
+/* The length is computed in the inputs' type, where 0.1 to 1.1 by 0.1 has ten values. */
 static tn_status range(onnx_call *call)
 {
+    tn_type type = tn_node_type(call->inputs[0]);
+    if (!tn_type_is_float(type))
+        return integer_range(call, type);
     double start = 0, limit = 0, step = 0;
     TN_TRY(onnx_input_real(call, 0, &start));
     TN_TRY(onnx_input_real(call, 1, &limit));
     TN_TRY(onnx_input_real(call, 2, &step));
-    tn_type type = tn_node_type(call->inputs[0]);
-    if (type == TN_I64 && fmax(fabs(start), fabs(limit)) >= ONNX_EXACT_IN_DOUBLE)
-        return FAIL(TN_UNSUPPORTED, "not supported: a range of integers beyond 2^53");
-    double count = ceil((limit - start) / step);
+    double count = type == TN_F64 ? ceil((limit - start) / step)
+                                  : ceilf(((float)limit - (float)start) / (float)step);
     REQUIRE(step != 0 && count < ONNX_EXACT_IN_DOUBLE, "the range has no end");
     return onnx_yield(call, tn_range(call->graph, type, (int64_t)fmax(count, 0), start, step));
 }

@@ -1,6 +1,8 @@
 /* Ops that pass on, reshape, reorder, cut, join and pad. */
 #include "../op.h"
 
+#include <math.h>
+
 static tn_status identity(onnx_call *call)
 {
     return onnx_yield(call, call->inputs[0]);
@@ -239,10 +241,13 @@ static tn_status pad(onnx_call *call)
     double value = onnx_float(call, "value", 0);
     if (filler && call->known[2])
         TN_TRY(onnx_input_real(call, 2, &value));
+    bool is_exact =
+        !filler ||
+        (call->known[2] && (tn_node_type(filler) != TN_I64 || fabs(value) < ONNX_EXACT_IN_DOUBLE));
     if (modes[mode] != TN_PAD_CONSTANT)
         x = cut_first(x, &before, &after);
     tn_node padded = tn_pad(x, before, after, modes[mode], value);
-    if (!filler || call->known[2] || modes[mode] != TN_PAD_CONSTANT)
+    if (is_exact || modes[mode] != TN_PAD_CONSTANT)
         return onnx_yield(call, padded);
     tn_node inside = tn_fill(call->graph, TN_BOOL, tn_node_shape(x), 1);
     inside = tn_pad(inside, before, after, TN_PAD_CONSTANT, 0);

@@ -20,8 +20,7 @@ static tn_status yield_loss(onnx_call *call, tn_node log_probabilities)
 
     tn_node counted = tn_fill(call->graph, TN_BOOL, samples, 1);
     if (onnx_attribute(call, "ignore_index")) {
-        double ignored = (double)onnx_int(call, "ignore_index", 0);
-        counted = tn_not_equal(labels, tn_scalar(labels, ignored));
+        counted = tn_not_equal(labels, onnx_integer(labels, onnx_int(call, "ignore_index", 0)));
         labels = tn_where(counted, labels, tn_scalar(labels, 0));
     }
     tn_node picked = tn_gather_elements(log_probabilities, onnx_insert_axis(labels, 1), 1);
@@ -48,8 +47,9 @@ static tn_status softmax_crossentropy(onnx_call *call)
 }
 
 const onnx_op onnx_loss_ops[] = {
-    {"NegativeLogLikelihoodLoss", 1, 2, 3, negative_log_likelihood, .statistics = INPUT(2)},
+    {"NegativeLogLikelihoodLoss", 1, 2, 3, negative_log_likelihood, .statistics = INPUT(2),
+     .widens = true},
     {"SoftmaxCrossEntropyLoss", 1, 2, 3, softmax_crossentropy, .extra_outputs = 1,
-     .statistics = INPUT(2)},
+     .statistics = INPUT(2), .widens = true},
     {0},
 };

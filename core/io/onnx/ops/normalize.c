@@ -35,11 +35,21 @@ static tn_status batch_norm_training(onnx_call *call)
     return TN_OK;
 }
 
+/* Before opset 14, a node asked for training by naming further outputs, read or not. */
+static bool is_training(onnx_call *call)
+{
+    bool names_more = false;
+    for (size_t i = 1; i < call->output_count; i++)
+        names_more |= *call->proto->output[i] != '\0';
+    return onnx_int(call, "training_mode", 0) ||
+           (call->opset < 14 && names_more && !onnx_int(call, "is_test", 0));
+}
+
 static tn_status batch_norm(onnx_call *call)
 {
     tn_node x = call->inputs[0], vectors[4];
     TN_TRY(check_channels(x));
-    if (onnx_int(call, "training_mode", 0))
+    if (is_training(call))
         return batch_norm_training(call);
     tn_shape shape = tn_node_shape(x);
     /* Before opset 9 every position could have statistics of its own. */
@@ -128,9 +138,9 @@ static tn_status lp_norm(onnx_call *call)
     REQUIRE(power == 1 || power == 2, "'p' must be 1 or 2");
     TN_TRY(onnx_axis(onnx_int(call, "axis", -1), onnx_rank(x), &axis));
     tn_node norm = tn_reduce(tn_abs_power(x, (double)power), TN_METHOD_SUM, TN_SHAPE(axis), true);
-    if (power == 2)
-        norm = tn_sqrt(norm);
-    return onnx_yield(call, tn_where(tn_equal(norm, tn_scalar(x, 0)), x, tn_divide(x, norm)));
+    norm = onnx_root(norm, (double)power);
+    tn_node divisor = tn_where(tn_equal(norm, tn_scalar(x, 0)), tn_scalar(x, 1), norm);
+    return onnx_yield(call, tn_divide(x, divisor));
 }
 
 /* The mean square of the neighbouring channels is a pool with the channels as its first axis. */
@@ -190,8 +200,8 @@ const onnx_op onnx_normalize_ops[] = {
     {"InstanceNormalization", 1, 3, 3, .build = instance_norm},
     {"LayerNormalization", 1, 2, 3, layer_norm, .extra_outputs = 2},
     {"LogSoftmax", 1, 1, 1, softmax, .variant = LOG_SOFTMAX},
-    {"LpNormalization", 1, 1, 1, .build = lp_norm},
-    {"LRN", 1, 1, 1, .build = local_response_norm},
+    {"LpNormalization", 1, 1, 1, lp_norm, .widens = true},
+    {"LRN", 1, 1, 1, local_response_norm, .widens = true},
     {"MeanVarianceNormalization", 9, 1, 1, .build = mean_variance_norm},
     {"RMSNormalization", 1, 2, 2, .build = rms_norm},
     {"Softmax", 1, 1, 1, softmax, .variant = SOFTMAX},

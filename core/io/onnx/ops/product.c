@@ -236,13 +236,26 @@ static tn_status read_equation(onnx_call *call, term *operands, char *result)
     return read_result(text, operands, call->input_count, result);
 }
 
+/* Whether a sum is an operand of a later product, so that 16 bits might overflow on the way. */
+static bool has_inner_sums(const term *operands, size_t count, label_set result)
+{
+    return count > 2 ||
+           (count == 2 && (set_of(operands[0].labels) ^ set_of(operands[1].labels)) & ~result);
+}
+
 static tn_status einsum(onnx_call *call)
 {
     term operands[TN_MAX_OPERANDS] = {{0}};
     char result[TN_MAX_RANK + 1] = "";
     TN_TRY(read_equation(call, operands, result));
-    for (size_t i = 0; i < call->input_count; i++)
+    tn_type type = tn_node_type(call->inputs[0]);
+    bool widens =
+        tn_type_is_float(type) && has_inner_sums(operands, call->input_count, set_of(result));
+    for (size_t i = 0; i < call->input_count; i++) {
         take_diagonals(&operands[i]);
+        if (widens)
+            operands[i].node = tn_cast(operands[i].node, tn_type_widen(type));
+    }
     for (size_t i = 1; i < call->input_count; i++) {
         label_set kept = set_of(result);
         for (size_t later = i + 1; later < call->input_count; later++)
@@ -250,7 +263,7 @@ static tn_status einsum(onnx_call *call)
         TN_TRY(contract(&operands[0], &operands[i], kept));
     }
     sum_all_but(&operands[0], set_of(result));
-    return onnx_yield(call, arranged(&operands[0], result));
+    return onnx_yield(call, tn_cast(arranged(&operands[0], result), type));
 }
 
 const onnx_op onnx_product_ops[] = {

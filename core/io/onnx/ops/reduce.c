@@ -17,7 +17,7 @@ static tn_node reduce_by(enum reduction kind, tn_node x, tn_shape axes, bool kee
     case L1:
         return reduce_by(SUM, tn_abs(x), axes, keep);
     case L2:
-        return tn_sqrt(reduce_by(SUM_SQUARE, x, axes, keep));
+        return onnx_root(reduce_by(SUM_SQUARE, x, axes, keep), 2);
     case SUM_SQUARE:
         return reduce_by(SUM, tn_square(x), axes, keep);
     case LOG_SUM:
@@ -102,6 +102,6 @@ const onnx_op onnx_reduce_ops[] = {
     {"ReduceMin", 1, 1, 2, reduce, .known = INPUT(1), .variant = MIN},
     {"ReduceProd", 1, 1, 2, reduce, .known = INPUT(1), .variant = PRODUCT},
     {"ReduceSum", 1, 1, 2, reduce, .known = INPUT(1), .variant = SUM},
-    {"ReduceSumSquare", 1, 1, 2, reduce, .known = INPUT(1), .variant = SUM_SQUARE},
+    {"ReduceSumSquare", 1, 1, 2, reduce, .known = INPUT(1), .widens = true, .variant = SUM_SQUARE},
     {0},
 };

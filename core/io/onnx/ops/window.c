@@ -153,11 +153,6 @@ static tn_status average_pool(onnx_call *call)
     return onnx_yield(call, tn_pool(call->inputs[0], method, &over.options));
 }
 
-static tn_node root(tn_node x, double power)
-{
-    return tn_pow(x, tn_scalar(x, 1 / power));
-}
-
 static tn_status lp_pool(onnx_call *call)
 {
     window over;
@@ -174,7 +169,7 @@ static tn_status lp_pool(onnx_call *call)
         taps *= (double)over.options.extent[i];
     }
     tn_node means = tn_pool(powers, TN_METHOD_MEAN_PADDED, &over.options);
-    return onnx_yield(call, root(onnx_times(means, taps), power));
+    return onnx_yield(call, onnx_root(onnx_times(means, taps), power));
 }
 
 static tn_node over_positions(tn_node x, tn_method method)
@@ -191,7 +186,7 @@ static tn_status global_lp_pool(onnx_call *call)
 {
     double power = (double)onnx_int(call, "p", 2);
     tn_node sums = over_positions(tn_abs_power(call->inputs[0], power), TN_METHOD_SUM);
-    return onnx_yield(call, root(sums, power));
+    return onnx_yield(call, onnx_root(sums, power));
 }
 
 const onnx_op onnx_window_ops[] = {
@@ -199,9 +194,9 @@ const onnx_op onnx_window_ops[] = {
     {"Conv", 1, 2, 3, .build = conv},
     {"ConvTranspose", 1, 2, 3, .build = conv_transpose},
     {"GlobalAveragePool", 1, 1, 1, global_pool, .variant = TN_METHOD_MEAN},
-    {"GlobalLpPool", 2, 1, 1, .build = global_lp_pool},
+    {"GlobalLpPool", 2, 1, 1, global_lp_pool, .widens = true},
     {"GlobalMaxPool", 1, 1, 1, global_pool, .variant = TN_METHOD_MAX},
-    {"LpPool", 2, 1, 1, .build = lp_pool},
+    {"LpPool", 2, 1, 1, lp_pool, .widens = true},
     {"MaxPool", 1, 1, 1, .build = max_pool},
     {0},
 };
