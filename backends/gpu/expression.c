@@ -116,7 +116,7 @@ static void emit_cast(gpu_builder *builder, const tn_expr *expr, uint32_t value,
         gpu_emit(builder, "v%u", value);
     else if (to == TN_BOOL)
         gpu_emit(builder, "(v%u == CAST(%s, 0) ? 0 : 1)", value, gpu_value_name(from));
-    else if (tn_type_is_float(from) && !tn_type_is_float(to))
+    else if ((tn_type_is_float(from) && !tn_type_is_float(to)) || to == TN_I64)
         gpu_emit(builder, "%s_to_%s(v%u)", gpu_value_name(from), gpu_value_name(to), value);
     else
         gpu_emit(builder, "CAST(%s, v%u)", gpu_value_name(to), value);

@@ -126,6 +126,15 @@ static void runs_plugins_of_other_versions(void **state)
     assert_contains(result.err, "major version 2");
 }
 
+static void faulty_passes_on_only_the_features_that_it_knows(void **state)
+{
+    (void)state;
+    assert_ok(tn_plugin_load(TEST_PLUGINS "/tenon-longer.so", NULL));
+    tn_context *context = open_or_skip("faulty:wrap=versioned", TN_OPEN_STRICT);
+    assert_int_equal(tn_device_get_traits(tn_context_device(context, 0))->features, 0);
+    tn_close(context);
+}
+
 /* A case with an undeclared feature would be refused by the core, or else failed by `faulty`. */
 static void uses_only_declared_features(void **state)
 {
@@ -163,6 +172,7 @@ int main(void)
         cmocka_unit_test(reports_a_crash_outside_the_cases),
         cmocka_unit_test(supporting_nothing_is_no_pass),
         cmocka_unit_test(runs_plugins_of_other_versions),
+        cmocka_unit_test(faulty_passes_on_only_the_features_that_it_knows),
         cmocka_unit_test(uses_only_declared_features),
         cmocka_unit_test(explains_wrong_usage),
     };

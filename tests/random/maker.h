@@ -88,5 +88,7 @@ step_fn function_step, arithmetic_step, logic_step, integer_step; /* elementwise
 /* layer_steps.c */
 step_fn product_step, convolution_step, pool_step, norm_step, softmax_step, lookup_step,
     sparse_step, layer_step;
+/* edge_steps.c */
+step_fn edge_step;
 /* reverser.c */
 step_fn reversing_step;

@@ -2,7 +2,8 @@ random_includes = include_directories('../../tools/tenon')
 random_library = static_library(
   'test-random',
   'devices.c',
-  'elementwise_steps.c',
+  'edge_steps.c',
+    'elementwise_steps.c',
   'kinks.c',
   'large.c',
   'layer_steps.c',

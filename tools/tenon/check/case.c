@@ -220,6 +220,15 @@ void maybe_constant(check_case *c, operand *input)
         input->view.flags |= TN_OPERAND_CONSTANT;
 }
 
+double maybe_huge(check_case *c, operand *input)
+{
+    const double factor = 60000;
+    if (input->view.type != TN_F16 || !sometimes(c, 50))
+        return 1;
+    input->data.spread *= factor;
+    return factor;
+}
+
 bool maybe_specials(check_case *c, operand *input, unsigned specials)
 {
     if (tn_type_is_float(input->view.type) && sometimes(c, 20))

@@ -138,6 +138,10 @@ void maybe_constant(check_case *c, operand *input);
 /* Whether the input got some of `specials`. Such a case takes no prologue and no epilogue. */
 bool maybe_specials(check_case *c, operand *input, unsigned specials);
 
+/* Sometimes gives an f16 input values near its largest, so that their sums and squares need f32.
+ * Returns the factor by which they have grown, or 1. */
+double maybe_huge(check_case *c, operand *input);
+
 /* ---- Expressions (expressions.c), added after all the operands that the kind lists ----------- */
 
 program *new_program(check_case *c);
@@ -177,6 +181,7 @@ void describe_case(const check_case *c, FILE *file);
 
 case_builder build_map;                                                   /* expressions.c */
 case_builder build_instruction;                                           /* instructions.c */
+case_builder build_constants;                                             /* constants.c */
 case_builder build_reduce, build_matmul, build_norm, build_norm_backprop; /* cases_dense.c */
 case_builder build_conv, build_pool;                                      /* cases_windows.c */
 case_builder build_select, build_gather, build_sparse_to_dense, build_sparse_affine;
@@ -184,3 +189,4 @@ case_builder build_softmax, build_crossentropy, build_backprop_softmax_crossentr
     build_softmax_crossentropy;
 
 int64_t instruction_case_count(void);
+int64_t constants_case_count(void);

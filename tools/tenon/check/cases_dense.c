@@ -40,6 +40,17 @@ static tn_shape matrices(tn_shape batch, int64_t rows, int64_t columns)
     return batch;
 }
 
+/* Sums beyond the range of f16, which an epilogue scales back into it, as that of a mean does. */
+static bool maybe_overflowing(check_case *c, operand *terms, operand *sums)
+{
+    double factor = may_use(c, TN_FEATURE_EPILOGUES) ? maybe_huge(c, terms) : 1;
+    if (factor == 1)
+        return false;
+    sums->scale *= factor;
+    maybe_epilogue(c, sums, 100);
+    return true;
+}
+
 void build_matmul(check_case *c)
 {
     tn_type type = number_type(c);
@@ -62,7 +73,9 @@ void build_matmul(check_case *c)
         a->data.spread *= factor;
         b->data.spread /= factor;
     }
-    if (!maybe_specials(c, a, SPECIAL_NAN))
+    if (maybe_specials(c, a, SPECIAL_NAN))
+        return;
+    if (!maybe_overflowing(c, a, product))
         maybe_epilogue(c, product, 65);
 }
 
@@ -128,7 +141,8 @@ void build_reduce(check_case *c)
         y->scale = sum_scale(terms, has_prologue);
     if (c->op.method == TN_METHOD_PRODUCT)
         y->scale = fmax(1, terms / 200); /* each factor rounds, and near 1 they round alike */
-    maybe_epilogue(c, y, 50);
+    if (c->op.method != TN_METHOD_SUM || has_prologue || !maybe_overflowing(c, x, y))
+        maybe_epilogue(c, y, 50);
 }
 
 /* Which of three optional outputs are there, as bits. */
@@ -152,13 +166,17 @@ void build_norm(check_case *c)
         scale = 30;
     }
     operand *y = add_optional_output(c, present & 1, type, shape, scale);
-    add_optional_output(c, present & 2, wide, reduced, scale);
+    operand *mean = add_optional_output(c, present & 2, wide, reduced, scale);
     add_optional_output(c, present & 4, wide, reduced, scale);
     bool has_specials = maybe_specials(c, x, SPECIAL_NAN);
     bool has_prologue = !has_specials && maybe_prologue(c, x, false);
     /* A variance that may be near 0 would magnify the rounding of the mean. */
     if (has_prologue || group_size(shape, reduced) < 16 || c->layout == LAYOUT_ANY)
         c->op.epsilon = 0.25F;
+    else if (mean)
+        mean->scale *= maybe_huge(c, x);
+    else
+        maybe_huge(c, x);
     if (!has_specials)
         maybe_epilogue(c, y, 60);
 }

@@ -142,7 +142,8 @@ static void add_pool_operands(check_case *c, tn_shape x_shape, tn_shape y_shape)
     y->exact = is_max;
     if (is_max && fill_for_maximum(c, x))
         return;
-    maybe_prologue(c, x, is_max);
+    if (!maybe_prologue(c, x, is_max) && !is_max)
+        y->scale *= maybe_huge(c, x);
     if (!is_max || !may_be_empty(&c->window))
         maybe_epilogue(c, y, 25);
 }

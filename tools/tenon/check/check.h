@@ -63,7 +63,7 @@ typedef struct suite {
     tn_op_kind kind;
 } suite;
 
-enum { SUITE_COUNT = 3 + TN_OP_CUSTOM };
+enum { SUITE_COUNT = 4 + TN_OP_CUSTOM };
 
 void list_suites(suite suites[SUITE_COUNT]);
 case_builder *builder_of(tn_op_kind kind);

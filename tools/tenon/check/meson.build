@@ -7,6 +7,7 @@ tenon_cli_sources += files(
   'cases_windows.c',
   'command.c',
   'compare.c',
+  'constants.c',
   'data.c',
   'describe.c',
   'device_table.c',

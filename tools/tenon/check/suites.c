@@ -39,6 +39,8 @@ void list_suites(suite suites[SUITE_COUNT])
     *suites++ = (suite){"buffer", 12, .test = test_buffer_table};
     *suites++ = (suite){"instructions", instruction_case_count(), .build = build_instruction,
                         .kind = TN_OP_MAP};
+    *suites++ =
+        (suite){"constants", constants_case_count(), .build = build_constants, .kind = TN_OP_MAP};
     for (tn_op_kind kind = 0; kind < TN_OP_CUSTOM; kind++)
         *suites++ = (suite){tn_op_name(kind), op_cases[kind].usual_count,
                             .build = op_cases[kind].build, .kind = kind};
