@@ -2,6 +2,7 @@
 #include "support/command.h"
 
 #include <locale.h>
+#include <signal.h>
 #include <stdio.h>
 #include <tenon/explain.h>
 #include <tenon/ops.h>
@@ -59,7 +60,21 @@ static void a_trace_that_cannot_be_written_is_an_error(void **state)
 {
     (void)state;
     outcome run = assert_exits(shell(BENCH " softmax --device cpu --trace no/run.json"), 1);
-    assert_contains(run.err, "cannot write no/run.json");
+    assert_contains(run.err, "no/run.json: cannot write");
+}
+
+/* The limit on a file's size kills the process in the middle of writing. */
+static void a_kill_while_writing_keeps_the_old_report(void **state)
+{
+    (void)state;
+    static const char *const flags[] = {"trace", "graphviz", "svg"};
+    for (size_t i = 0; i < COUNT_OF(flags); i++) {
+        outcome run = shell("echo old >report; (ulimit -c 0 && ulimit -f 1 && exec " BENCH
+                            " mlp softmax --batch 2 --device cpu "
+                            "--%s report >/dev/null 2>&1); status=$?; cat report; exit $status",
+                            flags[i]);
+        assert_string_equal(assert_exits(run, 128 + SIGXFSZ).out, "old\n");
+    }
 }
 
 static void decimal_commas_change_nothing(void **state)
@@ -103,6 +118,7 @@ int main(void)
         cmocka_unit_test(plans_share_a_trace_and_a_drawing),
         cmocka_unit_test(text_stays_text_in_a_drawing),
         cmocka_unit_test(a_trace_that_cannot_be_written_is_an_error),
+        cmocka_unit_test(a_kill_while_writing_keeps_the_old_report),
         cmocka_unit_test(decimal_commas_change_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

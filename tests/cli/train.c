@@ -107,6 +107,31 @@ static void idx_files_may_be_gzipped_or_named_with_a_dot(void **state)
     assert_true(loss_of(result) == expected);
 }
 
+/* Copies the four files into a folder, with a prefix and with the test files called `test`. */
+#define COPY_AS(folder, prefix, test)                                                              \
+    "mkdir -p '" folder "' && for kind in images-idx3 labels-idx1; do "                            \
+    "cp images/train-$kind-ubyte '" folder "/" prefix "'train-$kind-ubyte && "                     \
+    "cp images/t10k-$kind-ubyte '" folder "/" prefix test "'-$kind-ubyte; done"
+
+static void idx_files_are_found_where_others_leave_them(void **state)
+{
+    (void)state;
+    static const char *const layouts[][2] = {
+        {COPY_AS("one/raw", "", "t10k"), "one"},
+        {COPY_AS("[two]/MNIST/raw", "", "t10k"), "[two]/"},
+        {COPY_AS("emnist", "emnist-digits-", "test"), "emnist"},
+        {COPY_AS("emnist", "emnist-mnist-", "test"), "emnist/emnist-mnist"},
+        {"for file in $(ls images); do mkdir -p kaggle/$file && cp images/$file kaggle/$file; done",
+         "kaggle"},
+    };
+    double expected = loss_of(shell(MLP "--epochs 1 --json"));
+    for (size_t i = 0; i < COUNT_OF(layouts); i++)
+        assert_true(
+            loss_of(shell("%s && tenon train mlp --device cpu --data '%s' --epochs 1 --json",
+                          layouts[i][0], layouts[i][1])) == expected);
+    assert_fails_with(shell("tenon train mlp --data emnist"), 1, "--data emnist/emnist-mnist");
+}
+
 static void wrong_data_is_named(void **state)
 {
     (void)state;
@@ -178,6 +203,26 @@ static void an_interrupted_run_saves_where_it_is(void **state)
     assert_exits(shell(MLP "--steps %d --save straight && cmp stopped straight", steps), 0);
 }
 
+static void a_hangup_or_a_closed_pipe_saves_the_run(void **state)
+{
+    (void)state;
+    outcome result = shell(": >log; env --default-signal " MLP
+                           "--epochs 100000 --save-weights hung --json 2>log & "
+                           "until grep -q 'epoch 1' log; do kill -0 $! || exit; sleep 0.02; "
+                           "done; kill -HUP $!; wait $!");
+    int steps = (int)number_field(assert_exits(result, 129).json, "steps");
+    assert_exits(shell(MLP "--steps %d --save-weights straight && cmp hung straight", steps), 0);
+
+    shell("env --default-signal " MLP "--epochs 100000 --save-weights piped 2>&1 | head -n 1");
+    assert_exits(shell(MLP "--steps 1 --load piped"), 0);
+
+    result =
+        shell(": >log; nohup " MLP "--epochs 100000 --save kept --json 2>log & "
+              "until grep -q 'epoch 1' log; do kill -0 $! || exit; sleep 0.02; done; kill -HUP $!; "
+              "sleep 0.2; kill -TERM $!; wait $!");
+    assert_exits(result, 143);
+}
+
 static void a_terminal_gets_a_progress_bar(void **state)
 {
     (void)state;
@@ -246,6 +291,8 @@ int main(void)
         cmocka_unit_test(resuming_gives_the_same_bits),
         cmocka_unit_test(the_seed_fixes_the_weights_and_the_order),
         cmocka_unit_test(idx_files_may_be_gzipped_or_named_with_a_dot),
+        cmocka_unit_test(idx_files_are_found_where_others_leave_them),
+        cmocka_unit_test(a_hangup_or_a_closed_pipe_saves_the_run),
         cmocka_unit_test(wrong_data_is_named),
         cmocka_unit_test(a_failed_run_keeps_the_checkpoint),
         cmocka_unit_test(wrong_flags_are_usage_errors),

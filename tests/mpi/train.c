@@ -100,6 +100,20 @@ static void a_rank_that_cannot_start_ends_the_job(void **state)
     assert_job_fails(shell(MPIRUN "-n 1 " MLP ": -n 1 " LENET), "the ranks differ");
 }
 
+static void ranks_with_other_data_of_one_size_are_refused(void **state)
+{
+    (void)state;
+    assert_exits(
+        shell("cp -r images altered && cp positions moved && "
+              "printf x | dd of=altered/train-images-idx3-ubyte bs=1 seek=5000 conv=notrunc && "
+              "printf x | dd of=moved bs=1 seek=16024 conv=notrunc"),
+        0);
+    assert_job_fails(shell(MPIRUN "-n 1 " MLP ": -n 1 " MLP "--data altered"),
+                     "other samples than on rank 0");
+    assert_job_fails(shell(MPIRUN "-n 1 " NNUE ": -n 1 " NNUE "--data moved"),
+                     "other samples than on rank 0");
+}
+
 /* Sends a signal to rank 1 once a checkpoint exists. */
 static outcome signal_a_rank(const char *name)
 {
@@ -176,6 +190,7 @@ int main(void)
         cmocka_unit_test(a_rank_on_vulkan_with_another_seed_follows_rank_0),
         cmocka_unit_test(a_checkpoint_resumes_under_another_number_of_ranks),
         cmocka_unit_test(a_rank_that_cannot_start_ends_the_job),
+        cmocka_unit_test(ranks_with_other_data_of_one_size_are_refused),
         cmocka_unit_test(a_rank_that_dies_leaves_a_whole_checkpoint),
         cmocka_unit_test(an_interrupted_rank_makes_rank_0_save),
         cmocka_unit_test(bench_times_a_step_of_all_ranks),

@@ -113,6 +113,58 @@ static void the_example_classifies(void **state)
                     "the model takes");
 }
 
+static void a_given_input_replaces_its_default(void **state)
+{
+    (void)state;
+    write_draft("default.onnx",
+                "opset 13; input k f32[1]; tensor k f32[1] 7; Neg k -> y; output y f32[1]");
+    assert_string_equal(assert_exits(shell("tenon run default.onnx --device cpu"), 0).out,
+                        "y f32[1]: -7\n");
+    outcome result = shell("tenon run default.onnx --device cpu --input k=half.npy");
+    assert_string_equal(assert_exits(result, 0).out, "y f32[1]: -0.5\n");
+}
+
+static void an_input_that_overflows_gets_a_warning(void **state)
+{
+    (void)state;
+    tn_archive *archive;
+    assert_ok(tn_archive_new(&archive));
+    save(archive, "large", "large.npy", TN_F32, TN_SHAPE(1), (double[]){1e5});
+    tn_archive_free(archive);
+    write_draft("narrow.onnx", "opset 13; input x f16[1]; output x f16[1]");
+    outcome result = assert_exits(shell("tenon run narrow.onnx --device cpu --input large.npy"), 0);
+    assert_contains(result.err, "warning: input 'x' is f16, in which its value 100000 is infinite");
+    assert_string_equal(shell("tenon run narrow.onnx --device cpu --input half.npy").err, "");
+}
+
+static void integers_are_printed_whole(void **state)
+{
+    (void)state;
+    write_draft("long.onnx", "opset 13; tensor y i64[1] 1152921504606846977; output y i64[1]");
+    assert_contains(shell("tenon run long.onnx --device cpu").out, " 1152921504606846977\n");
+}
+
+/* An escape, its one-character form, and a character that XML forbids. */
+#define ODD "a\033[2J\302\2332J\357\277\276z"
+
+static void names_stay_text(void **state)
+{
+    (void)state;
+    write_draft(ODD ".onnx",
+                "opset 13; input x" ODD " f32[1]; Neg x" ODD " -> " ODD "; output " ODD " f32[1]");
+    static const char *const commands[] = {
+        "run *z.onnx", "run *z.onnx --input half.npy --explain --graphviz odd.dot",
+        "run *z.onnx --input half.npy --json", "bench *z.onnx --seconds 0 --svg odd.svg",
+        "bench *z.onnx --seconds 0 --csv"};
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        outcome result = assert_exits(shell("tenon %s --device cpu 2>&1", commands[i]), i == 0);
+        assert_contains(result.out, "2J");
+        assert_null(strpbrk(result.out, "\033\233\357"));
+    }
+    assert_exits(shell("xmllint --noout odd.svg && dot -Tsvg odd.dot | xmllint --nonet --noout -"),
+                 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -120,6 +172,10 @@ int main(void)
         cmocka_unit_test(run_names_what_is_wrong),
         cmocka_unit_test(bench_times_a_model),
         cmocka_unit_test(the_example_classifies),
+        cmocka_unit_test(a_given_input_replaces_its_default),
+        cmocka_unit_test(an_input_that_overflows_gets_a_warning),
+        cmocka_unit_test(integers_are_printed_whole),
+        cmocka_unit_test(names_stay_text),
     };
     return cmocka_run_group_tests(tests, write_files, NULL);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <tenon/tenon.h>
 
@@ -94,6 +95,11 @@ int exit_status(tn_status status);
 /* Passes on what an allocating call returned, or exits with status 1 if that is NULL. */
 void *allocated(void *memory) __attribute__((returns_nonnull));
 char *format_text(const char *format, ...) PRINTF_LIKE(1); /* the caller frees it */
+
+/* Writes a user's text on one line, with nothing that could steer a terminal, and padded to
+ * `width`. */
+void put_printable(FILE *stream, const char *text, int width);
+char *printable_text(const char *text); /* the same with its line feeds; the caller frees it */
 
 /* Values for json_pack's "o" that always exist: text that is not UTF-8 loses its bytes above 127,
  * and NaN and infinity become null. */

@@ -17,11 +17,11 @@ enum {
 _Noreturn void wrong_usage(const char *format, ...)
 {
     va_list arguments;
+    char message[4096];
     va_start(arguments, format);
-    fputs("tenon: ", stderr);
-    vfprintf(stderr, format, arguments);
-    fputs("\nTry 'tenon --help' or 'tenon COMMAND --help'.\n", stderr);
+    vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
+    say("%s\nTry 'tenon --help' or 'tenon COMMAND --help'.", message);
     exit(EXIT_WRONG_USAGE);
 }
 

@@ -20,13 +20,15 @@ tenon_cli_sources = files(
   'train/command.c',
   'train/export.c',
   'train/files.c',
+  'train/image_files.c',
   'train/images.c',
   'train/loop.c',
   'train/progress.c',
   'train/setup.c',
 )
 subdir('check')
-tenon_cli_deps = [tenon_io_dep, libm, threads, cc.find_library('dl'), dependency('jansson')]
+tenon_cli_deps = [tenon_io_dep, libm, threads, cc.find_library('dl')]
+tenon_cli_deps += [dependency('jansson'), dependency('zlib')]
 if have_onnx
   tenon_cli_sources += files('bench/model.c', 'run.c')
 endif

@@ -1,23 +1,24 @@
 /* Messages, JSON and files that the commands write. */
 #include "cli.h"
 
-#include <errno.h>
+#include "../../core/base/printable.h"
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <tenon/io.h>
 #include <time.h>
 
 void say(const char *format, ...)
 {
     va_list arguments;
+    char message[4096]; /* this also reports that memory has run out */
     va_start(arguments, format);
-    fflush(stdout); /* keeps the order when both streams go to one place */
-    fputs("tenon: ", stderr);
-    vfprintf(stderr, format, arguments);
-    fputc('\n', stderr);
+    vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
+    fflush(stdout); /* keeps the order when both streams go to one place */
+    fprintf(stderr, "tenon: %s\n", make_printable(message));
 }
 
 int exit_status(tn_status status)
@@ -60,6 +61,23 @@ json_t *json_text(const char *text)
     return allocated(value);
 }
 
+char *printable_text(const char *text)
+{
+    json_t *valid = json_text(text);
+    char *copy = allocated(strdup(json_string_value(valid)));
+    json_decref(valid);
+    return make_printable(copy);
+}
+
+void put_printable(FILE *stream, const char *text, int width)
+{
+    char *line = printable_text(text);
+    for (char *feed = line; (feed = strchr(feed, '\n'));)
+        *feed = '?';
+    fprintf(stream, "%-*s", width, line);
+    free(line);
+}
+
 json_t *json_measure(double value)
 {
     return isfinite(value) ? allocated(json_real(value)) : json_null();
@@ -71,18 +89,14 @@ void print_json(invocation *call, json_t *result)
     if (call->plans)
         json_object_set(result, "plans", call->plans);
     /* Nine digits bring any f32 back exactly. */
-    json_dumpf(result, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(9));
+    json_dumpf(result, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9));
     putchar('\n');
     json_decref(result);
 }
 
 tn_status write_text_file(const char *path, const char *text)
 {
-    FILE *file = fopen(path, "w");
-    bool written = file && fputs(text, file) != EOF;
-    if (file && fclose(file) != 0)
-        written = false;
-    return written ? TN_OK : tn_fail(TN_IO_ERROR, "cannot write %s: %s", path, strerror(errno));
+    return tn_file_write(path, text, strlen(text));
 }
 
 bool same_file(const char *a, const char *b)

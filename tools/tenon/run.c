@@ -2,6 +2,7 @@
 #include "cli.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -42,6 +43,9 @@ static bool takes_input(const tn_onnx *model, const char *name)
     for (size_t i = 0; tn_onnx_input(model, i, &port) == TN_OK; i++)
         if (strcmp(port.name, name) == 0)
             return true;
+    for (size_t i = 0; tn_onnx_optional_input(model, i, &port) == TN_OK; i++)
+        if (strcmp(port.name, name) == 0)
+            return true;
     return false;
 }
 
@@ -77,24 +81,42 @@ static double element_of(const void *data, tn_type type, size_t index)
     return value;
 }
 
+/* 2^63 saturates to an i64 that reads back as 2^63 again. */
+static bool keeps_value(const tn_array *given, const void *data, tn_type type, size_t index)
+{
+    double value = element_of(given->data, given->type, index);
+    return element_of(data, type, index) == value &&
+           (type != TN_I64 || !tn_type_is_float(given->type) || value < 0x1p63);
+}
+
 /* Floats may be rounded; anything else must keep its value. */
 static tn_status convert_input(const tn_array *given, tn_type type, void *data)
 {
     size_t count = (size_t)tn_shape_elements(given->shape);
     tn_convert(data, type, given->data, given->type, count);
-    for (size_t i = 0; type != given->type && !tn_type_is_float(type) && i < count; i++) {
+    for (size_t i = 0; type != given->type && i < count; i++) {
         double value = element_of(given->data, given->type, i);
-        if (element_of(data, type, i) != value)
+        if (!tn_type_is_float(type) && !keeps_value(given, data, type, i))
             return tn_fail(TN_BAD_ARGUMENT, "input '%s' is %s, which cannot hold its value %g",
                            given->name, tn_type_name(type), value);
+        if (isfinite(value) && isinf(element_of(data, type, i))) {
+            say("warning: input '%s' is %s, in which its value %g is infinite", given->name,
+                tn_type_name(type), value);
+            break;
+        }
     }
     return TN_OK;
 }
 
-static tn_status bind_input(job *work, const tn_onnx_port *port)
+static tn_status bind_input(job *work, const tn_onnx_port *port, bool has_default)
 {
     tn_array given = {.size = sizeof given};
-    if (tn_archive_find(work->given, port->name, &given) != TN_OK)
+    tn_status found = tn_archive_find(work->given, port->name, &given);
+    if (found == TN_UNSUPPORTED)
+        return found;
+    if (found != TN_OK && has_default)
+        return TN_OK;
+    if (found != TN_OK)
         return tn_fail(TN_NOT_FOUND,
                        "input '%s' is missing: give --input %s=FILE.npy, or a safetensors file "
                        "with a tensor of that name",
@@ -115,7 +137,9 @@ static tn_status bind_inputs(job *work)
             say("warning: the model has no input '%s'", given.name);
     tn_onnx_port port = {.size = sizeof port};
     for (size_t i = 0; tn_onnx_input(work->model, i, &port) == TN_OK; i++)
-        TN_TRY(bind_input(work, &port));
+        TN_TRY(bind_input(work, &port, false));
+    for (size_t i = 0; tn_onnx_optional_input(work->model, i, &port) == TN_OK; i++)
+        TN_TRY(bind_input(work, &port, true));
     return TN_OK;
 }
 
@@ -158,11 +182,17 @@ static tn_status run_once(job *work)
 static void print_output(const tn_array *output)
 {
     int64_t count = tn_shape_elements(output->shape);
-    printf("%s %s%s:", output->name, tn_type_name(output->type),
-           tn_shape_format(output->shape).text);
-    for (int64_t i = 0; i < count && i < VALUES_SHOWN; i++)
-        printf(tn_type_is_float(output->type) ? " %g" : " %.0f",
-               element_of(output->data, output->type, (size_t)i));
+    put_printable(stdout, output->name, 0);
+    printf(" %s%s:", tn_type_name(output->type), tn_shape_format(output->shape).text);
+    for (int64_t i = 0; i < count && i < VALUES_SHOWN; i++) {
+        int64_t integer;
+        tn_convert(&integer, TN_I64, (const char *)output->data + i * tn_type_size(output->type),
+                   output->type, 1);
+        if (tn_type_is_float(output->type))
+            printf(" %g", element_of(output->data, output->type, (size_t)i));
+        else
+            printf(" %" PRId64, integer);
+    }
     puts(count > VALUES_SHOWN ? " ..." : "");
 }
 

@@ -8,14 +8,14 @@ enum { LINE = 20, GAP = 10, LABEL_WIDTH = 230, BAR_WIDTH = 300, CHART_WIDTH = 98
 
 static void put_xml_text(FILE *stream, const char *text)
 {
-    json_t *valid = json_text(text);
-    for (const char *next = json_string_value(valid); *next; next++) {
+    char *printable = printable_text(text);
+    for (const char *next = printable; *next; next++) {
         if (strchr("<>&", *next))
             fprintf(stream, "&#%d;", *next);
         else
-            fputc((unsigned char)*next < ' ' ? ' ' : *next, stream);
+            fputc(*next == '\n' ? ' ' : *next, stream);
     }
-    json_decref(valid);
+    free(printable);
 }
 
 static void put_bar(FILE *stream, size_t device, int x, int y, double width)

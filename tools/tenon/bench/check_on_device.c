@@ -1,6 +1,7 @@
 /* Checks any graph against the same graph on another device. */
 #include "checks.h"
 
+#include <math.h>
 #include <string.h>
 
 enum { CHUNK = 4096 };
@@ -19,7 +20,10 @@ static distance compare_arrays(array actual, array expected, array before, array
         if (importance.data)
             widen(weights, importance, first, count);
         for (size_t i = 0; i < count; i++) {
-            double origin = before.data ? origins[i] : 0, weight = importance.data ? weights[i] : 1;
+            if (isinf(wanted[i]) && values[i] == wanted[i]) /* as a weight's bounds may be */
+                continue;
+            double origin = before.data ? origins[i] : 0;
+            double weight = importance.data ? weights[i] : 1;
             measure(&sums, weight * (values[i] - origin), weight * (wanted[i] - origin));
         }
     }

@@ -62,10 +62,9 @@ void print_table_heading(void)
 void print_table_row(const result *entry)
 {
     int column = 15;
+    put_printable(stdout, entry->workload, column);
     if ((int)strlen(entry->workload) > column)
-        printf("%s\n%*s", entry->workload, column, "");
-    else
-        printf("%-*s", column, entry->workload);
+        printf("\n%*s", column, "");
     printf(" %-11s %-10s %-9s ", shape_format(entry->shape).text, entry->device,
            tn_precision_name(entry->precision));
     if (entry->failure) {
@@ -148,17 +147,20 @@ json_t *results_as_json(const result *results, size_t count)
     return array;
 }
 
-static void put_csv_text(const char *text)
+static void put_csv_text(const char *given)
 {
-    bool quoted = strpbrk(text, ",\"\r\n");
+    char *printable = printable_text(given);
+    const char *text = printable;
+    bool quoted = strpbrk(text, ",\"\n");
     fputs(quoted ? "\"" : "", stdout);
-    if (*text && strchr("=+-@\t\r", *text))
+    if (*text && strchr("=+-@", *text))
         putchar('\''); /* a spreadsheet would take it for a formula */
     for (; *text; text++) {
         if (*text == '"')
             putchar('"');
         putchar(*text);
     }
+    free(printable);
     fputs(quoted ? "\"" : "", stdout);
 }
 

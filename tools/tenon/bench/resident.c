@@ -21,6 +21,16 @@ static tn_status read_status(const char *key, double *bytes)
     return *bytes < 0 ? tn_fail(TN_IO_ERROR, "/proc/self/status has no %s", key) : TN_OK;
 }
 
+static tn_status restart_peak(void)
+{
+    FILE *file = fopen("/proc/self/clear_refs", "w");
+    if (file)
+        fputc('5', file);
+    if (!file || fclose(file) != 0)
+        return tn_fail(TN_IO_ERROR, "cannot write /proc/self/clear_refs: %s", strerror(errno));
+    return TN_OK;
+}
+
 tn_status trial_measure_resident(trial *run, double *bytes)
 {
     double before = 0, peak = 0;
@@ -35,7 +45,7 @@ tn_status trial_measure_resident(trial *run, double *bytes)
     }
     TN_TRY(trial_start(run));
     malloc_trim(0);
-    TN_TRY(write_text_file("/proc/self/clear_refs", "5")); /* starts the peak afresh */
+    TN_TRY(restart_peak());
     TN_TRY(trial_start(run));
     TN_TRY(trial_start(run));
     TN_TRY(read_status("VmHWM:", &peak));

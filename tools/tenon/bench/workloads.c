@@ -43,7 +43,6 @@ static double matrices(const trial *run, double count)
 
 static tn_status train(const trial *run, tn_node loss, tn_optimizer optimizer)
 {
-    optimizer.flags |= TN_OPTIMIZER_FIXED_SETTINGS;
     if (run->team)
         TN_TRY(run->team->minimize(loss, run->share, &optimizer, &loss));
     else
@@ -138,7 +137,6 @@ static tn_status build_adam(trial *run)
     TN_TRY(tn_parameters_add(run->set, "weight", TN_ROLE_WEIGHT, TN_F32, shape, NULL));
     tn_node weight = tn_parameter(run->graph, "weight"), gradient = floats(run, "gradient", shape);
     tn_optimizer optimizer = tn_adam(1e-3);
-    optimizer.flags |= TN_OPTIMIZER_FIXED_SETTINGS;
     tn_apply_gradients(&weight, &gradient, 1, &optimizer);
     return TN_OK;
 }

@@ -3,10 +3,32 @@
 
 #include <math.h>
 #include <string.h>
+#include <zlib.h>
 
 #include "../networks.h"
 
 enum { INPUT_MOVER, INPUT_OPPONENT, INPUT_BUCKET, INPUT_TARGET };
+
+/* Of the whole file up to 4 GiB, and of that much in evenly spread pieces of a larger one. */
+static tn_status find_checksum(const char *path, uint64_t *checksum)
+{
+    enum { PIECE_BYTES = 1 << 20, MOST_PIECES = 1 << 12 };
+    FILE *file = fopen(path, "rbe");
+    if (!file)
+        return tn_fail(TN_IO_ERROR, "%s: cannot open: %m", path);
+    fseeko(file, 0, SEEK_END);
+    off_t pieces = (ftello(file) + PIECE_BYTES - 1) / PIECE_BYTES,
+          taken = pieces < MOST_PIECES ? pieces : MOST_PIECES;
+    Bytef *piece = allocated(malloc(PIECE_BYTES));
+    for (off_t i = 0; i < taken; i++) {
+        fseeko(file, i * pieces / taken * PIECE_BYTES, SEEK_SET);
+        *checksum = crc32_z(*checksum, piece, fread(piece, 1, PIECE_BYTES, file));
+    }
+    tn_status status = ferror(file) ? tn_fail(TN_IO_ERROR, "%s: cannot read: %m", path) : TN_OK;
+    free(piece);
+    fclose(file);
+    return status;
+}
 
 static tn_status open_positions(training *run)
 {
@@ -15,7 +37,11 @@ static tn_status open_positions(training *run)
     run->data = file;
     run->samples = tn_positions_count(file);
     run->window = TN_POSITIONS_WINDOW;
-    return TN_OK;
+    TN_TRY(check_same_count(run, "samples", run->samples));
+    uint64_t checksum = 0;
+    if (run->team->ranks > 1)
+        TN_TRY(find_checksum(run->flags.data, &checksum));
+    return check_same_content(run, "samples", checksum);
 }
 
 static void close_positions(training *run)

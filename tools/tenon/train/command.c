@@ -133,6 +133,7 @@ int command_train(invocation *call)
     read_settings(call, &run.flags);
     run.task = choose_task(call->arguments.items[0]);
     check_settings(run.task, &run.flags);
+    note_ignored_signals();
     run.team = join_job();
     int status = job_exit_status(run.team, run_training(&run));
     free_training(&run);

@@ -2,6 +2,7 @@
 #include "train.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <libgen.h>
 #include <math.h>
 #include <string.h>
@@ -59,6 +60,17 @@ static tn_status take_record(training *run, const tn_archive *file)
     return TN_OK;
 }
 
+/* The length of nnue's first bias, whatever prefix a PyTorch wrapper has given it, or UNSET. */
+static int64_t width_in(const tn_archive *file)
+{
+    tn_array array = {.size = sizeof array};
+    for (size_t i = 0; tn_archive_at(file, i, &array) == TN_OK; i++)
+        if ((!strcmp(array.name, "l1.bias") || !fnmatch("*.l1.bias", array.name, 0)) &&
+            array.bytes && tn_shape_elements(array.shape) <= MOST_WIDTH)
+            return tn_shape_elements(array.shape);
+    return UNSET;
+}
+
 /* The graph depends on these, so they are read before the tensors can be loaded. */
 static tn_status take_settings_from_file(training *run)
 {
@@ -68,11 +80,8 @@ static tn_status take_settings_from_file(training *run)
     tn_archive *file;
     TN_TRY(tn_archive_new(&file));
     tn_status status = tn_archive_read_safetensors(file, path);
-    tn_array bias = {.size = sizeof bias};
-    if (status == TN_OK && run->flags.width == UNSET &&
-        tn_archive_find(file, "l1.bias", &bias) == TN_OK && bias.bytes &&
-        tn_shape_elements(bias.shape) <= MOST_WIDTH)
-        run->flags.width = tn_shape_elements(bias.shape);
+    if (status == TN_OK && run->flags.width == UNSET)
+        run->flags.width = width_in(file);
     if (status == TN_OK && run->flags.resume)
         status = take_record(run, file);
     tn_archive_free(file);

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <zlib.h>
 
 #include "../networks.h"
 
@@ -22,20 +23,6 @@ typedef struct image_data {
     image_set train, test;
     tn_loader *test_loader; /* made at the first test */
 } image_data;
-
-/* Such as train-images-idx3-ubyte.gz, or NULL. The caller frees it. */
-static char *find_file(const char *folder, const char *part, const char *content, int rank)
-{
-    for (int form = 0; form < 4; form++) {
-        char *path = format_text("%s/%s-%s%cidx%d-ubyte%s", folder, part, content,
-                                 form & 1 ? '.' : '-', rank, form & 2 ? ".gz" : "");
-        struct stat about;
-        if (!stat(path, &about) && !S_ISDIR(about.st_mode))
-            return path;
-        free(path);
-    }
-    return NULL;
-}
 
 static tn_status take_images(image_set *set, const tn_array *images)
 {
@@ -66,37 +53,36 @@ static tn_status take_labels(image_set *set, const tn_array *labels)
     return TN_OK;
 }
 
-static tn_status read_file(image_set *set, const char *folder, const char *part,
-                           const char *content, int rank,
-                           tn_status (*take)(image_set *, const tn_array *))
+static tn_status read_file(image_set *set, const char *data, bool is_test, bool is_labels)
 {
-    char *path = find_file(folder, part, content, rank);
-    if (!path)
-        return tn_fail(TN_NOT_FOUND, "%s has no %s-%s-idx%d-ubyte, plain or as .gz", folder, part,
-                       content, rank);
+    const char *name = is_labels ? "labels" : "images";
+    char *path;
     tn_array array = {.size = sizeof array};
-    tn_status status = tn_archive_read_idx(set->files, content, path);
+    tn_status status = find_image_file(data, is_test, is_labels, &path);
     if (status == TN_OK)
-        status = tn_archive_find(set->files, content, &array);
-    if (status == TN_OK && take(set, &array) != TN_OK)
+        status = tn_archive_read_idx(set->files, name, path);
+    if (status == TN_OK)
+        status = tn_archive_find(set->files, name, &array);
+    if (status == TN_OK && (is_labels ? take_labels : take_images)(set, &array) != TN_OK)
         status = tn_fail(TN_BAD_FILE, "%s: %s", path, tn_last_error());
     free(path);
     return status;
 }
 
-static tn_status read_set(image_set *set, const char *folder, const char *part)
+static tn_status read_set(image_set *set, const char *data, bool is_test)
 {
     TN_TRY(tn_archive_new(&set->files));
-    TN_TRY(read_file(set, folder, part, "images", 3, take_images));
-    return read_file(set, folder, part, "labels", 1, take_labels);
+    TN_TRY(read_file(set, data, is_test, false));
+    return read_file(set, data, is_test, true);
 }
 
-static tn_status check_folder(const char *folder)
+/* Says what is wrong with a path at which no training images were found, unless it is a folder. */
+static tn_status explain_missing(const char *folder)
 {
     struct stat about;
     if (!stat(folder, &about))
         return S_ISDIR(about.st_mode)
-                   ? TN_OK
+                   ? TN_NOT_FOUND
                    : tn_fail(TN_BAD_FILE, "%s is a file; --data takes the folder of the IDX files",
                              folder);
     if (folder == default_folder)
@@ -105,21 +91,32 @@ static tn_status check_folder(const char *folder)
     return tn_fail(TN_NOT_FOUND, "%s: %m", folder);
 }
 
+static tn_status check_same_images(const training *run, const char *what, const image_set *set)
+{
+    TN_TRY(check_same_count(run, what, set->count));
+    if (run->team->ranks == 1 || !set->count)
+        return TN_OK;
+    uint64_t pixels = crc32_z(0, set->pixels, set->count * PIXELS);
+    uint64_t labels = crc32_z(0, (const Bytef *)set->labels, set->count * sizeof *set->labels);
+    return check_same_content(run, what, pixels << 32 | labels);
+}
+
 static tn_status open_images(training *run)
 {
     image_data *data = run->data = allocated(calloc(1, sizeof *data));
     const char *folder = run->flags.data ? run->flags.data : default_folder;
-    TN_TRY(check_folder(folder));
-    TN_TRY(read_set(&data->train, folder, "train"));
+    tn_status status = read_set(&data->train, folder, false);
+    TN_TRY(status == TN_NOT_FOUND && !data->train.count ? explain_missing(folder) : status);
     run->samples = data->train.count;
-    tn_status status = read_set(&data->test, folder, "t10k");
+    status = read_set(&data->test, folder, true);
     /* A run that only --steps ends reports no accuracy, and can do without the test files. */
     if (status == TN_NOT_FOUND && run->flags.epochs == UNSET) {
         data->test.count = 0;
         status = TN_OK;
     }
     TN_TRY(status);
-    return check_same_count(run, "test images", data->test.count);
+    TN_TRY(check_same_images(run, "samples", &data->train));
+    return check_same_images(run, "test images", &data->test);
 }
 
 static void free_set(image_set *set)

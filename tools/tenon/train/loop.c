@@ -13,6 +13,11 @@
 /* Epochs that are shorter than this are not each saved. */
 static const double least_seconds_between_saves = 2;
 
+/* What ends a run in good order. A user who repeats one of the first two wants it to end at once.
+ */
+static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGXCPU};
+static bool is_ignored[COUNT_OF(stop_signals)];
+
 static atomic_int caught_signal;
 static atomic_long caught_time;
 
@@ -31,7 +36,7 @@ static void note_signal(int number)
     if (!caught_signal) {
         caught_time = time(NULL);
         caught_signal = number;
-    } else if (time(NULL) > caught_time + 1) {
+    } else if ((number == SIGINT || number == SIGTERM) && time(NULL) > caught_time + 1) {
         signal(number, SIG_DFL);
         raise(number);
     }
@@ -42,11 +47,25 @@ static bool saves_anything(const settings *flags)
     return flags->save || flags->save_weights || flags->export;
 }
 
+/* nohup asks for a run that outlasts its terminal. SIGINT is always caught: a shell ignores it for
+ * every job in the background. */
+void note_ignored_signals(void)
+{
+    for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
+        struct sigaction inherited;
+        sigaction(stop_signals[i], NULL, &inherited);
+        is_ignored[i] = inherited.sa_handler == SIG_IGN && stop_signals[i] != SIGINT &&
+                        stop_signals[i] != SIGTERM;
+    }
+}
+
 static void catch_signals(void)
 {
-    struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESTART};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
+    for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
+        struct sigaction action = {.sa_handler = is_ignored[i] ? SIG_IGN : note_signal,
+                                   .sa_flags = SA_RESTART};
+        sigaction(stop_signals[i], &action, NULL);
+    }
 }
 
 /* All ranks stop at the same step, whichever got the signal. */

@@ -34,6 +34,17 @@ tn_status check_same_count(const training *run, const char *what, uint64_t count
     return TN_OK;
 }
 
+tn_status check_same_content(const training *run, const char *what, uint64_t checksum)
+{
+    uint64_t expected = checksum;
+    run->team->share_bytes(&expected, sizeof expected);
+    if (checksum != expected)
+        return tn_fail(TN_BAD_FILE,
+                       "the data has other %s than on rank 0; every rank needs the same files",
+                       what);
+    return TN_OK;
+}
+
 tn_status finish_graph(training *run, tn_graph *graph, tn_plan **plan)
 {
     tn_status status = compile_plan(run->call, graph, plan);
@@ -53,7 +64,6 @@ static tn_status compile_step(void *user, int64_t rows, int64_t batch_rows, tn_p
     /* A rank that gets no rows still builds the network, to take part in its update. */
     tn_node loss = run->task->kind->add_loss(run, graph, rows ? rows : 1);
     tn_optimizer optimizer = run->task->optimizer(run->flags.rate);
-    optimizer.flags |= TN_OPTIMIZER_FIXED_SETTINGS;
     tn_status status =
         run->team->minimize(loss, (double)rows / (double)batch_rows, &optimizer, &loss);
     if (status != TN_OK) {
@@ -97,7 +107,6 @@ tn_status start_training(training *run)
     TN_TRY(open_job_devices(run->call, run->team, NULL, &run->context));
     TN_TRY(complete_settings(run));
     TN_TRY(run->task->kind->open(run));
-    TN_TRY(check_same_count(run, "samples", run->samples));
     TN_TRY(build(run));
     if (run->team->rank == 0)
         TN_TRY(load_files(run));

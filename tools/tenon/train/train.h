@@ -69,6 +69,8 @@ tn_status start_training(training *run);
 void free_training(training *run);
 /* Fails unless rank 0 has as many of `what`. */
 tn_status check_same_count(const training *run, const char *what, uint64_t count);
+/* Likewise for a checksum of their content. */
+tn_status check_same_content(const training *run, const char *what, uint64_t checksum);
 /* Compiles and frees the graph, and counts the plan's fallbacks. */
 tn_status finish_graph(training *run, tn_graph *graph, tn_plan **plan);
 
@@ -83,8 +85,16 @@ tn_status load_files(training *run);
 tn_status save_checkpoint(training *run);
 tn_status save_results(training *run);
 
+/* ---- image_files.c --------------------------------------------------------------------------- */
+
+/* `data` is a folder, or the start of the files' paths. The caller frees `path`, also on failure.
+ */
+tn_status find_image_file(const char *data, bool is_test, bool is_labels, char **path);
+
 /* ---- loop.c ---------------------------------------------------------------------------------- */
 
+/* Call it before opening a device, since some drivers install signal handlers of their own. */
+void note_ignored_signals(void);
 tn_status train(training *run);
 
 /* ---- export.c -------------------------------------------------------------------------------- */
