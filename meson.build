@@ -14,6 +14,8 @@ if get_option('fuzz')
 endif
 
 public_headers = include_directories('include')
+# For the few files of core/ that the other libraries, the plugins and the command share.
+core_headers = include_directories('core')
 libm = cc.find_library('m')
 threads = dependency('threads')
 # Whatever the version: see docs/compatibility.md.
@@ -38,6 +40,5 @@ subdir('kernels/gpu')
 subdir('backends')
 subdir('plugins')
 subdir('tools')
-subdir('packaging')
 subdir('docs/examples')
 subdir('tests')

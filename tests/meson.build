@@ -27,6 +27,7 @@ command_needs = [tenon_cli, plugin_targets]
 # The programs that other tests run too, by name.
 test_programs = {}
 
+subdir('structure')
 subdir('device')
 subdir('graph')
 subdir('compile')

@@ -1,2 +1,3 @@
 subdir('tenon')
 subdir('peers')
+subdir('packaging')

@@ -1,6 +1,8 @@
 /* An open CPU device, its kernels and their launches: what every op's file builds on. */
 #pragma once
 
+#include "base/arena.h"
+#include "base/clock.h"
 #include "routines.h"
 
 #include <pthread.h>
@@ -21,12 +23,13 @@ typedef struct cpu_device {
     struct cpu_device *next_open;
 } cpu_device;
 
-/* One thread's series of launches. Once it has the device's workers it keeps them to its end. */
-typedef struct cpu_crew {
+/* One thread's claim on the device's pool of workers, for a series of launches. It takes the pool
+ * when a kernel first needs it, and keeps it until the series ends. */
+typedef struct pool_claim {
     cpu_device *device;
     bool has_workers;
     double cycles; /* estimated, of the launches so far */
-} cpu_crew;
+} pool_claim;
 
 /* The start of every op's state. */
 typedef struct cpu_kernel {
@@ -38,7 +41,7 @@ typedef struct cpu_kernel {
     double cycles; /* a rough estimate of one launch on one core */
     size_t shared_bytes, worker_bytes;
     bool out_of_memory;
-    struct allocation *allocations;
+    arena memory;
     struct packed_weights *packed;
 } cpu_kernel;
 
@@ -46,7 +49,7 @@ typedef struct cpu_kernel {
 typedef struct cpu_job {
     void *state; /* starts with a cpu_kernel */
     const tn_launch *launch;
-    cpu_crew *crew;
+    pool_claim *claim;
     char *shared;  /* scratch memory of all threads */
     char *workers; /* scratch memory of each, the caller's first */
     atomic_bool bad_index;
@@ -59,11 +62,6 @@ typedef struct cpu_recipe {
     void (*prepare)(void *state); /* zeroed, apart from its cpu_kernel */
     void (*run)(cpu_job *job);
 } cpu_recipe;
-
-extern const cpu_recipe map_recipe, reduce_recipe, norm_recipe, softmax_recipe, matmul_recipe;
-extern const cpu_recipe conv_recipe, conv_input_recipe, pool_recipe, gather_recipe, scatter_recipe;
-extern const cpu_recipe sparse_recipe, sparse_backprop_recipe, depthwise_recipe, winograd_recipe,
-    winograd_weights_recipe;
 
 static inline int64_t smaller(int64_t a, int64_t b)
 {
@@ -126,7 +124,6 @@ size_t reserve_per_worker(cpu_kernel *kernel, int64_t bytes);
 
 enum { MOST_CORES = 8192 }; /* in an affinity mask */
 
-double seconds_now(void);
 uint32_t allowed_cores(void);
 tn_status start_workers(cpu_device *device);
 void stop_workers(cpu_device *device);
@@ -139,4 +136,4 @@ typedef void task_fn(cpu_job *job, char *memory, int64_t task);
 void run_tasks(cpu_job *job, int64_t count, task_fn *run);
 
 /* Sends the workers to sleep and lets other threads have them. */
-void dismiss_crew(cpu_crew *crew);
+void release_pool(pool_claim *claim);

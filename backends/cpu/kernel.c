@@ -1,17 +1,19 @@
 /* Preparing, launching and releasing kernels, whatever their op. */
 #include "device.h"
+#include "ops/list.h"
 #include "packed.h"
 #include "patches.h"
 #include "sliding.h"
 
 #include <stdlib.h>
 
-typedef struct allocation {
-    struct allocation *next;
-    max_align_t content[];
-} allocation;
+extern const cpu_recipe map_recipe, reduce_recipe, norm_recipe, softmax_recipe, matmul_recipe;
+extern const cpu_recipe conv_recipe, conv_input_recipe, pool_recipe, gather_recipe, scatter_recipe;
+extern const cpu_recipe sparse_recipe, sparse_backprop_recipe, depthwise_recipe, winograd_recipe,
+    winograd_weights_recipe;
 
-static const cpu_recipe *const recipes[TN_OP_CUSTOM] = {
+/* A primitive without a row is refused. */
+static const cpu_recipe *const recipes[OP_KIND_COUNT] = {
     [TN_OP_SELECT] = &gather_recipe,
     [TN_OP_SELECT_BACKPROP] = &scatter_recipe,
     [TN_OP_SOFTMAX] = &softmax_recipe,
@@ -46,14 +48,9 @@ static const cpu_recipe *choose_recipe(const tn_op *op)
 
 void *kernel_allocate(cpu_kernel *kernel, size_t bytes)
 {
-    allocation *block = calloc(1, sizeof *block + bytes);
-    if (!block) {
-        kernel->out_of_memory = true;
-        return NULL;
-    }
-    block->next = kernel->allocations;
-    kernel->allocations = block;
-    return block->content;
+    void *memory = arena_alloc(&kernel->memory, 1, bytes);
+    kernel->out_of_memory |= !memory;
+    return memory;
 }
 
 static size_t reserve(size_t *total, int64_t bytes)
@@ -77,25 +74,21 @@ static void release_kernel(void *device, void *state)
 {
     cpu_kernel *kernel = state;
     packed_release(device, kernel->packed);
-    while (kernel->allocations) {
-        allocation *block = kernel->allocations;
-        kernel->allocations = block->next;
-        free(block);
-    }
+    arena_free(&kernel->memory);
     free(kernel);
 }
 
-static tn_status launch_with(cpu_crew *crew, const tn_launch *launch)
+static tn_status launch_with(pool_claim *claim, const tn_launch *launch)
 {
     cpu_kernel *kernel = launch->kernel->state;
     char *scratch = tn_binding_address(launch->scratch);
     scratch += -(uintptr_t)scratch % CACHE_LINE;
     cpu_job job = {.state = kernel,
                    .launch = launch,
-                   .crew = crew,
+                   .claim = claim,
                    .shared = scratch,
                    .workers = scratch + kernel->shared_bytes};
-    crew->cycles += kernel->cycles;
+    claim->cycles += kernel->cycles;
     kernel->recipe->run(&job);
     if (job.bad_index)
         return host->fail(TN_BAD_INDEX, "%s: an index is out of range", kernel->name);
@@ -104,14 +97,16 @@ static tn_status launch_with(cpu_crew *crew, const tn_launch *launch)
 
 static tn_status launch_alone(void *device, const tn_launch *launch)
 {
-    cpu_crew crew = {.device = device};
-    tn_status status = launch_with(&crew, launch);
-    dismiss_crew(&crew);
+    pool_claim claim = {.device = device};
+    tn_status status = launch_with(&claim, launch);
+    release_pool(&claim);
     return status;
 }
 
 tn_status prepare_op(void *device, const tn_op *op, tn_kernel *prepared)
 {
+    if (!recipes[op->kind])
+        return host->fail(TN_UNSUPPORTED, "has no %s", op_kind_name(op->kind));
     if (op->kind == TN_OP_CROSSENTROPY && op->outputs[0]->expr)
         return host->fail(TN_UNSUPPORTED, "crossentropy takes no epilogue");
     if (!prepared)
@@ -142,16 +137,16 @@ tn_status prepare_op(void *device, const tn_op *op, tn_kernel *prepared)
 tn_status time_launches(void *device, const tn_launch *const *launches, size_t count,
                         tn_interval *intervals)
 {
-    cpu_crew crew = {.device = device};
+    pool_claim claim = {.device = device};
     tn_status status = TN_OK;
     double origin = intervals ? seconds_now() : 0;
     for (size_t i = 0; i < count && (status == TN_OK || status == TN_BAD_INDEX); i++) {
-        tn_status latest = launch_with(&crew, launches[i]);
+        tn_status latest = launch_with(&claim, launches[i]);
         status = latest == TN_OK ? status : latest;
         if (intervals)
             intervals[i] = (tn_interval){i ? intervals[i - 1].end : 0, seconds_now() - origin};
     }
-    dismiss_crew(&crew);
+    release_pool(&claim);
     return status;
 }
 

@@ -95,6 +95,6 @@ plugins += {
     'include_directories': [public_headers, include_directories(kernel_dir)],
     'c_args': cpu_arguments,
     'link_with': cpu_kernels,
-    'dependencies': [openblas, sleef, libm, threads, cc.find_library('dl')],
+    'dependencies': [base_dep, openblas, sleef, libm, threads, cc.find_library('dl')],
   },
 }

@@ -1,5 +1,6 @@
 /* The entry point of tenon-cpu.so: the one device, its options and its instruction set. */
 #include "device.h"
+#include "ops/list.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -156,7 +157,7 @@ static tn_status open_device(uint32_t index, const tn_option *options, size_t op
     traits->features = TN_FEATURE_STRIDED_INPUTS | TN_FEATURE_STRIDED_OUTPUTS |
                        TN_FEATURE_ALIASING | TN_FEATURE_PROLOGUES | TN_FEATURE_EPILOGUES |
                        TN_FEATURE_CHECKS_INDICES | TN_FEATURE_THREAD_SAFE |
-                       TN_FEATURE_CHANNELS_LAST;
+                       TN_FEATURE_CHANNELS_LAST | TN_FEATURE_SERIAL;
     *handle = device;
     return TN_OK;
 }
@@ -172,30 +173,8 @@ static const tn_device_table device_table = {
     .time = time_launches,
 };
 
-static const tn_op_table op_table = {
-    .size = sizeof op_table,
-    .select = prepare_op,
-    .select_backprop = prepare_op,
-    .softmax = prepare_op,
-    .crossentropy = prepare_op,
-    .backprop_softmax_crossentropy = prepare_op,
-    .sparse_to_dense = prepare_op,
-    .map = prepare_op,
-    .reduce = prepare_op,
-    .matmul = prepare_op,
-    .conv = prepare_op,
-    .conv_backprop_input = prepare_op,
-    .conv_backprop_weights = prepare_op,
-    .pool = prepare_op,
-    .pool_backprop = prepare_op,
-    .norm = prepare_op,
-    .norm_backprop = prepare_op,
-    .gather = prepare_op,
-    .scatter_add = prepare_op,
-    .sparse_affine = prepare_op,
-    .sparse_affine_backprop = prepare_op,
-    .softmax_crossentropy = prepare_op,
-};
+#define SLOT(kind, name) .name = prepare_op,
+static const tn_op_table op_table = {.size = sizeof op_table, EACH_PRIMITIVE(SLOT)};
 
 const tn_plugin *tenon_plugin(const tn_host *core)
 {

@@ -3,7 +3,6 @@
 
 #include "workers.h"
 #include <sched.h>
-#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -16,13 +15,6 @@ enum {
  */
 static const double stall_seconds = 0.001, close_seconds = 0.02, crowded_seconds = 0.1;
 static const double cycles_despite_stalls = 5e7;
-
-double seconds_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
 
 uint32_t allowed_cores(void)
 {
@@ -136,40 +128,40 @@ static void watch_for_stall(cpu_device *device, double start, double finished)
 }
 
 /* A thread that finds the workers taken computes alone, so threads never wait for each other. */
-static bool hire_workers(cpu_crew *crew, const cpu_kernel *kernel)
+static bool acquire_pool(pool_claim *claim, const cpu_kernel *kernel)
 {
-    cpu_device *device = crew->device;
-    if (crew->cycles < WAKE_CYCLES ||
-        (!crew->has_workers && pthread_mutex_trylock(&device->pool_lock) != 0))
+    cpu_device *device = claim->device;
+    if (claim->cycles < WAKE_CYCLES ||
+        (!claim->has_workers && pthread_mutex_trylock(&device->pool_lock) != 0))
         return false;
     if (!device->pool) /* in the child of a fork */
         device->pool = workers_start(device->threads);
-    crew->has_workers = true;
+    claim->has_workers = true;
     if (!device->pool ||
         (kernel->cycles < cycles_despite_stalls && seconds_now() < device->crowded_until))
-        dismiss_crew(crew);
-    return crew->has_workers;
+        release_pool(claim);
+    return claim->has_workers;
 }
 
 void run_tasks(cpu_job *job, int64_t count, task_fn *run)
 {
-    if (count == 1 || kernel_threads(job->state) == 1 || !hire_workers(job->crew, job->state)) {
+    if (count == 1 || kernel_threads(job->state) == 1 || !acquire_pool(job->claim, job->state)) {
         for (int64_t task = 0; task < count; task++)
             run_task(job, run, job->workers, task);
         return;
     }
     double start = seconds_now();
     task_batch batch = {job, run, start};
-    workers_run(job->crew->device->pool, count, run_on_worker, &batch);
-    watch_for_stall(job->crew->device, start, batch.caller_finished);
+    workers_run(job->claim->device->pool, count, run_on_worker, &batch);
+    watch_for_stall(job->claim->device, start, batch.caller_finished);
 }
 
-void dismiss_crew(cpu_crew *crew)
+void release_pool(pool_claim *claim)
 {
-    if (!crew->has_workers)
+    if (!claim->has_workers)
         return;
-    if (crew->device->pool)
-        workers_sleep(crew->device->pool);
-    pthread_mutex_unlock(&crew->device->pool_lock);
-    crew->has_workers = false;
+    if (claim->device->pool)
+        workers_sleep(claim->device->pool);
+    pthread_mutex_unlock(&claim->device->pool_lock);
+    claim->has_workers = false;
 }

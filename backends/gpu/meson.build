@@ -32,13 +32,13 @@ gpu_library = static_library(
   'text.c',
   'view.c',
   'winograd.c',
-  include_directories: public_headers,
+  include_directories: [public_headers, core_headers],
   dependencies: [xxhash, libm],
   gnu_symbol_visibility: 'hidden',
   build_by_default: false,
 )
 gpu_dep = declare_dependency(
   link_with: gpu_library,
-  include_directories: [public_headers, include_directories('..')],
+  include_directories: [public_headers, core_headers, include_directories('..')],
   dependencies: [xxhash, libm],
 )

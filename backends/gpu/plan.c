@@ -1,40 +1,20 @@
 /* The op table that the GPU plugins share. */
 #include "generator.h"
+#include "ops/list.h"
 #include "planners.h"
 
 #include <stdlib.h>
 
 const tn_host *gpu_host;
 
-static gpu_planner *const planners[TN_OP_CUSTOM + 1] = {
-    [TN_OP_SELECT] = gpu_plan_gather,
-    [TN_OP_SELECT_BACKPROP] = gpu_plan_scatter_add,
-    [TN_OP_SOFTMAX] = gpu_plan_softmax,
-    [TN_OP_CROSSENTROPY] = gpu_plan_crossentropy,
-    [TN_OP_BACKPROP_SOFTMAX_CROSSENTROPY] = gpu_plan_crossentropy,
-    [TN_OP_SPARSE_TO_DENSE] = gpu_plan_sparse_to_dense,
-    [TN_OP_MAP] = gpu_plan_map,
-    [TN_OP_REDUCE] = gpu_plan_reduce,
-    [TN_OP_POOL] = gpu_plan_pool,
-    [TN_OP_POOL_BACKPROP] = gpu_plan_pool_backprop,
-    [TN_OP_NORM] = gpu_plan_norm,
-    [TN_OP_NORM_BACKPROP] = gpu_plan_norm,
-    [TN_OP_GATHER] = gpu_plan_gather,
-    [TN_OP_SCATTER_ADD] = gpu_plan_scatter_add,
-    [TN_OP_SPARSE_AFFINE] = gpu_plan_sparse_affine,
-    [TN_OP_SPARSE_AFFINE_BACKPROP] = gpu_plan_sparse_affine_backprop,
-    [TN_OP_SOFTMAX_CROSSENTROPY] = gpu_plan_softmax_crossentropy,
-    [TN_OP_MATMUL] = gpu_plan_matmul,
-    [TN_OP_CONV] = gpu_plan_convolution,
-    [TN_OP_CONV_BACKPROP_INPUT] = gpu_plan_convolution,
-    [TN_OP_CONV_BACKPROP_WEIGHTS] = gpu_plan_convolution_weights,
-};
+#define PLANNER_ROW(kind, planner) [kind] = (planner),
+static gpu_planner *const planners[OP_KIND_COUNT] = {EACH_PLANNER(PLANNER_ROW)};
 
 tn_status gpu_plan(const gpu_target *target, const tn_op *op, gpu_program *program)
 {
     if (program)
         *program = (gpu_program){0};
-    if (op->kind > TN_OP_CUSTOM || !planners[op->kind])
+    if ((size_t)op->kind >= OP_KIND_COUNT || !planners[op->kind])
         return gpu_host->fail(TN_UNSUPPORTED, "no GPU kernel for this op");
 
     gpu_builder builder;

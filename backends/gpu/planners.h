@@ -3,14 +3,29 @@
 
 #include "builder.h"
 
-gpu_planner gpu_plan_reduce;
-gpu_planner gpu_plan_softmax, gpu_plan_softmax_crossentropy;
-gpu_planner gpu_plan_crossentropy; /* also backprop_softmax_crossentropy */
-gpu_planner gpu_plan_pool, gpu_plan_pool_backprop;
-gpu_planner gpu_plan_norm;        /* also its gradient */
-gpu_planner gpu_plan_gather;      /* also select */
-gpu_planner gpu_plan_scatter_add; /* also select_backprop */
-gpu_planner gpu_plan_sparse_to_dense, gpu_plan_sparse_affine, gpu_plan_sparse_affine_backprop;
-gpu_planner gpu_plan_map, gpu_plan_matmul;
-gpu_planner gpu_plan_convolution; /* and the gradient of its input */
-gpu_planner gpu_plan_convolution_weights;
+/* X(kind, planner). A primitive without a row is refused. */
+#define EACH_PLANNER(X)                                                                            \
+    X(TN_OP_SELECT, gpu_plan_gather)                                                               \
+    X(TN_OP_SELECT_BACKPROP, gpu_plan_scatter_add)                                                 \
+    X(TN_OP_SOFTMAX, gpu_plan_softmax)                                                             \
+    X(TN_OP_CROSSENTROPY, gpu_plan_crossentropy)                                                   \
+    X(TN_OP_BACKPROP_SOFTMAX_CROSSENTROPY, gpu_plan_crossentropy)                                  \
+    X(TN_OP_SPARSE_TO_DENSE, gpu_plan_sparse_to_dense)                                             \
+    X(TN_OP_MAP, gpu_plan_map)                                                                     \
+    X(TN_OP_REDUCE, gpu_plan_reduce)                                                               \
+    X(TN_OP_POOL, gpu_plan_pool)                                                                   \
+    X(TN_OP_POOL_BACKPROP, gpu_plan_pool_backprop)                                                 \
+    X(TN_OP_NORM, gpu_plan_norm)                                                                   \
+    X(TN_OP_NORM_BACKPROP, gpu_plan_norm)                                                          \
+    X(TN_OP_GATHER, gpu_plan_gather)                                                               \
+    X(TN_OP_SCATTER_ADD, gpu_plan_scatter_add)                                                     \
+    X(TN_OP_SPARSE_AFFINE, gpu_plan_sparse_affine)                                                 \
+    X(TN_OP_SPARSE_AFFINE_BACKPROP, gpu_plan_sparse_affine_backprop)                               \
+    X(TN_OP_SOFTMAX_CROSSENTROPY, gpu_plan_softmax_crossentropy)                                   \
+    X(TN_OP_MATMUL, gpu_plan_matmul)                                                               \
+    X(TN_OP_CONV, gpu_plan_convolution)                                                            \
+    X(TN_OP_CONV_BACKPROP_INPUT, gpu_plan_convolution)                                             \
+    X(TN_OP_CONV_BACKPROP_WEIGHTS, gpu_plan_convolution_weights)
+
+#define DECLARE_PLANNER(kind, planner) gpu_planner planner;
+EACH_PLANNER(DECLARE_PLANNER)

@@ -1,14 +1,13 @@
 /* Memory that is handed out piece by piece and freed in one call. */
 #include "base/arena.h"
 
-#include "base/error.h"
-
 #include <stdalign.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { SMALLEST_BLOCK = 8 << 10, LARGEST_BLOCK = 1 << 20 };
+enum { SMALLEST_BLOCK = 2 << 10, LARGEST_BLOCK = 1 << 20 };
 
 typedef struct arena_block {
     struct arena_block *previous;
@@ -19,20 +18,16 @@ typedef struct arena_block {
 void *arena_alloc(arena *pool, size_t count, size_t size)
 {
     size_t bytes;
-    if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 2) {
-        out_of_memory();
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 2)
         return NULL;
-    }
     bytes = (bytes / alignof(max_align_t) + (bytes % alignof(max_align_t) != 0 || bytes == 0)) *
             alignof(max_align_t);
     if (!pool->next || bytes > (size_t)(pool->end - pool->next)) {
         size_t usual = pool->blocks ? pool->blocks->next_size : SMALLEST_BLOCK;
         bool oversized = bytes > usual / 4;
         arena_block *block = calloc(1, sizeof *block + (oversized ? bytes : usual));
-        if (!block) {
-            out_of_memory();
+        if (!block)
             return NULL;
-        }
         block->previous = pool->blocks;
         block->next_size = usual < LARGEST_BLOCK ? usual * 2 : usual;
         pool->blocks = block;

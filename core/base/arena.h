@@ -11,7 +11,7 @@ typedef struct arena {
     char *next, *end;
 } arena;
 
-/* All of these give NULL, with the thread's reason set, when out of memory. */
+/* All of these give NULL when out of memory. */
 void *arena_alloc(arena *pool, size_t count, size_t size); /* zeroed, aligned for any type */
 void *arena_copy(arena *pool, const void *data, size_t bytes);
 char *arena_text(arena *pool, const char *text);

@@ -1,5 +1,6 @@
 /* The names of the version and of enum values. */
 #include "base/error.h"
+#include "base/types.h"
 
 #define NAME_OF(names, value) ((size_t)(value) < COUNT_OF(names) ? (names)[value] : NULL)
 
@@ -19,36 +20,7 @@ const char *tn_status_name(tn_status status)
 
 const char *tn_type_name(tn_type type)
 {
-    static const char *const names[] = {"f32", "f16", "bf16", "f64", "i64",
-                                        "i32", "i16", "i8",   "u8",  "bool"};
-    return NAME_OF(names, type);
-}
-
-const char *tn_op_name(tn_op_kind kind)
-{
-    static const char *const names[] = {"select",
-                                        "select_backprop",
-                                        "softmax",
-                                        "crossentropy",
-                                        "backprop_softmax_crossentropy",
-                                        "sparse_to_dense",
-                                        "map",
-                                        "reduce",
-                                        "matmul",
-                                        "conv",
-                                        "conv_backprop_input",
-                                        "conv_backprop_weights",
-                                        "pool",
-                                        "pool_backprop",
-                                        "norm",
-                                        "norm_backprop",
-                                        "gather",
-                                        "scatter_add",
-                                        "sparse_affine",
-                                        "sparse_affine_backprop",
-                                        "softmax_crossentropy",
-                                        "custom"};
-    return NAME_OF(names, kind);
+    return (size_t)type < TYPE_COUNT ? type_records[type].name : NULL;
 }
 
 const char *tn_code_name(tn_code code)

@@ -1,8 +1,7 @@
-/* tn_compile: the passes in order, and again whenever a device takes a step back while preparing.
- */
+/* A compilation: its options, and the passes in their order. */
+#include "compile/compile.h"
+
 #include "compile/passes.h"
-#include "compile/translate.h"
-#include "run/plan.h"
 
 #include <stdlib.h>
 
@@ -26,27 +25,13 @@ static tn_status fuse(compiler *self)
     return merge_small_maps(self);
 }
 
-/* Leaves *plan NULL if a device refused while preparing, which the next attempt will avoid. */
-static tn_status attempt(compiler *self, tn_plan **result)
+tn_status compile_program(compiler *self)
 {
     TN_TRY(place(self));
     if (!(self->flags & TN_PLAN_NO_FUSION))
         TN_TRY(fuse(self));
     TN_TRY(schedule(self));
-    if (!(self->flags & TN_PLAN_NO_REUSE))
-        TN_TRY(compute_in_place(self));
-
-    tn_plan *plan = NULL;
-    tn_status status = plan_prepare(self, &plan);
-    if (status == TN_OK)
-        status = allocate(self);
-    if (status == TN_OK)
-        status = plan_bind(plan, self);
-    if (status == TN_OK)
-        *result = plan;
-    else
-        tn_plan_free(plan);
-    return ignore_refusal(status);
+    return self->flags & TN_PLAN_NO_REUSE ? TN_OK : compute_in_place(self);
 }
 
 static tn_status read_options(compiler *self, const tn_plan_options *options)
@@ -62,23 +47,21 @@ static tn_status read_options(compiler *self, const tn_plan_options *options)
     return TN_OK;
 }
 
-tn_status tn_compile(const tn_graph *graph, const tn_plan_options *options, tn_plan **plan)
+tn_status compiler_new(const tn_graph *graph, const tn_plan_options *options, compiler **result)
 {
-    REQUIRE(plan, "tn_compile needs a place for the plan");
-    *plan = NULL;
-    TN_TRY(tn_graph_status(graph));
-    USE_DEFAULT_FLOAT_MODE();
-    compiler *self = calloc(1, sizeof *self);
+    compiler *self = *result = calloc(1, sizeof *self);
     TRY_ALLOC(self);
     self->graph.set = graph->set;
     self->context = parameters_context(graph->set);
-    tn_status status = read_options(self, options);
-    if (status == TN_OK)
-        status = simplify(self, graph);
-    while (status == TN_OK && !*plan)
-        status = attempt(self, plan);
+    TN_TRY(read_options(self, options));
+    return simplify(self, graph);
+}
+
+void compiler_free(compiler *self)
+{
+    if (!self)
+        return;
     arena_free(&self->program.pool);
     arena_free(&self->graph.pool);
     free(self);
-    return status;
 }

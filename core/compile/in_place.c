@@ -12,7 +12,7 @@ static bool is_done_before(const step *reader, const step *writer)
 static bool dies_in(const storage *read, const step *last)
 {
     if (!read || read->kind != STORAGE_TEMPORARY || read->fixed || read->is_output ||
-        read->has_heir || read->use_counts[LATER] > MOST_NEIGHBOURS)
+        read->is_overwritten || read->use_counts[LATER] > MOST_NEIGHBOURS)
         return false;
     for (const use *reading = read->uses[LATER]; reading; reading = reading->next)
         if (reading->step != last && !is_done_before(reading->step, last))
@@ -20,7 +20,7 @@ static bool dies_in(const storage *read, const step *last)
     return true;
 }
 
-static tn_status inherit(compiler *self, step *writer, const view *store, const view *load)
+static tn_status try_alias(compiler *self, step *writer, const view *store, const view *load)
 {
     view same_place = *load;
     same_place.storage = store->storage;
@@ -28,27 +28,27 @@ static tn_status inherit(compiler *self, step *writer, const view *store, const 
         !view_equal(&same_place, store))
         return TN_UNSUPPORTED;
     bool was_fused = writer->fused;
-    store->storage->home = storage_owner(load->storage);
+    store->storage->alias_of = storage_owner(load->storage);
     writer->fused = true; /* the device may refuse it, and the step may read the tensor elsewhere */
     tn_status status = step_offer(self, writer, writer->device);
-    load->storage->has_heir = status == TN_OK;
+    load->storage->is_overwritten = status == TN_OK;
     if (status != TN_OK) {
-        store->storage->home = NULL;
+        store->storage->alias_of = NULL;
         writer->fused = was_fused;
     }
     return status;
 }
 
-static tn_status find_home(compiler *self, step *writer, const view *store)
+static tn_status alias_result(compiler *self, step *writer, const view *store)
 {
     const formula *body = writer->outputs[0];
     const storage *result = store->storage;
-    if (result->kind != STORAGE_TEMPORARY || result->fixed || result->home ||
+    if (result->kind != STORAGE_TEMPORARY || result->fixed || result->alias_of ||
         result->use_counts[EARLIER] > 1)
         return TN_UNSUPPORTED;
     tn_status status = TN_UNSUPPORTED;
     for (uint32_t i = 0; i < body->load_count && status == TN_UNSUPPORTED; i++)
-        status = inherit(self, writer, store, &body->loads[i]);
+        status = try_alias(self, writer, store, &body->loads[i]);
     return status;
 }
 
@@ -60,7 +60,7 @@ tn_status compute_in_place(compiler *self)
             !device_has(each->device, TN_FEATURE_ALIASING) || !device_may_fuse(self, each->device))
             continue;
         for (uint32_t k = 0; k < each->outputs[0]->store_count; k++)
-            TN_TRY(ignore_refusal(find_home(self, each, &each->outputs[0]->stores[k])));
+            TN_TRY(ignore_refusal(alias_result(self, each, &each->outputs[0]->stores[k])));
     }
     return TN_OK;
 }

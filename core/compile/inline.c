@@ -1,7 +1,6 @@
 /* Fusion by recomputing: a map's formula replaces every load of its result, and the map goes. */
 #include "compile/passes.h"
 #include "compile/translate.h"
-#include "device/kinds.h"
 
 enum {
     MOST_READERS = 8,
@@ -66,9 +65,9 @@ static bool add_demand(demand *total, const step *map, const step *reader, bool 
         if (loads == 0)
             continue;
         if (i < reader->input_count) {
-            if (!(kind_rule_of(step_op_kind(reader))->prologues >> i & 1))
+            if (!(step_record(reader)->prologues >> i & 1))
                 return false;
-            total->rereads |= step_op_kind(reader) != TN_OP_REDUCE;
+            total->rereads |= !step_record(reader)->reads_once;
         }
         double share =
             (double)tn_shape_elements(port->shape) / (double)tn_shape_elements(body->shape);
@@ -96,7 +95,7 @@ static bool reads_in_time(const step *map, const step *reader)
 {
     for (const use *used = map->uses; used < map->uses + map->use_count; used++) {
         const use *writer = used->storage->uses[LATER];
-        if (!use_writes(used) && used->turn == EARLIER && writer &&
+        if (!use_writes(used) && used->order == EARLIER && writer &&
             writer->step->rank < reader->rank)
             return false;
     }
@@ -107,7 +106,7 @@ static bool reads_in_time(const step *map, const step *reader)
 static bool recompute(draft *into, const formula *body, const formula *port, const view *through,
                       value_id *result)
 {
-    crossing between = {&body->shape, &port->shape, body->stores, through};
+    coordinate_change between = {&body->shape, &port->shape, body->stores, through};
     value_id loaded[TN_MAX_OPERANDS], values[TN_MAX_INSTRUCTIONS];
     for (uint32_t i = 0; i < body->load_count; i++) {
         view moved;

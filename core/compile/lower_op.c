@@ -1,19 +1,15 @@
 /* Placing a primitive. A device that refuses it is offered simpler forms before the next device is
- * asked: with row-major operands, then as the ops it is made of, or one batch entry at a time. */
+ * asked: with row-major operands, and then as the ops it is made of. */
 #include "compile/lower.h"
-#include "device/kinds.h"
 
-#include <tenon/ops.h>
 #include <tenon/plan.h>
 
-enum {
-    MOST_UNBATCHED = 256,
-    SMALLEST_SPLIT = 256 << 10, /* bytes: a smaller result saves too little for the extra kernels */
-};
+/* In bytes: a smaller result saves too little for the extra kernels. */
+enum { SMALLEST_SPLIT = 256 << 10 };
 
-static bool accumulates(tn_node node)
+static bool updates_output(tn_node node)
 {
-    return node->kind == NODE_OP && kind_rule_of(node->as.op->attributes.kind)->accumulates;
+    return node->kind == NODE_OP && op_record_of(node->as.op->attributes.kind)->updates_output;
 }
 
 static tn_status plain_input(compiler *self, tn_node input, const view *place, formula **port)
@@ -63,22 +59,13 @@ static tn_status input_view(compiler *self, tn_node input, bool plain, view *res
 
 static layout result_layout(const compiler *self, tn_node node, const tn_device *device)
 {
-    switch (node->as.op->attributes.kind) {
-    case TN_OP_CONV:
-    case TN_OP_CONV_BACKPROP_INPUT:
-        return device_has(device, TN_FEATURE_CHANNELS_LAST)
-                   ? layout_channels_last(node->inputs[0]->shape.rank)
-                   : ROW_MAJOR;
-    case TN_OP_POOL:
-    case TN_OP_POOL_BACKPROP:
-    case TN_OP_NORM:
-    case TN_OP_NORM_BACKPROP: {
-        tn_node like = node->inputs[0] ? node->inputs[0] : node->inputs[1];
-        return layout_of(&value_of(self, like)->view, &like->shape);
-    }
-    default:
+    result_order order = op_record_of(node->as.op->attributes.kind)->order;
+    if (order == ORDER_CHANNELS_LAST && device_has(device, TN_FEATURE_CHANNELS_LAST))
+        return layout_channels_last(node->inputs[0]->shape.rank);
+    if (order != ORDER_OF_INPUT)
         return ROW_MAJOR;
-    }
+    tn_node like = node->inputs[0] ? node->inputs[0] : node->inputs[1];
+    return layout_of(&value_of(self, like)->view, &like->shape);
 }
 
 /* The node's step, not yet on a device. With `plain`, over row-major operands only. */
@@ -88,7 +75,7 @@ static tn_status new_op_step(compiler *self, tn_node node, const tn_device *devi
     const node_op *primitive = node->as.op;
     step *made = *result =
         step_new(self, node->kind == NODE_HOST ? STEP_HOST : STEP_KERNEL,
-                 node->input_count - accumulates(node), primitive->attributes.output_count);
+                 node->input_count - updates_output(node), primitive->attributes.output_count);
     TRY_ALLOC(made);
     made->primitive = primitive;
     view place;
@@ -109,7 +96,7 @@ static tn_status new_op_step(compiler *self, tn_node node, const tn_device *devi
     return TN_OK;
 }
 
-/* Whether the op adds to a parameter and is only assigned back to it, as a sparse update is. */
+/* Whether the op updates a parameter and is only assigned back to it, as a sparse update is. */
 static bool updates_in_place(const compiler *self, tn_node node)
 {
     tn_node start = under_reshapes(node->inputs[node->input_count - 1]);
@@ -128,21 +115,21 @@ static bool updates_in_place(const compiler *self, tn_node node)
     return true;
 }
 
-/* Fills the output of an op that adds to it. */
-static tn_status start_sum(compiler *self, tn_node node, step *adder, tn_device *device)
+/* Fills the output of an op that updates it. */
+static tn_status fill_start(compiler *self, tn_node node, step *updater, tn_device *device)
 {
     tn_node start = node->inputs[node->input_count - 1];
-    view *sum = adder->outputs[0]->stores, filled;
+    view *output = updater->outputs[0]->stores, filled;
     if (updates_in_place(self, node)) {
-        *sum = value_of(self, start)->view;
+        *output = value_of(self, start)->view;
         return TN_OK;
     }
     step *copy;
-    TN_TRY(new_temporary(self, start, ROW_MAJOR, sum->storage->fixed, &filled));
+    TN_TRY(new_temporary(self, start, ROW_MAJOR, output->storage->fixed, &filled));
     TN_TRY(new_copy(self, start, &filled, &copy));
     TN_TRY(place_copies(self, &copy, 1, device, node));
-    TN_TRY(storage_in(self, filled.storage, device_space(device), &adder->source));
-    sum->storage->home = adder->source;
+    TN_TRY(storage_in(self, filled.storage, device_space(device), &updater->source));
+    output->storage->alias_of = updater->source;
     return TN_OK;
 }
 
@@ -151,8 +138,8 @@ static tn_status commit(compiler *self, tn_node node, step *made, tn_device *dev
     for (uint32_t i = 0; i < made->input_count; i++)
         if (made->inputs[i] && needs_packing(self, node->inputs[i], plain))
             TN_TRY(fill_packed(self, node->inputs[i]));
-    if (accumulates(node))
-        TN_TRY(start_sum(self, node, made, device));
+    if (updates_output(node))
+        TN_TRY(fill_start(self, node, made, device));
     TN_TRY(place_step(self, made, device, node));
     node_value *own = value_of(self, node);
     own->device = device;
@@ -176,31 +163,6 @@ tn_status lower_host(compiler *self, tn_node node)
     return commit(self, node, call, NULL, true);
 }
 
-static int64_t batch_size(tn_node product)
-{
-    tn_shape batch = product->inputs[0]->shape;
-    batch.rank -= 2;
-    return tn_shape_elements(batch);
-}
-
-static tn_node batch_entry(tn_node matrices, int64_t index)
-{
-    const int64_t *matrix = matrices->shape.sizes + matrices->shape.rank - 2;
-    tn_node flat = tn_reshape(matrices, TN_SHAPE(-1, matrix[0], matrix[1]));
-    return tn_reshape(tn_slice(flat, 0, index, 1, 1), TN_SHAPE(matrix[0], matrix[1]));
-}
-
-static void unbatch(tn_node product, tn_node *results)
-{
-    tn_node entries[MOST_UNBATCHED];
-    int64_t count = batch_size(product);
-    for (int64_t i = 0; i < count; i++)
-        entries[i] =
-            tn_matmul(batch_entry(product->inputs[0], i), batch_entry(product->inputs[1], i));
-    results[0] =
-        tn_reshape(tn_concat(entries, (size_t)count, 0), product->as.op->results[0]->shape);
-}
-
 /* Statistics over the first axis, as in a batch norm, need a pass of their own before the result
  * is made. As a map that second pass can be recomputed by its readers or run in place. It waits
  * for a small kernel in between, which would cost a device that overlaps launches a barrier. */
@@ -210,7 +172,7 @@ static bool is_worth_splitting(const compiler *self, tn_node node)
     const tn_device *first = self->context->devices;
     return primitive->split && primitive->attributes.axes & 1 && primitive->results[0] &&
            node_bytes(primitive->results[0]) >= SMALLEST_SPLIT &&
-           !(self->flags & TN_PLAN_NO_FUSION) && !first->table->synchronize &&
+           !(self->flags & TN_PLAN_NO_FUSION) && device_is_serial(first) &&
            device_has(first, TN_FEATURE_ALIASING);
 }
 
@@ -219,9 +181,7 @@ static tn_status build_parts(compiler *self, tn_node node)
 {
     node_state *state = state_of(self, node);
     const node_op *primitive = node->as.op;
-    bool batched = primitive->attributes.kind == TN_OP_MATMUL && node->inputs[0]->shape.rank > 2 &&
-                   batch_size(node) <= MOST_UNBATCHED;
-    if (state->parts || (!primitive->expand && !batched))
+    if (state->parts || !primitive->expand)
         return TN_OK;
     tn_graph *graph = &self->graph;
     TRY_ALLOC(state->parts = ARENA_NEW(&graph->pool, tn_node, primitive->attributes.output_count));
@@ -230,7 +190,7 @@ static tn_status build_parts(compiler *self, tn_node node)
     if (is_worth_splitting(self, node))
         primitive->split(node, state->parts);
     else
-        (batched ? unbatch : primitive->expand)(node, state->parts);
+        primitive->expand(node, state->parts);
     state->end_part = graph->nodes.count;
     TN_TRY(take_error(&graph->error));
     return add_node_states(self);

@@ -5,16 +5,15 @@
  */
 #include "compile/passes.h"
 #include "compile/translate.h"
-#include "device/kinds.h"
 
 enum { SMALL_MAP = 4096 }; /* elements up to which the launch costs more than the work */
 
-/* Whether every step that follows `of` (side LATER) or precedes it (side EARLIER), other than
- * `partner`, lies beyond the partner, so that `of` can move to the partner's rank. */
-static bool can_move(const step *of, turn side, const step *partner)
+/* Whether `of` can move to the partner's rank without passing one of its other dependents (if
+ * `side` is LATER) or dependencies (if it is EARLIER). */
+static bool can_move(const step *of, use_order side, const step *partner)
 {
     for (const use *own = of->uses; own < of->uses + of->use_count; own++) {
-        if (own->turn == side)
+        if (own->order == side)
             continue;
         if (own->storage->use_counts[side] > MOST_NEIGHBOURS)
             return false;
@@ -63,29 +62,29 @@ static bool is_read_only_by(const storage *read, const step *reader)
            read->uses[LATER]->step == reader;
 }
 
-/* What the map gets for one of its loads, already moved to the host's shape. */
-static tn_status resolve(draft *into, const step *host, const value_id *host_values,
+/* What the map gets for one of its loads, already moved to the base's shape. */
+static tn_status resolve(draft *into, const step *base, const value_id *base_values,
                          const view *load, value_id *result)
 {
-    if (!load->storage || !writes(host, load->storage)) {
+    if (!load->storage || !writes(base, load->storage)) {
         *result = draft_load(into, load);
         return TN_OK;
     }
-    const formula *body = host->outputs[0];
+    const formula *body = base->outputs[0];
     for (uint32_t i = 0; i < body->store_count; i++) {
         if (load->storage->kind == STORAGE_TEMPORARY && view_equal(&body->stores[i], load)) {
-            *result = draft_forward(into, host_values[body->stored[i]], load->type);
+            *result = draft_forward(into, base_values[body->stored[i]], load->type);
             return TN_OK;
         }
     }
     return TN_UNSUPPORTED;
 }
 
-/* The formula of the host's first output followed by the map's. */
-static tn_status concatenate(compiler *self, const step *host, const step *map,
-                             const crossing *between, formula **result)
+/* The formula of the base's first output followed by the map's. */
+static tn_status concatenate(compiler *self, const step *base, const step *map,
+                             const coordinate_change *between, formula **result)
 {
-    const formula *first = host->outputs[0], *second = map->outputs[0];
+    const formula *first = base->outputs[0], *second = map->outputs[0];
     draft *into = &self->draft;
     draft_start(into, &first->shape, first->type);
     value_id loaded[TN_MAX_OPERANDS], values[TN_MAX_INSTRUCTIONS];
@@ -100,7 +99,7 @@ static tn_status concatenate(compiler *self, const step *host, const step *map,
     for (uint32_t i = 0; i < second->load_count; i++) {
         if (!view_rebase(&second->loads[i], between, &moved))
             return TN_UNSUPPORTED;
-        TN_TRY(resolve(into, host, values, &moved, &loaded[i]));
+        TN_TRY(resolve(into, base, values, &moved, &loaded[i]));
     }
     draft_splice(into, second, loaded, values);
     for (uint32_t i = 0; i < second->store_count; i++) {
@@ -111,18 +110,19 @@ static tn_status concatenate(compiler *self, const step *host, const step *map,
     return draft_finish(into, &self->program.pool, 0, result);
 }
 
-/* `map_side` and `host_side` say which elements of the two correspond. */
-static tn_status absorb(compiler *self, step *host, step *map, const view *map_side,
-                        const view *host_side, size_t rank)
+/* `map_side` and `base_side` say which elements of the two correspond. */
+static tn_status absorb(compiler *self, step *base, step *map, const view *map_side,
+                        const view *base_side, size_t rank)
 {
-    crossing between = {&map->outputs[0]->shape, &host->outputs[0]->shape, map_side, host_side};
+    coordinate_change between = {&map->outputs[0]->shape, &base->outputs[0]->shape, map_side,
+                                 base_side};
     formula *body;
-    TN_TRY(concatenate(self, host, map, &between, &body));
-    step *fused = step_clone(self, host);
+    TN_TRY(concatenate(self, base, map, &between, &body));
+    step *fused = step_clone(self, base);
     TRY_ALLOC(fused);
     fused->outputs[0] = body;
     fused->rank = rank;
-    return join(self, host, map, fused);
+    return join(self, base, map, fused);
 }
 
 static bool same_size(const formula *a, const formula *b)
@@ -133,8 +133,7 @@ static bool same_size(const formula *a, const formula *b)
 static tn_status merge_through(compiler *self, step *map, const view *load, step *producer)
 {
     const formula *body = producer->kind == STEP_KERNEL ? producer->outputs[0] : NULL;
-    const kind_rule *rule = kind_rule_of(step_op_kind(producer));
-    if (!body || rule->accumulates || step_op_kind(producer) == TN_OP_CUSTOM ||
+    if (!body || !(step_is_map(producer) || record_takes_epilogue(step_record(producer))) ||
         !same_size(body, map->outputs[0]))
         return TN_UNSUPPORTED;
     size_t rank;
@@ -146,11 +145,11 @@ static tn_status merge_through(compiler *self, step *map, const view *load, step
 }
 
 /* For maps of as many elements, neither of which reads the other's result. */
-static tn_status merge_siblings(compiler *self, step *host, step *map, size_t rank)
+static tn_status merge_siblings(compiler *self, step *base, step *map, size_t rank)
 {
-    view host_side = view_dense(NULL, TN_F32, &host->outputs[0]->shape, ROW_MAJOR);
+    view base_side = view_dense(NULL, TN_F32, &base->outputs[0]->shape, ROW_MAJOR);
     view map_side = view_dense(NULL, TN_F32, &map->outputs[0]->shape, ROW_MAJOR);
-    return absorb(self, host, map, &map_side, &host_side, rank);
+    return absorb(self, base, map, &map_side, &base_side, rank);
 }
 
 /* A map that advances a parameter, such as a counter, joins the one map that reads its old value.
@@ -214,7 +213,7 @@ static bool is_cross_entropy(const step *which, uint32_t output)
 static tn_status merge_loss(compiler *self, step *gradient)
 {
     const storage *logits = gradient->inputs[0]->loads->storage;
-    turn side = reading_turn(logits);
+    use_order side = reading_order(logits);
     for (const use *other = logits->uses[side]; other; other = other->next) {
         step *loss = other->step;
         if (!is_cross_entropy(loss, 0) || logits->use_counts[side] > MOST_NEIGHBOURS ||
@@ -260,7 +259,7 @@ typedef struct group {
     struct {
         size_t level, device, setup, elements;
     } key;
-    step *host;
+    step *base;
 } group;
 
 static bool same_group(const void *first, const void *second)
@@ -289,9 +288,9 @@ tn_status merge_small_maps(compiler *self)
             TRY_ALLOC(table_add(pool, &groups, hash, found));
             continue;
         }
-        tn_status status = merge_siblings(self, found->host, map, found->host->rank);
+        tn_status status = merge_siblings(self, found->base, map, found->base->rank);
         if (status == TN_UNSUPPORTED)
-            found->host = map;
+            found->base = map;
         TN_TRY(ignore_refusal(status));
     }
     return TN_OK;

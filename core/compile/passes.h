@@ -1,7 +1,7 @@
 /* The compiler's passes, in the order in which they run. */
 #pragma once
 
-#include "compile/program.h"
+#include "compile/compile.h"
 
 /* The most steps that a pass looks at for one storage, which keeps it linear. */
 enum { MOST_NEIGHBOURS = 64 };
@@ -25,7 +25,5 @@ tn_status merge_small_maps(compiler *self);
 tn_status schedule(compiler *self);
 /* Lets results overwrite tensors that are no longer needed. The schedule must then stay. */
 tn_status compute_in_place(compiler *self);
-/* Gives every storage but the parameters an offset in one of program.blocks. */
-tn_status allocate(compiler *self);
 /* The end of allocate: moves storages within their blocks where that makes those smaller. */
 tn_status repack(compiler *self);

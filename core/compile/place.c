@@ -9,13 +9,13 @@ tn_status new_temporary(compiler *self, tn_node node, layout order, bool fixed, 
     return TN_OK;
 }
 
-static storage *find_twin(storage *contents, size_t space)
+static storage *find_replica(storage *contents, size_t space)
 {
     storage *each = contents;
     do {
         if (each->space == space)
             return each;
-        each = each->twin;
+        each = each->next_replica;
     } while (each != contents);
     return NULL;
 }
@@ -38,31 +38,31 @@ static tn_status add_transfer(compiler *self, storage *source, storage *target)
     return step_add(self, copy);
 }
 
-static tn_status add_twin(compiler *self, storage *contents, size_t space, storage **result)
+static tn_status add_replica(compiler *self, storage *contents, size_t space, storage **result)
 {
     storage_kind kind = needs_transfer(contents) ? STORAGE_TEMPORARY : contents->kind;
-    storage *twin = *result = storage_new(self, kind, contents->bytes, contents->fixed);
-    TRY_ALLOC(twin);
-    twin->space = space;
-    twin->parameter = contents->parameter;
-    twin->data = contents->data;
-    twin->twin = contents->twin;
-    contents->twin = twin;
-    return needs_transfer(contents) ? add_transfer(self, contents, twin) : TN_OK;
+    storage *replica = *result = storage_new(self, kind, contents->bytes, contents->fixed);
+    TRY_ALLOC(replica);
+    replica->space = space;
+    replica->parameter = contents->parameter;
+    replica->data = contents->data;
+    replica->next_replica = contents->next_replica;
+    contents->next_replica = replica;
+    return needs_transfer(contents) ? add_transfer(self, contents, replica) : TN_OK;
 }
 
 tn_status storage_in(compiler *self, storage *contents, size_t space, storage **result)
 {
     if (contents->space == NO_SPACE)
         contents->space = space;
-    if ((*result = find_twin(contents, space)))
+    if ((*result = find_replica(contents, space)))
         return TN_OK;
     if (space == HOST_SPACE || !needs_transfer(contents))
-        return add_twin(self, contents, space, result);
-    storage *on_host = find_twin(contents, HOST_SPACE);
+        return add_replica(self, contents, space, result);
+    storage *on_host = find_replica(contents, HOST_SPACE);
     if (!on_host)
-        TN_TRY(add_twin(self, contents, HOST_SPACE, &on_host));
-    return add_twin(self, on_host, space, result);
+        TN_TRY(add_replica(self, contents, HOST_SPACE, &on_host));
+    return add_replica(self, on_host, space, result);
 }
 
 tn_status place_step(compiler *self, step *placed, tn_device *device, tn_node origin)

@@ -16,8 +16,8 @@ storage *storage_new(compiler *self, storage_kind kind, uint64_t bytes, bool fix
     storage *made = ARENA_NEW(&program->pool, storage, 1);
     if (!made || !LIST_PUSH(&program->pool, program->storages, made))
         return NULL;
-    *made =
-        (storage){.kind = kind, .bytes = bytes, .space = NO_SPACE, .fixed = fixed, .twin = made};
+    *made = (storage){
+        .kind = kind, .bytes = bytes, .space = NO_SPACE, .fixed = fixed, .next_replica = made};
     return made;
 }
 
@@ -55,7 +55,7 @@ static void link_use(step *user, storage *used, bool writes, uint64_t mark)
 {
     if (!used)
         return;
-    turn when = writes == (reading_turn(used) == EARLIER) ? LATER : EARLIER;
+    use_order when = writes == (reading_order(used) == EARLIER) ? LATER : EARLIER;
     /* A step that updates a parameter in place counts only as its writer. */
     if (used->marks[when] == mark || used->marks[LATER] == mark)
         return;
@@ -101,7 +101,7 @@ static void unlink_uses(step *user)
         *each->link = each->next;
         if (each->next)
             each->next->link = each->link;
-        each->storage->use_counts[each->turn]--;
+        each->storage->use_counts[each->order]--;
     }
     user->use_count = 0;
 }

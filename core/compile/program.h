@@ -10,17 +10,19 @@
 #include "device/memory.h"
 #include "device/parameters.h"
 #include "graph/node.h"
+#include "ops/record.h"
 
 typedef struct step step;
 
-/* The two groups of steps that meet at a storage. */
-typedef enum turn { EARLIER, LATER } turn;
+/* The uses of a storage fall into two groups, and every EARLIER one runs before every LATER one.
+ * Its writers are the earlier group, except for a parameter, whose readers are. */
+typedef enum use_order { EARLIER, LATER } use_order;
 
 typedef struct use {
     step *step;
     struct storage *storage;
-    turn turn;
-    struct use *next, **link; /* among the storage's uses of the same turn */
+    use_order order;
+    struct use *next, **link; /* among the storage's uses of the same order */
 } use;
 
 typedef enum storage_kind {
@@ -36,18 +38,20 @@ typedef enum storage_kind {
 typedef struct storage {
     storage_kind kind;
     uint64_t bytes;
-    size_t space;         /* NO_SPACE until a step needs it somewhere */
-    tn_device *device;    /* that computed it, or NULL */
-    bool fixed;           /* no run changes it */
-    bool is_output;       /* the application reads it after the run */
-    bool has_heir;        /* a result that is computed in place overwrites it */
-    struct storage *twin; /* the next in a ring that holds the same contents in other spaces */
-    struct storage *home; /* whose memory it takes over: what its op adds to or overwrites */
+    size_t space;        /* NO_SPACE until a step needs it somewhere */
+    tn_device *device;   /* that computed it, or NULL */
+    bool fixed;          /* no run changes it */
+    bool is_output;      /* the application reads it after the run */
+    bool is_overwritten; /* by a result that is computed in place */
+    struct storage
+        *next_replica;        /* the next in a ring that holds the same contents in other spaces */
+    struct storage *alias_of; /* whose memory it takes over: what its op updates or overwrites */
     parameter *parameter;
     const void *data; /* of a constant */
     use *uses[2];
     size_t use_counts[2];
-    uint64_t marks[2]; /* the latest linking that took each turn */
+    uint64_t marks[2]; /* for each order, the latest link_uses that added a use, so none is added
+                          twice */
 
     /* Scheduling. */
     size_t pending, ready_level;
@@ -72,7 +76,7 @@ struct step {
     const node_op *primitive; /* NULL for a map, whose formula is outputs[0] */
     uint32_t input_count, output_count;
     formula **inputs, **outputs; /* NULL for an absent operand */
-    storage *source, *target;    /* of a copy; `source` is also what an op adds to */
+    storage *source, *target;    /* of a copy; `source` is also what an op updates */
     use *uses;
     size_t use_count;
     tn_node origins[MOST_ORIGINS]; /* the first nodes that it computes */
@@ -155,29 +159,34 @@ static inline tn_op_kind step_op_kind(const step *which)
     return which->primitive ? which->primitive->attributes.kind : TN_OP_MAP;
 }
 
-/* Whether it may run at the same time as the others of its level. A device that finishes each call
- * is not offered that, and needs less memory for it. */
+static inline const op_record *step_record(const step *which)
+{
+    return op_record_of(step_op_kind(which));
+}
+
+/* Whether it may run at the same time as the others of its level. A device that runs one kernel at
+ * a time is not offered that, and needs less memory for it. */
 static inline bool step_may_overlap(const step *which)
 {
-    return which->kind == STEP_KERNEL && which->device->table->synchronize;
+    return which->kind == STEP_KERNEL && !device_is_serial(which->device);
 }
 
 /* The storage for which the memory that this one lies in is planned. */
 static inline storage *storage_owner(storage *held)
 {
-    while (held->home)
-        held = held->home;
+    while (held->alias_of)
+        held = held->alias_of;
     return held;
 }
 
-static inline turn reading_turn(const storage *read)
+static inline use_order reading_order(const storage *read)
 {
     return read->kind == STORAGE_PARAMETER ? EARLIER : LATER;
 }
 
 static inline bool use_writes(const use *which)
 {
-    return which->turn != reading_turn(which->storage);
+    return which->order != reading_order(which->storage);
 }
 
 /* Port `index` of a step, counting inputs first. */

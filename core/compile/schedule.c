@@ -49,13 +49,13 @@ static tn_status find_levels(struct program *program)
         step *each = program->steps.items[i];
         each->level = each->waiting = 0;
         for (const use *own = each->uses; own < each->uses + each->use_count; own++)
-            each->waiting += own->turn == LATER && own->storage->pending > 0;
+            each->waiting += own->order == LATER && own->storage->pending > 0;
         if (each->waiting == 0)
             queue.steps[queue.count++] = each;
     }
     for (size_t i = 0; i < queue.count; i++)
         for (size_t k = 0; k < queue.steps[i]->use_count; k++)
-            if (queue.steps[i]->uses[k].turn == EARLIER)
+            if (queue.steps[i]->uses[k].order == EARLIER)
                 finish_use(&queue.steps[i]->uses[k], &queue);
     REQUIRE(queue.count == program->steps.count, "the plan's steps form a cycle");
     return TN_OK;
@@ -85,7 +85,7 @@ static void sort_by_level(struct program *program)
 static bool has_followers(const step *which)
 {
     for (const use *own = which->uses; own < which->uses + which->use_count; own++)
-        if (own->turn == EARLIER && own->storage->uses[LATER])
+        if (own->order == EARLIER && own->storage->uses[LATER])
             return true;
     return false;
 }
@@ -124,7 +124,7 @@ static void delay_sources(struct program *program)
             continue;
         size_t needed_at = SIZE_MAX;
         for (const use *own = each->uses; own < each->uses + each->use_count; own++)
-            if (own->turn == EARLIER && own->storage->ready_level < needed_at)
+            if (own->order == EARLIER && own->storage->ready_level < needed_at)
                 needed_at = own->storage->ready_level;
         if (needed_at != SIZE_MAX)
             each->level = needed_at - 1;

@@ -1,7 +1,7 @@
 /* Copying the live nodes of a graph into the compiler's own, with equal nodes merged. What depends
  * only on constants is not folded here: it becomes set-up steps, which the plan runs once. */
 #include "compile/passes.h"
-#include "device/kinds.h"
+#include "ops/attributes.h"
 
 #include <string.h>
 
@@ -25,10 +25,8 @@ static byte_range payload(const struct tn_graph_node *node)
                             (size_t)tn_shape_elements(node->shape) * tn_type_size(node->type)};
     case NODE_SLICE:
         return (byte_range){node->as.slice, sizeof *node->as.slice};
-    case NODE_OP: {
-        const tn_window *window = node->as.op->attributes.window;
-        return (byte_range){window, window ? sizeof *window : 0};
-    }
+    case NODE_OP: /* same_primitive compares these */
+        return (byte_range){0};
     default:
         return (byte_range){&node->as, sizeof node->as};
     }
@@ -37,8 +35,7 @@ static byte_range payload(const struct tn_graph_node *node)
 static bool same_primitive(const node_op *first, const node_op *second)
 {
     const tn_op *a = &first->attributes, *b = &second->attributes;
-    if (a->kind != b->kind || a->method != b->method || a->axes != b->axes ||
-        a->epsilon != b->epsilon)
+    if (a->kind != b->kind || !attributes_equal(a, b))
         return false;
     for (uint32_t i = 0; i < a->output_count; i++) {
         tn_node ours = first->results[i], theirs = second->results[i];
@@ -65,6 +62,8 @@ static uint64_t hash_node(const struct tn_graph_node *node)
 {
     byte_range bytes = payload(node);
     uint64_t hash = hash_bytes(hash_word(node->kind, node->type), bytes.data, bytes.size);
+    if (node->kind == NODE_OP)
+        hash = attributes_hash(hash, &node->as.op->attributes);
     hash = hash_bytes(hash, node->shape.sizes, (size_t)node->shape.rank * sizeof(int64_t));
     return hash_bytes(hash, node->inputs, node->input_count * sizeof(tn_node));
 }
@@ -73,7 +72,7 @@ static uint64_t hash_node(const struct tn_graph_node *node)
 static bool may_merge(const struct tn_graph_node *node)
 {
     return node->kind != NODE_INPUT && node->kind != NODE_HOST &&
-           (node->kind != NODE_OP || node->as.op->attributes.kind != TN_OP_CUSTOM);
+           (node->kind != NODE_OP || !op_record_of(node->as.op->attributes.kind)->is_opaque);
 }
 
 static tn_status add_node(simplifier *self, const struct tn_graph_node *model, tn_node *result)
@@ -121,9 +120,9 @@ static tn_status copy_node(simplifier *self, tn_node source)
 static void keep_required_results(tn_node op, bool *live)
 {
     const tn_op *attributes = &op->as.op->attributes;
-    const kind_rule *rule = op->kind == NODE_OP ? kind_rule_of(attributes->kind) : NULL;
+    const op_record *record = op->kind == NODE_OP ? op_record_of(attributes->kind) : NULL;
     for (uint32_t i = 0; i < attributes->output_count; i++)
-        if (!rule || i >= rule->outputs || !kind_is_optional(rule, rule->inputs + i))
+        if (!record || i >= record->outputs || !record_is_optional(record, record->inputs + i))
             live[op->as.op->results[i]->id] = true;
 }
 

@@ -1,7 +1,7 @@
 /* A kernel step as the tn_op that a plugin sees, and asking a device about it. */
 #include "compile/translate.h"
 
-#include "device/kinds.h"
+#include "ops/attributes.h"
 
 #include <inttypes.h>
 
@@ -73,17 +73,10 @@ static const tn_expr *add_expr(op_image *image, const formula *port)
     return expr;
 }
 
-static bool is_product(tn_op_kind kind)
-{
-    return kind >= TN_OP_MATMUL && kind <= TN_OP_CONV_BACKPROP_WEIGHTS;
-}
-
 /* A constant's new version makes the plan record again, so only likely weights are flagged. */
 static bool is_worth_packing(const step *which, const view *input)
 {
-    tn_op_kind kind = step_op_kind(which);
-    return !which->setup && input->storage->fixed &&
-           (is_product(kind) || kind == TN_OP_SPARSE_AFFINE || kind == TN_OP_CUSTOM);
+    return !which->setup && input->storage->fixed && step_record(which)->packs_constants;
 }
 
 static const tn_operand *add_port(op_image *image, const step *which, const formula *port,
@@ -113,8 +106,8 @@ tn_status step_translate(const compiler *self, const step *which, const tn_devic
     op->size = sizeof *op;
     op->inputs = image->inputs;
     op->outputs = image->outputs;
-    op->precision =
-        is_product(op->kind) ? device_precision(device, self->precision) : TN_PRECISION_FULL;
+    op->precision = step_record(which)->has_precision ? device_precision(device, self->precision)
+                                                      : TN_PRECISION_FULL;
     image->operand_count = image->expr_count = 0;
     if (!which->primitive) {
         op->expr = add_expr(image, which->outputs[0]);
@@ -151,12 +144,7 @@ static uint64_t hash_operands(uint64_t hash, const tn_operand *const *operands, 
 
 static uint64_t hash_offer(const tn_device *device, const tn_op *op)
 {
-    uint64_t hash =
-        hash_word(hash_word(hash_word(device->position, op->kind), op->method), op->axes);
-    if (op->window)
-        hash = hash_bytes(hash, op->window, sizeof *op->window);
-    if (op->name)
-        hash = hash_bytes(hash_word(hash, hash_text(op->name)), op->data, op->data_size);
+    uint64_t hash = attributes_hash(hash_word(device->position, op->kind), op);
     hash = hash_operands(hash_expr(hash, op->expr), op->inputs, op->input_count);
     return hash_operands(hash, op->outputs, op->output_count);
 }
@@ -176,7 +164,7 @@ tn_status step_offer(compiler *self, const step *which, tn_device *device)
 {
     op_image image;
     TN_TRY(step_translate(self, which, device, &image));
-    /* Fusion relies on this to reject a step that would read what it updates out of turn. */
+    /* Fusion relies on this to reject a step that would read an element after it has updated it. */
     if (op_validate(&image.op) != TN_OK)
         return which->fused ? TN_UNSUPPORTED : TN_BAD_ARGUMENT;
     TN_TRY(check_sizes(&image, device));

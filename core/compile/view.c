@@ -76,7 +76,7 @@ typedef struct digit {
 } digit;
 
 /* Gives the number of digits, the outermost first. */
-static int find_digits(const view *source, const crossing *between, digit *digits)
+static int find_digits(const view *source, const coordinate_change *between, digit *digits)
 {
     const tn_shape *shape = between->old_shape;
     layout order = layout_of(between->old, shape);
@@ -108,7 +108,7 @@ static bool walk(digit *digits, int count, int64_t distance, int64_t steps, int6
     return distance == 0;
 }
 
-bool view_rebase(const view *source, const crossing *between, view *result)
+bool view_rebase(const view *source, const coordinate_change *between, view *result)
 {
     if (!rises_on_every_axis(between->old, between->old_shape))
         return false;
@@ -137,5 +137,5 @@ bool view_reshape(const view *source, const tn_shape *from, const tn_shape *to, 
 {
     view old = view_dense(NULL, source->type, from, ROW_MAJOR);
     view new = view_dense(NULL, source->type, to, ROW_MAJOR);
-    return view_rebase(source, &(crossing){from, to, &old, &new}, result);
+    return view_rebase(source, &(coordinate_change){from, to, &old, &new}, result);
 }

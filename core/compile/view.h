@@ -31,13 +31,13 @@ bool view_repeats(const view *source, const tn_shape *shape);
 
 /* A change of coordinates between two shapes that meet in one memory: the element of the old shape
  * that `old` addresses is the element of the new shape that `new` addresses. */
-typedef struct crossing {
+typedef struct coordinate_change {
     const tn_shape *old_shape, *new_shape;
     const view *old, *new;
-} crossing;
+} coordinate_change;
 
 /* Turns a view over the old shape into one over the new. False if strides cannot say that, or if
  * `old` repeats or reverses elements or does not cover `new`. */
-bool view_rebase(const view *source, const crossing *between, view *result);
+bool view_rebase(const view *source, const coordinate_change *between, view *result);
 /* Likewise for two shapes whose elements correspond in row-major order. */
 bool view_reshape(const view *source, const tn_shape *from, const tn_shape *to, view *result);

@@ -34,6 +34,12 @@ static inline bool device_has(const tn_device *device, uint64_t features)
     return (device->traits.features & features) == features;
 }
 
+/* Whether it runs one kernel at a time. One that finishes each call can do nothing else. */
+static inline bool device_is_serial(const tn_device *device)
+{
+    return device_has(device, TN_FEATURE_SERIAL) || !device->table->synchronize;
+}
+
 /* Makes a call into the plugin: alone unless the device is thread-safe, and not at all once it is
  * lost. The reason for a failure gains the device's id and `what`. */
 #define DEVICE_CALL(device, what, call)                                                            \

@@ -89,10 +89,10 @@ static tn_status find_gpus(arena *pool, device_list *gpus)
     sort_devices(gpus);
     size_t kept = 0;
     for (size_t i = 0; i < gpus->count && gpus->items[i].info.kind >= TN_DEVICE_INTEGRATED; i++) {
-        size_t twin = 0;
-        while (twin < kept && !same_gpu(&gpus->items[twin], &gpus->items[i]))
-            twin++;
-        if (twin == kept)
+        size_t earlier = 0;
+        while (earlier < kept && !same_gpu(&gpus->items[earlier], &gpus->items[i]))
+            earlier++;
+        if (earlier == kept)
             gpus->items[kept++] = gpus->items[i];
     }
     gpus->count = kept;

@@ -1,53 +1,23 @@
 /* Launching a kernel, after checking its indices for a device that does not do so itself. */
-#include "device/kinds.h"
 #include "device/memory.h"
+#include "ops/record.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-typedef struct index_rule {
-    uint32_t input;
-    int64_t limit; /* 0: the op has no indices */
-    bool rows_end; /* at the first -1 */
-} index_rule;
-
-static int64_t last_size(const tn_operand *operand)
+static index_range indices_of(const tn_op *op)
 {
-    return operand->shape[operand->rank - 1];
-}
-
-static index_rule index_rule_of(const tn_op *op)
-{
-    const tn_operand *const *in = op->inputs, *const *out = op->outputs;
-    switch (op->kind) {
-    case TN_OP_SELECT:
-        return (index_rule){1, last_size(in[0]) / last_size(out[0]), false};
-    case TN_OP_SELECT_BACKPROP:
-        return (index_rule){0, last_size(out[0]) / last_size(in[1]), false};
-    case TN_OP_SPARSE_TO_DENSE:
-        return (index_rule){0, out[0]->shape[1], true};
-    case TN_OP_GATHER:
-        return (index_rule){1, in[0]->shape[1], false};
-    case TN_OP_SCATTER_ADD:
-        return (index_rule){0, out[0]->shape[1], false};
-    case TN_OP_SPARSE_AFFINE:
-        return (index_rule){1, in[0]->shape[0], true};
-    case TN_OP_SPARSE_AFFINE_BACKPROP:
-        return (index_rule){1, out[0]->shape[0], true};
-    case TN_OP_SOFTMAX_CROSSENTROPY:
-        return (index_rule){1, tn_type_is_float(in[1]->type) ? 0 : in[0]->shape[1], false};
-    default:
-        return (index_rule){0};
-    }
+    const op_record *record = op_record_of(op->kind);
+    return record->indices ? record->indices(op) : (index_range){0};
 }
 
 bool device_needs_index_check(const tn_device *device, const tn_op *op)
 {
-    return !device_has(device, TN_FEATURE_CHECKS_INDICES) && index_rule_of(op).limit > 0;
+    return !device_has(device, TN_FEATURE_CHECKS_INDICES) && indices_of(op).limit > 0;
 }
 
 /* `data` holds the operand's elements from number `first` on. */
-static tn_status scan(const tn_operand *indices, const char *data, int64_t first, index_rule rule)
+static tn_status scan(const tn_operand *indices, const char *data, int64_t first, index_range range)
 {
     int64_t columns = indices->rank == 2 ? indices->shape[1] : 1;
     int64_t step = indices->rank == 2 ? indices->strides[1] : 0;
@@ -55,11 +25,11 @@ static tn_status scan(const tn_operand *indices, const char *data, int64_t first
         for (int64_t column = 0; column < columns; column++) {
             int64_t index, at = indices->offset + row * indices->strides[0] + column * step - first;
             tn_convert(&index, TN_I64, data + at * tn_type_size(indices->type), indices->type, 1);
-            if (index == -1 && rule.rows_end)
+            if (index == -1 && range.rows_end)
                 break;
-            if (index < 0 || index >= rule.limit)
+            if (index < 0 || index >= range.limit)
                 return FAIL(TN_BAD_INDEX, "index %" PRId64 " is outside 0 to %" PRId64, index,
-                            rule.limit - 1);
+                            range.limit - 1);
         }
     }
     return TN_OK;
@@ -67,19 +37,19 @@ static tn_status scan(const tn_operand *indices, const char *data, int64_t first
 
 static tn_status check_indices(tn_device *device, const tn_launch *launch)
 {
-    index_rule rule = index_rule_of(launch->op);
-    const tn_operand *indices = launch->op->inputs[rule.input];
+    index_range range = indices_of(launch->op);
+    const tn_operand *indices = launch->op->inputs[range.input];
     int64_t first, last;
     operand_span(indices, &first, &last);
     size_t size = tn_type_size(indices->type), bytes = (size_t)(last - first + 1) * size;
-    tn_binding from = launch->inputs[rule.input];
+    tn_binding from = launch->inputs[range.input];
     from.offset += (uint64_t)first * size;
     TN_TRY(device_finish(device));
     char *data = malloc(bytes);
     TRY_ALLOC(data);
     tn_status status = memory_read(device, from, data, bytes);
     if (status == TN_OK)
-        status = scan(indices, data, first, rule);
+        status = scan(indices, data, first, range);
     free(data);
     return status;
 }
@@ -88,11 +58,11 @@ static tn_status check_indices(tn_device *device, const tn_launch *launch)
 static tn_status skip_launch(tn_device *device, const tn_launch *launch)
 {
     const tn_op *op = launch->op;
-    const kind_rule *rule = kind_rule_of(op->kind);
+    const op_record *record = op_record_of(op->kind);
     kept_error bad_index = {0};
     keep_error(&bad_index, FAIL(TN_BAD_INDEX, "%s: %s: %s", device->found.id, tn_op_name(op->kind),
                                 tn_last_error()));
-    for (uint32_t i = 0; i < rule->outputs && !rule->accumulates; i++) {
+    for (uint32_t i = 0; i < record->outputs && !record->updates_output; i++) {
         const tn_operand *output = op->outputs[i];
         if (operand_has_memory(output) && operand_is_row_major(output))
             TN_TRY(memory_zero(device, launch->outputs[i],

@@ -3,13 +3,10 @@ core_sources += files(
   'device.c',
   'discover.c',
   'indices.c',
-  'kinds.c',
   'memory.c',
   'offer.c',
   'parameters.c',
   'registry.c',
   'request.c',
   'tensor.c',
-  'validate.c',
-  'validate_expr.c',
 )

@@ -1,9 +1,8 @@
 /* Offering ops to a device, and never one that uses a feature it has not declared. */
 #include "base/sized.h"
+#include "base/types.h"
 #include "device/device.h"
-#include "device/kinds.h"
-
-#include <string.h>
+#include "ops/record.h"
 
 static const struct {
     uint64_t feature;
@@ -30,18 +29,32 @@ tn_precision device_precision(const tn_device *device, tn_precision wanted)
     return device_has(device, precision_feature(wanted)) ? wanted : TN_PRECISION_FULL;
 }
 
+static uint64_t expr_features(const tn_expr *expr)
+{
+    uint64_t used = 0;
+    for (uint32_t i = 0; expr && i < expr->length; i++) {
+        used |= type_records[expr->code[i].type].feature;
+        if (expr->code[i].code == TN_CODE_NARROW)
+            used |= type_records[expr->code[i].immediate.integer].feature;
+    }
+    return used;
+}
+
 static uint64_t operand_features(const tn_operand *operand, uint64_t fused, uint64_t strided)
 {
     if (!operand)
         return 0;
+    uint64_t used = type_records[operand->type].feature;
     if (operand->expr)
-        return fused;
-    return operand_is_row_major(operand) ? 0 : strided;
+        return used | fused | expr_features(operand->expr);
+    return used | (operand_is_row_major(operand) ? 0 : strided);
 }
 
 static uint64_t features_used(const tn_op *op)
 {
     uint64_t used = precision_feature(op->precision);
+    if (op_record_of(op->kind)->has_expr)
+        used |= expr_features(op->expr);
     for (uint32_t i = 0; i < op->input_count; i++)
         used |= operand_features(op->inputs[i], TN_FEATURE_PROLOGUES, TN_FEATURE_STRIDED_INPUTS);
     for (uint32_t o = 0; o < op->output_count; o++) {
@@ -55,24 +68,18 @@ static uint64_t features_used(const tn_op *op)
     return used;
 }
 
-static tn_op_fn *slot_of(const tn_op_table *table, tn_op_kind kind)
-{
-    tn_op_fn *slot;
-    memcpy(&slot, (const char *)table + offsetof(tn_op_table, select) + kind * sizeof slot,
-           sizeof slot);
-    return slot;
-}
-
 tn_status device_offer(tn_device *device, const tn_op *op, tn_kernel *kernel)
 {
     const char *name = tn_op_name(op->kind);
-    tn_op_fn *slot = slot_of(device->found.plugin->ops, op->kind);
+    tn_op_fn *slot = op_slot(device->found.plugin->ops, op->kind);
     if (!slot)
         return FAIL(TN_UNSUPPORTED, "has no %s", name);
     uint64_t undeclared = features_used(op) & ~device->traits.features;
     for (size_t i = 0; i < COUNT_OF(feature_names); i++)
         if (undeclared & feature_names[i].feature)
             return FAIL(TN_UNSUPPORTED, "does not declare %s", feature_names[i].name);
+    if (undeclared)
+        return FAIL(TN_UNSUPPORTED, "does not declare a type that the op uses");
     if (!kernel)
         return DEVICE_CALL(device, name, slot(device->handle, op, NULL));
 

@@ -1,7 +1,7 @@
 /* Tensors on one device, and running one op on them. */
 #include "base/sized.h"
-#include "device/kinds.h"
 #include "device/memory.h"
+#include "ops/record.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -31,7 +31,7 @@ static tn_node clamp_derivative(derivative_at at)
 static tn_node clamp(const char *name, tn_node x, double low, double high)
 {
     BEGIN_OP(name, x);
-    EXPECT_OK(check_types(NUMBERS, &x, 1));
+    OP_TRY(check_types(NUMBERS, &x, 1));
     /* A bound beyond a narrow integer's range must not wrap. */
     tn_node y = tn_type_is_float(x->type) ? x : widen(x);
     tn_node lowest = tn_scalar(y, low), highest = tn_scalar(y, high);
@@ -107,7 +107,7 @@ static tn_node leaky_relu_derivative(derivative_at at)
 tn_node tn_leaky_relu(tn_node x, double slope)
 {
     BEGIN_OP("leaky_relu", x);
-    EXPECT_OK(check_types(FLOATS, &x, 1));
+    OP_TRY(check_types(FLOATS, &x, 1));
     tn_node wide = widen(x), y = tn_where(is_positive(wide), wide, times(wide, slope));
     return with_derivative(y, x, leaky_relu_derivative, (const double[2]){slope});
 }
@@ -121,7 +121,7 @@ static tn_node elu_derivative(derivative_at at)
 tn_node tn_elu(tn_node x, double alpha)
 {
     BEGIN_OP("elu", x);
-    EXPECT_OK(check_types(FLOATS, &x, 1));
+    OP_TRY(check_types(FLOATS, &x, 1));
     tn_node wide = widen(x), y = tn_where(is_positive(wide), wide, times(tn_expm1(wide), alpha));
     return with_derivative(y, x, elu_derivative, (const double[2]){alpha});
 }
@@ -226,7 +226,7 @@ static tn_status check_even_width(tn_node x)
 tn_node tn_pairwise_product(tn_node x)
 {
     BEGIN_OP("pairwise_product", x);
-    EXPECT_OK(check_even_width(x));
+    OP_TRY(check_even_width(x));
     tn_node halves[2];
     tn_split(x, -1, NULL, 2, halves);
     return tn_multiply(halves[0], halves[1]);
@@ -238,7 +238,7 @@ static tn_node rotary_angles(tn_node places, tn_type type, int64_t pairs, double
     tn_graph *graph = places->graph;
     double *frequencies = ARENA_NEW(&graph->pool, double, (size_t)pairs);
     if (!frequencies)
-        return graph_keep(graph, TN_OUT_OF_MEMORY);
+        return graph_keep(graph, out_of_memory());
     for (int64_t i = 0; i < pairs; i++) {
         double frequency = pow(base, -(double)i / (double)pairs);
         tn_convert((char *)frequencies + i * tn_type_size(type), type, &frequency, TN_F64, 1);
@@ -252,11 +252,11 @@ static tn_node rotary_angles(tn_node places, tn_type type, int64_t pairs, double
 tn_node tn_rotary(tn_node x, tn_node positions, double base, bool interleaved)
 {
     BEGIN_OP("rotary", x, positions);
-    EXPECT_OK(check_types(FLOATS, &x, 1));
-    EXPECT_OK(check_types(NUMBERS, &positions, 1));
-    EXPECT_OK(check_even_width(x));
-    EXPECT(positions->shape.rank < x->shape.rank, "the positions must have fewer axes than x");
-    EXPECT(base > 0, "the base must be positive");
+    OP_TRY(check_types(FLOATS, &x, 1));
+    OP_TRY(check_types(NUMBERS, &positions, 1));
+    OP_TRY(check_even_width(x));
+    OP_REQUIRE(positions->shape.rank < x->shape.rank, "the positions must have fewer axes than x");
+    OP_REQUIRE(base > 0, "the base must be positive");
     int64_t pairs = last_size(x) / 2, step = interleaved ? 2 : 1;
     tn_node wide = widen(x);
     tn_node first = tn_slice(wide, -1, 0, pairs, step);

@@ -15,7 +15,7 @@ tn_node tn_add(tn_node a, tn_node b)
 tn_node tn_add_n(const tn_node *terms, size_t count)
 {
     BEGIN_SCOPE(NULL, "add_n", terms, count, ALL_REQUIRED);
-    EXPECT_OK(check_types(NUMBERS, terms, count));
+    OP_TRY(check_types(NUMBERS, terms, count));
     tn_node sum = widen(terms[0]);
     for (size_t i = 1; i < count; i++)
         sum = tn_add(sum, widen(terms[i]));
@@ -97,7 +97,7 @@ tn_node tn_floor_mod(tn_node a, tn_node b)
 tn_node tn_floor_divide(tn_node a, tn_node b)
 {
     BEGIN_OP("floor_divide", a, b);
-    EXPECT_OK(check_types(NUMBERS, NODES(a, b)));
+    OP_TRY(check_types(NUMBERS, NODES(a, b)));
     tn_type type = a->type;
     a = widen(a);
     b = widen(b);
@@ -140,9 +140,9 @@ static tn_node integer_power(tn_node a, tn_node b)
 tn_node tn_pow(tn_node a, tn_node b)
 {
     BEGIN_OP("pow", a, b);
-    EXPECT_OK(check_types(NUMBERS, NODES(a, b)));
+    OP_TRY(check_types(NUMBERS, NODES(a, b)));
     tn_shape shape = a->shape;
-    EXPECT_OK(broadcast_shapes(&shape, b->shape));
+    OP_TRY(broadcast_shapes(&shape, b->shape));
     if (is_filled_with(b, 1))
         return tn_broadcast(a, shape);
     if (is_filled_with(b, 2))

@@ -46,12 +46,12 @@ void scope_label(op_scope *scope, const char *label);
 #define BEGIN_SOURCE(graph, name) BEGIN_SCOPE(graph, name, NULL, 0, 0)
 
 /* Refuses the op unless `condition` holds, or unless `check` gives TN_OK. */
-#define EXPECT(condition, ...)                                                                     \
+#define OP_REQUIRE(condition, ...)                                                                 \
     do {                                                                                           \
         if (!(condition))                                                                          \
             return tn_graph_fail(scope.graph, TN_BAD_ARGUMENT, __VA_ARGS__);                       \
     } while (0)
-#define EXPECT_OK(check)                                                                           \
+#define OP_TRY(check)                                                                              \
     do {                                                                                           \
         tn_status expected_status = (check);                                                       \
         if (expected_status != TN_OK)                                                              \

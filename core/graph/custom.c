@@ -7,7 +7,7 @@ static void custom_gradient(tn_node node, const tn_node *dy, const bool *wanted,
     const node_op *op = node->as.op;
     tn_node *complete = ARENA_NEW(&node->graph->pool, tn_node, op->attributes.output_count);
     if (!complete) {
-        graph_keep(node->graph, TN_OUT_OF_MEMORY);
+        graph_keep(node->graph, out_of_memory());
         return;
     }
     for (uint32_t i = 0; i < op->attributes.output_count; i++)

@@ -62,7 +62,7 @@ tn_node node_add_elementwise(struct tn_graph_node draft, const tn_node *operands
     draft.kind = NODE_ELEMENTWISE;
     draft.shape = TN_SCALAR;
     for (size_t i = 0; i < count; i++)
-        EXPECT_OK(broadcast_shapes(&draft.shape, operands[i]->shape));
+        OP_TRY(broadcast_shapes(&draft.shape, operands[i]->shape));
     tn_node inputs[MOST_OPERANDS];
     for (size_t i = 0; i < MOST_OPERANDS; i++)
         inputs[i] = i < count ? tn_broadcast(operands[i], draft.shape) : operands[0];
@@ -75,7 +75,7 @@ tn_node unary_op(const char *name, tn_code code, type_set types, node_derivative
                  tn_node x)
 {
     BEGIN_OP(name, x);
-    EXPECT_OK(check_types(types, &x, 1));
+    OP_TRY(check_types(types, &x, 1));
     struct tn_graph_node draft = {.type = x->type,
                                   .gradient = derivative ? derivative_gradient : zero_gradient,
                                   .derivative = derivative,
@@ -87,7 +87,7 @@ tn_node binary_op(const char *name, tn_code code, type_set types, node_gradient_
                   tn_node a, tn_node b)
 {
     BEGIN_OP(name, a, b);
-    EXPECT_OK(check_types(types, NODES(a, b)));
+    OP_TRY(check_types(types, NODES(a, b)));
     bool compares = code >= TN_CODE_LESS && code <= TN_CODE_EQUAL;
     struct tn_graph_node draft = {
         .type = compares ? TN_BOOL : a->type, .gradient = gradient, .as.instruction.code = code};
@@ -103,7 +103,7 @@ static void cast_gradient(tn_node node, const tn_node *dy, const bool *wanted, t
 tn_node tn_cast(tn_node x, tn_type type)
 {
     BEGIN_OP("cast", x);
-    EXPECT_OK(check_tensor(type, x->shape));
+    OP_TRY(check_tensor(type, x->shape));
     if (x->type == type)
         return x;
     struct tn_graph_node draft = {

@@ -70,7 +70,7 @@ static tn_status claim_name(tn_graph *graph, table *names, const char **name)
 tn_node tn_input(tn_graph *graph, const char *name, tn_type type, tn_shape shape)
 {
     BEGIN_SOURCE(graph, "input");
-    EXPECT_OK(claim_name(graph, &graph->inputs_by_name, &name));
+    OP_TRY(claim_name(graph, &graph->inputs_by_name, &name));
     graph->context.label = name;
     return node_add(graph, (struct tn_graph_node){.kind = NODE_INPUT, .type = type, .shape = shape},
                     NULL, 0);
@@ -84,20 +84,20 @@ static bool has_label(const void *node, const void *label)
 tn_node tn_parameter(tn_graph *graph, const char *name)
 {
     BEGIN_SOURCE(graph, "parameter");
-    EXPECT(name, "it needs a name");
+    OP_REQUIRE(name, "it needs a name");
     uint64_t hash = hash_text(name);
     tn_node node = table_find(&graph->parameters_by_name, hash, has_label, name);
     if (node)
         return node;
     parameter *tensor = parameters_find(graph->set, name);
-    EXPECT_OK(tensor ? TN_OK : TN_NOT_FOUND);
+    OP_TRY(tensor ? TN_OK : TN_NOT_FOUND);
     tn_parameter_info info = parameter_describe(tensor);
     struct tn_graph_node draft = {
         .kind = NODE_PARAMETER, .type = info.type, .shape = info.shape, .label = info.name};
     draft.as.parameter = tensor;
     node = node_add(graph, draft, NULL, 0);
     if (!graph_failed(graph) && !table_add(&graph->pool, &graph->parameters_by_name, hash, node))
-        return graph_keep(graph, TN_OUT_OF_MEMORY);
+        return graph_keep(graph, out_of_memory());
     return node;
 }
 
@@ -105,7 +105,7 @@ tn_node graph_tensor(tn_graph *graph, const char *name, tn_role role, tn_type ty
                      const void *data)
 {
     BEGIN_SOURCE(graph, "parameter");
-    EXPECT_OK(tn_parameters_add(graph->set, name, role, type, shape, data));
+    OP_TRY(tn_parameters_add(graph->set, name, role, type, shape, data));
     return tn_parameter(graph, name);
 }
 

@@ -40,7 +40,7 @@ tn_node tn_gather(tn_node x, tn_node index, int axis)
 {
     BEGIN_OP("gather", x, index);
     tn_shape shape;
-    EXPECT_OK(gathered_shape(x, index, &axis, &shape));
+    OP_TRY(gathered_shape(x, index, &axis, &shape));
     if (tn_shape_elements(shape) == 0)
         return tn_fill(scope.graph, x->type, shape, 0);
     tn_shape around = shape_around(x->shape, axis);
@@ -62,10 +62,10 @@ static void scatter_add_gradient(tn_node node, const tn_node *dy, const bool *wa
 tn_node tn_scatter_add(tn_node x, tn_node index, tn_node updates, int axis)
 {
     BEGIN_OP("scatter_add", x, index, updates);
-    EXPECT_OK(check_types(NUMBERS, NODES(x, updates)));
+    OP_TRY(check_types(NUMBERS, NODES(x, updates)));
     tn_shape shape;
-    EXPECT_OK(gathered_shape(x, index, &axis, &shape));
-    EXPECT_OK(check_shape_of("the updates", updates, shape));
+    OP_TRY(gathered_shape(x, index, &axis, &shape));
+    OP_TRY(check_shape_of("the updates", updates, shape));
     if (is_empty(updates))
         return x;
     tn_shape around = shape_around(x->shape, axis);
@@ -96,12 +96,12 @@ static tn_node flat_positions(tn_shape shape, tn_node index, int axis)
 tn_node tn_gather_elements(tn_node x, tn_node index, int axis)
 {
     BEGIN_OP("gather_elements", x, index);
-    EXPECT_OK(resolve_axis(x->shape.rank, &axis));
-    EXPECT_OK(check_lookup(index, x->shape.sizes[axis]));
-    EXPECT(index->shape.rank == x->shape.rank, "x and the index differ in rank");
+    OP_TRY(resolve_axis(x->shape.rank, &axis));
+    OP_TRY(check_lookup(index, x->shape.sizes[axis]));
+    OP_REQUIRE(index->shape.rank == x->shape.rank, "x and the index differ in rank");
     for (int other = 0; other < x->shape.rank; other++)
-        EXPECT(other == axis || index->shape.sizes[other] <= x->shape.sizes[other],
-               "the index is longer than x on axis %d", other);
+        OP_REQUIRE(other == axis || index->shape.sizes[other] <= x->shape.sizes[other],
+                   "the index is longer than x on axis %d", other);
     if (is_empty(index))
         return tn_fill(scope.graph, x->type, index->shape, 0);
     return tn_gather(as_list(x), flat_positions(x->shape, index, axis), 0);
@@ -110,8 +110,8 @@ tn_node tn_gather_elements(tn_node x, tn_node index, int axis)
 tn_node tn_one_hot(tn_node index, tn_type type, int64_t classes)
 {
     BEGIN_OP("one_hot", index);
-    EXPECT_OK(check_types(INDICES, &index, 1));
-    EXPECT(index->shape.rank < TN_MAX_RANK, "the result would have too many axes");
+    OP_TRY(check_types(INDICES, &index, 1));
+    OP_REQUIRE(index->shape.rank < TN_MAX_RANK, "the result would have too many axes");
     tn_shape column = shape_with(index->shape, (int)index->shape.rank, 1);
     column.rank++;
     tn_node each = element_positions(scope.graph, index->type, TN_SHAPE(classes));
@@ -161,7 +161,7 @@ static void select_gradient(tn_node node, const tn_node *dy, const bool *wanted,
 tn_node tn_select(tn_node x, tn_node index, int64_t width)
 {
     BEGIN_OP("select", x, index);
-    EXPECT_OK(check_buckets(x, index, width));
+    OP_TRY(check_buckets(x, index, width));
     tn_shape shape = TN_SHAPE(last_size(index), width);
     if (is_empty(index))
         return tn_fill(scope.graph, x->type, shape, 0);
@@ -189,9 +189,9 @@ static void select_backprop_gradient(tn_node node, const tn_node *dy, const bool
 tn_node tn_select_backprop(tn_node dx, tn_node index, tn_node dy)
 {
     BEGIN_OP("select_backprop", dx, index, dy);
-    EXPECT_OK(check_types(FLOATS, NODES(dx, dy)));
-    EXPECT_OK(check_buckets(dx, index, last_size(dy)));
-    EXPECT_OK(check_shape_of("dy", dy, TN_SHAPE(last_size(index), last_size(dy))));
+    OP_TRY(check_types(FLOATS, NODES(dx, dy)));
+    OP_TRY(check_buckets(dx, index, last_size(dy)));
+    OP_TRY(check_shape_of("dy", dy, TN_SHAPE(last_size(index), last_size(dy))));
     if (is_empty(index))
         return dx;
     op_draft draft = {
@@ -237,7 +237,7 @@ static tn_node scatter_together(const tn_node *gradients, size_t count)
     tn_shape shape = table_shape(gradients[0]);
     tn_node *lists = ARENA_NEW(&graph->pool, tn_node, 2 * count), *rows = lists + count;
     if (!lists)
-        return graph_keep(graph, TN_OUT_OF_MEMORY);
+        return graph_keep(graph, out_of_memory());
     tn_type index_type = TN_I32;
     for (size_t i = 0; i < count; i++) {
         tn_node op = as_sparse_gradient(gradients[i]);

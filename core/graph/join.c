@@ -18,19 +18,19 @@ static void concat_gradient(tn_node node, const tn_node *dy, const bool *wanted,
 tn_node tn_concat(const tn_node *parts, size_t count, int axis)
 {
     BEGIN_SCOPE(NULL, "concat", parts, count, ALL_REQUIRED);
-    EXPECT_OK(check_types(ALL_TYPES, parts, count));
-    EXPECT_OK(resolve_axis(parts[0]->shape.rank, &axis));
+    OP_TRY(check_types(ALL_TYPES, parts, count));
+    OP_TRY(resolve_axis(parts[0]->shape.rank, &axis));
     tn_node *filled = ARENA_NEW(&scope.graph->pool, tn_node, count);
-    EXPECT_OK(filled ? TN_OK : TN_OUT_OF_MEMORY);
+    OP_TRY(filled ? TN_OK : out_of_memory());
     size_t filled_count = 0;
     tn_shape shape = shape_with(parts[0]->shape, axis, 0);
     for (size_t i = 0; i < count; i++) {
         tn_shape part = parts[i]->shape;
-        EXPECT(tn_shape_equal(shape_with(part, axis, shape.sizes[axis]), shape),
-               "part %zu is %s, and may differ from the first only on axis %d", i, SHAPE_TEXT(part),
-               axis);
+        OP_REQUIRE(tn_shape_equal(shape_with(part, axis, shape.sizes[axis]), shape),
+                   "part %zu is %s, and may differ from the first only on axis %d", i,
+                   SHAPE_TEXT(part), axis);
         shape.sizes[axis] += part.sizes[axis];
-        EXPECT_OK(check_shape(shape));
+        OP_TRY(check_shape(shape));
         if (!is_empty(parts[i]))
             filled[filled_count++] = parts[i];
     }
@@ -46,14 +46,14 @@ tn_node tn_stack(const tn_node *parts, size_t count, int axis)
 {
     BEGIN_SCOPE(NULL, "stack", parts, count, ALL_REQUIRED);
     tn_shape each = parts[0]->shape, shape = {.rank = each.rank + 1};
-    EXPECT_OK(check_shape(shape));
-    EXPECT_OK(resolve_axis(shape.rank, &axis));
+    OP_TRY(check_shape(shape));
+    OP_TRY(resolve_axis(shape.rank, &axis));
     for (int i = 0; i < shape.rank; i++)
         shape.sizes[i] = i == axis ? 1 : each.sizes[i - (i > axis)];
     tn_node *layers = ARENA_NEW(&scope.graph->pool, tn_node, count);
-    EXPECT_OK(layers ? TN_OK : TN_OUT_OF_MEMORY);
+    OP_TRY(layers ? TN_OK : out_of_memory());
     for (size_t i = 0; i < count; i++) {
-        EXPECT_OK(check_shape_of("every part", parts[i], each));
+        OP_TRY(check_shape_of("every part", parts[i], each));
         layers[i] = tn_reshape(parts[i], shape);
     }
     return tn_concat(layers, count, axis);
@@ -86,8 +86,8 @@ void tn_split(tn_node x, int axis, const int64_t *sizes, size_t count, tn_node *
 tn_node tn_repeat(tn_node x, tn_shape counts)
 {
     BEGIN_OP("repeat", x);
-    EXPECT_OK(check_shape(counts));
-    EXPECT(counts.rank >= x->shape.rank, "%s has no count for some axes", SHAPE_TEXT(counts));
+    OP_TRY(check_shape(counts));
+    OP_REQUIRE(counts.rank >= x->shape.rank, "%s has no count for some axes", SHAPE_TEXT(counts));
     tn_shape shape = counts;
     int64_t added = counts.rank - x->shape.rank;
     for (int axis = 0; axis < counts.rank; axis++)
@@ -97,9 +97,10 @@ tn_node tn_repeat(tn_node x, tn_shape counts)
             continue;
         tn_shape once =
             TN_SHAPE(shape_span(shape, 0, axis), 1, shape_span(shape, axis, shape.rank));
-        EXPECT(!__builtin_mul_overflow(shape.sizes[axis], counts.sizes[axis], &shape.sizes[axis]),
-               "the result is too large");
-        EXPECT_OK(check_shape(shape));
+        OP_REQUIRE(
+            !__builtin_mul_overflow(shape.sizes[axis], counts.sizes[axis], &shape.sizes[axis]),
+            "the result is too large");
+        OP_TRY(check_shape(shape));
         x = tn_broadcast(tn_reshape(x, once), shape_with(once, 1, counts.sizes[axis]));
     }
     return tn_reshape(x, shape);
@@ -140,16 +141,17 @@ static int64_t positive_part(int64_t amount)
 tn_node tn_pad(tn_node x, tn_shape before, tn_shape after, tn_padding mode, double value)
 {
     BEGIN_OP("pad", x);
-    EXPECT(before.rank == x->shape.rank && after.rank == before.rank,
-           "%s and %s must each have an amount for every axis", SHAPE_TEXT(before),
-           SHAPE_TEXT(after));
-    EXPECT(mode <= TN_PAD_WRAP, "%d is no way to pad", mode);
+    OP_REQUIRE(before.rank == x->shape.rank && after.rank == before.rank,
+               "%s and %s must each have an amount for every axis", SHAPE_TEXT(before),
+               SHAPE_TEXT(after));
+    OP_REQUIRE(mode <= TN_PAD_WRAP, "%d is no way to pad", mode);
     tn_shape shape = x->shape;
     for (int axis = 0; axis < shape.rank; axis++) {
         int64_t front = before.sizes[axis], back = after.sizes[axis], size = shape.sizes[axis];
-        EXPECT(front > -LARGEST_SIZE && front < LARGEST_SIZE && back > -LARGEST_SIZE &&
-                   back < LARGEST_SIZE && front + size + back >= 0,
-               "%" PRId64 " before and %" PRId64 " after do not fit axis %d", front, back, axis);
+        OP_REQUIRE(front > -LARGEST_SIZE && front < LARGEST_SIZE && back > -LARGEST_SIZE &&
+                       back < LARGEST_SIZE && front + size + back >= 0,
+                   "%" PRId64 " before and %" PRId64 " after do not fit axis %d", front, back,
+                   axis);
         if (front > 0 || back > 0)
             x = grow_axis(x, axis, positive_part(front), positive_part(back), mode, value);
         x = tn_slice(x, axis, positive_part(-front), front + size + back, 1);

@@ -92,8 +92,8 @@ static void where_gradient(tn_node node, const tn_node *dy, const bool *wanted, 
 tn_node tn_where(tn_node condition, tn_node if_true, tn_node if_false)
 {
     BEGIN_OP("where", condition, if_true, if_false);
-    EXPECT_OK(check_types(BOOLS, &condition, 1));
-    EXPECT_OK(check_types(ALL_TYPES, NODES(if_true, if_false)));
+    OP_TRY(check_types(BOOLS, &condition, 1));
+    OP_TRY(check_types(ALL_TYPES, NODES(if_true, if_false)));
     struct tn_graph_node draft = {
         .type = if_true->type, .gradient = where_gradient, .as.instruction.code = TN_CODE_WHERE};
     return node_add_elementwise(draft, NODES(condition, if_true, if_false));
@@ -112,7 +112,7 @@ static tn_status report_non_finite(void *user, const void *const *inputs, void *
 tn_node tn_check_finite(tn_node x, const char *what)
 {
     BEGIN_OP("check_finite", x);
-    EXPECT(what, "the name for its message is NULL");
+    OP_REQUIRE(what, "the name for its message is NULL");
     if (!tn_type_is_float(x->type) || is_empty(x))
         return x;
     tn_node all_finite = reduce_axes(tn_is_finite(x), TN_METHOD_MIN, ~0U);

@@ -32,8 +32,8 @@ static void softmax_gradient(tn_node node, const tn_node *dy, const bool *wanted
 tn_node tn_softmax(tn_node x, int axis)
 {
     BEGIN_OP("softmax", x);
-    EXPECT_OK(check_types(FLOATS, &x, 1));
-    EXPECT_OK(resolve_axis(x->shape.rank, &axis));
+    OP_TRY(check_types(FLOATS, &x, 1));
+    OP_TRY(resolve_axis(x->shape.rank, &axis));
     if (is_empty(x))
         return x;
     tn_node turned = tn_transpose(x, axis, -1), rows = as_rows(turned);
@@ -52,8 +52,8 @@ static tn_node log_softmax_derivative(derivative_at at)
 tn_node tn_log_softmax(tn_node x, int axis)
 {
     BEGIN_OP("log_softmax", x);
-    EXPECT_OK(check_types(FLOATS, &x, 1));
-    EXPECT_OK(resolve_axis(x->shape.rank, &axis));
+    OP_TRY(check_types(FLOATS, &x, 1));
+    OP_TRY(resolve_axis(x->shape.rank, &axis));
     uint32_t axes = 1U << axis;
     tn_node shifted = below_maximum(widen(x), axes);
     tn_node y = tn_subtract(shifted, tn_log(reduce_axes(tn_exp(shifted), TN_METHOD_SUM, axes)));
@@ -123,17 +123,18 @@ tn_node tn_softmax_crossentropy(tn_node logits, tn_node targets)
 {
     BEGIN_OP("softmax_crossentropy", logits, targets);
     bool has_labels = !tn_type_is_float(targets->type);
-    EXPECT_OK(check_types(FLOATS, NODES(logits, has_labels ? NULL : targets)));
-    EXPECT(logits->shape.rank > 0, "the logits need an axis of classes");
+    OP_TRY(check_types(FLOATS, NODES(logits, has_labels ? NULL : targets)));
+    OP_REQUIRE(logits->shape.rank > 0, "the logits need an axis of classes");
     tn_shape shape = logits->shape;
     shape.rank--;
     int64_t rows = tn_shape_elements(shape);
     if (has_labels) {
-        EXPECT_OK(check_types(INDICES, &targets, 1));
-        EXPECT_OK(check_shape_of("the labels", targets, shape));
-        EXPECT(last_size(logits) > 0 || rows == 0, "there are no classes for the labels to name");
+        OP_TRY(check_types(INDICES, &targets, 1));
+        OP_TRY(check_shape_of("the labels", targets, shape));
+        OP_REQUIRE(last_size(logits) > 0 || rows == 0,
+                   "there are no classes for the labels to name");
     } else {
-        EXPECT_OK(check_shape_of("the targets", targets, logits->shape));
+        OP_TRY(check_shape_of("the targets", targets, logits->shape));
     }
     if (is_empty(logits))
         return tn_fill(scope.graph, logits->type, shape, 0);
@@ -147,10 +148,10 @@ tn_node tn_softmax_crossentropy(tn_node logits, tn_node targets)
 static tn_node add_over_elements(op_draft draft, const tn_node *operands, size_t count)
 {
     BEGIN_SCOPE(NULL, tn_op_name(draft.op.attributes.kind), operands, count, ALL_REQUIRED);
-    EXPECT_OK(check_types(FLOATS, operands, count));
+    OP_TRY(check_types(FLOATS, operands, count));
     tn_shape shape = TN_SCALAR;
     for (size_t i = 0; i < count; i++)
-        EXPECT_OK(broadcast_shapes(&shape, operands[i]->shape));
+        OP_TRY(broadcast_shapes(&shape, operands[i]->shape));
     tn_shape line = TN_SHAPE(tn_shape_elements(shape));
     if (line.sizes[0] == 0)
         return tn_fill(scope.graph, operands[0]->type, shape, 0);
@@ -220,7 +221,7 @@ static tn_node abs_power_derivative(derivative_at at)
 tn_node tn_abs_power(tn_node x, double power)
 {
     BEGIN_OP("abs_power", x);
-    EXPECT_OK(check_types(FLOATS, &x, 1));
+    OP_TRY(check_types(FLOATS, &x, 1));
     if (power == 2)
         return tn_square(x);
     tn_node size = tn_abs(widen(x));
@@ -231,6 +232,6 @@ tn_node tn_abs_power(tn_node x, double power)
 tn_node tn_power_error(tn_node a, tn_node b, double power)
 {
     BEGIN_OP("power_error", a, b);
-    EXPECT_OK(check_types(FLOATS, NODES(a, b)));
+    OP_TRY(check_types(FLOATS, NODES(a, b)));
     return tn_cast(tn_abs_power(tn_subtract(widen(a), widen(b)), power), a->type);
 }

@@ -7,7 +7,7 @@ tn_node composed_op(const char *name, tn_node (*function)(tn_node), node_derivat
                     tn_node x)
 {
     BEGIN_OP(name, x);
-    EXPECT_OK(check_types(FLOATS, &x, 1));
+    OP_TRY(check_types(FLOATS, &x, 1));
     return with_derivative(function(widen(x)), x, derivative, NULL);
 }
 
@@ -20,7 +20,7 @@ static tn_node one_minus_square(tn_node x)
 tn_node tn_reciprocal(tn_node x)
 {
     BEGIN_OP("reciprocal", x);
-    EXPECT_OK(check_types(FLOATS, &x, 1));
+    OP_TRY(check_types(FLOATS, &x, 1));
     return tn_divide(tn_scalar(x, 1), x);
 }
 

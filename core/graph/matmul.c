@@ -1,11 +1,39 @@
 /* Matrix products. */
 #include "graph/build.h"
 
+enum { MOST_UNBATCHED = 256 };
+
 static node_gradient_fn product_gradient;
 
 static tn_node flip(tn_node matrix)
 {
     return tn_transpose(matrix, -1, -2);
+}
+
+static tn_shape batch_of(tn_node matrix)
+{
+    tn_shape batch = matrix->shape;
+    batch.rank -= 2;
+    return batch;
+}
+
+static tn_node batch_entry(tn_node matrices, int64_t index)
+{
+    const int64_t *matrix = matrices->shape.sizes + matrices->shape.rank - 2;
+    tn_node flat = tn_reshape(matrices, TN_SHAPE(-1, matrix[0], matrix[1]));
+    return tn_reshape(tn_slice(flat, 0, index, 1, 1), TN_SHAPE(matrix[0], matrix[1]));
+}
+
+/* The simpler form of a batched product: one product for each entry. */
+static void unbatch(tn_node product, tn_node *results)
+{
+    tn_node entries[MOST_UNBATCHED];
+    int64_t count = tn_shape_elements(batch_of(product->inputs[0]));
+    for (int64_t i = 0; i < count; i++)
+        entries[i] =
+            tn_matmul(batch_entry(product->inputs[0], i), batch_entry(product->inputs[1], i));
+    results[0] =
+        tn_reshape(tn_concat(entries, (size_t)count, 0), product->as.op->results[0]->shape);
 }
 
 /* Of operands with one rank and batch shape. */
@@ -16,6 +44,8 @@ static tn_node product(tn_node a, tn_node b)
     if (is_empty(a) || is_empty(b))
         return tn_fill(scope.graph, a->type, shape, 0);
     op_draft draft = {.op.attributes.kind = TN_OP_MATMUL, .gradient = product_gradient};
+    if (a->shape.rank > 2 && tn_shape_elements(batch_of(a)) <= MOST_UNBATCHED)
+        draft.op.expand = unbatch;
     return node_add_single(draft, a->type, shape, NODES(a, b));
 }
 
@@ -37,13 +67,6 @@ static void product_gradient(tn_node node, const tn_node *dy, const bool *wanted
         gradients[1] = is_flipped(b) ? flip(product(flip(dy[0]), a)) : product(flip(a), dy[0]);
 }
 
-static tn_shape batch_of(tn_node matrix)
-{
-    tn_shape batch = matrix->shape;
-    batch.rank -= 2;
-    return batch;
-}
-
 static tn_shape batched(tn_shape batch, int64_t rows, int64_t columns)
 {
     batch.sizes[batch.rank++] = rows;
@@ -55,11 +78,11 @@ static tn_node matrix_product(tn_node a, tn_node b)
 {
     BEGIN_OP("matmul", a, b);
     int64_t rows = a->shape.sizes[a->shape.rank - 2], depth = last_size(a), columns = last_size(b);
-    EXPECT(b->shape.sizes[b->shape.rank - 2] == depth,
-           "the inner sizes %" PRId64 " and %" PRId64 " differ", depth,
-           b->shape.sizes[b->shape.rank - 2]);
+    OP_REQUIRE(b->shape.sizes[b->shape.rank - 2] == depth,
+               "the inner sizes %" PRId64 " and %" PRId64 " differ", depth,
+               b->shape.sizes[b->shape.rank - 2]);
     tn_shape batch = batch_of(a);
-    EXPECT_OK(broadcast_shapes(&batch, batch_of(b)));
+    OP_TRY(broadcast_shapes(&batch, batch_of(b)));
     if (tn_shape_elements(batch_of(b)) != 1)
         return product(tn_broadcast(a, batched(batch, rows, depth)),
                        tn_broadcast(b, batched(batch, depth, columns)));
@@ -72,8 +95,9 @@ static tn_node matrix_product(tn_node a, tn_node b)
 tn_node tn_matmul(tn_node a, tn_node b)
 {
     BEGIN_OP("matmul", a, b);
-    EXPECT_OK(check_types(NUMBERS, NODES(a, b)));
-    EXPECT(a->shape.rank > 0 && b->shape.rank > 0, "it takes vectors and matrices, not scalars");
+    OP_TRY(check_types(NUMBERS, NODES(a, b)));
+    OP_REQUIRE(a->shape.rank > 0 && b->shape.rank > 0,
+               "it takes vectors and matrices, not scalars");
     bool is_row = a->shape.rank == 1, is_column = b->shape.rank == 1;
     tn_node c = matrix_product(is_row ? tn_reshape(a, TN_SHAPE(1, last_size(a))) : a,
                                is_column ? tn_reshape(b, TN_SHAPE(last_size(b), 1)) : b);
@@ -94,7 +118,8 @@ static tn_node scaled(tn_node x, double factor)
 tn_node tn_gemm(tn_node a, tn_node b, tn_node c, double alpha, double beta, uint32_t flags)
 {
     BEGIN_OP_WITH_OPTIONAL("gemm", 2, a, b, c);
-    EXPECT(flags <= (TN_GEMM_TRANSPOSE_A | TN_GEMM_TRANSPOSE_B), "%#x has unknown flags", flags);
+    OP_REQUIRE(flags <= (TN_GEMM_TRANSPOSE_A | TN_GEMM_TRANSPOSE_B), "%#x has unknown flags",
+               flags);
     tn_node y = tn_matmul(flags & TN_GEMM_TRANSPOSE_A ? flip(a) : a,
                           flags & TN_GEMM_TRANSPOSE_B ? flip(b) : b);
     y = scaled(y, alpha);

@@ -25,7 +25,7 @@ tn_node node_add(tn_graph *graph, struct tn_graph_node draft, const tn_node *inp
     tn_node node = ARENA_NEW(&graph->pool, struct tn_graph_node, 1);
     draft.inputs = arena_copy(&graph->pool, inputs, count * sizeof(tn_node));
     if (!node || !draft.inputs || !LIST_PUSH(&graph->pool, graph->nodes, node))
-        return graph_keep(graph, TN_OUT_OF_MEMORY);
+        return graph_keep(graph, out_of_memory());
     draft.graph = graph;
     draft.id = (uint32_t)graph->nodes.count - 1;
     draft.input_count = (uint32_t)count;
@@ -45,7 +45,7 @@ static tn_node add_op_node(tn_graph *graph, const op_draft *draft, uint32_t outp
     node_op *op = arena_copy(&graph->pool, &draft->op, sizeof draft->op);
     tn_node *results = ARENA_NEW(&graph->pool, tn_node, output_count);
     if (!op || !results)
-        return graph_keep(graph, TN_OUT_OF_MEMORY);
+        return graph_keep(graph, out_of_memory());
     op->attributes.size = sizeof op->attributes;
     op->attributes.output_count = output_count;
     op->results = results;

@@ -27,8 +27,8 @@ typedef enum node_kind {
 } node_kind;
 
 /* A primitive. Its node's inputs are those that plugin.h lists for the kind, in that order and
- * with those ranks, NULL where absent. A kind that adds to its output has one more input at the
- * end: the value that it adds to. */
+ * with those ranks, NULL where absent. A kind that updates its output has one more input at the
+ * end: the value that it starts from. */
 typedef struct node_op {
     tn_op attributes; /* without operands, expression and precision; output_count is set */
     tn_node *results; /* one for each output; the compiler drops the optional ones nobody reads */

@@ -147,15 +147,15 @@ static tn_node normalize(tn_node x, tn_op op, tn_shape axes, tn_node scale, tn_n
                          tn_node *results)
 {
     BEGIN_OP_WITH_OPTIONAL("normalize", 1, x, scale, shift);
-    EXPECT_OK(check_types(FLOATS, NODES(x, scale, shift)));
-    EXPECT_OK(resolve_axes(x->shape.rank, axes, &op.axes));
-    EXPECT(op.method == TN_METHOD_STANDARD || op.method == TN_METHOD_RMS,
-           "%d is no method of a normalisation", op.method);
-    EXPECT(op.epsilon >= 0, "epsilon must not be negative");
+    OP_TRY(check_types(FLOATS, NODES(x, scale, shift)));
+    OP_TRY(resolve_axes(x->shape.rank, axes, &op.axes));
+    OP_REQUIRE(op.method == TN_METHOD_STANDARD || op.method == TN_METHOD_RMS,
+               "%d is no method of a normalisation", op.method);
+    OP_REQUIRE(op.epsilon >= 0, "epsilon must not be negative");
     scale = scale ? scale : tn_scalar(x, 1);
     shift = shift ? shift : tn_scalar(x, 0);
-    EXPECT(broadcasts_to(scale, x->shape) && broadcasts_to(shift, x->shape),
-           "the scale and the shift must broadcast to x");
+    OP_REQUIRE(broadcasts_to(scale, x->shape) && broadcasts_to(shift, x->shape),
+               "the scale and the shift must broadcast to x");
     tn_shape small = shape_reduced(x->shape, op.axes);
     if (is_empty(x)) {
         results[MEAN] = results[VARIANCE] = tn_fill(x->graph, tn_type_widen(x->type), small, NAN);
@@ -186,12 +186,12 @@ tn_node tn_normalize_channels(tn_node x, tn_node mean, tn_node variance, tn_node
                               tn_node shift, double epsilon)
 {
     BEGIN_OP_WITH_OPTIONAL("normalize_channels", 3, x, mean, variance, scale, shift);
-    EXPECT_OK(check_types(FLOATS, &x, 1));
-    EXPECT(x->shape.rank >= 2, "x must be [N, C, ...]");
+    OP_TRY(check_types(FLOATS, &x, 1));
+    OP_REQUIRE(x->shape.rank >= 2, "x must be [N, C, ...]");
     const tn_node given[] = {mean, variance, scale, shift};
     for (size_t i = 0; i < COUNT_OF(given); i++) {
-        EXPECT_OK(check_types(FLOATS, &given[i], 1));
-        EXPECT_OK(
+        OP_TRY(check_types(FLOATS, &given[i], 1));
+        OP_TRY(
             check_shape_of("what it has for each channel", given[i], TN_SHAPE(x->shape.sizes[1])));
     }
     tn_node wide = widen(x), a = tn_rsqrt(plus(tn_cast(variance, wide->type), epsilon));

@@ -8,8 +8,8 @@
 tn_node random_bits(tn_graph *graph, tn_shape shape)
 {
     BEGIN_SOURCE(graph, "random");
-    EXPECT_OK(check_shape(shape));
-    EXPECT(tn_shape_elements(shape) <= INT32_MAX, "one op draws at most 2^31 - 1 numbers");
+    OP_TRY(check_shape(shape));
+    OP_REQUIRE(tn_shape_elements(shape) <= INT32_MAX, "one op draws at most 2^31 - 1 numbers");
     tn_node seed = graph_tensor(graph, SEED_NAME, TN_ROLE_STATE, TN_I32, TN_SCALAR, NULL);
     tn_node counter = graph_tensor(graph, COUNTER_NAME, TN_ROLE_STATE, TN_I32, TN_SCALAR, NULL);
     if (graph->random_ops == 0)
@@ -25,7 +25,7 @@ tn_node random_bits(tn_graph *graph, tn_shape shape)
 tn_node tn_random_uniform(tn_graph *graph, tn_type type, tn_shape shape)
 {
     BEGIN_SOURCE(graph, "random_uniform");
-    EXPECT(tn_type_is_float(type), "it gives floats");
+    OP_REQUIRE(tn_type_is_float(type), "it gives floats");
     double count = type == TN_BF16 ? 0x1p8 : type == TN_F16 ? 0x1p11 : 0x1p24;
     tn_node bits = random_bits(graph, shape);
     tn_node whole = tn_cast(tn_and(bits, tn_scalar(bits, count - 1)), tn_type_widen(type));
@@ -36,7 +36,7 @@ tn_node tn_random_uniform(tn_graph *graph, tn_type type, tn_shape shape)
 tn_node tn_random_normal(tn_graph *graph, tn_type type, tn_shape shape)
 {
     BEGIN_SOURCE(graph, "random_normal");
-    EXPECT(tn_type_is_float(type), "it gives floats");
+    OP_REQUIRE(tn_type_is_float(type), "it gives floats");
     tn_node tail = one_minus(tn_random_uniform(graph, tn_type_widen(type), shape));
     tn_node turn = tn_random_uniform(graph, tn_type_widen(type), shape);
     return tn_cast(tn_multiply(tn_sqrt(times(tn_log(tail), -2)), tn_cos(times(turn, 2 * M_PI))),

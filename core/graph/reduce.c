@@ -1,4 +1,5 @@
 /* Reductions over axes, and running sums. */
+#include "base/types.h"
 #include "graph/build.h"
 
 #include <math.h>
@@ -38,18 +39,7 @@ static double neutral_value(tn_method method, tn_type type)
 {
     if (method == TN_METHOD_SUM || method == TN_METHOD_PRODUCT)
         return method == TN_METHOD_PRODUCT;
-    bool lowest = method == TN_METHOD_MAX;
-    switch (type) {
-    case TN_I16:
-        return lowest ? INT16_MIN : INT16_MAX;
-    case TN_I8:
-        return lowest ? INT8_MIN : INT8_MAX;
-    case TN_U8:
-    case TN_BOOL:
-        return lowest ? 0 : UINT8_MAX;
-    default:
-        return lowest ? -INFINITY : INFINITY; /* which i32 and i64 saturate */
-    }
+    return method == TN_METHOD_MAX ? type_records[type].lowest : type_records[type].highest;
 }
 
 static tn_node add_reduction(tn_node x, tn_method method, uint32_t axes, tn_type type)
@@ -62,10 +52,10 @@ static tn_node add_reduction(tn_node x, tn_method method, uint32_t axes, tn_type
 static tn_node position_of_extreme(tn_node x, tn_method method, uint32_t axes)
 {
     BEGIN_OP(method == TN_METHOD_ARGMAX ? "argmax" : "argmin", x);
-    EXPECT_OK(check_types(NUMBERS, &x, 1));
-    EXPECT(__builtin_popcount(axes) == 1, "it takes one axis");
+    OP_TRY(check_types(NUMBERS, &x, 1));
+    OP_REQUIRE(__builtin_popcount(axes) == 1, "it takes one axis");
     int64_t count = shape_reduced_count(x->shape, axes);
-    EXPECT(count > 0, "the axis is empty");
+    OP_REQUIRE(count > 0, "the axis is empty");
     if (count == 1 || is_empty(x))
         return tn_fill(scope.graph, index_type_for(count), shape_reduced(x->shape, axes), 0);
     return add_reduction(x, method, axes, index_type_for(count));
@@ -79,7 +69,7 @@ tn_node reduce_axes(tn_node x, tn_method method, uint32_t axes)
     if (method == TN_METHOD_ARGMIN || method == TN_METHOD_ARGMAX)
         return position_of_extreme(x, method, axes);
     bool is_extreme = method == TN_METHOD_MIN || method == TN_METHOD_MAX;
-    EXPECT_OK(check_types(is_extreme ? ALL_TYPES : NUMBERS, &x, 1));
+    OP_TRY(check_types(is_extreme ? ALL_TYPES : NUMBERS, &x, 1));
     int64_t count = shape_reduced_count(x->shape, axes);
     tn_shape shape = shape_reduced(x->shape, axes);
     double value;
@@ -117,7 +107,7 @@ tn_node tn_reduce(tn_node x, tn_method method, tn_shape axes, bool keep)
 {
     BEGIN_OP("reduce", x);
     uint32_t mask;
-    EXPECT_OK(check_reduction(x, method, axes, &mask));
+    OP_TRY(check_reduction(x, method, axes, &mask));
     scope_label(&scope, scope.outer.label); /* so that the nodes carry the method's name */
     tn_node y = reduce_axes(x, method, mask);
     return keep ? y : drop_axes(y, mask);
@@ -137,8 +127,8 @@ tn_node tn_log_sum_exp(tn_node x, tn_shape axes, bool keep)
 {
     BEGIN_OP("log_sum_exp", x);
     uint32_t mask;
-    EXPECT_OK(check_types(FLOATS, &x, 1));
-    EXPECT_OK(resolve_axes(x->shape.rank, axes, &mask));
+    OP_TRY(check_types(FLOATS, &x, 1));
+    OP_TRY(resolve_axes(x->shape.rank, axes, &mask));
     tn_node wide = widen(x), highest = reduce_axes(wide, TN_METHOD_MAX, mask);
     tn_node shift = tn_stop_gradient(zero_unless(tn_is_finite(highest), highest));
     tn_node sum = reduce_axes(tn_exp(tn_subtract(wide, shift)), TN_METHOD_SUM, mask);
@@ -150,8 +140,8 @@ tn_node tn_log_sum_exp(tn_node x, tn_shape axes, bool keep)
 tn_node tn_cumulative_sum(tn_node x, int axis)
 {
     BEGIN_OP("cumulative_sum", x);
-    EXPECT_OK(check_types(NUMBERS, &x, 1));
-    EXPECT_OK(resolve_axis(x->shape.rank, &axis));
+    OP_TRY(check_types(NUMBERS, &x, 1));
+    OP_TRY(resolve_axis(x->shape.rank, &axis));
     tn_shape none = {.rank = x->shape.rank};
     tn_node sums = widen(x);
     for (int64_t distance = 1; distance < x->shape.sizes[axis]; distance *= 2)

@@ -130,7 +130,7 @@ const char *graph_format(tn_graph *graph, const char *format, ...)
     char *text = arena_format_list(&graph->pool, format, arguments);
     va_end(arguments);
     if (!text)
-        graph_keep(graph, TN_OUT_OF_MEMORY);
+        graph_keep(graph, out_of_memory());
     return text ? text : "";
 }
 
@@ -148,7 +148,7 @@ static bool takes_labels(tn_node node)
 tn_node tn_label(tn_node node, const char *label)
 {
     BEGIN_OP("label", node);
-    EXPECT(label, "the label is NULL");
+    OP_REQUIRE(label, "the label is NULL");
     if (!takes_labels(node))
         return node;
     node->label = graph_format(scope.graph, "%s", label);

@@ -57,12 +57,12 @@ bool is_filled_with(tn_node node, double value)
 tn_node tn_constant(tn_graph *graph, tn_type type, tn_shape shape, const void *data)
 {
     BEGIN_SOURCE(graph, "constant");
-    EXPECT_OK(check_tensor(type, shape));
+    OP_TRY(check_tensor(type, shape));
     size_t bytes = (size_t)tn_shape_elements(shape) * tn_type_size(type);
-    EXPECT(data || !bytes, "its data is NULL");
+    OP_REQUIRE(data || !bytes, "its data is NULL");
     struct tn_graph_node draft = {.kind = NODE_CONSTANT, .type = type, .shape = shape};
     draft.as.data = arena_copy(&graph->pool, data, bytes);
-    EXPECT_OK(draft.as.data ? TN_OK : TN_OUT_OF_MEMORY);
+    OP_TRY(draft.as.data ? TN_OK : out_of_memory());
     return node_add(graph, draft, NULL, 0);
 }
 
@@ -76,8 +76,8 @@ tn_node element_positions(tn_graph *graph, tn_type type, tn_shape shape)
 tn_node tn_range(tn_graph *graph, tn_type type, int64_t count, double start, double step)
 {
     BEGIN_SOURCE(graph, "range");
-    EXPECT_OK(check_tensor(type, TN_SHAPE(count)));
-    EXPECT(type != TN_BOOL, "it takes numbers, not bool");
+    OP_TRY(check_tensor(type, TN_SHAPE(count)));
+    OP_REQUIRE(type != TN_BOOL, "it takes numbers, not bool");
     tn_node steps = element_positions(graph, index_type_for(count), TN_SHAPE(count));
     return tn_cast(plus(times(tn_cast(steps, tn_type_widen(type)), step), start), type);
 }

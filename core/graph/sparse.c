@@ -12,9 +12,9 @@ static tn_status check_lists(tn_node index, int64_t features)
 tn_node tn_sparse_to_dense(tn_node index, tn_type type, int64_t width)
 {
     BEGIN_OP("sparse_to_dense", index);
-    EXPECT_OK(check_lists(index, width));
+    OP_TRY(check_lists(index, width));
     tn_shape shape = shape_with(index->shape, 1, width);
-    EXPECT_OK(check_tensor(type, shape));
+    OP_TRY(check_tensor(type, shape));
     if (is_empty(index))
         return tn_fill(scope.graph, type, shape, 0);
     op_draft draft = {.op.attributes.kind = TN_OP_SPARSE_TO_DENSE};
@@ -46,11 +46,11 @@ static void sparse_affine_gradient(tn_node node, const tn_node *dy, const bool *
 tn_node tn_sparse_affine(tn_node weights, tn_node index, tn_node values, tn_node bias)
 {
     BEGIN_OP_WITH_OPTIONAL("sparse_affine", 2, weights, index, values, bias);
-    EXPECT_OK(check_types(FLOATS, NODES(weights, values, bias)));
-    EXPECT(weights->shape.rank == 2, "the weights must be [R, N]");
-    EXPECT_OK(check_lists(index, weights->shape.sizes[0]));
-    EXPECT_OK(check_shape_of("the values", values, index->shape));
-    EXPECT_OK(check_shape_of("the bias", bias, TN_SHAPE(last_size(weights))));
+    OP_TRY(check_types(FLOATS, NODES(weights, values, bias)));
+    OP_REQUIRE(weights->shape.rank == 2, "the weights must be [R, N]");
+    OP_TRY(check_lists(index, weights->shape.sizes[0]));
+    OP_TRY(check_shape_of("the values", values, index->shape));
+    OP_TRY(check_shape_of("the bias", bias, TN_SHAPE(last_size(weights))));
     tn_shape shape = shape_with(index->shape, 1, last_size(weights));
     op_draft draft = {.op.attributes.kind = TN_OP_SPARSE_AFFINE,
                       .gradient = sparse_affine_gradient};

@@ -36,7 +36,7 @@ static tn_status infer_size(tn_shape *shape, int64_t elements)
 tn_node tn_reshape(tn_node x, tn_shape shape)
 {
     BEGIN_OP("reshape", x);
-    EXPECT_OK(infer_size(&shape, tn_shape_elements(x->shape)));
+    OP_TRY(infer_size(&shape, tn_shape_elements(x->shape)));
     if (tn_shape_equal(shape, x->shape))
         return x;
     return add_view(
@@ -66,8 +66,8 @@ tn_node tn_permute(tn_node x, tn_shape axes)
 {
     BEGIN_OP("permute", x);
     uint32_t listed;
-    EXPECT_OK(resolve_axes(x->shape.rank, axes, &listed));
-    EXPECT(axes.rank == x->shape.rank, "%s does not list every axis", SHAPE_TEXT(axes));
+    OP_TRY(resolve_axes(x->shape.rank, axes, &listed));
+    OP_REQUIRE(axes.rank == x->shape.rank, "%s does not list every axis", SHAPE_TEXT(axes));
     struct tn_graph_node draft = {
         .kind = NODE_PERMUTE, .shape = x->shape, .gradient = permute_gradient};
     bool moves = false;
@@ -83,8 +83,8 @@ tn_node tn_permute(tn_node x, tn_shape axes)
 tn_node tn_transpose(tn_node x, int first_axis, int second_axis)
 {
     BEGIN_OP("transpose", x);
-    EXPECT_OK(resolve_axis(x->shape.rank, &first_axis));
-    EXPECT_OK(resolve_axis(x->shape.rank, &second_axis));
+    OP_TRY(resolve_axis(x->shape.rank, &first_axis));
+    OP_TRY(resolve_axis(x->shape.rank, &second_axis));
     tn_shape axes = {x->shape.rank, {0, 1, 2, 3, 4, 5, 6, 7}};
     axes.sizes[first_axis] = second_axis;
     axes.sizes[second_axis] = first_axis;
@@ -95,11 +95,11 @@ static void broadcast_gradient(tn_node node, const tn_node *dy, const bool *want
                                tn_node *gradients)
 {
     (void)wanted;
-    uint32_t stretched = 0;
+    uint32_t spaned = 0;
     for (int axis = 0; axis < node->shape.rank; axis++)
         if (node->inputs[0]->shape.sizes[axis] == 1)
-            stretched |= 1U << axis;
-    gradients[0] = reduce_axes(dy[0], TN_METHOD_SUM, stretched);
+            spaned |= 1U << axis;
+    gradients[0] = reduce_axes(dy[0], TN_METHOD_SUM, spaned);
 }
 
 tn_node tn_broadcast(tn_node x, tn_shape shape)
@@ -107,10 +107,10 @@ tn_node tn_broadcast(tn_node x, tn_shape shape)
     BEGIN_OP("broadcast", x);
     if (tn_shape_equal(x->shape, shape))
         return x;
-    EXPECT_OK(check_shape(shape));
+    OP_TRY(check_shape(shape));
     tn_shape joint = shape;
-    EXPECT(broadcast_shapes(&joint, x->shape) == TN_OK && tn_shape_equal(joint, shape),
-           "%s does not broadcast to %s", SHAPE_TEXT(x->shape), SHAPE_TEXT(shape));
+    OP_REQUIRE(broadcast_shapes(&joint, x->shape) == TN_OK && tn_shape_equal(joint, shape),
+               "%s does not broadcast to %s", SHAPE_TEXT(x->shape), SHAPE_TEXT(shape));
     struct tn_graph_node draft = {
         .kind = NODE_BROADCAST, .shape = shape, .gradient = broadcast_gradient};
     if (x->kind == NODE_FILL)
@@ -135,16 +135,16 @@ static bool slice_fits(int64_t size, int64_t start, int64_t count, int64_t step)
 tn_node tn_slice(tn_node x, int axis, int64_t start, int64_t count, int64_t step)
 {
     BEGIN_OP("slice", x);
-    EXPECT_OK(resolve_axis(x->shape.rank, &axis));
-    EXPECT(step != 0, "the step is 0");
-    EXPECT(slice_fits(x->shape.sizes[axis], start, count, step),
-           "%" PRId64 " positions from %" PRId64 " in steps of %" PRId64 " do not fit axis %d",
-           count, start, step, axis);
+    OP_TRY(resolve_axis(x->shape.rank, &axis));
+    OP_REQUIRE(step != 0, "the step is 0");
+    OP_REQUIRE(slice_fits(x->shape.sizes[axis], start, count, step),
+               "%" PRId64 " positions from %" PRId64 " in steps of %" PRId64 " do not fit axis %d",
+               count, start, step, axis);
     step = count > 1 ? step : 1;
     if (count == x->shape.sizes[axis] && step == 1)
         return x;
     struct node_slice *slice = ARENA_NEW(&scope.graph->pool, struct node_slice, 1);
-    EXPECT_OK(slice ? TN_OK : TN_OUT_OF_MEMORY);
+    OP_TRY(slice ? TN_OK : out_of_memory());
     for (int other = 0; other < x->shape.rank; other++)
         slice->step[other] = 1;
     slice->start[axis] = start;
@@ -154,27 +154,27 @@ tn_node tn_slice(tn_node x, int axis, int64_t start, int64_t count, int64_t step
     return add_view(draft, x);
 }
 
-/* The stretch of its input from a slice's lowest position to its highest. */
-typedef struct stretch {
+/* The span of its input from a slice's lowest position to its highest. */
+typedef struct slice_span {
     int axis;
     int64_t first, length, step;
-} stretch;
+} slice_span;
 
-static stretch stretch_of(tn_node slice)
+static slice_span span_of(tn_node slice)
 {
     int axis = 0;
     while (slice->shape.sizes[axis] == slice->inputs[0]->shape.sizes[axis] &&
            slice->as.slice->step[axis] == 1)
         axis++;
     int64_t step = slice->as.slice->step[axis], reach = (slice->shape.sizes[axis] - 1) * step;
-    return (stretch){axis, slice->as.slice->start[axis] + (step < 0 ? reach : 0),
-                     imaxabs(reach) + 1, step};
+    return (slice_span){axis, slice->as.slice->start[axis] + (step < 0 ? reach : 0),
+                        imaxabs(reach) + 1, step};
 }
 
 static int compare_slices(const void *left, const void *right)
 {
     tn_node a = ((const slice_gradient *)left)->slice, b = ((const slice_gradient *)right)->slice;
-    stretch of_a = stretch_of(a), of_b = stretch_of(b);
+    slice_span of_a = span_of(a), of_b = span_of(b);
     if (of_a.axis != of_b.axis)
         return of_a.axis - of_b.axis;
     if (of_a.first != of_b.first)
@@ -182,8 +182,8 @@ static int compare_slices(const void *left, const void *right)
     return (a->id > b->id) - (a->id < b->id);
 }
 
-/* A slice's gradient over its whole stretch: in rising order, with zeros where it skipped. */
-static tn_node spread(slice_gradient piece, stretch span)
+/* A slice's gradient over its whole span: in rising order, with zeros where it skipped. */
+static tn_node spread(slice_gradient piece, slice_span span)
 {
     tn_shape shape = piece.slice->shape, around = shape_around(shape, span.axis);
     int64_t count = shape.sizes[span.axis], step = imaxabs(span.step);
@@ -209,14 +209,14 @@ tn_node join_slice_gradients(slice_gradient *slices, size_t count)
     tn_node source = slices[0].slice->inputs[0], sum = zeros_like(source);
     tn_node *parts = ARENA_NEW(&source->graph->pool, tn_node, 2 * count + 1);
     if (!parts)
-        return graph_keep(source->graph, TN_OUT_OF_MEMORY);
+        return graph_keep(source->graph, out_of_memory());
     qsort(slices, count, sizeof *slices, compare_slices);
     for (size_t next = 0; next < count;) {
-        int axis = stretch_of(slices[next].slice).axis;
+        int axis = span_of(slices[next].slice).axis;
         int64_t covered = 0;
         size_t used = 0;
         for (; next < count; next++) {
-            stretch span = stretch_of(slices[next].slice);
+            slice_span span = span_of(slices[next].slice);
             if (span.axis != axis || span.first < covered)
                 break;
             parts[used++] = zeros_along(source, axis, span.first - covered);

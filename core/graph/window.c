@@ -142,17 +142,18 @@ static void conv_gradient(tn_node node, const tn_node *dy, const bool *wanted, t
 tn_node tn_conv(tn_node x, tn_node weights, tn_node bias, const tn_window_options *options)
 {
     BEGIN_OP_WITH_OPTIONAL("conv", 2, x, weights, bias);
-    EXPECT_OK(check_types(FLOATS, NODES(x, weights, bias)));
+    OP_TRY(check_types(FLOATS, NODES(x, weights, bias)));
     tn_window *window;
-    EXPECT_OK(make_window(x, weights, options, &window));
+    OP_TRY(make_window(x, weights, options, &window));
     int64_t channels = x->shape.sizes[1], filters = weights->shape.sizes[0];
     tn_shape shape = shape_with(planar_shape(x->shape), 1, filters);
-    EXPECT_OK(count_windows(window, false, &shape));
+    OP_TRY(count_windows(window, false, &shape));
     int64_t groups = window->groups;
-    EXPECT(filters % groups == 0 && channels % groups == 0 &&
-               channels / groups == weights->shape.sizes[1],
-           "the weights do not fit %" PRId64 " channels in %" PRId64 " groups", channels, groups);
-    EXPECT_OK(check_shape_of("the bias", bias, TN_SHAPE(filters)));
+    OP_REQUIRE(filters % groups == 0 && channels % groups == 0 &&
+                   channels / groups == weights->shape.sizes[1],
+               "the weights do not fit %" PRId64 " channels in %" PRId64 " groups", channels,
+               groups);
+    OP_TRY(check_shape_of("the bias", bias, TN_SHAPE(filters)));
     return finish(conv_product(TN_OP_CONV, planar(x), planar(weights), window, shape), bias, x);
 }
 
@@ -186,16 +187,17 @@ tn_node tn_conv_transpose(tn_node x, tn_node weights, tn_node bias,
                           const tn_window_options *options)
 {
     BEGIN_OP_WITH_OPTIONAL("conv_transpose", 2, x, weights, bias);
-    EXPECT_OK(check_types(FLOATS, NODES(x, weights, bias)));
+    OP_TRY(check_types(FLOATS, NODES(x, weights, bias)));
     tn_window *window;
-    EXPECT_OK(make_window(x, weights, options, &window));
+    OP_TRY(make_window(x, weights, options, &window));
     tn_shape shape = planar_shape(x->shape), before = {.rank = shape.rank}, after = before;
-    EXPECT_OK(spread_windows(window, &shape, &before, &after));
+    OP_TRY(spread_windows(window, &shape, &before, &after));
     int64_t channels = x->shape.sizes[1], groups = window->groups;
-    EXPECT(weights->shape.sizes[0] == channels && channels % groups == 0 &&
-               !__builtin_mul_overflow(weights->shape.sizes[1], groups, &shape.sizes[1]),
-           "the weights do not fit %" PRId64 " channels in %" PRId64 " groups", channels, groups);
-    EXPECT_OK(check_shape_of("the bias", bias, TN_SHAPE(shape.sizes[1])));
+    OP_REQUIRE(weights->shape.sizes[0] == channels && channels % groups == 0 &&
+                   !__builtin_mul_overflow(weights->shape.sizes[1], groups, &shape.sizes[1]),
+               "the weights do not fit %" PRId64 " channels in %" PRId64 " groups", channels,
+               groups);
+    OP_TRY(check_shape_of("the bias", bias, TN_SHAPE(shape.sizes[1])));
     tn_node y = conv_product(TN_OP_CONV_BACKPROP_INPUT, planar(x), planar(weights), window, shape);
     return finish(tn_pad(y, before, after, TN_PAD_CONSTANT, 0), bias, x);
 }
@@ -226,14 +228,15 @@ tn_node derive_at_maxima(node_derivative_fn *derivative, derivative_at at)
 tn_node tn_pool(tn_node x, tn_method method, const tn_window_options *options)
 {
     BEGIN_OP(method == TN_METHOD_MAX ? "max_pool" : "mean_pool", x);
-    EXPECT_OK(check_types(FLOATS, &x, 1));
-    EXPECT(method == TN_METHOD_MAX || method == TN_METHOD_MEAN || method == TN_METHOD_MEAN_PADDED,
-           "%d is no method of a pool", method);
-    EXPECT(options, "it needs a window");
+    OP_TRY(check_types(FLOATS, &x, 1));
+    OP_REQUIRE(method == TN_METHOD_MAX || method == TN_METHOD_MEAN ||
+                   method == TN_METHOD_MEAN_PADDED,
+               "%d is no method of a pool", method);
+    OP_REQUIRE(options, "it needs a window");
     tn_window *window;
-    EXPECT_OK(make_window(x, NULL, options, &window));
+    OP_TRY(make_window(x, NULL, options, &window));
     tn_shape shape = planar_shape(x->shape);
-    EXPECT_OK(count_windows(window, options->flags & TN_WINDOW_CEIL, &shape));
+    OP_TRY(count_windows(window, options->flags & TN_WINDOW_CEIL, &shape));
     if (is_empty(x))
         return finish(tn_fill(scope.graph, x->type, shape, method == TN_METHOD_MAX ? -INFINITY : 0),
                       NULL, x);

@@ -1,10 +1,10 @@
 /* A group of ranks: its communicator, the thread that keeps messages moving, and broadcasts. */
-#include "group.h"
+#include "mpi/group.h"
 
 #include <stdlib.h>
 #include <time.h>
 
-#include "../base/check.h"
+#include "base/check.h"
 
 enum { POLL_NANOSECONDS = 200000, BROADCAST_PIECE = 1 << 30 };
 

@@ -9,8 +9,8 @@
 #include <string.h>
 #include <tenon/ops.h>
 
-#include "../base/check.h"
-#include "group.h"
+#include "base/check.h"
+#include "mpi/group.h"
 
 /* A bucket is sent once it holds this much: enough to outweigh the latency of a message. */
 enum { BUCKET_BYTES = 1 << 19, BUCKET_TENSORS = 64 };

@@ -40,11 +40,11 @@ static tn_status bind_storage(tn_plan *plan, storage *held)
 {
     if (held->kind == STORAGE_PARAMETER)
         return held->uses[EARLIER] || held->uses[LATER] ? pin_parameter(plan, held) : TN_OK;
-    const storage *home = storage_owner(held);
-    if (!home->is_placed)
+    const storage *owner = storage_owner(held);
+    if (!owner->is_placed)
         return TN_OK;
-    const memory *block = &plan->blocks.items[home->block];
-    held->place = memory_binding(block, home->offset);
+    const memory *block = &plan->blocks.items[owner->block];
+    held->place = memory_binding(block, owner->offset);
     held->version =
         held->kind == STORAGE_CONSTANT ? &plan->constants_version : &plan->setup_version;
     if (held->kind != STORAGE_CONSTANT)
@@ -58,21 +58,21 @@ static bool continues(const step *previous, const step *next)
            previous->device == next->device && previous->setup == next->setup;
 }
 
-static tn_status find_stretches(tn_plan *plan, step *const *steps)
+static tn_status find_segments(tn_plan *plan, step *const *steps)
 {
     const tn_launch **launches = ARENA_NEW(&plan->pool, const tn_launch *, plan->task_count);
     TRY_ALLOC(launches);
-    stretch *part = NULL;
+    segment *part = NULL;
     for (size_t at = 0; at < plan->task_count; at++) {
         const step *next = steps[at];
         if (!part || !continues(steps[at - 1], next)) {
-            stretch started = {.tasks = &plan->tasks[at],
+            segment started = {.tasks = &plan->tasks[at],
                                .launches = &launches[at],
                                .replays = next->kind == STEP_KERNEL && !next->setup &&
                                           next->device->table->record};
-            TRY_ALLOC(LIST_PUSH(&plan->pool, plan->stretches, started));
-            part = &plan->stretches.items[plan->stretches.count - 1];
-            plan->setup_stretches += next->setup;
+            TRY_ALLOC(LIST_PUSH(&plan->pool, plan->segments, started));
+            part = &plan->segments.items[plan->segments.count - 1];
+            plan->setup_segments += next->setup;
         }
         part->count++;
         if (next->kind == STEP_KERNEL) {
@@ -84,7 +84,7 @@ static tn_status find_stretches(tn_plan *plan, step *const *steps)
     return TN_OK;
 }
 
-static tn_status bind_kernel(tn_plan *plan, const compiler *source, const step *from, stretch *part,
+static tn_status bind_kernel(tn_plan *plan, const compiler *source, const step *from, segment *part,
                              task *to)
 {
     op_image image;
@@ -129,7 +129,7 @@ static tn_status bind_call(tn_plan *plan, const step *from, task *to)
     return TN_OK;
 }
 
-static tn_status bind_stretch(tn_plan *plan, const compiler *source, stretch *part)
+static tn_status bind_segment(tn_plan *plan, const compiler *source, segment *part)
 {
     for (task *to = part->tasks; to < part->tasks + part->count; to++) {
         const step *from = source->program.steps.items[to - plan->tasks];
@@ -154,9 +154,9 @@ tn_status plan_bind(tn_plan *plan, compiler *source)
     TN_TRY(allocate_blocks(plan, program));
     for (size_t i = 0; i < program->storages.count; i++)
         TN_TRY(bind_storage(plan, program->storages.items[i]));
-    TN_TRY(find_stretches(plan, program->steps.items));
-    for (size_t i = 0; i < plan->stretches.count; i++)
-        TN_TRY(bind_stretch(plan, source, &plan->stretches.items[i]));
+    TN_TRY(find_segments(plan, program->steps.items));
+    for (size_t i = 0; i < plan->segments.count; i++)
+        TN_TRY(bind_segment(plan, source, &plan->segments.items[i]));
     TN_TRY(plan_bind_ports(plan, program));
     return plan_describe(plan, source);
 }

@@ -1,6 +1,6 @@
 /* What a plan tells about itself: totals, and a description of each step. */
 #include "base/sized.h"
-#include "device/kinds.h"
+#include "ops/record.h"
 #include "run/plan.h"
 
 #include <stdarg.h>
@@ -87,7 +87,7 @@ static tn_status describe_needs(arena *pool, const step *from, tn_step_info *inf
 {
     LIST(uint32_t) needs = {0};
     for (const use *own = from->uses; own < from->uses + from->use_count; own++) {
-        if (own->turn != LATER || use_writes(own))
+        if (own->order != LATER || use_writes(own))
             continue;
         for (const use *writer = own->storage->uses[EARLIER]; writer; writer = writer->next) {
             if (writer->step->listed_by != from->rank + 1)
@@ -139,8 +139,9 @@ static tn_status describe_task(tn_plan *plan, const step *from, task *to)
 static uint64_t refreshed_bytes(const storage *written)
 {
     uint64_t bytes = 0;
-    for (const storage *twin = written->twin; twin != written; twin = twin->twin)
-        bytes += twin->uses[EARLIER] ? twin->bytes : 0;
+    for (const storage *replica = written->next_replica; replica != written;
+         replica = replica->next_replica)
+        bytes += replica->uses[EARLIER] ? replica->bytes : 0;
     return bytes;
 }
 

@@ -31,7 +31,7 @@ typedef struct task {
 } task;
 
 /* Kernels that follow each other on one device, or a single task of another kind. */
-typedef struct stretch {
+typedef struct segment {
     task *tasks;
     size_t count;
     const tn_launch **launches;
@@ -39,7 +39,7 @@ typedef struct stretch {
     bool replays;        /* the device can record it */
     bool recorded;
     void *recording;
-} stretch;
+} segment;
 
 typedef struct pinned_parameter {
     parameter *tensor;
@@ -52,7 +52,7 @@ typedef struct pinned_parameter {
 typedef struct constant_binding {
     tn_binding *binding;
     const uint64_t *version;
-    stretch *owner;
+    segment *owner;
 } constant_binding;
 
 typedef struct plan_port {
@@ -75,8 +75,8 @@ struct tn_plan {
     tn_parameters *set;
     task *tasks;
     size_t task_count;
-    LIST(stretch) stretches;
-    size_t setup_stretches; /* they come first */
+    LIST(segment) segments;
+    size_t setup_segments; /* they come first */
     LIST(memory) blocks;
     LIST(pinned_parameter *) parameters;
     LIST(constant_binding) constants;
@@ -104,7 +104,7 @@ tn_status plan_bind_ports(tn_plan *plan, const struct program *program);
 tn_status plan_describe(tn_plan *plan, const compiler *source);
 
 /* Drops the recording, if there is one. Its work must be done. */
-void stretch_discard(stretch *part);
+void segment_discard(segment *part);
 
 /* Waits for the devices that the plan uses; `except` may be NULL. */
 tn_status plan_finish(tn_plan *plan, const tn_device *except);

@@ -1,5 +1,6 @@
 /* Giving each kernel step an op of its own and having its device prepare it; freeing a plan. */
 #include "compile/translate.h"
+#include "ops/attributes.h"
 #include "run/plan.h"
 
 #include <string.h>
@@ -35,12 +36,7 @@ static tn_status keep_op(arena *pool, tn_op *op)
 {
     TN_TRY(keep_operands(pool, &op->inputs, op->input_count));
     TN_TRY(keep_operands(pool, &op->outputs, op->output_count));
-    if (op->window)
-        TRY_ALLOC(op->window = arena_copy(pool, op->window, sizeof *op->window));
-    if (op->name)
-        TRY_ALLOC(op->name = arena_text(pool, op->name));
-    if (op->data)
-        TRY_ALLOC(op->data = arena_copy(pool, op->data, op->data_size));
+    TN_TRY(attributes_keep(pool, op));
     return keep_expr(pool, &op->expr);
 }
 
@@ -152,8 +148,8 @@ void tn_plan_free(tn_plan *plan)
     for (size_t i = 0; i < plan->context->device_count; i++)
         if (plan_uses_device(plan, i))
             device_settle(&plan->context->devices[i]);
-    for (size_t i = 0; i < plan->stretches.count; i++)
-        stretch_discard(&plan->stretches.items[i]);
+    for (size_t i = 0; i < plan->segments.count; i++)
+        segment_discard(&plan->segments.items[i]);
     for (size_t i = 0; i < plan->task_count; i++)
         if (plan->tasks[i].kind == STEP_KERNEL)
             device_release(plan->tasks[i].device, &plan->tasks[i].kernel);

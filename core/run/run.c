@@ -1,8 +1,8 @@
 /* Running a plan, with or without timing its steps. */
+#include "base/clock.h"
 #include "run/plan.h"
 
 #include <stdlib.h>
-#include <time.h>
 
 /* Brings the plan's copies of the parameters up to date, and notices those that set-up read. */
 static tn_status refresh_parameters(tn_plan *plan)
@@ -29,7 +29,7 @@ static void announce_writes(tn_plan *plan)
     parameters_unlock(plan->set);
 }
 
-void stretch_discard(stretch *part)
+void segment_discard(segment *part)
 {
     if (!part->recorded)
         return;
@@ -46,7 +46,7 @@ static tn_status follow_versions(tn_plan *plan)
             continue;
         if (constant->owner->recorded) {
             TN_TRY(device_finish(constant->owner->tasks->device));
-            stretch_discard(constant->owner);
+            segment_discard(constant->owner);
         }
         constant->binding->version = *constant->version;
     }
@@ -91,7 +91,7 @@ static tn_status wait_for_host_memory(const tn_plan *plan, const task *next)
     return context_finish_host(plan->context, next->device);
 }
 
-static tn_status run_stretch(tn_plan *plan, stretch *part)
+static tn_status run_segment(tn_plan *plan, segment *part)
 {
     tn_device *device = part->tasks->device;
     TN_TRY(wait_for_host_memory(plan, part->tasks));
@@ -107,7 +107,7 @@ static tn_status run_stretch(tn_plan *plan, stretch *part)
             slots->record(device->handle, part->launches, part->count, &part->recording));
         if (status == TN_UNSUPPORTED) {
             part->replays = false;
-            return run_stretch(plan, part);
+            return run_segment(plan, part);
         }
         TN_TRY(status);
         part->recorded = true;
@@ -117,14 +117,7 @@ static tn_status run_stretch(tn_plan *plan, stretch *part)
         DEVICE_CALL(device, "replaying", slots->replay(device->handle, part->recording)));
 }
 
-static double seconds_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
-
-static tn_status time_on_device(tn_plan *plan, stretch *part, double *clock)
+static tn_status time_on_device(tn_plan *plan, segment *part, double *clock)
 {
     tn_device *device = part->tasks->device;
     tn_interval *intervals = calloc(part->count, sizeof *intervals);
@@ -143,7 +136,7 @@ static tn_status time_on_device(tn_plan *plan, stretch *part, double *clock)
 }
 
 /* `clock` is the end of the previous step: the waits that timing adds are left out. */
-static tn_status time_stretch(tn_plan *plan, stretch *part, double *clock)
+static tn_status time_segment(tn_plan *plan, segment *part, double *clock)
 {
     tn_device *device = part->tasks->device;
     TN_TRY(wait_for_host_memory(plan, part->tasks));
@@ -165,11 +158,11 @@ static tn_status time_stretch(tn_plan *plan, stretch *part, double *clock)
     return TN_OK;
 }
 
-static tn_status run_stretches(tn_plan *plan, size_t first, size_t end, double *clock)
+static tn_status run_segments(tn_plan *plan, size_t first, size_t end, double *clock)
 {
     for (size_t i = first; i < end; i++) {
-        stretch *part = &plan->stretches.items[i];
-        TN_TRY(clock ? time_stretch(plan, part, clock) : run_stretch(plan, part));
+        segment *part = &plan->segments.items[i];
+        TN_TRY(clock ? time_segment(plan, part, clock) : run_segment(plan, part));
     }
     return TN_OK;
 }
@@ -190,11 +183,11 @@ static tn_status run(tn_plan *plan, double *clock)
     TN_TRY(refresh_parameters(plan));
     if (!plan->set_up) {
         plan->setup_version = fresh_version();
-        TN_TRY(run_stretches(plan, 0, plan->setup_stretches, clock));
+        TN_TRY(run_segments(plan, 0, plan->setup_segments, clock));
         plan->set_up = true;
     }
     TN_TRY(follow_versions(plan));
-    tn_status status = run_stretches(plan, plan->setup_stretches, plan->stretches.count, clock);
+    tn_status status = run_segments(plan, plan->setup_segments, plan->segments.count, clock);
     announce_writes(plan);
     plan->has_run = status == TN_OK;
     return status;

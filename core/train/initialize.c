@@ -105,13 +105,14 @@ tn_node drawn_tensor(tn_graph *graph, const char *name, tn_role role, tn_type ty
                      tn_distribution distribution, double center, double spread)
 {
     BEGIN_SOURCE(graph, "weight");
-    EXPECT(name && *name, "it needs a name");
-    EXPECT_OK(check_tensor(type, shape));
-    EXPECT(tn_type_is_float(type), "\"%.200s\" must hold floats, not %s", name, tn_type_name(type));
+    OP_REQUIRE(name && *name, "it needs a name");
+    OP_TRY(check_tensor(type, shape));
+    OP_REQUIRE(tn_type_is_float(type), "\"%.200s\" must hold floats, not %s", name,
+               tn_type_name(type));
     sampler from = {.distribution = distribution, .center = center, .spread = spread};
     char *data = NULL;
     if (!parameters_find(graph->set, name))
-        EXPECT_OK(sample(graph->set, name, from, type, (size_t)tn_shape_elements(shape), &data));
+        OP_TRY(sample(graph->set, name, from, type, (size_t)tn_shape_elements(shape), &data));
     tn_node node = graph_tensor(graph, name, role, type, shape, data);
     free(data);
     return node;

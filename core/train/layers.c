@@ -7,7 +7,7 @@
 /* Starts a layer, which labels its nodes and its tensors with `name`. */
 #define BEGIN_LAYER(kind, x, name)                                                                 \
     BEGIN_OP(kind, x);                                                                             \
-    EXPECT((name) && *(name), "it needs a name");                                                  \
+    OP_REQUIRE((name) && *(name), "it needs a name");                                              \
     scope_label(&scope, name)
 
 typedef struct layer {
@@ -50,7 +50,7 @@ void tn_graph_set_training(tn_graph *graph, bool training)
 tn_node tn_linear_with(tn_node x, const char *name, int64_t features, uint32_t flags)
 {
     BEGIN_LAYER("linear", x, name);
-    EXPECT(x->shape.rank > 0, "x needs an axis of features");
+    OP_REQUIRE(x->shape.rank > 0, "x needs an axis of features");
     layer self = {scope.graph, name, x->type};
     int last = (int)x->shape.rank - 1;
     int64_t inputs = last_size(x);
@@ -88,17 +88,17 @@ tn_node tn_convolution(tn_node x, const char *name, int64_t channels,
                        const tn_window_options *window, uint32_t flags)
 {
     BEGIN_LAYER("convolution", x, name);
-    EXPECT(window && TN_HAS(window, groups), "its window is NULL, or has no size set");
-    EXPECT(x->shape.rank >= 3 && x->shape.rank <= 5,
-           "x must be [N, C, ...] with one to three axes after C");
+    OP_REQUIRE(window && TN_HAS(window, groups), "its window is NULL, or has no size set");
+    OP_REQUIRE(x->shape.rank >= 3 && x->shape.rank <= 5,
+               "x must be [N, C, ...] with one to three axes after C");
     int64_t groups = window->groups ? window->groups : 1;
-    EXPECT(groups > 0 && x->shape.sizes[1] % groups == 0 && channels % groups == 0,
-           "the channels do not divide into %" PRId64 " groups", groups);
+    OP_REQUIRE(groups > 0 && x->shape.sizes[1] % groups == 0 && channels % groups == 0,
+               "the channels do not divide into %" PRId64 " groups", groups);
     tn_shape shape = {x->shape.rank,
                       {channels, x->shape.sizes[1] / groups, window->extent[0], window->extent[1],
                        window->extent[2]}};
-    EXPECT_OK(check_shape(shape));
-    EXPECT(shape_span(shape, 2, shape.rank) > 0, "its window has no extent");
+    OP_TRY(check_shape(shape));
+    OP_REQUIRE(shape_span(shape, 2, shape.rank) > 0, "its window has no extent");
     layer self = {scope.graph, name, x->type};
     int64_t fan_in = shape_span(shape, 1, shape.rank);
     tn_node weights = uniform_tensor(self, "weight", shape, fan_in);
@@ -117,8 +117,8 @@ static void move_towards(tn_node running, tn_node target, double factor, double 
 tn_node tn_batch_norm(tn_node x, const char *name, double epsilon, double momentum)
 {
     BEGIN_LAYER("batch_norm", x, name);
-    EXPECT(x->shape.rank >= 2, "x must be [N, C, ...]");
-    EXPECT(momentum >= 0 && momentum <= 1, "the momentum must be from 0 to 1");
+    OP_REQUIRE(x->shape.rank >= 2, "x must be [N, C, ...]");
+    OP_REQUIRE(momentum >= 0 && momentum <= 1, "the momentum must be from 0 to 1");
     layer self = {scope.graph, name, x->type};
     int64_t rank = x->shape.rank, channels = x->shape.sizes[1];
     tn_node scale = constant_tensor(self, "weight", TN_ROLE_WEIGHT, channels, 1);
@@ -129,7 +129,7 @@ tn_node tn_batch_norm(tn_node x, const char *name, double epsilon, double moment
         return tn_normalize_channels(x, mean, variance, scale, shift, epsilon);
 
     double count = (double)shape_reduced_count(x->shape, ~(1U << 1));
-    EXPECT(count > 1, "training needs more than one value for each channel");
+    OP_REQUIRE(count > 1, "training needs more than one value for each channel");
     tn_shape axes = {rank - 1, {0, 2, 3, 4, 5, 6, 7}};
     tn_node statistics[2];
     tn_node y = tn_normalize(x, per_channel(scale, rank), per_channel(shift, rank),
@@ -143,7 +143,7 @@ static tn_node norm_of_last_axis(const char *kind, tn_method method, tn_node x, 
                                  double epsilon)
 {
     BEGIN_LAYER(kind, x, name);
-    EXPECT(x->shape.rank > 0, "x needs an axis of features");
+    OP_REQUIRE(x->shape.rank > 0, "x needs an axis of features");
     layer self = {scope.graph, name, x->type};
     tn_node scale = constant_tensor(self, "weight", TN_ROLE_WEIGHT, last_size(x), 1), shift = NULL;
     if (method == TN_METHOD_STANDARD)
@@ -164,8 +164,8 @@ tn_node tn_rms_norm(tn_node x, const char *name, double epsilon)
 tn_node tn_dropout(tn_node x, double probability)
 {
     BEGIN_OP("dropout", x);
-    EXPECT_OK(check_types(FLOATS, &x, 1));
-    EXPECT(probability >= 0 && probability <= 1, "the probability must be from 0 to 1");
+    OP_TRY(check_types(FLOATS, &x, 1));
+    OP_REQUIRE(probability >= 0 && probability <= 1, "the probability must be from 0 to 1");
     if (!scope.graph->training || probability == 0)
         return x;
     if (probability == 1)
@@ -179,7 +179,7 @@ tn_node tn_dropout(tn_node x, double probability)
 tn_node tn_swiglu_feed_forward(tn_node x, const char *name, int64_t hidden)
 {
     BEGIN_LAYER("swiglu_feed_forward", x, name);
-    EXPECT(x->shape.rank > 0, "x needs an axis of features");
+    OP_REQUIRE(x->shape.rank > 0, "x needs an axis of features");
     layer self = {scope.graph, name, x->type};
     int64_t features = last_size(x);
     tn_node rows = tn_reshape(x, TN_SHAPE(shape_span(x->shape, 0, x->shape.rank - 1), features));

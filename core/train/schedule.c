@@ -47,8 +47,8 @@ static tn_node decay_factor(const tn_schedule *schedule, tn_node elapsed)
 tn_node tn_schedule_factor(const tn_schedule *schedule, tn_node step)
 {
     BEGIN_OP("schedule", step);
-    EXPECT_OK(check_schedule(schedule));
-    EXPECT(step->type == TN_I32, "the count of steps must be i32");
+    OP_TRY(check_schedule(schedule));
+    OP_REQUIRE(step->type == TN_I32, "the count of steps must be i32");
     double warm_up = (double)schedule->warm_up;
     tn_node factor = schedule->decay == TN_DECAY_NONE
                          ? tn_fill(scope.graph, TN_F32, step->shape, 1)

@@ -29,7 +29,7 @@ tn_status tn_parameters_set_rate(tn_parameters *set, const char *optimizer, doub
     arena pool = {0};
     const char *name = arena_format(&pool, RATE_NAME, optimizer_name(optimizer));
     tn_status status =
-        name ? tn_parameters_write(set, name, &value, sizeof value) : TN_OUT_OF_MEMORY;
+        name ? tn_parameters_write(set, name, &value, sizeof value) : out_of_memory();
     arena_free(&pool);
     return status;
 }
@@ -67,7 +67,7 @@ tn_status tn_parameters_set_weight_settings(tn_parameters *set, const char *weig
     arena pool = {0};
     const char *name = arena_format(&pool, SETTINGS_NAME, weight);
     tn_status status =
-        name ? write_state(set, name, TN_F32, TN_SHAPE(SETTING_COUNT), values) : TN_OUT_OF_MEMORY;
+        name ? write_state(set, name, TN_F32, TN_SHAPE(SETTING_COUNT), values) : out_of_memory();
     arena_free(&pool);
     return status;
 }

@@ -452,6 +452,9 @@ enum {
     TN_FEATURE_HALF_PRECISION = 1 << 9,
     /* The child of a fork must make no call on it, not even to free. A GPU is treated so anyway. */
     TN_FEATURE_LOST_AT_FORK = 1 << 10,
+    /* Runs one kernel at a time, and launches cheaply. Plans then take less memory and may have
+     * more kernels, and no launch is flagged as independent. Implied by having no `synchronize`. */
+    TN_FEATURE_SERIAL = 1 << 11,
 };
 
 /* Filled in by `open`. The caller zeroes it and sets `size`; zero is the plainest answer. */

@@ -5,6 +5,8 @@
  */
 #pragma once
 
+#include "ops/list.h"
+
 #include <tenon/plugin.h>
 
 #define TRY(call)                                                                                  \
@@ -36,7 +38,6 @@ typedef struct settings {
 #define OPTION_KEYS "wrap refuse only share seed when hide limit late fail lose"
 
 tn_status read_settings(const tn_option *options, size_t count, settings *result);
-const char *kind_name(tn_op_kind kind);
 
 /* ---- queue.c -------------------------------------------------------------------------------- */
 

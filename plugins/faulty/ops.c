@@ -151,12 +151,9 @@ static tn_status offer(void *handle, const tn_op *op, tn_kernel *kernel)
     if (undeclared)
         return host->fail(TN_BAD_ARGUMENT, "it was offered the undeclared features %#x",
                           (unsigned)undeclared);
-    tn_op_fn *slot;
-    memcpy(&slot,
-           (const char *)self->inner->ops + offsetof(tn_op_table, select) + op->kind * sizeof slot,
-           sizeof slot);
+    tn_op_fn *slot = op_slot(self->inner->ops, op->kind);
     if (!slot)
-        return host->fail(TN_UNSUPPORTED, "the wrapped plugin has no %s", kind_name(op->kind));
+        return host->fail(TN_UNSUPPORTED, "the wrapped plugin has no %s", op_kind_name(op->kind));
     bool refused = is_refused(&self->settings, op);
     if (refused && self->settings.when <= (kernel ? WHEN_PREPARING : WHEN_ANSWERING))
         return refuse();
@@ -201,7 +198,5 @@ tn_status finish_preparing(void *handle, tn_kernel *const *kernels, size_t count
     return status;
 }
 
-const tn_op_table op_table = {
-    sizeof op_table, offer, offer, offer, offer, offer, offer, offer, offer, offer, offer, offer,
-    offer,           offer, offer, offer, offer, offer, offer, offer, offer, offer, offer,
-};
+#define SLOT(kind, name) .name = offer,
+const tn_op_table op_table = {.size = sizeof op_table, EACH_OP_KIND(SLOT)};

@@ -18,11 +18,7 @@ typedef struct vocabulary {
         (const char *const[]){__VA_ARGS__}, COUNT_OF(((const char *const[]){__VA_ARGS__}))         \
     }
 
-static const vocabulary kinds = VOCABULARY(
-    "select", "select_backprop", "softmax", "crossentropy", "backprop_softmax_crossentropy",
-    "sparse_to_dense", "map", "reduce", "matmul", "conv", "conv_backprop_input",
-    "conv_backprop_weights", "pool", "pool_backprop", "norm", "norm_backprop", "gather",
-    "scatter_add", "sparse_affine", "sparse_affine_backprop", "softmax_crossentropy", "custom");
+static const vocabulary kinds = VOCABULARY(EACH_OP_KIND(OP_KIND_NAME));
 static const vocabulary features = VOCABULARY(
     "strided_inputs", "strided_outputs", "aliasing", "prologues", "epilogues", "checks_indices",
     "thread_safe", "channels_last", "split_precision", "half_precision");
@@ -110,9 +106,4 @@ tn_status read_settings(const tn_option *options, size_t count, settings *result
     for (size_t i = 0; i < count; i++)
         TRY(read_option(&options[i], result));
     return TN_OK;
-}
-
-const char *kind_name(tn_op_kind kind)
-{
-    return kinds.words[kind];
 }

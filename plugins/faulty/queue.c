@@ -46,7 +46,7 @@ static void perform(device *self, const work *item)
     }
     tn_status status = run_launch(self, &item->launch);
     char reason[128];
-    snprintf(reason, sizeof reason, "%s %s", kind_name(item->launch.op->kind),
+    snprintf(reason, sizeof reason, "%s %s", op_kind_name(item->launch.op->kind),
              status == TN_BAD_INDEX ? "met an index out of range" : "failed in the wrapped plugin");
     defer(self, status, reason);
 }

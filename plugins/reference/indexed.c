@@ -11,7 +11,7 @@ static int64_t bucket_start(problem *p, const array *buckets, const array *index
     return (buckets->rank == 2 ? b * length : 0) + chosen * width;
 }
 
-void solve_select(problem *p)
+static void solve_select(problem *p)
 {
     const array *x = &p->in[0], *index = &p->in[1], *y = &p->out[0];
     int64_t width = y->shape[1];
@@ -22,7 +22,7 @@ void solve_select(problem *p)
     }
 }
 
-void solve_select_backprop(problem *p)
+static void solve_select_backprop(problem *p)
 {
     const array *index = &p->in[0], *dy = &p->in[1], *dx = &p->out[0];
     int64_t width = dy->shape[1];
@@ -53,12 +53,12 @@ static void move_rows(problem *p, const array *table, const array *index, const 
     }
 }
 
-void solve_gather(problem *p)
+static void solve_gather(problem *p)
 {
     move_rows(p, &p->in[0], &p->in[1], &p->out[0]);
 }
 
-void solve_scatter_add(problem *p)
+static void solve_scatter_add(problem *p)
 {
     move_rows(p, &p->out[0], &p->in[0], &p->in[1]);
 }
@@ -72,7 +72,7 @@ static int64_t list_end(const array *index, int64_t b)
     return end;
 }
 
-void solve_sparse_to_dense(problem *p)
+static void solve_sparse_to_dense(problem *p)
 {
     const array *index = &p->in[0], *y = &p->out[0];
     int64_t width = y->shape[1];
@@ -105,12 +105,20 @@ static void add_listed_rows(problem *p, const array *weights, const array *sampl
     }
 }
 
-void solve_sparse_affine(problem *p)
+static void solve_sparse_affine(problem *p)
 {
     add_listed_rows(p, &p->in[0], &p->out[0]);
 }
 
-void solve_sparse_affine_backprop(problem *p)
+static void solve_sparse_affine_backprop(problem *p)
 {
     add_listed_rows(p, &p->out[0], &p->in[0]);
 }
+
+const solver select_solver = {solve_select, 2, 1, false};
+const solver select_backprop_solver = {solve_select_backprop, 2, 1, true};
+const solver sparse_to_dense_solver = {solve_sparse_to_dense, 1, 1, false};
+const solver gather_solver = {solve_gather, 2, 1, false};
+const solver scatter_add_solver = {solve_scatter_add, 2, 1, true};
+const solver sparse_affine_solver = {solve_sparse_affine, 3, 1, false};
+const solver sparse_affine_backprop_solver = {solve_sparse_affine_backprop, 3, 1, false};

@@ -23,7 +23,7 @@ static double log_probability(row_scale scale, value x)
     return (x.real - scale.largest) - scale.log_sum;
 }
 
-void solve_softmax(problem *p)
+static void solve_softmax(problem *p)
 {
     const array *x = &p->in[0], *y = &p->out[0];
     int64_t width = x->shape[1];
@@ -34,7 +34,7 @@ void solve_softmax(problem *p)
     }
 }
 
-void solve_crossentropy(problem *p)
+static void solve_crossentropy(problem *p)
 {
     for (int64_t i = 0; i < p->out[0].count; i++) {
         double target = p->in[1].at[i].real;
@@ -42,7 +42,7 @@ void solve_crossentropy(problem *p)
     }
 }
 
-void solve_backprop_softmax_crossentropy(problem *p)
+static void solve_backprop_softmax_crossentropy(problem *p)
 {
     for (int64_t i = 0; i < p->out[0].count; i++)
         p->out[0].at[i].real += (p->in[0].at[i].real - p->in[1].at[i].real) * p->in[2].at[i].real;
@@ -55,7 +55,7 @@ static double target_of(const array *targets, int64_t b, int64_t j)
     return targets->at[b * targets->shape[1] + j].real;
 }
 
-void solve_softmax_crossentropy(problem *p)
+static void solve_softmax_crossentropy(problem *p)
 {
     const array *targets = &p->in[1], *scales = &p->in[2], *loss = &p->out[0], *dx = &p->out[1];
     int64_t width = p->in[0].shape[1];
@@ -76,3 +76,9 @@ void solve_softmax_crossentropy(problem *p)
                 factor * (exp(log_probability(scale, x[j])) * total - target_of(targets, b, j));
     }
 }
+
+const solver softmax_solver = {solve_softmax, 1, 1, false};
+const solver crossentropy_solver = {solve_crossentropy, 2, 1, false};
+const solver backprop_softmax_crossentropy_solver = {solve_backprop_softmax_crossentropy, 3, 1,
+                                                     true};
+const solver softmax_crossentropy_solver = {solve_softmax_crossentropy, 3, 2, false};

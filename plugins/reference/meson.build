@@ -10,7 +10,7 @@ plugins += {
       'value.c',
       'windows.c',
     ),
-    'include_directories': public_headers,
+    'include_directories': [public_headers, core_headers],
     'dependencies': [libm],
   },
 }

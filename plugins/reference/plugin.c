@@ -6,32 +6,11 @@
 
 static const tn_host *host;
 
-static const struct solver {
-    void (*solve)(problem *p);
-    uint32_t inputs, outputs; /* those that the kind lists */
-    bool adds;
-} solvers[] = {
-    [TN_OP_SELECT] = {solve_select, 2, 1, false},
-    [TN_OP_SELECT_BACKPROP] = {solve_select_backprop, 2, 1, true},
-    [TN_OP_SOFTMAX] = {solve_softmax, 1, 1, false},
-    [TN_OP_CROSSENTROPY] = {solve_crossentropy, 2, 1, false},
-    [TN_OP_BACKPROP_SOFTMAX_CROSSENTROPY] = {solve_backprop_softmax_crossentropy, 3, 1, true},
-    [TN_OP_SPARSE_TO_DENSE] = {solve_sparse_to_dense, 1, 1, false},
-    [TN_OP_REDUCE] = {solve_reduce, 1, 1, false},
-    [TN_OP_MATMUL] = {solve_matmul, 2, 1, false},
-    [TN_OP_CONV] = {solve_conv, 2, 1, false},
-    [TN_OP_CONV_BACKPROP_INPUT] = {solve_conv, 2, 1, false},
-    [TN_OP_CONV_BACKPROP_WEIGHTS] = {solve_conv, 2, 1, false},
-    [TN_OP_POOL] = {solve_pool, 1, 1, false},
-    [TN_OP_POOL_BACKPROP] = {solve_pool_backprop, 2, 1, false},
-    [TN_OP_NORM] = {solve_norm, 1, 3, false},
-    [TN_OP_NORM_BACKPROP] = {solve_norm_backprop, 4, 3, false},
-    [TN_OP_GATHER] = {solve_gather, 2, 1, false},
-    [TN_OP_SCATTER_ADD] = {solve_scatter_add, 2, 1, true},
-    [TN_OP_SPARSE_AFFINE] = {solve_sparse_affine, 3, 1, false},
-    [TN_OP_SPARSE_AFFINE_BACKPROP] = {solve_sparse_affine_backprop, 3, 1, false},
-    [TN_OP_SOFTMAX_CROSSENTROPY] = {solve_softmax_crossentropy, 3, 2, false},
-};
+#define SOLVER_ROW(kind, name) [kind] = &name##_solver,
+static const solver *const solvers[] = {EACH_PRIMITIVE(SOLVER_ROW)};
+
+/* A map works on memory directly. */
+const solver map_solver = {0};
 
 static bool allocate_arrays(array *arrays, const tn_operand *const *operands, uint32_t count)
 {
@@ -48,19 +27,19 @@ static bool allocate_arrays(array *arrays, const tn_operand *const *operands, ui
     return true;
 }
 
-static tn_status solve(const tn_launch *launch, const struct solver *solver, problem *p)
+static tn_status solve(const tn_launch *launch, const solver *how, problem *p)
 {
     const tn_op *op = launch->op;
-    if (!allocate_arrays(p->in, op->inputs, solver->inputs) ||
-        !allocate_arrays(p->out, op->outputs, solver->outputs))
+    if (!allocate_arrays(p->in, op->inputs, how->inputs) ||
+        !allocate_arrays(p->out, op->outputs, how->outputs))
         return host->fail(TN_OUT_OF_MEMORY, "no memory for the operands in 64 bits");
-    for (uint32_t i = 0; i < solver->inputs; i++)
+    for (uint32_t i = 0; i < how->inputs; i++)
         if (op->inputs[i])
             unpack(launch, op->inputs[i], launch->inputs[i], p->in[i].at);
-    if (solver->adds)
+    if (how->updates)
         unpack(launch, op->outputs[0], launch->outputs[0], p->out[0].at);
-    solver->solve(p);
-    for (uint32_t i = 0; i < solver->outputs; i++)
+    how->solve(p);
+    for (uint32_t i = 0; i < how->outputs; i++)
         if (op->outputs[i])
             pack(launch, op->outputs[i], launch->outputs[i], p->out[i].at);
     return p->bad_index ? host->fail(TN_BAD_INDEX, "an index is out of range") : TN_OK;
@@ -74,7 +53,7 @@ static tn_status launch_op(void *device, const tn_launch *launch)
         return TN_OK;
     }
     problem p = {.op = launch->op};
-    tn_status status = solve(launch, &solvers[launch->op->kind], &p);
+    tn_status status = solve(launch, solvers[launch->op->kind], &p);
     for (int i = 0; i < MAX_LISTED_INPUTS; i++)
         free(p.in[i].at);
     for (int i = 0; i < MAX_LISTED_OUTPUTS; i++)
@@ -105,39 +84,18 @@ static tn_status open_device(uint32_t index, const tn_option *options, size_t op
     (void)index, (void)options, (void)option_count;
     traits->features = TN_FEATURE_STRIDED_INPUTS | TN_FEATURE_STRIDED_OUTPUTS |
                        TN_FEATURE_ALIASING | TN_FEATURE_PROLOGUES | TN_FEATURE_EPILOGUES |
-                       TN_FEATURE_CHECKS_INDICES | TN_FEATURE_THREAD_SAFE;
+                       TN_FEATURE_CHECKS_INDICES | TN_FEATURE_THREAD_SAFE | TN_FEATURE_SERIAL;
     *device = NULL;
     return TN_OK;
 }
+
+#define SLOT(kind, name) .name = prepare,
 
 const tn_plugin *tenon_plugin(const tn_host *given_host)
 {
     static const tn_device_table device = {
         .size = sizeof device, .enumerate = enumerate, .open = open_device};
-    static const tn_op_table ops = {
-        .size = sizeof ops,
-        .select = prepare,
-        .select_backprop = prepare,
-        .softmax = prepare,
-        .crossentropy = prepare,
-        .backprop_softmax_crossentropy = prepare,
-        .sparse_to_dense = prepare,
-        .map = prepare,
-        .reduce = prepare,
-        .matmul = prepare,
-        .conv = prepare,
-        .conv_backprop_input = prepare,
-        .conv_backprop_weights = prepare,
-        .pool = prepare,
-        .pool_backprop = prepare,
-        .norm = prepare,
-        .norm_backprop = prepare,
-        .gather = prepare,
-        .scatter_add = prepare,
-        .sparse_affine = prepare,
-        .sparse_affine_backprop = prepare,
-        .softmax_crossentropy = prepare,
-    };
+    static const tn_op_table ops = {.size = sizeof ops, EACH_PRIMITIVE(SLOT)};
     static const tn_plugin plugin = {.size = sizeof plugin,
                                      .abi_major = TN_ABI_MAJOR,
                                      .name = "reference",

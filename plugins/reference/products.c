@@ -12,7 +12,7 @@ static void add_scaled_row(value *sums, value factor, const value *row, int64_t 
         sums[j] = add(sums[j], multiply(factor, row[j], type), type);
 }
 
-void solve_matmul(problem *p)
+static void solve_matmul(problem *p)
 {
     const array *a = &p->in[0], *b = &p->in[1], *c = &p->out[0];
     int64_t height = a->shape[a->rank - 2], depth = a->shape[a->rank - 1];
@@ -24,3 +24,5 @@ void solve_matmul(problem *p)
                            c->type);
     }
 }
+
+const solver matmul_solver = {solve_matmul, 2, 1, false};

@@ -76,7 +76,7 @@ static value reduce_group(group g, tn_method method)
     return method == TN_METHOD_ARGMIN || method == TN_METHOD_ARGMAX ? winner : result;
 }
 
-void solve_reduce(problem *p)
+static void solve_reduce(problem *p)
 {
     for (int64_t number = 0; number < p->out[0].count; number++)
         p->out[0].at[number] = reduce_group(group_at(p, number), p->op->method);
@@ -88,7 +88,7 @@ static void set_if_present(const array *output, int64_t place, double real)
         output->at[place].real = real;
 }
 
-void solve_norm(problem *p)
+static void solve_norm(problem *p)
 {
     const value *x = p->in[0].at;
     for (int64_t number = 0; number < group_count(p); number++) {
@@ -110,7 +110,7 @@ void solve_norm(problem *p)
     }
 }
 
-void solve_norm_backprop(problem *p)
+static void solve_norm_backprop(problem *p)
 {
     const value *x = p->in[0].at, *dy = p->in[1].at;
     bool centres = p->op->method == TN_METHOD_STANDARD;
@@ -134,3 +134,7 @@ void solve_norm_backprop(problem *p)
         set_if_present(&p->out[2], number, weighted_sum);
     }
 }
+
+const solver reduce_solver = {solve_reduce, 1, 1, false};
+const solver norm_solver = {solve_norm, 1, 3, false};
+const solver norm_backprop_solver = {solve_norm_backprop, 4, 3, false};

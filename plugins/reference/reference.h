@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "ops/list.h"
 #include "value.h"
 
 enum { MAX_LISTED_INPUTS = 4, MAX_LISTED_OUTPUTS = 3 };
@@ -18,7 +19,7 @@ typedef struct array {
     tn_type type;
 } array;
 
-/* The operands that an op's kind lists. An output starts as zeros, or as what it adds to. */
+/* The operands that an op's kind lists. An output starts as zeros, or as what it updates. */
 typedef struct problem {
     const tn_op *op;
     array in[MAX_LISTED_INPUTS], out[MAX_LISTED_OUTPUTS];
@@ -39,32 +40,16 @@ static inline bool index_is_good(problem *p, int64_t index, int64_t limit)
     return good;
 }
 
-/* indexed.c */
-void solve_select(problem *p);
-void solve_select_backprop(problem *p);
-void solve_gather(problem *p);
-void solve_scatter_add(problem *p);
-void solve_sparse_to_dense(problem *p);
-void solve_sparse_affine(problem *p);
-void solve_sparse_affine_backprop(problem *p);
+/* Each primitive NAME has a NAME_solver, in the file of its family. It repeats how many operands
+ * plugin.h lists, so that the reference shares no mistake with the core's records. */
+typedef struct solver {
+    void (*solve)(problem *p);
+    uint32_t inputs, outputs;
+    bool updates; /* its first output starts with what the memory holds */
+} solver;
 
-/* losses.c */
-void solve_softmax(problem *p);
-void solve_crossentropy(problem *p);
-void solve_backprop_softmax_crossentropy(problem *p);
-void solve_softmax_crossentropy(problem *p);
+#define DECLARE_SOLVER(kind, name) extern const solver name##_solver;
+EACH_PRIMITIVE(DECLARE_SOLVER)
 
-/* reductions.c */
-void solve_reduce(problem *p);
-void solve_norm(problem *p);
-void solve_norm_backprop(problem *p);
 /* Whether `candidate` takes the place of `best`, which came earlier. A NaN is the extreme. */
 bool is_more_extreme(value candidate, value best, tn_type type, bool largest);
-
-/* products.c */
-void solve_matmul(problem *p);
-
-/* windows.c; the first serves a convolution and both its gradients. */
-void solve_conv(problem *p);
-void solve_pool(problem *p);
-void solve_pool_backprop(problem *p);

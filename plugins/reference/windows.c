@@ -70,7 +70,7 @@ static void convolve_tap(tn_op_kind kind, const geometry *g, const array *w, int
     }
 }
 
-void solve_conv(problem *p)
+static void solve_conv(problem *p)
 {
     tn_op_kind kind = p->op->kind;
     const array *x = kind == TN_OP_CONV_BACKPROP_INPUT ? &p->out[0] : &p->in[0];
@@ -103,7 +103,7 @@ static double mean_divisor(const geometry *g, tn_method method, int64_t output)
     return (double)count;
 }
 
-void solve_pool(problem *p)
+static void solve_pool(problem *p)
 {
     geometry g = geometry_of(p, &p->in[0], &p->out[0]);
     for (int64_t i = 0; i < g.y->count; i++) {
@@ -123,7 +123,7 @@ void solve_pool(problem *p)
     }
 }
 
-void solve_pool_backprop(problem *p)
+static void solve_pool_backprop(problem *p)
 {
     geometry g = geometry_of(p, &p->out[0], &p->in[1]);
     for (int64_t i = 0; i < g.y->count; i++) {
@@ -142,3 +142,9 @@ void solve_pool_backprop(problem *p)
         }
     }
 }
+
+const solver conv_solver = {solve_conv, 2, 1, false};
+const solver conv_backprop_input_solver = {solve_conv, 2, 1, false};
+const solver conv_backprop_weights_solver = {solve_conv, 2, 1, false};
+const solver pool_solver = {solve_pool, 1, 1, false};
+const solver pool_backprop_solver = {solve_pool_backprop, 2, 1, false};

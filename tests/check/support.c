@@ -14,7 +14,8 @@ static void shows_what_a_device_refuses(void **state)
     assert_int_equal(json_array_size(json_object_get(some, "map")), 0);
     assert_int_equal(json_array_size(json_object_get(all, "map")), 10);
     assert_int_equal(json_array_size(json_object_get(all, "conv")), 4);
-    assert_int_equal(json_object_size(all), TN_OP_CUSTOM);
+    for (tn_op_kind kind = 0; tn_op_name(kind); kind++)
+        assert_int_equal(json_object_get(all, tn_op_name(kind)) != NULL, kind != TN_OP_CUSTOM);
 }
 
 static void the_manual_has_the_same_table(void **state)

@@ -1,4 +1,4 @@
-foreach name : ['executor', 'fallback', 'fusion', 'memory', 'queued_host', 'threads']
+foreach name : ['executor', 'fallback', 'fusion', 'memory', 'queued_host', 'serial', 'threads']
   test(
     'compile-' + name,
     executable('test-' + name, name + '.c', dependencies: sample_dep),

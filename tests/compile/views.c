@@ -64,7 +64,7 @@ static void a_rebased_view_addresses_the_same_elements(void **state)
         tn_shape old_shape = random_shape(), new_shape = random_shape();
         view old = random_dense(&old_shape), new = random_strided(&new_shape);
         view source = random_strided(&old_shape), moved;
-        if (!view_rebase(&source, &(crossing){&old_shape, &new_shape, &old, &new}, &moved))
+        if (!view_rebase(&source, &(coordinate_change){&old_shape, &new_shape, &old, &new}, &moved))
             continue;
         rebased += count_elements(&new_shape) > 1;
         int64_t wanted[MOST_ELEMENTS] = {0};

@@ -1,12 +1,14 @@
 /* What the commands of `tenon` share: the command line, output, devices and plans. */
 #pragma once
 
+#include "base/check.h"
+#include "base/clock.h"
+
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <tenon/tenon.h>
 
-#define COUNT_OF(array) (sizeof(array) / sizeof(__typeof__((array)[0])))
 #define PRINTF_LIKE(position) __attribute__((format(printf, position, (position) + 1)))
 
 /* ---- The command line (flags.c) ------------------------------------------------------------- */
@@ -119,8 +121,6 @@ typedef struct short_text {
     char text[32];
 } short_text;
 short_text bytes_format(uint64_t bytes);
-
-double seconds_now(void); /* on a steady clock */
 
 /* ---- Devices (devices.c) and plans (plans.c) ------------------------------------------------ */
 

@@ -27,7 +27,7 @@ tenon_cli_sources = files(
   'train/setup.c',
 )
 subdir('check')
-tenon_cli_deps = [tenon_io_dep, libm, threads, cc.find_library('dl')]
+tenon_cli_deps = [tenon_io_dep, base_dep, libm, threads, cc.find_library('dl')]
 tenon_cli_deps += [dependency('jansson'), dependency('zlib')]
 if have_onnx
   tenon_cli_sources += files('bench/model.c', 'run.c')
@@ -48,6 +48,7 @@ if mpi.found()
     'mpirun',
     'mpirun.c',
     name_prefix: '',
+    include_directories: core_headers,
     dependencies: tenon_mpi_dep,
     gnu_symbol_visibility: 'hidden',
     install: true,

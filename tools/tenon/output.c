@@ -1,14 +1,13 @@
 /* Messages, JSON and files that the commands write. */
 #include "cli.h"
 
-#include "../../core/base/printable.h"
+#include "base/printable.h"
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <tenon/io.h>
-#include <time.h>
 
 void say(const char *format, ...)
 {
@@ -124,11 +123,4 @@ short_text bytes_format(uint64_t bytes)
     short_text result;
     snprintf(result.text, sizeof result.text, "%.*f %s", unit ? 1 : 0, value, units[unit]);
     return result;
-}
-
-double seconds_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }

@@ -1,11 +1,12 @@
 /* The device table and the plugin's entry point: opening, waiting and deferred errors. */
+#include "base/clock.h"
 #include "kernels.h"
 #include "launch.h"
+#include "ops/list.h"
 #include "options.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 /* Waking a blocked thread costs tens of microseconds, which matters only in a short wait. */
@@ -15,22 +16,15 @@
 #define DISCRETE_SUBMIT_WORK (UINT64_C(1) << 37)
 #define OTHER_SUBMIT_WORK (UINT64_C(1) << 33)
 
-static double now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
-
 tn_status gpu_wait(gpu_device *device, uint64_t ticket)
 {
-    double deadline = now() + SPIN_SECONDS;
+    double deadline = seconds_now() + SPIN_SECONDS;
     do {
         bool done;
         GPU_TRY(gpu_driver_poll(device->driver, ticket, &done));
         if (done)
             return TN_OK;
-    } while (device->spins && now() < deadline);
+    } while (device->spins && seconds_now() < deadline);
     return gpu_driver_block(device->driver, ticket);
 }
 
@@ -45,21 +39,6 @@ tn_status gpu_drain(gpu_device *device)
     return gpu_wait(device, ticket);
 }
 
-static const char *indexing_op_name(uint32_t kind)
-{
-    static const char *const names[] = {
-        [TN_OP_SELECT] = "select",
-        [TN_OP_SELECT_BACKPROP] = "select_backprop",
-        [TN_OP_SPARSE_TO_DENSE] = "sparse_to_dense",
-        [TN_OP_GATHER] = "gather",
-        [TN_OP_SCATTER_ADD] = "scatter_add",
-        [TN_OP_SPARSE_AFFINE] = "sparse_affine",
-        [TN_OP_SPARSE_AFFINE_BACKPROP] = "sparse_affine_backprop",
-        [TN_OP_SOFTMAX_CROSSENTROPY] = "softmax_crossentropy",
-    };
-    return kind < sizeof names / sizeof names[0] && names[kind] ? names[kind] : "an op";
-}
-
 tn_status gpu_report_bad_index(gpu_device *device)
 {
     uint32_t word;
@@ -69,7 +48,7 @@ tn_status gpu_report_bad_index(gpu_device *device)
     memset(device->fetched_error.address, 0, sizeof word);
     GPU_TRY(gpu_driver_zero(device->driver, (gpu_address){device->error_word, 0}, sizeof word));
     uint32_t kind = word - 1;
-    return gpu_host->fail(TN_BAD_INDEX, "%s: %s is out of range", indexing_op_name(kind),
+    return gpu_host->fail(TN_BAD_INDEX, "%s: %s is out of range", op_kind_name(kind),
                           kind == TN_OP_SOFTMAX_CROSSENTROPY ? "a label" : "an index");
 }
 

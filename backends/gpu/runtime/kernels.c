@@ -1,6 +1,8 @@
 /* The op table: planning an op, and compiling the dispatches of many ops together. */
 #include "kernels.h"
+
 #include "launch.h"
+#include "ops/list.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -145,27 +147,5 @@ tn_status gpu_finish_preparing(void *handle, tn_kernel *const *kernels, size_t c
     return status;
 }
 
-const tn_op_table gpu_op_table = {
-    .size = sizeof gpu_op_table,
-    .select = prepare,
-    .select_backprop = prepare,
-    .softmax = prepare,
-    .crossentropy = prepare,
-    .backprop_softmax_crossentropy = prepare,
-    .sparse_to_dense = prepare,
-    .map = prepare,
-    .reduce = prepare,
-    .matmul = prepare,
-    .conv = prepare,
-    .conv_backprop_input = prepare,
-    .conv_backprop_weights = prepare,
-    .pool = prepare,
-    .pool_backprop = prepare,
-    .norm = prepare,
-    .norm_backprop = prepare,
-    .gather = prepare,
-    .scatter_add = prepare,
-    .sparse_affine = prepare,
-    .sparse_affine_backprop = prepare,
-    .softmax_crossentropy = prepare,
-};
+#define SLOT(kind, name) .name = prepare,
+const tn_op_table gpu_op_table = {.size = sizeof gpu_op_table, EACH_PRIMITIVE(SLOT)};

@@ -44,11 +44,12 @@ static tn_status verify(const mirror *m, range r)
     memset(m->spare, POISON, r.bytes + 1);
     TN_TRY(called("write_to_host", m->table->write_to_host(m->t->handle, m->buffers[r.buffer],
                                                            r.offset, m->spare, r.bytes)));
-    EXPECT(m->spare[r.bytes] == POISON, "write_to_host wrote past the end of its target");
+    CASE_REQUIRE(m->spare[r.bytes] == POISON, "write_to_host wrote past the end of its target");
     const uint8_t *expected = m->copies[r.buffer] + r.offset;
     for (int64_t i = 0; i < r.bytes; i++)
-        EXPECT(m->spare[i] == expected[i], "byte %" PRId64 " of %" PRId64 " is %d, expected %d",
-               r.offset + i, m->bytes, m->spare[i], expected[i]);
+        CASE_REQUIRE(m->spare[i] == expected[i],
+                     "byte %" PRId64 " of %" PRId64 " is %d, expected %d", r.offset + i, m->bytes,
+                     m->spare[i], expected[i]);
     return TN_OK;
 }
 

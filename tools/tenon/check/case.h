@@ -7,6 +7,7 @@
 
 #include "../cli.h"
 #include "dice.h"
+#include "ops/list.h"
 
 #include <stdio.h>
 
@@ -179,14 +180,17 @@ void describe_case(const check_case *c, FILE *file);
 
 /* ---- The builders --------------------------------------------------------------------------- */
 
-case_builder build_map;                                                   /* expressions.c */
-case_builder build_instruction;                                           /* instructions.c */
-case_builder build_constants;                                             /* constants.c */
-case_builder build_reduce, build_matmul, build_norm, build_norm_backprop; /* cases_dense.c */
-case_builder build_conv, build_pool;                                      /* cases_windows.c */
-case_builder build_select, build_gather, build_sparse_to_dense, build_sparse_affine;
-case_builder build_softmax, build_crossentropy, build_backprop_softmax_crossentropy,
-    build_softmax_crossentropy;
+/* Each primitive NAME has NAME_cases, in the file of its family. */
+typedef struct op_cases {
+    case_builder *build;
+    int64_t usual_count;
+} op_cases;
+
+#define DECLARE_CASES(kind, name) extern const op_cases name##_cases;
+EACH_PRIMITIVE(DECLARE_CASES)
+
+case_builder build_instruction; /* instructions.c */
+case_builder build_constants;   /* constants.c */
 
 int64_t instruction_case_count(void);
 int64_t constants_case_count(void);

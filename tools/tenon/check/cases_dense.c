@@ -51,7 +51,7 @@ static bool maybe_overflowing(check_case *c, operand *terms, operand *sums)
     return true;
 }
 
-void build_matmul(check_case *c)
+static void build_matmul(check_case *c)
 {
     tn_type type = number_type(c);
     choose_precision(c);
@@ -113,7 +113,7 @@ static double sum_scale(double terms, bool from_prologue)
     return from_prologue ? fmax(sqrt(terms), terms / 8) : sqrt(terms);
 }
 
-void build_reduce(check_case *c)
+static void build_reduce(check_case *c)
 {
     tn_type type = number_type(c);
     if (sometimes(c, 55))
@@ -153,7 +153,7 @@ static int64_t draw_norm_form(check_case *c)
     return sometimes(c, 60) ? PICK(&c->dice, 1, 1, 6, 6, 2, 3, 4, 5) : 7;
 }
 
-void build_norm(check_case *c)
+static void build_norm(check_case *c)
 {
     tn_type type = float_type(c), wide = tn_type_widen(type);
     int64_t present = draw_norm_form(c);
@@ -181,7 +181,7 @@ void build_norm(check_case *c)
         maybe_epilogue(c, y, 60);
 }
 
-void build_norm_backprop(check_case *c)
+static void build_norm_backprop(check_case *c)
 {
     tn_type type = float_type(c), wide = tn_type_widen(type);
     int64_t present = draw_norm_form(c);
@@ -204,3 +204,8 @@ void build_norm_backprop(check_case *c)
             sums[i]->scale = sum_scale(group_size(shape, reduced), has_prologue);
     maybe_epilogue(c, dx, 60);
 }
+
+const op_cases reduce_cases = {build_reduce, 90};
+const op_cases matmul_cases = {build_matmul, 90};
+const op_cases norm_cases = {build_norm, 42};
+const op_cases norm_backprop_cases = {build_norm_backprop, 42};

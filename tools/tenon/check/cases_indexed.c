@@ -19,7 +19,7 @@ static void add_copied_output(check_case *c, operand *source, tn_shape shape)
         maybe_epilogue(c, y, 20);
 }
 
-void build_select(check_case *c)
+static void build_select(check_case *c)
 {
     int64_t sizes[3];
     draw_sizes(c, sizes, 3, element_budget(c));
@@ -37,7 +37,7 @@ void build_select(check_case *c)
     add_output(c, c->type, all, batched ? 1 : sqrt((double)samples))->adds = true;
 }
 
-void build_gather(check_case *c)
+static void build_gather(check_case *c)
 {
     int64_t sizes[3] = {1}, rows;
     bool has_outer_axis = sometimes(c, 40);
@@ -57,7 +57,7 @@ void build_gather(check_case *c)
     add_output(c, c->type, table, sqrt((double)picks))->adds = true;
 }
 
-void build_sparse_to_dense(check_case *c)
+static void build_sparse_to_dense(check_case *c)
 {
     tn_shape dense = draw_shape(c, 2);
     int64_t slots = at_most(PICK(&c->dice, 1, 3, 32, 33, 300), 2 * dense.sizes[1]);
@@ -67,7 +67,7 @@ void build_sparse_to_dense(check_case *c)
     maybe_epilogue(c, y, 15);
 }
 
-void build_sparse_affine(check_case *c)
+static void build_sparse_affine(check_case *c)
 {
     tn_type type = float_type(c);
     tn_shape dense = draw_shape(c, 2);
@@ -93,3 +93,11 @@ void build_sparse_affine(check_case *c)
         y->scale = fmax(y->scale, terms / 8);
     maybe_epilogue(c, y, 60);
 }
+
+const op_cases select_cases = {build_select, 18};
+const op_cases select_backprop_cases = {build_select, 18};
+const op_cases sparse_to_dense_cases = {build_sparse_to_dense, 18};
+const op_cases gather_cases = {build_gather, 24};
+const op_cases scatter_add_cases = {build_gather, 24};
+const op_cases sparse_affine_cases = {build_sparse_affine, 30};
+const op_cases sparse_affine_backprop_cases = {build_sparse_affine, 30};

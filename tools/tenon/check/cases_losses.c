@@ -14,7 +14,7 @@ static operand *add_logits(check_case *c)
     return x;
 }
 
-void build_softmax(check_case *c)
+static void build_softmax(check_case *c)
 {
     operand *x = add_logits(c);
     operand *y = add_output(c, c->type, shape_of(x), 1 / (double)x->view.shape[1]);
@@ -29,7 +29,7 @@ static operand *add_probabilities(check_case *c, tn_shape shape, double most)
     return p;
 }
 
-void build_crossentropy(check_case *c)
+static void build_crossentropy(check_case *c)
 {
     tn_shape shape = draw_shape(c, 1);
     operand *p = add_probabilities(c, shape, 1);
@@ -41,7 +41,7 @@ void build_crossentropy(check_case *c)
     maybe_epilogue(c, y, 30);
 }
 
-void build_backprop_softmax_crossentropy(check_case *c)
+static void build_backprop_softmax_crossentropy(check_case *c)
 {
     tn_shape shape = draw_shape(c, 1);
     add_probabilities(c, shape, 1);
@@ -50,7 +50,7 @@ void build_backprop_softmax_crossentropy(check_case *c)
     add_output(c, c->type, shape, 1)->adds = true;
 }
 
-void build_softmax_crossentropy(check_case *c)
+static void build_softmax_crossentropy(check_case *c)
 {
     operand *x = add_logits(c);
     tn_shape rows = TN_SHAPE(x->view.shape[0]);
@@ -70,3 +70,8 @@ void build_softmax_crossentropy(check_case *c)
     if (!maybe_specials(c, x, SPECIAL_MINUS_INFINITY))
         maybe_epilogue(c, loss, 15);
 }
+
+const op_cases softmax_cases = {build_softmax, 30};
+const op_cases crossentropy_cases = {build_crossentropy, 12};
+const op_cases backprop_softmax_crossentropy_cases = {build_backprop_softmax_crossentropy, 12};
+const op_cases softmax_crossentropy_cases = {build_softmax_crossentropy, 42};

@@ -96,7 +96,7 @@ static void draw_conv_shapes(check_case *c, int64_t taps, tn_shape *x, tn_shape 
     }
 }
 
-void build_conv(check_case *c)
+static void build_conv(check_case *c)
 {
     tn_type type = float_type(c);
     choose_precision(c);
@@ -162,7 +162,7 @@ static void add_pool_backprop_operands(check_case *c, tn_shape x_shape, tn_shape
     maybe_epilogue(c, dx, 35);
 }
 
-void build_pool(check_case *c)
+static void build_pool(check_case *c)
 {
     float_type(c);
     c->op.method =
@@ -178,3 +178,9 @@ void build_pool(check_case *c)
     else
         add_pool_backprop_operands(c, x, y);
 }
+
+const op_cases conv_cases = {build_conv, 42};
+const op_cases conv_backprop_input_cases = {build_conv, 42};
+const op_cases conv_backprop_weights_cases = {build_conv, 42};
+const op_cases pool_cases = {build_pool, 30};
+const op_cases pool_backprop_cases = {build_pool, 30};

@@ -36,7 +36,7 @@ void target_release(const target *t, tn_kernel *kernel);
 
 /* Names the plugin's call in the reason for its failure. Only an op may be unsupported. */
 tn_status called(const char *name, tn_status status);
-#define EXPECT(condition, ...)                                                                     \
+#define CASE_REQUIRE(condition, ...)                                                               \
     do {                                                                                           \
         if (!(condition))                                                                          \
             return tn_fail(TN_LAUNCH_FAILED, __VA_ARGS__);                                         \
@@ -63,9 +63,11 @@ typedef struct suite {
     tn_op_kind kind;
 } suite;
 
-enum { SUITE_COUNT = 4 + TN_OP_CUSTOM };
+/* Four that belong to no op, and one for each kind but custom. */
+enum { SUITE_COUNT = 4 + OP_KIND_COUNT - 1 };
 
 void list_suites(suite suites[SUITE_COUNT]);
+/* NULL for custom, whose meaning only its application knows. */
 case_builder *builder_of(tn_op_kind kind);
 
 /* ---- Worker processes (worker.c), and watching over them (supervisor.c) ---------------------- */

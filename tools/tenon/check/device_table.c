@@ -140,9 +140,9 @@ static tn_status launch_all(chain *c)
 static tn_status expect_rows(const chain *c, const float *actual, const char *after)
 {
     for (int64_t i = 0; i < ROWS * c->pitch; i++)
-        EXPECT(actual[i] == c->expected[i],
-               "after %s, element %" PRId64 " of row %" PRId64 " is %g, expected %g", after,
-               i % c->pitch, i / c->pitch, actual[i], c->expected[i]);
+        CASE_REQUIRE(actual[i] == c->expected[i],
+                     "after %s, element %" PRId64 " of row %" PRId64 " is %g, expected %g", after,
+                     i % c->pitch, i / c->pitch, actual[i], c->expected[i]);
     return TN_OK;
 }
 
@@ -228,8 +228,9 @@ static tn_status test_timing(chain *c)
     TN_TRY(called("time", c->table->time(c->t->handle, c->launch_list, LINKS, times)));
     double longest = 2 * (seconds_now() - start) + 1e-3;
     for (int i = 0; i < LINKS; i++)
-        EXPECT(times[i].start >= 0 && times[i].end >= times[i].start && times[i].end <= longest,
-               "launch %d is said to have run from %g s to %g s", i, times[i].start, times[i].end);
+        CASE_REQUIRE(
+            times[i].start >= 0 && times[i].end >= times[i].start && times[i].end <= longest,
+            "launch %d is said to have run from %g s to %g s", i, times[i].start, times[i].end);
     compute_on_host(c);
     return verify(c, "timed launches");
 }
@@ -269,12 +270,12 @@ static tn_status test_description(const target *t)
         if (status == TN_NOT_FOUND && index > 0)
             return TN_OK;
         TN_TRY(called("enumerate", status));
-        EXPECT(info.size == sizeof info, "enumerate changed the size of its struct");
-        EXPECT(info.kind <= TN_DEVICE_DISCRETE, "device %u is of an unknown kind", index);
-        EXPECT(memchr(info.name, 0, sizeof info.name) &&
-                   memchr(info.driver, 0, sizeof info.driver) &&
-                   memchr(info.fast_paths, 0, sizeof info.fast_paths),
-               "a text about device %u does not end with a NUL", index);
+        CASE_REQUIRE(info.size == sizeof info, "enumerate changed the size of its struct");
+        CASE_REQUIRE(info.kind <= TN_DEVICE_DISCRETE, "device %u is of an unknown kind", index);
+        CASE_REQUIRE(memchr(info.name, 0, sizeof info.name) &&
+                         memchr(info.driver, 0, sizeof info.driver) &&
+                         memchr(info.fast_paths, 0, sizeof info.fast_paths),
+                     "a text about device %u does not end with a NUL", index);
     }
     return tn_fail(TN_LAUNCH_FAILED, "enumerate never answers not found");
 }

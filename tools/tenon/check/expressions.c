@@ -360,7 +360,7 @@ void maybe_epilogue(check_case *c, operand *output, int percent)
     output->view.expr = &w.program->expr;
 }
 
-void build_map(check_case *c)
+static void build_map(check_case *c)
 {
     tn_type type = tn_type_widen(any_type(c));
     int64_t rank = c->plain ? 2 : PICK(&c->dice, 0, 1, 1, 2, 2, 2, 3, 3, 4, 4, 4, 5, 6, 8);
@@ -376,3 +376,5 @@ void build_map(check_case *c)
     store_results(&w, last);
     c->op.expr = &w.program->expr;
 }
+
+const op_cases map_cases = {build_map, 90};

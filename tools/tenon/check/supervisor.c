@@ -82,10 +82,10 @@ static tn_status bury(supervisor *s, child *c, int status, bool hung)
     else
         snprintf(how, sizeof how, "ended the process with status %d", WEXITSTATUS(status));
 
-    EXPECT(!at->problem[0], "%s", at->problem);
-    EXPECT(at->stage != STAGE_OPENING, "the plugin %s while it was opened", how);
-    EXPECT(at->stage < STAGE_CLOSING || (at->stage == STAGE_DONE && status == 0),
-           "the plugin %s while it was closed", how);
+    CASE_REQUIRE(!at->problem[0], "%s", at->problem);
+    CASE_REQUIRE(at->stage != STAGE_OPENING, "the plugin %s while it was opened", how);
+    CASE_REQUIRE(at->stage < STAGE_CLOSING || (at->stage == STAGE_DONE && status == 0),
+                 "the plugin %s while it was closed", how);
     snprintf(s->run->device_id, sizeof s->run->device_id, "%s", at->device);
     if (at->stage == STAGE_CASE)
         blame(s, at->task, how);

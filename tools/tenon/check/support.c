@@ -18,7 +18,7 @@ static bool supports(tn_device *device, tn_op_kind kind, tn_type type)
 static json_t *supported_types(tn_device *device, tn_op_kind kind)
 {
     json_t *types = allocated(json_array());
-    for (tn_type type = TN_F32; type <= TN_BOOL; type++)
+    for (tn_type type = 0; tn_type_name(type); type++)
         if (supports(device, kind, type))
             json_array_append_new(types, json_string(tn_type_name(type)));
     return types;
@@ -32,8 +32,9 @@ static tn_status ask_devices(const char *list, json_t *answers)
     for (size_t i = 0; i < tn_context_device_count(context); i++) {
         tn_device *device = tn_context_device(context, i);
         json_t *ops = allocated(json_object());
-        for (tn_op_kind kind = 0; kind < TN_OP_CUSTOM; kind++)
-            json_object_set_new(ops, tn_op_name(kind), supported_types(device, kind));
+        for (tn_op_kind kind = 0; tn_op_name(kind); kind++)
+            if (builder_of(kind))
+                json_object_set_new(ops, tn_op_name(kind), supported_types(device, kind));
         json_array_append_new(
             answers, json_pack("{s:o, s:o}", "id", json_text(tn_device_id(device)), "ops", ops));
     }
@@ -72,6 +73,11 @@ static void format_types(const json_t *types, char cell[CELL_SIZE])
 }
 
 /* Rows are numbered by op; -1 is the heading. */
+static int next_row(int row)
+{
+    return row + 1 == TN_OP_CUSTOM ? row + 2 : row + 1;
+}
+
 static void format_cell(const json_t *answer, int row, char cell[CELL_SIZE])
 {
     if (row < 0) {
@@ -90,7 +96,7 @@ static void format_cell(const json_t *answer, int row, char cell[CELL_SIZE])
 static int column_width(const json_t *answer)
 {
     size_t width = 0;
-    for (int row = -1; row < TN_OP_CUSTOM; row++) {
+    for (int row = -1; row < OP_KIND_COUNT; row = next_row(row)) {
         char cell[CELL_SIZE];
         format_cell(answer, row, cell);
         width = strlen(cell) > width ? strlen(cell) : width;
@@ -107,7 +113,7 @@ static void print_table(const json_t *answers)
     int *widths = allocated(calloc(json_array_size(answers) + 1, sizeof *widths));
     json_array_foreach (answers, index, answer)
         widths[index] = column_width(answer);
-    for (int row = -1; row < TN_OP_CUSTOM; row++) {
+    for (int row = -1; row < OP_KIND_COUNT; row = next_row(row)) {
         printf("| %-*s |", NAME_WIDTH, row < 0 ? "Op" : tn_op_name(row));
         json_array_foreach (answers, index, answer) {
             char cell[CELL_SIZE];

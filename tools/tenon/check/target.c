@@ -85,7 +85,7 @@ tn_status target_prepare(const target *t, const tn_op *op, tn_kernel *kernel)
         *kernel = (tn_kernel){0};
         return status == TN_UNSUPPORTED ? status : called("preparing", status);
     }
-    EXPECT(kernel->launch, "the prepared kernel has no launch function");
+    CASE_REQUIRE(kernel->launch, "the prepared kernel has no launch function");
     return TN_OK;
 }
 
@@ -99,8 +99,9 @@ tn_status target_finish_preparing(const target *t, tn_kernel *const *kernels, si
     if (status != TN_OK && status != TN_UNSUPPORTED)
         return called("finish_preparing", status);
     bool any_refused = memchr(refused, true, count) != NULL;
-    EXPECT(any_refused == (status == TN_UNSUPPORTED), "finish_preparing answered %s but refused %s",
-           tn_status_name(status), any_refused ? "a kernel" : "no kernel");
+    CASE_REQUIRE(any_refused == (status == TN_UNSUPPORTED),
+                 "finish_preparing answered %s but refused %s", tn_status_name(status),
+                 any_refused ? "a kernel" : "no kernel");
     return TN_OK;
 }
 

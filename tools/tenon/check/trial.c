@@ -103,9 +103,9 @@ static tn_status download(trial *t)
         return TN_OK;
     TN_TRY(target_read(t->tested, t->scratch, t->scratch_image, t->scratch_bytes));
     for (int64_t i = 0; i < SCRATCH_GUARD; i++)
-        EXPECT(t->scratch_image[i] == OUTPUT_GUARD &&
-                   t->scratch_image[t->scratch_bytes - 1 - i] == OUTPUT_GUARD,
-               "wrote outside its scratch memory");
+        CASE_REQUIRE(t->scratch_image[i] == OUTPUT_GUARD &&
+                         t->scratch_image[t->scratch_bytes - 1 - i] == OUTPUT_GUARD,
+                     "wrote outside its scratch memory");
     return TN_OK;
 }
 
@@ -120,8 +120,8 @@ static tn_status run_round(trial *t, int round)
     int reports = t->bad_index_reports;
     t->bad_index_reports = 0;
     TN_TRY(run_reference(t, round));
-    EXPECT(reports == t->bad_index_reports, "reported a bad index %d times, expected %d", reports,
-           t->bad_index_reports);
+    CASE_REQUIRE(reports == t->bad_index_reports, "reported a bad index %d times, expected %d",
+                 reports, t->bad_index_reports);
     return compare_images(t->c, round, t->actual, t->expected);
 }
 

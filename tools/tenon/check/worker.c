@@ -139,8 +139,8 @@ static tn_status open_targets(worker *w)
     if (run->plugin_file)
         TN_TRY(tn_plugin_load(run->plugin_file, &loaded));
     TN_TRY(open_target(run->device || !loaded ? run->device : loaded->name, &w->tested));
-    EXPECT(!loaded || w->tested.plugin == loaded, "%s is no device of %s, whose name is %s",
-           run->device, run->plugin_file, loaded->name);
+    CASE_REQUIRE(!loaded || w->tested.plugin == loaded, "%s is no device of %s, whose name is %s",
+                 run->device, run->plugin_file, loaded->name);
     if (run->size)
         w->tested.profile.large = strcmp(run->size, "large") == 0;
     snprintf(w->station->device, sizeof w->station->device, "%s", tn_device_id(w->tested.device));

@@ -1,0 +1,17 @@
+/* Turning a graph into a program. The compiler asks devices questions, and prepares nothing. */
+#pragma once
+
+#include "compile/program.h"
+
+#include <tenon/plan.h>
+
+/* Starts a compilation with a simplified copy of the graph. The caller frees it, also on failure.
+ */
+tn_status compiler_new(const tn_graph *graph, const tn_plan_options *options, compiler **result);
+void compiler_free(compiler *self);
+
+/* Makes self->program anew, in the order of execution, avoiding the refusals noted so far. */
+tn_status compile_program(compiler *self);
+/* Gives every storage but the parameters an offset in one of program.blocks. It comes after
+ * preparing, when the kernels have asked for their scratch memory. */
+tn_status allocate(compiler *self);

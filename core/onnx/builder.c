@@ -1,0 +1,361 @@
+/* Adding a model's steps to a graph, and computing on the way what shapes depend on. */
+#include "onnx/builder.h"
+
+#include "base/float_mode.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <tenon/plan.h>
+
+enum {
+    MOST_FIXED_OUTPUTS = 4,   /* an op may fill in this many, whatever the node asks for */
+    MOST_EVALUATED = 1 << 22, /* elements in an operand of a step that is run while building */
+};
+
+tn_status tn_onnx_builder_new(const tn_onnx *model, tn_graph *graph, tn_onnx_builder **builder)
+{
+    if (builder)
+        *builder = NULL;
+    REQUIRE(model && builder, "tn_onnx_builder_new: an argument is NULL");
+    TN_TRY(tn_graph_status(graph));
+    REQUIRE(tn_graph_parameters(graph) == model->set,
+            "the graph is not of the parameter set that holds the model's weights");
+    tn_onnx_builder *made = calloc(1, sizeof *made);
+    TRY_ALLOC(made);
+    *made = (tn_onnx_builder){.model = model, .graph = graph};
+    made->slots = onnx_pool_alloc(&made->pool, model->value_count, sizeof(onnx_slot));
+    made->progress = onnx_pool_alloc(&made->pool, model->step_count, sizeof(onnx_progress));
+    made->input_shapes = onnx_pool_alloc(&made->pool, model->input_count, sizeof(tn_shape));
+    if (!made->slots || !made->progress || !made->input_shapes) {
+        tn_onnx_builder_free(made);
+        return out_of_memory();
+    }
+    for (size_t i = 0; i < model->input_count; i++)
+        made->input_shapes[i] = model->inputs[i].shape;
+    *builder = made;
+    return TN_OK;
+}
+
+void tn_onnx_builder_free(tn_onnx_builder *builder)
+{
+    if (builder)
+        arena_free(&builder->pool.memory);
+    free(builder);
+}
+
+static tn_status new_buffer(tn_onnx_builder *builder, tn_node like, void **data, size_t *bytes)
+{
+    *bytes = (size_t)onnx_count(like) * tn_type_size(tn_node_type(like));
+    TRY_ALLOC(*data = onnx_pool_alloc(&builder->pool, *bytes, 1));
+    return TN_OK;
+}
+
+static tn_status read_weight(tn_onnx_builder *builder, const onnx_value *weight)
+{
+    onnx_slot *slot = onnx_slot_of(builder, weight);
+    void *data;
+    size_t bytes;
+    TN_TRY(new_buffer(builder, slot->node, &data, &bytes));
+    slot->known = data;
+    return tn_parameters_read(builder->model->set, weight->name, data, bytes);
+}
+
+/* Builds a value that is not the result of a step, unless it is built already. */
+static tn_status build_source(tn_onnx_builder *builder, const onnx_value *value)
+{
+    onnx_slot *slot = onnx_slot_of(builder, value);
+    if (slot->node)
+        return TN_OK;
+    const onnx_tensor *stored = &value->stored;
+    if (value->source == SOURCE_INPUT || slot->is_bound) {
+        TN_TRY(onnx_build_input(builder, value));
+    } else if (value->source == SOURCE_CONSTANT) {
+        slot->node = onnx_constant(builder->graph, stored->type, stored->shape, stored->data);
+        slot->known = stored->data;
+    } else {
+        slot->node = tn_parameter(builder->graph, value->name);
+        if (value->decides_shape && !tn_graph_status(builder->graph))
+            TN_TRY(onnx_pool_explain(&builder->pool, read_weight(builder, value)));
+    }
+    return tn_graph_status(builder->graph);
+}
+
+/* A call whose inputs are still to be filled in. */
+static tn_status new_call(tn_onnx_builder *builder, const onnx_step *step, tn_graph *graph,
+                          onnx_call *call)
+{
+    size_t inputs = step->input_count, outputs = step->output_count;
+    *call = (onnx_call){
+        .op = step->op,
+        .proto = step->proto,
+        .stored = &step->stored,
+        .opset = builder->model->opset,
+        .graph = graph,
+        .pool = &builder->pool,
+        .input_count = inputs,
+        .output_count = outputs,
+        .inputs = onnx_pool_alloc(&builder->pool, inputs, sizeof(tn_node)),
+        .known = onnx_pool_alloc(&builder->pool, inputs, sizeof(void *)),
+        .outputs = onnx_pool_alloc(&builder->pool, outputs + MOST_FIXED_OUTPUTS, sizeof(tn_node)),
+    };
+    TRY_ALLOC(call->inputs && call->known && call->outputs);
+    for (size_t i = 0; i < inputs; i++)
+        if (step->inputs[i])
+            call->known[i] = onnx_slot_of(builder, step->inputs[i])->known;
+    return TN_OK;
+}
+
+static tn_status build_widened(onnx_call *call)
+{
+    tn_type type = tn_node_type(call->inputs[0]);
+    if (!tn_type_is_float(type) || tn_type_widen(type) == type)
+        return call->op->build(call);
+    for (size_t i = 0; i < call->input_count; i++)
+        if (call->inputs[i] && tn_node_type(call->inputs[i]) == type) {
+            call->inputs[i] = tn_cast(call->inputs[i], TN_F32);
+            call->known[i] = NULL;
+        }
+    TN_TRY(call->op->build(call));
+    for (size_t i = 0; i < call->output_count; i++)
+        if (call->outputs[i])
+            call->outputs[i] = tn_cast(call->outputs[i], type);
+    return TN_OK;
+}
+
+static tn_status make_call(const onnx_step *step, onnx_call *call)
+{
+    tn_status status = (call->op->widens ? build_widened : call->op->build)(call);
+    /* Either of these would be the cause of whatever the op complained about afterwards. */
+    REQUIRE(!call->mistyped, "attribute '%.200s' has the wrong type", call->mistyped);
+    TN_TRY(tn_graph_status(call->graph));
+    TN_TRY(status);
+    for (size_t i = 0; i < call->output_count; i++)
+        if (step->outputs[i] && step->outputs[i]->is_read && !call->outputs[i])
+            return FAIL(TN_UNSUPPORTED, "not supported: its output %zu", i);
+    return TN_OK;
+}
+
+/* The graph takes a copy, which counts against the limit too. */
+static tn_status set_known(tn_onnx_builder *builder, const onnx_value *value, const void *data)
+{
+    onnx_slot *slot = onnx_slot_of(builder, value);
+    tn_type type = tn_node_type(slot->node);
+    TRY_ALLOC(onnx_pool_count(&builder->pool, (size_t)onnx_count(slot->node), tn_type_size(type)));
+    slot->known = data;
+    slot->node = onnx_constant(builder->graph, type, tn_node_shape(slot->node), data);
+    return TN_OK;
+}
+
+static tn_status check_evaluated(tn_node operand)
+{
+    FAIL_UNLESS(onnx_count(operand) <= MOST_EVALUATED, TN_UNSUPPORTED,
+                "not supported: a shape that is computed from %s, over %d elements",
+                tn_shape_format(tn_node_shape(operand)).text, MOST_EVALUATED);
+    return TN_OK;
+}
+
+static tn_status read_results(tn_onnx_builder *builder, const onnx_step *step, tn_plan *plan)
+{
+    tn_plan_info info = {.size = sizeof info};
+    TN_TRY(tn_plan_get_info(plan, &info));
+    TRY_ALLOC(onnx_pool_count(&builder->pool, info.memory, 1));
+    TN_TRY(tn_plan_run(plan));
+    for (size_t i = 0; i < step->output_count; i++) {
+        const onnx_value *output = step->outputs[i];
+        if (!output || !onnx_slot_of(builder, output)->node)
+            continue;
+        void *data;
+        size_t bytes;
+        TN_TRY(new_buffer(builder, onnx_slot_of(builder, output)->node, &data, &bytes));
+        TN_TRY(tn_plan_get(plan, output->name, data, bytes));
+        TN_TRY(set_known(builder, output, data));
+    }
+    return TN_OK;
+}
+
+/* Builds a step again in a graph of its own, from its inputs' known elements, and runs that. */
+static tn_status evaluate_in(tn_graph *graph, tn_onnx_builder *builder, const onnx_step *step)
+{
+    onnx_call call;
+    TN_TRY(new_call(builder, step, graph, &call));
+    for (size_t i = 0; i < call.input_count; i++) {
+        tn_node original = step->inputs[i] ? onnx_slot_of(builder, step->inputs[i])->node : NULL;
+        if (!original)
+            continue;
+        TN_TRY(check_evaluated(original));
+        tn_type type = tn_node_type(original);
+        tn_shape shape = tn_node_shape(original);
+        call.inputs[i] = call.known[i] ? onnx_constant(graph, type, shape, call.known[i])
+                                       : tn_fill(graph, type, shape, 0);
+    }
+    TN_TRY(make_call(step, &call));
+    for (size_t i = 0; i < call.output_count; i++) {
+        if (!step->outputs[i] || !call.outputs[i])
+            continue;
+        TN_TRY(check_evaluated(call.outputs[i]));
+        tn_output(call.outputs[i], step->outputs[i]->name);
+    }
+    tn_plan *plan;
+    TN_TRY(tn_compile(graph, NULL, &plan));
+    tn_status status = read_results(builder, step, plan);
+    tn_plan_free(plan);
+    return status;
+}
+
+static tn_status evaluate(tn_onnx_builder *builder, const onnx_step *step)
+{
+    tn_graph *graph = tn_graph_new(builder->model->set);
+    TRY_ALLOC(graph);
+    tn_status status = evaluate_in(graph, builder, step);
+    tn_graph_free(graph);
+    return status;
+}
+
+static bool can_fold(const onnx_call *call)
+{
+    for (size_t i = 0; i < call->input_count; i++)
+        if (call->inputs[i] && !call->known[i] && !onnx_has_bit(call->op->unread, i))
+            return false;
+    return call->op->fold && call->outputs[0] && onnx_count(call->outputs[0]) <= ONNX_SMALL;
+}
+
+static tn_node operand_of(const tn_onnx_builder *builder, const onnx_step *step,
+                          const onnx_value *input)
+{
+    const onnx_slot *slot = onnx_slot_of(builder, input);
+    if (slot->node && !slot->is_bound && onnx_doubles_as_statistic(input) &&
+        onnx_makes_statistic(step))
+        return onnx_constant(builder->graph, input->stored.type, input->stored.shape,
+                             input->stored.data);
+    return slot->node;
+}
+
+static tn_status build_step(tn_onnx_builder *builder, const onnx_step *step)
+{
+    onnx_call call;
+    TN_TRY(new_call(builder, step, builder->graph, &call));
+    for (size_t i = 0; i < call.input_count; i++)
+        if (step->inputs[i])
+            call.inputs[i] = operand_of(builder, step, step->inputs[i]);
+    TN_TRY(make_call(step, &call));
+    if (can_fold(&call))
+        TN_TRY(call.op->fold(&call));
+    for (size_t i = 0; i < call.output_count; i++)
+        if (step->outputs[i])
+            onnx_slot_of(builder, step->outputs[i])->node = call.outputs[i];
+    if (call.result && call.output_count == 1 && step->outputs[0])
+        TN_TRY(set_known(builder, step->outputs[0], call.result));
+    else if (onnx_decides_shape(step))
+        TN_TRY(evaluate(builder, step));
+    return tn_graph_status(builder->graph);
+}
+
+/* The branch that an If does not take may not even fit the shapes, so it is never built. */
+static bool is_needed(const tn_onnx_builder *builder, const onnx_step *step, size_t input)
+{
+    if (input < step->proto->n_input)
+        return step->inputs[input];
+    const onnx_slot *condition = onnx_slot_of(builder, step->inputs[0]);
+    bool holds = onnx_count(condition->node) && *(const char *)condition->known;
+    return holds == (input <= step->output_count);
+}
+
+static tn_status build_labelled(tn_onnx_builder *builder, const onnx_step *step)
+{
+    tn_graph_set_label(builder->graph, onnx_step_name(step));
+    tn_status status = onnx_pool_explain(&builder->pool, build_step(builder, step));
+    tn_graph_set_label(builder->graph, NULL);
+    builder->failed_step = status ? step : NULL;
+    return onnx_blame(step, onnx_mention_unequal_sizes(builder, status));
+}
+
+/* Depth first without recursion, as a chain may be as long as the file. */
+static tn_status build_value(tn_onnx_builder *builder, const onnx_value *value)
+{
+    const onnx_step *steps = builder->model->steps, *step = value->step;
+    if (!step || onnx_slot_of(builder, value)->node)
+        return build_source(builder, value);
+    builder->progress[step - steps] = (onnx_progress){0};
+    while (step) {
+        onnx_progress *at = &builder->progress[step - steps];
+        if (at->next_input == step->input_count) {
+            TN_TRY(build_labelled(builder, step));
+            step = at->reader;
+            continue;
+        }
+        size_t index = at->next_input++;
+        if (!is_needed(builder, step, index))
+            continue;
+        const onnx_value *input = step->inputs[index];
+        if (input->step && !onnx_slot_of(builder, input)->node) {
+            builder->progress[input->step - steps] = (onnx_progress){.reader = step};
+            step = input->step;
+        } else {
+            TN_TRY(build_source(builder, input));
+        }
+    }
+    return TN_OK;
+}
+
+/* After a step has failed, its results may be half made. */
+static tn_status begin(tn_onnx_builder *builder)
+{
+    REQUIRE(builder, "the builder is NULL");
+    REQUIRE(!builder->failed_step, "the builder has failed already, at a %s node",
+            builder->failed_step->op->name);
+    return tn_graph_status(builder->graph);
+}
+
+static const onnx_value *find_named(const tn_onnx *model, const char *name)
+{
+    const onnx_value *value = onnx_find_value(model, name);
+    for (size_t i = 0; !value && *name && i < model->step_count; i++)
+        if (!model->steps[i].scope && !strcmp(onnx_text(model->steps[i].proto->name), name))
+            value = model->steps[i].outputs[0];
+    return value;
+}
+
+tn_status tn_onnx_node(tn_onnx_builder *builder, const char *name, tn_node *node)
+{
+    TN_TRY(begin(builder));
+    REQUIRE(name && node, "tn_onnx_node: an argument is NULL");
+    const onnx_value *value = find_named(builder->model, name);
+    if (!value)
+        return FAIL(TN_NOT_FOUND, "the model has no tensor or node called '%.200s'", name);
+    USE_DEFAULT_FLOAT_MODE();
+    TN_TRY(build_value(builder, value));
+    *node = onnx_slot_of(builder, value)->node;
+    FAIL_UNLESS(*node, TN_UNSUPPORTED, "not supported: the output '%.200s' of its %s", name,
+                value->step->op->name);
+    return TN_OK;
+}
+
+static tn_status add_output(tn_onnx_builder *builder, const tn_onnx_port *port)
+{
+    const onnx_value *value = onnx_find_value(builder->model, port->name);
+    TN_TRY(build_value(builder, value));
+    onnx_slot *slot = onnx_slot_of(builder, value);
+    tn_node node = slot->node;
+    FILE_REQUIRE(tn_node_type(node) == port->type,
+                 "output '%.200s' is declared %s but computed as %s", port->name,
+                 tn_type_name(port->type), tn_type_name(tn_node_type(node)));
+    if (!slot->is_output) /* a file may list one twice */
+        tn_output(node, port->name);
+    slot->is_output = true;
+    return tn_graph_status(builder->graph);
+}
+
+tn_status tn_onnx_build(tn_onnx_builder *builder)
+{
+    TN_TRY(begin(builder));
+    const tn_onnx *model = builder->model;
+    USE_DEFAULT_FLOAT_MODE();
+    for (size_t i = 0; i < model->input_count; i++) {
+        const onnx_value *input = onnx_find_value(model, model->inputs[i].name);
+        if (i < model->required_input_count || onnx_slot_of(builder, input)->is_bound)
+            TN_TRY(build_source(builder, input));
+    }
+    for (size_t i = 0; i < model->output_count; i++)
+        TN_TRY(add_output(builder, &model->outputs[i]));
+    return TN_OK;
+}

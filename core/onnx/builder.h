@@ -1,0 +1,37 @@
+/* What a builder knows about each value of its model. */
+#pragma once
+
+#include "onnx/op.h"
+
+typedef struct onnx_slot {
+    tn_node node;      /* NULL until it is built */
+    const void *known; /* its elements, if they are known while building */
+    bool is_bound;     /* the application has given this input a shape or a node */
+    bool is_output;    /* of the graph */
+} onnx_slot;
+
+/* How far building has got with the inputs of one step. */
+typedef struct onnx_progress {
+    size_t next_input;
+    const onnx_step *reader; /* to go back to */
+} onnx_progress;
+
+struct tn_onnx_builder {
+    const tn_onnx *model;
+    tn_graph *graph;
+    onnx_pool pool;
+    onnx_slot *slots;        /* one for each value */
+    onnx_progress *progress; /* one for each step */
+    tn_shape *input_shapes;  /* one for each input; -1 where still open */
+    const onnx_step *failed_step;
+};
+
+static inline onnx_slot *onnx_slot_of(const tn_onnx_builder *builder, const onnx_value *value)
+{
+    return &builder->slots[value - builder->model->values];
+}
+
+/* bind.c: adds an input to the graph, or says what has not been bound. */
+tn_status onnx_build_input(tn_onnx_builder *builder, const onnx_value *input);
+/* Adds to a failure's reason that two sizes of one name are bound differently, if any are. */
+tn_status onnx_mention_unequal_sizes(const tn_onnx_builder *builder, tn_status status);

@@ -1,0 +1,319 @@
+/* Turning a model's message into values and steps: looking up names, checking operand counts,
+ * and finding an order to build in. */
+#include "onnx/op.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_PORTS = 4096 }; /* each is found by going through all of them */
+
+const char *onnx_step_name(const onnx_step *step)
+{
+    const char *name = onnx_text(step->proto->name);
+    return *name || !step->proto->n_output ? name : step->proto->output[0];
+}
+
+tn_status onnx_blame(const onnx_step *step, tn_status status)
+{
+    if (status == TN_OK)
+        return TN_OK;
+    return FAIL(status, "%s node '%.200s': %s", onnx_text(step->proto->op_type),
+                onnx_step_name(step), tn_last_error());
+}
+
+static int compare_values(const void *first, const void *second)
+{
+    const onnx_value *a = first, *b = second;
+    uintptr_t a_scope = (uintptr_t)a->scope, b_scope = (uintptr_t)b->scope;
+    int order = strcmp(a->name, b->name);
+    return order ? order : (a_scope > b_scope) - (a_scope < b_scope);
+}
+
+static onnx_value *look_up(const tn_onnx *model, const onnx_scope *scope, const char *name)
+{
+    onnx_value key = {.name = name, .scope = scope};
+    onnx_value *found =
+        bsearch(&key, model->values, model->value_count, sizeof key, compare_values);
+    return found || !scope ? found : look_up(model, scope->outer, name);
+}
+
+onnx_value *onnx_find_value(const tn_onnx *model, const char *name)
+{
+    return look_up(model, NULL, name);
+}
+
+static onnx_value *define(tn_onnx *model, const onnx_scope *scope, const char *name,
+                          onnx_source source)
+{
+    onnx_value *value = &model->values[model->value_count++];
+    *value = (onnx_value){.name = onnx_text(name), .scope = scope, .source = source};
+    return value;
+}
+
+static void sort_values(tn_onnx *model)
+{
+    qsort(model->values, model->value_count, sizeof *model->values, compare_values);
+}
+
+static tn_status blame_tensor(const onnx_value *value, tn_status status)
+{
+    return status ? FAIL(status, "tensor '%.200s': %s", value->name, tn_last_error()) : TN_OK;
+}
+
+/* Scalars and short lists of integers are attributes in all but name, so they stay constants.
+ * So does what a branch stores, as its name need not be unique. */
+static tn_status define_initializer(tn_onnx *model, const onnx_scope *scope,
+                                    Onnx__TensorProto *proto, const onnx_origin *from)
+{
+    onnx_value *value = define(model, scope, proto->name, SOURCE_WEIGHT);
+    TN_TRY(blame_tensor(value, onnx_take_tensor(proto, from, &value->stored)));
+    bool is_float = tn_type_is_float(value->stored.type);
+    int64_t count = tn_shape_elements(value->stored.shape);
+    if (scope || value->stored.shape.rank == 0 || count <= (is_float ? 0 : ONNX_SMALL))
+        value->source = SOURCE_CONSTANT;
+    value->role = is_float ? TN_ROLE_WEIGHT : TN_ROLE_STATISTIC;
+    return TN_OK;
+}
+
+/* A large constant goes into the set, as each graph would otherwise hold a copy. */
+static tn_status define_constant(tn_onnx *model, const onnx_scope *scope, Onnx__NodeProto *node,
+                                 const onnx_origin *from)
+{
+    FILE_REQUIRE(node->n_output == 1, "a Constant has %zu outputs", node->n_output);
+    onnx_value *value = define(model, scope, node->output[0], SOURCE_CONSTANT);
+    TN_TRY(blame_tensor(value, onnx_take_constant(node, from, &value->stored)));
+    if (!scope && tn_shape_elements(value->stored.shape) > ONNX_SMALL)
+        value->source = SOURCE_WEIGHT;
+    value->role = TN_ROLE_STATISTIC;
+    return TN_OK;
+}
+
+static tn_status define_graph(tn_onnx *model, const onnx_scope *scope, const onnx_origin *from);
+
+static tn_status define_branches(tn_onnx *model, onnx_step *step, const onnx_origin *from)
+{
+    static const char *const names[] = {"then_branch", "else_branch"};
+    for (size_t side = 0; side < 2; side++) {
+        const Onnx__AttributeProto *branch = onnx_node_attribute(step->proto, names[side]);
+        FILE_REQUIRE(branch && branch->g && branch->g->n_output == step->output_count,
+                     "its %s is missing, or has another number of outputs", names[side]);
+        step->branches[side] = (onnx_scope){step->scope, branch->g};
+        step->input_count += step->output_count;
+        TN_TRY(define_graph(model, &step->branches[side], from));
+    }
+    return TN_OK;
+}
+
+static tn_status define_step(tn_onnx *model, const onnx_scope *scope, Onnx__NodeProto *node,
+                             const onnx_origin *from)
+{
+    onnx_step *step = &model->steps[model->step_count++];
+    *step = (onnx_step){node, onnx_find_op(node), scope, .input_count = node->n_input,
+                        .output_count = node->n_output};
+    for (size_t i = 0; i < node->n_output; i++)
+        if (*node->output[i])
+            define(model, scope, node->output[i], SOURCE_STEP)->step = step;
+    if (!strcmp(onnx_text(node->op_type), "If"))
+        return onnx_blame(step, define_branches(model, step, from));
+    const Onnx__AttributeProto *value = onnx_node_attribute(node, "value");
+    if (value && value->t)
+        return onnx_blame(step, onnx_take_tensor(value->t, from, &step->stored));
+    return TN_OK;
+}
+
+static tn_onnx_port describe(const Onnx__ValueInfoProto *info)
+{
+    const Onnx__TypeProto__Tensor *tensor = info->type->tensor_type;
+    tn_onnx_port port = {.size = sizeof port, .name = onnx_text(info->name)};
+    onnx_element_type(tensor->elem_type, &port.type);
+    port.shape.rank = tensor->shape ? (int64_t)tensor->shape->n_dim : -1;
+    for (int64_t axis = 0; tensor->shape && axis < port.shape.rank; axis++) {
+        const Onnx__TensorShapeProto__Dimension *size = tensor->shape->dim[axis];
+        bool fixed = size->value_case == ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_VALUE;
+        bool named = size->value_case == ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_PARAM;
+        port.shape.sizes[axis] = fixed && size->dim_value >= 0 ? size->dim_value : -1;
+        /* Exporters write "?" for sizes that have nothing to do with each other. */
+        if (named && *size->dim_param && strcmp(size->dim_param, "?") != 0)
+            port.symbols[axis] = size->dim_param;
+    }
+    return port;
+}
+
+/* An initializer of an input's name is its default. Older files list all of them among the inputs,
+ * so those do not count against the limit. An unsupported input has been found to be unread. */
+static tn_status define_inputs(tn_onnx *model, const Onnx__GraphProto *graph)
+{
+    sort_values(model);
+    for (size_t i = 0; i < graph->n_input; i++)
+        if (!onnx_find_value(model, onnx_text(graph->input[i]->name)) &&
+            onnx_supports_port(graph->input[i]))
+            model->inputs[model->input_count++] = describe(graph->input[i]);
+    model->required_input_count = model->input_count;
+    FILE_REQUIRE(model->input_count <= MOST_PORTS && graph->n_output <= MOST_PORTS,
+                 "it has more than %d inputs or outputs", MOST_PORTS);
+    for (size_t i = 0; i < graph->n_input; i++) {
+        onnx_value *stored = onnx_find_value(model, onnx_text(graph->input[i]->name));
+        if (stored && !stored->port && onnx_supports_port(graph->input[i])) {
+            stored->port = &model->inputs[model->input_count++];
+            *stored->port = describe(graph->input[i]);
+        }
+    }
+    for (size_t i = 0; i < model->required_input_count; i++)
+        define(model, NULL, model->inputs[i].name, SOURCE_INPUT)->port = &model->inputs[i];
+    return TN_OK;
+}
+
+static tn_status define_graph(tn_onnx *model, const onnx_scope *scope, const onnx_origin *from)
+{
+    const Onnx__GraphProto *graph = scope ? scope->graph : model->proto->graph;
+    for (size_t i = 0; i < graph->n_initializer; i++)
+        if (onnx_supports_tensor(graph->initializer[i]))
+            TN_TRY(define_initializer(model, scope, graph->initializer[i], from));
+    if (!scope)
+        TN_TRY(define_inputs(model, graph));
+    for (size_t i = 0; i < graph->n_node; i++) {
+        Onnx__NodeProto *node = graph->node[i];
+        if (onnx_is_needed(&from->usage, node))
+            TN_TRY(
+                (onnx_is_constant(node) ? define_constant : define_step)(model, scope, node, from));
+    }
+    return TN_OK;
+}
+
+static tn_status define_values(tn_onnx *model, const onnx_origin *from)
+{
+    TN_TRY(define_graph(model, NULL, from));
+    sort_values(model);
+    FILE_REQUIRE(!model->value_count || *model->values[0].name, "a tensor has no name");
+    for (size_t i = 1; i < model->value_count; i++)
+        FILE_REQUIRE(compare_values(&model->values[i - 1], &model->values[i]) != 0,
+                     "tensor '%.200s' is defined twice", model->values[i].name);
+    return TN_OK;
+}
+
+static tn_status link_branches(tn_onnx *model, onnx_step *step)
+{
+    for (size_t i = step->proto->n_input; i < step->input_count; i++) {
+        const onnx_scope *branch = &step->branches[(i - 1) / step->output_count];
+        const char *name = onnx_text(branch->graph->output[(i - 1) % step->output_count]->name);
+        FILE_REQUIRE(step->inputs[i] = look_up(model, branch, name), "nothing defines '%.200s'",
+                     name);
+    }
+    return TN_OK;
+}
+
+static tn_status link_step(tn_onnx *model, onnx_step *step)
+{
+    const Onnx__NodeProto *node = step->proto;
+    const onnx_op *op = step->op;
+    bool variadic = op->max_inputs == ONNX_MANY;
+    FILE_REQUIRE(node->n_input >= op->min_inputs && node->n_input <= op->max_inputs,
+                 "it cannot have %zu inputs", node->n_input);
+    FILE_REQUIRE(node->n_output, "it has no output");
+    TRY_ALLOC(step->inputs = calloc(step->input_count + step->output_count, sizeof(onnx_value *)));
+    step->outputs = step->inputs + step->input_count;
+    for (size_t i = 0; i < node->n_input; i++) {
+        const char *name = node->input[i];
+        FILE_REQUIRE(*name || (i >= op->min_inputs && !variadic), "its input %zu is left out", i);
+        step->inputs[i] = look_up(model, step->scope, name);
+        FILE_REQUIRE(step->inputs[i] || !*name, "nothing defines its input '%.200s'", name);
+    }
+    for (size_t i = 0; i < node->n_output; i++)
+        step->outputs[i] = look_up(model, step->scope, node->output[i]);
+    TN_TRY(link_branches(model, step));
+    for (size_t i = 0; i < step->input_count; i++)
+        if (step->inputs[i])
+            step->inputs[i]->is_read = true;
+    return TN_OK;
+}
+
+/* How far the search for an order has got with one step. */
+typedef struct visit {
+    enum { UNSEEN, OPEN, PLACED } state;
+    size_t next_input;
+    onnx_step *reader; /* to go back to */
+} visit;
+
+/* Depth first without recursion, as a chain may be as long as the file. */
+static tn_status place(tn_onnx *model, visit *visits, onnx_step *step, size_t *placed)
+{
+    while (step) {
+        visit *at = &visits[step - model->steps];
+        at->state = OPEN;
+        if (at->next_input == step->input_count) {
+            at->state = PLACED;
+            model->order[(*placed)++] = step;
+            step = at->reader;
+            continue;
+        }
+        const onnx_value *input = step->inputs[at->next_input++];
+        if (!input || !input->step)
+            continue;
+        visit *producer = &visits[input->step - model->steps];
+        FILE_REQUIRE(producer->state != OPEN, "the graph has a cycle through tensor '%.200s'",
+                     input->name);
+        if (producer->state == UNSEEN) {
+            producer->reader = step;
+            step = input->step;
+        }
+    }
+    return TN_OK;
+}
+
+static tn_status order_steps(tn_onnx *model)
+{
+    visit *visits = calloc(model->step_count + 1, sizeof *visits);
+    TRY_ALLOC(visits);
+    tn_status status = TN_OK;
+    for (size_t i = 0, placed = 0; !status && i < model->step_count; i++)
+        if (visits[i].state == UNSEEN)
+            status = place(model, visits, &model->steps[i], &placed);
+    free(visits);
+    return status;
+}
+
+static void count_graph(const Onnx__GraphProto *graph, size_t *values, size_t *nodes)
+{
+    *values += graph->n_initializer + graph->n_input;
+    *nodes += graph->n_node;
+    for (size_t i = 0; i < graph->n_node; i++) {
+        const Onnx__NodeProto *node = graph->node[i];
+        *values += node->n_output;
+        for (size_t j = 0; j < node->n_attribute; j++)
+            if (node->attribute[j]->g)
+                count_graph(node->attribute[j]->g, values, nodes);
+    }
+}
+
+static tn_status allocate_lists(tn_onnx *model, const Onnx__GraphProto *graph)
+{
+    size_t values = 1, nodes = 1; /* never none, for which calloc may give NULL */
+    count_graph(graph, &values, &nodes);
+    model->value_count = model->step_count = 0;
+    TRY_ALLOC(model->values = calloc(values, sizeof(onnx_value)));
+    TRY_ALLOC(model->steps = calloc(nodes, sizeof(onnx_step)));
+    TRY_ALLOC(model->order = calloc(nodes, sizeof(onnx_step *)));
+    TRY_ALLOC(model->inputs = calloc(graph->n_input + 1, sizeof(tn_onnx_port)));
+    TRY_ALLOC(model->outputs = calloc(graph->n_output + 1, sizeof(tn_onnx_port)));
+    return TN_OK;
+}
+
+tn_status onnx_link(tn_onnx *model, const onnx_origin *from)
+{
+    const Onnx__GraphProto *graph = model->proto->graph;
+    FILE_REQUIRE(graph->n_output, "its graph has no outputs");
+    TN_TRY(allocate_lists(model, graph));
+    TN_TRY(define_values(model, from));
+    for (size_t i = 0; i < model->step_count; i++)
+        TN_TRY(onnx_blame(&model->steps[i], link_step(model, &model->steps[i])));
+    for (size_t i = 0; i < graph->n_output; i++) {
+        tn_onnx_port port = describe(graph->output[i]);
+        onnx_value *value = onnx_find_value(model, port.name);
+        FILE_REQUIRE(value, "nothing defines the output '%.200s'", port.name);
+        value->is_read = true;
+        model->outputs[model->output_count++] = port;
+    }
+    TN_TRY(order_steps(model));
+    onnx_assign_roles(model);
+    return TN_OK;
+}

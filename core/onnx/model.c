@@ -1,0 +1,130 @@
+/* Loading a model, handing its weights to the parameter set, and listing its ports. */
+#include "onnx/model.h"
+
+#include "base/sized.h"
+
+#include <search.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static tn_status check_names_are_free(const tn_onnx *model)
+{
+    for (size_t i = 0; i < model->value_count; i++) {
+        const onnx_value *value = &model->values[i];
+        if (value->source == SOURCE_WEIGHT && !tn_parameters_find(model->set, value->name, NULL))
+            return FAIL(TN_BAD_ARGUMENT, "the parameter set already has a tensor called '%.200s'",
+                        value->name);
+    }
+    return TN_OK;
+}
+
+/* One at a time, so that the weights are never held twice. */
+static tn_status move_weights(tn_onnx *model)
+{
+    for (size_t i = 0; i < model->value_count; i++) {
+        onnx_value *value = &model->values[i];
+        if (value->source != SOURCE_WEIGHT)
+            continue;
+        onnx_tensor *stored = &value->stored;
+        TN_TRY(tn_parameters_add(model->set, value->name, value->role, stored->type, stored->shape,
+                                 stored->data));
+        if (onnx_doubles_as_statistic(value))
+            continue;
+        free(stored->data);
+        stored->data = NULL;
+    }
+    return TN_OK;
+}
+
+/* A model that is supported as a whole keeps its unread parts, which tn_onnx_node can build. */
+static tn_status check_support(tn_onnx *model, onnx_usage *usage)
+{
+    tn_status status = onnx_check_support(model->proto, usage, &model->opset);
+    if (status != TN_UNSUPPORTED || !model->proto->graph->n_output)
+        return status;
+    TN_TRY(onnx_find_usage(model->proto->graph, usage));
+    return onnx_check_support(model->proto, usage, &model->opset);
+}
+
+static tn_status load_from(tn_onnx *model, onnx_origin *from)
+{
+    TN_TRY(onnx_parse(&from->file, &model->proto));
+    TN_TRY(check_support(model, &from->usage));
+    TN_TRY(onnx_link(model, from));
+    TN_TRY(check_names_are_free(model));
+    return move_weights(model);
+}
+
+static tn_status load(tn_onnx *model, const char *path)
+{
+    onnx_external external = {0};
+    onnx_origin from = {.path = path, .external = &external};
+    TN_TRY(file_open(path, &from.file));
+    tn_status status = load_from(model, &from);
+    close(from.file.descriptor);
+    tdestroy(external.files, free);
+    free(from.usage.entries);
+    return status;
+}
+
+tn_status tn_onnx_load(tn_parameters *set, const char *path, tn_onnx **model)
+{
+    if (model)
+        *model = NULL;
+    REQUIRE(set && path && model, "tn_onnx_load: an argument is NULL");
+    tn_onnx *loaded = calloc(1, sizeof *loaded);
+    TRY_ALLOC(loaded);
+    loaded->set = set;
+    tn_status status = load(loaded, path);
+    if (status) {
+        tn_onnx_free(loaded);
+        return in_file(path, status);
+    }
+    *model = loaded;
+    return TN_OK;
+}
+
+void tn_onnx_free(tn_onnx *model)
+{
+    if (!model)
+        return;
+    for (size_t i = 0; i < model->value_count; i++)
+        free(model->values[i].stored.data);
+    for (size_t i = 0; i < model->step_count; i++) {
+        free(model->steps[i].inputs);
+        free(model->steps[i].stored.data);
+    }
+    free(model->values);
+    free(model->steps);
+    free(model->order);
+    free(model->inputs);
+    free(model->outputs);
+    onnx__model_proto__free_unpacked(model->proto, NULL);
+    free(model);
+}
+
+static tn_status copy_port(const tn_onnx_port *ports, size_t count, size_t index,
+                           tn_onnx_port *port)
+{
+    REQUIRE(ports, "the model is NULL");
+    FAIL_UNLESS(index < count, TN_NOT_FOUND, "there is no port %zu among %zu", index, count);
+    return fill_sized(port, &ports[index]);
+}
+
+tn_status tn_onnx_input(const tn_onnx *model, size_t index, tn_onnx_port *port)
+{
+    return copy_port(model ? model->inputs : NULL, model ? model->required_input_count : 0, index,
+                     port);
+}
+
+tn_status tn_onnx_optional_input(const tn_onnx *model, size_t index, tn_onnx_port *port)
+{
+    size_t first = model ? model->required_input_count : 0;
+    return copy_port(model ? model->inputs + first : NULL, model ? model->input_count - first : 0,
+                     index, port);
+}
+
+tn_status tn_onnx_output(const tn_onnx *model, size_t index, tn_onnx_port *port)
+{
+    return copy_port(model ? model->outputs : NULL, model ? model->output_count : 0, index, port);
+}

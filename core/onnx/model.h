@@ -1,0 +1,162 @@
+/* What a loaded model is made of, and the stages of loading one. */
+#pragma once
+
+#include "formats/fail.h"
+#include "formats/file.h"
+#include "onnx.pb-c.h"
+
+#include <tenon/onnx.h>
+
+enum {
+    ONNX_NEWEST_OPSET = 23,
+    ONNX_SMALL = 1024, /* elements: the most that count as shape arithmetic rather than data */
+};
+
+typedef struct onnx_op onnx_op;
+typedef struct onnx_step onnx_step;
+
+/* A row-major array on the host. */
+typedef struct onnx_tensor {
+    tn_type type;
+    tn_shape shape;
+    void *data;
+} onnx_tensor;
+
+static inline size_t onnx_tensor_bytes(const onnx_tensor *tensor)
+{
+    return (size_t)tn_shape_elements(tensor->shape) * tn_type_size(tensor->type);
+}
+
+typedef enum onnx_source {
+    SOURCE_INPUT,
+    SOURCE_CONSTANT, /* stored in the file and kept in `stored` */
+    SOURCE_WEIGHT,   /* stored in the file and kept in the parameter set */
+    SOURCE_STEP,
+} onnx_source;
+
+/* A branch of an If, which sees its own names and those around it. NULL is the model's graph. */
+typedef struct onnx_scope {
+    const struct onnx_scope *outer;
+    const Onnx__GraphProto *graph;
+} onnx_scope;
+
+/* A named tensor of the model. */
+typedef struct onnx_value {
+    const char *name;
+    const onnx_scope *scope;
+    onnx_source source;
+    tn_role role;                         /* of a weight */
+    bool decides_shape;                   /* building needs its elements, not only its shape */
+    bool is_read;                         /* by a step, or as an output */
+    bool varies;                          /* it is computed from an input */
+    bool is_statistic, has_other_readers; /* read as a statistic or to make one; and otherwise */
+    onnx_tensor stored;
+    onnx_step *step;
+    tn_onnx_port *port; /* of an input, or of a stored tensor that is an input's default */
+} onnx_value;
+
+/* Exporters store equal tensors once, so a new batch norm's variance may be an Identity of its
+ * scale. Such a weight is trained, and the statistic keeps the value in `stored`. */
+static inline bool onnx_doubles_as_statistic(const onnx_value *value)
+{
+    return value->source == SOURCE_WEIGHT && value->role == TN_ROLE_WEIGHT && value->is_statistic;
+}
+
+/* An ONNX node, with its names looked up. Operands that it leaves out are NULL. The inputs of an
+ * If are its condition, the outputs of its first branch, and those of its second. */
+struct onnx_step {
+    const Onnx__NodeProto *proto;
+    const onnx_op *op;
+    const onnx_scope *scope;
+    onnx_scope branches[2];
+    onnx_value **inputs, **outputs;
+    size_t input_count, output_count;
+    onnx_tensor stored; /* its attribute `value`, if that is a tensor */
+};
+
+struct tn_onnx {
+    tn_parameters *set;
+    Onnx__ModelProto *proto; /* owns all names; stored tensors' data has been taken out */
+    int64_t opset;
+    onnx_value *values;   /* sorted by name */
+    onnx_step *steps;     /* in the order of the file, with branches, without Constant nodes */
+    onnx_step **order;    /* each after the steps that it reads */
+    tn_onnx_port *inputs; /* those with a default come last */
+    tn_onnx_port *outputs;
+    size_t value_count, step_count, input_count, required_input_count, output_count;
+};
+
+/* protobuf-c gives NULL for a text that is left out. */
+static inline const char *onnx_text(const char *text)
+{
+    return text ? text : "";
+}
+
+static inline const char *onnx_sparse_name(const Onnx__SparseTensorProto *tensor)
+{
+    return tensor->values ? tensor->values->name : NULL;
+}
+
+/* Which names the model's outputs depend on. Without entries, all count as read. */
+typedef struct onnx_usage {
+    struct usage_entry *entries;
+    size_t count;
+} onnx_usage;
+
+/* The files that a model's tensors have been read from so far. */
+typedef struct onnx_external {
+    void *files; /* a search tree, for tdestroy with free */
+    uint64_t file_bytes, read_bytes;
+} onnx_external;
+
+/* The model's file, which is open while it is loaded. */
+typedef struct onnx_origin {
+    const char *path;
+    input_file file;
+    onnx_external *external;
+    onnx_usage usage;
+} onnx_origin;
+
+/* parse.c: reads a file within the limits on size and nesting. A tensor's raw_data stays in the
+ * file, where its `segment` says. */
+tn_status onnx_parse(const input_file *file, Onnx__ModelProto **proto);
+
+/* usage.c: the caller frees the entries. A node is needed if one of its outputs is read. */
+tn_status onnx_find_usage(const Onnx__GraphProto *graph, onnx_usage *usage);
+bool onnx_is_read(const onnx_usage *usage, const char *name);
+bool onnx_is_needed(const onnx_usage *usage, const Onnx__NodeProto *node);
+
+/* support.c: finds the opset, and refuses a model with a list of all that Tenon lacks for the part
+ * of it that is read. */
+tn_status onnx_check_support(const Onnx__ModelProto *proto, const onnx_usage *usage,
+                             int64_t *opset);
+bool onnx_supports_tensor(const Onnx__TensorProto *tensor);
+bool onnx_supports_port(const Onnx__ValueInfoProto *port);
+/* False for an element type that Tenon lacks. */
+bool onnx_element_type(int64_t code, tn_type *type);
+/* NULL for an op that Tenon lacks, and for Constant, which loading resolves. */
+const onnx_op *onnx_find_op(const Onnx__NodeProto *node);
+bool onnx_is_constant(const Onnx__NodeProto *node);
+
+/* external.c: reads the data of a tensor that lies in a file beside the model. */
+tn_status onnx_read_external(const Onnx__TensorProto *proto, const onnx_origin *from,
+                             onnx_tensor *tensor);
+
+/* tensor.c: the first checks a length against the tensor's type and shape. The second allocates its
+ * data, and reads that. */
+tn_status onnx_check_length(const onnx_tensor *tensor, uint64_t bytes);
+tn_status onnx_read_range(const input_file *file, uint64_t offset, onnx_tensor *tensor);
+/* These move the data out of the message. The caller frees tensor->data, also after a
+ * failure. */
+tn_status onnx_take_tensor(Onnx__TensorProto *proto, const onnx_origin *from, onnx_tensor *tensor);
+tn_status onnx_take_constant(Onnx__NodeProto *node, const onnx_origin *from, onnx_tensor *tensor);
+
+/* link.c: fills in the model's values and steps from its message. */
+tn_status onnx_link(tn_onnx *model, const onnx_origin *from);
+onnx_value *onnx_find_value(const tn_onnx *model, const char *name); /* outside all branches */
+/* roles.c: the end of linking. */
+void onnx_assign_roles(tn_onnx *model);
+/* The node's own name, or else its first output's. */
+const char *onnx_step_name(const onnx_step *step);
+/* Puts the step's op and name before the reason of a failure. */
+tn_status onnx_blame(const onnx_step *step, tn_status status);

@@ -1,0 +1,159 @@
+/* How an ONNX op is described, and what its function can ask about the node it builds. */
+#pragma once
+
+#include "onnx/model.h"
+#include "onnx/pool.h"
+
+#include <inttypes.h>
+#include <tenon/ops.h>
+
+#define INPUT(index) (1u << (index))
+#define ONNX_MANY UINT32_MAX
+#define ONNX_EXACT_IN_DOUBLE 0x1p53 /* every integer below this */
+
+static inline bool onnx_has_bit(uint32_t mask, size_t index)
+{
+    return index < 32 && mask >> index & 1;
+}
+
+/* One step while it is added to a graph. */
+typedef struct onnx_call {
+    const onnx_op *op;
+    const Onnx__NodeProto *proto;
+    const onnx_tensor *stored; /* the step's */
+    int64_t opset;
+    tn_graph *graph;
+    onnx_pool *pool; /* lives as long as the builder */
+    size_t input_count, output_count;
+    tn_node *inputs;      /* NULL where left out */
+    const void **known;   /* each input's elements, or NULL if only a run will tell */
+    tn_node *outputs;     /* for the op to fill in; it may fill in all that the op can have */
+    const void *result;   /* the first output's elements, if the op or its `fold` knows them */
+    const char *mistyped; /* an attribute that was read as a type it does not have */
+} onnx_call;
+
+typedef tn_status onnx_op_fn(onnx_call *call);
+
+/* Each family lists its ops in an array that ends with a row of zeros. */
+struct onnx_op {
+    const char *name;
+    int since; /* the oldest opset that `build` follows */
+    uint32_t min_inputs, max_inputs;
+    onnx_op_fn *build;
+    uint32_t extra_outputs;
+    uint32_t known;      /* inputs whose elements `build` reads */
+    uint32_t unread;     /* inputs of which the result depends on the type and shape only */
+    uint32_t statistics; /* inputs that are not trained */
+    /* Its sums pass through several nodes, so 16-bit floats are made f32 for `build`, and its
+     * results are narrowed afterwards. */
+    bool widens;
+    /* Optional, after `build`, when every input is known and everything is small: may set
+     * call->result. That is much quicker than compiling and running the op. */
+    onnx_op_fn *fold;
+    /* For a `build` that serves several ops. */
+    tn_node (*unary)(tn_node x);
+    tn_node (*binary)(tn_node a, tn_node b);
+    int64_t variant;
+};
+
+extern const onnx_op onnx_elementwise_ops[], onnx_activation_ops[], onnx_generator_ops[],
+    onnx_layout_ops[], onnx_index_ops[], onnx_reduce_ops[], onnx_product_ops[], onnx_window_ops[],
+    onnx_normalize_ops[], onnx_loss_ops[], onnx_resize_ops[], onnx_attention_ops[];
+
+/* roles.c: whether a shape is computed from one of the step's outputs, and whether one of them is a
+ * statistic made from stored tensors. */
+bool onnx_decides_shape(const onnx_step *step);
+bool onnx_makes_statistic(const onnx_step *step);
+
+/* The `build` of an op that is its row's `unary`. */
+onnx_op_fn onnx_unary;
+
+/* Ends a `build` with its first output. */
+static inline tn_status onnx_yield(onnx_call *call, tn_node result)
+{
+    call->outputs[0] = result;
+    return TN_OK;
+}
+
+/* ---- call.c: reading a node ----------------------------------------------------------------- */
+
+/* NULL for an optional input that is left out. */
+static inline tn_node onnx_optional(const onnx_call *call, size_t index)
+{
+    return index < call->input_count ? call->inputs[index] : NULL;
+}
+
+static inline int64_t onnx_rank(tn_node x)
+{
+    return tn_node_shape(x).rank;
+}
+
+static inline int64_t onnx_count(tn_node x)
+{
+    return tn_shape_elements(tn_node_shape(x));
+}
+
+/* The product of the sizes from axis `first` up to `end`. */
+int64_t onnx_span(tn_shape shape, int64_t first, int64_t end);
+/* The axes from `first` up to `end`, as a list. */
+tn_shape onnx_axis_range(int64_t first, int64_t end);
+/* A vector as a tensor of `rank` whose only size other than 1 is on `axis`. */
+tn_node onnx_along(tn_node vector, int64_t axis, int64_t rank);
+
+/* x with a new axis of size 1, or without the one that it has. */
+tn_node onnx_insert_axis(tn_node x, int64_t axis);
+tn_node onnx_remove_axis(tn_node x, int64_t axis);
+/* x times a number, and x plus a number. */
+tn_node onnx_times(tn_node x, double factor);
+tn_node onnx_plus(tn_node x, double term);
+
+/* An integer in the type of `like`. Unlike tn_scalar, it is exact beyond 2^53. */
+tn_node onnx_integer(tn_node like, int64_t value);
+/* The root of a sum of powers, with a gradient of 0 where the sum is 0, as PyTorch's norms have. */
+tn_node onnx_root(tn_node sum, double power);
+
+const Onnx__AttributeProto *onnx_node_attribute(const Onnx__NodeProto *node, const char *name);
+const Onnx__AttributeProto *onnx_attribute(const onnx_call *call, const char *name);
+int64_t onnx_int(onnx_call *call, const char *name, int64_t otherwise);
+double onnx_float(onnx_call *call, const char *name, double otherwise);
+/* Which of the texts in `choices`, ended by NULL, the attribute is; the first by default. */
+tn_status onnx_choice(onnx_call *call, const char *name, const char *const *choices, int *index);
+/* The element type that an attribute names; leaves `type` alone if there is none. */
+tn_status onnx_type(onnx_call *call, const char *name, tn_type *type);
+
+/* `items` is NULL for a list that is left out. */
+typedef struct onnx_list {
+    const int64_t *items;
+    int64_t count;
+} onnx_list;
+
+onnx_list onnx_ints(onnx_call *call, const char *name);
+/* The elements of an input in the op's `known`, as integers or as doubles. */
+tn_status onnx_input_ints(onnx_call *call, size_t index, onnx_list *list);
+tn_status onnx_input_reals(onnx_call *call, size_t index, const double **items, int64_t *count);
+/* Leaves `value` alone if the input is left out. */
+tn_status onnx_input_int(onnx_call *call, size_t index, int64_t *value);
+tn_status onnx_input_real(onnx_call *call, size_t index, double *value);
+/* A list that was the attribute `name` until it became input `index` in opset `moved`. */
+tn_status onnx_moved_ints(onnx_call *call, const char *name, size_t index, int moved,
+                          onnx_list *list);
+
+/* Checks an axis that may count from the end, and makes it count from the start. */
+tn_status onnx_axis(int64_t given, int64_t rank, int64_t *axis);
+/* The same for an index into `length` elements. */
+tn_status onnx_position(int64_t given, int64_t length, int64_t *position);
+/* The same for distinct axes, in their order. */
+tn_status onnx_axes(onnx_list given, int64_t rank, tn_shape *axes);
+tn_status onnx_check_rank(int64_t rank);
+/* A list as a shape, which the caller may still have to complete. */
+tn_status onnx_list_shape(onnx_list list, tn_shape *shape);
+
+/* A constant that, if it is one number, reaches kernels as an immediate. */
+tn_node onnx_constant(tn_graph *graph, tn_type type, tn_shape shape, const void *data);
+
+/* ---- fold.c: shape arithmetic on the host --------------------------------------------------- */
+
+onnx_op_fn onnx_fold_same, onnx_fold_cast, onnx_fold_concat, onnx_fold_gather, onnx_fold_where,
+    onnx_fold_broadcast;
+tn_status onnx_fold_slice(onnx_call *call, int64_t start, int64_t step); /* of a known vector */
+onnx_op_fn onnx_fold_integers; /* the op's `variant` is a tn_code */

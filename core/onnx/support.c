@@ -1,0 +1,197 @@
+/* Which ops, types and opsets can be imported, and the list of what a model needs beyond them. */
+#include "base/types.h"
+#include "onnx/op.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+static const onnx_op *const families[] = {
+    onnx_elementwise_ops, onnx_activation_ops, onnx_generator_ops, onnx_layout_ops,
+    onnx_index_ops,       onnx_reduce_ops,     onnx_product_ops,   onnx_window_ops,
+    onnx_normalize_ops,   onnx_loss_ops,       onnx_resize_ops,    onnx_attention_ops,
+};
+
+/* The names of the types that Tenon lacks, by TensorProto.DataType. */
+static const char *const missing_types[] = {
+    [0] = "undefined",       [4] = "uint16",      [8] = "string",          [12] = "uint32",
+    [13] = "uint64",         [14] = "complex64",  [15] = "complex128",     [17] = "float8e4m3fn",
+    [18] = "float8e4m3fnuz", [19] = "float8e5m2", [20] = "float8e5m2fnuz", [21] = "uint4",
+    [22] = "int4",           [23] = "float4e2m1"};
+
+bool onnx_element_type(int64_t code, tn_type *type)
+{
+    for (size_t i = 0; i < TYPE_COUNT; i++)
+        if (type_records[i].onnx == code) {
+            *type = (tn_type)i;
+            return true;
+        }
+    return false;
+}
+
+static bool is_standard(const char *domain)
+{
+    return !domain || !*domain || !strcmp(domain, "ai.onnx");
+}
+
+bool onnx_is_constant(const Onnx__NodeProto *node)
+{
+    return is_standard(node->domain) && !strcmp(onnx_text(node->op_type), "Constant");
+}
+
+const onnx_op *onnx_find_op(const Onnx__NodeProto *node)
+{
+    if (!is_standard(node->domain))
+        return NULL;
+    for (size_t family = 0; family < COUNT_OF(families); family++)
+        for (const onnx_op *op = families[family]; op->name; op++)
+            if (!strcmp(op->name, onnx_text(node->op_type)))
+                return op;
+    return NULL;
+}
+
+/* Each item stands between a space and a comma, so that a repeat can be found. */
+typedef struct missing_list {
+    char text[800];
+    bool overflowed;
+    int64_t opset;
+    const onnx_usage *usage;
+} missing_list;
+
+__attribute__((format(printf, 2, 3))) static void note(missing_list *list, const char *format, ...)
+{
+    char name[96], item[100];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(name, sizeof name, format, arguments);
+    va_end(arguments);
+    size_t length = (size_t)snprintf(item, sizeof item, " %s,", name), used = strlen(list->text);
+    if (strstr(list->text, item))
+        return;
+    if (used + length < sizeof list->text)
+        memcpy(list->text + used, item, length + 1);
+    else
+        list->overflowed = true;
+}
+
+static void note_element_type(missing_list *list, int64_t code)
+{
+    if ((uint64_t)code >= COUNT_OF(missing_types))
+        note(list, "type number %" PRId64, code);
+    else if (missing_types[code])
+        note(list, "type %s", missing_types[code]);
+}
+
+static void note_rank(missing_list *list, size_t rank)
+{
+    if (rank > TN_MAX_RANK)
+        note(list, "tensors of rank over %d", TN_MAX_RANK);
+}
+
+static void note_tensor(missing_list *list, const Onnx__TensorProto *tensor)
+{
+    note_element_type(list, tensor->data_type);
+    note_rank(list, tensor->n_dims);
+}
+
+static void note_port(missing_list *list, const Onnx__ValueInfoProto *port)
+{
+    const Onnx__TypeProto *type = port->type;
+    if (!type || type->value_case == ONNX__TYPE_PROTO__VALUE__NOT_SET) {
+        note(list, "inputs and outputs without a type");
+    } else if (type->value_case != ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE) {
+        note(list, "values other than dense tensors");
+    } else {
+        note_element_type(list, type->tensor_type->elem_type);
+        note_rank(list, type->tensor_type->shape ? type->tensor_type->shape->n_dim : 0);
+    }
+}
+
+bool onnx_supports_tensor(const Onnx__TensorProto *tensor)
+{
+    missing_list list = {0};
+    note_tensor(&list, tensor);
+    return !*list.text;
+}
+
+bool onnx_supports_port(const Onnx__ValueInfoProto *port)
+{
+    missing_list list = {0};
+    note_port(&list, port);
+    return !*list.text;
+}
+
+static void note_graph(missing_list *list, const Onnx__GraphProto *graph);
+
+static void note_attribute(missing_list *list, const Onnx__AttributeProto *attribute)
+{
+    const char *name = onnx_text(attribute->name);
+    bool names_type =
+        !strcmp(name, "to") || !strcmp(name, "dtype") || !strcmp(name, "output_datatype");
+    if (names_type && attribute->has_i)
+        note_element_type(list, attribute->i);
+    if (!strcmp(name, "value_string") || !strcmp(name, "value_strings"))
+        note(list, "type string");
+    if (attribute->t)
+        note_tensor(list, attribute->t);
+    if (attribute->sparse_tensor)
+        note(list, "sparse tensors");
+    if (attribute->g)
+        note_graph(list, attribute->g);
+}
+
+static void note_node(missing_list *list, const Onnx__NodeProto *node)
+{
+    const char *name = onnx_text(node->op_type);
+    const onnx_op *op = onnx_find_op(node);
+    if (!is_standard(node->domain))
+        note(list, "op %s.%s", node->domain, name);
+    else if (!op && !onnx_is_constant(node))
+        note(list, "op %s", name);
+    else if (op && list->opset > 0 && list->opset < op->since)
+        note(list, "op %s before opset %d", name, op->since);
+    for (size_t i = 1; op && i < node->n_output; i++)
+        if (i > op->extra_outputs && *node->output[i] && onnx_is_read(list->usage, node->output[i]))
+            note(list, "output %zu of op %s", i, name);
+    for (size_t i = 0; i < node->n_attribute; i++)
+        note_attribute(list, node->attribute[i]);
+}
+
+static void note_graph(missing_list *list, const Onnx__GraphProto *graph)
+{
+    for (size_t i = 0; i < graph->n_node; i++)
+        if (onnx_is_needed(list->usage, graph->node[i]))
+            note_node(list, graph->node[i]);
+    for (size_t i = 0; i < graph->n_initializer; i++)
+        if (onnx_is_read(list->usage, graph->initializer[i]->name))
+            note_tensor(list, graph->initializer[i]);
+    for (size_t i = 0; i < graph->n_sparse_initializer; i++)
+        if (onnx_is_read(list->usage, onnx_sparse_name(graph->sparse_initializer[i])))
+            note(list, "sparse tensors");
+}
+
+tn_status onnx_check_support(const Onnx__ModelProto *proto, const onnx_usage *usage, int64_t *opset)
+{
+    /* Files before IR version 3 name no opset. */
+    missing_list list = {.opset = proto->has_ir_version && proto->ir_version < 3, .usage = usage};
+    /* Of several imports of one domain, the highest counts. */
+    for (size_t i = 0; i < proto->n_opset_import; i++)
+        if (is_standard(proto->opset_import[i]->domain) &&
+            proto->opset_import[i]->version > list.opset)
+            list.opset = proto->opset_import[i]->version;
+    if (list.opset > ONNX_NEWEST_OPSET)
+        note(&list, "opset %" PRId64 " (the newest is %d)", list.opset, ONNX_NEWEST_OPSET);
+    note_graph(&list, proto->graph);
+    for (size_t i = 0; i < proto->graph->n_input; i++)
+        if (onnx_is_read(usage, proto->graph->input[i]->name))
+            note_port(&list, proto->graph->input[i]);
+    for (size_t i = 0; i < proto->graph->n_output; i++)
+        note_port(&list, proto->graph->output[i]);
+    if (*list.text)
+        return FAIL(TN_UNSUPPORTED, "not supported:%.*s%s", (int)strlen(list.text) - 1, list.text,
+                    list.overflowed ? " and more" : "");
+    FILE_REQUIRE(list.opset > 0, "it names no opset: it is truncated, or not an ONNX model");
+    *opset = list.opset;
+    return TN_OK;
+}

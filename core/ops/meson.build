@@ -1,0 +1,13 @@
+ops_sources = files(
+  'attributes.c',
+  'indexed.c',
+  'losses.c',
+  'operand.c',
+  'products.c',
+  'record.c',
+  'reductions.c',
+  'validate.c',
+  'validate_expr.c',
+  'windows.c',
+)
+core_sources += ops_sources

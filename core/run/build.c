@@ -1,0 +1,36 @@
+/* tn_compile: from a graph to a plan, and again whenever a device refuses a step while preparing.
+ */
+#include "compile/compile.h"
+#include "compile/translate.h"
+#include "run/plan.h"
+
+/* Leaves *result NULL if a device refused while preparing, which the next attempt will avoid. */
+static tn_status attempt(compiler *source, tn_plan **result)
+{
+    TN_TRY(compile_program(source));
+    tn_plan *plan = NULL;
+    tn_status status = plan_prepare(source, &plan);
+    if (status == TN_OK)
+        status = allocate(source);
+    if (status == TN_OK)
+        status = plan_bind(plan, source);
+    if (status == TN_OK)
+        *result = plan;
+    else
+        tn_plan_free(plan);
+    return ignore_refusal(status);
+}
+
+tn_status tn_compile(const tn_graph *graph, const tn_plan_options *options, tn_plan **plan)
+{
+    REQUIRE(plan, "tn_compile needs a place for the plan");
+    *plan = NULL;
+    TN_TRY(tn_graph_status(graph));
+    USE_DEFAULT_FLOAT_MODE();
+    compiler *source;
+    tn_status status = compiler_new(graph, options, &source);
+    while (status == TN_OK && !*plan)
+        status = attempt(source, plan);
+    compiler_free(source);
+    return status;
+}

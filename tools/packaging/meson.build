@@ -1,0 +1,45 @@
+# What applications and plugins build against: headers, pkg-config files, and the dependencies that
+# a parent project gets when Tenon is its subproject.
+libraries = [
+  ['tenon', tenon_dep, '', 'Runs and trains tensor graphs on any device'],
+  ['tenon-io', tenon_io_dep, 'tenon', 'Files, data loaders and plan explanations for Tenon'],
+]
+absent_headers = get_variable('have_onnx', false) ? [] : ['onnx.h']
+if is_variable('tenon_mpi_dep')
+  libraries += [['tenon-mpi', tenon_mpi_dep, 'tenon ompi-c', 'Data-parallel training for Tenon']]
+else
+  absent_headers += 'mpi.h'
+endif
+
+foreach library : libraries
+  configure_file(
+    input: 'tenon.pc.in',
+    output: library[0] + '.pc',
+    configuration: {
+      'NAME': library[0],
+      'REQUIRES': library[2],
+      'DESCRIPTION': library[3],
+      'VERSION': meson.project_version(),
+      'PREFIX': '${pcfiledir}/..' / to_prefix['libdir'],
+      'LIBDIR': '${prefix}' / get_option('libdir'),
+      'INCLUDEDIR': '${prefix}' / get_option('includedir'),
+    },
+    install_dir: get_option('libdir') / 'pkgconfig',
+  )
+  meson.override_dependency(
+    library[0],
+    declare_dependency(
+      dependencies: library[1],
+      version: meson.project_version(),
+      variables: {'plugindir': get_option('prefix') / plugin_dir},
+    ),
+  )
+endforeach
+
+install_subdir(
+  '../../include/tenon',
+  install_dir: get_option('includedir'),
+  exclude_files: absent_headers,
+)
+install_data('../../LICENSE', install_dir: get_option('datadir') / 'doc/tenon')
+install_man('../../docs/tenon.1')
