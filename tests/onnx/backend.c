@@ -1,8 +1,9 @@
 /* ONNX's own backend tests, read where they are installed, on the devices named by the argument.
  *
- * Every case must give the expected outputs or be refused as unsupported. Further arguments are
- * patterns for cases to run alone, and to report on. ONNX_TEST_DATA names another release's folder
- * of cases.
+ * The cases in backend_passing.txt must give the expected outputs, and the others must be refused
+ * as unsupported. Further arguments are patterns for cases to run alone, and to report on. The sole
+ * argument --update-list writes that file anew. ONNX_TEST_DATA names another release's folder of
+ * cases.
  */
 #include "onnx.pb-c.h"
 #include "support/test.h"
@@ -14,6 +15,10 @@
 #include <tenon/onnx.h>
 
 enum { MAX_PORTS = 16 };
+
+/* The list is made from this release. The data names no version, so its size identifies it. */
+#define LIST_RELEASE "1.12"
+enum { LIST_RELEASE_CASES = 1049 };
 
 /* These expect numpy's dropout mask. */
 static const char *const expected_to_differ[] = {
@@ -33,7 +38,7 @@ static const char *const misshapen[] = {
     NULL,
 };
 
-static const char *devices;
+static const char *program, *devices;
 static char **chosen_cases; /* ends with NULL */
 static size_t sample_step = 1;
 
@@ -168,14 +173,20 @@ static verdict judge(trial *run, const char *name)
     return status == TN_OK ? PASSED : FAILED;
 }
 
-static verdict run_case(tn_context *context, const char *folder)
+static const char *name_of(const char *folder)
 {
-    const char *name = strrchr(folder, '/') + 1;
+    return strrchr(folder, '/') + 1;
+}
+
+static verdict run_case(tn_context *context, const char *folder, bool must_pass)
+{
+    const char *name = name_of(folder);
     trial run = {.folder = folder, .set = tn_parameters_new(context)};
     run.graph = tn_graph_new(run.set);
     verdict result = judge(&run, name);
-    if (result == FAILED || (result != PASSED && *chosen_cases))
-        print_message("%s: %s\n", name, tn_last_error());
+    if (result != PASSED && (result == FAILED || must_pass || *chosen_cases))
+        print_message("%s%s: %s\n", name, must_pass ? " is listed as passing" : "",
+                      tn_last_error());
     tn_plan_free(run.plan);
     tn_onnx_builder_free(run.builder);
     tn_graph_free(run.graph);
@@ -186,65 +197,144 @@ static verdict run_case(tn_context *context, const char *folder)
     return result;
 }
 
-static bool is_chosen(const char *folder, size_t index)
+static bool matches_a_pattern(const char *name)
 {
-    for (char **name = chosen_cases; *name; name++)
-        if (fnmatch(*name, strrchr(folder, '/') + 1, 0) == 0)
+    for (char **pattern = chosen_cases; *pattern; pattern++)
+        if (fnmatch(*pattern, name, 0) == 0)
             return true;
-    return !*chosen_cases && index % sample_step == sample_step / 2;
+    return false;
 }
 
-static void run_suite(const char *suite, size_t least_passed)
+static bool is_chosen(const char *name, size_t index)
+{
+    return *chosen_cases ? matches_a_pattern(name) : index % sample_step == sample_step / 2;
+}
+
+static int compare_names(const void *left, const void *right)
+{
+    return strcmp(name_of(*(char *const *)left), name_of(*(char *const *)right));
+}
+
+/* The folders of the installed cases, sorted by the cases' names. Free them with globfree(). */
+static glob_t find_cases_or_skip(void)
 {
     const char *root = getenv("ONNX_TEST_DATA");
     char pattern[400];
-    snprintf(pattern, sizeof pattern, "%s/%s/test_*",
-             root ? root : "/usr/share/libonnx-testdata/data", suite);
+    snprintf(pattern, sizeof pattern, "%s/{node,pytorch-*}/test_*",
+             root ? root : "/usr/share/libonnx-testdata/data");
     glob_t found;
-    if (glob(pattern, 0, NULL, &found) != 0) {
+    if (glob(pattern, GLOB_BRACE, NULL, &found) != 0) {
         print_message("ONNX's test data is not installed: %s\n", pattern);
         assert_null(getenv("TENON_TEST_ALL_BACKENDS"));
         skip();
     }
+    qsort(found.gl_pathv, found.gl_pathc, sizeof *found.gl_pathv, compare_names);
+    return found;
+}
+
+/* Returns whether each installed case is in the list, for free(). Listed cases that are not
+ * installed are reported and counted. */
+static bool *read_list(const glob_t *found, size_t *missing)
+{
+    FILE *file = fopen(PASSING_LIST, "r");
+    assert_non_null(file);
+    bool *listed = calloc(found->gl_pathc, sizeof *listed);
+    assert_non_null(listed);
+    *missing = 0;
+    for (char name[256]; fscanf(file, "%255s", name) == 1;) {
+        size_t i = 0;
+        while (i < found->gl_pathc && strcmp(name, name_of(found->gl_pathv[i])) != 0)
+            i++;
+        if (i < found->gl_pathc) {
+            listed[i] = true;
+        } else if (!*chosen_cases || matches_a_pattern(name)) {
+            print_message("%s is listed as passing, but is not installed\n", name);
+            ++*missing;
+        }
+    }
+    fclose(file);
+    return listed;
+}
+
+static void the_listed_cases_pass_and_no_others(void **state)
+{
+    (void)state;
+    glob_t found = find_cases_or_skip();
     tn_context *context = open_or_skip(devices, 0);
-    size_t counts[FAILED + 1] = {0};
-    for (size_t i = 0; i < found.gl_pathc; i++)
-        if (is_chosen(found.gl_pathv[i], i))
-            counts[run_case(context, found.gl_pathv[i])]++;
-    print_message("%s, of %zu cases: %zu passed, %zu refused, %zu differ as listed, %zu failed\n",
+    size_t counts[FAILED + 1] = {0}, tried = 0, regressed = 0, unlisted = 0, missing;
+    bool *listed = read_list(&found, &missing);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        const char *name = name_of(found.gl_pathv[i]);
+        if (!is_chosen(name, i))
+            continue;
+        verdict result = run_case(context, found.gl_pathv[i], listed[i]);
+        tried++;
+        counts[result]++;
+        regressed += listed[i] && result != PASSED;
+        if (!listed[i] && result == PASSED) {
+            print_message("%s passes, but is not listed\n", name);
+            unlisted++;
+        }
+    }
+    print_message("%s, of %zu cases: %zu passed, %zu refused, %zu differ as expected, %zu failed\n",
                   devices, found.gl_pathc, counts[PASSED], counts[REFUSED], counts[DIFFERED],
                   counts[FAILED]);
+    bool same_release = found.gl_pathc == LIST_RELEASE_CASES;
     tn_close(context);
+    free(listed);
     globfree(&found);
+
+    if (missing + unlisted > 0 && same_release)
+        print_message("To update %s, run: %s --update-list\n", PASSING_LIST, program);
+    else if (missing + unlisted > 0)
+        print_message("The list is for ONNX " LIST_RELEASE ", and this is another release, so %zu "
+                      "missing and %zu unlisted cases do not fail the test\n",
+                      missing, unlisted);
+    assert_int_not_equal(tried, 0);
     assert_int_equal(counts[FAILED], 0);
-    /* A sample can only be held to about its share. */
-    if (!*chosen_cases)
-        assert_true(counts[PASSED] >=
-                    (sample_step == 1 ? least_passed : least_passed / sample_step * 3 / 4));
+    assert_int_equal(regressed, 0);
+    if (same_release)
+        assert_int_equal(missing + unlisted, 0);
 }
 
-static void node_cases(void **state)
+/* The file is written only after every case has run, and none has failed. */
+static void update_list(void **state)
 {
     (void)state;
-    run_suite("node", 700);
-}
-
-static void pytorch_cases(void **state)
-{
-    (void)state;
-    run_suite("pytorch-*", 110);
+    glob_t found = find_cases_or_skip();
+    if (found.gl_pathc != LIST_RELEASE_CASES)
+        fail_msg("The list is for ONNX " LIST_RELEASE ". To move it to this release, change "
+                 "LIST_RELEASE, and set LIST_RELEASE_CASES to %zu.",
+                 found.gl_pathc);
+    tn_context *context = open_or_skip("cpu", 0);
+    verdict results[LIST_RELEASE_CASES];
+    for (size_t i = 0; i < LIST_RELEASE_CASES; i++) {
+        results[i] = run_case(context, found.gl_pathv[i], false);
+        assert_int_not_equal(results[i], FAILED);
+    }
+    tn_close(context);
+    FILE *file = fopen(PASSING_LIST, "w");
+    assert_non_null(file);
+    for (size_t i = 0; i < LIST_RELEASE_CASES; i++)
+        if (results[i] == PASSED)
+            fprintf(file, "%s\n", name_of(found.gl_pathv[i]));
+    assert_int_equal(fclose(file), 0);
+    globfree(&found);
+    print_message("Wrote %s\n", PASSING_LIST);
 }
 
 int main(int argc, char **argv)
 {
+    program = argv[0];
     devices = argc > 1 ? argv[1] : "cpu";
     chosen_cases = argv + (argc > 1 ? 2 : argc);
+    if (argc == 2 && strcmp(argv[1], "--update-list") == 0) {
+        const struct CMUnitTest update[] = {cmocka_unit_test(update_list)};
+        return cmocka_run_group_tests(update, NULL, NULL);
+    }
     /* Software drivers take long to compile each plan. */
     if (!getenv("TENON_TEST_FULL") && strcmp(devices, "cpu") != 0)
         sample_step = strcmp(devices, "opencl") == 0 ? 41 : 9;
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(node_cases),
-        cmocka_unit_test(pytorch_cases),
-    };
+    const struct CMUnitTest tests[] = {cmocka_unit_test(the_listed_cases_pass_and_no_others)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
