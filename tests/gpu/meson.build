@@ -66,7 +66,12 @@ foreach name, headers : gpu_tests
       'gpu-@0@-on-newer-lavapipe'.format(name),
       program,
       suite: 'sdk',
-      env: {'VK_DRIVER_FILES': newer_lavapipe, 'XDG_CACHE_HOME': meson.current_build_dir() / 'cache'},
+      env: {
+        'VK_DRIVER_FILES': newer_lavapipe,
+        'XDG_CACHE_HOME': meson.current_build_dir() / 'cache',
+        # Without this Mesa makes a folder in /tmp, and crashes if another test makes it just then.
+        'XDG_RUNTIME_DIR': meson.current_build_dir(),
+      },
       depends: gpu_test_needs,
       timeout: 3600,
     )
