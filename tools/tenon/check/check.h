@@ -25,7 +25,8 @@ void target_free(const target *t, void *buffer);
 tn_status target_write(const target *t, void *buffer, const void *source, int64_t bytes);
 tn_status target_read(const target *t, void *buffer, void *destination, int64_t bytes);
 tn_status target_synchronize(const target *t);
-/* After a failure: waits, so that things can be freed, and keeps the reason. */
+/* Waits for the device after a failure, so that buffers can be freed. It leaves tn_last_error()
+ * as it was. */
 void target_settle(const target *t);
 
 /* Asks the device and prepares the kernel, which still needs target_finish_preparing. */
@@ -77,7 +78,7 @@ typedef enum verdict {
     VERDICT_PASSED,
     VERDICT_FAILED,
     VERDICT_UNSUPPORTED,
-    VERDICT_NOT_RUN, /* its suite has killed too many workers */
+    VERDICT_NOT_RUN, /* its suite has crashed or hung too many workers */
 } verdict;
 
 enum { REASON_SIZE = 400 };
@@ -87,24 +88,26 @@ typedef struct task {
     const suite *suite;
     int64_t number;
     _Atomic verdict verdict;
-    char kernel[64]; /* the name of the one that ran */
+    char kernel[64]; /* the name of the kernel that ran */
     char reason[REASON_SIZE];
 } task;
 
 typedef enum stage { STAGE_OPENING, STAGE_CASE, STAGE_COMPILING, STAGE_CLOSING, STAGE_DONE } stage;
 
-/* What a worker is doing, in shared memory too. It takes every `jobs`-th task from `first` on. */
-typedef struct station {
+/* What a worker is doing, in memory that it shares with the supervisor. The worker takes every
+ * `jobs`-th task from `first` on. */
+typedef struct worker_status {
     int64_t first;
-    int64_t alone_until; /* earlier tasks are compiled one by one, as their batch failed */
+    int64_t unbatched_until; /* earlier tasks are compiled singly, as their batch failed */
     _Atomic stage stage;
-    _Atomic int64_t task; /* being run, or the last of those being compiled */
-    _Atomic int64_t steps;
+    _Atomic int64_t task;      /* being run, or the last of those being compiled */
+    _Atomic int64_t steps;     /* grows with each stage; the worker has hung if it stops growing */
     char device[64];           /* its id, once open */
     char problem[REASON_SIZE]; /* why it could not be opened */
-} station;
+} worker_status;
 
-typedef struct campaign {
+/* One run of `tenon check`: its options and its tasks. */
+typedef struct check_run {
     const char *plugin_file, *device; /* either may be NULL */
     const char *size;                 /* "small", "large", or NULL to go by the device's kind */
     uint64_t seed;
@@ -114,14 +117,14 @@ typedef struct campaign {
     task *tasks;
     int64_t task_count;
     char device_id[64];
-    void (*on_failure)(const struct campaign *run, const task *failed);
-} campaign;
+    void (*on_failure)(const struct check_run *run, const task *failed);
+} check_run;
 
 /* The body of a worker process. It stops early, to be started again, if the device is lost. */
-void work(const campaign *run, station *self);
+void work(const check_run *run, worker_status *self);
 
-/* Zeroed, and kept until the program ends. */
+/* Returns zeroed memory that forked workers share. It is kept until the program ends. */
 void *shared_memory(size_t bytes);
 
 /* Gives every task a verdict, unless a worker cannot open or close the device. */
-tn_status supervise(campaign *run);
+tn_status supervise(check_run *run);

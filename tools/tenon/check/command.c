@@ -37,7 +37,7 @@ static void choose_suites(const text_list *lists, bool *chosen)
         wrong_usage("--op names no op");
 }
 
-static void list_tasks(const selection *wanted, campaign *run)
+static void list_tasks(const selection *wanted, check_run *run)
 {
     bool chosen[SUITE_COUNT];
     int64_t counts[SUITE_COUNT];
@@ -56,7 +56,7 @@ static void list_tasks(const selection *wanted, campaign *run)
     }
 }
 
-/* As one word of a shell's command, after a space. */
+/* Prints a space and then the word, quoted for a shell if it needs to be. */
 static void print_word(FILE *file, const char *word)
 {
     static const char harmless[] =
@@ -71,8 +71,8 @@ static void print_word(FILE *file, const char *word)
     fputc('\'', file);
 }
 
-/* The caller frees it. */
-static char *repeating_command(const campaign *run, const task *job)
+/* Returns the command line that runs this case alone. The caller frees it. */
+static char *reproducing_command(const check_run *run, const task *job)
 {
     char *text = NULL;
     size_t length;
@@ -92,20 +92,20 @@ static char *repeating_command(const campaign *run, const task *job)
     return allocated(text);
 }
 
-static void show_failure(const campaign *run, const task *job)
+static void show_failure(const check_run *run, const task *job)
 {
     static int shown[SUITE_COUNT];
     if (shown[job->suite - suites]++ >= MOST_SHOWN)
         return;
-    char *repeat = repeating_command(run, job);
+    char *repeat = reproducing_command(run, job);
     fprintf(failure_stream, "%s, case %" PRId64 " failed: %s\n    %s\n", job->suite->name,
             job->number, job->reason, repeat);
     fflush(failure_stream);
     free(repeat);
 }
 
-/* Of one suite, or of all for NULL. A case that was not run counts as failed. */
-static tally count_verdicts(const campaign *run, const suite *only)
+/* Counts for one suite, or for all if `only` is NULL. A case that was not run counts as failed. */
+static tally count_verdicts(const check_run *run, const suite *only)
 {
     tally counted = {0};
     for (const task *job = run->tasks; job < run->tasks + run->task_count; job++)
@@ -127,8 +127,8 @@ static json_t *tally_json(tally t)
                                (json_int_t)t.of[VERDICT_UNSUPPORTED]));
 }
 
-/* With how often each of the plugin's named kernels ran, to show what the cases did not reach. */
-static json_t *suite_json(const campaign *run, const suite *which)
+/* A suite's counts, and how often each named kernel ran, which shows what the cases missed. */
+static json_t *suite_json(const check_run *run, const suite *which)
 {
     json_t *result = tally_json(count_verdicts(run, which)), *kernels = allocated(json_object());
     for (const task *job = run->tasks; job < run->tasks + run->task_count; job++) {
@@ -141,7 +141,7 @@ static json_t *suite_json(const campaign *run, const suite *which)
     return result;
 }
 
-static json_t *report_json(const campaign *run)
+static json_t *report_json(const check_run *run)
 {
     json_t *report = tally_json(count_verdicts(run, NULL));
     json_t *ops = allocated(json_object()), *failures = allocated(json_array());
@@ -151,7 +151,7 @@ static json_t *report_json(const campaign *run)
     for (const task *job = run->tasks; job < run->tasks + run->task_count; job++) {
         if (job->verdict != VERDICT_FAILED)
             continue;
-        char *repeat = repeating_command(run, job);
+        char *repeat = reproducing_command(run, job);
         json_array_append_new(failures,
                               json_pack("{s:s, s:I, s:o, s:o}", "op", job->suite->name, "case",
                                         (json_int_t)job->number, "reason", json_text(job->reason),
@@ -174,7 +174,7 @@ static void print_row(const char *name, tally t)
     putchar('\n');
 }
 
-static void print_report(const campaign *run)
+static void print_report(const check_run *run)
 {
     printf("%-30s %7s %7s %12s\n", run->device_id, "passed", "failed", "unsupported");
     for (const suite *each = suites; each < suites + SUITE_COUNT; each++)
@@ -183,7 +183,7 @@ static void print_report(const campaign *run)
     print_row("all", count_verdicts(run, NULL));
 }
 
-static void show_refusals(const campaign *run)
+static void show_refusals(const check_run *run)
 {
     for (const task *job = run->tasks; job < run->tasks + run->task_count; job++)
         if (job->verdict == VERDICT_UNSUPPORTED)
@@ -191,8 +191,9 @@ static void show_refusals(const campaign *run)
                 job->reason);
 }
 
-/* Where ops were asked for, only they count: tables alone compute nothing. */
-static bool proved_anything(const campaign *run)
+/* If any op was selected, an op's case must have passed: the tests of the plugin's device and
+ * buffer tables compute nothing. */
+static bool passed_anything(const check_run *run)
 {
     bool has_ops = false, table_passed = false;
     for (const task *job = run->tasks; job < run->tasks + run->task_count; job++) {
@@ -204,7 +205,7 @@ static bool proved_anything(const campaign *run)
     return !has_ops && table_passed;
 }
 
-static void read_flags(invocation *call, campaign *run, selection *wanted)
+static void read_flags(invocation *call, check_run *run, selection *wanted)
 {
     static const char *const sizes[] = {"small", "large"};
     const flag flags[] = {
@@ -238,7 +239,7 @@ static void read_flags(invocation *call, campaign *run, selection *wanted)
 
 int command_check(invocation *call)
 {
-    campaign run = {.jobs = 1, .timeout = 300, .on_failure = show_failure};
+    check_run run = {.jobs = 1, .timeout = 300, .on_failure = show_failure};
     selection wanted = {.single = -1};
     read_flags(call, &run, &wanted);
     list_suites(suites);
@@ -257,7 +258,7 @@ int command_check(invocation *call)
         print_report(&run);
     if (count_verdicts(&run, NULL).of[VERDICT_FAILED] > 0)
         return EXIT_FAILURE;
-    if (!proved_anything(&run)) {
+    if (!passed_anything(&run)) {
         say("%s supports none of the ops that were tried, which is no pass", run.device_id);
         return EXIT_FAILURE;
     }

@@ -12,20 +12,20 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { MOST_DEATHS = 3, POLL_MICROSECONDS = 5000 };
+enum { MOST_CRASHES = 3, POLL_MICROSECONDS = 5000 };
 
 typedef struct child {
     pid_t pid; /* 0 when it has no more to do */
-    station *station;
+    worker_status *shared;
     int64_t steps_seen;
     double seen_at;
 } child;
 
 typedef struct supervisor {
-    campaign *run;
+    check_run *run;
     child *children;
-    bool *announced;
-    int *deaths; /* for each task, those of its suite */
+    bool *reported;
+    int *crashes; /* for each task, how often its suite has crashed or hung a worker */
 } supervisor;
 
 void *shared_memory(size_t bytes)
@@ -34,14 +34,14 @@ void *shared_memory(size_t bytes)
     return allocated(memory == MAP_FAILED ? NULL : memory);
 }
 
-static tn_status start_if_needed(const campaign *run, child *c)
+static tn_status start_if_needed(const check_run *run, child *c)
 {
-    int64_t next = c->station->first;
+    int64_t next = c->shared->first;
     while (next < run->task_count && run->tasks[next].verdict != VERDICT_PENDING)
         next += run->jobs;
     if (next >= run->task_count)
         return TN_OK;
-    c->station->stage = STAGE_OPENING;
+    c->shared->stage = STAGE_OPENING;
     c->seen_at = seconds_now();
     fflush(NULL);
     pid_t pid = fork();
@@ -50,29 +50,31 @@ static tn_status start_if_needed(const campaign *run, child *c)
     if (pid == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         setrlimit(RLIMIT_CORE, &(struct rlimit){0});
-        dup2(STDERR_FILENO, STDOUT_FILENO); /* what a plugin prints is no result */
-        work(run, c->station);
+        dup2(STDERR_FILENO, STDOUT_FILENO); /* keeps a plugin's prints out of the report */
+        work(run, c->shared);
         exit(EXIT_SUCCESS);
     }
     c->pid = pid;
     return TN_OK;
 }
 
-/* A suite that keeps killing workers is given up, or a hanging op would take hours. */
-static void blame(supervisor *s, int64_t index, const char *how)
+/* Fails the task that a worker crashed or hung in. After MOST_CRASHES of those the rest of the
+ * suite is not run, since an op that always hangs would take hours. */
+static void fail_task(supervisor *s, int64_t index, const char *how)
 {
     task *tasks = s->run->tasks;
     snprintf(tasks[index].reason, sizeof tasks[index].reason, "the plugin %s", how);
     tasks[index].verdict = VERDICT_FAILED;
     for (int64_t i = 0; i < s->run->task_count; i++)
-        if (tasks[i].suite == tasks[index].suite && ++s->deaths[i] >= MOST_DEATHS &&
+        if (tasks[i].suite == tasks[index].suite && ++s->crashes[i] >= MOST_CRASHES &&
             tasks[i].verdict == VERDICT_PENDING)
             tasks[i].verdict = VERDICT_NOT_RUN;
 }
 
-static tn_status bury(supervisor *s, child *c, int status, bool hung)
+/* Records why a worker ended, and starts another if it left tasks undone. */
+static tn_status handle_exit(supervisor *s, child *c, int status, bool hung)
 {
-    station *at = c->station;
+    worker_status *last = c->shared;
     char how[128];
     c->pid = 0;
     if (hung)
@@ -82,15 +84,15 @@ static tn_status bury(supervisor *s, child *c, int status, bool hung)
     else
         snprintf(how, sizeof how, "ended the process with status %d", WEXITSTATUS(status));
 
-    CASE_REQUIRE(!at->problem[0], "%s", at->problem);
-    CASE_REQUIRE(at->stage != STAGE_OPENING, "the plugin %s while it was opened", how);
-    CASE_REQUIRE(at->stage < STAGE_CLOSING || (at->stage == STAGE_DONE && status == 0),
+    CASE_REQUIRE(!last->problem[0], "%s", last->problem);
+    CASE_REQUIRE(last->stage != STAGE_OPENING, "the plugin %s while it was opened", how);
+    CASE_REQUIRE(last->stage < STAGE_CLOSING || (last->stage == STAGE_DONE && status == 0),
                  "the plugin %s while it was closed", how);
-    snprintf(s->run->device_id, sizeof s->run->device_id, "%s", at->device);
-    if (at->stage == STAGE_CASE)
-        blame(s, at->task, how);
-    else if (at->stage == STAGE_COMPILING)
-        at->alone_until = at->task + 1;
+    snprintf(s->run->device_id, sizeof s->run->device_id, "%s", last->device);
+    if (last->stage == STAGE_CASE)
+        fail_task(s, last->task, how);
+    else if (last->stage == STAGE_COMPILING)
+        last->unbatched_until = last->task + 1;
     return start_if_needed(s->run, c);
 }
 
@@ -106,26 +108,26 @@ static tn_status watch(supervisor *s, child *c)
 {
     int status = 0;
     if (waitpid(c->pid, &status, WNOHANG) != 0)
-        return bury(s, c, status, false);
-    int64_t steps = c->station->steps;
+        return handle_exit(s, c, status, false);
+    int64_t steps = c->shared->steps;
     if (steps != c->steps_seen) {
         c->steps_seen = steps;
         c->seen_at = seconds_now();
     }
     bool hung = s->run->timeout > 0 && seconds_now() - c->seen_at > s->run->timeout;
-    return hung ? bury(s, c, stop(c), true) : TN_OK;
+    return hung ? handle_exit(s, c, stop(c), true) : TN_OK;
 }
 
 /* Tells of new failures at once, and of progress on a terminal. */
-static void announce(supervisor *s, bool running)
+static void report_progress(supervisor *s, bool running)
 {
-    const campaign *run = s->run;
+    const check_run *run = s->run;
     int64_t done = 0;
     for (int64_t i = 0; i < run->task_count; i++) {
         verdict given = run->tasks[i].verdict;
         done += given != VERDICT_PENDING;
-        if (given == VERDICT_FAILED && !s->announced[i]) {
-            s->announced[i] = true;
+        if (given == VERDICT_FAILED && !s->reported[i]) {
+            s->reported[i] = true;
             run->on_failure(run, &run->tasks[i]);
         }
     }
@@ -138,10 +140,10 @@ static void announce(supervisor *s, bool running)
 
 static tn_status watch_all(supervisor *s)
 {
-    station *stations = shared_memory(s->run->jobs * sizeof *stations);
+    worker_status *statuses = shared_memory(s->run->jobs * sizeof *statuses);
     for (int64_t i = 0; i < s->run->jobs; i++) {
-        s->children[i].station = &stations[i];
-        stations[i].first = i;
+        s->children[i].shared = &statuses[i];
+        statuses[i].first = i;
         TN_TRY(start_if_needed(s->run, &s->children[i]));
     }
     for (bool running = true; running;) {
@@ -152,25 +154,25 @@ static tn_status watch_all(supervisor *s)
                 TN_TRY(watch(s, c));
             running |= c->pid != 0;
         }
-        announce(s, running);
+        report_progress(s, running);
     }
     return TN_OK;
 }
 
-tn_status supervise(campaign *run)
+tn_status supervise(check_run *run)
 {
     /* Static, so that a leak checker in a worker finds these still in use. */
     static supervisor s;
     s = (supervisor){run, allocated(calloc(run->jobs, sizeof *s.children)),
-                     allocated(calloc(run->task_count, sizeof *s.announced)),
-                     allocated(calloc(run->task_count, sizeof *s.deaths))};
-    signal(SIGCHLD, SIG_DFL); /* if it came ignored, the workers' statuses would be lost */
+                     allocated(calloc(run->task_count, sizeof *s.reported)),
+                     allocated(calloc(run->task_count, sizeof *s.crashes))};
+    signal(SIGCHLD, SIG_DFL); /* an inherited SIG_IGN would discard the exit statuses */
     tn_status status = watch_all(&s);
     for (int64_t i = 0; i < run->jobs; i++)
         if (s.children[i].pid)
             stop(&s.children[i]);
     free(s.children);
-    free(s.announced);
-    free(s.deaths);
+    free(s.reported);
+    free(s.crashes);
     return status;
 }

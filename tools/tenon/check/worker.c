@@ -15,16 +15,16 @@ typedef struct entry {
 } entry;
 
 typedef struct worker {
-    const campaign *run;
-    station *station;
+    const check_run *run;
+    worker_status *shared;
     target tested, reference;
     bool is_lost;
     size_t count;
     entry batch[BATCH];
 } worker;
 
-/* By the suite's name and not its place, so that adding a suite changes no other's cases. */
-static dice dice_for(const campaign *run, const task *job)
+/* A case is seeded by its suite's name, not its index, so adding a suite changes no other case. */
+static dice dice_for(const check_run *run, const task *job)
 {
     dice d = {run->seed};
     for (const char *letter = job->suite->name; *letter; letter++)
@@ -32,15 +32,15 @@ static dice dice_for(const campaign *run, const task *job)
     return dice_branch(d, job->number);
 }
 
-static void enter(worker *w, stage next, const task *job)
+static void set_stage(worker *w, stage next, const task *job)
 {
     if (job)
-        w->station->task = job - w->run->tasks;
-    w->station->stage = next;
-    w->station->steps++;
+        w->shared->task = job - w->run->tasks;
+    w->shared->stage = next;
+    w->shared->steps++;
 }
 
-static void judge(worker *w, task *job, tn_status status)
+static void set_verdict(worker *w, task *job, tn_status status)
 {
     w->is_lost |= status == TN_DEVICE_LOST;
     if (status != TN_OK)
@@ -66,7 +66,7 @@ static void add_to_batch(worker *w, task *job)
         w->count++;
         return;
     }
-    judge(w, job, status);
+    set_verdict(w, job, status);
     target_release(&w->tested, &e->kernel);
 }
 
@@ -74,7 +74,7 @@ static void run_entry(worker *w, entry *e)
 {
     if (e->kernel.name)
         snprintf(e->job->kernel, sizeof e->job->kernel, "%s", e->kernel.name);
-    judge(w, e->job, run_trial(&w->tested, &w->reference, &e->c, &e->kernel));
+    set_verdict(w, e->job, run_trial(&w->tested, &w->reference, &e->c, &e->kernel));
 }
 
 static void run_batch(worker *w)
@@ -86,19 +86,19 @@ static void run_batch(worker *w)
     for (size_t i = 0; i < w->count; i++)
         kernels[i] = &w->batch[i].kernel;
     task *last = w->batch[w->count - 1].job;
-    enter(w, w->count > 1 ? STAGE_COMPILING : STAGE_CASE, last);
+    set_stage(w, w->count > 1 ? STAGE_COMPILING : STAGE_CASE, last);
     tn_status status = target_finish_preparing(&w->tested, kernels, w->count, refused);
     w->is_lost |= status == TN_DEVICE_LOST;
     if (status != TN_OK && w->count == 1)
-        judge(w, last, status);
+        set_verdict(w, last, status);
     else if (status != TN_OK)
-        w->station->alone_until = last - w->run->tasks + 1;
+        w->shared->unbatched_until = last - w->run->tasks + 1;
     for (size_t i = 0; i < w->count; i++)
         if (status == TN_OK && refused[i])
-            judge(w, w->batch[i].job, TN_UNSUPPORTED);
+            set_verdict(w, w->batch[i].job, TN_UNSUPPORTED);
 
     for (entry *e = w->batch; e < w->batch + w->count; e++) {
-        enter(w, STAGE_CASE, e->job);
+        set_stage(w, STAGE_CASE, e->job);
         if (status == TN_OK && !w->is_lost && e->job->verdict == VERDICT_PENDING)
             run_entry(w, e);
         target_release(&w->tested, &e->kernel);
@@ -107,23 +107,23 @@ static void run_batch(worker *w)
 }
 
 /* Returns whether there was anything to do. A batch that fails to compile is left for next time. */
-static bool go_through_tasks(worker *w)
+static bool run_pending_tasks(worker *w)
 {
-    const campaign *run = w->run;
+    const check_run *run = w->run;
     bool found = false;
-    for (int64_t i = w->station->first; i < run->task_count && !w->is_lost; i += run->jobs) {
+    for (int64_t i = w->shared->first; i < run->task_count && !w->is_lost; i += run->jobs) {
         task *job = &run->tasks[i];
         if (job->verdict != VERDICT_PENDING)
             continue;
         found = true;
-        enter(w, STAGE_CASE, job);
+        set_stage(w, STAGE_CASE, job);
         if (job->suite->build) {
             add_to_batch(w, job);
         } else {
             dice d = dice_for(run, job);
-            judge(w, job, job->suite->test(&w->tested, &d, job->number));
+            set_verdict(w, job, job->suite->test(&w->tested, &d, job->number));
         }
-        if (!w->is_lost && (w->count == BATCH || i < w->station->alone_until))
+        if (!w->is_lost && (w->count == BATCH || i < w->shared->unbatched_until))
             run_batch(w);
     }
     if (!w->is_lost)
@@ -133,9 +133,9 @@ static bool go_through_tasks(worker *w)
 
 static tn_status open_targets(worker *w)
 {
-    const campaign *run = w->run;
+    const check_run *run = w->run;
     const tn_plugin *loaded = NULL;
-    TN_TRY(open_target("reference", &w->reference)); /* before a file can take that name */
+    TN_TRY(open_target("reference", &w->reference)); /* before a plugin can take its name */
     if (run->plugin_file)
         TN_TRY(tn_plugin_load(run->plugin_file, &loaded));
     TN_TRY(open_target(run->device || !loaded ? run->device : loaded->name, &w->tested));
@@ -143,24 +143,24 @@ static tn_status open_targets(worker *w)
                  run->device, run->plugin_file, loaded->name);
     if (run->size)
         w->tested.profile.large = strcmp(run->size, "large") == 0;
-    snprintf(w->station->device, sizeof w->station->device, "%s", tn_device_id(w->tested.device));
+    snprintf(w->shared->device, sizeof w->shared->device, "%s", tn_device_id(w->tested.device));
     return TN_OK;
 }
 
-void work(const campaign *run, station *self)
+void work(const check_run *run, worker_status *self)
 {
     static worker w;
-    w = (worker){.run = run, .station = self};
+    w = (worker){.run = run, .shared = self};
     if (open_targets(&w) != TN_OK) {
         snprintf(self->problem, sizeof self->problem, "%s", tn_last_error());
         return;
     }
-    while (!w.is_lost && go_through_tasks(&w))
+    while (!w.is_lost && run_pending_tasks(&w))
         continue;
-    enter(&w, STAGE_CLOSING, NULL);
+    set_stage(&w, STAGE_CLOSING, NULL);
     for (size_t i = 0; i < w.count; i++)
         target_release(&w.tested, &w.batch[i].kernel);
     tn_close(w.tested.context);
     tn_close(w.reference.context);
-    enter(&w, STAGE_DONE, NULL);
+    set_stage(&w, STAGE_DONE, NULL);
 }
