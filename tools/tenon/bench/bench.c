@@ -17,16 +17,16 @@ typedef struct settings {
 } settings;
 
 /* One list of devices, open for all workloads. */
-typedef struct contender {
+typedef struct bench_target {
     char *list;
     tn_context *context;
     double open_seconds;
-} contender;
+} bench_target;
 
-typedef struct lineup {
-    contender *items;
+typedef struct target_list {
+    bench_target *items;
     size_t count;
-} lineup;
+} target_list;
 
 /* ---- What to run, and where ----------------------------------------------------------------- */
 
@@ -66,7 +66,8 @@ static extents choose_shape(const workload *chosen, const settings *options, tn_
 }
 
 /* A flag that changes none of the workloads would give a figure for a shape that was not meant. */
-static void refuse_idle_flags(const settings *options, const workload *const *chosen, size_t count)
+static void refuse_unused_flags(const settings *options, const workload *const *chosen,
+                                size_t count)
 {
     bool has_batch = false, has_width = false, has_product = false;
     for (size_t i = 0; i < count; i++) {
@@ -74,18 +75,19 @@ static void refuse_idle_flags(const settings *options, const workload *const *ch
         has_width |= chosen[i]->large.width != 0;
         has_product |= (chosen[i]->traits & WORKLOAD_PRODUCT) != 0;
     }
-    const char *idle = options->batch && !has_batch         ? "batch"
-                       : options->width && !has_width       ? "width"
-                       : options->transpose && !has_product ? "transpose"
-                                                            : NULL;
-    if (idle)
-        wrong_usage("--%s changes none of these workloads", idle);
+    const char *unused = options->batch && !has_batch         ? "batch"
+                         : options->width && !has_width       ? "width"
+                         : options->transpose && !has_product ? "transpose"
+                                                              : NULL;
+    if (unused)
+        wrong_usage("--%s changes none of these workloads", unused);
 }
 
-static void add_contender(lineup *field, const char *list)
+static void add_target(target_list *targets, const char *list)
 {
-    field->items = allocated(reallocarray(field->items, field->count + 1, sizeof *field->items));
-    field->items[field->count++] = (contender){.list = format_text("%s", list)};
+    targets->items =
+        allocated(reallocarray(targets->items, targets->count + 1, sizeof *targets->items));
+    targets->items[targets->count++] = (bench_target){.list = format_text("%s", list)};
 }
 
 /* The CPU goes first, so that ratios are speed-ups over it. */
@@ -93,34 +95,34 @@ static void add_real_device(void *user, const char *id, const tn_device_info *in
                             const char *problem)
 {
     (void)problem;
-    lineup *field = user;
+    target_list *targets = user;
     if (!info || info->kind == TN_DEVICE_SOFTWARE)
         return;
-    add_contender(field, id);
-    contender added = field->items[field->count - 1];
+    add_target(targets, id);
+    bench_target added = targets->items[targets->count - 1];
     if (strncmp(id, "cpu:", 4) == 0) {
-        memmove(field->items + 1, field->items, (field->count - 1) * sizeof added);
-        field->items[0] = added;
+        memmove(targets->items + 1, targets->items, (targets->count - 1) * sizeof added);
+        targets->items[0] = added;
     }
 }
 
-static tn_status open_contenders(const invocation *call, const job *team, lineup *field)
+static tn_status open_targets(const invocation *call, const job *team, target_list *targets)
 {
     const char *preferred = getenv("TENON_DEVICE");
     for (size_t i = 0; i < call->devices.count; i++)
-        add_contender(field, call->devices.items[i]);
-    if (field->count == 0 && preferred && *preferred)
-        add_contender(field, preferred);
-    if (field->count == 0 && team->ranks > 1)
-        add_contender(field, "auto");
-    if (field->count == 0)
-        TN_TRY(tn_list_devices(NULL, add_real_device, field));
-    if (field->count == 0)
+        add_target(targets, call->devices.items[i]);
+    if (targets->count == 0 && preferred && *preferred)
+        add_target(targets, preferred);
+    if (targets->count == 0 && team->ranks > 1)
+        add_target(targets, "auto");
+    if (targets->count == 0)
+        TN_TRY(tn_list_devices(NULL, add_real_device, targets));
+    if (targets->count == 0)
         return tn_fail(TN_NOT_FOUND, "no real device was found; `tenon devices` says why");
-    for (size_t i = 0; i < field->count; i++) {
+    for (size_t i = 0; i < targets->count; i++) {
         double start = seconds_now();
-        TN_TRY(open_job_devices(call, team, field->items[i].list, &field->items[i].context));
-        field->items[i].open_seconds = seconds_now() - start;
+        TN_TRY(open_job_devices(call, team, targets->items[i].list, &targets->items[i].context));
+        targets->items[i].open_seconds = seconds_now() - start;
     }
     return TN_OK;
 }
@@ -151,7 +153,7 @@ static tn_status check_and_time(trial *run, const settings *options, result *ent
     entry->checked_against = run->checked_against;
     entry->error = run->error;
     entry->update_error = run->workload->traits & WORKLOAD_TRAINS ? run->update_error : NAN;
-    tn_status status = judge_errors(run, entry->precision);
+    tn_status status = check_error_bounds(run, entry->precision);
     bool parallel = options->team->ranks > 1;
     if (parallel) {
         TN_TRY(status);
@@ -168,26 +170,25 @@ static tn_status check_and_time(trial *run, const settings *options, result *ent
     return status;
 }
 
-static result take_result(invocation *call, const settings *options, const workload *chosen,
-                          const char *name, const contender *entrant)
+static result measure_result(invocation *call, const settings *options, const workload *chosen,
+                             const char *name, const bench_target *target)
 {
-    tn_device *device = tn_context_device(entrant->context, 0);
+    tn_device *device = tn_context_device(target->context, 0);
     const tn_device_info *info = tn_device_get_info(device);
     extents shape = choose_shape(chosen, options, info->kind);
     const job *team = options->team;
     team->share_bytes(&shape, sizeof shape);
     if (team->ranks > 1)
         require_parallel(chosen, name, shape.batch, team);
-    trial run = {call, chosen, name, shape, entrant->context, .precision = call->precision};
-    result entry = {name,  tn_device_id(device),   entrant->list, info,
-                    shape, .time = {NAN, NAN, NAN}};
+    trial run = {call, chosen, name, shape, target->context, .precision = call->precision};
+    result entry = {name, tn_device_id(device), target->list, info, shape, .time = {NAN, NAN, NAN}};
     entry.ranks = team->ranks;
     run.shape.batch = share_of_batch(team, shape.batch);
     entry.error = entry.update_error = entry.first_result_seconds = entry.resident_bytes = NAN;
 
     tn_device_take_peak_memory(device);
     if (check_and_time(&run, options, &entry) == TN_OK)
-        entry.first_result_seconds = entrant->open_seconds + run.start_seconds;
+        entry.first_result_seconds = target->open_seconds + run.start_seconds;
     else if (!entry.failure)
         entry.failure = format_text("%s", tn_last_error());
     entry.flops = run.flops;
@@ -216,18 +217,18 @@ static int report(invocation *call, const settings *options, const result *resul
 }
 
 static int run_all(invocation *call, const settings *options, const workload *const *chosen,
-                   size_t chosen_count, const lineup *field)
+                   size_t chosen_count, const target_list *targets)
 {
-    size_t count = chosen_count * field->count;
+    size_t count = chosen_count * targets->count;
     result *results = allocated(calloc(count + 1, sizeof *results));
     int status = EXIT_SUCCESS;
     if (!call->output_is_data && !call->explain)
         print_table_heading();
     for (size_t i = 0; i < count; i++) {
-        size_t row = i / field->count, column = i % field->count;
+        size_t row = i / targets->count, column = i % targets->count;
         const char *name = chosen[row]->name ? chosen[row]->name : call->arguments.items[row];
         result *entry = &results[i];
-        *entry = take_result(call, options, chosen[row], name, &field->items[column]);
+        *entry = measure_result(call, options, chosen[row], name, &targets->items[column]);
         entry->ratio = result_speed(entry) / result_speed(entry - column);
         if (!call->output_is_data && !call->explain)
             print_table_row(entry);
@@ -244,7 +245,7 @@ static int run_all(invocation *call, const settings *options, const workload *co
         for (size_t i = 0; i < count; i++)
             print_table_row(&results[i]);
     }
-    status |= report(call, options, results, count, field->count);
+    status |= report(call, options, results, count, targets->count);
     for (size_t i = 0; i < count; i++)
         free(results[i].failure);
     free(results);
@@ -299,22 +300,22 @@ int command_bench(invocation *call)
     const workload **chosen = allocated(calloc(count, sizeof(const workload *)));
     for (size_t i = 0; i < count; i++)
         chosen[i] = call->arguments.count ? find_workload(call->arguments.items[i]) : &workloads[i];
-    refuse_idle_flags(&options, chosen, count);
+    refuse_unused_flags(&options, chosen, count);
 
     options.team = join_job();
     if (options.team->ranks > 1 && !call->arguments.count)
         wrong_usage("under mpirun, name the workloads to time, such as convnet");
     if (options.team->rank != 0)
         keep_quiet(call, &options);
-    lineup field = {0};
-    int status = job_exit_status(options.team, open_contenders(call, options.team, &field));
+    target_list targets = {0};
+    int status = job_exit_status(options.team, open_targets(call, options.team, &targets));
     if (status == EXIT_SUCCESS)
-        status = run_all(call, &options, chosen, count, &field);
-    for (size_t i = 0; i < field.count; i++) {
-        tn_close(field.items[i].context);
-        free(field.items[i].list);
+        status = run_all(call, &options, chosen, count, &targets);
+    for (size_t i = 0; i < targets.count; i++) {
+        tn_close(targets.items[i].context);
+        free(targets.items[i].list);
     }
-    free(field.items);
+    free(targets.items);
     free(chosen);
     return options.team->finish(status);
 }

@@ -1,4 +1,5 @@
-/* The parts of `tenon bench`: workloads, trials of them, their checks and the reports. */
+/* The parts of `tenon bench`: workloads, trials of them, their checks and the reports. A trial is
+ * one workload on one list of devices. */
 #pragma once
 
 #include "../cli.h"
@@ -12,7 +13,7 @@ typedef struct trial trial;
 enum { TRANSPOSE_A = 1 << 0, TRANSPOSE_B = 1 << 1 };
 extern const char *const transpose_names[4];
 
-/* What the flags can change. A workload has no use for a size that is 0. */
+/* The sizes that flags can change. A size of 0 means that the workload does not use it. */
 typedef struct extents {
     int64_t batch, width;
     unsigned transpose;
@@ -20,7 +21,7 @@ typedef struct extents {
 
 enum {
     WORKLOAD_TRAINS = 1 << 0,   /* its inputs have a row for each sample, and its loss is a mean */
-    WORKLOAD_PRODUCT = 1 << 1,  /* takes --transpose; without --batch it is a cube */
+    WORKLOAD_PRODUCT = 1 << 1,  /* takes --transpose; without --batch its sizes are equal */
     WORKLOAD_UNFUSED = 1 << 2,  /* keeps a kernel for each op */
     WORKLOAD_F16 = 1 << 3,      /* stores its floats in 16 bits */
     WORKLOAD_TRANSFER = 1 << 4, /* has a tensor instead of a plan */
@@ -34,7 +35,7 @@ typedef struct workload {
     tn_status (*check)(trial *run);
     extents large, small;
     unsigned traits;
-    int64_t reference_samples;     /* as many as the reference plugin trains on in a moment */
+    int64_t reference_samples;     /* the largest batch that the reference plugin is given */
     tn_status (*step)(trial *run); /* NULL: tn_plan_run */
 } workload;
 
@@ -80,11 +81,13 @@ struct trial {
 
 /* ---- Trials (trial.c) ----------------------------------------------------------------------- */
 
-/* An input of the graph. One that is made otherwise gets floats in [-1, 1), or integers 0 and 1. */
+/* Adds an input whose values are uniform on [low, high). An input that is added in any other way
+ * gets floats in [-1, 1), or the integers 0 and 1. */
 tn_node random_input(trial *run, const char *name, tn_type type, tn_shape shape, double low,
                      double high);
 
-/* Elements `first` onwards of a sequence of numbers in [low, high) that only `stream` decides. */
+/* Fills `data` from element `first` on of a pseudo-random sequence in [low, high). The sequence
+ * depends only on `stream`. */
 void fill_random(void *data, tn_type type, size_t count, uint32_t stream, uint64_t first,
                  double low, double high);
 
@@ -107,7 +110,7 @@ tn_status trial_measure_resident(trial *run, double *bytes);
 
 /* ---- Under mpirun (parallel.c) -------------------------------------------------------------- */
 
-/* It is wrong usage unless the ranks can share the workload at that batch size. */
+/* Exits with a usage error unless the ranks can share the workload at that batch size. */
 void require_parallel(const workload *chosen, const char *name, int64_t batch, const job *team);
 int64_t share_of_batch(const job *team, int64_t batch);
 /* Builds a trial again as one rank's part of a data-parallel step, and starts it. */
@@ -119,7 +122,7 @@ tn_status trial_join(trial *run, const job *team);
  * `reference`. */
 tn_status check_on_other_device(trial *run);
 
-/* In f64 on the host, for workloads too large for that. */
+/* These compute in f64 on the host, for workloads too large to run on a second device. */
 tn_status check_gemm(trial *run);
 tn_status check_swiglu(trial *run);
 tn_status check_xent(trial *run);
@@ -127,7 +130,7 @@ tn_status check_adam(trial *run);
 tn_status check_transfer(trial *run);
 
 /* Fails unless the errors that a check found are within the bounds of the trial's precision. */
-tn_status judge_errors(const trial *run, tn_precision precision);
+tn_status check_error_bounds(const trial *run, tn_precision precision);
 
 /* ---- Reports (report.c, chart.c) ------------------------------------------------------------ */
 
@@ -149,11 +152,11 @@ typedef struct result {
     char *failure; /* NULL if it was checked and timed */
 } result;
 
-/* Work each second, which compares devices also where they ran different sizes. */
+/* Returns the work done in a second, so devices that ran different sizes can be compared. */
 double result_speed(const result *entry);
 short_text shape_format(extents shape);
 short_text milliseconds_format(double seconds); /* four digits, without an exponent */
-/* What a reader must know before comparing this result with others. */
+/* Prints the labels for a software device and for fallback ops, which both distort a comparison. */
 void put_marks(FILE *stream, const result *entry);
 
 void print_table_heading(void);

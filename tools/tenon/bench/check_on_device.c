@@ -1,4 +1,4 @@
-/* Checks any graph against the same graph on another device. */
+/* Checks any graph against a baseline: the same graph, run on another device. */
 #include "checks.h"
 
 #include <math.h>
@@ -6,7 +6,8 @@
 
 enum { CHUNK = 4096 };
 
-/* Compares the changes from `before`, weighted by `importance`. Both may be without data. */
+/* Compares how far each element has moved from `before`, weighted by `importance`. An array
+ * without data stands for zeros in `before`, and for ones in `importance`. */
 static distance compare_arrays(array actual, array expected, array before, array importance)
 {
     distance sums = {0};
@@ -24,18 +25,18 @@ static distance compare_arrays(array actual, array expected, array before, array
                 continue;
             double origin = before.data ? origins[i] : 0;
             double weight = importance.data ? weights[i] : 1;
-            measure(&sums, weight * (values[i] - origin), weight * (wanted[i] - origin));
+            add_difference(&sums, weight * (values[i] - origin), weight * (wanted[i] - origin));
         }
     }
     return sums;
 }
 
-static tn_status compare_output(trial *run, const trial *twin, size_t index)
+static tn_status compare_output(trial *run, const trial *baseline, size_t index)
 {
     array actual = {0}, expected = {0};
     tn_status status = read_output(run, index, &actual);
     if (status == TN_OK)
-        status = read_output(twin, index, &expected);
+        status = read_output(baseline, index, &expected);
     if (status == TN_OK)
         keep_worst(&run->error, compare_arrays(actual, expected, (array){0}, (array){0}));
     free(expected.data);
@@ -45,15 +46,15 @@ static tn_status compare_output(trial *run, const trial *twin, size_t index)
 
 /* Adam's first step is the rate times the gradient's sign, which rounding decides where the
  * gradient is tiny. So each weight counts by its first moment, if it has one. */
-static tn_status compare_change(trial *run, const trial *twin, const char *name, array before)
+static tn_status compare_change(trial *run, const trial *baseline, const char *name, array before)
 {
     array actual = {0}, expected = {0}, moment = {0};
     char *moment_name = format_text("optimizer.%s.exp_avg", name);
-    tn_status status = read_parameter(twin, moment_name, &moment);
+    tn_status status = read_parameter(baseline, moment_name, &moment);
     if (status == TN_OK || status == TN_NOT_FOUND)
         status = read_parameter(run, name, &actual);
     if (status == TN_OK)
-        status = read_parameter(twin, name, &expected);
+        status = read_parameter(baseline, name, &expected);
     if (status == TN_OK)
         keep_worst(run->workload->traits & WORKLOAD_TRAINS ? &run->update_error : &run->error,
                    compare_arrays(actual, expected, before, moment));
@@ -70,18 +71,19 @@ static const char *parameter_name(const trial *run, size_t index)
     return tn_parameters_at(run->set, index, &info) == TN_OK ? info.name : "";
 }
 
-/* Both sets start alike, as a weight depends only on the seed and its name. */
-static tn_status step_both(trial *run, trial *twin, array *before, size_t count)
+/* Runs one step of each trial and compares the results. Both start from the same weights, as a
+ * weight depends only on the seed and its name. */
+static tn_status step_both(trial *run, trial *baseline, array *before, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        TN_TRY(read_parameter(twin, parameter_name(twin, i), &before[i]));
+        TN_TRY(read_parameter(baseline, parameter_name(baseline, i), &before[i]));
     TN_TRY(trial_start(run));
-    TN_TRY(trial_start(twin));
+    TN_TRY(trial_start(baseline));
     tn_port_info port = {.size = sizeof port};
     for (size_t i = 0; tn_plan_output(run->plan, i, &port) == TN_OK; i++)
-        TN_TRY(compare_output(run, twin, i));
+        TN_TRY(compare_output(run, baseline, i));
     for (size_t i = 0; i < count; i++)
-        TN_TRY(compare_change(run, twin, parameter_name(twin, i), before[i]));
+        TN_TRY(compare_change(run, baseline, parameter_name(baseline, i), before[i]));
     return TN_OK;
 }
 
@@ -101,15 +103,15 @@ static tn_status load_repeated(trial *run, int64_t distinct)
     return status;
 }
 
-static tn_status compare_with_twin(trial *run, trial *twin)
+static tn_status compare_with_baseline(trial *run, trial *baseline)
 {
-    bool repeats = twin->shape.batch != run->shape.batch;
-    TN_TRY(repeats ? load_repeated(run, twin->shape.batch) : trial_load(run, NULL));
-    TN_TRY(trial_prepare(twin));
-    TN_TRY(trial_load(twin, NULL));
-    size_t count = tn_parameters_count(twin->set);
+    bool repeats = baseline->shape.batch != run->shape.batch;
+    TN_TRY(repeats ? load_repeated(run, baseline->shape.batch) : trial_load(run, NULL));
+    TN_TRY(trial_prepare(baseline));
+    TN_TRY(trial_load(baseline, NULL));
+    size_t count = tn_parameters_count(baseline->set);
     array *before = allocated(calloc(count + 1, sizeof *before));
-    tn_status status = step_both(run, twin, before, count);
+    tn_status status = step_both(run, baseline, before, count);
     for (size_t i = 0; i < count; i++)
         free(before[i].data);
     free(before);
@@ -118,20 +120,21 @@ static tn_status compare_with_twin(trial *run, trial *twin)
 
 tn_status check_on_other_device(trial *run)
 {
-    trial twin = {run->call, run->workload, run->name, run->shape, .precision = TN_PRECISION_FULL};
+    trial baseline = {run->call, run->workload, run->name, run->shape,
+                      .precision = TN_PRECISION_FULL};
     bool on_cpu = strncmp(tn_device_id(tn_context_device(run->context, 0)), "cpu:", 4) == 0;
     run->checked_against = on_cpu ? "reference" : "cpu";
     if (on_cpu && run->workload->reference_samples) {
-        twin.shape.batch = run->workload->reference_samples;
-        while (run->shape.batch % twin.shape.batch != 0)
-            twin.shape.batch--;
+        baseline.shape.batch = run->workload->reference_samples;
+        while (run->shape.batch % baseline.shape.batch != 0)
+            baseline.shape.batch--;
     }
     tn_open_options options = {.size = sizeof options, .flags = TN_OPEN_STRICT};
-    TN_TRY(tn_open_with(run->checked_against, &options, &twin.context));
-    tn_status status = compare_with_twin(run, &twin);
+    TN_TRY(tn_open_with(run->checked_against, &options, &baseline.context));
+    tn_status status = compare_with_baseline(run, &baseline);
     char *reason = format_text("%s", tn_last_error());
-    trial_free(&twin);
-    tn_close(twin.context);
+    trial_free(&baseline);
+    tn_close(baseline.context);
     if (status != TN_OK)
         tn_fail(status, "%s", reason);
     free(reason);

@@ -42,7 +42,7 @@ static double *multiply(array matrix, size_t columns, bool transposed, const dou
     return products;
 }
 
-/* Spread from the first row to the last. */
+/* The sampled rows are spread from the first row to the last. */
 static size_t sampled_row(const trial *run, size_t sample)
 {
     return sample * (run->shape.batch - 1) / (SAMPLED_ROWS - 1);
@@ -71,7 +71,7 @@ tn_status check_gemm(trial *run)
         double *actual = multiply(c, side, false, r, 1);
         distance sums = {0};
         for (size_t i = 0; i < rows; i++)
-            measure(&sums, actual[i], expected[i]);
+            add_difference(&sums, actual[i], expected[i]);
         keep_worst(&run->error, sums);
         free(actual);
         free(expected);
@@ -98,7 +98,7 @@ static void compare_swiglu_rows(trial *run, array y, array gate, array up, array
     for (size_t i = 0; i < SAMPLED_ROWS; i++)
         widen(rows + i * features, y, sampled_row(run, i) * features, features);
     for (size_t i = 0; i < SAMPLED_ROWS * features; i++)
-        measure(&sums, rows[i], expected[i]);
+        add_difference(&sums, rows[i], expected[i]);
     keep_worst(&run->error, sums);
     free(expected);
     free(raised);
@@ -137,11 +137,11 @@ static void compare_xent(trial *run, float loss, const float *gradient)
         for (size_t j = 0; j < classes; j++)
             total += exp((double)logits[first + j]);
         for (size_t j = 0; j < classes; j++) {
-            /* Without the label's 1, which would hide the errors of all the small terms. */
+            /* The label's term is compared apart, as its size would hide the others' errors. */
             double p = exp((double)logits[first + j]) / total,
                    actual = gradient[first + j] * (double)rows;
             if (j != (size_t)labels[row])
-                measure(&sums, actual, p);
+                add_difference(&sums, actual, p);
             else
                 keep_worst(&run->error, (distance){pow(actual - (p - 1), 2), 1});
         }
@@ -155,7 +155,7 @@ static void compare_xent(trial *run, float loss, const float *gradient)
         total_loss += (double)logits[other] - log(gradient[other] * (double)rows) - logits[label];
     }
     sums = (distance){0};
-    measure(&sums, loss, total_loss / (double)rows);
+    add_difference(&sums, loss, total_loss / (double)rows);
     keep_worst(&run->error, sums);
 }
 
@@ -204,7 +204,7 @@ tn_status check_adam(trial *run)
         size_t i = left - 1;
         double gradients[2] = {0, ((const float *)second.data)[i]};
         fill_random(gradients, TN_F64, 1, 0, i, input->low, input->high);
-        measure(&sums, ((const float *)weights.data)[i], after_adam(gradients, 2));
+        add_difference(&sums, ((const float *)weights.data)[i], after_adam(gradients, 2));
         left -= left < stride ? left : stride;
     }
     keep_worst(&run->error, sums);

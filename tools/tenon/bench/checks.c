@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-void measure(distance *sums, double actual, double expected)
+void add_difference(distance *sums, double actual, double expected)
 {
     sums->difference += (actual - expected) * (actual - expected);
     sums->expected += expected * expected;
@@ -16,7 +16,7 @@ void keep_worst(double *error, distance sums)
         *error = relative;
 }
 
-tn_status judge_errors(const trial *run, tn_precision precision)
+tn_status check_error_bounds(const trial *run, tn_precision precision)
 {
     bool half = precision == TN_PRECISION_HALF || run->workload->traits & WORKLOAD_F16;
     double bound = half ? 2e-3 : 1e-5;

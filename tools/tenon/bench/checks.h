@@ -1,4 +1,4 @@
-/* What the checks share. Each holds the first step of the very plan that is then timed against an
+/* What the checks share. Each compares the first step of the plan that is then timed with an
  * independent computation. */
 #pragma once
 
@@ -9,7 +9,7 @@ typedef struct distance {
     double difference, expected;
 } distance;
 
-void measure(distance *sums, double actual, double expected);
+void add_difference(distance *sums, double actual, double expected);
 /* Keeps the larger error. NaN counts as the largest. */
 void keep_worst(double *error, distance sums);
 

@@ -3,7 +3,8 @@
 
 #include <tenon/onnx.h>
 
-/* An open size is the batch on an input's first axis, and the width on any other. */
+/* A size that the model leaves open becomes the batch on the first axis, and the width on others.
+ */
 static tn_status bind_input(tn_onnx_builder *builder, const tn_onnx_port *port, extents open)
 {
     if (port->flags & TN_ONNX_CONSTANT_INPUT || port->shape.rank < 0)

@@ -86,7 +86,7 @@ tn_status trial_load(trial *run, const int64_t *samples)
 
 /* ---- Preparing and running ------------------------------------------------------------------ */
 
-/* The system promises memory that it does not have, and would kill the process while filling it. */
+/* Linux overcommits memory, so a workload that is too large would be killed instead of refused. */
 static tn_status require_host_memory(const trial *run)
 {
     uint64_t needed = 0, installed = (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);

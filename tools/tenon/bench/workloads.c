@@ -86,7 +86,7 @@ static tn_status build_convnet(trial *run)
 static tn_status train_nnue(trial *run, int64_t king_buckets)
 {
     int64_t batch = run->shape.batch, width = run->shape.width;
-    /* For each view: a sum of rows and its gradient, and the output layer's three products. */
+    /* Each player's side costs a sum of rows, its gradient, and the output layer's 3 products. */
     run->flops = 2 * (double)batch * (double)width * (2 * NNUE_ACTIVE + 6 * NNUE_OUTPUTS);
     tn_shape view = TN_SHAPE(batch, NNUE_ACTIVE);
     tn_node ours = indices(run, "ours", view, NNUE_FEATURES * king_buckets);

@@ -9,7 +9,8 @@
 
 enum { INPUT_MOVER, INPUT_OPPONENT, INPUT_BUCKET, INPUT_TARGET };
 
-/* Of the whole file up to 4 GiB, and of that much in evenly spread pieces of a larger one. */
+/* Computes the CRC-32 of a file of up to 4 GiB, or of 4 GiB of evenly spread pieces of a larger
+ * one. */
 static tn_status find_checksum(const char *path, uint64_t *checksum)
 {
     enum { PIECE_BYTES = 1 << 20, MOST_PIECES = 1 << 12 };
@@ -58,7 +59,7 @@ static tn_node add_loss(const training *run, tn_graph *graph, int64_t rows)
     return nnue_loss(nnue_prediction(mover, opponent, bucket, run->flags.width, 1), target);
 }
 
-/* Three parts the game's result and one part the search's score, as a chance to win. */
+/* The target is a chance to win: 3/4 from the game's result and 1/4 from the search's score. */
 static float target_of(const tn_position *position)
 {
     return 0.75f * (float)position->result / 2 + 0.25f / (1 + expf((float)-position->score / 400));

@@ -50,7 +50,7 @@ static void read_settings(invocation *call, settings *into)
         into->epochs = DEFAULT_EPOCHS;
 }
 
-/* Refuses an output that would replace something which it cannot stand in for. */
+/* Refuses an output that would overwrite the data, or a file of another kind that the run uses. */
 static void check_outputs_apart(const settings *flags)
 {
     const struct {

@@ -134,7 +134,7 @@ tn_status save_checkpoint(training *run)
     return tn_checkpoint_save(run->set, run->flags.save, &options);
 }
 
-/* The export comes last, so that an overflow costs none of the training. */
+/* The export comes last, so that the other files are saved even if a weight overflows in it. */
 tn_status save_results(training *run)
 {
     if (run->team->rank != 0)

@@ -1,11 +1,12 @@
-/* Finds the IDX files of MNIST and its kin, as their makers, torchvision and Kaggle leave them. */
+/* Finds the IDX files of MNIST and similar data sets, in the folder layouts of their authors,
+ * torchvision and Kaggle. */
 #include "train.h"
 
 #include <glob.h>
 #include <string.h>
 #include <sys/stat.h>
 
-/* Below the folder, from the first to be searched. torchvision makes NAME/raw/. */
+/* These subfolders are searched in order. torchvision makes NAME/raw/. */
 static const char *const subfolders[] = {"", "*/", "*/raw/"};
 
 static char *escape_for_glob(const char *text)
@@ -18,8 +19,8 @@ static char *escape_for_glob(const char *text)
     return escaped;
 }
 
-/* The length of a match without the ending from its part on, which leaves
- * "data/raw/emnist-digits-". */
+/* Returns the length of the start of `path` that the files of one data set share: for
+ * "data/raw/emnist-digits-train-images-idx3-ubyte", that of "data/raw/emnist-digits-". */
 static int stem_length(const char *path, const char *content)
 {
     const char *name = strrchr(path, '/'), *end = NULL;
@@ -31,7 +32,8 @@ static int stem_length(const char *path, const char *content)
     return (int)((end ? end : name) - path);
 }
 
-/* Leaves `path` NULL if nothing matches. One file in several forms is no choice to make. */
+/* Leaves `path` NULL if nothing matches, and fails if several data sets do. Of several forms of
+ * one file, such as plain and compressed, the first is taken. */
 static tn_status find_one(const char *pattern, const char *content, char **path)
 {
     glob_t matches = {0};
@@ -71,7 +73,7 @@ static bool is_folder(const char *path)
     return !stat(path, &about) && S_ISDIR(about.st_mode);
 }
 
-/* In a folder or below it, among the names that start with one of the patterns in `prefixes`. */
+/* Searches a folder and its subfolders for names that start with a pattern in `prefixes`. */
 static tn_status search_below(const char *folder, const char *const *prefixes, const char *part,
                               const char *content, int rank, char **path)
 {
@@ -97,7 +99,8 @@ static tn_status find_training_images(const char *data, char **path)
     return status;
 }
 
-/* Beside the training images and named like them, or for Kaggle in a folder of its own. */
+/* Finds another file of the training images' data set. It lies beside them with the same stem,
+ * or in Kaggle's layout in a folder of its own. */
 static tn_status find_companion(const char *data, const char *training_images, const char *part,
                                 const char *content, int rank, char **path)
 {

@@ -158,7 +158,7 @@ static tn_status fill_test(void *user, const tn_batch *batch)
     return fill_from(&((image_data *)run->data)->test, batch);
 }
 
-/* Pixels travel as bytes, a quarter of their size as floats. */
+/* Pixels are sent to the device as bytes, which are a quarter of the size of floats. */
 static tn_node add_logits(const training *run, tn_graph *graph, int64_t rows, tn_node *labels)
 {
     tn_node pixels = tn_input(graph, "pixels", TN_U8, TN_SHAPE(rows, 1, SIDE, SIDE));

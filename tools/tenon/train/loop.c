@@ -13,8 +13,7 @@
 /* Epochs that are shorter than this are not each saved. */
 static const double least_seconds_between_saves = 2;
 
-/* What ends a run in good order. A user who repeats one of the first two wants it to end at once.
- */
+/* These signals stop a run cleanly. A repeated SIGINT or SIGTERM ends the process at once. */
 static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGXCPU};
 static bool is_ignored[COUNT_OF(stop_signals)];
 
@@ -24,10 +23,10 @@ static atomic_long caught_time;
 typedef struct loop {
     training *run;
     int64_t planned_steps;
-    tn_plan *latest; /* that ran, or NULL */
+    tn_plan *latest; /* the plan that ran last, or NULL */
     progress_bar bar;
     double saved_time;
-    bool tested; /* since the latest step */
+    bool tested; /* whether the test has run since the latest step */
 } loop;
 
 /* Some programs send one request to stop twice, so only a later one ends the process at once. */

@@ -17,7 +17,7 @@ bool progress_is_due(const progress_bar *bar)
     return bar->enabled && seconds_now() >= bar->next_drawing;
 }
 
-/* A line that wraps could not be drawn over. */
+/* The bar must fit the terminal, since a line that has wrapped cannot be redrawn in place. */
 static int usable_columns(void)
 {
     struct winsize window;

@@ -67,7 +67,7 @@ struct training {
 
 tn_status start_training(training *run);
 void free_training(training *run);
-/* Fails unless rank 0 has as many of `what`. */
+/* Fails unless this rank has the same count of `what` as rank 0. */
 tn_status check_same_count(const training *run, const char *what, uint64_t count);
 /* Likewise for a checksum of their content. */
 tn_status check_same_content(const training *run, const char *what, uint64_t checksum);
