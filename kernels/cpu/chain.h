@@ -60,9 +60,9 @@ INLINE vector compute_link(const tn_code code, vector a, vector b, vector c)
     }
 }
 
-/* The arguments in `from_memory` come from their places, `strides` apart; the others are the
- * running value. */
-INLINE void apply_link(const tn_code code, const int from_memory, const scalar *const *places,
+/* The arguments with a bit in `from_memory` are loaded from `addresses`, with `strides` elements
+ * between vectors. The others are the running value. */
+INLINE void apply_link(const tn_code code, const int from_memory, const scalar *const *addresses,
                        const int64_t *strides, vector *running, const int vectors)
 {
     UNROLLED
@@ -70,7 +70,7 @@ INLINE void apply_link(const tn_code code, const int from_memory, const scalar *
         vector arguments[3];
         UNROLLED
         for (int k = 0; k < 3; k++)
-            arguments[k] = from_memory >> k & 1 ? load(places[k] + i * strides[k]) : running[i];
+            arguments[k] = from_memory >> k & 1 ? load(addresses[k] + i * strides[k]) : running[i];
         running[i] = compute_link(code, arguments[0], arguments[1], arguments[2]);
     }
 }
@@ -80,24 +80,24 @@ INLINE void run_link(const tn_code code, const int held, const chain_link *link,
                      const block_value *values, int64_t first, vector *running, const int vectors)
 {
     static const int64_t uniform[3] = {0}, varying[3] = {LANES, LANES, LANES};
-    const scalar *places[3] = {0};
+    const scalar *addresses[3] = {0};
     int64_t strides[3] = {0};
     const int from_memory = ((1 << (code == TN_CODE_LOAD ? 1 : tn_code_arity(code))) - 1) & ~held;
     UNROLLED
     for (int k = 0; k < 3; k++) {
         if (from_memory >> k & 1) {
             const block_value *value = &values[link->arguments[k]];
-            places[k] = (const scalar *)value->data + (value->step ? first : 0);
+            addresses[k] = (const scalar *)value->data + (value->step ? first : 0);
             strides[k] = value->step ? LANES : 0;
         }
     }
     /* Constant strides halve the instructions of the common links. */
     if (code == TN_CODE_WHERE || !from_memory || vectors < CHAIN_VECTORS)
-        apply_link(code, from_memory, places, strides, running, vectors);
+        apply_link(code, from_memory, addresses, strides, running, vectors);
     else if (strides[0] | strides[1])
-        apply_link(code, from_memory, places, varying, running, vectors);
+        apply_link(code, from_memory, addresses, varying, running, vectors);
     else
-        apply_link(code, from_memory, places, uniform, running, vectors);
+        apply_link(code, from_memory, addresses, uniform, running, vectors);
 }
 
 #define LINK_CASE(code, held)                                                                      \

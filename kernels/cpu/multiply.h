@@ -8,7 +8,7 @@
 
 #include "sums.h"
 
-/* Tells the compiler which loops must have the general registers. */
+/* Marks a loop as hot, so that the compiler keeps its variables in the general registers. */
 #define NEARLY_ALWAYS(condition) __builtin_expect_with_probability(condition, true, 0.999)
 
 /* Each step prefetches a vector from `first` on, until `end`. */
@@ -49,8 +49,9 @@ INLINE void sum_steps(const panel_product *product, const scalar *const *left, p
     }
 }
 
-/* The same sums for a panel of one vector, where every multiplication loads an element. Within a
- * run their addresses need no index register, which on Intel's cores halves the work of issuing. */
+/* Computes the same sums for a panel one vector wide, where every multiplication loads an element.
+ * Within a run of consecutive depth offsets those loads need no index register, and on Intel's
+ * cores an indexed operand takes twice the issue slots. */
 INLINE void sum_runs(const panel_product *product, const scalar **left,
                      vector (*sums)[PANEL_VECTORS], const int run)
 {
@@ -61,7 +62,7 @@ INLINE void sum_runs(const panel_product *product, const scalar **left,
         UNROLLED
         for (int row = 0; row < MOST_ROWS; row++) {
             left[row] += jump;
-            __asm__("" : "+r"(left[row])); /* or the compiler brings the index back */
+            __asm__("" : "+r"(left[row])); /* stops the compiler from using an index */
         }
         UNROLLED
         for (int step = 0; step < run; step++, right += pitch) {
@@ -108,7 +109,8 @@ INLINE void multiply_rows(const panel_product *product, int64_t first, prefetche
 
 INLINE void multiply_panel(const panel_product *product, const int vectors, const bool lanewise)
 {
-    const bool tuned = IS_F32 && !lanewise; /* only that earns the code for every height */
+    /* Only the plain f32 product is common enough to justify a variant for each row count. */
+    const bool tuned = IS_F32 && !lanewise;
     const int most = !tuned ? 4 : vectors == PANEL_VECTORS ? FULL_PANEL_ROWS : MOST_ROWS;
     /* Each pass over the panel prefetches a share of the next. Needless prefetches cost 5%, as the
      * panel itself takes most of the second-level cache's bandwidth. */

@@ -25,7 +25,7 @@ typedef struct block_value {
     int64_t ahead; /* bytes from here to where a later block lies, for chains to prefetch */
 } block_value;
 
-/* The target may be the very memory of an argument. */
+/* The target may be the same memory as an argument. */
 typedef void instruction_fn(const tn_instruction *instruction, const block_value *values,
                             void *target, int64_t count);
 
@@ -35,8 +35,9 @@ typedef void instruction_fn(const tn_instruction *instruction, const block_value
 #define LINK_FORM(code, held) ((code)*5 + (held))
 typedef struct chain_link {
     uint16_t form, arguments[3];
-    /* Each link also prefetches some quarters of a later block of one value. Spread
-     * this thinly, memory and arithmetic overlap; in bursts they take turns. */
+    /* Each link also prefetches the quarters [first_quarter, end_quarter) of a later block of the
+     * value `prefetched`. Spreading prefetches over the links lets memory accesses overlap the
+     * arithmetic, which a burst of them would stall. */
     uint8_t prefetched, first_quarter, end_quarter;
 } chain_link;
 
@@ -65,7 +66,8 @@ enum {
     MOST_ROWS = 8,       /* of others: each row's pointer takes a general register */
 };
 
-enum { SHORTEST_RUN = 3, LONGEST_RUN = 5 }; /* which divide the lines of the usual filters */
+/* The range of panel_product's `run`. A length in it divides the rows of the usual filters. */
+enum { SHORTEST_RUN = 3, LONGEST_RUN = 5 };
 
 /* target[r][c] = earlier[r][c] + sum over k of left[row_offsets[r] + depth_offsets[k]] *
  * right[k][c]. The width is at most one panel, and the right factor is read in whole vectors. */
@@ -79,7 +81,8 @@ typedef struct panel_product {
     const char *upcoming; /* the next panel, to be prefetched, or NULL */
 } panel_product;
 
-/* A tile whose elements belong to sets: one set a row if `along`, else one a column. */
+/* A tile whose elements are grouped into sets, such as those that a reduction combines. Each row
+ * is a set if `along`, and otherwise each column is. */
 typedef struct sets {
     tile values;
     int64_t rows, width;
@@ -145,16 +148,16 @@ typedef struct typed_routines {
     /* Updates each set's extreme and its position. The tile starts at position `first`. */
     void (*find_extremes)(bool largest, const sets *in, int64_t first, void *extremes,
                           int64_t *positions);
-    /* Each list has a row of `own`. Sets that to the weighted sum of the listed rows; adds it,
-     * weighted, to each of them. */
+    /* List i belongs to row i of `own`. gather_rows sets that row to the weighted sum of the
+     * listed rows, and scatter_rows adds it, weighted, to each of them. */
     void (*gather_rows)(const row_lists *lists, tile own);
     void (*scatter_rows)(const row_lists *lists, tile own);
 
     /* From here on, for floats only. */
     /* Like multiply, but column c reads `left` c elements further on. */
     void (*multiply_lanewise)(const panel_product *product);
-    /* With d = value - center, and u = other or without one d: adds each set's sum of u to `first`
-     * and its sum of u * d to `second`. */
+    /* Let d = value - center, and u = other, or d if `other` has no data. This adds each set's sum
+     * of u to `first`, and its sum of u * d to `second`. */
     void (*add_moments)(const sets *in, tile other, const void *centers, void *first, void *second);
     void (*apply_affine)(const sets *in, const affine_terms *terms, tile target);
     /* target = exp(value - the row's maximum). Prefetches as many bytes from `upcoming` as it
@@ -173,8 +176,9 @@ typedef struct typed_routines {
 
     /* The rest is for f32 only. */
     void (*run_chain)(const chain_link *links, const block_value *values, int64_t count);
-    /* Each element of a square, row by row, is `width` channels at an address of its
-     * own; the width is whole groups. False if a TO_ transform gave a NaN or an infinity. */
+    /* Applies a Winograd transform. `sources` and `targets` hold an address for each element of
+     * a square, row by row, with `width` channels there; the width is a multiple of GROUP. Returns
+     * false if a TO_ transform gave a NaN or an infinity. */
     bool (*transform)(transform_kind kind, const float *const *sources, float *const *targets,
                       int64_t width);
 } typed_routines;

@@ -1,5 +1,5 @@
-/* Adding rows to rows, for one value type. A sparse layer's own row stays in registers while the
- * listed rows of its table pass by. */
+/* Adding rows to rows, for one value type. In a sparse layer, the row that a list belongs to stays
+ * in registers while the listed rows of the table are added to it, or it to them. */
 #pragma once
 
 #include "vector.h"
@@ -22,8 +22,9 @@ static void add_tile(tile target, tile source, int64_t rows, int64_t width)
 }
 
 /* Handles `vectors` vectors from `column` on, with `count` elements in each. */
-INLINE void exchange_vectors(const row_lists *lists, tile own, int64_t column, int64_t count,
-                             const int vectors, const bool weighted, const bool scatter)
+INLINE void gather_or_scatter_vectors(const row_lists *lists, tile own, int64_t column,
+                                      int64_t count, const int vectors, const bool weighted,
+                                      const bool scatter)
 {
     const tile table = {(scalar *)lists->table.data + column, lists->table.pitch};
     const int64_t *rows = lists->rows, *ends = lists->ends, list_count = lists->count;
@@ -39,7 +40,7 @@ INLINE void exchange_vectors(const row_lists *lists, tile own, int64_t column, i
             held[i] = starts_from_own ? load_part(row + i * LANES, count) : (vector){0};
         const scalar *line = row_of(upcoming, list) + column, *last_line = line + fetched_ahead;
         for (const int64_t end = ends[list]; entry < end; entry++) {
-            /* One line at a time, which leaves the table its share of the cache's bandwidth. */
+            /* Prefetching one cache line per entry leaves bandwidth for reading the table. */
             if (line < last_line) {
                 __builtin_prefetch(line, 0, 2);
                 line += CACHE_LINE / SCALAR_BYTES;
@@ -62,35 +63,36 @@ INLINE void exchange_vectors(const row_lists *lists, tile own, int64_t column, i
     }
 }
 
-INLINE void exchange_rows(const row_lists *lists, tile own, const bool weighted, const bool scatter)
+INLINE void gather_or_scatter_rows(const row_lists *lists, tile own, const bool weighted,
+                                   const bool scatter)
 {
     int64_t column = 0, width = lists->width;
     for (; column + HELD_VECTORS * LANES <= width; column += HELD_VECTORS * LANES)
-        exchange_vectors(lists, own, column, LANES, HELD_VECTORS, weighted, scatter);
+        gather_or_scatter_vectors(lists, own, column, LANES, HELD_VECTORS, weighted, scatter);
     if (column + HELD_VECTORS / 2 * LANES <= width) {
-        exchange_vectors(lists, own, column, LANES, HELD_VECTORS / 2, weighted, scatter);
+        gather_or_scatter_vectors(lists, own, column, LANES, HELD_VECTORS / 2, weighted, scatter);
         column += HELD_VECTORS / 2 * LANES;
     }
     if (column + HELD_VECTORS / 4 * LANES <= width) {
-        exchange_vectors(lists, own, column, LANES, HELD_VECTORS / 4, weighted, scatter);
+        gather_or_scatter_vectors(lists, own, column, LANES, HELD_VECTORS / 4, weighted, scatter);
         column += HELD_VECTORS / 4 * LANES;
     }
     for (; column < width; column += LANES)
-        exchange_vectors(lists, own, column, width - column, 1, weighted, scatter);
+        gather_or_scatter_vectors(lists, own, column, width - column, 1, weighted, scatter);
 }
 
 static void gather_rows(const row_lists *lists, tile own)
 {
     if (lists->weights)
-        exchange_rows(lists, own, true, false);
+        gather_or_scatter_rows(lists, own, true, false);
     else
-        exchange_rows(lists, own, false, false);
+        gather_or_scatter_rows(lists, own, false, false);
 }
 
 static void scatter_rows(const row_lists *lists, tile own)
 {
     if (lists->weights)
-        exchange_rows(lists, own, true, true);
+        gather_or_scatter_rows(lists, own, true, true);
     else
-        exchange_rows(lists, own, false, true);
+        gather_or_scatter_rows(lists, own, false, true);
 }

@@ -9,7 +9,7 @@ enum {
     TARGET_AHEAD = 4096 / SCALAR_BYTES,
 };
 
-/* Unlike a fold it may miss a NaN, which the sum of the exponentials will show. */
+/* This may miss a NaN, which is harmless: the sum of the exponentials will be NaN anyway. */
 INLINE vector find_maximum(const scalar *row, int64_t width)
 {
     enum { SPAN = CHAINS * LANES };

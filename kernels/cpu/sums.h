@@ -8,7 +8,7 @@ enum { PANEL_VECTORS = VECTOR_REGISTERS / 8, PANEL_WIDTH = PANEL_VECTORS * LANES
 #if SCALAR_IS_FLOAT && SCALAR_BYTES == 4
 #define IS_F32 true
 
-/* A NaN stays one: x86 gives the second argument for it. */
+/* A NaN passes through, as x86's min and max return their second argument if either is NaN. */
 INLINE vector clamp_lanes(vector value, vector lowest, vector highest)
 {
 #if defined(__AVX512F__)

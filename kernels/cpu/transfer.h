@@ -3,7 +3,7 @@
 
 #include "convert.h"
 
-/* Interleaving the two halves of the rows, once for each bit of a lane's number, transposes. */
+/* Transposes a square by interleaving the upper and lower halves of its rows log2(LANES) times. */
 INLINE void transpose(vector *square)
 {
     const lane_mask order = (lane_numbers() >> 1) + (lane_numbers() & 1) * LANES;

@@ -11,7 +11,8 @@ enum {
     WINDOWS_TOGETHER = 4, /* they share the loads of the weights */
 };
 
-/* For each tap, how many elements of the tile lie before it. Only common windows list them. */
+/* Returns a tap's offset in the tile, in elements. `listed` holds the offsets ready-made for
+ * windows of COMMON_TAPS taps, and is NULL for others. */
 INLINE int64_t tap_offset(const window_run *run, const int64_t *listed, tile rows, int64_t tap)
 {
     return listed ? listed[tap] : run->taps[tap] * rows.pitch;
@@ -59,19 +60,19 @@ static void pool(const window_run *run)
 }
 
 /* For each lane, the number of the tap with the first maximum or NaN. */
-INLINE lane_mask find_winners(const window_run *run, const int64_t *listed, int64_t taps,
-                              const scalar *origin, int64_t count)
+INLINE lane_mask argmax_taps(const window_run *run, const int64_t *listed, int64_t taps,
+                             const scalar *origin, int64_t count)
 {
     vector best = load_and_prefetch(origin + tap_offset(run, listed, run->x, 0), count);
-    vector winners = {0};
+    vector argmax = {0};
     UNROLLED_4
     for (int64_t tap = 1; tap < taps; tap++) {
         vector value = load_and_prefetch(origin + tap_offset(run, listed, run->x, tap), count);
         lane_mask keep = (value <= best) | is_nan(best);
         best = choose(keep, best, value);
-        winners = choose(keep, winners, (vector)((lane_mask){0} + (lane_integer)tap));
+        argmax = choose(keep, argmax, (vector)((lane_mask){0} + (lane_integer)tap));
     }
-    return (lane_mask)winners;
+    return (lane_mask)argmax;
 }
 
 INLINE void pool_backprop_with(const bool maximum, const bool common, window_run run)
@@ -85,14 +86,14 @@ INLINE void pool_backprop_with(const bool maximum, const bool common, window_run
         for (int64_t column = 0; column < run.width; column += LANES) {
             int64_t count = run.width - column;
             vector gradient = load_part(row_of(run.y.result, window) + column, count);
-            lane_mask winners = {0};
+            lane_mask argmax = {0};
             if (maximum)
-                winners = find_winners(&run, in_x, taps, row_of(run.x, origin) + column, count);
+                argmax = argmax_taps(&run, in_x, taps, row_of(run.x, origin) + column, count);
             UNROLLED_4
             for (int64_t tap = 0; tap < taps; tap++) {
                 scalar *place =
                     row_of(run.dx, origin) + column + tap_offset(&run, in_dx, run.dx, tap);
-                vector share = maximum ? choose(winners == (lane_integer)tap, gradient, (vector){0})
+                vector share = maximum ? choose(argmax == (lane_integer)tap, gradient, (vector){0})
                                        : gradient * (scalar)run.scale;
                 if (common || run.disjoint)
                     store_part(place, share, count);
