@@ -68,8 +68,8 @@ const open_list *open_for_seed(open_lists *lists, const char *mix, uint64_t seed
     dice d = dice_branch((dice){seed / SEEDS_IN_GROUP}, 2);
     bool is_gpu = strcmp(mix, "vulkan") == 0 || strcmp(mix, "opencl") == 0;
     /* With one compute unit, the tuned kernels start at sizes that the reference can do. */
-    bool is_apart = is_gpu && is_large(seed, true) && seed % 5 != 0;
-    if (is_apart)
+    bool uses_one_unit = is_gpu && is_large(seed, true) && seed % 5 != 0;
+    if (uses_one_unit)
         fprintf(list, "%s:cache=off:compute_units=1%s", mix, seed % 5 == 1 ? ":matrices=nv" : "");
     else if (is_gpu)
         draw_gpu(&d, mix, list);
@@ -79,7 +79,7 @@ const open_list *open_for_seed(open_lists *lists, const char *mix, uint64_t seed
         fputs(mix, list);
     fputs(",reverser", list);
     fclose(list);
-    return reopen(is_apart ? &lists->large : &lists->usual, names);
+    return reopen(uses_one_unit ? &lists->large : &lists->usual, names);
 }
 
 void close_lists(open_lists *lists)

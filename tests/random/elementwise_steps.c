@@ -18,7 +18,7 @@ static tn_node below_one(tn_node x)
 }
 
 /* Of x's shape, or of one that broadcasts to it. */
-static tn_node draw_partner(maker *m, tn_node x)
+static tn_node draw_second_operand(maker *m, tn_node x)
 {
     tn_shape shape = tn_node_shape(x);
     if (chance(&m->dice, 35))
@@ -75,7 +75,7 @@ tn_node arithmetic_step(maker *m, tn_node x)
     static binary_fn *const smooth[] = {tn_add,      tn_add,      tn_add,    tn_subtract,
                                         tn_multiply, tn_multiply, tn_swiglu, tn_squared_difference};
     static binary_fn *const stepped[] = {tn_mod, tn_floor_mod, tn_floor_divide};
-    tn_node y = draw_partner(m, x);
+    tn_node y = draw_second_operand(m, x);
     switch (roll(&m->dice, 0, 19)) {
     case 0:
         return tn_divide(x, above_one(y));
@@ -102,10 +102,10 @@ static tn_node draw_condition(maker *m, tn_node x)
 {
     static binary_fn *const orders[] = {tn_less, tn_less_equal, tn_greater, tn_greater_equal};
     if (chance(&m->dice, 60)) {
-        tn_node y = draw_partner(m, x);
+        tn_node y = draw_second_operand(m, x);
         return kinked_pair(m, JUMPS, PICK_FROM(&m->dice, orders), x, y);
     }
-    /* Equality is all kink, so it is asked only of whole numbers. */
+    /* Any rounding error can change an equality, so only whole numbers are compared. */
     tn_node whole = tn_cast(draw_indices(m, tn_node_shape(x), -1, 1), tn_node_type(x));
     if (chance(&m->dice, 50))
         return (chance(&m->dice, 50) ? tn_is_nan : tn_is_finite)(tn_log(whole));
@@ -124,7 +124,7 @@ tn_node logic_step(maker *m, tn_node x)
     maybe_output(m, condition, 15);
     if (chance(&m->dice, 30))
         return tn_multiply(x, tn_cast(condition, tn_node_type(x)));
-    return tn_where(condition, x, draw_partner(m, x));
+    return tn_where(condition, x, draw_second_operand(m, x));
 }
 
 static tn_node truncated(tn_node x)
@@ -132,7 +132,7 @@ static tn_node truncated(tn_node x)
     return tn_cast(plus(tn_clamp(x, -4, 4), 4), TN_I32);
 }
 
-/* Something of a's shape, from an op on integers that is no map. */
+/* Returns a tensor of a's shape, made by an integer op that is not elementwise. */
 static tn_node gather_integers(maker *m, tn_node a)
 {
     tn_shape shape = tn_node_shape(a);

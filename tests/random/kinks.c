@@ -1,4 +1,4 @@
-/* Finds the jumps of ops and steers round them: see kinks.h. */
+/* Finds the kinks that a graph comes near, and moves operands away from them: see kinks.h. */
 #include "kinks.h"
 
 #include <stdio.h>
@@ -6,7 +6,8 @@
 #define OPERAND_PREFIX "kink operand "
 #define JUMP_PREFIX "kink jump "
 
-enum { MOST_PROBED = 2000 }; /* elements: of more, one is sure to be near a jump */
+/* An operand with more elements is not probed, as one of them is sure to be near a jump. */
+enum { MOST_PROBED = 2000 };
 
 #define PROBE_STEP 0x1p-10 /* times a safe constant, and the size of the operands */
 #define LEAST_JUMP 0.25
@@ -40,7 +41,7 @@ static tn_node apply(const kinked_op *op, const tn_node *x)
 /* ---- Safe constants ------------------------------------------------------------------------- */
 
 /* No two taps of a window get the same value. */
-static void colour_windows(double *values, tn_shape shape, dice *d)
+static void fill_distinct_taps(double *values, tn_shape shape, dice *d)
 {
     int64_t factor = 1, shift = 0;
     for (int64_t i = 0, count = tn_shape_elements(shape); i < count; i++) {
@@ -57,8 +58,8 @@ static void colour_windows(double *values, tn_shape shape, dice *d)
     }
 }
 
-/* One element of each group is well ahead of the others. */
-static void choose_winners(double *values, tn_shape shape, const kinked_op *op, dice *d)
+/* Makes one element of each reduced group its extreme, by a wide margin. */
+static void plant_extremes(double *values, tn_shape shape, const kinked_op *op, dice *d)
 {
     bool is_reduced[TN_MAX_RANK] = {false};
     for (int64_t i = 0; i < op->axes.rank; i++)
@@ -72,12 +73,12 @@ static void choose_winners(double *values, tn_shape shape, const kinked_op *op, 
             members *= is_reduced[axis] ? shape.sizes[axis] : 1;
         }
         dice of_group = dice_branch(*d, group), own = dice_branch(of_group, member);
-        bool wins = member == roll(&of_group, 0, members - 1);
-        values[i] = !wins ? 2 * roll_real(&own) - 1 : wants_least ? -1.5 : 1.5;
+        bool is_extreme = member == roll(&of_group, 0, members - 1);
+        values[i] = !is_extreme ? 2 * roll_real(&own) - 1 : wants_least ? -1.5 : 1.5;
     }
 }
 
-/* In f64, for operand `index`. */
+/* Returns an f64 constant, far from any kink, that can replace operand `index`. */
 static tn_node safe_constant(const kinked_op *op, size_t index, tn_node like, dice *d)
 {
     tn_shape shape = tn_node_shape(like);
@@ -85,9 +86,9 @@ static tn_node safe_constant(const kinked_op *op, size_t index, tn_node like, di
     double *values = malloc(count * sizeof *values);
     assert_non_null(values);
     if (op->window)
-        colour_windows(values, shape, d);
+        fill_distinct_taps(values, shape, d);
     else if (!op->unary && !op->binary)
-        choose_winners(values, shape, op, d);
+        plant_extremes(values, shape, op, d);
     for (int64_t i = 0; (op->unary || op->binary) && i < count; i++) {
         if (index == 1)
             values[i] = (double)PICK(d, -1, 1, 2);
@@ -132,8 +133,8 @@ static tn_node probe(const kinked_op *op, const tn_node *x, const tn_node *safe)
                              : distance(values[0], values[1]);
 }
 
-/* `safe` and a little, with the gradient of x. Noise is not held back, since a graph that magnifies
- * it would then seem not to. */
+/* Returns `safe` plus x's deviation from the guide's x, with the gradient of x. The deviation is
+ * clamped except in noisy builds, where that would hide that a graph magnifies the noise. */
 static tn_node avoid(const maker *m, tn_node x, tn_node safe, const char *name)
 {
     tn_node value = tn_cast(safe, tn_node_type(x));
@@ -161,7 +162,7 @@ static tn_node apply_off_kinks(maker *m, const kinked_op *op, tn_node a, tn_node
     if (!is_avoided && !m->recipe.is_guide)
         return apply(op, x);
 
-    char name[sizeof m->recipe.kinks->sightings->name];
+    char name[sizeof m->recipe.kinks->operands->name];
     dice d = dice_branch(m->dice, number);
     for (size_t i = 0; i < operand_count(op); i++) {
         safe[i] = safe_constant(op, i, x[i], &d);
@@ -221,9 +222,9 @@ void watch_kinks(kinks *seen, tn_plan *plan, int turn)
                 jump > LEAST_JUMP;
             seen->has_found_more |= jump > LEAST_JUMP;
         } else if (starts_with(port.name, OPERAND_PREFIX)) {
-            assert_true(seen->sighting_count < MOST_SIGHTINGS);
-            sighting *kept = &seen->sightings[seen->sighting_count++];
-            *kept = (sighting){.turn = turn, .data = malloc(port.bytes), .bytes = port.bytes};
+            assert_true(seen->operand_count < MOST_SAVED_OPERANDS);
+            saved_operand *kept = &seen->operands[seen->operand_count++];
+            *kept = (saved_operand){.turn = turn, .data = malloc(port.bytes), .bytes = port.bytes};
             snprintf(kept->name, sizeof kept->name, "%s", port.name);
             assert_ok(tn_plan_get(plan, port.name, kept->data, kept->bytes));
         }
@@ -232,14 +233,14 @@ void watch_kinks(kinks *seen, tn_plan *plan, int turn)
 
 void feed_kinks(const kinks *seen, tn_plan *plan, int turn)
 {
-    for (const sighting *each = seen->sightings; each < seen->sightings + seen->sighting_count;
+    for (const saved_operand *each = seen->operands; each < seen->operands + seen->operand_count;
          each++)
         if (each->turn == turn)
             assert_ok(tn_plan_set(plan, each->name, each->data, each->bytes));
 }
 
-void forget_sightings(kinks *seen)
+void free_saved_operands(kinks *seen)
 {
-    while (seen->sighting_count)
-        free(seen->sightings[--seen->sighting_count].data);
+    while (seen->operand_count)
+        free(seen->operands[--seen->operand_count].data);
 }

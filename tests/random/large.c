@@ -1,5 +1,6 @@
-/* The openings of large graphs: ops just large enough for the kernels that backends keep for large
- * work, on a GPU with one compute unit. The reference is slow, so they are no larger. */
+/* The first op of a large graph, its opening. Each is just large enough for the kernels that
+ * backends keep for large work, on a GPU with one compute unit. The reference is slow, so they are
+ * no larger. */
 #include "maker.h"
 
 /* Mostly a multiple of 16, which the fastest paths need. */
@@ -59,8 +60,8 @@ static tn_node residual_block(maker *m, tn_type type)
     return PICK(&m->dice, 0, 1) ? tn_add(y, x) : tn_multiply(y, x);
 }
 
-/* Winograd's takes 32 channels and 32 blocks of 4x4 results, or on a GPU 64 and 128. Split
- * precision takes 64 channels. */
+/* The sizes reach two kernels. Winograd's needs 32 channels and 32 blocks of 4x4 results, or on a
+ * GPU 64 and 128. That for split precision needs 64 channels. */
 static tn_node large_convolution(maker *m, tn_type type)
 {
     tn_window_options window = tn_square_window(3, 1, 1);
@@ -77,23 +78,24 @@ static tn_node large_convolution(maker *m, tn_type type)
         window = tn_square_window(extent, 2, extent / 2);
         channels = PICK(&m->dice, 1, 3, 20);
     }
-    bool is_last = chance(&m->dice, 75); /* the channels */
-    tn_node x = is_last ? tn_permute(draw_source(m, type, TN_SHAPE(2, side, side, channels)),
-                                     TN_SHAPE(0, 3, 1, 2))
-                        : draw_source(m, type, TN_SHAPE(2, channels, side, side));
+    bool channels_last = chance(&m->dice, 75);
+    tn_node x = channels_last ? tn_permute(draw_source(m, type, TN_SHAPE(2, side, side, channels)),
+                                           TN_SHAPE(0, 3, 1, 2))
+                              : draw_source(m, type, TN_SHAPE(2, channels, side, side));
     tn_shape shape =
         TN_SHAPE(filters, window.groups ? 1 : channels, window.extent[0], window.extent[1]);
     tn_node weights = draw_weights(m, type, shape, tn_shape_elements(shape) / filters);
     x = tn_conv(x, weights, maybe_operand(m, x, TN_SHAPE(filters)), &window);
-    /* So that the result's gradient has them last too. */
-    if (is_last && chance(&m->dice, side > 16 ? 100 : 30))
+    /* This gives the result's gradient its channels last too. */
+    if (channels_last && chance(&m->dice, side > 16 ? 100 : 30))
         return tn_permute(x, TN_SHAPE(0, 2, 3, 1));
     if (chance(&m->dice, 40))
         x = norm_step(m, with_noise(m, x));
     return chance(&m->dice, 40) ? pool_step(m, with_noise(m, x)) : x;
 }
 
-/* Rows for a team of threads, rows too long for its registers, and sums that are made in parts. */
+/* Reduces or normalises rows of three lengths: those that a group of threads shares, those too
+ * long for its registers, and those whose sums are made in parts. */
 static tn_node long_lines(maker *m, tn_type type)
 {
     int64_t form = roll(&m->dice, 0, m->recipe.for_gpu ? 2 : 7), axis = form != 1;

@@ -142,8 +142,8 @@ tn_node maybe_output(maker *m, tn_node x, int percent)
     return x;
 }
 
-/* A step or two in another float type. */
-static tn_node take_detour(maker *m, tn_node x)
+/* Casts x to another float type, takes a step or two in it, and casts back to f32. */
+static tn_node steps_in_other_type(maker *m, tn_node x)
 {
     x = with_noise(m, tn_cast(x, PICK(&m->dice, TN_F16, TN_F16, TN_BF16, TN_F64)));
     x = take_step(m, x);
@@ -156,7 +156,8 @@ static void add_steps(maker *m, int64_t steps)
 {
     for (; steps > 0; steps--) {
         tn_node x = draw_value(m);
-        x = m->uses_other_types && chance(&m->dice, 25) ? take_detour(m, x) : take_step(m, x);
+        x = m->uses_other_types && chance(&m->dice, 25) ? steps_in_other_type(m, x)
+                                                        : take_step(m, x);
         assert_ok(tn_graph_status(m->graph));
         if (elements_of(x) <= m->most_elements)
             m->values[m->value_count++] = maybe_output(m, x, m->is_long ? 2 : 8);

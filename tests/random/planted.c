@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-/* Of the first `most` seeds; `most` if none is wrong. */
+/* Returns the first seed below `most` that gives a wrong result, or `most` if none does. */
 static uint64_t first_wrong_seed(const char *fault, uint64_t most)
 {
     char devices[64];

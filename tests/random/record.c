@@ -48,7 +48,7 @@ static void read_parameters(tn_parameters *set, int run, record *r)
     }
 }
 
-void forget(record *r)
+void clear_record(record *r)
 {
     while (r->count)
         free(r->readings[--r->count].values);

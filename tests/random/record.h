@@ -13,7 +13,7 @@ typedef struct reading {
     double *values;
 } reading;
 
-/* Empty at first, and after `forget`. */
+/* A record is empty when zeroed, and after clear_record(). */
 typedef struct record {
     reading readings[MOST_READINGS];
     size_t count;
@@ -28,4 +28,4 @@ typedef struct setting {
 } setting;
 
 void run_graph(const setting *where, recipe how, record *r);
-void forget(record *r);
+void clear_record(record *r);

@@ -5,11 +5,11 @@
 
 #include <math.h>
 
-enum { NOISY_RUNS = 12, RUNS_FOR_CHAOS = 48 };
+enum { NOISY_RUNS = 12, STABILITY_RUNS = 48 };
 
 /* Noise that moves a reading by this share of its size no longer does so in proportion, as when it
  * turns the argument of a sine by whole radians. It then says nothing about a smaller error. */
-#define CHAOS 0.25
+#define UNSTABLE_SHARE 0.25
 
 /* As 2-norms. Values are of the order of 1, so `size` is at least that of a tensor of ones. */
 typedef struct comparison {
@@ -45,7 +45,7 @@ static double allowed_error(const comparison *c)
     return expected.accuracy * c->size + c->noise;
 }
 
-/* The number of readings if none is off by more than it may be. */
+/* Returns the index of the first reading whose error is too large, or their count if none is. */
 static size_t first_wrong(void)
 {
     size_t i = 0;
@@ -54,22 +54,23 @@ static size_t first_wrong(void)
     return i;
 }
 
-/* Gives whether the noise stayed short of chaos. */
-static bool measure_noise(const setting *plainly, recipe how, int run)
+/* Runs the reference with one more pattern of noise, and records how far each reading moves.
+ * Returns false if one moves by more than UNSTABLE_SHARE of its size. */
+static bool measure_noise(const setting *unoptimised, recipe how, int run)
 {
     how.noise = (run / 2 + 1) * (run % 2 ? -1 : 1);
     bool is_stable = true;
-    run_graph(plainly, how, &noisy);
+    run_graph(unoptimised, how, &noisy);
     for (size_t i = 0; i < expected.count; i++) {
         comparison *c = &comparisons[i];
         c->noise = fmax(c->noise, distance(&expected.readings[i], &noisy.readings[i]));
-        is_stable &= c->noise <= CHAOS * c->size;
+        is_stable &= c->noise <= UNSTABLE_SHARE * c->size;
     }
-    forget(&noisy);
+    clear_record(&noisy);
     return is_stable;
 }
 
-static verdict compare(const setting *plainly, recipe how, const char *title)
+static verdict compare(const setting *unoptimised, recipe how, const char *title)
 {
     assert_int_equal(actual.count, expected.count);
     for (size_t i = 0; i < expected.count; i++) {
@@ -80,16 +81,17 @@ static verdict compare(const setting *plainly, recipe how, const char *title)
     if (first_wrong() == expected.count)
         return WITHIN_BOUND;
     for (int run = 0; run < NOISY_RUNS; run++) {
-        if (!measure_noise(plainly, how, run))
+        if (!measure_noise(unoptimised, how, run))
             return UNSTABLE;
         if (first_wrong() == expected.count)
             return WITHIN_NOISE;
     }
     const size_t wrong = first_wrong();
     const double allowed = allowed_error(&comparisons[wrong]);
-    /* Diverging training may blow up only now and then. These runs allow no larger error. */
-    for (int run = NOISY_RUNS; run < RUNS_FOR_CHAOS; run++)
-        if (!measure_noise(plainly, how, run))
+    /* Training may diverge under only a few patterns of noise, so more are tried. They can show
+     * that the graph is unstable, but do not raise the allowed error. */
+    for (int run = NOISY_RUNS; run < STABILITY_RUNS; run++)
+        if (!measure_noise(unoptimised, how, run))
             return UNSTABLE;
     print_error("%s: %s is off by %.3g, and may be by %.3g\n", title, expected.readings[wrong].name,
                 comparisons[wrong].error, allowed);
@@ -117,22 +119,23 @@ static bool rounds_products(const setting *tested)
 verdict judge_seed(tn_context *reference, setting tested, uint64_t seed, const char *title)
 {
     static kinks seen;
-    const setting plainly = {reference, .options = {sizeof(tn_plan_options),
-                                                    .flags = TN_PLAN_NO_FUSION | TN_PLAN_NO_REUSE}};
+    const setting unoptimised = {
+        reference,
+        .options = {sizeof(tn_plan_options), .flags = TN_PLAN_NO_FUSION | TN_PLAN_NO_REUSE}};
     tested.options = draw_options(seed, tested.has_gpu);
     recipe how = {seed, tested.has_gpu, rounds_products(&tested), .is_guide = true, .kinks = &seen};
     memset(seen.is_avoided, 0, sizeof seen.is_avoided);
     do {
-        forget(&expected);
-        forget_sightings(&seen);
+        clear_record(&expected);
+        free_saved_operands(&seen);
         seen.has_found_more = false;
-        run_graph(&plainly, how, &expected);
+        run_graph(&unoptimised, how, &expected);
     } while (seen.has_found_more);
     if (has_diverged(&expected))
         return UNSTABLE;
 
     how.is_guide = false;
-    forget(&actual);
+    clear_record(&actual);
     run_graph(&tested, how, &actual);
-    return compare(&plainly, how, title);
+    return compare(&unoptimised, how, title);
 }

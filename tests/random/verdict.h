@@ -5,7 +5,7 @@
 
 typedef enum verdict {
     WITHIN_BOUND, /* of its narrowest type */
-    WITHIN_NOISE, /* the graph magnifies errors, and by no more than it does the reference's */
+    WITHIN_NOISE, /* the error is no more than noise causes on the reference */
     UNSTABLE,     /* it overflows, or magnifies errors until some result means nothing */
     WRONG,
     VERDICTS
