@@ -47,21 +47,5 @@ subdir('formats')
 subdir('data')
 subdir('explain')
 subdir('onnx')
-
-libtenon_io = shared_library(
-  'tenon-io',
-  io_sources,
-  dependencies: io_deps,
-  gnu_symbol_visibility: 'hidden',
-  version: meson.project_version(),
-  soversion: soversion,
-  install: true,
-  install_rpath: '$ORIGIN',
-)
-tenon_io_dep = declare_dependency(link_with: libtenon_io, dependencies: tenon_dep)
-
-# Programs that link against the build tree of 0.1 look for that library in core/io/.
-run_command('rm', '-rf', meson.current_build_dir() / 'io', check: true)
-run_command('ln', '-s', '.', meson.current_build_dir() / 'io', check: true)
-
+subdir('io')
 subdir('mpi')

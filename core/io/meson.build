@@ -1,0 +1,13 @@
+# Links libtenon-io from formats/, data/, explain/ and onnx/. Programs that use the build tree find
+# it in this folder.
+libtenon_io = shared_library(
+  'tenon-io',
+  io_sources,
+  dependencies: io_deps,
+  gnu_symbol_visibility: 'hidden',
+  version: meson.project_version(),
+  soversion: soversion,
+  install: true,
+  install_rpath: '$ORIGIN',
+)
+tenon_io_dep = declare_dependency(link_with: libtenon_io, dependencies: tenon_dep)
