@@ -32,6 +32,7 @@ static const cpu_recipe *const recipes[OP_KIND_COUNT] = {
     [TN_OP_NORM_BACKPROP] = &norm_recipe,
     [TN_OP_GATHER] = &gather_recipe,
     [TN_OP_SCATTER_ADD] = &scatter_recipe,
+    [TN_OP_SCATTER] = &scatter_recipe,
     [TN_OP_SPARSE_AFFINE] = &sparse_recipe,
     [TN_OP_SPARSE_AFFINE_BACKPROP] = &sparse_backprop_recipe,
     [TN_OP_SOFTMAX_CROSSENTROPY] = &softmax_recipe,

@@ -1,5 +1,8 @@
-/* gather and scatter_add, and select and its gradient, which are the same with one pick a table. */
+/* gather and the scatters, and select and its gradient, which are the same with one pick a table.
+ */
+#include "combine.h"
 #include "indices.h"
+#include "ops/list.h"
 
 #include <string.h>
 
@@ -61,7 +64,7 @@ static void prepare_gather(void *state)
     cpu_kernel *kernel = &lookup->kernel;
     const tn_operand *y = kernel->op->outputs[0];
     const cpu_walk order = walk_in_order(y->rank, y->rank - 1);
-    kernel->name = kernel->op->kind == TN_OP_GATHER ? "gather" : "select";
+    kernel->name = op_kind_name(kernel->op->kind);
     lookup->index_input = 1;
     describe_tables(lookup, kernel->op->inputs[0], y);
     stream_of_output(kernel, &lookup->picked, 0, &order);
@@ -109,14 +112,14 @@ static void run_gather(cpu_job *job)
     run_tasks(job, grid_count(&lookup->tasks), gather_task);
 }
 
-/* Tasks divide the tables and their columns, so each element's terms are added in order. */
+/* Tasks divide the tables and their columns, so each element's updates are applied in order. */
 static void prepare_scatter(void *state)
 {
     lookup_state *lookup = state;
     cpu_kernel *kernel = &lookup->kernel;
     const tn_operand *x = kernel->op->inputs[1];
     const cpu_walk order = walk_in_order(x->rank, x->rank - 1);
-    kernel->name = kernel->op->kind == TN_OP_SCATTER_ADD ? "scatter_add" : "select_backprop";
+    kernel->name = op_kind_name(kernel->op->kind);
     describe_tables(lookup, kernel->op->outputs[0], x);
     stream_of_input(kernel, &lookup->picked, 1, &order);
     lookup->tasks =
@@ -128,8 +131,8 @@ static void prepare_scatter(void *state)
             reserve_per_worker(kernel, lookup->entries * lookup->tasks.tile_width * size);
 }
 
-/* Adds an area's picked rows to their tables, of which the first is given. */
-static void add_picks(cpu_job *job, char *memory, cpu_cursor *x, region whole, tile table)
+/* Applies an area's picked rows to their tables, of which the first is given. */
+static void apply_picks(cpu_job *job, char *memory, cpu_cursor *x, region whole, tile table)
 {
     const lookup_state *lookup = job->state;
     const tn_type type = lookup->table.type;
@@ -142,7 +145,10 @@ static void add_picks(cpu_job *job, char *memory, cpu_cursor *x, region whole, t
         list_picks(job, area, table.pitch, offsets, ends);
         void *first = tile_at(table, type, 0, row / lookup->picks * lookup->table_stride).data;
         row_lists lists = {{first, 1}, offsets, ends, .count = area.rows, .width = area.width};
-        lookup->kernel.routines->typed[type]->scatter_rows(&lists, rows);
+        if (lookup->kernel.op->kind == TN_OP_SCATTER)
+            combine_rows(lookup->kernel.op->method, type, &lists, rows);
+        else
+            lookup->kernel.routines->typed[type]->scatter_rows(&lists, rows);
     }
 }
 
@@ -161,12 +167,12 @@ static void scatter_task(cpu_job *job, char *memory, int64_t task)
         tile table = matrix_tile(&lookup->table, base, whole);
         if (table.data) {
             picked.rows *= part.rows; /* all of the task's tables at once */
-            add_picks(job, memory, &x, picked, table);
+            apply_picks(job, memory, &x, picked, table);
             return;
         }
         table = (tile){memory + lookup->table_buffer, part.width};
         matrix_read(routines, &lookup->table, base, whole, table);
-        add_picks(job, memory, &x, picked, table);
+        apply_picks(job, memory, &x, picked, table);
         matrix_write(routines, &lookup->table, base, whole, table);
     }
 }

@@ -64,6 +64,7 @@ plugins += {
       'bands.c',
       'blas.c',
       'chain.c',
+      'combine.c',
       'conv.c',
       'conv_input.c',
       'cursor.c',

@@ -26,6 +26,7 @@ gpu_library = static_library(
   'product_direct.c',
   'product_tiled.c',
   'reduce.c',
+  'scatter.c',
   'softmax.c',
   'sparse.c',
   'sweep.c',

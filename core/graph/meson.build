@@ -16,6 +16,7 @@ core_sources += files(
   'random.c',
   'reduce.c',
   'rules.c',
+  'scatter.c',
   'scope.c',
   'source.c',
   'sparse.c',

@@ -1,4 +1,5 @@
 /* The primitives that look rows up by index, and their gradients. */
+#include "base/check.h"
 #include "ops/record.h"
 
 static bool has_buckets(const tn_operand *all, const tn_operand *chosen)
@@ -63,6 +64,22 @@ static index_range scatter_indices(const tn_op *op)
 const op_record scatter_add_record = {
     OPERANDS(2, 1, NUMBER_TYPE, "ITT", "K AKB ANB"),
     .updates_output = true,
+    .indices = scatter_indices,
+};
+
+static tn_status check_scatter(const tn_op *op)
+{
+    REQUIRE(op->method == TN_METHOD_REPLACE || op->outputs[0]->type != TN_BOOL,
+            "it can only replace bools");
+    return TN_OK;
+}
+
+const op_record scatter_record = {
+    OPERANDS(2, 1, ANY_TYPE, "ITT", "K AKB ANB"),
+    .updates_output = true,
+    .methods =
+        BIT(TN_METHOD_REPLACE) | BIT(TN_METHOD_MIN) | BIT(TN_METHOD_MAX) | BIT(TN_METHOD_PRODUCT),
+    .check = check_scatter,
     .indices = scatter_indices,
 };
 

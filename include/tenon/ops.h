@@ -254,6 +254,10 @@ TN_API tn_node tn_power_error(tn_node a, tn_node b, double power); /* |a - b|^po
 TN_API tn_node tn_gather(tn_node x, tn_node index, int axis);
 /* x plus `updates`, which have the shape of that gather, at each index. Duplicates add. */
 TN_API tn_node tn_scatter_add(tn_node x, tn_node index, tn_node updates, int axis);
+/* The same by `method`. With REPLACE, updates take the place of x's values and the last of repeated
+ * indices wins. MIN, MAX, PRODUCT and SUM combine x's value with all of its updates; values that
+ * tie for an extreme share its gradient. */
+TN_API tn_node tn_scatter(tn_node x, tn_node index, tn_node updates, int axis, tn_method method);
 /* y[i][j] = x[i][index[i][j]] for axis 1. `index` has x's rank and is no longer on other axes. */
 TN_API tn_node tn_gather_elements(tn_node x, tn_node index, int axis);
 /* [...] -> [..., classes]. An index outside the classes gives zeros, and no error. */

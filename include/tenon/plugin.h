@@ -284,6 +284,10 @@ typedef enum tn_op_kind {
     TN_OP_SOFTMAX_CROSSENTROPY = 20,
     /* Whatever the application and the plugin agree that `name` and `data` mean. */
     TN_OP_CUSTOM = 21,
+    /* index [K], x [A,K,B] -> y [A,N,B], which keeps what it holds except at each index. There x
+     * replaces it (`method` is REPLACE; any type), and the last of repeated indices wins. Or it is
+     * combined with x (MIN, MAX or PRODUCT; any type but bool), and a NaN is the extreme. */
+    TN_OP_SCATTER = 22,
 } tn_op_kind;
 
 typedef enum tn_method {
@@ -297,6 +301,7 @@ typedef enum tn_method {
     TN_METHOD_MEAN_PADDED = 7, /* divides by the elements inside the padded input */
     TN_METHOD_STANDARD = 8,
     TN_METHOD_RMS = 9,
+    TN_METHOD_REPLACE = 10,
 } tn_method;
 
 /* The sliding window of a convolution or a pool, over the two or three axes after the channels.
@@ -386,6 +391,7 @@ typedef struct tn_op_table {
     tn_op_fn *conv, *conv_backprop_input, *conv_backprop_weights;
     tn_op_fn *pool, *pool_backprop, *norm, *norm_backprop, *gather, *scatter_add;
     tn_op_fn *sparse_affine, *sparse_affine_backprop, *softmax_crossentropy, *custom;
+    tn_op_fn *scatter;
 } tn_op_table;
 
 /* ---- Buffers -------------------------------------------------------------------------------- */

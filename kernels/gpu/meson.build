@@ -30,6 +30,7 @@ kernel_files = files(
   'product_tiled.kernel',
   'reduce.kernel',
   'result.kernel',
+  'scatter.kernel',
   'softmax.kernel',
   'sparse_affine.kernel',
   'sparse_affine_backprop.kernel',

@@ -33,7 +33,18 @@ static void solve_select_backprop(problem *p)
     }
 }
 
-/* Copies rows of `table` [A,N,B] to `picked` [A,K,B], or adds the other way. */
+static value updated(const tn_op *op, value old, value update, tn_type type)
+{
+    if (op->kind == TN_OP_SCATTER_ADD)
+        return add(old, update, type);
+    if (op->method == TN_METHOD_PRODUCT)
+        return multiply(old, update, type);
+    bool wins = op->method == TN_METHOD_REPLACE ||
+                is_more_extreme(update, old, type, op->method == TN_METHOD_MAX);
+    return wins ? update : old;
+}
+
+/* Copies rows of `table` [A,N,B] to `picked` [A,K,B], or updates them from it. */
 static void move_rows(problem *p, const array *table, const array *index, const array *picked)
 {
     int64_t rows = table->shape[1], width = table->shape[2];
@@ -47,7 +58,7 @@ static void move_rows(problem *p, const array *table, const array *index, const 
                 if (p->op->kind == TN_OP_GATHER)
                     pick[j] = row[j];
                 else
-                    row[j] = add(row[j], pick[j], table->type);
+                    row[j] = updated(p->op, row[j], pick[j], table->type);
             }
         }
     }
@@ -58,7 +69,7 @@ static void solve_gather(problem *p)
     move_rows(p, &p->in[0], &p->in[1], &p->out[0]);
 }
 
-static void solve_scatter_add(problem *p)
+static void solve_scatter(problem *p)
 {
     move_rows(p, &p->out[0], &p->in[0], &p->in[1]);
 }
@@ -119,6 +130,7 @@ const solver select_solver = {solve_select, 2, 1, false};
 const solver select_backprop_solver = {solve_select_backprop, 2, 1, true};
 const solver sparse_to_dense_solver = {solve_sparse_to_dense, 1, 1, false};
 const solver gather_solver = {solve_gather, 2, 1, false};
-const solver scatter_add_solver = {solve_scatter_add, 2, 1, true};
+const solver scatter_add_solver = {solve_scatter, 2, 1, true};
+const solver scatter_solver = {solve_scatter, 2, 1, true};
 const solver sparse_affine_solver = {solve_sparse_affine, 3, 1, false};
 const solver sparse_affine_backprop_solver = {solve_sparse_affine_backprop, 3, 1, false};

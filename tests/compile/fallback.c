@@ -136,10 +136,40 @@ static void a_cheap_node_stays_between_fallen_back_ones(void **state)
     finish(&run);
 }
 
+/* Rows are named many times or never, and the values are those that a sum would change. */
+static void a_device_without_scatter_still_replaces_bit_for_bit(void **state)
+{
+    (void)state;
+    enum { ROWS = 9, PICKS = 37 };
+    static const float specials[] = {-0.0F, INFINITY, 3e38F, -INFINITY, 0, 3e38F, 1.5F};
+    float table[ROWS], updates[PICKS], expected[ROWS], actual[ROWS];
+    int32_t rows[PICKS];
+    for (int i = 0; i < ROWS; i++)
+        expected[i] = table[i] = specials[i % COUNT_OF(specials)];
+    for (int i = 0; i < PICKS; i++) {
+        rows[i] = i * i * i / 5 % (ROWS - 2) + 1;
+        expected[rows[i]] = updates[i] = specials[i % COUNT_OF(specials)];
+    }
+    session run = start_in(open_list("faulty:refuse=scatter", TN_OPEN_STRICT));
+    tn_node index = tn_input(run.graph, "rows", TN_I32, TN_SHAPE(PICKS));
+    tn_output(tn_scatter(f32_input(&run, "table", TN_SHAPE(ROWS)), index,
+                         f32_input(&run, "updates", TN_SHAPE(PICKS)), 0, TN_METHOD_REPLACE),
+              "y");
+    compile(&run, 0);
+    assert_ok(tn_plan_set(run.plan, "rows", rows, sizeof rows));
+    assert_ok(tn_plan_set(run.plan, "table", table, sizeof table));
+    assert_ok(tn_plan_set(run.plan, "updates", updates, sizeof updates));
+    assert_ok(tn_plan_run(run.plan));
+    assert_ok(tn_plan_get(run.plan, "y", actual, sizeof actual));
+    assert_memory_equal(actual, expected, sizeof expected);
+    finish(&run);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_device_without_ops_trains_like_cpu),
+        cmocka_unit_test(a_device_without_scatter_still_replaces_bit_for_bit),
         cmocka_unit_test(a_device_that_refuses_while_preparing_trains_like_cpu),
         cmocka_unit_test(a_plain_matmul_and_softmax_get_every_product_and_the_softmax),
         cmocka_unit_test(a_list_of_three_uses_all_three),

@@ -105,6 +105,20 @@ void lookups(probe *p)
     expect(p, tn_scatter_add(x, choice, updates, 0), TN_SHAPE(3, 2), 4, 6, 3, 4, 11, 14);
     check_gradient(p, tn_scatter_add(x, choice, updates, 0), x, updates);
 
+    tn_node others = given(p, p->type, TN_SHAPE(3, 2), 7, 0.5, -1, 3, 4, 8);
+    expect(p, tn_scatter(x, choice, others, 0, TN_METHOD_REPLACE), TN_SHAPE(3, 2), -1, 3, 3, 4, 4,
+           8);
+    expect(p, tn_scatter(x, choice, others, 0, TN_METHOD_MIN), TN_SHAPE(3, 2), -1, 2, 3, 4, 4, 0.5);
+    expect(p, tn_scatter(x, choice, others, 0, TN_METHOD_MAX), TN_SHAPE(3, 2), 1, 3, 3, 4, 7, 8);
+    expect(p, tn_scatter(x, choice, others, 0, TN_METHOD_PRODUCT), TN_SHAPE(3, 2), -1, 6, 3, 4, 140,
+           24);
+    const tn_method methods[] = {TN_METHOD_REPLACE, TN_METHOD_MIN, TN_METHOD_MAX,
+                                 TN_METHOD_PRODUCT};
+    for (size_t i = 0; i < COUNT_OF(methods); i++)
+        check_gradient(p, tn_scatter(x, choice, others, 0, methods[i]), x, others);
+    tn_node zeros = given(p, p->type, TN_SHAPE(3, 2), 0, 0, 0, 3, 4, 0);
+    check_gradient(p, tn_scatter(x, choice, zeros, 0, TN_METHOD_PRODUCT), x, zeros);
+
     tn_node shared = counting(p, TN_SHAPE(6)), own = counting(p, TN_SHAPE(3, 6));
     expect_of(p, shared, tn_select(shared, choice, 2), TN_SHAPE(3, 2), 5, 6, 1, 2, 5, 6);
     expect_of(p, own, tn_select(own, choice, 2), TN_SHAPE(3, 2), 5, 6, 7, 8, 17, 18);

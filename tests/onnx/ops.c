@@ -140,6 +140,14 @@ static const char *const rare_forms[] = {
 
     "opset 16;" X23 "input i i64[3,2] 0 -1 1 0 1 0; input u f32[3] 7 8 8; ScatterND x i u -> y;"
     "output y f32[2,3] 1 -2 7 8 5 -6",
+    /* The last of repeated indices wins, and no sum is made that could overflow. */
+    "opset 16; input x i32[3] 1 2 3; input i i64[4] 1 1 2 1; input u i32[4] 5 2000000000 6 "
+    "2000000001;"
+    "ScatterElements x i u -> y; output y i32[3] 1 2000000001 6",
+    "opset 18; input x f32[3] 1 2 3; input i i64[3] 0 2 0; input u f32[3] 5 -2 0.5;"
+    "ScatterElements x i u -> a reduction=min; ScatterElements x i u -> b reduction=max;"
+    "ScatterElements x i u -> c reduction=mul; output a f32[3] 0.5 2 -2; output b f32[3] 5 2 3;"
+    "output c f32[3] 2.5 2 -6",
     /* A cubic overshoots on both sides of an edge. */
     "opset 13; input x u8[4] 0 0 255 255; input i i8[4] -128 -128 127 127; tensor s f32[1] 2;"
     "Resize x _ s -> y mode=cubic; Resize i _ s -> j mode=cubic;"

@@ -139,6 +139,10 @@ static tn_node gather_integers(maker *m, tn_node a)
     if (shape.rank < 2 || shape.sizes[shape.rank - 1] > 100)
         return tn_add(a, tn_sum(a));
     int64_t width = shape.sizes[shape.rank - 1];
+    if (chance(&m->dice, 30))
+        return tn_scatter(
+            a, draw_indices(m, TN_SHAPE(width), 0, width - 1), tn_not(a), -1,
+            PICK(&m->dice, TN_METHOD_REPLACE, TN_METHOD_MIN, TN_METHOD_MAX, TN_METHOD_PRODUCT));
     if (chance(&m->dice, 50))
         return tn_matmul(a,
                          tn_cast(draw_indices(m, TN_SHAPE(width, width), 0, 2), tn_node_type(a)));

@@ -177,7 +177,10 @@ tn_node lookup_step(maker *m, tn_node x)
     if (choice <= 3)
         return tn_gather(x, index, axis);
     shape.sizes[axis] = picks;
-    return tn_scatter_add(x, index, draw_operand(m, tn_node_type(x), shape), axis);
+    tn_node updates = draw_operand(m, tn_node_type(x), shape);
+    tn_method method =
+        PICK(&m->dice, TN_METHOD_SUM, TN_METHOD_SUM, TN_METHOD_REPLACE, TN_METHOD_PRODUCT);
+    return tn_scatter(x, index, updates, axis, method);
 }
 
 tn_node sparse_step(maker *m, tn_node x)

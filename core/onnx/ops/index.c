@@ -100,32 +100,19 @@ static tn_status gather_nd(onnx_call *call)
     return onnx_yield(call, tn_reshape(gathered, found.looked_up));
 }
 
-/* ONNX leaves repeated indices undefined; here their updates are averaged, so that equal ones,
- * which exporters do write, give that value. */
-static tn_node replace_rows(tn_node matrix, tn_node index, tn_node updates)
-{
-    tn_graph *graph = tn_node_graph(matrix);
-    tn_type type = tn_node_type(matrix), summed = type == TN_BOOL ? TN_I32 : tn_type_widen(type);
-    tn_shape shape = tn_node_shape(matrix);
-    tn_node sums =
-        tn_scatter_add(tn_fill(graph, summed, shape, 0), index, tn_cast(updates, summed), 0);
-    tn_node counts = tn_scatter_add(tn_fill(graph, summed, TN_SHAPE(shape.sizes[0], 1), 0), index,
-                                    tn_fill(graph, summed, TN_SHAPE(onnx_count(index), 1), 1), 0);
-    tn_node means = tn_divide(sums, tn_maximum(counts, tn_scalar(counts, 1)));
-    return tn_where(tn_cast(counts, TN_BOOL), tn_cast(means, type), matrix);
-}
-
 /* Puts the node's updates, which must have the shape looked up, at those rows of its data. */
 static tn_status scatter_rows(onnx_call *call, rows found)
 {
-    int adds;
-    TN_TRY(onnx_choice(call, "reduction", (const char *[]){"none", "add", NULL}, &adds));
+    static const char *const reductions[] = {"none", "add", "mul", "min", "max", NULL};
+    static const tn_method methods[] = {TN_METHOD_REPLACE, TN_METHOD_SUM, TN_METHOD_PRODUCT,
+                                        TN_METHOD_MIN, TN_METHOD_MAX};
+    int reduction;
+    TN_TRY(onnx_choice(call, "reduction", reductions, &reduction));
     tn_node x = call->inputs[0], updates = call->inputs[2], matrix = tn_reshape(x, found.matrix);
     REQUIRE(tn_shape_equal(tn_node_shape(updates), found.looked_up), "the updates are %s, not %s",
             tn_shape_format(tn_node_shape(updates)).text, tn_shape_format(found.looked_up).text);
     updates = tn_reshape(updates, TN_SHAPE(onnx_count(found.index), found.matrix.sizes[1]));
-    matrix = adds ? tn_scatter_add(matrix, found.index, updates, 0)
-                  : replace_rows(matrix, found.index, updates);
+    matrix = tn_scatter(matrix, found.index, updates, 0, methods[reduction]);
     return onnx_yield(call, tn_reshape(matrix, tn_node_shape(x)));
 }
 

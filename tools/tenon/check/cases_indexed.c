@@ -37,6 +37,24 @@ static void build_select(check_case *c)
     add_output(c, c->type, all, batched ? 1 : sqrt((double)samples))->adds = true;
 }
 
+/* A product's factors are near 1 or -1, so that it stays finite. Each of them rounds. */
+static void add_scatter_operands(check_case *c, tn_shape table, tn_shape picked)
+{
+    c->op.method = sometimes(c, 60)
+                       ? PICK(&c->dice, TN_METHOD_MIN, TN_METHOD_MAX, TN_METHOD_PRODUCT)
+                       : TN_METHOD_REPLACE;
+    operand *x =
+        add_input(c, c->op.method == TN_METHOD_REPLACE ? any_type(c) : number_type(c), picked);
+    operand *y = add_output(c, c->type, table, 1);
+    y->adds = true;
+    y->exact |= c->op.method != TN_METHOD_PRODUCT;
+    if (c->op.method == TN_METHOD_PRODUCT) {
+        x->data = (recipe){FILL_FACTORS, .spread = 0.5 / (double)picked.sizes[1]};
+        y->scale = fmax(1, (double)picked.sizes[1] / (double)table.sizes[1] / 200);
+    }
+    maybe_specials(c, x, SPECIAL_ANY);
+}
+
 static void build_gather(check_case *c)
 {
     int64_t sizes[3] = {1}, rows;
@@ -53,6 +71,10 @@ static void build_gather(check_case *c)
         return;
     }
     add_indices(c, FILL_INDICES, TN_SHAPE(picks), rows);
+    if (c->op.kind == TN_OP_SCATTER) {
+        add_scatter_operands(c, table, picked);
+        return;
+    }
     add_input(c, number_type(c), picked);
     add_output(c, c->type, table, sqrt((double)picks))->adds = true;
 }
@@ -99,5 +121,6 @@ const op_cases select_backprop_cases = {build_select, 18};
 const op_cases sparse_to_dense_cases = {build_sparse_to_dense, 18};
 const op_cases gather_cases = {build_gather, 24};
 const op_cases scatter_add_cases = {build_gather, 24};
+const op_cases scatter_cases = {build_gather, 48};
 const op_cases sparse_affine_cases = {build_sparse_affine, 30};
 const op_cases sparse_affine_backprop_cases = {build_sparse_affine, 30};

@@ -1,0 +1,58 @@
+/* Plans scatter as the three passes of scatter.kernel. */
+#include "lanes.h"
+#include "planners.h"
+
+typedef enum pass { PASS_START, PASS_COMBINE, PASS_STORE } pass;
+
+static void define_method(gpu_builder *builder, tn_method method, tn_type cell)
+{
+    gpu_define(builder, "REPLACES", method == TN_METHOD_REPLACE);
+    gpu_define(builder, "MULTIPLIES", method == TN_METHOD_PRODUCT);
+    gpu_define(builder, "KEEPS_LEAST", method == TN_METHOD_MIN);
+    gpu_define_type(builder, "CELL", cell);
+    gpu_define(builder, "CELL_IS_FLOAT", tn_type_is_float(cell));
+    gpu_define(builder, "CELL_BITS", 8 * (int64_t)tn_type_size(cell));
+}
+
+static tn_status dispatch(gpu_builder *builder, const gpu_target *target, const tn_op *op,
+                          const tn_operand *cells, pass which)
+{
+    static const char *const names[] = {"scatter", "scatter_combine", "scatter_store"};
+    const tn_operand *index = op->inputs[0], *list = op->inputs[1], *table = op->outputs[0];
+    bool replaces = op->method == TN_METHOD_REPLACE, per_pick = replaces && which != PASS_STORE;
+    int64_t inner = per_pick ? 1 : list->shape[2];
+    gpu_begin_lanes(builder, target, names[which], list->type,
+                    tn_operand_elements(per_pick ? index : list),
+                    replaces ? gpu_lanes_for(inner) : 1);
+    gpu_define(builder, "STARTS", which == PASS_START);
+    gpu_define(builder, "COMBINES", which == PASS_COMBINE);
+    gpu_define(builder, "ROWS", table->shape[1]);
+    gpu_define(builder, "PICKS", index->shape[0]);
+    gpu_define(builder, "INNER", inner);
+    gpu_define(builder, "FIRST_CELL", cells->offset);
+    define_method(builder, op->method, cells->type);
+    gpu_define_type(builder, "INDEX", index->type);
+    gpu_checks_indices(builder);
+
+    gpu_view view = gpu_view_of_axes(3, 2), index_view = gpu_view_of_axes(1, 0);
+    gpu_reader(builder, "index", index, &index_view);
+    gpu_reader(builder, "list", list, &view);
+    (which == PASS_STORE ? gpu_writer : gpu_reader)(builder, "table", table, &view);
+    gpu_buffer(builder, "cells", cells, true);
+    gpu_include(builder, "scatter.kernel");
+    return gpu_end(builder);
+}
+
+tn_status gpu_plan_scatter(gpu_builder *builder, const gpu_target *target, const tn_op *op)
+{
+    const tn_operand *table = op->outputs[0];
+    const tn_operand *cells =
+        op->method == TN_METHOD_REPLACE
+            ? gpu_scratch(builder, TN_I32, 1, &table->shape[1])
+            : gpu_scratch(builder, tn_type_widen(table->type), 3, table->shape);
+    if (tn_type_size(cells->type) == 8 && !target->has_i64_atomics)
+        return gpu_host->fail(TN_UNSUPPORTED, "the device has no 64-bit atomics");
+    GPU_TRY(dispatch(builder, target, op, cells, PASS_START));
+    GPU_TRY(dispatch(builder, target, op, cells, PASS_COMBINE));
+    return dispatch(builder, target, op, cells, PASS_STORE);
+}
