@@ -212,8 +212,10 @@ void gpu_shared(gpu_builder *builder, const char *type, size_t bytes, const char
     snprintf(array->type, sizeof array->type, "%s", type);
     snprintf(array->name, sizeof array->name, "%s", name);
     array->count = count;
-    if (builder->target->language == GPU_GLSL)
-        gpu_emit(builder, "shared %s %s[%" PRId64 "];\n", type, name, count);
+    const gpu_dialect *dialect = builder->target->dialect;
+    if (dialect->has_file_scope_shared)
+        gpu_emit(builder, "%s%s %s[%" PRId64 "];\n", dialect->spellings.shared_array, type, name,
+                 count);
 }
 
 /* ---- Dispatches ----------------------------------------------------------------------------- */

@@ -132,12 +132,6 @@ static void emit_narrow(gpu_builder *builder, const tn_instruction *instruction)
         gpu_emit(builder, "decode_%s(encode_%s(v%u))", format, format, instruction->a);
 }
 
-static bool glsl_has_double(tn_code code)
-{
-    return code != TN_CODE_REMAINDER &&
-           (code < TN_CODE_POW || code == TN_CODE_SQRT || code >= TN_CODE_FLOOR);
-}
-
 static void emit_arithmetic(gpu_builder *builder, const tn_instruction *instruction)
 {
     const char *infix = operator_of(instruction), *type = gpu_value_name(instruction->type);
@@ -146,9 +140,9 @@ static void emit_arithmetic(gpu_builder *builder, const tn_instruction *instruct
         return;
     }
     const char *name = function_names[instruction->code];
-    if (instruction->type == TN_F64 && builder->target->language == GPU_GLSL &&
-        !glsl_has_double(instruction->code))
-        GPU_FAIL(builder, TN_UNSUPPORTED, "Vulkan has no %s in f64", name);
+    if (instruction->type == TN_F64 && gpu_lacks_f64_function(builder->target, instruction->code))
+        GPU_FAIL(builder, TN_UNSUPPORTED, "%s has no %s in f64", builder->target->dialect->api_name,
+                 name);
     gpu_emit(builder, "%s_%s(v%u", name, type, instruction->a);
     if (tn_code_arity(instruction->code) == 2)
         gpu_emit(builder, ", v%u", instruction->b);

@@ -2,12 +2,11 @@
 #pragma once
 
 #include "builder.h"
+#include "dialect.h"
 #include "text.h"
 
-enum {
-    GPU_MAX_KNOWN_OPERANDS = 2 * TN_MAX_OPERANDS, /* an op's own, its scratch and aliases */
-    GPU_MAX_SHARED_ARRAYS = 12,
-};
+/* An op's own operands, its scratch and its aliases. */
+enum { GPU_MAX_KNOWN_OPERANDS = 2 * TN_MAX_OPERANDS };
 
 /* An operand and where its memory comes from. */
 typedef struct gpu_known_operand {
@@ -15,11 +14,6 @@ typedef struct gpu_known_operand {
     gpu_source source;
     uint32_t index;
 } gpu_known_operand;
-
-typedef struct gpu_shared_array {
-    char type[32], name[32];
-    int64_t count;
-} gpu_shared_array;
 
 /* The dispatch being written. */
 typedef struct gpu_draft {

@@ -1,5 +1,6 @@
 /* Plans the product kernel that multiplies tiles in shared memory with ordinary arithmetic. The
  * tiling is the one that a rough model of a multiprocessor expects to finish first. */
+#include "dialect.h"
 #include "product.h"
 
 #include <inttypes.h>
@@ -51,12 +52,11 @@ static double instructions_to_load(const gpu_factor *factor)
     return storing + (in_quads ? 5 : 20);
 }
 
-/* Groups that one multiprocessor holds at once. Under Vulkan, one group's limit of shared memory is
- * about all that they have between them. */
+/* The groups that one multiprocessor has the registers and shared memory to hold at once. */
 static double most_resident(const gpu_target *target, const gpu_product *product,
                             const tiling *choice, double registers)
 {
-    double pool = target->shared_bytes * (target->language == GPU_GLSL ? 1.0 : 4.0);
+    double pool = target->shared_bytes * fmax(1, target->dialect->shared_memory_multiple);
     return fmax(1, floor(fmin(65536 / ((double)group_size_of(choice) * registers),
                               pool / (double)(shared_quads(choice) * quad_bytes(product)))));
 }

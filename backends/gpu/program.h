@@ -14,10 +14,10 @@ extern const tn_host *gpu_host;
             return gpu_try_status;                                                                 \
     } while (0)
 
-typedef enum gpu_language {
-    GPU_GLSL,     /* 4.60 for Vulkan 1.2, with buffer device addresses */
-    GPU_OPENCL_C, /* 1.2, built without any relaxed-maths option */
-} gpu_language;
+/* The language that kernels are written in. dialect.h says how to define one. */
+typedef struct gpu_dialect gpu_dialect;
+extern const gpu_dialect gpu_glsl;     /* 4.60 for Vulkan 1.2, with buffer device addresses */
+extern const gpu_dialect gpu_opencl_c; /* 1.2, built without any relaxed-maths option */
 
 typedef enum gpu_matrix_kind {
     GPU_MATRICES_NONE,
@@ -37,7 +37,7 @@ typedef struct gpu_matrices {
 
 /* What a device can do. Every capability named here is enabled on it. */
 typedef struct gpu_target {
-    gpu_language language;
+    const gpu_dialect *dialect;
     uint32_t compute_units;      /* multiprocessors; a guess where the API does not say */
     uint32_t max_group_size;     /* threads along x; groups are always one-dimensional */
     uint32_t max_group_count[3]; /* of one dispatch */

@@ -1,4 +1,5 @@
 /* Plans softmax and the cross-entropy ops. */
+#include "dialect.h"
 #include "lanes.h"
 #include "planners.h"
 #include "sweep.h"
@@ -8,8 +9,10 @@ enum { HELD_STEPS = 20, CROWDED_HELD_STEPS = 12, ROOMY_TEAM = 512, PASSES = 4 };
 
 static tn_status check_maths(const gpu_target *target, const tn_operand *operand)
 {
-    if (operand->type == TN_F64 && target->language == GPU_GLSL)
-        return gpu_host->fail(TN_UNSUPPORTED, "Vulkan has no exp or log for f64");
+    if (operand->type == TN_F64 && (gpu_lacks_f64_function(target, TN_CODE_EXP) ||
+                                    gpu_lacks_f64_function(target, TN_CODE_LOG)))
+        return gpu_host->fail(TN_UNSUPPORTED, "%s has no exp or log for f64",
+                              target->dialect->api_name);
     return TN_OK;
 }
 

@@ -141,7 +141,7 @@ void ocl_read_limits(cl_device_id device, gpu_limits *limits)
     char profile[32];
     read_text(device, CL_DEVICE_PROFILE, profile, sizeof profile);
     limits->target = (gpu_target){
-        .language = GPU_OPENCL_C,
+        .dialect = &gpu_opencl_c,
         .compute_units = read_uint(device, CL_DEVICE_MAX_COMPUTE_UNITS),
         .max_group_size = largest_group(device),
         .max_group_count = {MOST_GROUPS, MOST_GROUPS_ACROSS, MOST_GROUPS_ACROSS},

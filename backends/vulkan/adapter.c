@@ -179,7 +179,7 @@ static void read_limits(vk_adapter *adapter)
     bool lavapipe = adapter->properties12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE;
     gpu_target *target = &adapter->limits.target;
     *target = (gpu_target){
-        .language = GPU_GLSL,
+        .dialect = &gpu_glsl,
         .compute_units = count_compute_units(adapter),
         .max_group_size = (uint32_t)gpu_least(limits->maxComputeWorkGroupSize[0],
                                               limits->maxComputeWorkGroupInvocations),

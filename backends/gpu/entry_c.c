@@ -1,0 +1,90 @@
+/* The entry point of a kernel in a language of the C family.
+ *
+ * Starting such a compiler costs more than compiling a kernel, so many kernels share one program.
+ * To keep them apart, each one's functions and structs get its name as a prefix, and its macros are
+ * undefined after it. */
+#include "dialect.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static const char identifier_characters[] =
+    "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
+
+/* The name of the function or struct that a line declares, or NULL. */
+static const char *declared_name(const char *line)
+{
+    if (strncmp(line, "STRUCT(", 7) == 0)
+        return line + 7;
+    if (strncmp(line, "FUNCTION ", 9) != 0)
+        return NULL;
+    const char *name = line + strcspn(line, "(");
+    while (strchr(identifier_characters, name[-1]))
+        name--;
+    return name;
+}
+
+static const char *next_line(const char *line)
+{
+    line += strcspn(line, "\n");
+    return *line ? line + 1 : line;
+}
+
+static void append_renames(gpu_text *text, const char *body, const char *entry)
+{
+    for (const char *line = body; *line; line = next_line(line)) {
+        const char *name = declared_name(line);
+        int length = name ? (int)strspn(name, identifier_characters) : 0;
+        if (name)
+            gpu_text_append(text, "#define %.*s %s_%.*s\n", length, name, entry, length, name);
+    }
+}
+
+static void append_undefines(gpu_text *text, const char *body)
+{
+    for (const char *line = body; *line; line = next_line(line)) {
+        const char *name = strncmp(line, "#define ", 8) == 0 ? line + 8 : declared_name(line);
+        if (name)
+            gpu_text_append(text, "#undef %.*s\n", (int)strspn(name, identifier_characters), name);
+    }
+    gpu_text_append(text, "#undef CONTEXT\n#undef PASS\n");
+}
+
+/* Buffers and shared arrays are not visible at file scope, so every function is handed them. */
+static void append_context(gpu_text *text, const gpu_spellings *spellings,
+                           const gpu_kernel_parts *kernel)
+{
+    gpu_text_append(text, "#define CONTEXT ");
+    for (uint32_t i = 0; i < kernel->buffer_count; i++)
+        gpu_text_append(text, "%s%sbuffer%u", i ? ", " : "", spellings->buffer_pointer, i);
+    for (uint32_t i = 0; i < kernel->shared_count; i++)
+        gpu_text_append(text, ", %s%s *%s", spellings->shared_pointer, kernel->shared[i].type,
+                        kernel->shared[i].name);
+    gpu_text_append(text, "\n#define PASS ");
+    for (uint32_t i = 0; i < kernel->buffer_count; i++)
+        gpu_text_append(text, "%sbuffer%u", i ? ", " : "", i);
+    for (uint32_t i = 0; i < kernel->shared_count; i++)
+        gpu_text_append(text, ", %s", kernel->shared[i].name);
+    gpu_text_append(text, "\n");
+}
+
+void gpu_write_c_kernel(gpu_text *text, const gpu_target *target, const gpu_kernel_parts *kernel)
+{
+    const gpu_spellings *spellings = &target->dialect->spellings;
+    append_renames(text, kernel->body, kernel->name);
+    append_context(text, spellings, kernel);
+    gpu_text_append(text, "%s\n%s%u%s%s(", kernel->body, spellings->entry_before_size,
+                    kernel->group_size, spellings->entry_after_size, kernel->name);
+    for (uint32_t i = 0; i < kernel->buffer_count; i++)
+        gpu_text_append(text, "%s%s%sbase%u, %soffset%u", i ? ", " : "", spellings->buffer_pointer,
+                        spellings->no_alias, i, spellings->buffer_offset, i);
+    gpu_text_append(text, ")\n{\n");
+    for (uint32_t i = 0; i < kernel->shared_count; i++)
+        gpu_text_append(text, "    %s%s %s[%" PRId64 "];\n", spellings->shared_array,
+                        kernel->shared[i].type, kernel->shared[i].name, kernel->shared[i].count);
+    for (uint32_t i = 0; i < kernel->buffer_count; i++)
+        gpu_text_append(text, "    %sbuffer%u = base%u + offset%u;\n", spellings->buffer_pointer, i,
+                        i, i);
+    gpu_text_append(text, "%s}\n", kernel->call);
+    append_undefines(text, kernel->body);
+}
