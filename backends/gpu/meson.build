@@ -34,6 +34,7 @@ gpu_library = static_library(
   'sparse.c',
   'sweep.c',
   'text.c',
+  'tuning.c',
   'view.c',
   'winograd.c',
   include_directories: [public_headers, core_headers],

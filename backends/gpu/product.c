@@ -1,12 +1,19 @@
 /* What the kernels of a product share: the choice among them, the factors, the result, and the sum
  * of splits. */
 #include "product.h"
+#include "tuning.h"
 
 #include <stdio.h>
 
 enum {
-    MOST_TERMS = 16384,   /* in one f32 sum, for a relative error well under 1e-5 */
-    LOOPS_FOR_A_TERM = 32 /* the most that a kernel's loops run for each, if none is unrolled */
+    /* One f32 sum has at most this many terms, for a relative error well under 1e-5. */
+    MOST_TERMS = 16384,
+    /* A kernel's loops run at most this often for each term, even if none is unrolled. */
+    LOOPS_FOR_A_TERM = 32,
+    /* A convolution's patch of at most this many elements counts as small. */
+    SMALL_PATCH = 64,
+    /* The lines of a packed factor are padded to a multiple of this many elements. */
+    PACKED_LINE = 32,
 };
 
 int64_t gpu_tile_count(const gpu_product *product, gpu_tile tile)
@@ -36,7 +43,7 @@ bool gpu_runs_along_depth(const gpu_factor *factor)
 {
     const gpu_patches *patches = &factor->patches;
     /* Finding a position costs most, so a small patch is read whole by neighbouring threads. */
-    if (patches->window && patches->sums_positions && factor->extent <= 64)
+    if (patches->window && patches->sums_positions && factor->extent <= SMALL_PATCH)
         return false;
     if (patches->window)
         return patches->channels_innermost != patches->sums_positions;
@@ -173,13 +180,15 @@ tn_status gpu_end_product(gpu_builder *builder, const gpu_target *target,
     if (!partials)
         return TN_OK;
 
+    const gpu_product_tuning *tuning = gpu_tuning_for(target)->product;
     int64_t splits = partials->shape[0] / product->batch_size;
     int64_t quads = tn_operand_elements(partials) / splits / 4;
     int64_t quad_bytes = 4 * (int64_t)tn_type_size(partials->type);
-    uint32_t group_size = gpu_group_size(target, gpu_min(256, target->shared_bytes / quad_bytes));
+    uint32_t group_size =
+        gpu_group_size(target, gpu_min(tuning->sum_group_size, target->shared_bytes / quad_bytes));
     int64_t parts = 1;
     while (parts * 4 < splits && parts * 4 < group_size &&
-           quads * parts < (int64_t)target->compute_units * 1024)
+           quads * parts < target->compute_units * tuning->sum_threads_per_unit)
         parts *= 2;
 
     gpu_view view = gpu_view_of_axes(3, 2);
@@ -202,13 +211,14 @@ tn_status gpu_end_product(gpu_builder *builder, const gpu_target *target,
 static void pack(gpu_builder *builder, const gpu_target *target, const gpu_product *product,
                  gpu_factor *factor, tn_type type)
 {
-    bool along_depth = gpu_spacing(factor->operand, factor->depth) == 1 && product->depth >= 32;
+    bool along_depth =
+        gpu_spacing(factor->operand, factor->depth) == 1 && product->depth >= PACKED_LINE;
     int64_t shape[] = {product->batch_size,
-                       along_depth ? factor->extent : gpu_round_up(product->depth, 32),
-                       gpu_round_up(along_depth ? product->depth : factor->extent, 32)};
+                       along_depth ? factor->extent : gpu_round_up(product->depth, PACKED_LINE),
+                       gpu_round_up(along_depth ? product->depth : factor->extent, PACKED_LINE)};
     const tn_operand *packed = gpu_scratch(builder, type, 3, shape);
     int64_t quads = tn_operand_elements(packed) / 4;
-    uint32_t group_size = gpu_group_size(target, 128);
+    uint32_t group_size = gpu_group_size(target, gpu_tuning_for(target)->product->pack_group_size);
     gpu_view view = gpu_view_of_axes(3, 2);
 
     gpu_begin(builder, "pack", group_size, gpu_divide_up(quads, group_size));
@@ -218,7 +228,7 @@ static void pack(gpu_builder *builder, const gpu_target *target, const gpu_produ
     gpu_define(builder, "LINE", shape[2]);
     gpu_define(builder, "DEPTH", product->depth);
     gpu_define(builder, "RAGGED_DEPTH", true);
-    gpu_emit_factor(builder, "given", factor, 32, along_depth);
+    gpu_emit_factor(builder, "given", factor, PACKED_LINE, along_depth);
     gpu_writer(builder, "packed", packed, &view);
     gpu_include(builder, "pack.kernel");
     gpu_end(builder);
@@ -231,7 +241,9 @@ static void pack(gpu_builder *builder, const gpu_target *target, const gpu_produ
 
 bool gpu_pays_to_pack(const gpu_target *target, int64_t extent, int64_t other_extent, double work)
 {
-    return extent >= 32 && other_extent >= 512 && work >= 0x1p22 * target->compute_units;
+    const gpu_product_tuning *tuning = gpu_tuning_for(target)->product;
+    return extent >= tuning->pack_least_extent && other_extent >= tuning->pack_least_other_extent &&
+           work >= tuning->pack_least_work * target->compute_units;
 }
 
 /* Many tiles read each element of a large product's factors. Copying one first pays if it cannot be
@@ -277,7 +289,7 @@ tn_status gpu_plan_product(gpu_builder *builder, const gpu_target *target, gpu_p
         product.columns = given.rows;
     }
 
-    if (gpu_suits_direct(&product))
+    if (gpu_suits_direct(target, &product))
         return gpu_plan_direct(builder, target, &product);
     pack_if_worthwhile(builder, target, &product, &product.left, &product.right);
     pack_if_worthwhile(builder, target, &product, &product.right, &product.left);

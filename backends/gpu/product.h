@@ -74,7 +74,7 @@ void gpu_define_for(gpu_builder *builder, const char *side, const char *name, in
 tn_status gpu_end_product(gpu_builder *builder, const gpu_target *target,
                           const gpu_product *product, const tn_operand *partials);
 
-bool gpu_suits_direct(const gpu_product *product);
+bool gpu_suits_direct(const gpu_target *target, const gpu_product *product);
 bool gpu_suits_cooperative(const gpu_target *target, const gpu_product *product);
 /* Whether that kernel would take factors that it has first packed into fragments. */
 bool gpu_suits_packed(const gpu_target *target, const gpu_product *product);

@@ -1,42 +1,24 @@
 /* Plans the product kernels that use Vulkan's cooperative matrices: for f16 and bf16, and for f32
  * in the half and split precisions. */
 #include "product.h"
+#include "tuning.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 
-enum { PADDING = 8 }; /* 16-bit values after each line of a tile, against bank conflicts */
-enum { PACK_FRAGMENTS = 4, PACK_SUBGROUPS = 4 }; /* along a side of a tile, and to pack it */
-
-/* Sizes in fragments, the matrices that one instruction multiplies, and in subgroups. */
-typedef struct layout {
-    int64_t fragment_rows, fragment_columns; /* of one subgroup */
-    int64_t subgroup_rows, subgroup_columns;
-    int64_t fragment_depth;
-    int64_t stages; /* steps whose tiles are on their way to registers at once */
-    double rate;    /* multiply-adds a cycle on one multiprocessor, roughly */
-} layout;
-
-static const layout plain_layouts[] = {
-    {4, 2, 2, 4, 4, 2, 600}, {2, 2, 4, 2, 4, 1, 400}, {2, 2, 2, 4, 4, 1, 400},
-    {2, 2, 2, 2, 4, 1, 300}, {2, 2, 2, 2, 2, 1, 200}, {0},
+/* The kernel files are written for these sizes, so they are not in the tuning table. */
+enum {
+    PADDING = 8,        /* 16-bit values after each line of a tile, against bank conflicts */
+    PACK_FRAGMENTS = 4, /* fragments along each side of a tile that is being packed */
+    PACK_SUBGROUPS = 4, /* subgroups that pack one such tile */
 };
-
-/* Split precision keeps two sums for each element, so a subgroup has registers for half as many. */
-static const layout split_layouts[] = {
-    {4, 2, 2, 4, 2, 2, 200}, {2, 2, 4, 2, 2, 1, 150}, {2, 2, 2, 4, 2, 1, 150},
-    {2, 2, 2, 2, 2, 1, 120}, {2, 2, 2, 2, 1, 1, 100}, {0},
-};
-
-static const layout packed_layouts[] = {{4, 4, 2, 2, 2, 1, 800}, {0}};
-static const layout packed_split_layouts[] = {{4, 2, 2, 2, 2, 1, 300}, {0}};
 
 typedef struct plan {
     const gpu_target *target;
     const gpu_product *product;
     bool split, packed;
-    layout shape;
+    gpu_fragment_layout shape;
     gpu_tile tile;
 } plan;
 
@@ -56,7 +38,7 @@ static int64_t plane_bytes(const gpu_factor *factor, int64_t outer, int64_t dept
 static int64_t tile_bytes(const plan *choice)
 {
     const gpu_tile *tile = &choice->tile;
-    const layout *shape = &choice->shape;
+    const gpu_fragment_layout *shape = &choice->shape;
     int64_t planes = plane_bytes(&choice->product->left, tile->rows, tile->depth) +
                      plane_bytes(&choice->product->right, tile->columns, tile->depth);
     int64_t strips = shape->subgroup_rows * choice->target->matrices.m *
@@ -79,19 +61,21 @@ static double estimate(const plan *choice)
 {
     const gpu_tile *tile = &choice->tile;
     const gpu_product *product = choice->product;
+    const gpu_cooperative_tuning *tuning = gpu_tuning_for(choice->target)->cooperative;
     double units = choice->target->compute_units;
     double groups = ceil((double)gpu_tile_count(product, *tile) / units);
-    double depth = (double)product->depth / (double)tile->splits + 128;
-    double alone = groups < 2 ? 1.4 : 1;
+    double depth = (double)product->depth / (double)tile->splits + tuning->overhead_depth;
+    double slowdown = groups < 2 ? tuning->single_group_slowdown : 1;
     double cycles =
-        groups * alone * (double)(tile->rows * tile->columns) * depth / choice->shape.rate;
-    if (tile->splits > 1)
-        cycles +=
-            5000 + (double)(tn_operand_elements(product->result) * tile->splits) / (2 * units);
+        groups * slowdown * (double)(tile->rows * tile->columns) * depth / choice->shape.rate;
+    if (tile->splits > 1) {
+        double partials = (double)(tn_operand_elements(product->result) * tile->splits);
+        cycles += tuning->split_cycles + partials / (tuning->partials_per_cycle * units);
+    }
     return cycles;
 }
 
-static void set_layout(plan *choice, layout shape)
+static void set_layout(plan *choice, gpu_fragment_layout shape)
 {
     const gpu_matrices *matrices = &choice->target->matrices;
     choice->shape = shape;
@@ -105,14 +89,16 @@ static bool choose(plan *best)
     const gpu_product *product = best->product;
     int64_t least = gpu_least_splits(best->target, product, 1);
     double best_cycles = INFINITY;
-    const layout *layouts = best->split ? split_layouts : plain_layouts;
-    if (best->packed)
-        layouts = best->split ? packed_split_layouts : packed_layouts;
-    for (const layout *shape = layouts; shape->stages; shape++) {
+    const gpu_cooperative_tuning *tuning = gpu_tuning_for(best->target)->cooperative;
+    const gpu_precision_tuning *precision = best->split ? &tuning->split : &tuning->plain;
+    const gpu_fragment_layout *layouts =
+        best->packed ? precision->packed_layouts : precision->layouts;
+    for (const gpu_fragment_layout *shape = layouts; shape->stages; shape++) {
         plan choice = *best;
         set_layout(&choice, *shape);
         int64_t tiles = gpu_tile_count(product, choice.tile);
-        for (int64_t groups_each = 0; groups_each <= 2 && fits(&choice); groups_each++) {
+        for (int64_t groups_each = 0; groups_each <= tuning->most_groups_per_unit && fits(&choice);
+             groups_each++) {
             choice.tile.splits = gpu_max(least, groups_each * best->target->compute_units / tiles);
             choice.tile = gpu_even_splits(product, choice.tile);
             if (estimate(&choice) < best_cycles) {
@@ -132,7 +118,8 @@ static bool is_split(const gpu_product *product)
 /* Small or narrow products finish sooner on the ordinary kernel, which is also more precise. */
 bool gpu_suits_cooperative(const gpu_target *target, const gpu_product *product)
 {
-    bool split = is_split(product);
+    const gpu_cooperative_tuning *tuning = gpu_tuning_for(target)->cooperative;
+    const gpu_precision_tuning *precision = is_split(product) ? &tuning->split : &tuning->plain;
     tn_type type = product->result->type;
     bool has_type = type == TN_F16 || (type == TN_BF16 && target->matrices.has_bf16) ||
                     (type == TN_F32 && product->op->precision != TN_PRECISION_FULL);
@@ -140,12 +127,13 @@ bool gpu_suits_cooperative(const gpu_target *target, const gpu_product *product)
         gpu_min(gpu_min(product->left.extent, product->right.extent), product->depth);
     double work = (double)tn_operand_elements(product->result) * (double)product->depth;
     return target->matrices.kind != GPU_MATRICES_NONE && has_type &&
-           narrowest >= (split ? 4 : 2) * (int64_t)target->matrices.m &&
-           work >= (split ? 0x1p22 : 0x1p18) * target->compute_units;
+           narrowest >= precision->least_fragments * target->matrices.m &&
+           work >= precision->least_work * target->compute_units;
 }
 
 bool gpu_suits_packed(const gpu_target *target, const gpu_product *product)
 {
+    const gpu_cooperative_tuning *tuning = gpu_tuning_for(target)->cooperative;
     const gpu_matrices *matrices = &target->matrices;
     double work = (double)tn_operand_elements(product->result) * (double)product->depth;
     int64_t side = PACK_FRAGMENTS * (int64_t)matrices->m;
@@ -155,8 +143,9 @@ bool gpu_suits_packed(const gpu_target *target, const gpu_product *product)
            matrices->m == matrices->n && matrices->m == matrices->k &&
            matrices->m * matrices->k == 8 * target->subgroup_size &&
            !product->left.patches.window && !product->right.patches.window &&
-           gpu_min(product->left.extent, product->right.extent) >= 32 * (int64_t)matrices->m &&
-           work >= 0x1p24 * target->compute_units;
+           gpu_min(product->left.extent, product->right.extent) >=
+               tuning->packed_least_fragments * matrices->m &&
+           work >= tuning->packed_least_work * target->compute_units;
 }
 
 /* ---- Split precision: the largest magnitude in each row of a factor -------------------------- */
@@ -164,6 +153,7 @@ bool gpu_suits_packed(const gpu_target *target, const gpu_product *product)
 static const tn_operand *plan_magnitudes(gpu_builder *builder, const gpu_target *target,
                                          const gpu_factor *given, bool independent)
 {
+    const gpu_cooperative_tuning *tuning = gpu_tuning_for(target)->cooperative;
     gpu_factor factor = {given->operand,
                          given->batch,
                          given->outer,
@@ -173,11 +163,13 @@ static const tn_operand *plan_magnitudes(gpu_builder *builder, const gpu_target 
     bool along_depth = gpu_runs_along_depth(&factor);
     int64_t batch = gpu_extent(factor.operand, factor.batch);
     int64_t depth = gpu_extent(factor.operand, factor.depth);
-    uint32_t group_size = gpu_group_size(target, 256);
-    int64_t across = gpu_min(8, group_size), tile = along_depth ? across : 4 * across;
+    uint32_t group_size = gpu_group_size(target, tuning->magnitude_group_size);
+    int64_t across = gpu_min(tuning->magnitude_rows, group_size);
+    int64_t tile = along_depth ? across : 4 * across;
     int64_t tiles = batch * gpu_divide_up(factor.extent, tile);
-    int64_t parts = gpu_min(gpu_divide_up(4 * (int64_t)target->compute_units, tiles),
-                            gpu_min(64, gpu_divide_up(depth, 512)));
+    int64_t parts = gpu_min(
+        gpu_divide_up(tuning->magnitude_groups_per_unit * target->compute_units, tiles),
+        gpu_min(tuning->magnitude_most_parts, gpu_divide_up(depth, tuning->magnitude_part_depth)));
     int64_t shape[] = {batch, parts, gpu_round_up(factor.extent, tile)};
     const tn_operand *magnitudes = gpu_scratch(builder, TN_F32, 3, shape);
     gpu_view view = gpu_view_of_axes(3, 2);
@@ -283,8 +275,8 @@ static tn_status plan_shared(gpu_builder *builder, const plan *choice,
     bool octets = has_octets(&product->left) && has_octets(&product->right);
     /* Values that are converted on the way take twice the registers. */
     int64_t stages = octets || choice->split ? choice->shape.stages : 1;
-    if (choice->target->is_software && choice->split) /* two take it a minute to compile */
-        stages = 1;
+    if (choice->split)
+        stages = gpu_min(stages, gpu_tuning_for(choice->target)->most_split_stages);
     const tn_operand *partials = begin_product(builder, choice, octets, stages);
     emit_side(builder, "left", &product->left, magnitudes[0], choice->tile.rows, octets);
     emit_side(builder, "right", &product->right, magnitudes[1], choice->tile.columns, octets);

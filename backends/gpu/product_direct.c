@@ -1,5 +1,6 @@
 /* Plans the product kernel without shared memory, which can compute any product on any target. */
 #include "product.h"
+#include "tuning.h"
 
 #include <inttypes.h>
 
@@ -10,12 +11,15 @@ static bool batch_is_innermost(const gpu_product *product)
 }
 
 /* Tiles pay for themselves only where each value that is loaded is used several times. */
-bool gpu_suits_direct(const gpu_product *product)
+bool gpu_suits_direct(const gpu_target *target, const gpu_product *product)
 {
+    const gpu_product_tuning *tuning = gpu_tuning_for(target)->product;
     int64_t rows = product->left.extent, columns = product->right.extent;
-    if (gpu_min(rows, columns) < 4 && batch_is_innermost(product))
+    if (gpu_min(rows, columns) < tuning->direct_batched_extent && batch_is_innermost(product))
         return true;
-    return product->depth <= 4 || (product->depth <= 32 && columns <= 8);
+    return product->depth <= tuning->direct_depth ||
+           (product->depth <= tuning->direct_narrow_depth &&
+            columns <= tuning->direct_narrow_columns);
 }
 
 tn_status gpu_plan_direct(gpu_builder *builder, const gpu_target *target,

@@ -2,11 +2,10 @@
  * tiling is the one that a rough model of a multiprocessor expects to finish first. */
 #include "dialect.h"
 #include "product.h"
+#include "tuning.h"
 
 #include <inttypes.h>
 #include <math.h>
-
-enum { CACHE_BYTES_EACH = 256 << 10 }; /* of the last level, for each multiprocessor */
 
 typedef struct tiling {
     gpu_tile tile;
@@ -42,65 +41,118 @@ static int64_t quad_bytes(const gpu_product *product)
 
 /* ---- The model, in clock cycles -------------------------------------------------------------- */
 
-/* For one element of a factor, on one thread. */
-static double instructions_to_load(const gpu_factor *factor)
+/* What a thread spends to bring one element of a factor to shared memory. */
+static double instructions_to_load(const gpu_tiled_tuning *tuning, const gpu_factor *factor)
 {
-    double storing = gpu_runs_along_depth(factor) ? 2 : 1;
+    double storing = gpu_runs_along_depth(factor) ? tuning->transposed_store_instructions
+                                                  : tuning->store_instructions;
     if (!factor->patches.window)
-        return storing + 2;
+        return storing + tuning->load_instructions;
     bool in_quads = factor->patches.channels_innermost && factor->operand->shape[2] % 4 == 0;
-    return storing + (in_quads ? 5 : 20);
+    return storing +
+           (in_quads ? tuning->patch_vector_instructions : tuning->patch_scalar_instructions);
+}
+
+static double sums_per_thread(const tiling *choice)
+{
+    return (double)(choice->thread_rows * choice->thread_columns);
+}
+
+/* The values of the next step's tiles that each thread holds in registers. */
+static double prefetched_per_thread(const tiling *choice)
+{
+    const gpu_tile *tile = &choice->tile;
+    return (double)((tile->rows + tile->columns) * tile->depth) / (double)group_size_of(choice);
+}
+
+static bool prefetches_too_much(const gpu_target *target, const gpu_product *product,
+                                const tiling *choice)
+{
+    const gpu_tiled_tuning *tuning = gpu_tuning_for(target)->tiled;
+    double threads = (double)group_size_of(choice), most = gpu_tuning_for(target)->most_prefetched;
+    bool transposes = gpu_runs_along_depth(&product->left) || gpu_runs_along_depth(&product->right);
+    if (sums_per_thread(choice) >= tuning->large_sums)
+        most = fmin(most, transposes
+                              ? threads / tuning->threads_per_transposed_prefetch
+                              : tuning->large_prefetch + threads / tuning->threads_per_prefetch);
+    return prefetched_per_thread(choice) > most;
 }
 
 /* The groups that one multiprocessor has the registers and shared memory to hold at once. */
 static double most_resident(const gpu_target *target, const gpu_product *product,
-                            const tiling *choice, double registers)
+                            const tiling *choice)
 {
-    double pool = target->shared_bytes * fmax(1, target->dialect->shared_memory_multiple);
-    return fmax(1, floor(fmin(65536 / ((double)group_size_of(choice) * registers),
-                              pool / (double)(shared_quads(choice) * quad_bytes(product)))));
+    const gpu_tiled_tuning *tuning = gpu_tuning_for(target)->tiled;
+    double sums = sums_per_thread(choice), prefetched = prefetched_per_thread(choice);
+    double registers =
+        sums >= tuning->large_sums
+            ? tuning->large_registers + tuning->large_registers_per_prefetch * prefetched
+            : tuning->other_registers + sums + prefetched;
+    double unit_bytes = target->shared_bytes * fmax(1, target->dialect->shared_memory_multiple);
+    return fmax(1, floor(fmin(tuning->unit_registers / ((double)group_size_of(choice) * registers),
+                              unit_bytes / (double)(shared_quads(choice) * quad_bytes(product)))));
+}
+
+static double slowdown_of(const gpu_tiled_tuning *tuning, const tiling *choice)
+{
+    double sums = sums_per_thread(choice);
+    bool narrow = (double)gpu_min(choice->tile.rows, choice->tile.columns) < tuning->narrow_extent;
+    if (narrow || sums < tuning->small_sums)
+        return tuning->small_slowdown;
+    return sums < tuning->large_sums ? tuning->medium_slowdown : tuning->large_slowdown;
+}
+
+static double load_latency(const gpu_target *target, const gpu_product *product)
+{
+    const gpu_tiled_tuning *tuning = gpu_tuning_for(target)->tiled;
+    bool cached = gpu_footprint(product->left.operand) + gpu_footprint(product->right.operand) <
+                  tuning->unit_cache_bytes * target->compute_units;
+    return cached ? tuning->cache_latency : tuning->memory_latency;
 }
 
 static double estimate(const gpu_target *target, const gpu_product *product, const tiling *choice)
 {
+    if (prefetches_too_much(target, product, choice))
+        return INFINITY;
+    const gpu_tiled_tuning *tuning = gpu_tuning_for(target)->tiled;
     const gpu_tile *tile = &choice->tile;
     double rows = (double)tile->rows, columns = (double)tile->columns, depth = (double)tile->depth;
     double threads = (double)group_size_of(choice), slices = (double)choice->slices;
-    double sums = (double)(choice->thread_rows * choice->thread_columns);
+    double sums = sums_per_thread(choice);
     double groups = (double)gpu_divide_up(gpu_tile_count(product, *tile), target->compute_units);
     double steps = (double)gpu_divide_up(product->depth, tile->depth * tile->splits);
-    double staged = (rows + columns) * depth / threads;
-    double registers = sums >= 64 ? 100 + 3 * staged : 40 + sums + staged;
-    bool transposes = gpu_runs_along_depth(&product->left) || gpu_runs_along_depth(&product->right);
-    /* The largest shares of the result leave few registers for a tile on its way. A software driver
-     * spends its time compiling, once more for each quad that a thread loads or stores. */
-    if ((sums >= 64 && staged > (transposes ? threads / 8 : 16 + threads / 16)) ||
-        (target->is_software && staged > 16))
-        return INFINITY;
-    double resident = fmin(groups, most_resident(target, product, choice, registers));
+    double resident = fmin(groups, most_resident(target, product, choice));
 
-    /* A thread's instructions in one step. Smaller shares of the result wait for shared memory. */
+    /* These count one thread's instructions in one step. */
     double multiplying = sums * depth / slices;
     double loading = depth / threads *
-                     (rows * instructions_to_load(&product->left) +
-                      columns * instructions_to_load(&product->right));
-    bool narrow = fmin(rows, columns) < 16;
-    double slowdown = narrow || sums < 32 ? 2 : sums < 64 ? 1.65 : 1.3;
-    double issuing = (multiplying * slowdown + loading + 60) * fmax(threads * resident, 192) / 128;
-    double reading =
+                     (rows * instructions_to_load(tuning, &product->left) +
+                      columns * instructions_to_load(tuning, &product->right));
+    double instructions =
+        multiplying * slowdown_of(tuning, choice) + loading + tuning->step_instructions;
+
+    /* A step is bound by issuing instructions, by the latency of its loads, or by bandwidth. */
+    double issuing =
+        instructions * fmax(threads * resident, tuning->least_busy_threads) / tuning->unit_lanes;
+    double waiting = load_latency(target, product) + loading;
+    double lines =
         (product->left.patches.window ? 0 : rows) + (product->right.patches.window ? 0 : columns);
-    bool cached = gpu_footprint(product->left.operand) + gpu_footprint(product->right.operand) <
-                  CACHE_BYTES_EACH * (int64_t)target->compute_units;
-    double step =
-        fmax(issuing, fmax((cached ? 600 : 1400) + loading, reading * depth * resident / 4));
-    double adding = slices > 1 ? sums * threads * resident / 8 + 8 * slices : 0;
-    double finishing = 1000 + rows * columns * resident / 16 + adding;
-    /* Code comes from memory the first time it runs, which a short kernel notices. */
-    double cycles =
-        4 * (multiplying + 2 * loading) + groups / resident * (steps * step + finishing);
+    double reading = lines * depth * resident / tuning->reads_per_cycle;
+    double step = fmax(issuing, fmax(waiting, reading));
+
+    double adding = 0;
+    if (slices > 1)
+        adding = sums * threads * resident / tuning->slice_sums_per_cycle +
+                 tuning->slice_cycles * slices;
+    double finishing =
+        tuning->group_cycles + rows * columns * resident / tuning->writes_per_cycle + adding;
+    /* The code for loading appears twice: before the loop and inside it. */
+    double cycles = tuning->code_fetch_cycles * (multiplying + 2 * loading) +
+                    groups / resident * (steps * step + finishing);
     if (tile->splits > 1) {
         double partials = (double)tn_operand_elements(product->result) * (double)tile->splits;
-        cycles += 6000 + partials / (2.0 * target->compute_units);
+        cycles +=
+            tuning->split_cycles + partials / (tuning->partials_per_cycle * target->compute_units);
     }
     return cycles;
 }
@@ -109,6 +161,7 @@ static double estimate(const gpu_target *target, const gpu_product *product, con
 
 typedef struct search {
     const gpu_target *target;
+    const gpu_tiled_tuning *tuning;
     const gpu_product *product;
     tiling best;
     double best_cycles;
@@ -119,7 +172,8 @@ static void try_splits(search *state, tiling choice)
     const gpu_product *product = state->product;
     int64_t least = gpu_least_splits(state->target, product, choice.slices);
     int64_t tiles = gpu_tile_count(product, choice.tile);
-    for (int64_t groups_each = 0; groups_each <= 4; groups_each++) {
+    for (int64_t groups_each = 0; groups_each <= state->tuning->most_groups_per_unit;
+         groups_each++) {
         int64_t splits = groups_each * state->target->compute_units / tiles;
         if (groups_each > 0 && splits <= least)
             continue;
@@ -137,16 +191,20 @@ static void try_splits(search *state, tiling choice)
 static void try_shape(search *state, tiling choice)
 {
     const gpu_target *target = state->target;
+    const gpu_tiled_tuning *tuning = state->tuning;
     choice.slices = 1;
-    int64_t team = group_size_of(&choice), largest = gpu_group_size(target, 256);
+    int64_t team = group_size_of(&choice), largest = gpu_group_size(target, tuning->group_size);
     for (int64_t threads = gpu_max(team, largest / 2); threads <= largest; threads *= 2) {
         choice.slices = threads / team;
-        int64_t shallowest = gpu_max(8, choice.slices);
-        int64_t deepest = gpu_max(32, gpu_min(16 * choice.slices, 256));
+        int64_t shallowest = gpu_max(tuning->least_depth, choice.slices);
+        int64_t deepest =
+            gpu_max(tuning->usual_most_depth,
+                    gpu_min(tuning->depth_per_slice * choice.slices, tuning->most_depth));
         for (int64_t depth = shallowest; depth <= deepest; depth *= 2) {
             choice.tile.depth = depth;
             choice.stages = depth < state->product->depth ? 2 : 1;
-            if (shared_quads(&choice) * quad_bytes(state->product) > target->shared_bytes / 3)
+            if (shared_quads(&choice) * quad_bytes(state->product) >
+                target->shared_bytes / tuning->double_buffered_groups)
                 choice.stages = 1;
             if (shared_quads(&choice) * quad_bytes(state->product) <= target->shared_bytes)
                 try_splits(state, choice);
@@ -156,15 +214,18 @@ static void try_shape(search *state, tiling choice)
 
 static bool choose(const gpu_target *target, const gpu_product *product, tiling *choice)
 {
-    static const int64_t thread_shapes[][2] = {{4, 4}, {8, 4}, {8, 8}};
-    search state = {.target = target, .product = product, .best_cycles = INFINITY};
-    int64_t most_rows = gpu_min(256, gpu_power_of_two(gpu_max(product->left.extent, 4)));
-    int64_t most_columns = gpu_min(256, gpu_power_of_two(gpu_max(product->right.extent, 4)));
-    for (size_t i = 0; i < sizeof thread_shapes / sizeof *thread_shapes; i++) {
-        const int64_t *shape = thread_shapes[i];
-        for (int64_t rows = shape[0]; rows <= most_rows; rows *= 2)
-            for (int64_t columns = shape[1]; columns <= most_columns; columns *= 2)
-                try_shape(&state, (tiling){{rows, columns, 0, 1}, shape[0], shape[1], 1, 1});
+    const gpu_tiled_tuning *tuning = gpu_tuning_for(target)->tiled;
+    search state = {
+        .target = target, .tuning = tuning, .product = product, .best_cycles = INFINITY};
+    int64_t most_rows =
+        gpu_min(tuning->most_extent, gpu_power_of_two(gpu_max(product->left.extent, 4)));
+    int64_t most_columns =
+        gpu_min(tuning->most_extent, gpu_power_of_two(gpu_max(product->right.extent, 4)));
+    for (const gpu_thread_shape *shape = tuning->thread_shapes; shape->rows; shape++) {
+        for (int64_t rows = shape->rows; rows <= most_rows; rows *= 2)
+            for (int64_t columns = shape->columns; columns <= most_columns; columns *= 2)
+                try_shape(&state,
+                          (tiling){{rows, columns, 0, 1}, shape->rows, shape->columns, 1, 1});
     }
     *choice = state.best;
     return choice->thread_rows > 0;

@@ -1,0 +1,121 @@
+/* The table of tuning values, with a row for each kind of device. tuning.h explains each field. */
+#include "tuning.h"
+
+#include <math.h>
+
+static const gpu_product_tuning product = {
+    .direct_depth = 4,
+    .direct_narrow_depth = 32,
+    .direct_narrow_columns = 8,
+    .direct_batched_extent = 4,
+    .pack_least_extent = 32,
+    .pack_least_other_extent = 512,
+    .pack_least_work = 0x1p22,
+    .pack_group_size = 128,
+    .sum_group_size = 256,
+    .sum_threads_per_unit = 1024,
+};
+
+static const gpu_thread_shape thread_shapes[] = {{4, 4}, {8, 4}, {8, 8}, {0}};
+
+static const gpu_tiled_tuning tiled = {
+    .thread_shapes = thread_shapes,
+    .most_extent = 256,
+    .group_size = 256,
+    .least_depth = 8,
+    .usual_most_depth = 32,
+    .depth_per_slice = 16,
+    .most_depth = 256,
+    .double_buffered_groups = 3,
+    .most_groups_per_unit = 4,
+
+    .unit_registers = 65536,
+    .unit_lanes = 128,
+    .least_busy_threads = 192,
+    .unit_cache_bytes = 256 << 10,
+    .cache_latency = 600,
+    .memory_latency = 1400,
+    .reads_per_cycle = 4,
+    .writes_per_cycle = 16,
+
+    .large_sums = 64,
+    .small_sums = 32,
+    .narrow_extent = 16,
+    .large_slowdown = 1.3,
+    .medium_slowdown = 1.65,
+    .small_slowdown = 2,
+    .other_registers = 40,
+    .large_registers = 100,
+    .large_registers_per_prefetch = 3,
+    .large_prefetch = 16,
+    .threads_per_prefetch = 16,
+    .threads_per_transposed_prefetch = 8,
+
+    .load_instructions = 2,
+    .patch_vector_instructions = 5,
+    .patch_scalar_instructions = 20,
+    .store_instructions = 1,
+    .transposed_store_instructions = 2,
+    .step_instructions = 60,
+    .group_cycles = 1000,
+    .slice_sums_per_cycle = 8,
+    .slice_cycles = 8,
+    .code_fetch_cycles = 4,
+    .split_cycles = 6000,
+    .partials_per_cycle = 2,
+};
+
+/* Each layout lists fragments down and across, subgroups down and across, depth, stages and rate.
+ */
+static const gpu_fragment_layout plain_layouts[] = {
+    {4, 2, 2, 4, 4, 2, 600}, {2, 2, 4, 2, 4, 1, 400}, {2, 2, 2, 4, 4, 1, 400},
+    {2, 2, 2, 2, 4, 1, 300}, {2, 2, 2, 2, 2, 1, 200}, {0},
+};
+static const gpu_fragment_layout packed_layouts[] = {{4, 4, 2, 2, 2, 1, 800}, {0}};
+
+/* Split precision keeps two sums for each element, so a subgroup has registers for half as many. */
+static const gpu_fragment_layout split_layouts[] = {
+    {4, 2, 2, 4, 2, 2, 200}, {2, 2, 4, 2, 2, 1, 150}, {2, 2, 2, 4, 2, 1, 150},
+    {2, 2, 2, 2, 2, 1, 120}, {2, 2, 2, 2, 1, 1, 100}, {0},
+};
+static const gpu_fragment_layout packed_split_layouts[] = {{4, 2, 2, 2, 2, 1, 300}, {0}};
+
+static const gpu_cooperative_tuning cooperative = {
+    .plain = {.layouts = plain_layouts,
+              .packed_layouts = packed_layouts,
+              .least_fragments = 2,
+              .least_work = 0x1p18},
+    .split = {.layouts = split_layouts,
+              .packed_layouts = packed_split_layouts,
+              .least_fragments = 4,
+              .least_work = 0x1p22},
+    .packed_least_fragments = 32,
+    .packed_least_work = 0x1p24,
+    .most_groups_per_unit = 2,
+
+    .overhead_depth = 128,
+    .single_group_slowdown = 1.4,
+    .split_cycles = 5000,
+    .partials_per_cycle = 2,
+
+    .magnitude_group_size = 256,
+    .magnitude_rows = 8,
+    .magnitude_groups_per_unit = 4,
+    .magnitude_most_parts = 64,
+    .magnitude_part_depth = 512,
+};
+
+enum { HARDWARE, SOFTWARE };
+
+static const gpu_tuning table[] = {
+    [HARDWARE] = {&product, &tiled, &cooperative, .most_prefetched = INFINITY,
+                  .most_split_stages = INT64_MAX},
+    /* A software driver spends longer compiling than running: a minute for two stages of split
+     * precision. It otherwise follows the GPUs, so that tests on it reach the kernels they use. */
+    [SOFTWARE] = {&product, &tiled, &cooperative, .most_prefetched = 16, .most_split_stages = 1},
+};
+
+const gpu_tuning *gpu_tuning_for(const gpu_target *target)
+{
+    return &table[target->is_software ? SOFTWARE : HARDWARE];
+}

@@ -1,0 +1,175 @@
+/* The sizes, thresholds and costs by which the planners of products choose a kernel and its tiling.
+ * tuning.c has a row of them for each kind of device.
+ *
+ * "Work" is a product's number of multiply-adds, and a "unit" is a multiprocessor. Costs are rough:
+ * they only have to rank the candidates for one product. */
+#pragma once
+
+#include "program.h"
+
+/* For the choice among the kernels, and for the dispatches before and after them. */
+typedef struct gpu_product_tuning {
+    /* A sum of at most this many terms is too short to repay loading tiles, so it is direct. */
+    int64_t direct_depth;
+    /* So is a sum of up to `direct_narrow_depth` terms whose result has at most
+     * `direct_narrow_columns` columns, as each loaded value is used only that often. */
+    int64_t direct_narrow_depth, direct_narrow_columns;
+    /* So is a product with fewer rows or columns than this whose batch is innermost in memory. */
+    int64_t direct_batched_extent;
+
+    /* A factor is packed only if it has this many rows, or the copy would be mostly padding. */
+    int64_t pack_least_extent;
+    /* The other factor must have this many, so that many tiles read each packed element. */
+    int64_t pack_least_other_extent;
+    /* The work for each unit must be at least this, to repay a further dispatch. */
+    double pack_least_work;
+    /* The packing dispatch has groups of this many threads. */
+    int64_t pack_group_size;
+
+    /* The dispatch that adds up the splits has groups of at most this many threads. */
+    int64_t sum_group_size;
+    /* It shares each sum among more threads until there are this many for each unit. */
+    int64_t sum_threads_per_unit;
+} gpu_product_tuning;
+
+/* The rows and columns of the result that one thread accumulates; each is a multiple of 4. */
+typedef struct gpu_thread_shape {
+    int64_t rows, columns;
+} gpu_thread_shape;
+
+/* For the tiled kernel: which tilings are tried, and the model that ranks them. */
+typedef struct gpu_tiled_tuning {
+    /* These shapes are tried in order, and the first wins a tie. A shape of zeros ends the list. */
+    const gpu_thread_shape *thread_shapes;
+    /* A tile has at most this many rows, and at most this many columns. */
+    int64_t most_extent;
+    /* Groups of this many threads are tried, and groups of half as many. */
+    int64_t group_size;
+    /* A tile's depth along k is a power of two from `least_depth` to `usual_most_depth`. */
+    int64_t least_depth, usual_most_depth;
+    /* A tile that slices share may be deeper: `depth_per_slice` for each, up to `most_depth`. */
+    int64_t depth_per_slice, most_depth;
+    /* Tiles are double-buffered only if this many groups then fit the limit of shared memory. */
+    int64_t double_buffered_groups;
+    /* The sum is split to give each unit one group, then two, and so on up to this many. */
+    int64_t most_groups_per_unit;
+
+    /* A unit has this many 32-bit registers for all its threads. */
+    double unit_registers;
+    /* A unit issues one instruction for this many threads in each cycle. */
+    double unit_lanes;
+    /* With fewer resident threads than this a unit stalls, and takes as long as with this many. */
+    double least_busy_threads;
+    /* The last-level cache holds this many bytes for each unit. */
+    int64_t unit_cache_bytes;
+    /* A step waits this many cycles for its loads, if the factors fit that cache or if not. */
+    double cache_latency, memory_latency;
+    /* A unit reads this many elements of the factors in a cycle. */
+    double reads_per_cycle;
+    /* A unit writes this many elements of the result in a cycle. */
+    double writes_per_cycle;
+
+    /* A thread's tile is large from `large_sums` accumulators, and small below `small_sums`. */
+    double large_sums, small_sums;
+    /* A group's tile is narrow if it has fewer rows or columns than this. */
+    double narrow_extent;
+    /* A multiply-add costs this many instructions in a thread's tile of each size, since smaller
+     * ones wait more for shared memory. A narrow tile counts as small. */
+    double large_slowdown, medium_slowdown, small_slowdown;
+    /* A thread needs this many registers besides its accumulators and prefetched values. */
+    double other_registers;
+    /* With a large tile it needs `large_registers`, accumulators included, and
+     * `large_registers_per_prefetch` for each prefetched value. */
+    double large_registers, large_registers_per_prefetch;
+    /* A large tile leaves few registers for prefetching. A thread may prefetch `large_prefetch`
+     * values, and one more for every `threads_per_prefetch` threads of its group. */
+    double large_prefetch, threads_per_prefetch;
+    /* If it transposes a factor on the way, it may prefetch only one for every this many. */
+    double threads_per_transposed_prefetch;
+
+    /* Loading an element takes this many instructions: from a plain factor, from a convolution's
+     * patches four channels at a time, and from patches one element at a time. */
+    double load_instructions, patch_vector_instructions, patch_scalar_instructions;
+    /* Storing it in shared memory takes this many, as it lies and transposed. */
+    double store_instructions, transposed_store_instructions;
+    /* Every step takes this many instructions besides loading and multiplying. */
+    double step_instructions;
+    /* A group takes this many cycles besides its steps and its writes. */
+    double group_cycles;
+    /* Adding up slices moves `slice_sums_per_cycle` accumulators through shared memory in a cycle,
+     * and takes `slice_cycles` more for each slice. */
+    double slice_sums_per_cycle, slice_cycles;
+    /* Code comes from memory the first time that it runs, at this many cycles an instruction. */
+    double code_fetch_cycles;
+    /* The dispatch that adds up splits takes `split_cycles` to start, and a unit then adds
+     * `partials_per_cycle` partial sums in a cycle. */
+    double split_cycles, partials_per_cycle;
+} gpu_tiled_tuning;
+
+/* A tiling of the cooperative kernel. A fragment is the matrix that one instruction multiplies. */
+typedef struct gpu_fragment_layout {
+    /* A subgroup accumulates this many fragments of the result, down and across. */
+    int64_t fragment_rows, fragment_columns;
+    /* A group has this many subgroups, down and across. */
+    int64_t subgroup_rows, subgroup_columns;
+    /* A step covers this many fragments along k. */
+    int64_t fragment_depth;
+    /* The tiles of this many steps are being prefetched into registers at once. */
+    int64_t stages;
+    /* A unit does about this many multiply-adds in a cycle with this layout. */
+    double rate;
+} gpu_fragment_layout;
+
+/* What differs for the cooperative kernel between 16-bit factors and split precision. */
+typedef struct gpu_precision_tuning {
+    /* These layouts are tried for factors that go through shared memory, and for packed ones. The
+     * first wins a tie, and a layout of zeros ends each list. */
+    const gpu_fragment_layout *layouts, *packed_layouts;
+    /* The rows, columns and depth must each span this many fragments, and the work for each unit be
+     * at least `least_work`. Anything smaller finishes sooner on the tiled kernel. */
+    int64_t least_fragments;
+    double least_work;
+} gpu_precision_tuning;
+
+/* For the kernels that use cooperative matrices. */
+typedef struct gpu_cooperative_tuning {
+    gpu_precision_tuning plain, split;
+    /* Packing both factors pays if the rows and columns each span `packed_least_fragments`, and the
+     * work for each unit is at least `packed_least_work`. */
+    int64_t packed_least_fragments;
+    double packed_least_work;
+    /* The sum is split to give each unit one group, then two, and so on up to this many. */
+    int64_t most_groups_per_unit;
+
+    /* Starting and finishing a tile costs as much as this many more terms in its sums. */
+    double overhead_depth;
+    /* A unit with only one group has no other to run while it waits, and is this much slower. */
+    double single_group_slowdown;
+    /* These mean the same as in gpu_tiled_tuning. */
+    double split_cycles, partials_per_cycle;
+
+    /* Split precision first finds each row's largest magnitude, in groups of at most
+     * `magnitude_group_size` threads that take `magnitude_rows` rows, or vectors of four rows. */
+    int64_t magnitude_group_size, magnitude_rows;
+    /* Rows are divided into parts until each unit has this many groups. */
+    int64_t magnitude_groups_per_unit;
+    /* The product reads every part's result, so a row has at most `magnitude_most_parts`, and only
+     * one for every `magnitude_part_depth` elements. */
+    int64_t magnitude_most_parts, magnitude_part_depth;
+} gpu_cooperative_tuning;
+
+/* One row of the table. */
+typedef struct gpu_tuning {
+    const gpu_product_tuning *product;
+    const gpu_tiled_tuning *tiled;
+    const gpu_cooperative_tuning *cooperative;
+    /* A thread of the tiled kernel prefetches at most this many values. Their loads are unrolled,
+     * so this limits the time to compile. */
+    double most_prefetched;
+    /* A cooperative product of split precision has at most this many stages, for that reason too.
+     */
+    int64_t most_split_stages;
+} gpu_tuning;
+
+/* The row for the target's kind of device. It is never NULL, and lives as long as the plugin. */
+const gpu_tuning *gpu_tuning_for(const gpu_target *target);
