@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-static tn_operand *remember(gpu_builder *builder, const tn_operand *operand, gpu_source source,
-                            uint32_t index)
+static tn_operand *add_known(gpu_builder *builder, const tn_operand *operand, gpu_source source,
+                             uint32_t index)
 {
     if (builder->known_count == GPU_MAX_KNOWN_OPERANDS) {
         GPU_FAIL(builder, TN_UNSUPPORTED, "too many operands");
@@ -18,7 +18,7 @@ static tn_operand *remember(gpu_builder *builder, const tn_operand *operand, gpu
     return &known->operand;
 }
 
-static const gpu_known_operand *recall(gpu_builder *builder, const tn_operand *operand)
+static const gpu_known_operand *find_known(gpu_builder *builder, const tn_operand *operand)
 {
     for (uint32_t i = 0; i < builder->known_count; i++)
         if (&builder->known[i].operand == operand)
@@ -33,10 +33,10 @@ void gpu_builder_init(gpu_builder *builder, const gpu_target *target, const tn_o
     *builder = (gpu_builder){.target = target, .program = program, .op = *op};
     for (uint32_t i = 0; i < op->input_count; i++)
         if (op->inputs[i])
-            builder->inputs[i] = remember(builder, op->inputs[i], GPU_FROM_INPUT, i);
+            builder->inputs[i] = add_known(builder, op->inputs[i], GPU_FROM_INPUT, i);
     for (uint32_t i = 0; i < op->output_count; i++)
         if (op->outputs[i])
-            builder->outputs[i] = remember(builder, op->outputs[i], GPU_FROM_OUTPUT, i);
+            builder->outputs[i] = add_known(builder, op->outputs[i], GPU_FROM_OUTPUT, i);
     builder->op.inputs = builder->inputs;
     builder->op.outputs = builder->outputs;
 }
@@ -54,13 +54,13 @@ const tn_operand *gpu_scratch(gpu_builder *builder, tn_type type, uint32_t rank,
     int64_t size = (int64_t)tn_type_size(type), cache_line = 128;
     operand.offset = (int64_t)builder->scratch_size / size;
     builder->scratch_size += (uint64_t)gpu_round_up(elements * size, cache_line);
-    return remember(builder, &operand, GPU_FROM_SCRATCH, 0);
+    return add_known(builder, &operand, GPU_FROM_SCRATCH, 0);
 }
 
 tn_operand *gpu_alias(gpu_builder *builder, const tn_operand *operand)
 {
-    const gpu_known_operand *known = recall(builder, operand);
-    return remember(builder, operand, known->source, known->index);
+    const gpu_known_operand *known = find_known(builder, operand);
+    return add_known(builder, operand, known->source, known->index);
 }
 
 static void split_axis(tn_operand *operand, uint32_t axis, int64_t outer)
@@ -124,7 +124,7 @@ static uint32_t add_argument(gpu_builder *builder, gpu_argument wanted)
 
 uint32_t gpu_bind(gpu_builder *builder, const tn_operand *operand, bool written)
 {
-    const gpu_known_operand *known = recall(builder, operand);
+    const gpu_known_operand *known = find_known(builder, operand);
     return add_argument(builder, (gpu_argument){known->source, known->index, written});
 }
 

@@ -11,8 +11,8 @@
  *     gpu_include(builder, "copy.kernel");
  *     return gpu_end(builder);
  *
- * The first failure sticks and gpu_end reports it. That includes a type, an instruction, a size or
- * an amount of shared memory that the target lacks, so planners need not test for those.
+ * The first failure is kept, and gpu_end reports it. That includes a type, an instruction, a size
+ * or an amount of shared memory that the target lacks, so planners need not test for those.
  */
 #pragma once
 
@@ -20,7 +20,8 @@
 
 typedef struct gpu_builder gpu_builder;
 
-/* Writes the dispatches of one op. The same code runs, without making text, to answer. */
+/* Writes the dispatches of one op. To answer whether the op is supported, the same code runs
+ * without making text. */
 typedef tn_status gpu_planner(gpu_builder *builder, const gpu_target *target, const tn_op *op);
 
 static inline int64_t gpu_divide_up(int64_t value, int64_t divisor)

@@ -10,7 +10,8 @@
 
 enum { IMAGE_AXIS = 0, GROUP_AXIS = 1, CHANNEL_AXIS = 2, FIRST_SPATIAL_AXIS = 3 };
 enum { WEIGHT_GROUP_AXIS = 0, FILTER_AXIS = 1 };
-enum { CHANNEL_RUN = 8 }; /* of f32, the least that a GPU fetches from memory */
+/* This many f32 channels fill 32 bytes, the least that a GPU fetches from memory. */
+enum { CHANNEL_RUN = 8 };
 
 static gpu_coordinate only(uint32_t axis)
 {

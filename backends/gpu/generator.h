@@ -28,7 +28,7 @@ typedef struct gpu_draft {
 
 struct gpu_builder {
     const gpu_target *target;
-    gpu_program *program; /* NULL while only answering */
+    gpu_program *program; /* NULL when only asked whether the op is supported */
     tn_status status;
     /* A copy of the op whose operands all lie in `known`, so a pointer identifies a binding. */
     tn_op op;

@@ -44,14 +44,15 @@ static void define_axis(gpu_builder *builder, tn_method method, size_t index,
     define_for_axis(builder, "PAD", index, axis->pad_before);
     define_for_axis(builder, "COUNTED_FROM", index, padded ? -axis->pad_before : 0);
     define_for_axis(builder, "COUNTED_TO", index, axis->input + (padded ? axis->pad_after : 0));
-    /* Unused, but refused if positions along the axis would overflow. */
+    /* No kernel reads this macro. Defining it refuses the op if a position would overflow an int.
+     */
     define_for_axis(builder, "FURTHEST", index,
                     axis->output * axis->stride + axis->extent * axis->dilation + axis->input +
                         axis->pad_before + axis->pad_after);
 }
 
-/* Begins a dispatch with a thread for each of `across` spots, which reads operands shaped like the
- * input and the output through the view that it returns. */
+/* Begins a dispatch with a thread for each of `across` positions, which reads operands shaped like
+ * the input and the output through the view that it returns. */
 static gpu_view begin(gpu_builder *builder, const gpu_target *target, const tn_op *op,
                       const char *name, const tn_operand *input, const window_axis axes[AXES],
                       const int64_t across[AXES])

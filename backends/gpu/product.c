@@ -42,7 +42,8 @@ gpu_tile gpu_even_splits(const gpu_product *product, gpu_tile tile)
 bool gpu_runs_along_depth(const gpu_factor *factor)
 {
     const gpu_patches *patches = &factor->patches;
-    /* Finding a position costs most, so a small patch is read whole by neighbouring threads. */
+    /* Turning k into a window's position is the costliest index arithmetic, so neighbouring threads
+     * share one position and read a small patch whole. */
     if (patches->window && patches->sums_positions && factor->extent <= SMALL_PATCH)
         return false;
     if (patches->window)

@@ -34,7 +34,8 @@ static int64_t plane_bytes(const gpu_factor *factor, int64_t outer, int64_t dept
            (gpu_runs_along_depth(factor) ? outer * (depth + PADDING) : depth * (outer + PADDING));
 }
 
-/* The tiles' memory is reused to hand each subgroup's sums to its threads, a strip at a time. */
+/* The tiles' shared memory is reused to pass each subgroup's sums to its threads, one row of
+ * fragments at a time, so it must be large enough for either. */
 static int64_t tile_bytes(const plan *choice)
 {
     const gpu_tile *tile = &choice->tile;
@@ -287,7 +288,7 @@ static tn_status plan_shared(gpu_builder *builder, const plan *choice,
 
 /* ---- Packed factors ------------------------------------------------------------------------- */
 
-/* The fragments along k of a packed factor, for one of the batch. */
+/* The number of fragments along k in each matrix of a packed factor. */
 static int64_t packed_depth(const plan *choice)
 {
     const gpu_tile *tile = &choice->tile;

@@ -26,9 +26,10 @@ tn_status gpu_plan_direct(gpu_builder *builder, const gpu_target *target,
                           const gpu_product *product)
 {
     gpu_tile tile = {1, product->right.extent > 4 ? 8 : 4, 1, 1};
-    int64_t filling = (int64_t)target->compute_units * 1024 / gpu_tile_count(product, tile);
-    tile.splits =
-        gpu_max(gpu_least_splits(target, product, 1), gpu_min(filling, product->depth / 64));
+    int64_t splits_to_fill_device =
+        (int64_t)target->compute_units * 1024 / gpu_tile_count(product, tile);
+    tile.splits = gpu_max(gpu_least_splits(target, product, 1),
+                          gpu_min(splits_to_fill_device, product->depth / 64));
     tile = gpu_even_splits(product, tile);
     uint32_t group_size = gpu_group_size(target, 128);
 

@@ -20,7 +20,8 @@ static int64_t group_size_of(const tiling *choice)
            (choice->tile.columns / choice->thread_columns) * choice->slices;
 }
 
-/* Quads after every fourth k, which spread a transposing store over all memory banks. */
+/* The vectors of padding after every fourth k, which avoid bank conflicts in a transposing store.
+ */
 static int64_t padding_of(const tiling *choice)
 {
     return gpu_max(1, 32 / choice->tile.depth);

@@ -99,8 +99,9 @@ typedef struct gpu_program {
     char name[96]; /* the variant, for tn_kernel.name */
 } gpu_program;
 
-/* Serves every slot of tn_op_table. With program == NULL it only answers. Otherwise it also fills
- * in the program, which holds nothing after a failure. Any thread may call it. */
+/* Serves every slot of tn_op_table. With program == NULL it only says whether the op is supported.
+ * Otherwise it also fills in the program, which holds nothing after a failure. Any thread may call
+ * it. */
 tn_status gpu_plan(const gpu_target *target, const tn_op *op, gpu_program *program);
 void gpu_program_free(gpu_program *program);
 

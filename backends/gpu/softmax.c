@@ -4,8 +4,10 @@
 #include "planners.h"
 #include "sweep.h"
 
-/* Steps of four values that a thread can hold in registers. In the largest teams it has fewer. */
-enum { HELD_STEPS = 20, CROWDED_HELD_STEPS = 12, ROOMY_TEAM = 512, PASSES = 4 };
+/* A thread can keep REGISTER_STEPS vectors of four values in registers, or fewer in a team of more
+ * than LARGE_TEAM threads, which share one register file. It goes over its row up to PASSES times.
+ */
+enum { REGISTER_STEPS = 20, LARGE_TEAM_REGISTER_STEPS = 12, LARGE_TEAM = 512, PASSES = 4 };
 
 static tn_status check_maths(const gpu_target *target, const tn_operand *operand)
 {
@@ -25,15 +27,16 @@ static tn_status plan_rows(gpu_builder *builder, const gpu_target *target, const
     GPU_TRY(check_maths(target, x));
     gpu_sweep sweep = gpu_sweep_over(op, x, 1u << 1, true);
     gpu_sweep_divide(&sweep, target, false);
-    if (sweep.steps > HELD_STEPS)
+    if (sweep.steps > REGISTER_STEPS)
         gpu_sweep_set_team(&sweep, target,
-                           gpu_power_of_two(gpu_divide_up(sweep.reduced, 4 * HELD_STEPS)));
-    bool held = sweep.steps * (x->type == TN_F64 ? 2 : 1) <=
-                (sweep.team > ROOMY_TEAM ? CROWDED_HELD_STEPS : HELD_STEPS);
+                           gpu_power_of_two(gpu_divide_up(sweep.reduced, 4 * REGISTER_STEPS)));
+    bool in_registers = sweep.steps * (x->type == TN_F64 ? 2 : 1) <=
+                        (sweep.team > LARGE_TEAM ? LARGE_TEAM_REGISTER_STEPS : REGISTER_STEPS);
     bool has_labels = targets && !tn_type_is_float(targets->type);
 
-    gpu_sweep_begin(builder, target, held ? "softmax_in_registers" : "softmax", &sweep, PASSES);
-    gpu_define(builder, "HELD", held);
+    gpu_sweep_begin(builder, target, in_registers ? "softmax_in_registers" : "softmax", &sweep,
+                    PASSES);
+    gpu_define(builder, "HELD", in_registers);
     gpu_define(builder, "HAS_LABELS", has_labels);
     gpu_define(builder, "HAS_TARGETS", targets && !has_labels);
     gpu_define(builder, "HAS_SCALE", scale != NULL);

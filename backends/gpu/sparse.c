@@ -4,16 +4,22 @@
 #include "sweep.h"
 
 enum {
-    LINE_THREADS = 8, /* whose four lanes fill a cache line, or a row of shared memory's banks */
+    /* This many threads, with four values each, read a cache line or all banks of shared memory. */
+    LINE_THREADS = 8,
     LARGEST_GROUP = 1024,
-    MOST_KEYS = 8192,    /* sorted by one group */
-    LARGEST_CHUNK = 256, /* a byte names a sample within its chunk */
-    MOST_OWNED_ROWS = 6, /* whose sums leave a thread of the largest group enough registers */
+    /* One group sorts at most this many keys. */
+    MOST_KEYS = 8192,
+    /* A chunk has at most this many samples, so that a byte can number them. */
+    LARGEST_CHUNK = 256,
+    /* A thread of the largest group has the registers to accumulate this many rows. */
+    MOST_OWNED_ROWS = 6,
+    /* A group's outer loop runs at most this often. */
     MOST_TURNS = 64,
+    /* A thread of sparse_to_dense marks its columns in one word of this many bits. */
     MASK_BITS = 32,
 };
 
-static size_t pack_bytes(tn_type type)
+static size_t vector_bytes(tn_type type)
 {
     return 4 * tn_type_size(tn_type_widen(type));
 }
@@ -57,9 +63,9 @@ static slicing slice_columns(const gpu_target *target, int64_t columns, int64_t 
                              int64_t useful)
 {
     slicing slices = {.columns = columns, .lanes = gpu_lanes_for(columns)};
-    int64_t packs = columns / slices.lanes, group_size = gpu_group_size(target, LARGEST_GROUP);
-    slices.width = gpu_min(gpu_min(gpu_power_of_two(packs), width), group_size);
-    slices.count = gpu_divide_up(packs, slices.width);
+    int64_t vectors = columns / slices.lanes, group_size = gpu_group_size(target, LARGEST_GROUP);
+    slices.width = gpu_min(gpu_min(gpu_power_of_two(vectors), width), group_size);
+    slices.count = gpu_divide_up(vectors, slices.width);
     slices.teams = gpu_min(group_size / slices.width, gpu_power_of_two(useful));
     return slices;
 }
@@ -78,8 +84,9 @@ static void begin_slices(gpu_builder *builder, const tn_op *op, const char *name
     gpu_define(builder, "HAS_VALUES", op->inputs[2] != NULL);
 }
 
-/* The rounds that each group takes of `rounds`, so that every multiprocessor gets one group. */
-static int64_t share_rounds(const gpu_target *target, int64_t rounds, int64_t groups_per_round)
+/* How many of a loop's `rounds` one group runs, so that every multiprocessor gets about one group.
+ */
+static int64_t rounds_per_group(const gpu_target *target, int64_t rounds, int64_t groups_per_round)
 {
     int64_t parts = gpu_max(target->compute_units / groups_per_round, 1);
     return gpu_max(gpu_min(gpu_divide_up(rounds, parts), MOST_TURNS), 1);
@@ -91,8 +98,8 @@ tn_status gpu_plan_sparse_affine(gpu_builder *builder, const gpu_target *target,
     int64_t rows = w->shape[0], items = index->shape[0], slots = index->shape[1];
     slicing slices = slice_columns(target, w->shape[1], LINE_THREADS, items);
     int64_t rounds = gpu_divide_up(items, slices.teams);
-    int64_t turns = share_rounds(target, rounds, slices.count);
-    bool staged = rows * slices.width * (int64_t)pack_bytes(w->type) <= target->shared_bytes &&
+    int64_t turns = rounds_per_group(target, rounds, slices.count);
+    bool staged = rows * slices.width * (int64_t)vector_bytes(w->type) <= target->shared_bytes &&
                   turns * slices.teams * slots >= 4 * rows;
 
     gpu_view view = gpu_view_of_axes(2, 1);
@@ -101,7 +108,7 @@ tn_status gpu_plan_sparse_affine(gpu_builder *builder, const gpu_target *target,
     gpu_loops(builder, turns * (slots + 4) + (staged ? rows / slices.teams + 1 : 0));
     gpu_define(builder, "STAGED", staged);
     if (staged)
-        gpu_shared(builder, "VALUE4", pack_bytes(w->type), "slice", rows * slices.width);
+        gpu_shared(builder, "VALUE4", vector_bytes(w->type), "slice", rows * slices.width);
     include_lists(builder, index, rows);
     gpu_reader(builder, "w", w, &view);
     if (op->inputs[2])
@@ -111,7 +118,8 @@ tn_status gpu_plan_sparse_affine(gpu_builder *builder, const gpu_target *target,
     return gpu_end(builder);
 }
 
-/* The lists of each chunk of samples, turned round: see sparse_transpose.kernel. */
+/* For each chunk of samples and each row, the samples that list the row. sparse_transpose.kernel
+ * describes the format. */
 typedef struct transposed {
     int64_t chunk, chunks, capacity;
     const tn_operand *owners, *weights, *ranges;
@@ -160,12 +168,12 @@ static tn_status make_chunks(gpu_builder *builder, const gpu_target *target, con
 static tn_status transpose_lists(gpu_builder *builder, const gpu_target *target, const tn_op *op,
                                  const transposed *lists)
 {
-    enum { NETWORK_VISITS = 64, SEARCH_STEPS = 32 };
+    enum { SORT_PASSES = 64, SEARCH_STEPS = 32 };
     int64_t rows = op->outputs[0]->shape[0];
     uint32_t group_size = gpu_group_size(target, gpu_min(lists->capacity / 4, LARGEST_GROUP));
     gpu_begin(builder, "sparse_transpose", group_size, lists->chunks);
     gpu_loops(builder, padded_slots(op) * gpu_divide_up(lists->chunk, group_size) +
-                           NETWORK_VISITS * (lists->capacity / 4 / group_size + 2) +
+                           SORT_PASSES * (lists->capacity / 4 / group_size + 2) +
                            SEARCH_STEPS * (rows / group_size + 1));
     gpu_shared(builder, "uint", sizeof(uint32_t), "keys", lists->capacity);
     bind_chunks(builder, lists, gpu_writer);
@@ -190,7 +198,7 @@ static int64_t largest_staged_chunk(const gpu_target *target, const tn_op *op,
 {
     enum { SPARE_BYTES = 32 };
     int64_t sample_bytes =
-        slices->width * (int64_t)pack_bytes(op->inputs[0]->type) + padded_slots(op);
+        slices->width * (int64_t)vector_bytes(op->inputs[0]->type) + padded_slots(op);
     return gpu_max((int64_t)target->shared_bytes - SPARE_BYTES, 0) / sample_bytes;
 }
 
@@ -201,7 +209,7 @@ static tn_status gather_rows(gpu_builder *builder, const gpu_target *target, con
     const tn_operand *dy = op->inputs[0], *dw = op->outputs[0], *sums = dw;
     /* At worst, one thread adds every entry of its chunks. */
     int64_t chunk_loops = lists->capacity / 2 + lists->chunk + OTHER_LOOPS;
-    int64_t turns = share_rounds(target, lists->chunks, plan->slices.count * plan->blocks);
+    int64_t turns = rounds_per_group(target, lists->chunks, plan->slices.count * plan->blocks);
     if (target->max_loop_iterations)
         turns = gpu_max(gpu_min(turns, target->max_loop_iterations / chunk_loops - 1), 1);
     int64_t parts = gpu_divide_up(lists->chunks, turns);
@@ -215,7 +223,7 @@ static tn_status gather_rows(gpu_builder *builder, const gpu_target *target, con
     gpu_define(builder, "PARTS", parts);
     gpu_define(builder, "STAGED", plan->staged);
     if (plan->staged) {
-        gpu_shared(builder, "VALUE4", pack_bytes(dy->type), "tile",
+        gpu_shared(builder, "VALUE4", vector_bytes(dy->type), "tile",
                    lists->chunk * plan->slices.width);
         /* A row's loop reads up to two words ahead. */
         gpu_shared(builder, "uint", sizeof(uint32_t), "staged_owners", lists->capacity / 4 + 2);

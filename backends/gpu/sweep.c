@@ -1,15 +1,20 @@
 /* Chooses the layout of a sweep, and writes its constants. */
 #include "sweep.h"
 
+/* These are the threads in a group. */
+enum { USUAL_GROUP = 256, LARGEST_GROUP = 1024, SMALLEST_GROUP = 64 };
+
 enum {
-    USUAL_GROUP = 256,
-    LARGEST_GROUP = 1024,
-    SMALLEST_GROUP = 64,
-    THREADS_PER_UNIT = 1024, /* enough loads in flight to use a multiprocessor's bandwidth */
-    LINE_THREADS = 8,        /* whose four lanes fill a cache line */
-    EASY_STEPS = 4,
+    /* This many threads keep enough loads in flight to use a multiprocessor's bandwidth. */
+    THREADS_PER_UNIT = 1024,
+    /* This many threads, with four values each, read one whole cache line. */
+    LINE_THREADS = 8,
+    /* Work is not divided further once a thread has only this many steps. */
+    TARGET_STEPS = 4,
+    /* Up to this many steps take less time than a second dispatch to merge parts would. */
     STEPS_WORTH_A_DISPATCH = 24,
-    MOST_STEPS = 1024, /* keeps a thread's rounding error small, and its loops short */
+    /* This limit keeps a thread's rounding error small, and its loops short. */
+    MOST_STEPS = 1024,
 };
 
 gpu_sweep gpu_sweep_over(const tn_op *op, const tn_operand *x, uint32_t axes, bool along_rows)
@@ -60,12 +65,12 @@ void gpu_sweep_set_team(gpu_sweep *sweep, const gpu_target *target, int64_t team
         target, gpu_min(LARGEST_GROUP, gpu_max(target->shared_bytes / thread_bytes, 1)));
     int64_t teams = gpu_power_of_two(count_teams(sweep));
     /* Across columns it is neighbouring teams that share a cache line. */
-    int64_t abreast = sweep->along_rows ? 1 : gpu_min(gpu_min(teams, LINE_THREADS), largest);
-    team = gpu_min(team, largest / abreast);
+    int64_t adjacent_teams = sweep->along_rows ? 1 : gpu_min(gpu_min(teams, LINE_THREADS), largest);
+    team = gpu_min(team, largest / adjacent_teams);
     int64_t usual =
         teams * team >= (int64_t)USUAL_GROUP * target->compute_units ? USUAL_GROUP : SMALLEST_GROUP;
     sweep->team = (uint32_t)team;
-    sweep->group_size = (uint32_t)gpu_min(gpu_max(team * abreast, usual), largest);
+    sweep->group_size = (uint32_t)gpu_min(gpu_max(team * adjacent_teams, usual), largest);
     sweep->steps = gpu_divide_up(count_items(sweep), team);
     sweep->parts = 1;
 }
@@ -79,19 +84,20 @@ void gpu_sweep_set_steps(gpu_sweep *sweep, int64_t steps)
 
 void gpu_sweep_divide(gpu_sweep *sweep, const gpu_target *target, bool may_split)
 {
-    int64_t busy = (int64_t)THREADS_PER_UNIT * target->compute_units;
+    int64_t wanted_threads = (int64_t)THREADS_PER_UNIT * target->compute_units;
     int64_t teams = count_teams(sweep), items = count_items(sweep);
-    int64_t abreast = sweep->along_rows ? 1 : gpu_min(gpu_power_of_two(teams), LINE_THREADS);
-    int64_t team = gpu_divide_up(busy, teams);
+    int64_t adjacent_teams = sweep->along_rows ? 1 : gpu_min(gpu_power_of_two(teams), LINE_THREADS);
+    int64_t team = gpu_divide_up(wanted_threads, teams);
     if (sweep->along_rows)
-        team = gpu_max(team, gpu_max(items / EASY_STEPS, LINE_THREADS));
+        team = gpu_max(team, gpu_max(items / TARGET_STEPS, LINE_THREADS));
     team = gpu_power_of_two(gpu_min(team, items));
-    gpu_sweep_set_team(sweep, target, gpu_min(team, USUAL_GROUP / abreast));
-    if (sweep->steps <= EASY_STEPS)
+    gpu_sweep_set_team(sweep, target, gpu_min(team, USUAL_GROUP / adjacent_teams));
+    if (sweep->steps <= TARGET_STEPS)
         return;
 
-    /* Too few groups for the device: larger ones if that is enough, or else parts. */
-    int64_t parts = gpu_divide_up(busy, count_blocks(sweep) * sweep->group_size);
+    /* If there are too few groups to fill the device, larger teams are tried first. If a thread
+     * still has many steps, the reduction is divided among several groups. */
+    int64_t parts = gpu_divide_up(wanted_threads, count_blocks(sweep) * sweep->group_size);
     gpu_sweep larger = *sweep;
     if (parts > 1)
         gpu_sweep_set_team(&larger, target, team);
@@ -99,7 +105,7 @@ void gpu_sweep_divide(gpu_sweep *sweep, const gpu_target *target, bool may_split
         *sweep = larger;
     else
         gpu_sweep_set_steps(
-            sweep, gpu_min(gpu_max(gpu_divide_up(sweep->steps, parts), EASY_STEPS), MOST_STEPS));
+            sweep, gpu_min(gpu_max(gpu_divide_up(sweep->steps, parts), TARGET_STEPS), MOST_STEPS));
 }
 
 int64_t gpu_sweep_part_length(const gpu_sweep *sweep)

@@ -1,4 +1,8 @@
-/* Divides a reduction among threads and groups. sweep.kernel describes the layout. */
+/* Divides a reduction among threads and groups. sweep.kernel describes the layout.
+ *
+ * A sweep is one pass over an operand that is seen as a matrix of kept by reduced positions. A team
+ * is the threads of one group that reduce the same kept positions. A part is the range of reduced
+ * positions that one group takes, where several groups share them. */
 #pragma once
 
 #include "builder.h"

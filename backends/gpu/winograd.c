@@ -72,13 +72,13 @@ bool gpu_suits_winograd(const gpu_target *target, const tn_op *op)
     double depth = (double)source->shape[1], width = (double)blocked->shape[1];
     double blocks = (double)count_of(blocks_of(blocked));
     double points = POINTS * (blocks * (depth + width) + depth * width);
-    /* Summing a block again directly is the longest loop. */
+    /* The longest loop is the one that recomputes a block directly if it is not finite. */
     double loops = BLOCK * BLOCK * FILTER * FILTER * (depth + 4);
     if (points * sizeof(float) > MOST_SCRATCH_BYTES ||
         (target->max_loop_iterations && loops >= target->max_loop_iterations))
         return false;
-    /* In multiply-adds: the short sums of the product, the points' way through memory and back, and
-     * two more dispatches. */
+    /* The cost is in multiply-adds. Its terms are the product, which is slowed by its short sums,
+     * writing and reading the transformed points, and starting two more dispatches. */
     double cost = 1.3 * POINTS * blocks * depth * width + 32 * points + 1e6 * target->compute_units;
     return cost < FILTER * FILTER * depth * (double)tn_operand_elements(blocked);
 }
@@ -114,7 +114,8 @@ static gpu_factor plan_to_points(gpu_builder *builder, const gpu_target *target,
     const tn_operand *points = points_of(builder, cut);
     gpu_view tensor_view = gpu_view_of_axes(4, 1), points_view = gpu_view_of_axes(3, 2);
     begin_transform(builder, target, "winograd_to_points", cut);
-    if (cut.side != PATCH) /* which come first */
+    /* The patches are transformed first, and the other factor need not wait for them. */
+    if (cut.side != PATCH)
         gpu_independent(builder);
     gpu_reader(builder, "tensor", cut.tensor, &tensor_view);
     gpu_writer(builder, "points", points, &points_view);

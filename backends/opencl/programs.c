@@ -46,7 +46,7 @@ static cl_program load(const batch *sources)
     return NULL;
 }
 
-static void keep(const batch *sources, cl_program program)
+static void store_in_cache(const batch *sources, cl_program program)
 {
     size_t bytes = 0;
     if (sources->cache->folder)
@@ -92,7 +92,8 @@ static void fail_with_log(const gpu_driver *driver, cl_program program, gpu_buil
     free(log);
 }
 
-/* NVIDIA answers 256 for every kernel, and fits its registers to the size that it requires. */
+/* Whether the driver can run the kernel's group size. NVIDIA's answer is ignored: it reports 256
+ * threads for every kernel, but allocates registers to fit the size that the kernel requires. */
 static bool fits(const gpu_driver *driver, cl_kernel kernel, gpu_build *build)
 {
     size_t largest = 0;
@@ -134,7 +135,7 @@ static bool build_together(const batch *sources)
         if (error == CL_SUCCESS)
             error = compile(sources->driver, program);
         if (error == CL_SUCCESS)
-            keep(sources, program);
+            store_in_cache(sources, program);
         else
             fail_with_log(sources->driver, program, sources->builds, error);
     }
@@ -148,7 +149,7 @@ static bool build_together(const batch *sources)
 void gpu_driver_build(gpu_driver *driver, const char *prelude, const gpu_cache *cache,
                       gpu_build *builds, size_t count)
 {
-    /* One by one, only the kernels at fault are refused. */
+    /* After a failure the kernels are built one by one, so that only those at fault are refused. */
     if (!build_together(&(batch){driver, prelude, cache, builds, count}) && count > 1)
         for (size_t i = 0; i < count; i++)
             build_together(&(batch){driver, prelude, cache, &builds[i], 1});

@@ -107,7 +107,7 @@ static void choose_core_features(vk_adapter *adapter)
     vk_enable(adapter, NULL, &enabled->core12);
     if (!has_vulkan13(adapter))
         return;
-    /* Vulkan 1.3 requires these three. */
+    /* Every Vulkan 1.3 device has these three features. */
     enabled->core13 = (VkPhysicalDeviceVulkan13Features){
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES,
         .subgroupSizeControl = VK_TRUE,

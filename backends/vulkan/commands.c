@@ -72,7 +72,7 @@ static tn_status new_recording(gpu_driver *driver, const gpu_command *commands, 
                   : TN_OK;
 }
 
-static void stamp(const recording *recorded, VkCommandBuffer submit, size_t query)
+static void write_timestamp(const recording *recorded, VkCommandBuffer submit, size_t query)
 {
     if (recorded->timestamps)
         vkCmdWriteTimestamp(submit, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, recorded->timestamps,
@@ -87,13 +87,13 @@ static tn_status write_recording(gpu_driver *driver, const gpu_command *commands
         GPU_TRY(vk_queue_begin_recording(&driver->queue, submit));
         if (i == 0 && recorded->timestamps) {
             vkCmdResetQueryPool(*submit, recorded->timestamps, 0, (uint32_t)count + 1);
-            stamp(recorded, *submit, 0);
+            write_timestamp(recorded, *submit, 0);
         }
         for (size_t first = i; i < count && (i == first || !commands[i].new_submit); i++) {
             if (i > first && commands[i].barrier)
                 vk_barrier_between_dispatches(*submit);
             dispatch(driver, *submit, &commands[i], recorded->tables, i);
-            stamp(recorded, *submit, i + 1);
+            write_timestamp(recorded, *submit, i + 1);
         }
         GPU_TRY(vk_end_commands(*submit));
     }

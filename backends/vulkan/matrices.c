@@ -137,10 +137,11 @@ void vk_describe_matrices(const vk_adapter *adapter, char *text, size_t size)
     static const char *const names[] = {
         [GPU_MATRICES_NONE] = "no", [GPU_MATRICES_NV] = "NV", [GPU_MATRICES_KHR] = "KHR"};
     const gpu_matrices *chosen = &adapter->limits.target.matrices;
-    /* By name, since the headers may lack it. */
-    bool locked = vk_offers(adapter, "VK_KHR_cooperative_matrix") && !build_knows_khr();
+    /* The extension is spelled out, since older headers have no macro for its name. */
+    bool build_lacks_khr = vk_offers(adapter, "VK_KHR_cooperative_matrix") && !build_knows_khr();
     snprintf(text, size, "%s cooperative matrices%s%s", names[chosen->kind],
              chosen->has_bf16 ? " with bf16" : "",
-             locked ? "; the driver's KHR ones need a build with newer Vulkan headers and shaderc"
-                    : "");
+             build_lacks_khr
+                 ? "; the driver's KHR ones need a build with newer Vulkan headers and shaderc"
+                 : "");
 }

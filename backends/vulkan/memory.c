@@ -33,7 +33,7 @@ static uint32_t choose_type(const vk_pool *pool, uint32_t allowed)
     return (uint32_t)(cached >= 0 ? cached : find_type(pool, allowed, coherent));
 }
 
-static tn_status back_block(const vk_pool *pool, vk_block *block)
+static tn_status allocate_block_memory(const vk_pool *pool, vk_block *block)
 {
     VkBufferCreateInfo buffer = {
         .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
@@ -86,7 +86,7 @@ static tn_status add_block(vk_pool *pool, uint64_t bytes)
     if (!block)
         return gpu_no_host_memory();
     block->bytes = bytes;
-    tn_status status = back_block(pool, block);
+    tn_status status = allocate_block_memory(pool, block);
     if (status != TN_OK) {
         destroy_block(pool, block);
         return status;
@@ -147,7 +147,7 @@ tn_status vk_pool_alloc(vk_pool *pool, uint64_t bytes, vk_range **range)
     return status == TN_OK ? take(pool->blocks->first, bytes, range) : status;
 }
 
-static void absorb_next(vk_range *range)
+static void merge_with_next(vk_range *range)
 {
     vk_range *next = range->next;
     range->bytes += next->bytes;
@@ -176,9 +176,9 @@ void vk_pool_free(vk_pool *pool, vk_range *range)
     block->used -= range->bytes;
     range->used = false;
     if (range->next && !range->next->used)
-        absorb_next(range);
+        merge_with_next(range);
     if (range->previous && !range->previous->used)
-        absorb_next(range->previous);
+        merge_with_next(range->previous);
 }
 
 void vk_pool_destroy(vk_pool *pool)

@@ -10,12 +10,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct workshop {
+typedef struct build_job {
     const gpu_driver *driver;
     const char *prelude;
     const gpu_cache *cache;
     gpu_build *builds;
-} workshop;
+} build_job;
 
 typedef struct shader {
     const uint32_t *code;
@@ -47,27 +47,28 @@ static VkResult create_from_module(const gpu_driver *driver, uint32_t group_size
     return vkCreateComputePipelines(driver->device, cache, 1, &info, NULL, pipeline);
 }
 
-static void keep(const workshop *shop, gpu_hash key, const shader *made, VkPipelineCache cache)
+static void store_in_cache(const build_job *job, gpu_hash key, const shader *made,
+                           VkPipelineCache cache)
 {
-    VkDevice device = shop->driver->device;
+    VkDevice device = job->driver->device;
     uint64_t code_bytes = made->code_bytes;
     size_t head = sizeof code_bytes + code_bytes, driver_bytes;
-    if (!shop->cache->folder ||
+    if (!job->cache->folder ||
         vkGetPipelineCacheData(device, cache, &driver_bytes, NULL) != VK_SUCCESS)
         return;
     char *entry = malloc(head + driver_bytes);
     if (entry && vkGetPipelineCacheData(device, cache, &driver_bytes, entry + head) == VK_SUCCESS) {
         memcpy(entry, &code_bytes, sizeof code_bytes);
         memcpy(entry + sizeof code_bytes, made->code, code_bytes);
-        gpu_cache_store(shop->cache, key, entry, head + driver_bytes);
+        gpu_cache_store(job->cache, key, entry, head + driver_bytes);
     }
     free(entry);
 }
 
 /* A shader that did not come from the kernel cache goes into it. */
-static void create(const workshop *shop, gpu_build *build, gpu_hash key, const shader *made)
+static void create(const build_job *job, gpu_build *build, gpu_hash key, const shader *made)
 {
-    VkDevice device = shop->driver->device;
+    VkDevice device = job->driver->device;
     VkShaderModuleCreateInfo module_info = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                             .codeSize = made->code_bytes,
                                             .pCode = made->code};
@@ -82,12 +83,12 @@ static void create(const workshop *shop, gpu_build *build, gpu_hash key, const s
     if (result == VK_SUCCESS)
         result = vkCreatePipelineCache(device, &cache_info, NULL, &cache);
     if (result == VK_SUCCESS)
-        result = create_from_module(shop->driver, build->dispatch->group_size, module, cache,
+        result = create_from_module(job->driver, build->dispatch->group_size, module, cache,
                                     &pipeline->handle);
     if (result == VK_SUCCESS) {
         build->compiled = pipeline;
         if (!made->driver_data)
-            keep(shop, key, made, cache);
+            store_in_cache(job, key, made, cache);
     } else {
         free(pipeline);
         build->status = vk_status(result) == TN_LAUNCH_FAILED ? TN_UNSUPPORTED : vk_status(result);
@@ -98,38 +99,38 @@ static void create(const workshop *shop, gpu_build *build, gpu_hash key, const s
     vkDestroyShaderModule(device, module, NULL);
 }
 
-static void create_from_cache(const workshop *shop, gpu_build *build, gpu_hash key)
+static void create_from_cache(const build_job *job, gpu_build *build, gpu_hash key)
 {
     size_t bytes;
-    uint64_t *entry = gpu_cache_load(shop->cache, key, &bytes);
+    uint64_t *entry = gpu_cache_load(job->cache, key, &bytes);
     if (entry && bytes > sizeof *entry && entry[0] <= bytes - sizeof *entry) {
         const void *code = entry + 1;
         shader kept = {code, entry[0], (const char *)code + entry[0],
                        bytes - sizeof *entry - entry[0]};
-        create(shop, build, key, &kept);
+        create(job, build, key, &kept);
     }
     free(entry);
 }
 
 static void build_one(void *context, size_t index)
 {
-    const workshop *shop = context;
-    gpu_build *build = &shop->builds[index];
+    const build_job *job = context;
+    gpu_build *build = &job->builds[index];
     gpu_hash key = gpu_hash_text((gpu_hash){0}, build->dispatch->source);
-    create_from_cache(shop, build, key);
+    create_from_cache(job, build, key);
     if (build->compiled)
         return;
     size_t bytes;
-    uint32_t *code = vk_compile(&shop->driver->adapter, shop->prelude, build, &bytes);
+    uint32_t *code = vk_compile(&job->driver->adapter, job->prelude, build, &bytes);
     if (code)
-        create(shop, build, key, &(shader){.code = code, .code_bytes = bytes});
+        create(job, build, key, &(shader){.code = code, .code_bytes = bytes});
     free(code);
 }
 
 void gpu_driver_build(gpu_driver *driver, const char *prelude, const gpu_cache *cache,
                       gpu_build *builds, size_t count)
 {
-    gpu_in_parallel(build_one, &(workshop){driver, prelude, cache, builds}, count);
+    gpu_in_parallel(build_one, &(build_job){driver, prelude, cache, builds}, count);
 }
 
 void gpu_driver_release(gpu_driver *driver, void *compiled)

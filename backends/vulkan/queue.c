@@ -131,7 +131,7 @@ tn_status vk_queue_submit(vk_queue *queue, VkCommandBuffer recorded)
     vk_batch *batch = queue->gathered > 0 ? &queue->batches[queue->current] : NULL;
     if (batch) {
         queue->gathered = 0;
-        full_barrier(batch->commands, true); /* only batches hold downloads */
+        full_barrier(batch->commands, true); /* the host may read what a batch copied */
         QUEUE_TRY(queue, vkEndCommandBuffer, batch->commands);
         commands[count++] = batch->commands;
     }

@@ -26,7 +26,7 @@ typedef struct vk_queue {
     vk_batch batches[VK_BATCHES];
     uint32_t current;    /* the batch that takes new commands */
     uint32_t gathered;   /* commands in it */
-    bool after_transfer; /* the last of them is no dispatch */
+    bool after_transfer; /* the latest command is a transfer */
     bool is_lost;
 } vk_queue;
 

@@ -61,7 +61,8 @@ tn_status gpu_driver_open(uint32_t index, gpu_matrix_kind matrices, gpu_limits *
                           gpu_hash *identity, gpu_driver **driver);
 void gpu_driver_close(gpu_driver *driver);
 
-/* Sends queued work on its way. Signalling does that too. Ticket 0 is always done. */
+/* Flushing submits the queued work to the device, and so does signalling. A ticket is a fence
+ * value: it is done when all work queued before its signal is. Ticket 0 is always done. */
 tn_status gpu_driver_flush(gpu_driver *driver);
 tn_status gpu_driver_signal(gpu_driver *driver, uint64_t *ticket);
 tn_status gpu_driver_poll(gpu_driver *driver, uint64_t ticket, bool *done);

@@ -27,7 +27,7 @@ void gpu_in_parallel(void (*task)(void *context, size_t index), void *context, s
     task_list list = {task, context, count, 0};
     cpu_set_t allowed;
     size_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-    /* This thread works too, so one that does not start only costs time. */
+    /* The calling thread takes tasks too, so all get done even if no other thread starts. */
     pthread_t others[MOST_THREADS];
     size_t started = 0;
     while (started + 1 < count && started + 1 < cores && started < MOST_THREADS &&

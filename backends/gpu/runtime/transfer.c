@@ -67,20 +67,23 @@ static tn_status alloc_host(void *handle, uint64_t bytes, void **memory)
 {
     gpu_device *device = handle;
     gpu_transfers *transfers = &device->transfers;
-    gpu_pinned *lent = realloc(transfers->lent, (transfers->lent_count + 1) * sizeof *lent);
-    if (!lent)
+    gpu_pinned *host_allocations =
+        realloc(transfers->host_allocations,
+                (transfers->host_allocation_count + 1) * sizeof *host_allocations);
+    if (!host_allocations)
         return gpu_no_host_memory();
-    transfers->lent = lent;
-    GPU_TRY(gpu_driver_pin(device->driver, bytes, &lent[transfers->lent_count]));
-    *memory = lent[transfers->lent_count++].address;
+    transfers->host_allocations = host_allocations;
+    GPU_TRY(
+        gpu_driver_pin(device->driver, bytes, &host_allocations[transfers->host_allocation_count]));
+    *memory = host_allocations[transfers->host_allocation_count++].address;
     return TN_OK;
 }
 
 /* The pinned memory that holds all of a host range, or NULL. */
 static gpu_pinned *find_pinned(gpu_transfers *transfers, const void *start, uint64_t bytes)
 {
-    for (size_t i = 0; i < transfers->lent_count; i++) {
-        gpu_pinned *pinned = &transfers->lent[i];
+    for (size_t i = 0; i < transfers->host_allocation_count; i++) {
+        gpu_pinned *pinned = &transfers->host_allocations[i];
         uintptr_t offset = (uintptr_t)start - (uintptr_t)pinned->address;
         if (offset < pinned->bytes && bytes <= pinned->bytes - offset)
             return pinned;
@@ -96,7 +99,7 @@ static void free_host(void *handle, void *memory)
     if (!pinned)
         return;
     gpu_driver_unpin(device->driver, pinned);
-    *pinned = transfers->lent[--transfers->lent_count];
+    *pinned = transfers->host_allocations[--transfers->host_allocation_count];
 }
 
 static tn_status next_slot(gpu_device *device)
@@ -207,9 +210,9 @@ void gpu_transfers_free(gpu_transfers *transfers, gpu_driver *driver)
     for (size_t i = 0; i < GPU_STAGING_SLOTS; i++)
         if (transfers->slots[i].memory.address)
             gpu_driver_unpin(driver, &transfers->slots[i].memory);
-    for (size_t i = 0; i < transfers->lent_count; i++)
-        gpu_driver_unpin(driver, &transfers->lent[i]);
-    free(transfers->lent);
+    for (size_t i = 0; i < transfers->host_allocation_count; i++)
+        gpu_driver_unpin(driver, &transfers->host_allocations[i]);
+    free(transfers->host_allocations);
 }
 
 const tn_buffer_table gpu_buffer_table = {

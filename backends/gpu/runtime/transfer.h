@@ -13,10 +13,10 @@ typedef struct gpu_staging_slot {
 
 typedef struct gpu_transfers {
     gpu_staging_slot slots[GPU_STAGING_SLOTS];
-    uint32_t current; /* the slot being filled */
-    uint64_t filled;  /* bytes of it */
-    gpu_pinned *lent; /* what alloc_host has handed out */
-    size_t lent_count;
+    uint32_t current;             /* the slot being filled */
+    uint64_t filled;              /* bytes of it */
+    gpu_pinned *host_allocations; /* what alloc_host has handed out */
+    size_t host_allocation_count;
 } gpu_transfers;
 
 void gpu_transfers_free(gpu_transfers *transfers, gpu_driver *driver);
