@@ -197,7 +197,7 @@ static void try_shape(search *state, tiling choice)
     int64_t team = group_size_of(&choice), largest = gpu_group_size(target, tuning->group_size);
     for (int64_t threads = gpu_max(team, largest / 2); threads <= largest; threads *= 2) {
         choice.slices = threads / team;
-        int64_t shallowest = gpu_max(tuning->least_depth, choice.slices);
+        int64_t shallowest = gpu_power_of_two(gpu_max(tuning->least_depth, choice.slices));
         int64_t deepest =
             gpu_max(tuning->usual_most_depth,
                     gpu_min(tuning->depth_per_slice * choice.slices, tuning->most_depth));
