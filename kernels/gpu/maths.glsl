@@ -58,8 +58,8 @@ float sigmoid_float(float x)
     return 1.0 / (1.0 + exp_float(-x));
 }
 
-/* The sign is chosen, as with_sign_of() after abs() becomes a merge of bits, which lavapipe with
- * LLVM 15 gets wrong under a condition on AVX-512. */
+/* The sign is applied with a selection. with_sign_of() after abs() would compile to a merge of
+ * bits, which lavapipe with LLVM 15 gets wrong under a condition on AVX-512. */
 float tanh_float(float x)
 {
     float less_one = expm1_float(-2.0 * abs(x));

@@ -18,7 +18,8 @@ staged_chunk staged_SIDE[STAGES][SIDE_TURNS];
 uvec2 chunk_place_SIDE(uint turn)
 {
     uint line = thread_index() / SIDE_LINE;
-    /* Two lines of 64 bytes are stored together, and only those four apart use different banks. */
+    /* Two lines of 64 bytes are stored at once. Only lines that are four apart use different banks,
+     * so the lines are permuted to pair those. */
     if (SIDE_LINE * CHUNK == 32 && GROUP_SIZE % (8 * SIDE_LINE) == 0)
         line = (line & ~7u) | (line & 1u) << 2 | (line & 6u) >> 1;
     uvec2 place = uvec2(line + turn * GROUP_SIZE / SIDE_LINE,

@@ -12,8 +12,8 @@
 
 fragment_sum sums[FRAGMENT_ROWS][FRAGMENT_COLUMNS];
 
-/* The kernel's own: adds the steps from `first`, a multiple of STAGES, to before `end`. `corner` is
- * the subgroup's first row and column in the tile. */
+/* Each product kernel defines this. It adds the steps from `first`, a multiple of STAGES, to before
+ * `end`. `corner` is the subgroup's first row and column in the tile. */
 void multiply_steps(tile_origin origin, uvec2 corner, uint first, uint end);
 
 /* Undoes the scales of split precision, in two steps of which neither overflows needlessly. */
@@ -30,8 +30,8 @@ vec4 unscale(vec4 quad, uint row, uint column)
     return quad;
 }
 
-/* Which thread holds which sum is the driver's secret, so a row of fragments at a time goes through
- * shared memory to reach the epilogue. */
+/* Vulkan does not specify which thread holds which sum, so a row of fragments at a time goes
+ * through shared memory to reach the epilogue. */
 #define QUAD_CHUNKS (8 / CHUNK)
 #define STRIP_WIDTH (SUBGROUP_COLUMNS / 4)
 #define STRIP_PITCH ((STRIP_WIDTH + 1) * QUAD_CHUNKS)

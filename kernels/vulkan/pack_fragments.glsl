@@ -1,6 +1,6 @@
 /* Copies a factor into the order in which product_packed.glsl's threads hold it: for each k, row
  * and plane of fragments, the eight values of each thread in turn. A group takes a tile through
- * shared memory, where its subgroups load the fragments to learn who holds what. */
+ * shared memory, where its subgroups load the fragments so that each thread gets its own values. */
 
 #define TILES_ALONG (PACKED_DEPTH * FRAGMENT_K / TILE_DEPTH)
 #define TILE_FRAGMENTS (given_TILE / FRAGMENT_M)
@@ -38,7 +38,8 @@ void run(CONTEXT)
             uvec4 words;
             UNROLL for (int i = 0; i < 4; i++)
                 words[i] = join_pair(held[2 * i], held[2 * i + 1]);
-            /* This is the order of NVIDIA's registers. Any order that is undone again is right. */
+            /* This order matches NVIDIA's registers. It is right on any device, because
+             * product_packed.glsl undoes it. */
             if (IS_LEFT != 0)
                 words = words.xzyw;
             uint fragment = layer * PACKED_EXTENT + across * TILE_FRAGMENTS + row;

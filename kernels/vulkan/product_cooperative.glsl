@@ -1,6 +1,6 @@
 /* A product on cooperative matrices. A group computes TILE_ROWS x TILE_COLUMNS of the result, and
- * each subgroup FRAGMENT_ROWS x FRAGMENT_COLUMNS fragments of that. The next STAGES tiles are on
- * their way to registers while these are multiplied. */
+ * each subgroup FRAGMENT_ROWS x FRAGMENT_COLUMNS fragments of that. The next STAGES tiles are
+ * prefetched into registers while these are multiplied. */
 
 #define RIGHT_START (PLANES * left_PLANE)
 
