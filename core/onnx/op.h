@@ -44,16 +44,16 @@ struct onnx_op {
     uint32_t known;      /* inputs whose elements `build` reads */
     uint32_t unread;     /* inputs of which the result depends on the type and shape only */
     uint32_t statistics; /* inputs that are not trained */
-    /* Its sums pass through several nodes, so 16-bit floats are made f32 for `build`, and its
-     * results are narrowed afterwards. */
-    bool widens;
     /* Optional, after `build`, when every input is known and everything is small: may set
      * call->result. That is much quicker than compiling and running the op. */
     onnx_op_fn *fold;
     /* For a `build` that serves several ops. */
     tn_node (*unary)(tn_node x);
     tn_node (*binary)(tn_node a, tn_node b);
-    int64_t variant;
+    int variant;
+    /* Its sums pass through several nodes, so 16-bit floats are made f32 for `build`, and its
+     * results are narrowed afterwards. */
+    bool widens;
 };
 
 extern const onnx_op onnx_elementwise_ops[], onnx_activation_ops[], onnx_generator_ops[],

@@ -7,12 +7,19 @@
 #include <string.h>
 
 /* VALUE(field) for a number. POINTER(field, bytes) for a pointer to that many bytes, or NULL. */
-#define EACH_ATTRIBUTE(VALUE, POINTER)                                                             \
-    POINTER(window, sizeof(tn_window))                                                             \
-    VALUE(method) VALUE(axes) VALUE(precision) VALUE(epsilon) POINTER(name, strlen(op->name) + 1)  \
-        POINTER(data, op->data_size) VALUE(data_size)
+/* clang-format off */
+#define EACH_ATTRIBUTE(VALUE, POINTER)  \
+    POINTER(window, sizeof(tn_window))  \
+    VALUE(method)                       \
+    VALUE(axes)                         \
+    VALUE(precision)                    \
+    VALUE(epsilon)                      \
+    POINTER(name, strlen(op->name) + 1) \
+    POINTER(data, op->data_size)        \
+    VALUE(data_size)
+/* clang-format on */
 
-#define VALUE_FIELD(field) __typeof__(((tn_op *)0)->field) field;
+#define VALUE_FIELD(field) __typeof__(((tn_op *)0)->field)(field);
 #define POINTER_FIELD(field, bytes) VALUE_FIELD(field)
 _Static_assert(offsetof(tn_op, window) +
                        sizeof(struct {EACH_ATTRIBUTE(VALUE_FIELD, POINTER_FIELD)}) ==

@@ -4,6 +4,7 @@
 
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
+#include <math.h>
 
 static struct {
     int programs, launches, flushes, fills;
@@ -99,7 +100,7 @@ static uint64_t fallbacks_of_two_kernels(void)
     assert_ok(tn_plan_run(test.plan));
     assert_ok(tn_plan_get(test.plan, "p", p, sizeof p));
     assert_ok(tn_plan_get(test.plan, "y", &sum, sizeof sum));
-    assert_float_equal(p[1], 0.5, 1e-6);
+    assert_true(fabs(p[1] - 0.5) < 1e-6);
     assert_true(sum == 6);
     tn_plan_info info = {.size = sizeof info};
     tn_plan_get_info(test.plan, &info);

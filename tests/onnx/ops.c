@@ -211,7 +211,8 @@ static const char *const long_integers[] = {
     "tensor c i64[] -2; Range a b c -> y; output y i64[2] " BEYOND_DOUBLES " 1152921504606846975",
     "opset 18; input x i64[4] " BEYOND_DOUBLES " -5 2 1; Shrink x -> y lambd=1.5 bias=2.5;"
     "output y i64[4] 1152921504606846974 -2 0 0",
-    "opset 18; input x i64[2] 1073741825 9; input e f32[2] 2 0.5; Pow x e -> y;"
+    "opset 18; input x i64[2] 1073741825 9;"
+    "input e f32[2] 2 0.5; Pow x e -> y;"
     "output y i64[2] 1152921506754330625 3",
 };
 

@@ -99,7 +99,7 @@ static void statistics_are_found_behind_other_ops(void **state)
             cases[i].statistics);
         session run;
         assert_ok(session_open(&run, context, model));
-        assert_float_equal(train(&run), cases[i].y, 1e-5);
+        assert_true(fabsf(train(&run) - cases[i].y) < 1e-5F);
         session_close(&run);
     }
     tn_close(context);
