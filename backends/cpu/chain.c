@@ -44,10 +44,25 @@ static uint32_t held_uses(const cpu_step *step, uint16_t value)
     return step->instruction.code == TN_CODE_MULTIPLY ? uses : uses & -uses;
 }
 
+/* Whether a step that follows another is a product which the next one, alone, adds to that other.
+ * One link then does both, and the running value stays in its registers meanwhile. */
+static bool is_added_product(const cpu_stream *stream, const cpu_step *step, const cpu_step *end)
+{
+    if (step + 1 >= end || step->instruction.code != TN_CODE_MULTIPLY ||
+        step[1].instruction.code != TN_CODE_ADD || uses_of(step, step[-1].value) ||
+        !uses_of(step + 1, step[-1].value) || !uses_of(step + 1, step->value))
+        return false;
+    for (const cpu_step *later = step + 2; later < stream->steps + stream->step_count; later++)
+        if (uses_of(later, step->value))
+            return false;
+    return true;
+}
+
 static bool is_needed_in_memory(const cpu_stream *stream, const cpu_step *step, const cpu_step *end)
 {
+    const cpu_step *next = step + 1 + is_added_product(stream, step + 1, end);
     for (const cpu_step *later = step + 1; later < stream->steps + stream->step_count; later++) {
-        uint32_t held = later == step + 1 && later < end ? held_uses(later, step->value) : 0;
+        uint32_t held = later == next && later < end ? held_uses(later, step->value) : 0;
         if (uses_of(later, step->value) != held)
             return true;
     }
@@ -61,7 +76,9 @@ static chain_link *link_steps(const cpu_stream *stream, const cpu_step *first, c
     for (const cpu_step *step = first; step < end; step++) {
         const tn_instruction *instruction = &step->instruction;
         uint32_t held = step > first ? held_uses(step, step[-1].value) : 0;
-        if (!held) {
+        if (step > first && is_added_product(stream, step, end)) {
+            step++;
+        } else if (!held) {
             *link++ = (chain_link){LINK_FORM(TN_CODE_LOAD, 0), .arguments = {instruction->a}};
             held = held_uses(step, instruction->a);
         }

@@ -100,6 +100,37 @@ INLINE void run_link(const tn_code code, const int held, const chain_link *link,
         apply_link(code, from_memory, addresses, uniform, running, vectors);
 }
 
+/* Hides a product from the compiler, which would fuse it with an addition and round only once. */
+INLINE vector rounded(vector product)
+{
+#ifdef __x86_64__
+    __asm__("" : "+v"(product));
+#else
+    __asm__("" : "+w"(product));
+#endif
+    return product;
+}
+
+INLINE void add_product(const chain_link *link, const block_value *values, int64_t first,
+                        vector *running, const int vectors)
+{
+    const block_value *a = &values[link->arguments[0]], *b = &values[link->arguments[1]];
+    if (a->step && b->step) {
+        const scalar *left = (const scalar *)a->data + first,
+                     *right = (const scalar *)b->data + first;
+        UNROLLED
+        for (int i = 0; i < vectors; i++)
+            running[i] += rounded(load(left + i * LANES) * load(right + i * LANES));
+        return;
+    }
+    /* A product of two uniform values is computed outside of any chain. */
+    const vector factor = load((a->step ? b : a)->data);
+    const scalar *varying = (const scalar *)(a->step ? a : b)->data + first;
+    UNROLLED
+    for (int i = 0; i < vectors; i++)
+        running[i] += rounded(factor * load(varying + i * LANES));
+}
+
 #define LINK_CASE(code, held)                                                                      \
     case LINK_FORM(TN_CODE_##code, held):                                                          \
         run_link(TN_CODE_##code, held, link, values, first, running, vectors);                     \
@@ -137,6 +168,9 @@ INLINE void run_links(const chain_link *link, const block_value *values, int64_t
             LINK_CASE(SQRT, 1);
             LINK_CASES(WHERE);
             LINK_CASE(WHERE, 4);
+        case LINK_FORM(TN_CODE_MULTIPLY, 0):
+            add_product(link, values, first, running, vectors);
+            break;
         case LINK_FORM(TN_CODE_STORE, 1): {
             scalar *target = (scalar *)values[link->arguments[0]].data + first;
             UNROLLED

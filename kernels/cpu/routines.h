@@ -31,7 +31,8 @@ typedef void instruction_fn(const tn_instruction *instruction, const block_value
 
 /* One instruction of a chain, which passes a running value from link to link. `held` has a bit for
  * each argument that is that value. A load sets it, a store copies it to the memory of its
- * argument, and a form of 0 ends the chain. */
+ * argument, a multiply that holds neither argument adds its product to it, and a form of 0 ends the
+ * chain. */
 #define LINK_FORM(code, held) ((code)*5 + (held))
 typedef struct chain_link {
     uint16_t form, arguments[3];

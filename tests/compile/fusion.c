@@ -101,9 +101,33 @@ static void a_long_chain_needs_no_stack_and_reuses_memory(void **state)
     }
 }
 
+/* Rounding a product and a sum together would leave the product's rounding error. */
+static void cpu_rounds_a_fused_product_before_adding_it(void **state)
+{
+    (void)state;
+    enum { COUNT = 300 };
+    float x[COUNT], y[COUNT];
+    for (int i = 0; i < COUNT; i++)
+        x[i] = (float)(i + 1) / 7;
+    session run = start("cpu");
+    tn_node a = f32_input(&run, "a", TN_SHAPE(COUNT)), b = f32_input(&run, "b", TN_SHAPE(COUNT));
+    tn_node lost = tn_multiply(a, tn_scalar(a, -0.3));
+    tn_output(tn_add(lost, tn_multiply(b, tn_scalar(b, 0.3))), "y");
+    compile(&run, 0);
+    assert_int_equal(info_of(run.plan).steps, 1);
+    assert_ok(tn_plan_set(run.plan, "a", x, sizeof x));
+    assert_ok(tn_plan_set(run.plan, "b", x, sizeof x));
+    assert_ok(tn_plan_run(run.plan));
+    assert_ok(tn_plan_get(run.plan, "y", y, sizeof y));
+    for (int i = 0; i < COUNT; i++)
+        assert_true(y[i] == 0);
+    finish(&run);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(cpu_rounds_a_fused_product_before_adding_it),
         cmocka_unit_test(a_training_step_has_no_elementwise_kernel),
         cmocka_unit_test(maps_join_the_ops_around_them),
         cmocka_unit_test(casts_round_and_small_integers_wrap_when_fused),
