@@ -196,9 +196,9 @@ static void wrong_flags_are_usage_errors(void **state)
 static void an_interrupted_run_saves_where_it_is(void **state)
 {
     (void)state;
-    outcome result = shell(MLP "--epochs 100000 --save stopped --json 2>log & "
-                               "until grep -q 'epoch 1' log; do kill -0 $! || exit; sleep 0.02; "
-                               "done; kill -INT $!; wait $!");
+    outcome result = shell(": >log; " MLP "--epochs 100000 --save stopped --json 2>log & "
+                           "until grep -q 'epoch 1' log; do kill -0 $! || exit; sleep 0.02; "
+                           "done; kill -INT $!; wait $!");
     int steps = (int)number_field(assert_exits(result, 130).json, "steps");
     assert_exits(shell(MLP "--steps %d --save straight && cmp stopped straight", steps), 0);
 }
