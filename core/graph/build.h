@@ -212,6 +212,17 @@ static inline tn_node equals(tn_node x, double value)
     return tn_equal(x, tn_scalar(x, value));
 }
 
+static inline tn_node one_for_zero(tn_node x)
+{
+    return tn_where(equals(x, 0), tn_scalar(x, 1), x);
+}
+
+/* Whether x is among the values that gave `extreme`, their minimum or maximum. A NaN always is. */
+static inline tn_node ties_with(tn_node x, tn_node extreme)
+{
+    return tn_or(tn_equal(x, extreme), tn_is_nan(x));
+}
+
 /* tn_reduce over the axes of a mask, which stay with size 1. */
 tn_node reduce_axes(tn_node x, tn_method method, uint32_t axes);
 /* A vector [C] as [C, 1, ...], to broadcast along axis 1 of a tensor of that rank. */

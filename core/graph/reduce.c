@@ -7,7 +7,7 @@
 /* The product of all the other elements, which y / x is not where x is 0. */
 static tn_node product_slopes(tn_node x, uint32_t axes)
 {
-    tn_node is_zero = equals(x, 0), nonzero = tn_where(is_zero, tn_scalar(x, 1), x);
+    tn_node is_zero = equals(x, 0), nonzero = one_for_zero(x);
     tn_node own_zeros = tn_cast(is_zero, TN_I32);
     tn_node alone = tn_equal(reduce_axes(own_zeros, TN_METHOD_SUM, axes), own_zeros);
     return zero_unless(alone, tn_divide(reduce_axes(nonzero, TN_METHOD_PRODUCT, axes), nonzero));
@@ -15,7 +15,7 @@ static tn_node product_slopes(tn_node x, uint32_t axes)
 
 static tn_node share_among_extremes(tn_node x, tn_node y, tn_node dy, uint32_t axes)
 {
-    tn_node is_extreme = tn_or(tn_equal(x, y), tn_is_nan(x));
+    tn_node is_extreme = ties_with(x, y);
     tn_node count = reduce_axes(tn_cast(is_extreme, dy->type), TN_METHOD_SUM, axes);
     return zero_unless(is_extreme, tn_divide(dy, count));
 }

@@ -69,28 +69,18 @@ static void replace_gradient(tn_node node, const tn_node *dy, const bool *wanted
         zero_unless(as_column(tn_equal(last, positions)), tn_gather(dy[0], index, 1));
 }
 
-static tn_node is_extreme(tn_node x, tn_node extreme)
-{
-    return tn_or(tn_equal(x, extreme), tn_is_nan(x));
-}
-
 static void extreme_gradient(tn_node node, const tn_node *dy, const bool *wanted,
                              tn_node *gradients)
 {
     (void)wanted;
     tn_node index = node->inputs[INDEX], y = node->as.op->results[0], wide = widen(dy[0]);
-    tn_node table_wins = is_extreme(node->inputs[TABLE], y);
-    tn_node update_wins = is_extreme(node->inputs[UPDATES], tn_gather(y, index, 1));
+    tn_node table_wins = ties_with(node->inputs[TABLE], y);
+    tn_node update_wins = ties_with(node->inputs[UPDATES], tn_gather(y, index, 1));
     tn_node winners =
         tn_scatter_add(tn_cast(table_wins, wide->type), index, tn_cast(update_wins, wide->type), 1);
     tn_node share = tn_cast(tn_divide(wide, winners), y->type);
     gradients[TABLE] = zero_unless(table_wins, share);
     gradients[UPDATES] = zero_unless(update_wins, tn_gather(share, index, 1));
-}
-
-static tn_node one_for_zero(tn_node x)
-{
-    return tn_where(equals(x, 0), tn_scalar(x, 1), x);
 }
 
 /* `scaled` is dy times the product of the factors that are not 0, and `zeros` counts the others. */

@@ -37,11 +37,7 @@ void target_release(const target *t, tn_kernel *kernel);
 
 /* Names the plugin's call in the reason for its failure. Only an op may be unsupported. */
 tn_status called(const char *name, tn_status status);
-#define CASE_REQUIRE(condition, ...)                                                               \
-    do {                                                                                           \
-        if (!(condition))                                                                          \
-            return tn_fail(TN_LAUNCH_FAILED, __VA_ARGS__);                                         \
-    } while (0)
+#define CASE_REQUIRE(condition, ...) FAIL_UNLESS(condition, TN_LAUNCH_FAILED, __VA_ARGS__)
 
 /* ---- Running one case ----------------------------------------------------------------------- */
 
