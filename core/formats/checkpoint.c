@@ -199,18 +199,25 @@ static tn_status check_file(transfer *work, const tn_cursor **cursor)
 
 static void warn_of_overflow(const tn_array *source, const void *converted, tn_type type)
 {
-    for (size_t i = 0; i < source->bytes / tn_type_size(source->type); i++) {
-        double before, after;
-        tn_convert(&after, TN_F64, (const char *)converted + i * tn_type_size(type), type, 1);
-        if (!isinf(after))
-            continue;
-        tn_convert(&before, TN_F64, (const char *)source->data + i * tn_type_size(source->type),
-                   source->type, 1);
-        if (isfinite(before)) {
-            tn_log_message(TN_LOG_WARNING,
-                           "tensor \"%.200s\" is loaded as %s, in which its value %g is infinite",
-                           source->name, tn_type_name(type), before);
-            return;
+    enum { CHUNK = 1024 };
+    const size_t source_size = tn_type_size(source->type), total = source->bytes / source_size;
+    for (size_t first = 0; first < total; first += CHUNK) {
+        size_t count = total - first < CHUNK ? total - first : CHUNK;
+        double before, after[CHUNK];
+        tn_convert(after, TN_F64, (const char *)converted + first * tn_type_size(type), type,
+                   count);
+        for (size_t i = 0; i < count; i++) {
+            if (!isinf(after[i]))
+                continue;
+            tn_convert(&before, TN_F64, (const char *)source->data + (first + i) * source_size,
+                       source->type, 1);
+            if (isfinite(before)) {
+                tn_log_message(
+                    TN_LOG_WARNING,
+                    "tensor \"%.200s\" is loaded as %s, in which its value %g is infinite",
+                    source->name, tn_type_name(type), before);
+                return;
+            }
         }
     }
 }
