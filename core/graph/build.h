@@ -23,7 +23,8 @@ typedef struct op_scope {
 op_scope scope_open(tn_graph *graph, const char *name, const tn_node *operands, size_t count,
                     size_t required);
 void scope_close(op_scope *scope);
-/* Makes an outermost scope a layer: the nodes inside keep their own ops' names, under `label`. */
+/* Makes an outermost scope a layer: the nodes inside keep their own ops' names, under `label`,
+ * which lives as long as the graph. */
 void scope_label(op_scope *scope, const char *label);
 
 /* A list of nodes as two arguments: the array and its length. */
@@ -253,6 +254,8 @@ tn_node derive_at_maxima(node_derivative_fn *derivative, derivative_at at);
 /* Formats a name in the graph's memory. Out of memory, it fails the graph and gives "". */
 const char *graph_format(tn_graph *graph, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
+/* The same for `name` inside the scopes that the application has pushed. */
+const char *scoped_name(tn_graph *graph, const char *name);
 /* tn_parameters_add, then tn_parameter. */
 tn_node graph_tensor(tn_graph *graph, const char *name, tn_role role, tn_type type, tn_shape shape,
                      const void *data);

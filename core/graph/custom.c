@@ -36,8 +36,9 @@ static tn_status add_custom(tn_graph *graph, const tn_custom_op *op, tn_compute_
     const char *name = arena_text(&graph->pool, op->name);
     TRY_ALLOC(name);
     graph->context.call = name;
-    if (!graph->context.label)
-        graph->context.label = name;
+    const name_scope *names = graph->context.names;
+    if (graph->context.label == (names ? names->path : NULL))
+        graph->context.label = scoped_name(graph, name);
     TN_TRY(check_custom(op, inputs, input_count));
     REQUIRE(compute || input_count + op->output_count <= TN_MAX_OPERANDS,
             "it has more than %d inputs and outputs", TN_MAX_OPERANDS);

@@ -7,6 +7,7 @@ core_sources += files(
   'graph.c',
   'index.c',
   'join.c',
+  'labels.c',
   'logic.c',
   'loss.c',
   'maths.c',

@@ -105,8 +105,16 @@ typedef struct graph_assignment {
     tn_node parameter, value; /* of one type and shape */
 } graph_assignment;
 
+/* One level of tn_graph_push_scope. */
+typedef struct name_scope {
+    const char *path; /* with the names of the outer ones */
+    const char *outer_label;
+    const struct name_scope *outer;
+} name_scope;
+
 /* What is being built, for the names of new nodes and for messages. */
 typedef struct graph_context {
+    const name_scope *names; /* the innermost, or NULL */
     const char *label;
     const char *node_name; /* the outermost op under way */
     const char *call;      /* the outermost op or layer under way, with its operands */

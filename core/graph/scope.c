@@ -62,14 +62,14 @@ void scope_label(op_scope *scope, const char *label)
 {
     if (graph_failed(scope->graph) || scope->outer.node_name)
         return;
-    tn_graph_set_label(scope->graph, label);
+    scope->graph->context.label = label;
     scope->graph->context.node_name = NULL;
 }
 
 static void append_label(const char *label)
 {
     if (label)
-        tn_fail(TN_OK, "%s \"%.80s\"", tn_last_error(), label);
+        tn_fail(TN_OK, "%s \"%.100s\"", tn_last_error(), label);
 }
 
 /* Turns the thread's reason into: add "l1" of f32[2, 3] "x", f32[4]: the reason. */
@@ -96,6 +96,8 @@ tn_node graph_keep(tn_graph *graph, tn_status status)
     if (status != TN_OK && !graph_failed(graph)) {
         if (graph->context.call)
             describe_context(&graph->context);
+        else if (graph->context.names)
+            tn_fail(status, "in \"%.100s\": %s", graph->context.names->path, tn_last_error());
         keep_error(&graph->error, status);
         graph->context = (graph_context){0};
         graph->placeholder =
@@ -132,34 +134,4 @@ const char *graph_format(tn_graph *graph, const char *format, ...)
     if (!text)
         graph_keep(graph, out_of_memory());
     return text ? text : "";
-}
-
-void tn_graph_set_label(tn_graph *graph, const char *label)
-{
-    if (graph && !graph_failed(graph))
-        graph->context.label = label ? graph_format(graph, "%s", label) : NULL;
-}
-
-static bool takes_labels(tn_node node)
-{
-    return node->kind != NODE_INPUT && node->kind != NODE_PARAMETER;
-}
-
-tn_node tn_label(tn_node node, const char *label)
-{
-    BEGIN_OP("label", node);
-    OP_REQUIRE(label, "the label is NULL");
-    if (!takes_labels(node))
-        return node;
-    node->label = graph_format(scope.graph, "%s", label);
-    /* These kinds do no work, and a plan's steps name the node that does. */
-    tn_node inner = node;
-    while (inner->kind == NODE_RESULT || inner->kind == NODE_IDENTITY ||
-           inner->kind == NODE_RESHAPE) {
-        inner = inner->inputs[0];
-        if (inner->label)
-            break;
-        inner->label = node->label;
-    }
-    return node;
 }

@@ -106,6 +106,7 @@ tn_node drawn_tensor(tn_graph *graph, const char *name, tn_role role, tn_type ty
 {
     BEGIN_SOURCE(graph, "weight");
     OP_REQUIRE(name && *name, "it needs a name");
+    name = scoped_name(graph, name);
     OP_TRY(check_tensor(type, shape));
     OP_REQUIRE(tn_type_is_float(type), "\"%.200s\" must hold floats, not %s", name,
                tn_type_name(type));

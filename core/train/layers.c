@@ -8,7 +8,7 @@
 #define BEGIN_LAYER(kind, x, name)                                                                 \
     BEGIN_OP(kind, x);                                                                             \
     OP_REQUIRE((name) && *(name), "it needs a name");                                              \
-    scope_label(&scope, name)
+    scope_label(&scope, scoped_name(scope.graph, name))
 
 typedef struct layer {
     tn_graph *graph;

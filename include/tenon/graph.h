@@ -38,6 +38,19 @@ TN_API const char *tn_node_label(tn_node node);
 TN_API void tn_graph_set_label(tn_graph *graph, const char *label);
 TN_API tn_node tn_label(tn_node node, const char *label);
 
+/* Scopes nest, and their names are joined with dots as those of PyTorch's modules are: inside "h"
+ * and "3", the layer "fc" owns "h.3.fc.weight", and its nodes have the label "h.3.fc".
+ *
+ * The scope goes before the name given to a layer or to tn_weight, and before every label; a node
+ * with no label of its own gets the scope's name. All other names are taken as they are: those of
+ * inputs, outputs, optimisers and an imported model's weights, and those given to tn_parameter and
+ * the tn_parameters_ functions. So tn_parameter(graph, "wte.weight") ties a weight from any scope.
+ *
+ * The name is formatted as by printf. Popping brings back the label that held before the push. */
+TN_API void tn_graph_push_scope(tn_graph *graph, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+TN_API void tn_graph_pop_scope(tn_graph *graph);
+
 /* Names are copied, as is a constant's row-major data. */
 TN_API tn_node tn_input(tn_graph *graph, const char *name, tn_type type, tn_shape shape);
 TN_API tn_node tn_constant(tn_graph *graph, tn_type type, tn_shape shape, const void *data);

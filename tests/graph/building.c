@@ -136,11 +136,70 @@ static void long_chains_and_many_slices_build(void **state)
     session_close(&s);
 }
 
+static void scopes_name_weights_and_nodes(void **state)
+{
+    session s = session_open(*state);
+    tn_node table = tn_weight(s.graph, "table", TN_F32, TN_SHAPE(4, 3), TN_NORMAL, 0, 1);
+    tn_graph_set_label(s.graph, "model");
+    tn_graph_push_scope(s.graph, "h");
+    tn_graph_push_scope(s.graph, "%d", 3);
+    tn_node x = input(&s, "x", TN_SHAPE(2, 3));
+    assert_string_equal(tn_node_label(x), "x");
+    assert_string_equal(tn_node_label(tn_linear(x, "fc", 4)), "h.3.fc");
+    assert_string_equal(tn_node_label(tn_swiglu_feed_forward(x, "mlp", 4)), "h.3.mlp");
+    assert_string_equal(tn_node_label(tn_sum(x)), "h.3");
+    assert_string_equal(tn_node_label(tn_label(tn_exp(x), "grown")), "h.3.grown");
+    assert_ptr_equal(tn_parameter(s.graph, "table"), table);
+    tn_graph_set_label(s.graph, "tail");
+    assert_string_equal(tn_node_label(tn_exp(x)), "h.3.tail");
+    tn_graph_set_label(s.graph, NULL);
+    assert_string_equal(tn_node_label(tn_exp(x)), "h.3");
+    tn_graph_pop_scope(s.graph);
+    tn_node gain = tn_weight(s.graph, "gain", TN_F32, TN_SCALAR, TN_UNIFORM, 1, 0);
+    tn_optimizer adam = tn_adam(0.1);
+    tn_minimize(tn_sum(tn_multiply(x, gain)), &adam);
+    tn_graph_pop_scope(s.graph);
+    assert_string_equal(tn_node_label(tn_exp(x)), "model");
+    assert_ok(tn_graph_status(s.graph));
+
+    const char *names[] = {"h.3.fc.weight", "h.3.fc.bias", "h.3.mlp.gate.weight", "h.gain",
+                           "optimizer.step"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        assert_ok(tn_parameters_find(s.set, names[i],
+                                     &(tn_parameter_info){.size = sizeof(tn_parameter_info)}));
+    session_close(&s);
+}
+
+static void mistakes_name_their_scope(void **state)
+{
+    session s = session_open(*state);
+    tn_graph_push_scope(s.graph, "h.%d", 3);
+    tn_add(input(&s, "x", TN_SHAPE(2)), input(&s, "y", TN_SHAPE(3)));
+    tn_graph_pop_scope(s.graph);
+    assert_refused(&s, "add \"h.3\" of f32[2] \"x\"");
+
+    tn_graph_push_scope(s.graph, "h");
+    tn_linear(input(&s, "x", TN_SHAPE(2)), "fc", -1);
+    assert_refused(&s, "linear \"h.fc\" of f32[2]");
+
+    tn_graph_push_scope(s.graph, "h");
+    tn_graph_fail(s.graph, TN_BAD_ARGUMENT, "the heads do not divide the width");
+    assert_refused(&s, "in \"h\": the heads");
+
+    tn_graph_push_scope(s.graph, "%s", "");
+    assert_refused(&s, "a scope needs a name");
+    tn_graph_pop_scope(s.graph);
+    assert_refused(&s, "more scopes are popped");
+    session_close(&s);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(messages_name_op_label_and_shapes),
         cmocka_unit_test(mistakes_are_kept),
+        cmocka_unit_test(scopes_name_weights_and_nodes),
+        cmocka_unit_test(mistakes_name_their_scope),
         cmocka_unit_test(a_missing_graph_is_reported_at_the_end),
         cmocka_unit_test(an_op_without_a_gradient_is_named),
         cmocka_unit_test(constants_fold_away),
