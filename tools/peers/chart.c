@@ -33,7 +33,7 @@ static tn_status add_result(bar_list *bars, json_t *entry, const json_t *next, c
                        &width, "fallback_ops", &fallback_ops, "median_ms", &milliseconds, "peer",
                        "best_ms", &peer_milliseconds) != 0)
         return tn_fail(TN_BAD_FILE, "a result is incomplete: %s", error.text);
-    bar.shape = (extents){batch, width, 0};
+    bar.shape = (extents){batch, width, .transpose = 0};
     bar.fallback_ops = (uint64_t)fallback_ops;
     while (bar.precision < TN_PRECISION_HALF &&
            strcmp(precision, tn_precision_name(bar.precision)) != 0)

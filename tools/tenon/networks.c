@@ -2,6 +2,7 @@
 #include "networks.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <tenon/layers.h>
 
 static tn_node flatten(tn_node x)
@@ -48,6 +49,52 @@ tn_node convnet_logits(tn_node images, int64_t classes)
     x = block(x, "c2", "n2", 128);
     x = block(x, "c3", "n3", 256);
     return tn_linear(flatten(x), "l1", classes);
+}
+
+typedef struct layer_name {
+    char text[64];
+} layer_name;
+
+/* "PREFIX.INDEX.PART", for a layer inside a numbered block. */
+static layer_name numbered(const char *prefix, int64_t index, const char *part)
+{
+    layer_name name;
+    snprintf(name.text, sizeof name.text, "%s.%d.%s", prefix, (int)index, part);
+    return name;
+}
+
+static tn_node normalized_convolution(tn_node x, const char *convolution, const char *norm,
+                                      int64_t channels, int64_t extent, int64_t stride)
+{
+    tn_window_options window = tn_square_window(extent, stride, extent / 2);
+    x = tn_convolution(x, convolution, channels, &window, TN_LAYER_NO_BIAS);
+    return tn_batch_norm(x, norm, 1e-5, 0.1);
+}
+
+static tn_node residual_block(tn_node x, const char *stage, int64_t index, int64_t channels)
+{
+    int64_t stride = channels == tn_node_shape(x).sizes[1] ? 1 : 2;
+    tn_node y = normalized_convolution(x, numbered(stage, index, "conv1").text,
+                                       numbered(stage, index, "bn1").text, channels, 3, stride);
+    y = normalized_convolution(tn_relu(y), numbered(stage, index, "conv2").text,
+                               numbered(stage, index, "bn2").text, channels, 3, 1);
+    if (stride > 1)
+        x = normalized_convolution(x, numbered(stage, index, "downsample.0").text,
+                                   numbered(stage, index, "downsample.1").text, channels, 1,
+                                   stride);
+    return tn_relu(tn_add(y, x));
+}
+
+tn_node resnet_logits(tn_node images, int64_t classes, int64_t blocks)
+{
+    static const char *const stages[] = {"layer1", "layer2", "layer3", "layer4"};
+    tn_window_options window = tn_square_window(3, 2, 1);
+    tn_node x = normalized_convolution(images, "conv1", "bn1", RESNET_CHANNELS, 7, 2);
+    x = tn_pool(tn_relu(x), TN_METHOD_MAX, &window);
+    for (int stage = 0; stage < RESNET_STAGES; stage++)
+        for (int64_t i = 0; i < blocks; i++)
+            x = residual_block(x, stages[stage], i, RESNET_CHANNELS << stage);
+    return tn_linear(tn_reduce(x, TN_METHOD_MEAN, TN_SHAPE(2, 3), false), "fc", classes);
 }
 
 tn_node classifier_loss(tn_node logits, tn_node labels)

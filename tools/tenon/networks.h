@@ -12,6 +12,12 @@ classifier_fn mlp_logits;     /* hidden layers of 512 and 256 */
 classifier_fn lenet_logits;   /* LeNet-5 with ReLU and max-pooling */
 classifier_fn convnet_logits; /* three blocks of convolution, batch norm, ReLU and max-pooling */
 
+enum { RESNET_STAGES = 4, RESNET_CHANNELS = 64 /* of the first stage; each doubles them */ };
+
+/* A residual network with `blocks` basic blocks in each stage: ResNet-18 for 2. Its layers
+ * have torchvision's names. */
+tn_node resnet_logits(tn_node images, int64_t classes, int64_t blocks);
+
 /* The mean softmax cross-entropy, with labels [B]. */
 tn_node classifier_loss(tn_node logits, tn_node labels);
 

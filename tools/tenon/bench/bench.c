@@ -11,7 +11,7 @@ typedef struct settings {
     int64_t batch, width; /* 0: the workload's own */
     const char *transpose;
     double seconds;
-    bool csv, resident;
+    bool all, csv, resident;
     const char *svg;
     const job *team;
 } settings;
@@ -263,6 +263,7 @@ static settings read_settings(invocation *call)
 {
     settings options = {.size = SIZE_BY_DEVICE, .seconds = 0.3};
     const flag flags[] = {
+        {"all", NULL, read_switch, &options.all, "Run every workload, also the large models"},
         {"size", "small|large", read_size, &options.size, "Default: large on GPUs, else small"},
         {"batch", "N", read_count, &options.batch, "Samples or rows, instead of the size's"},
         {"width", "N", read_count, &options.width,
@@ -281,6 +282,8 @@ static settings read_settings(invocation *call)
         transpose_of(options.transpose);
     if (options.csv && call->json)
         wrong_usage("--csv and --json both want standard output; choose one");
+    if (options.all && call->arguments.count)
+        wrong_usage("--all runs every workload, so name none");
     call->output_is_data |= options.csv;
     return options;
 }
@@ -296,10 +299,13 @@ static void keep_quiet(invocation *call, settings *options)
 int command_bench(invocation *call)
 {
     settings options = read_settings(call);
-    size_t count = call->arguments.count ? call->arguments.count : workload_count;
-    const workload **chosen = allocated(calloc(count, sizeof(const workload *)));
+    size_t count = call->arguments.count;
+    const workload **chosen = allocated(calloc(count + workload_count, sizeof(const workload *)));
     for (size_t i = 0; i < count; i++)
-        chosen[i] = call->arguments.count ? find_workload(call->arguments.items[i]) : &workloads[i];
+        chosen[i] = find_workload(call->arguments.items[i]);
+    for (size_t i = 0; i < workload_count && !call->arguments.count; i++)
+        if (options.all || !(workloads[i].traits & WORKLOAD_ON_REQUEST))
+            chosen[count++] = &workloads[i];
     refuse_unused_flags(&options, chosen, count);
 
     options.team = join_job();

@@ -17,6 +17,7 @@ extern const char *const transpose_names[4];
 typedef struct extents {
     int64_t batch, width;
     unsigned transpose;
+    int64_t layers, heads, tokens, vocabulary;
 } extents;
 
 enum {
@@ -25,6 +26,7 @@ enum {
     WORKLOAD_UNFUSED = 1 << 2,  /* keeps a kernel for each op */
     WORKLOAD_F16 = 1 << 3,      /* stores its floats in 16 bits */
     WORKLOAD_TRANSFER = 1 << 4, /* has a tensor instead of a plan */
+    WORKLOAD_ON_REQUEST = 1 << 5, /* takes long, so runs only when named or with --all */
 };
 
 typedef struct workload {
@@ -37,6 +39,7 @@ typedef struct workload {
     unsigned traits;
     int64_t reference_samples;     /* the largest batch that the reference plugin is given */
     tn_status (*step)(trial *run); /* NULL: tn_plan_run */
+    int64_t checked_layers;        /* with this many, it already has every kind of kernel; or 0 */
 } workload;
 
 extern const workload workloads[];

@@ -118,13 +118,13 @@ static tn_status compare_with_baseline(trial *run, trial *baseline)
     return status == TN_OK && repeats ? trial_load(run, NULL) : status;
 }
 
-tn_status check_on_other_device(trial *run)
+static tn_status check_whole(trial *run)
 {
     trial baseline = {run->call, run->workload, run->name, run->shape,
                       .precision = TN_PRECISION_FULL};
     bool on_cpu = strncmp(tn_device_id(tn_context_device(run->context, 0)), "cpu:", 4) == 0;
     run->checked_against = on_cpu ? "reference" : "cpu";
-    if (on_cpu && run->workload->reference_samples) {
+    if (run->workload->reference_samples && (on_cpu || run->workload->checked_layers)) {
         baseline.shape.batch = run->workload->reference_samples;
         while (run->shape.batch % baseline.shape.batch != 0)
             baseline.shape.batch--;
@@ -139,4 +139,30 @@ tn_status check_on_other_device(trial *run)
         tn_fail(status, "%s", reason);
     free(reason);
     return status;
+}
+
+static tn_status check_fewer_layers(trial *run)
+{
+    trial shorter = {run->call,  run->workload, run->name,
+                     run->shape, run->context,  .precision = run->precision};
+    shorter.shape.layers = run->workload->checked_layers;
+    tn_status status = trial_prepare(&shorter);
+    if (status == TN_OK)
+        status = check_whole(&shorter);
+    run->checked_against = shorter.checked_against;
+    run->error = shorter.error;
+    run->update_error = shorter.update_error;
+    trial_free(&shorter);
+    return status;
+}
+
+tn_status check_on_other_device(trial *run)
+{
+    if (!run->workload->checked_layers || run->shape.layers <= run->workload->checked_layers)
+        return check_whole(run);
+    TN_TRY(check_fewer_layers(run));
+    /* The shorter model is no part of this one's memory. */
+    tn_device_take_peak_memory(tn_context_device(run->context, 0));
+    TN_TRY(trial_load(run, NULL));
+    return trial_start(run);
 }

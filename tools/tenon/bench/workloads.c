@@ -2,11 +2,13 @@
 #include "../networks.h"
 #include "bench.h"
 
+#include <math.h>
 #include <tenon/layers.h>
 #include <tenon/train.h>
 
 enum {
     CLASSES = 10,
+    IMAGENET_CLASSES = 1000,
     KING_BUCKETS = 10,
     SWIGLU_FEATURES = 1024,
     SELECT_BUCKETS = 8,
@@ -80,6 +82,34 @@ static tn_status build_convnet(trial *run)
 {
     double others = 256 * 128 * 576 + 64 * 256 * 1152 + 4096 * 10;
     return train(run, classify(run, convnet_logits, 3, 32, 1024 * 64 * 27, others),
+                 tn_momentum(1e-3));
+}
+
+/* One sample's forward multiply-adds after the first convolution, whose result has that side. */
+static double resnet_products(int64_t side, int64_t blocks)
+{
+    double total = IMAGENET_CLASSES * (RESNET_CHANNELS << (RESNET_STAGES - 1));
+    for (int stage = 0; stage < RESNET_STAGES; stage++) {
+        side = (side + 1) / 2;
+        /* A stage that widens starts with a convolution and a shortcut from half its channels. */
+        double taps = 18 * (double)blocks - (stage ? 4 : 0);
+        total += taps * pow((double)side * (RESNET_CHANNELS << stage), 2);
+    }
+    return total;
+}
+
+static tn_status build_resnet(trial *run)
+{
+    int64_t batch = run->shape.batch, side = run->shape.width, half = (side + 1) / 2;
+    int64_t blocks = run->shape.layers / (2 * RESNET_STAGES);
+    if (blocks == 0 || run->shape.layers != 2 * RESNET_STAGES * blocks + 2)
+        return tn_fail(TN_BAD_ARGUMENT, "a ResNet has 10, 18, 26, ... layers");
+    double first_layer = (double)half * (double)half * RESNET_CHANNELS * 3 * 7 * 7;
+    run->flops = 2 * (double)batch * (2 * first_layer + 3 * resnet_products(half, blocks));
+    tn_graph_set_training(run->graph, true);
+    tn_node images = floats(run, "images", TN_SHAPE(batch, 3, side, side));
+    tn_node labels = indices(run, "labels", TN_SHAPE(batch), IMAGENET_CLASSES);
+    return train(run, classifier_loss(resnet_logits(images, IMAGENET_CLASSES, blocks), labels),
                  tn_momentum(1e-3));
 }
 
@@ -268,10 +298,15 @@ static tn_status download(trial *run)
 /* ---- The list ------------------------------------------------------------------------------- */
 
 #define SIZES(large_batch, large_width, small_batch, small_width)                                  \
-    .large = {large_batch, large_width, 0}, .small = {small_batch, small_width, 0}
+    .large = {large_batch, .width = (large_width)}, .small = {small_batch, .width = (small_width)}
 #define TRAINING(samples)                                                                          \
     .check = check_on_other_device, .traits = WORKLOAD_TRAINS, .reference_samples = (samples)
-#define CUBES .large = {4096, 4096, TRANSPOSE_B}, .small = {1024, 1024, TRANSPOSE_B}
+#define CUBES                                                                                      \
+    .large = {4096, 4096, .transpose = TRANSPOSE_B}, .small = {1024, 1024, .transpose = TRANSPOSE_B}
+#define LARGE_MODEL(least_layers)                                                                  \
+    .check = check_on_other_device, .traits = WORKLOAD_TRAINS | WORKLOAD_ON_REQUEST,               \
+    .reference_samples = 1, .checked_layers = (least_layers)
+#define RESNET LARGE_MODEL(10), .large = {64, 224, .layers = 18}, .small = {8, 112, .layers = 18}
 
 const workload workloads[] = {
     {"mlp", build_mlp, TRAINING(32), SIZES(128, 0, 128, 0)},
@@ -299,5 +334,6 @@ const workload workloads[] = {
      .step = download},
     {"empty", build_empty, check_on_other_device, .step = run_and_wait},
     {"chain", build_chain, check_on_other_device, SIZES(0, 64, 0, 64), WORKLOAD_UNFUSED},
+    {"resnet", build_resnet, RESNET},
 };
 const size_t workload_count = COUNT_OF(workloads);
