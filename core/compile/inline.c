@@ -143,6 +143,7 @@ static tn_status fuse_reader(compiler *self, const step *map, const step *reader
     const formula *body = map->outputs[0];
     step *fused = *result = step_clone(self, reader);
     TRY_ALLOC(fused);
+    TN_TRY(signals_add(self, &fused->awaits, map->awaits));
     for (uint32_t i = 0; i < fused->input_count + fused->output_count; i++)
         if (count_loads(*step_port(fused, i), body->stores[0].storage) > 0)
             TN_TRY(substitute(self, body, step_port(fused, i)));
@@ -161,7 +162,7 @@ static tn_status inline_map(compiler *self, step *map, bool into_other_ops)
     const formula *body = map->outputs[0];
     const storage *result = body->stores[0].storage;
     if (body->store_count > 1 || result->kind != STORAGE_TEMPORARY || result->is_output ||
-        result->use_counts[EARLIER] > 1 || result->use_counts[LATER] > MOST_READERS)
+        map->gives || result->use_counts[EARLIER] > 1 || result->use_counts[LATER] > MOST_READERS)
         return TN_UNSUPPORTED;
     step *readers[MOST_READERS], *fused[MOST_READERS];
     size_t count = 0;

@@ -56,6 +56,20 @@ static tn_status lower_view(compiler *self, tn_node node)
     return TN_OK;
 }
 
+static tn_status lower_after(compiler *self, tn_node node)
+{
+    const node_value *earlier = value_of(self, node->inputs[1]);
+    node_value *value = value_of(self, node);
+    *value = *value_of(self, node->inputs[0]);
+    value->packed = NULL;
+    value->fixed &= earlier->fixed;
+    TN_TRY(signals_add(self, &value->awaits, earlier->awaits));
+    storage *computed = earlier->view.storage;
+    if (!computed || computed->kind != STORAGE_TEMPORARY)
+        return TN_OK;
+    return signals_add_written(self, &value->awaits, computed);
+}
+
 /* A result lies like its first full input, so that channels stay last from op to op. */
 static layout inherited_layout(const compiler *self, tn_node node)
 {
@@ -97,6 +111,7 @@ static tn_status new_elementwise(compiler *self, tn_node node, bool plain, step 
                         : draft_add(body, instruction);
     draft_store(body, &value->view, casts ? draft_narrow(body, made, node->type) : made);
     TRY_ALLOC(*result = step_new(self, STEP_KERNEL, 0, 1));
+    TN_TRY(await_inputs(self, *result, node));
     return draft_finish(body, &self->program.pool, 0, (*result)->outputs);
 }
 
@@ -198,6 +213,8 @@ static tn_status lower_node(compiler *self, tn_node node)
         return TN_OK;
     case NODE_ELEMENTWISE:
         return lower_elementwise(self, node);
+    case NODE_AFTER:
+        return lower_after(self, node);
     case NODE_CONCAT:
         return lower_concat(self, node);
     default:
@@ -274,7 +291,8 @@ static void remove_unread_steps(struct program *program)
         step *each = program->steps.items[i];
         bool needed = each->kind == STEP_HOST || step_writes_parameter(each);
         for (const use *used = each->uses; used < each->uses + each->use_count; used++)
-            needed |= use_writes(used) && (used->storage->is_output || used->storage->uses[LATER]);
+            needed |= use_writes(used) && used->storage->kind != STORAGE_SIGNAL &&
+                      (used->storage->is_output || used->storage->uses[LATER]);
         if (!needed)
             step_remove(each);
     }
@@ -283,10 +301,8 @@ static void remove_unread_steps(struct program *program)
 static tn_status note_host_calls(compiler *self)
 {
     for (size_t id = 0; id < self->simplified_count && !self->program.calls_done; id++)
-        if (self->graph.nodes.items[id]->kind == NODE_HOST) {
-            TRY_ALLOC(self->program.calls_done = storage_new(self, STORAGE_TEMPORARY, 1, false));
-            self->program.calls_done->space = HOST_SPACE;
-        }
+        if (self->graph.nodes.items[id]->kind == NODE_HOST)
+            TRY_ALLOC(self->program.calls_done = storage_new(self, STORAGE_SIGNAL, 0, false));
     return TN_OK;
 }
 

@@ -78,6 +78,7 @@ static tn_status new_op_step(compiler *self, tn_node node, const tn_device *devi
                  node->input_count - updates_output(node), primitive->attributes.output_count);
     TRY_ALLOC(made);
     made->primitive = primitive;
+    TN_TRY(await_inputs(self, made, node));
     view place;
     for (uint32_t i = 0; i < made->input_count; i++) {
         if (!node->inputs[i] || node_bytes(node->inputs[i]) == 0)

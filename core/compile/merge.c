@@ -43,6 +43,8 @@ static tn_status joint_rank(const step *first, const step *second, size_t *rank)
 static tn_status join(compiler *self, step *kept, step *absorbed, step *fused)
 {
     TN_TRY(step_offer(self, fused, fused->device));
+    TN_TRY(signals_add(self, &fused->gives, absorbed->gives));
+    TN_TRY(signals_add(self, &fused->awaits, absorbed->awaits));
     step_add_origins(fused, absorbed->origins, absorbed->origin_count);
     step_remove(absorbed);
     return step_replace(self, kept, fused);

@@ -65,6 +65,14 @@ tn_status storage_in(compiler *self, storage *contents, size_t space, storage **
     return add_replica(self, on_host, space, result);
 }
 
+tn_status await_inputs(compiler *self, step *reader, tn_node node)
+{
+    for (uint32_t i = 0; i < node->input_count; i++)
+        if (node->inputs[i])
+            TN_TRY(signals_add(self, &reader->awaits, value_of(self, node->inputs[i])->awaits));
+    return TN_OK;
+}
+
 tn_status place_step(compiler *self, step *placed, tn_device *device, tn_node origin)
 {
     placed->device = device;
@@ -131,6 +139,7 @@ value_id draft_value(compiler *self, const node_value *value)
 tn_status new_copy(compiler *self, tn_node source, const view *target, step **result)
 {
     TRY_ALLOC(*result = step_new(self, STEP_KERNEL, 0, 1));
+    (*result)->awaits = value_of(self, source)->awaits;
     draft_start(&self->draft, &source->shape, source->type);
     draft_store(&self->draft, target, draft_value(self, value_of(self, source)));
     return draft_finish(&self->draft, &self->program.pool, 0, (*result)->outputs);

@@ -21,6 +21,9 @@ tn_status new_temporary(compiler *self, tn_node node, layout order, bool fixed, 
 /* The same contents in a memory space. Adds the transfers that it takes. */
 tn_status storage_in(compiler *self, storage *contents, size_t space, storage **result);
 
+/* Makes a node's step wait for the ordering edges on its inputs. */
+tn_status await_inputs(compiler *self, step *reader, tn_node node);
+
 /* Adds a step on a device, NULL for the host, and points its views at that device's memory. */
 tn_status place_step(compiler *self, step *placed, tn_device *device, tn_node origin);
 

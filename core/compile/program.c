@@ -68,11 +68,27 @@ static void link_use(step *user, storage *used, bool writes, uint64_t mark)
     used->use_counts[when]++;
 }
 
+static size_t count_signals(const signal_set *set)
+{
+    size_t count = 0;
+    for (; set; set = set->rest)
+        count++;
+    return count;
+}
+
+static bool has_signal(const signal_set *set, const storage *signal)
+{
+    while (set && set->signal != signal)
+        set = set->rest;
+    return set != NULL;
+}
+
 static tn_status link_uses(compiler *self, step *user)
 {
     uint32_t port_count = user->input_count + user->output_count;
     storage *calls_done = self->program.calls_done;
-    size_t most = (user->source != NULL) + (user->target != NULL) + (calls_done != NULL);
+    size_t most = (user->source != NULL) + (user->target != NULL) + (calls_done != NULL) +
+                  count_signals(user->gives) + count_signals(user->awaits);
     for (uint32_t i = 0; i < port_count; i++) {
         const formula *port = *step_port(user, i);
         most += port ? port->load_count + port->store_count : 0;
@@ -92,6 +108,12 @@ static tn_status link_uses(compiler *self, step *user)
         for (uint32_t k = 0; port && k < port->load_count; k++)
             link_use(user, port->loads[k].storage, false, mark);
     }
+    for (const signal_set *given = user->gives; given; given = given->rest)
+        link_use(user, given->signal, true, mark);
+    /* Fusion may have joined a step to the one that it waited for. */
+    for (const signal_set *awaited = user->awaits; awaited; awaited = awaited->rest)
+        if (!has_signal(user->gives, awaited->signal))
+            link_use(user, awaited->signal, false, mark);
     return TN_OK;
 }
 
@@ -124,6 +146,36 @@ tn_status step_replace(compiler *self, step *original, const step *changed)
     unlink_uses(original);
     *original = *changed;
     return link_uses(self, original);
+}
+
+tn_status signals_add(compiler *self, const signal_set **to, const signal_set *more)
+{
+    if (!*to)
+        *to = more;
+    for (; more && more != *to; more = more->rest) {
+        signal_set grown = {more->signal, *to};
+        if (!has_signal(*to, more->signal))
+            TRY_ALLOC(*to = arena_copy(&self->program.pool, &grown, sizeof grown));
+    }
+    return TN_OK;
+}
+
+tn_status signals_add_written(compiler *self, const signal_set **to, storage *temporary)
+{
+    bool is_new = !temporary->written;
+    if (is_new)
+        TRY_ALLOC(temporary->written = storage_new(self, STORAGE_SIGNAL, 0, false));
+    signal_set *written = ARENA_NEW(&self->program.pool, signal_set, 1);
+    TRY_ALLOC(written);
+    written->signal = temporary->written;
+    /* Linking a writer again puts it first in the list, where this loop has been. */
+    for (const use *writing = temporary->uses[EARLIER]; is_new && writing;) {
+        step *writer = writing->step;
+        writing = writing->next;
+        TN_TRY(signals_add(self, &writer->gives, written));
+        TN_TRY(step_replace(self, writer, writer));
+    }
+    return signals_add(self, to, written);
 }
 
 void step_add_origins(step *to, const tn_node *origins, size_t count)

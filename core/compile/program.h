@@ -30,6 +30,7 @@ typedef enum storage_kind {
     STORAGE_INPUT,
     STORAGE_PARAMETER,
     STORAGE_CONSTANT,
+    STORAGE_SIGNAL, /* has no memory: its uses only put steps in order */
 } storage_kind;
 
 #define NO_SPACE SIZE_MAX
@@ -46,6 +47,7 @@ typedef struct storage {
     struct storage
         *next_replica;        /* the next in a ring that holds the same contents in other spaces */
     struct storage *alias_of; /* whose memory it takes over: what its op updates or overwrites */
+    struct storage *written;  /* the signal that its writers give, once a step waits for them */
     parameter *parameter;
     const void *data; /* of a constant */
     use *uses[2];
@@ -63,6 +65,12 @@ typedef struct storage {
     const uint64_t *version; /* of a fixed one: where the plan keeps it */
 } storage;
 
+/* A set of signals. It is never changed, so steps and values share it. */
+typedef struct signal_set {
+    storage *signal;
+    const struct signal_set *rest;
+} signal_set;
+
 typedef enum step_kind { STEP_KERNEL, STEP_COPY, STEP_HOST } step_kind;
 
 enum { MOST_ORIGINS = 12 };
@@ -77,6 +85,7 @@ struct step {
     uint32_t input_count, output_count;
     formula **inputs, **outputs; /* NULL for an absent operand */
     storage *source, *target;    /* of a copy; `source` is also what an op updates */
+    const signal_set *gives, *awaits; /* it is an EARLIER and a LATER use of these */
     use *uses;
     size_t use_count;
     tn_node origins[MOST_ORIGINS]; /* the first nodes that it computes */
@@ -111,6 +120,7 @@ typedef struct node_state {
         bool fixed;
         bool in_place; /* its op has already written it to the parameter it is assigned to */
         tn_device *device;
+        const signal_set *awaits; /* by every step that reads it */
         storage *packed; /* a row-major copy; its writer is added when it is first needed */
     } value;
 } node_state;
@@ -134,8 +144,8 @@ typedef struct compiler {
         LIST(storage *) storages;
         LIST(program_port) inputs, outputs;
         LIST(memory) blocks; /* as planned: device and bytes, but no buffer */
-        /* Stands for "every call to the application has succeeded". Those calls write it and the
-         * writers of parameters read it, so a run that a call ends changes no parameter. NULL in a
+        /* The signal "every call to the application has succeeded". Those calls give it and the
+         * writers of parameters await it, so a run that a call ends changes no parameter. NULL in a
          * program without such calls. */
         storage *calls_done;
         uint64_t latest_mark;
@@ -209,5 +219,9 @@ tn_status step_add(compiler *self, step *added);
 void step_remove(step *removed);
 /* Gives a step of the program the ports and origins of its changed clone. */
 tn_status step_replace(compiler *self, step *original, const step *changed);
+/* Makes `to` hold the signals of `more` too. */
+tn_status signals_add(compiler *self, const signal_set **to, const signal_set *more);
+/* Adds the signal that the writers of a temporary give. They must all be in the program. */
+tn_status signals_add_written(compiler *self, const signal_set **to, storage *temporary);
 void step_add_origins(step *to, const tn_node *origins, size_t count);
 bool step_writes_parameter(const step *which);

@@ -161,6 +161,9 @@ tn_node with_gradient(node_gradient_fn *gradient, const tn_node *inputs, size_t 
  * numbers. The derivative gets and gives widened values. */
 tn_node with_derivative(tn_node y, tn_node x, node_derivative_fn *derivative,
                         const double *constants);
+/* An ordering edge: x's value, without a copy. What is computed from it runs after `earlier` has
+ * been computed, and is not merged with equal nodes that are computed from x itself. */
+tn_node node_after(tn_node x, tn_node earlier);
 /* Of a node that passes no gradient on. */
 node_gradient_fn zero_gradient;
 /* Applies a node's `derivative` to its last input. */

@@ -112,6 +112,22 @@ tn_node with_derivative(tn_node y, tn_node x, node_derivative_fn *derivative,
     return node;
 }
 
+static void after_gradient(tn_node node, const tn_node *dy, const bool *wanted, tn_node *gradients)
+{
+    (void)node, (void)wanted;
+    gradients[0] = dy[0];
+}
+
+tn_node node_after(tn_node x, tn_node earlier)
+{
+    struct tn_graph_node draft = {.kind = NODE_AFTER,
+                                  .type = x->type,
+                                  .shape = x->shape,
+                                  .name = x->name,
+                                  .gradient = after_gradient};
+    return node_add(x->graph, draft, NODES(x, earlier));
+}
+
 void zero_gradient(tn_node node, const tn_node *dy, const bool *wanted, tn_node *gradients)
 {
     (void)node, (void)dy, (void)wanted, (void)gradients;

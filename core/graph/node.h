@@ -16,6 +16,7 @@ typedef enum node_kind {
     NODE_ELEMENTWISE, /* as.instruction's code and immediate, over inputs of the node's shape. A
                          TN_CODE_CAST goes to the node's type, which may be a narrow one. */
     NODE_IDENTITY,    /* inputs[0]; further inputs exist only for `gradient` */
+    NODE_AFTER,       /* inputs[0], for readers that wait until inputs[1] has been computed */
     NODE_RESHAPE,
     NODE_PERMUTE,   /* axis i is the input's axis as.order[i] */
     NODE_BROADCAST, /* from an input of the same rank, stretching axes of size 1 */
