@@ -1,6 +1,8 @@
 core_sources += files(
   'activation.c',
   'arithmetic.c',
+  'attention.c',
+  'attention_parts.c',
   'custom.c',
   'elementwise.c',
   'gradient.c',

@@ -16,7 +16,8 @@
     VALUE(epsilon)                      \
     POINTER(name, strlen(op->name) + 1) \
     POINTER(data, op->data_size)        \
-    VALUE(data_size)
+    VALUE(data_size)                    \
+    POINTER(attention, sizeof(tn_attention_settings))
 /* clang-format on */
 
 #define VALUE_FIELD(field) __typeof__(((tn_op *)0)->field)(field);

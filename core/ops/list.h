@@ -28,7 +28,9 @@
     X(TN_OP_SPARSE_AFFINE, sparse_affine)                                                          \
     X(TN_OP_SPARSE_AFFINE_BACKPROP, sparse_affine_backprop)                                        \
     X(TN_OP_SOFTMAX_CROSSENTROPY, softmax_crossentropy)                                            \
-    X(TN_OP_SCATTER, scatter)
+    X(TN_OP_SCATTER, scatter)                                                                      \
+    X(TN_OP_ATTENTION, attention)                                                                  \
+    X(TN_OP_ATTENTION_BACKPROP, attention_backprop)
 
 #define EACH_OP_KIND(X) EACH_PRIMITIVE(X) X(TN_OP_CUSTOM, custom)
 

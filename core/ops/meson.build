@@ -1,4 +1,5 @@
 ops_sources = files(
+  'attention.c',
   'attributes.c',
   'indexed.c',
   'losses.c',

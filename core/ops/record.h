@@ -74,6 +74,8 @@ static inline bool record_takes_epilogue(const op_record *record)
     return record->outputs > 0 && !record->updates_output;
 }
 
+tn_status check_attention_settings(const tn_attention_settings *settings);
+
 /* TN_BAD_ARGUMENT, with the op's name and the rule it breaks, unless plugin.h allows it. */
 tn_status op_validate(const tn_op *op);
 /* Checks every expression of an op whose operands are valid, and how it shares memory. */

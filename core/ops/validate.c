@@ -90,7 +90,7 @@ static tn_status check_types(const tn_op *op, const op_record *record)
     for (size_t i = 0; record->types[i]; i++) {
         const tn_operand *operand = listed(op, record, i);
         char letter = record->types[i];
-        if (!operand || letter == 'X')
+        if (!operand || letter == 'X' || letter == 'x')
             continue;
         tn_type wanted = letter == 'W' || letter == 'w' ? tn_type_widen(shared) : shared;
         REQUIRE(letter == 'I' ? is_index_type(operand->type) : operand->type == wanted,

@@ -183,6 +183,24 @@ enum {
 /* alpha * matmul(a, b) + beta * c?. With beta 0, c is not read. */
 TN_API tn_node tn_gemm(tn_node a, tn_node b, tn_node c, double alpha, double beta, uint32_t flags);
 
+/* Zeros are the defaults. */
+typedef struct tn_attention_options {
+    uint32_t size;
+    uint32_t flags; /* TN_ATTENTION_CAUSAL and the others of plugin.h */
+    double scale;   /* default: 1 / sqrt(D) */
+    int64_t window; /* a query sees only the keys that are less than this far from it */
+    double dropout; /* of the probabilities, as by tn_dropout. The scores are then stored. */
+    tn_node length; /* i32 or i64, broadcasting to [...]: the keys from there on are never read */
+} tn_attention_options;
+
+/* softmax(scale * q k' + mask?) v, in memory that grows only linearly with M and N:
+ * q [..., H, M, D], k [..., G, N, D], v [..., G, N, E], options? -> [..., H, M, E]. The heads may
+ * be left out; otherwise G divides H, and each key head serves H / G neighbouring query heads. The
+ * mask broadcasts to [..., H, M, N], and is either a float that is added, or a bool that is true
+ * where the query may see the key. A query that sees no key gives zeros. */
+TN_API tn_node tn_attention(tn_node q, tn_node k, tn_node v, tn_node mask,
+                            const tn_attention_options *options);
+
 /* ---- Convolution and pooling, of [N, C, ...] with one to three axes after C ----------------- */
 
 enum {

@@ -288,6 +288,21 @@ typedef enum tn_op_kind {
      * replaces it (`method` is REPLACE; any type), and the last of repeated indices wins. Or it is
      * combined with x (MIN, MAX or PRODUCT; any type but bool), and a NaN is the extreme. */
     TN_OP_SCATTER = 22,
+    /* q [B,M,H,D], k [B,N,G,D], v [B,N,G,E], mask [B,H,M,N]?, length [B]? ->
+     * y [B,M,H,E], maximum [B,H,M]?, sum [B,H,M]?. Head h of the queries reads head h / (H/G) of
+     * the keys and values. y = p v, where p = exp(s - maximum) / sum is the softmax over the keys
+     * of the scores s = scale * q k' + mask. The statistics have the widened type.
+     *
+     * A score is -infinity where `attention` hides the key, or a bool mask is false. Any other mask
+     * has q's type or the widened one, and every size of a mask may be 1. The length is i32 or i64
+     * and is clamped to [0, N]; keys and values from there on are hidden and may hold anything.
+     * A row of only -infinity has that maximum, and a sum of 0. In 16 bits, p and the gradient of s
+     * may be rounded to that type before they are multiplied. */
+    TN_OP_ATTENTION = 23,
+    /* q, k, v, mask?, length?, maximum, sum, dy [B,M,H,E], dot [B,H,M] -> dq, dk, dv. `dot` has
+     * the widened type and is the sum over E of dy * y. With p from the statistics, and 0 where the
+     * sum is, ds = scale * p * (dy v' - dot); dq = ds k, dk = ds' q and dv = p' dy. */
+    TN_OP_ATTENTION_BACKPROP = 24,
 } tn_op_kind;
 
 typedef enum tn_method {
@@ -314,6 +329,22 @@ typedef struct tn_window {
     int64_t groups; /* 1 for a pool */
 } tn_window;
 
+/* Key j stands at position j, and query i at position i. */
+enum {
+    TN_ATTENTION_CAUSAL = 1 << 0, /* hides the keys after the query's position */
+    /* Moves the queries so that the last stands at the last key within the length, as new tokens
+     * do behind a cache. */
+    TN_ATTENTION_ALIGN_END = 1 << 1,
+    TN_ATTENTION_NAN_IF_EMPTY = 1 << 2, /* a query that sees no key gives NaN, and not zeros */
+};
+
+typedef struct tn_attention_settings {
+    uint32_t size;
+    uint32_t flags;
+    double scale;   /* finite, of either sign */
+    int64_t window; /* hides the keys that are this far from the query or further; 0 for none */
+} tn_attention_settings;
+
 /* One op, checked by the core before a plugin sees it. A prepared op and all it points to stay
  * valid and unchanged until its kernel is released. */
 typedef struct tn_op {
@@ -331,6 +362,7 @@ typedef struct tn_op {
     const char *name; /* of a custom op; the application's text */
     const void *data;
     uint64_t data_size;
+    const tn_attention_settings *attention;
 } tn_op;
 
 /* ---- Kernels -------------------------------------------------------------------------------- */
@@ -391,7 +423,7 @@ typedef struct tn_op_table {
     tn_op_fn *conv, *conv_backprop_input, *conv_backprop_weights;
     tn_op_fn *pool, *pool_backprop, *norm, *norm_backprop, *gather, *scatter_add;
     tn_op_fn *sparse_affine, *sparse_affine_backprop, *softmax_crossentropy, *custom;
-    tn_op_fn *scatter;
+    tn_op_fn *scatter, *attention, *attention_backprop;
 } tn_op_table;
 
 /* ---- Buffers -------------------------------------------------------------------------------- */

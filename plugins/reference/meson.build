@@ -1,6 +1,7 @@
 plugins += {
   'reference': {
     'sources': files(
+      'attention.c',
       'expression.c',
       'indexed.c',
       'losses.c',

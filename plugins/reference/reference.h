@@ -8,7 +8,7 @@
 #include "ops/list.h"
 #include "value.h"
 
-enum { MAX_LISTED_INPUTS = 4, MAX_LISTED_OUTPUTS = 3 };
+enum { MAX_LISTED_INPUTS = 9, MAX_LISTED_OUTPUTS = 3 };
 
 /* An unpacked operand; all zero for one that is absent. */
 typedef struct array {

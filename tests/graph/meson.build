@@ -1,6 +1,16 @@
 graph_ops = executable(
   'test-graph-ops',
-  ['ops.c', 'probe.c', 'edges.c', 'elementwise.c', 'norms.c', 'products.c', 'runs.c', 'shapes.c'],
+  [
+    'ops.c',
+    'probe.c',
+    'attention.c',
+    'edges.c',
+    'elementwise.c',
+    'norms.c',
+    'products.c',
+    'runs.c',
+    'shapes.c',
+  ],
   dependencies: test_dep,
 )
 foreach device, types : {

@@ -40,6 +40,8 @@ static const probe_case cases[] = {
     CASE(softmaxes, 0),
     CASE(losses, 0),
     CASE(rotations, 0),
+    CASE(attentions, 0),
+    CASE(attention_edges, SAMPLED),
     CASE(hard_numbers, SAMPLED | WIDE_ONLY),
     CASE(special_values, SAMPLED),
     CASE(kinks, SAMPLED),
@@ -78,7 +80,7 @@ static const tn_plugin *plain_plugin(const tn_host *host)
     ops = *plugin.ops;
     ops.select = ops.select_backprop = ops.softmax = ops.crossentropy = NULL;
     ops.backprop_softmax_crossentropy = ops.softmax_crossentropy = NULL;
-    ops.norm = ops.norm_backprop = NULL;
+    ops.norm = ops.norm_backprop = ops.attention = ops.attention_backprop = NULL;
     plugin.name = "plain";
     plugin.ops = &ops;
     return &plugin;

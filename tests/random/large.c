@@ -137,11 +137,23 @@ static tn_node large_table(maker *m, tn_type type)
     return tn_sparse_affine(table, index, values, maybe_operand(m, table, TN_SHAPE(width)));
 }
 
+/* Queries, keys and values side by side, as one product makes them, over several tiles. */
+static tn_node large_attention(maker *m, tn_type type)
+{
+    int64_t tokens = draw_size(m, 70, 200), size = PICK(&m->dice, 16, 40, 64, 80);
+    tn_node parts[3];
+    tn_split(draw_source(m, type, TN_SHAPE(1, tokens, 6, size)), 2, NULL, 3, parts);
+    for (int i = 0; i < 3; i++)
+        parts[i] = tn_transpose(parts[i], 1, 2);
+    tn_attention_options options = {sizeof options, chance(&m->dice, 60) ? TN_ATTENTION_CAUSAL : 0};
+    return tn_attention(parts[0], parts[1], parts[2], NULL, &options);
+}
+
 tn_node draw_large_opening(maker *m, tn_type type)
 {
     static tn_node (*const openings[])(maker *, tn_type) = {
         large_product,     large_product,     large_product,     large_product,
         large_convolution, large_convolution, large_convolution, long_lines,
-        long_lines,        large_table,       residual_block};
+        long_lines,        large_table,       residual_block,    large_attention};
     return PICK_FROM(&m->dice, openings)(m, type);
 }

@@ -157,6 +157,32 @@ tn_node softmax_step(maker *m, tn_node x)
     return tn_backprop_softmax_crossentropy(maybe_operand(m, x, shape), p, targets, x);
 }
 
+tn_node attention_step(maker *m, tn_node x)
+{
+    x = with_rank(m, x, roll(&m->dice, 2, 4));
+    tn_type type = tn_node_type(x);
+    tn_shape shape = tn_node_shape(x);
+    int64_t tokens = shape.rank - 2, queries = shape.sizes[tokens];
+    if (queries > 100 || chance(&m->dice, 50))
+        shape.sizes[tokens] = draw_length(m) % 100 + 1;
+    if (tokens > 0 && chance(&m->dice, 30))
+        shape.sizes[tokens - 1] = 1;
+    int64_t keys = shape.sizes[tokens];
+    tn_node k = with_noise(m, tn_tanh(draw_operand(m, type, shape))), mask = NULL;
+    tn_node v = draw_operand(m, type, shape);
+    tn_attention_options options = {.size = sizeof options};
+    options.flags = (uint32_t)roll(&m->dice, 0, TN_ATTENTION_CAUSAL | TN_ATTENTION_ALIGN_END);
+    options.window = chance(&m->dice, 20) ? roll(&m->dice, 1, keys) : 0;
+    options.dropout = chance(&m->dice, 10) ? 0.25 : 0;
+    if (chance(&m->dice, 20))
+        options.length = draw_indices(m, TN_SCALAR, 0, keys);
+    if (chance(&m->dice, 20))
+        mask = tn_cast(draw_indices(m, TN_SHAPE(queries, keys), 0, 2), TN_BOOL);
+    else if (chance(&m->dice, 20))
+        mask = with_noise(m, tn_tanh(draw_operand(m, type, TN_SHAPE(keys))));
+    return tn_attention(with_noise(m, tn_tanh(x)), k, v, mask, &options);
+}
+
 tn_node lookup_step(maker *m, tn_node x)
 {
     int64_t choice = roll(&m->dice, 0, 4);

@@ -86,8 +86,8 @@ typedef tn_node step_fn(maker *m, tn_node x);
 step_fn take_step, reduction_step;                                /* steps.c */
 step_fn function_step, arithmetic_step, logic_step, integer_step; /* elementwise_steps.c */
 /* layer_steps.c */
-step_fn product_step, convolution_step, pool_step, norm_step, softmax_step, lookup_step,
-    sparse_step, layer_step;
+step_fn product_step, convolution_step, pool_step, norm_step, softmax_step, attention_step,
+    lookup_step, sparse_step, layer_step;
 /* edge_steps.c */
 step_fn edge_step;
 /* reverser.c */

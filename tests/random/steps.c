@@ -154,12 +154,13 @@ tn_node take_step(maker *m, tn_node x)
         int percent;
         bool only_moves;
     } steps[] = {
-        {function_step, 15, false},  {arithmetic_step, 15, false}, {logic_step, 3, false},
+        {function_step, 14, false},  {arithmetic_step, 14, false}, {logic_step, 3, false},
         {integer_step, 3, false},    {view_step, 10, true},        {concat_step, 5, true},
         {rearranging_step, 4, true}, {reduction_step, 8, false},   {application_step, 2, false},
         {product_step, 8, false},    {convolution_step, 4, false}, {pool_step, 3, false},
         {norm_step, 4, false},       {softmax_step, 3, false},     {lookup_step, 3, false},
         {sparse_step, 2, false},     {layer_step, 2, false},       {edge_step, 6, false},
+        {attention_step, 2, false},
     };
     if (m->is_long && chance(&m->dice, 30))
         return with_noise(m, tn_sin(tn_add(x, draw_operand(m, tn_node_type(x), tn_node_shape(x)))));

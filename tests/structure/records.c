@@ -20,10 +20,10 @@ static void each_primitive_describes_all_its_operands(void **state)
         print_message("%s\n", tn_op_name(kind));
         assert_true(record->shared_type && record->types && record->shapes);
         assert_int_equal(strlen(record->types), record->inputs + record->outputs);
-        assert_int_equal(strspn(record->types, "TWIXtw"), strlen(record->types));
+        assert_int_equal(strspn(record->types, "TWIXtwx"), strlen(record->types));
         assert_int_equal(count_words(record->shapes), record->inputs + record->outputs);
         assert_true(record->outputs || record->has_expr || record->is_opaque);
-        assert_true(record->check || !strchr(record->types, 'X'));
+        assert_true(record->check || !strpbrk(record->types, "Xx"));
         assert_true(record->fits || !strchr(record->shapes, '-'));
         assert_true(record->indices || !strchr(record->types, 'I'));
         assert_true(record->prologues >> record->inputs == 0);
@@ -57,7 +57,7 @@ static void ops_that_differ_in_any_attribute_are_told_apart(void **state)
     const tn_window window = {.size = sizeof window, .groups = 1},
                     other = {.size = sizeof other, .groups = 2};
     const tn_op op = {.window = &window, .name = "a", .data = "xy", .data_size = 2};
-    tn_op changed[8];
+    tn_op changed[9];
     for (size_t i = 0; i < COUNT_OF(changed); i++)
         changed[i] = op;
     changed[0].window = &other;
@@ -68,6 +68,7 @@ static void ops_that_differ_in_any_attribute_are_told_apart(void **state)
     changed[5].name = "b";
     changed[6].data = "xz";
     changed[7].data_size = 1;
+    changed[8].attention = &(tn_attention_settings){.size = sizeof(tn_attention_settings)};
     for (size_t i = 0; i < COUNT_OF(changed); i++) {
         assert_false(attributes_equal(&op, &changed[i]));
         assert_int_not_equal(attributes_hash(0, &op), attributes_hash(0, &changed[i]));

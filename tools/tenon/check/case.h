@@ -25,6 +25,7 @@ typedef enum filling {
     FILL_PROBABILITY, /* from 0 to `spread`, and often exactly 0 */
     FILL_INDICES,     /* below `limit` */
     FILL_LISTS,       /* the same, in rows that a -1 may end early */
+    FILL_LENGTHS,     /* from a little below 0 to a little above `limit` */
     FILL_SWEEP,       /* every pairing of special values, then a magnitude each round */
 } filling;
 
@@ -41,6 +42,8 @@ typedef struct recipe {
     int64_t limit;
     unsigned specials; /* sprinkled among floats */
     bool bad_indices;
+    /* Lengths, one for each entry of axis 0. From there on, axis 1 is poison. */
+    const struct operand *ends_at;
 } recipe;
 
 typedef struct operand {
@@ -85,6 +88,7 @@ typedef struct check_case {
 
     tn_op op;
     tn_window window;
+    tn_attention_settings attention;
     const tn_operand *inputs[TN_MAX_OPERANDS], *outputs[TN_MAX_OPERANDS];
     operand operands[TN_MAX_OPERANDS];
     uint32_t operand_count;

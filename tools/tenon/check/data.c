@@ -113,6 +113,8 @@ static int64_t draw_integer(filler *f, int64_t number)
     case FILL_INDICES:
     case FILL_LISTS:
         return draw_index(f);
+    case FILL_LENGTHS:
+        return roll(&f->dice, -1, f->data->limit * 9 / 8 + 1);
     case FILL_TIES:
         return roll(&f->dice, -2, 1);
     case FILL_FACTORS:
@@ -147,6 +149,18 @@ static void fill_operand(const operand *x, dice seed, int round, uint8_t *image)
     }
 }
 
+static void poison_past_lengths(const operand *x, uint8_t *image)
+{
+    walk lengths = {.operand = x->data.ends_at};
+    int64_t length = 0;
+    for (walk w = {.operand = x}; walk_on(&w);) {
+        if (lengths.count == w.coordinates[0] && walk_on(&lengths))
+            tn_convert(&length, TN_I64, image + lengths.byte, lengths.operand->view.type, 1);
+        if (w.coordinates[1] >= length)
+            memset(image + w.byte, POISON, tn_type_size(x->view.type));
+    }
+}
+
 int constants_generation(const check_case *c, int round)
 {
     return round == c->rounds - 1;
@@ -172,4 +186,8 @@ void fill_image(const check_case *c, int round, uint8_t *image)
             for (walk w = {.operand = x}; walk_on(&w);)
                 memset(image + w.byte, POISON, tn_type_size(x->view.type));
     }
+    /* Broadcast elements would be poisoned within the length too. */
+    for (const operand *x = c->operands; x < c->operands + c->operand_count; x++)
+        if (x->data.ends_at && x->view.strides[0] && x->view.strides[1])
+            poison_past_lengths(x, image);
 }

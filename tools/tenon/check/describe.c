@@ -70,6 +70,9 @@ static void describe_attributes(const tn_op *op, FILE *file)
         fprintf(file, ", epsilon %g", op->epsilon);
     if (op->precision != TN_PRECISION_FULL)
         fprintf(file, ", precision %s", tn_precision_name(op->precision));
+    if (op->attention)
+        fprintf(file, ", flags %#x, scale %g, window %" PRId64, op->attention->flags,
+                op->attention->scale, op->attention->window);
     if (window)
         fprintf(file, ", window %s, stride %s, dilation %s, padding %s and %s, groups %" PRId64,
                 list_format(window->extent, window->rank).text,

@@ -1,6 +1,7 @@
 tenon_cli_sources += files(
   'buffer_table.c',
   'case.c',
+  'cases_attention.c',
   'cases_dense.c',
   'cases_indexed.c',
   'cases_losses.c',
