@@ -34,6 +34,35 @@ static void every_workload_is_right_on_the_cpu(void **state)
     assert_true(number_field(result_at(run, 20), "kernels") == 10);
 }
 
+#define TINY_GPT "--layers 2 --heads 1 --tokens 19 --vocabulary 53"
+
+static void large_models_are_right_at_other_sizes(void **state)
+{
+    (void)state;
+    outcome run = shell("tenon bench gpt attention attention-f16 --device cpu --strict --json"
+                        " --gradient " TINY " " TINY_GPT);
+    json_t *gpt = result_at(assert_exits(run, 0), 0), *attention = result_at(run, 1);
+    assert_true(number_field(gpt, "layers") == 2 && number_field(gpt, "vocabulary") == 53);
+    assert_true(number_field(gpt, "update_error") < 1e-3);
+    assert_true(number_field(attention, "tokens") == 19 && number_field(attention, "layers") == 0);
+    assert_true(json_is_true(json_object_get(attention, "gradient")));
+    assert_exits(shell("tenon bench resnet --device cpu --strict " TINY), 0);
+
+    assert_contains(assert_exits(shell("tenon bench gpt --device cpu --heads 7"), 1).err,
+                    "7 heads");
+    assert_contains(assert_exits(shell("tenon bench resnet --device cpu --layers 9"), 1).err, "18");
+}
+
+static void large_models_that_are_wrong_get_no_time(void **state)
+{
+    (void)state;
+    outcome run =
+        shell("tenon bench gpt attention --device crooked:kind=%d --json " TINY " " TINY_GPT,
+              TN_OP_MATMUL);
+    assert_contains(text_field(result_at(assert_exits(run, 1), 0), "failure"), "off by");
+    assert_contains(text_field(result_at(run, 1), "failure"), "off by");
+}
+
 static void run_on_gpu_plugin(const char *device)
 {
     tn_close(open_or_skip(device, 0));
@@ -199,6 +228,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_workload_is_right_on_the_cpu),
+        cmocka_unit_test(large_models_are_right_at_other_sizes),
+        cmocka_unit_test(large_models_that_are_wrong_get_no_time),
         cmocka_unit_test(runs_on_vulkan),
         cmocka_unit_test(runs_on_opencl),
         cmocka_unit_test(each_transposition_is_right),

@@ -21,7 +21,7 @@ static void wrong_usage_exits_with_2_and_names_the_cause(void **state)
         {"--precision tf32 devices", "full, split, half"},
         {"devices cpu", "does not expect 'cpu'"},
         {"check --device cpu --device vulkan", "one --device"},
-        {"bench resnet", "choose from mlp, lenet"},
+        {"bench alexnet", "choose from mlp, lenet"},
         {"bench --size medium", "small, large"},
         {"bench --batch", "requires an argument"},
         {"bench --batch 0", "from 1 to"},
@@ -37,6 +37,9 @@ static void wrong_usage_exits_with_2_and_names_the_cause(void **state)
         {"check cpu", "--device"},
         {"bench --csv --json", "choose one"},
         {"bench mlp --width 100", "--width changes none"},
+        {"bench gpt --gradient", "--gradient changes none"},
+        {"bench resnet --tokens 8", "--tokens changes none"},
+        {"bench gpt --all", "name none"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         outcome result = assert_exits(shell("tenon %s", cases[i][0]), 2);

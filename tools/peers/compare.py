@@ -8,6 +8,7 @@ any other device with PyTorch on the CPU.
 import argparse
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -21,15 +22,18 @@ from typing import Any
 
 import torch
 from torch_variant import Variant
-from torch_workloads import SINGLE_CALLS, WORKLOADS, Case
+from torch_workloads import LARGE_MODELS, SINGLE_CALLS, WORKLOADS, Case
 
 Result = dict[str, Any]
 BUILT_TENON = Path(__file__).resolve().parents[2] / "build/tools/tenon/tenon"
-SHAPE_FLAGS = ["size", "batch", "width", "transpose"]
-ROW = "{:<11} {:<10} {:<9} {:>10} {:>10} {:>10} {:>6} {:>10} {:>10}  {}"
+SIZES = ["batch", "width", "transpose", "layers", "heads", "tokens", "vocabulary"]
+SHAPE_FLAGS = ["size", *SIZES]
+SWITCHES = ["gradient"]
+ROW = "{:<13} {:<10} {:<9} {:>10} {:>10} {:>10} {:>6} {:>10} {:>10}  {}"
 HEADINGS = ["workload", "device", "precision", "tenon ms", "eager ms", "best ms", "ratio"]
 HEADINGS += ["tenon MiB", "torch MiB", "best variant"]
 VARIANT_BYTES = 2 << 30  # what a variant's process is expected to hold, on the host and on a GPU
+LARGE_VARIANT_BYTES = 16 << 30  # the same for a large model, with its CUDA graph
 
 
 @dataclass
@@ -70,10 +74,20 @@ def make_parser(description: str) -> argparse.ArgumentParser:
     """The flags that choose workloads and variants."""
     parser = argparse.ArgumentParser(description=description)
     add = parser.add_argument
-    add("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS) + " (default: all)")
+    add("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
+    add("--all", action="store_true", help="every workload (default: all but the large models)")
     add("--tenon", default=BUILT_TENON, help="the program (default: the one under build/)")
     for name in SHAPE_FLAGS:
         add(f"--{name}", help="as in tenon bench")
+    for name in SWITCHES:
+        add(f"--{name}", action="store_true", help="as in tenon bench")
+    add(
+        "--variants",
+        type=re.compile,
+        default="",
+        metavar="REGEX",
+        help="only PyTorch's variants whose name has a match, such as 'compile|flash'",
+    )
     add("--no-compile", action="store_true", help="leave out torch.compile, which starts slowly")
     cores = len(os.sched_getaffinity(0))
     add("--jobs", type=count, default=cores, help="variants that start at once (default: cores)")
@@ -92,10 +106,13 @@ def add_timing_flags(parser: argparse.ArgumentParser) -> None:
 
 def parse_arguments(parser: argparse.ArgumentParser) -> argparse.Namespace:
     options = parser.parse_args()
-    options.workloads = [name.lower() for name in options.workloads] or list(WORKLOADS)
+    usual = [name for name in WORKLOADS if options.all or name not in LARGE_MODELS]
+    options.workloads = [name.lower() for name in options.workloads] or usual
     for name in options.workloads:
         if name not in WORKLOADS:
             parser.error(f"unknown workload '{name}'; choose from {', '.join(WORKLOADS)}")
+        if not variants_of(name, options):
+            parser.error(f"--variants leaves no variant of {name}")
     return options
 
 
@@ -105,6 +122,7 @@ def run_tenon(
     command = [str(options.tenon), "bench", workload, "--json", f"--seconds={options.seconds}"]
     command += [*flags, *(f"--device={device}" for device in options.device)]
     command += [f"--{name}={vars(options)[name]}" for name in SHAPE_FLAGS if vars(options)[name]]
+    command += [f"--{name}" for name in SWITCHES if vars(options)[name]]
     results = []
     for precision in options.precision or ["full"]:
         try:
@@ -121,7 +139,7 @@ def run_tenon(
 
 def peer_case(result: Result) -> Case:
     device = "cuda" if result["kind"] in ("discrete", "integrated") else "cpu"
-    return Case(result["workload"], result["batch"], result["width"], result["transpose"], device)
+    return Case(device=device, **{key: result[key] for key in ["workload", *SIZES, *SWITCHES]})
 
 
 @contextmanager
@@ -132,10 +150,15 @@ def failing_alone(what: str) -> Iterator[None]:
         print(f"PyTorch failed on {what}: {error!r:.300}", file=sys.stderr)
 
 
+def variant_name(form: str, compiled: bool) -> str:
+    return f"{'compile' if compiled else 'eager'} {form}".strip()
+
+
 def variants_of(workload: str, options: argparse.Namespace) -> list[tuple[str, bool]]:
     """Each one's form, and whether it is compiled."""
     modes = [False] if options.no_compile or workload in SINGLE_CALLS else [False, True]
-    return [(form, compiled) for form in WORKLOADS[workload] for compiled in modes]
+    variants = [(form, compiled) for form in WORKLOADS[workload] for compiled in modes]
+    return [each for each in variants if options.variants.search(variant_name(*each))]
 
 
 def start_variants(
@@ -145,7 +168,7 @@ def start_variants(
     entrants: list[Entrant] = []
 
     def start(case: Case, form: str, compiled: bool) -> None:
-        name = f"{'compile' if compiled else 'eager'} {form}".strip()
+        name = variant_name(form, compiled)
         variant = Variant()
         processes.callback(variant.close)
         with failing_alone(f"{case.workload}, {name}"):
@@ -207,19 +230,24 @@ def compare(
     return [summarize(list(results), peers[case]) for case, results in zip(cases, zip(*rounds))]
 
 
-def room_for_variants() -> int:
+def memory_for_variants() -> int:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if torch.cuda.is_available():
         memory = min(memory, torch.cuda.get_device_properties(0).total_memory)
-    return memory // VARIANT_BYTES
+    return memory
+
+
+def expected_bytes(workload: str, options: argparse.Namespace) -> int:
+    large = workload in LARGE_MODELS and workload not in SINGLE_CALLS
+    return len(variants_of(workload, options)) * (LARGE_VARIANT_BYTES if large else VARIANT_BYTES)
 
 
 def waves(options: argparse.Namespace) -> Iterator[list[str]]:
     """The workloads, in groups whose variants fit in memory together."""
     wave: list[str] = []
-    room = room_for_variants()
+    room = memory_for_variants()
     for workload in options.workloads:
-        if wave and sum(len(variants_of(name, options)) for name in [*wave, workload]) > room:
+        if wave and sum(expected_bytes(name, options) for name in [*wave, workload]) > room:
             yield wave
             wave = []
         wave.append(workload)

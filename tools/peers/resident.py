@@ -19,7 +19,7 @@ from compare import (
     start_variants,
 )
 
-ROW = "{:<11} {:>15} {:>15} {:>15} {:>15}  {}"
+ROW = "{:<13} {:>15} {:>15} {:>15} {:>15}  {}"
 HEADINGS = ["MiB", "tenon step", "torch step", "tenon process", "torch process", "leanest"]
 
 

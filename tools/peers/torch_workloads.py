@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch_networks import Gpt, residual_network
 
 Step = Callable[[], object]
 Function = Callable[..., Tensor]
@@ -16,6 +18,7 @@ NNUE_FEATURES = 768
 NNUE_ACTIVE = 32
 NNUE_OUTPUTS = 8
 KING_BUCKETS = 10
+IMAGENET_CLASSES = 1000
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,11 @@ class Case:
     batch: int
     width: int
     transpose: str
+    layers: int
+    heads: int
+    tokens: int
+    vocabulary: int
+    gradient: bool
     device: str
     compiled: bool = False
 
@@ -39,6 +47,9 @@ class Case:
         if self.compiled:
             function = torch.compile(function, dynamic=False)
         return function
+
+    def autocast(self) -> Any:
+        return torch.autocast(self.device, torch.bfloat16, enabled=self.workload.endswith("-bf16"))
 
     def adam(self, kind: Any, parameters: Any) -> Any:
         return kind(parameters, lr=1e-3, fused=True, capturable=self.device == "cuda")
@@ -55,11 +66,12 @@ def training(case: Case, loss: Function, optimizer: Any, *inputs: Tensor) -> Ste
     return step
 
 
-def classifier(case: Case, model: Any, optimizer: Any, images: Tensor) -> Step:
+def classifier(case: Case, model: Any, optimizer: Any, images: Tensor, classes: int = 10) -> Step:
     def loss(x: Tensor, labels: Tensor) -> Tensor:
-        return functional.cross_entropy(model(x), labels)
+        with case.autocast():
+            return functional.cross_entropy(model(x), labels)
 
-    return training(case, loss, optimizer, images, case.indices(10, case.batch))
+    return training(case, loss, optimizer, images, case.indices(classes, case.batch))
 
 
 def dense_layers(*sizes: int) -> list[Any]:
@@ -95,6 +107,40 @@ def convnet(case: Case, layout: Any) -> Step:
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9, fused=True)
     images = case.uniform(case.batch, 3, 32, 32).to(memory_format=layout)
     return classifier(case, model, optimizer, images)
+
+
+def resnet(case: Case, layout: Any) -> Step:
+    model = residual_network(case.layers // 8, IMAGENET_CLASSES)
+    model.to(case.device, memory_format=layout)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9, fused=True)
+    images = case.uniform(case.batch, 3, case.width, case.width).to(memory_format=layout)
+    return classifier(case, model, optimizer, images, IMAGENET_CLASSES)
+
+
+def gpt(case: Case) -> Step:
+    with torch.device(case.device):
+        model = Gpt(case.layers, case.width, case.heads, case.tokens, case.vocabulary)
+
+    def loss(tokens: Tensor, labels: Tensor) -> Tensor:
+        with case.autocast():
+            return functional.cross_entropy(model(tokens).flatten(0, 1), labels.flatten())
+
+    tokens, labels = (case.indices(case.vocabulary, case.batch, case.tokens) for _ in range(2))
+    return training(case, loss, case.adam(torch.optim.AdamW, model.parameters()), tokens, labels)
+
+
+def attention(case: Case, dtype: Any, backends: list[Any]) -> Step:
+    shape = case.batch, case.heads, case.tokens, case.width
+    q, k, v = (case.uniform(*shape, dtype=dtype) for _ in range(3))
+    operands = [tensor.requires_grad_(case.gradient) for tensor in (q.mul_(4), k, v)]
+    dy = case.uniform(*shape, dtype=dtype) if case.gradient else None
+
+    def step() -> object:
+        with sdpa_kernel(backends, set_priority=True):
+            y = functional.scaled_dot_product_attention(*operands, is_causal=True)
+        return torch.autograd.grad(y, operands, dy) if case.gradient else y
+
+    return step
 
 
 def sum_by_bag(features: Tensor, table: Tensor) -> Tensor:
@@ -191,6 +237,24 @@ def nnue_forms(kings: int) -> Forms:
     }
 
 
+def attention_forms(dtype: Any) -> Forms:
+    """Each prefers one kernel, and takes the next where the device or the shape rules that out."""
+    backends = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    return {
+        "flash": partial(attention, dtype=dtype, backends=backends),
+        "cudnn": partial(attention, dtype=dtype, backends=[SDPBackend.CUDNN_ATTENTION, *backends]),
+    }
+
+
+LARGE_MODELS: dict[str, Forms] = {
+    "resnet": in_both_layouts(resnet),
+    "resnet-bf16": in_both_layouts(resnet),
+    "gpt": {"": gpt},
+    "gpt-bf16": {"": gpt},
+    "attention": attention_forms(torch.float32),
+    "attention-f16": attention_forms(torch.float16),
+}
+
 WORKLOADS: dict[str, Forms] = {
     "mlp": {"": mlp},
     "lenet": in_both_layouts(lenet),
@@ -203,7 +267,8 @@ WORKLOADS: dict[str, Forms] = {
     "adam": {"": adam},
     "gemm": {"": partial(gemm, dtype=torch.float32)},
     "gemm-f16": {"": partial(gemm, dtype=torch.float16)},
+    **LARGE_MODELS,
 }
 
 # One library call each, which leaves torch.compile nothing to fuse.
-SINGLE_CALLS = {"adam", "gemm", "gemm-f16"}
+SINGLE_CALLS = {"adam", "gemm", "gemm-f16", "attention", "attention-f16"}

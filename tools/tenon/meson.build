@@ -1,9 +1,11 @@
 tenon_cli_sources = files(
   'bench/bench.c',
   'bench/chart.c',
+  'bench/check_attention.c',
   'bench/check_on_device.c',
   'bench/check_on_host.c',
   'bench/checks.c',
+  'bench/large_models.c',
   'bench/parallel.c',
   'bench/report.c',
   'bench/resident.c',

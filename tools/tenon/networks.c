@@ -2,7 +2,6 @@
 #include "networks.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <tenon/layers.h>
 
 static tn_node flatten(tn_node x)
@@ -51,18 +50,6 @@ tn_node convnet_logits(tn_node images, int64_t classes)
     return tn_linear(flatten(x), "l1", classes);
 }
 
-typedef struct layer_name {
-    char text[64];
-} layer_name;
-
-/* "PREFIX.INDEX.PART", for a layer inside a numbered block. */
-static layer_name numbered(const char *prefix, int64_t index, const char *part)
-{
-    layer_name name;
-    snprintf(name.text, sizeof name.text, "%s.%d.%s", prefix, (int)index, part);
-    return name;
-}
-
 static tn_node normalized_convolution(tn_node x, const char *convolution, const char *norm,
                                       int64_t channels, int64_t extent, int64_t stride)
 {
@@ -71,29 +58,29 @@ static tn_node normalized_convolution(tn_node x, const char *convolution, const 
     return tn_batch_norm(x, norm, 1e-5, 0.1);
 }
 
-static tn_node residual_block(tn_node x, const char *stage, int64_t index, int64_t channels)
+static tn_node residual_block(tn_node x, int64_t channels)
 {
     int64_t stride = channels == tn_node_shape(x).sizes[1] ? 1 : 2;
-    tn_node y = normalized_convolution(x, numbered(stage, index, "conv1").text,
-                                       numbered(stage, index, "bn1").text, channels, 3, stride);
-    y = normalized_convolution(tn_relu(y), numbered(stage, index, "conv2").text,
-                               numbered(stage, index, "bn2").text, channels, 3, 1);
+    tn_node y = normalized_convolution(x, "conv1", "bn1", channels, 3, stride);
+    y = normalized_convolution(tn_relu(y), "conv2", "bn2", channels, 3, 1);
     if (stride > 1)
-        x = normalized_convolution(x, numbered(stage, index, "downsample.0").text,
-                                   numbered(stage, index, "downsample.1").text, channels, 1,
-                                   stride);
+        x = normalized_convolution(x, "downsample.0", "downsample.1", channels, 1, stride);
     return tn_relu(tn_add(y, x));
 }
 
 tn_node resnet_logits(tn_node images, int64_t classes, int64_t blocks)
 {
-    static const char *const stages[] = {"layer1", "layer2", "layer3", "layer4"};
+    tn_graph *graph = tn_node_graph(images);
     tn_window_options window = tn_square_window(3, 2, 1);
     tn_node x = normalized_convolution(images, "conv1", "bn1", RESNET_CHANNELS, 7, 2);
     x = tn_pool(tn_relu(x), TN_METHOD_MAX, &window);
-    for (int stage = 0; stage < RESNET_STAGES; stage++)
-        for (int64_t i = 0; i < blocks; i++)
-            x = residual_block(x, stages[stage], i, RESNET_CHANNELS << stage);
+    for (int stage = 0; stage < RESNET_STAGES; stage++) {
+        for (int i = 0; i < blocks && tn_graph_status(graph) == TN_OK; i++) {
+            tn_graph_push_scope(graph, "layer%d.%d", stage + 1, i);
+            x = residual_block(x, RESNET_CHANNELS << stage);
+            tn_graph_pop_scope(graph);
+        }
+    }
     return tn_linear(tn_reduce(x, TN_METHOD_MEAN, TN_SHAPE(2, 3), false), "fc", classes);
 }
 
@@ -132,4 +119,69 @@ tn_node nnue_loss(tn_node prediction, tn_node target)
 {
     tn_node expected = tn_reshape(target, tn_node_shape(prediction));
     return tn_mean(tn_squared_difference(prediction, expected));
+}
+
+tn_node causal_attention(tn_node q, tn_node k, tn_node v)
+{
+    tn_graph *graph = tn_node_graph(q);
+    tn_shape shape = tn_node_shape(q);
+    tn_node scores = tn_matmul(q, tn_transpose(k, 2, 3));
+    scores = tn_multiply(scores, tn_scalar(scores, 1 / sqrt((double)shape.sizes[3])));
+    tn_node places = tn_range(graph, TN_I32, shape.sizes[2], 0, 1);
+    tn_node seen = tn_less_equal(places, tn_reshape(places, TN_SHAPE(-1, 1)));
+    return tn_matmul(tn_softmax(tn_where(seen, scores, tn_scalar(scores, -INFINITY)), -1), v);
+}
+
+int64_t usual_heads(int64_t width)
+{
+    int64_t heads = width < 64 ? 1 : width / 64;
+    while (width % heads != 0)
+        heads--;
+    return heads;
+}
+
+static tn_node self_attention(tn_node x, int64_t heads)
+{
+    tn_shape shape = tn_node_shape(x);
+    tn_node parts[3];
+    tn_split(tn_linear(x, "attn.c_attn", 3 * shape.sizes[2]), 2, NULL, 3, parts);
+    for (int i = 0; i < 3; i++)
+        parts[i] = tn_transpose(
+            tn_reshape(parts[i], TN_SHAPE(shape.sizes[0], shape.sizes[1], heads, -1)), 1, 2);
+    tn_node y = tn_transpose(causal_attention(parts[0], parts[1], parts[2]), 1, 2);
+    return tn_linear(tn_reshape(y, shape), "attn.c_proj", shape.sizes[2]);
+}
+
+/* Under autocast a branch is in 16 bits, and the stream that it joins is not. */
+static tn_node add_branch(tn_node stream, tn_node branch)
+{
+    return tn_add(stream, tn_cast(branch, tn_node_type(stream)));
+}
+
+static tn_node transformer_block(tn_node x, const gpt_sizes *sizes)
+{
+    x = add_branch(x, self_attention(tn_layer_norm(x, "ln_1", 1e-5), sizes->heads));
+    tn_node hidden = tn_linear(tn_layer_norm(x, "ln_2", 1e-5), "mlp.c_fc", 4 * sizes->width);
+    return add_branch(x, tn_linear(tn_gelu_tanh(hidden), "mlp.c_proj", sizes->width));
+}
+
+/* With GPT-2's standard deviation, 0.02. */
+static tn_node embedding_table(tn_graph *graph, const char *name, int64_t rows, int64_t width)
+{
+    return tn_weight(graph, name, TN_F32, TN_SHAPE(rows, width), TN_UNIFORM, 0, 0.02 * sqrt(3));
+}
+
+tn_node gpt_logits(tn_node tokens, const gpt_sizes *sizes)
+{
+    tn_graph *graph = tn_node_graph(tokens);
+    int64_t length = tn_node_shape(tokens).sizes[1];
+    tn_node words = embedding_table(graph, "wte.weight", sizes->vocabulary, sizes->width);
+    tn_node places = embedding_table(graph, "wpe.weight", length, sizes->width);
+    tn_node x = tn_add(tn_gather(words, tokens, 0), places);
+    for (int i = 0; i < sizes->layers && tn_graph_status(graph) == TN_OK; i++) {
+        tn_graph_push_scope(graph, "h.%d", i);
+        x = transformer_block(x, sizes);
+        tn_graph_pop_scope(graph);
+    }
+    return tn_matmul(tn_layer_norm(x, "ln_f", 1e-5), tn_transpose(words, 0, 1));
 }

@@ -1,5 +1,5 @@
-/* The networks that `tenon train` and `tenon bench` share. Their layers are named l1, l2, ...
- * (linear), c1, c2, ... (convolution) and n1, n2, ... (batch norm).
+/* The networks that `tenon train` and `tenon bench` share. The layers of the small ones are named
+ * l1, l2, ... (linear), c1, c2, ... (convolution) and n1, n2, ... (batch norm).
  */
 #pragma once
 
@@ -35,3 +35,17 @@ tn_node nnue_prediction(tn_node ours, tn_node theirs, tn_node bucket, int64_t wi
 
 /* The mean squared error, with targets [B] or [B, 1]. */
 tn_node nnue_loss(tn_node prediction, tn_node target);
+
+/* Of queries, keys and values [B, H, T, D]. */
+tn_node causal_attention(tn_node q, tn_node k, tn_node v);
+
+typedef struct gpt_sizes {
+    int64_t layers, width, heads, vocabulary; /* `heads` divides `width` */
+} gpt_sizes;
+
+/* The most heads of at least 64 values that a width divides into, or 1. */
+int64_t usual_heads(int64_t width);
+
+/* Tokens [B, T] -> logits [B, T, vocabulary], for the token after each. This is GPT-2 without
+ * dropout, under its layers' names; their weights have tn_linear's layout and first values. */
+tn_node gpt_logits(tn_node tokens, const gpt_sizes *sizes);

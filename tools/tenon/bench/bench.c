@@ -1,5 +1,6 @@
 /* `tenon bench`: checks and times each workload on each device. */
-#include "bench.h"
+#include "../networks.h"
+#include "workloads.h"
 
 #include <math.h>
 #include <string.h>
@@ -8,7 +9,7 @@ enum { SIZE_SMALL, SIZE_LARGE, SIZE_BY_DEVICE };
 
 typedef struct settings {
     size_t size;
-    int64_t batch, width; /* 0: the workload's own */
+    extents shape; /* a size of 0 leaves the workload's own */
     const char *transpose;
     double seconds;
     bool all, csv, resident;
@@ -49,38 +50,62 @@ static unsigned transpose_of(const char *text)
     return (unsigned)choose("transposition", text, transpose_names, COUNT_OF(transpose_names));
 }
 
+static int64_t replaced(int64_t own, int64_t given)
+{
+    return own && given ? given : own;
+}
+
 static extents choose_shape(const workload *chosen, const settings *options, tn_device_kind kind)
 {
     bool large =
         options->size == SIZE_BY_DEVICE ? kind > TN_DEVICE_CPU : options->size == SIZE_LARGE;
-    extents shape = large ? chosen->large : chosen->small;
-    if (shape.width && options->width)
-        shape.width = options->width;
+    extents shape = large ? chosen->large : chosen->small, given = options->shape;
+    shape.width = replaced(shape.width, given.width);
     if (chosen->traits & WORKLOAD_PRODUCT) {
         shape.batch = shape.width;
         shape.transpose = options->transpose ? transpose_of(options->transpose) : shape.transpose;
     }
-    if (shape.batch && options->batch)
-        shape.batch = options->batch;
+    if (chosen->build == build_gpt)
+        shape.heads = usual_heads(shape.width);
+    shape.batch = replaced(shape.batch, given.batch);
+    shape.layers = replaced(shape.layers, given.layers);
+    shape.heads = replaced(shape.heads, given.heads);
+    shape.tokens = replaced(shape.tokens, given.tokens);
+    shape.vocabulary = replaced(shape.vocabulary, given.vocabulary);
+    shape.gradient = given.gradient && chosen->build == build_attention;
     return shape;
+}
+
+static void require_use(const char *flag_name, bool given, bool used)
+{
+    if (given && !used)
+        wrong_usage("--%s changes none of these workloads", flag_name);
 }
 
 /* A flag that changes none of the workloads would give a figure for a shape that was not meant. */
 static void refuse_unused_flags(const settings *options, const workload *const *chosen,
                                 size_t count)
 {
-    bool has_batch = false, has_width = false, has_product = false;
+    extents used = {0}, given = options->shape;
     for (size_t i = 0; i < count; i++) {
-        has_batch |= chosen[i]->large.batch != 0;
-        has_width |= chosen[i]->large.width != 0;
-        has_product |= (chosen[i]->traits & WORKLOAD_PRODUCT) != 0;
+        extents shape = choose_shape(chosen[i], options, TN_DEVICE_CPU);
+        used.batch |= shape.batch;
+        used.width |= shape.width;
+        used.transpose |= chosen[i]->traits & WORKLOAD_PRODUCT;
+        used.layers |= shape.layers;
+        used.heads |= shape.heads;
+        used.tokens |= shape.tokens;
+        used.vocabulary |= shape.vocabulary;
+        used.gradient |= shape.gradient;
     }
-    const char *unused = options->batch && !has_batch         ? "batch"
-                         : options->width && !has_width       ? "width"
-                         : options->transpose && !has_product ? "transpose"
-                                                              : NULL;
-    if (unused)
-        wrong_usage("--%s changes none of these workloads", unused);
+    require_use("batch", given.batch, used.batch);
+    require_use("width", given.width, used.width);
+    require_use("transpose", options->transpose, used.transpose);
+    require_use("layers", given.layers, used.layers);
+    require_use("heads", given.heads, used.heads);
+    require_use("tokens", given.tokens, used.tokens);
+    require_use("vocabulary", given.vocabulary, used.vocabulary);
+    require_use("gradient", given.gradient, used.gradient);
 }
 
 static void add_target(target_list *targets, const char *list)
@@ -265,9 +290,15 @@ static settings read_settings(invocation *call)
     const flag flags[] = {
         {"all", NULL, read_switch, &options.all, "Run every workload, also the large models"},
         {"size", "small|large", read_size, &options.size, "Default: large on GPUs, else small"},
-        {"batch", "N", read_count, &options.batch, "Samples or rows, instead of the size's"},
-        {"width", "N", read_count, &options.width,
-         "The side of a product, or the width of a layer or a row, instead of the size's"},
+        {"batch", "N", read_count, &options.shape.batch, "Samples or rows, instead of the size's"},
+        {"width", "N", read_count, &options.shape.width,
+         "The side of a product or an image, or the width of a layer, a row or attention's heads"},
+        {"layers", "N", read_count, &options.shape.layers, "Of gpt, or of resnet: 10, 18, 26, ..."},
+        {"heads", "N", read_count, &options.shape.heads, "Of gpt or attention"},
+        {"tokens", "N", read_count, &options.shape.tokens, "In a sequence of gpt or attention"},
+        {"vocabulary", "N", read_count, &options.shape.vocabulary, "Of gpt"},
+        {"gradient", NULL, read_switch, &options.shape.gradient,
+         "Time attention with its gradient"},
         {"transpose", "none|a|b|both", read_text, &options.transpose,
          "Which operands of gemm are stored transposed (default: b)"},
         {"seconds", "S", read_real, &options.seconds,

@@ -18,6 +18,7 @@ typedef struct extents {
     int64_t batch, width;
     unsigned transpose;
     int64_t layers, heads, tokens, vocabulary;
+    bool gradient; /* attention also computes its gradient */
 } extents;
 
 enum {
@@ -130,6 +131,7 @@ tn_status check_gemm(trial *run);
 tn_status check_swiglu(trial *run);
 tn_status check_xent(trial *run);
 tn_status check_adam(trial *run);
+tn_status check_attention(trial *run);
 tn_status check_transfer(trial *run);
 
 /* Fails unless the errors that a check found are within the bounds of the trial's precision. */

@@ -82,8 +82,12 @@ static tn_status step_both(trial *run, trial *baseline, array *before, size_t co
     tn_port_info port = {.size = sizeof port};
     for (size_t i = 0; tn_plan_output(run->plan, i, &port) == TN_OK; i++)
         TN_TRY(compare_output(run, baseline, i));
-    for (size_t i = 0; i < count; i++)
-        TN_TRY(compare_change(run, baseline, parameter_name(baseline, i), before[i]));
+    for (size_t i = 0; i < count; i++) {
+        const char *name = parameter_name(baseline, i);
+        /* An unbiased variance depends on the number of samples, repeated or not. */
+        if (run->shape.batch == baseline->shape.batch || !strstr(name, ".running_var"))
+            TN_TRY(compare_change(run, baseline, name, before[i]));
+    }
     return TN_OK;
 }
 

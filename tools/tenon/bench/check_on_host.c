@@ -7,17 +7,6 @@
 
 enum { SAMPLED_ROWS = 8, SAMPLED_WEIGHTS = 4096 };
 
-static array input_array(const trial *run, size_t index)
-{
-    const trial_input *input = &run->inputs[index];
-    return (array){input->port.type, tn_shape_elements(input->port.shape), input->data};
-}
-
-static double *new_vector(size_t count)
-{
-    return allocated(calloc(count, sizeof(double)));
-}
-
 /* Multiplies `count` vectors, laid end to end, by a matrix with rows of `columns` values or by its
  * transpose. The caller frees the products. */
 static double *multiply(array matrix, size_t columns, bool transposed, const double *vectors,

@@ -66,3 +66,14 @@ void widen(double *target, array source, size_t first, size_t count)
     for (size_t i = 0; i < count; i++)
         target[i] = ((const float *)start)[i];
 }
+
+array input_array(const trial *run, size_t index)
+{
+    const trial_input *input = &run->inputs[index];
+    return (array){input->port.type, tn_shape_elements(input->port.shape), input->data};
+}
+
+double *new_vector(size_t count)
+{
+    return allocated(calloc(count, sizeof(double)));
+}

@@ -24,3 +24,5 @@ typedef struct array {
 tn_status read_output(const trial *run, size_t index, array *values);
 tn_status read_parameter(const trial *run, const char *name, array *values);
 void widen(double *target, array source, size_t first, size_t count);
+array input_array(const trial *run, size_t index); /* the trial keeps its data */
+double *new_vector(size_t count);                  /* of zeros */

@@ -15,7 +15,10 @@ double result_speed(const result *entry)
 short_text shape_format(extents shape)
 {
     short_text formatted = {"-"};
-    if (shape.batch && shape.width)
+    if (shape.tokens)
+        snprintf(formatted.text, sizeof formatted.text, "%dx%dx%d", (int)shape.batch,
+                 (int)shape.tokens, (int)shape.width);
+    else if (shape.batch && shape.width)
         snprintf(formatted.text, sizeof formatted.text, "%dx%d", (int)shape.batch,
                  (int)shape.width);
     else if (shape.batch || shape.width)
@@ -132,6 +135,11 @@ static json_t *result_as_json(const result *entry)
         {"resident_bytes", isnan(entry->resident_bytes)
                                ? json_null()
                                : json_integer((json_int_t)entry->resident_bytes)},
+        {"layers", json_integer(entry->shape.layers)},
+        {"heads", json_integer(entry->shape.heads)},
+        {"tokens", json_integer(entry->shape.tokens)},
+        {"vocabulary", json_integer(entry->shape.vocabulary)},
+        {"gradient", json_boolean(entry->shape.gradient)},
     };
     json_t *object = allocated(json_object());
     for (size_t i = 0; i < COUNT_OF(fields); i++)
@@ -173,7 +181,7 @@ static void print_csv_line(json_t *object, bool heading)
         separator = ",";
         if (heading || json_is_string(value))
             put_csv_text(heading ? key : json_string_value(value));
-        else if (json_is_number(value))
+        else if (!json_is_null(value))
             json_dumpf(value, stdout, JSON_ENCODE_ANY | JSON_REAL_PRECISION(6));
     }
     putchar('\n');

@@ -1,34 +1,17 @@
 /* What `tenon bench` times: the graph, sizes and amount of work of each workload. */
+#include "workloads.h"
 #include "../networks.h"
-#include "bench.h"
 
-#include <math.h>
 #include <tenon/layers.h>
 #include <tenon/train.h>
 
 enum {
     CLASSES = 10,
-    IMAGENET_CLASSES = 1000,
     KING_BUCKETS = 10,
     SWIGLU_FEATURES = 1024,
     SELECT_BUCKETS = 8,
     CHAIN_LENGTH = 10,
 };
-
-static tn_type float_type(const trial *run)
-{
-    return run->workload->traits & WORKLOAD_F16 ? TN_F16 : TN_F32;
-}
-
-static tn_node floats(trial *run, const char *name, tn_shape shape)
-{
-    return random_input(run, name, float_type(run), shape, -1, 1);
-}
-
-static tn_node indices(trial *run, const char *name, tn_shape shape, int64_t limit)
-{
-    return random_input(run, name, TN_I32, shape, 0, (double)limit);
-}
 
 static tn_shape matrix(const trial *run)
 {
@@ -43,7 +26,7 @@ static double matrices(const trial *run, double count)
 
 /* ---- Training ------------------------------------------------------------------------------- */
 
-static tn_status train(const trial *run, tn_node loss, tn_optimizer optimizer)
+tn_status add_training(const trial *run, tn_node loss, tn_optimizer optimizer)
 {
     if (run->team)
         TN_TRY(run->team->minimize(loss, run->share, &optimizer, &loss));
@@ -68,49 +51,22 @@ static tn_node classify(trial *run, classifier_fn *logits, int64_t channels, int
 
 static tn_status build_mlp(trial *run)
 {
-    return train(run, classify(run, mlp_logits, 1, 28, 784 * 512, 512 * 256 + 256 * 10),
-                 tn_sgd(0.1));
+    return add_training(run, classify(run, mlp_logits, 1, 28, 784 * 512, 512 * 256 + 256 * 10),
+                        tn_sgd(0.1));
 }
 
 static tn_status build_lenet(trial *run)
 {
     double others = 100 * 16 * 150 + 400 * 120 + 120 * 84 + 84 * 10;
-    return train(run, classify(run, lenet_logits, 1, 28, 784 * 6 * 25, others), tn_adam(1e-3));
+    return add_training(run, classify(run, lenet_logits, 1, 28, 784 * 6 * 25, others),
+                        tn_adam(1e-3));
 }
 
 static tn_status build_convnet(trial *run)
 {
     double others = 256 * 128 * 576 + 64 * 256 * 1152 + 4096 * 10;
-    return train(run, classify(run, convnet_logits, 3, 32, 1024 * 64 * 27, others),
-                 tn_momentum(1e-3));
-}
-
-/* One sample's forward multiply-adds after the first convolution, whose result has that side. */
-static double resnet_products(int64_t side, int64_t blocks)
-{
-    double total = IMAGENET_CLASSES * (RESNET_CHANNELS << (RESNET_STAGES - 1));
-    for (int stage = 0; stage < RESNET_STAGES; stage++) {
-        side = (side + 1) / 2;
-        /* A stage that widens starts with a convolution and a shortcut from half its channels. */
-        double taps = 18 * (double)blocks - (stage ? 4 : 0);
-        total += taps * pow((double)side * (RESNET_CHANNELS << stage), 2);
-    }
-    return total;
-}
-
-static tn_status build_resnet(trial *run)
-{
-    int64_t batch = run->shape.batch, side = run->shape.width, half = (side + 1) / 2;
-    int64_t blocks = run->shape.layers / (2 * RESNET_STAGES);
-    if (blocks == 0 || run->shape.layers != 2 * RESNET_STAGES * blocks + 2)
-        return tn_fail(TN_BAD_ARGUMENT, "a ResNet has 10, 18, 26, ... layers");
-    double first_layer = (double)half * (double)half * RESNET_CHANNELS * 3 * 7 * 7;
-    run->flops = 2 * (double)batch * (2 * first_layer + 3 * resnet_products(half, blocks));
-    tn_graph_set_training(run->graph, true);
-    tn_node images = floats(run, "images", TN_SHAPE(batch, 3, side, side));
-    tn_node labels = indices(run, "labels", TN_SHAPE(batch), IMAGENET_CLASSES);
-    return train(run, classifier_loss(resnet_logits(images, IMAGENET_CLASSES, blocks), labels),
-                 tn_momentum(1e-3));
+    return add_training(run, classify(run, convnet_logits, 3, 32, 1024 * 64 * 27, others),
+                        tn_momentum(1e-3));
 }
 
 static tn_status train_nnue(trial *run, int64_t king_buckets)
@@ -124,7 +80,7 @@ static tn_status train_nnue(trial *run, int64_t king_buckets)
     tn_node bucket = indices(run, "bucket", TN_SHAPE(batch), NNUE_OUTPUTS);
     tn_node target = random_input(run, "target", TN_F32, TN_SHAPE(batch, 1), 0, 1);
     tn_node prediction = nnue_prediction(ours, theirs, bucket, width, king_buckets);
-    return train(run, nnue_loss(prediction, target), tn_adamw(1e-3));
+    return add_training(run, nnue_loss(prediction, target), tn_adamw(1e-3));
 }
 
 static tn_status build_nnue(trial *run)
@@ -307,6 +263,13 @@ static tn_status download(trial *run)
     .check = check_on_other_device, .traits = WORKLOAD_TRAINS | WORKLOAD_ON_REQUEST,               \
     .reference_samples = 1, .checked_layers = (least_layers)
 #define RESNET LARGE_MODEL(10), .large = {64, 224, .layers = 18}, .small = {8, 112, .layers = 18}
+#define GPT                                                                                        \
+    LARGE_MODEL(1),                                                                                \
+        .large = {8, 768, .layers = 12, .heads = 12, .tokens = 1024, .vocabulary = 50304},         \
+        .small = {4, 256, .layers = 4, .heads = 4, .tokens = 256, .vocabulary = 8192}
+#define ATTENTION                                                                                  \
+    .check = check_attention, .large = {4, 64, .heads = 16, .tokens = 4096},                       \
+    .small = {1, 64, .heads = 8, .tokens = 2048}
 
 const workload workloads[] = {
     {"mlp", build_mlp, TRAINING(32), SIZES(128, 0, 128, 0)},
@@ -335,5 +298,8 @@ const workload workloads[] = {
     {"empty", build_empty, check_on_other_device, .step = run_and_wait},
     {"chain", build_chain, check_on_other_device, SIZES(0, 64, 0, 64), WORKLOAD_UNFUSED},
     {"resnet", build_resnet, RESNET},
+    {"gpt", build_gpt, GPT},
+    {"attention", build_attention, ATTENTION, WORKLOAD_ON_REQUEST},
+    {"attention-f16", build_attention, ATTENTION, WORKLOAD_ON_REQUEST | WORKLOAD_F16},
 };
 const size_t workload_count = COUNT_OF(workloads);
