@@ -49,7 +49,7 @@ static slice all_queries(const tn_node *inputs, const tn_attention_settings *set
 {
     tn_node k = inputs[ATTENTION_K], length = inputs[ATTENTION_LENGTH];
     double keys = (double)k->shape.sizes[1];
-    slice s = {inputs, settings, type, tn_fill(k->graph, TN_I32, TN_SCALAR, keys)};
+    slice s = {inputs, settings, type, .length = tn_fill(k->graph, TN_I32, TN_SCALAR, keys)};
     if (length) {
         length = tn_maximum(tn_minimum(length, tn_scalar(length, keys)), tn_scalar(length, 0));
         s.length = tn_reshape(tn_cast(length, TN_I32), TN_SHAPE(-1, 1, 1, 1));

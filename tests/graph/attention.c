@@ -60,13 +60,14 @@ void attentions(probe *p)
     const uint32_t behind_cache = TN_ATTENTION_CAUSAL | TN_ATTENTION_ALIGN_END;
     tn_node allowed = given(p, TN_BOOL, TN_SHAPE(3, 2), 1, 0, 0, 0, 1, 1);
     tn_node lengths = vector(p, TN_I32, 2, 9);
-    check_attention(HERE("plain"), p, (attention_case){HEADS, 2, 3});
+    check_attention(HERE("plain"), p, (attention_case){HEADS, 2, .keys = 3});
     check_attention(HERE("causal, with shared keys"), p,
                     (attention_case){2, 3, 3, .options.flags = TN_ATTENTION_CAUSAL});
     check_attention(HERE("a window"), p,
                     (attention_case){1, 4, 4, .options = {.scale = -0.5, .window = 2}});
-    check_attention(HERE("a row without keys"), p, (attention_case){2, 3, 2, allowed});
-    check_attention(HERE("a bias"), p, (attention_case){1, 2, 3, drawn(p, TN_SHAPE(2, 3), -2, 2)});
+    check_attention(HERE("a row without keys"), p, (attention_case){2, 3, 2, .mask = allowed});
+    check_attention(HERE("a bias"), p,
+                    (attention_case){1, 2, 3, .mask = drawn(p, TN_SHAPE(2, 3), -2, 2)});
     check_attention(
         HERE("a cache"), p,
         (attention_case){1, 3, 4, .options = {.flags = behind_cache, .length = lengths}});
@@ -82,7 +83,7 @@ void attention_edges(probe *p)
     expect(p, tn_attention(tn_reshape(q, TN_SHAPE(2, 1, 1, 1, 1)), k, v, NULL, NULL),
            TN_SHAPE(2, 1, 1, 1, 1), 6, 8);
 
-    tn_attention_options options = {sizeof options, TN_ATTENTION_NAN_IF_EMPTY};
+    tn_attention_options options = {sizeof options, .flags = TN_ATTENTION_NAN_IF_EMPTY};
     tn_node first_only = given(p, TN_BOOL, TN_SHAPE(2, 1), 1, 0);
     expect(p, tn_attention(q, k, v, first_only, &options), TN_SHAPE(2, 1), 6, NAN);
     tn_node unwritten = given(p, p->type, TN_SHAPE(2, 1), 3, NAN);
@@ -100,6 +101,6 @@ void attention_edges(probe *p)
     }
 
     tn_node x = drawn(p, TN_SHAPE(2, 3, 2), -1, 1);
-    options = (tn_attention_options){sizeof options, TN_ATTENTION_CAUSAL};
+    options = (tn_attention_options){sizeof options, .flags = TN_ATTENTION_CAUSAL};
     check_gradient(p, slope(tn_square(tn_attention(x, x, x, NULL, &options)), x), x);
 }

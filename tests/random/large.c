@@ -145,7 +145,8 @@ static tn_node large_attention(maker *m, tn_type type)
     tn_split(draw_source(m, type, TN_SHAPE(1, tokens, 6, size)), 2, NULL, 3, parts);
     for (int i = 0; i < 3; i++)
         parts[i] = tn_transpose(parts[i], 1, 2);
-    tn_attention_options options = {sizeof options, chance(&m->dice, 60) ? TN_ATTENTION_CAUSAL : 0};
+    tn_attention_options options = {sizeof options,
+                                    .flags = chance(&m->dice, 60) ? TN_ATTENTION_CAUSAL : 0};
     return tn_attention(parts[0], parts[1], parts[2], NULL, &options);
 }
 
