@@ -123,13 +123,8 @@ tn_node nnue_loss(tn_node prediction, tn_node target)
 
 tn_node causal_attention(tn_node q, tn_node k, tn_node v)
 {
-    tn_graph *graph = tn_node_graph(q);
-    tn_shape shape = tn_node_shape(q);
-    tn_node scores = tn_matmul(q, tn_transpose(k, 2, 3));
-    scores = tn_multiply(scores, tn_scalar(scores, 1 / sqrt((double)shape.sizes[3])));
-    tn_node places = tn_range(graph, TN_I32, shape.sizes[2], 0, 1);
-    tn_node seen = tn_less_equal(places, tn_reshape(places, TN_SHAPE(-1, 1)));
-    return tn_matmul(tn_softmax(tn_where(seen, scores, tn_scalar(scores, -INFINITY)), -1), v);
+    tn_attention_options options = {.size = sizeof options, .flags = TN_ATTENTION_CAUSAL};
+    return tn_attention(q, k, v, NULL, &options);
 }
 
 int64_t usual_heads(int64_t width)
@@ -152,17 +147,11 @@ static tn_node self_attention(tn_node x, int64_t heads)
     return tn_linear(tn_reshape(y, shape), "attn.c_proj", shape.sizes[2]);
 }
 
-/* Under autocast a branch is in 16 bits, and the stream that it joins is not. */
-static tn_node add_branch(tn_node stream, tn_node branch)
-{
-    return tn_add(stream, tn_cast(branch, tn_node_type(stream)));
-}
-
 static tn_node transformer_block(tn_node x, const gpt_sizes *sizes)
 {
-    x = add_branch(x, self_attention(tn_layer_norm(x, "ln_1", 1e-5), sizes->heads));
+    x = tn_add(x, self_attention(tn_layer_norm(x, "ln_1", 1e-5), sizes->heads));
     tn_node hidden = tn_linear(tn_layer_norm(x, "ln_2", 1e-5), "mlp.c_fc", 4 * sizes->width);
-    return add_branch(x, tn_linear(tn_gelu_tanh(hidden), "mlp.c_proj", sizes->width));
+    return tn_add(x, tn_linear(tn_gelu_tanh(hidden), "mlp.c_proj", sizes->width));
 }
 
 /* With GPT-2's standard deviation, 0.02. */
