@@ -83,8 +83,8 @@ struct step {
     tn_device *device;        /* NULL for a host step; for a copy, the side with its own memory */
     const node_op *primitive; /* NULL for a map, whose formula is outputs[0] */
     uint32_t input_count, output_count;
-    formula **inputs, **outputs; /* NULL for an absent operand */
-    storage *source, *target;    /* of a copy; `source` is also what an op updates */
+    formula **inputs, **outputs;      /* NULL for an absent operand */
+    storage *source, *target;         /* of a copy; `source` is also what an op updates */
     const signal_set *gives, *awaits; /* it is an EARLIER and a LATER use of these */
     use *uses;
     size_t use_count;

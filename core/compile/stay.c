@@ -21,12 +21,6 @@ static bool is_cheap(tn_node node)
     return node->kind >= NODE_ELEMENTWISE && node->kind <= NODE_CONCAT;
 }
 
-/* Those whose values it reads. */
-static uint32_t count_inputs(tn_node node)
-{
-    return node->kind == NODE_AFTER ? 1 : node->input_count;
-}
-
 tn_status keep_cheap_nodes(compiler *self, bool *changed)
 {
     size_t count = self->simplified_count;
@@ -37,7 +31,7 @@ tn_status keep_cheap_nodes(compiler *self, bool *changed)
         tn_node node = self->graph.nodes.items[id];
         if (!is_cheap(node) && !value_of(self, node)->fixed)
             before[id].device = value_of(self, node)->device;
-        for (uint32_t i = 0; is_cheap(node) && i < count_inputs(node); i++)
+        for (uint32_t i = 0; is_cheap(node) && i < count_value_inputs(node); i++)
             meet(&before[id], before[node->inputs[i]->id]);
     }
     *changed = false;
@@ -54,7 +48,7 @@ tn_status keep_cheap_nodes(compiler *self, bool *changed)
             own.device = state_of(self, node)->stays_on = around;
             *changed = true;
         }
-        for (uint32_t i = 0; i < count_inputs(node); i++)
+        for (uint32_t i = 0; i < count_value_inputs(node); i++)
             if (node->inputs[i])
                 meet(&after[node->inputs[i]->id], own);
     }

@@ -1,6 +1,10 @@
 /* Reverse-mode gradients. Nodes come after their inputs, so one pass forwards finds those that
  * depend on what is asked for, and one pass backwards hands each node's gradient to its inputs. */
 #include "graph/build.h"
+#include "graph/recompute.h"
+
+/* The gradients that a stretch waits for before it is computed again. */
+enum { MOST_AWAITED = 8 };
 
 typedef struct adjoint {
     bool needed; /* one of the nodes asked for, or computed from one */
@@ -14,6 +18,8 @@ typedef struct backward_pass {
     arena pool;
     adjoint *adjoints; /* by id, up to the loss's */
     uint32_t count;
+    tn_node *latest; /* by id: the node that gradient rules read, itself or a recomputed copy */
+    bool *from_weights;
 } backward_pass;
 
 static void mark_needed(backward_pass *pass, const tn_node *nodes, size_t count)
@@ -26,7 +32,7 @@ static void mark_needed(backward_pass *pass, const tn_node *nodes, size_t count)
         if (node->gradient == zero_gradient ||
             !(node_has_results(node) || tn_type_is_float(node->type)))
             continue;
-        for (uint32_t i = 0; i < node->input_count; i++)
+        for (uint32_t i = 0; i < count_value_inputs(node); i++)
             if (node->inputs[i] && pass->adjoints[node->inputs[i]->id].needed)
                 pass->adjoints[id].needed = true;
     }
@@ -87,7 +93,7 @@ static tn_status apply_rule(backward_pass *pass, tn_node node, const tn_node *dy
         return TN_OK;
     REQUIRE(node->gradient, "it lies on the way to the loss and has no gradient");
     name_gradient_of(node);
-    node->gradient(node, dy, wanted, gradients);
+    node->gradient(pass->latest[node->id], dy, wanted, gradients);
     for (uint32_t i = 0; i < node->input_count && !graph_failed(pass->graph); i++) {
         if (!wanted[i] || !gradients[i])
             continue;
@@ -130,6 +136,35 @@ static tn_status visit(backward_pass *pass, tn_node node)
     return collect_outputs(pass, node, dy) ? apply_rule(pass, node, dy) : TN_OK;
 }
 
+/* One of the terms that a node's gradient has so far, or NULL. */
+static tn_node any_term(const adjoint *own)
+{
+    if (own->slices.count)
+        return own->slices.items[0].gradient;
+    return own->sparse.count ? own->sparse.items[0] : own->sum;
+}
+
+/* Has a stretch computed again once the gradients by its results are. One that holds the loss would
+ * follow itself at once, and save nothing. */
+static tn_status enter_stretch(backward_pass *pass, node_stretch stretch)
+{
+    if (stretch.end >= pass->count)
+        return TN_OK;
+    tn_node earlier = NULL;
+    size_t awaited = 0;
+    bool is_reached = false;
+    for (uint32_t id = stretch.end; id-- > stretch.first && awaited < MOST_AWAITED;) {
+        tn_node term = any_term(&pass->adjoints[id]);
+        is_reached |= term != NULL;
+        if (term && term->kind != NODE_FILL)
+            earlier = awaited++ ? node_after(earlier, term) : term;
+    }
+    if (!is_reached)
+        return TN_OK;
+    return recompute(stretch, earlier ? earlier : pass->latest[pass->count - 1], pass->from_weights,
+                     pass->latest);
+}
+
 static tn_status check_request(tn_node loss, const tn_node *nodes, size_t count)
 {
     REQUIRE(tn_type_is_float(loss->type), "the loss must be a float");
@@ -147,13 +182,22 @@ static tn_status check_request(tn_node loss, const tn_node *nodes, size_t count)
 
 static tn_status propagate(backward_pass *pass, tn_node loss, const tn_node *nodes, size_t count)
 {
+    tn_graph *graph = pass->graph;
     TN_TRY(check_request(loss, nodes, count));
     pass->count = loss->id + 1;
     TRY_ALLOC(pass->adjoints = ARENA_NEW(&pass->pool, adjoint, pass->count));
+    TRY_ALLOC(pass->from_weights = ARENA_NEW(&pass->pool, bool, pass->count));
+    TRY_ALLOC(pass->latest =
+                  arena_copy(&pass->pool, graph->nodes.items, pass->count * sizeof(tn_node)));
     mark_needed(pass, nodes, count);
+    mark_weights(graph, pass->count, pass->from_weights);
     pass->adjoints[loss->id].sum = tn_fill(pass->graph, loss->type, loss->shape, 1);
-    for (uint32_t id = pass->count; id-- > 0 && !graph_failed(pass->graph);)
-        TN_TRY(visit(pass, pass->graph->nodes.items[id]));
+    size_t stretches = graph->stretches.count;
+    for (uint32_t id = pass->count; id-- > 0 && !graph_failed(graph);) {
+        while (stretches > 0 && graph->stretches.items[stretches - 1].end > id)
+            TN_TRY(enter_stretch(pass, graph->stretches.items[--stretches]));
+        TN_TRY(visit(pass, graph->nodes.items[id]));
+    }
     return TN_OK;
 }
 

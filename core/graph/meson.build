@@ -17,6 +17,7 @@ core_sources += files(
   'node.c',
   'norm.c',
   'random.c',
+  'recompute.c',
   'reduce.c',
   'rules.c',
   'scatter.c',

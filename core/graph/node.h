@@ -90,6 +90,12 @@ static inline bool node_has_results(const struct tn_graph_node *node)
     return node->kind == NODE_OP || node->kind == NODE_HOST;
 }
 
+/* Its first inputs, without one that it only waits for. */
+static inline uint32_t count_value_inputs(const struct tn_graph_node *node)
+{
+    return node->kind == NODE_AFTER ? 1 : node->input_count;
+}
+
 static inline tn_node under_reshapes(tn_node node)
 {
     while (node->kind == NODE_RESHAPE)
@@ -105,6 +111,11 @@ typedef struct graph_output {
 typedef struct graph_assignment {
     tn_node parameter, value; /* of one type and shape */
 } graph_assignment;
+
+/* The nodes with ids from `first` up to `end`. */
+typedef struct node_stretch {
+    uint32_t first, end;
+} node_stretch;
 
 /* One level of tn_graph_push_scope. */
 typedef struct name_scope {
@@ -131,12 +142,14 @@ struct tn_graph {
     LIST(tn_node) nodes;
     LIST(graph_output) outputs;
     LIST(graph_assignment) assignments;
+    LIST(uint32_t) open_stretches; /* the first id of each; none may be left for the compiler */
 
     /* The rest is the builder's own. */
     graph_context context;
     struct tn_graph_node placeholder;
     table inputs_by_name, outputs_by_name, parameters_by_name;
-    table assignment_places; /* a size_t index into `assignments`, by the parameter's id */
+    table assignment_places;      /* a size_t index into `assignments`, by the parameter's id */
+    LIST(node_stretch) stretches; /* to recompute, in the order in which they ended */
     uint32_t random_ops;
     bool training;
 };

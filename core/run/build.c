@@ -26,6 +26,7 @@ tn_status tn_compile(const tn_graph *graph, const tn_plan_options *options, tn_p
     REQUIRE(plan, "tn_compile needs a place for the plan");
     *plan = NULL;
     TN_TRY(tn_graph_status(graph));
+    REQUIRE(graph->open_stretches.count == 0, "a tn_recompute_begin has no tn_recompute_end");
     USE_DEFAULT_FLOAT_MODE();
     compiler *source;
     tn_status status = compiler_new(graph, options, &source);

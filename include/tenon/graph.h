@@ -66,6 +66,16 @@ TN_API void tn_assign(tn_node target, tn_node value);
  * on. The nodes are floats, and not from tn_fill or tn_scalar, whose values are folded away. */
 TN_API void tn_gradients(tn_node loss, const tn_node *nodes, size_t count, tn_node *gradients);
 
+/* Trades time for memory, as PyTorch's checkpoint does: what is built between the two calls is not
+ * kept for the gradients, but computed again, from the nodes before it, when they get there. The
+ * gradients stay the same: dropout draws the same numbers, and batch norm's statistics move once.
+ * Custom and host ops are not run again, so what they read and give is kept.
+ *
+ * Put each block of a model in a stretch of its own. Stretches may nest. One that holds the loss
+ * has no effect, and one that is left open is a mistake. */
+TN_API void tn_recompute_begin(tn_graph *graph);
+TN_API void tn_recompute_end(tn_graph *graph);
+
 #ifdef __cplusplus
 }
 #endif

@@ -1,4 +1,13 @@
-foreach name : ['executor', 'fallback', 'fusion', 'memory', 'queued_host', 'serial', 'threads']
+foreach name : [
+  'executor',
+  'fallback',
+  'fusion',
+  'memory',
+  'queued_host',
+  'recompute',
+  'serial',
+  'threads',
+]
   test(
     'compile-' + name,
     executable('test-' + name, name + '.c', dependencies: sample_dep),

@@ -152,9 +152,22 @@ static tn_node steps_in_other_type(maker *m, tn_node x)
     return tn_cast(maybe_output(m, x, 15), TN_F32);
 }
 
+/* Begins or ends stretches to recompute, which the guide does without. Gives how many are open. */
+static int change_stretches(maker *m, int open, bool ends_all)
+{
+    for (; open > 0 && (ends_all || chance(&m->stretch_dice, 30)); open--)
+        tn_recompute_end(m->graph);
+    if (ends_all || m->recipe.is_guide || !chance(&m->stretch_dice, 10))
+        return open;
+    tn_recompute_begin(m->graph);
+    return open + 1;
+}
+
 static void add_steps(maker *m, int64_t steps)
 {
+    int open = 0;
     for (; steps > 0; steps--) {
+        open = change_stretches(m, open, false);
         tn_node x = draw_value(m);
         x = m->uses_other_types && chance(&m->dice, 25) ? steps_in_other_type(m, x)
                                                         : take_step(m, x);
@@ -162,6 +175,7 @@ static void add_steps(maker *m, int64_t steps)
         if (elements_of(x) <= m->most_elements)
             m->values[m->value_count++] = maybe_output(m, x, m->is_long ? 2 : 8);
     }
+    change_stretches(m, open, true);
 }
 
 static void make_small_graph(maker *m)
@@ -202,6 +216,7 @@ void make_forward_part(maker *m, tn_parameters *set, recipe how)
 {
     *m = (maker){how, dice_branch((dice){how.seed}, 0), .graph = tn_graph_new(set)};
     m->noise_dice = dice_branch(m->dice, abs(how.noise));
+    m->stretch_dice = dice_branch((dice){how.seed}, 4);
     m->ending = chance(&m->dice, 80)
                     ? PICK(&m->dice, BY_HAND, BY_HAND, BY_HAND, BY_OPTIMIZER, BY_OPTIMIZER)
                     : PICK(&m->dice, ASSIGNMENTS, NOTHING);

@@ -34,7 +34,7 @@ typedef enum ending { BY_HAND, BY_OPTIMIZER, ASSIGNMENTS, NOTHING } ending;
 
 typedef struct maker {
     recipe recipe;
-    dice dice, noise_dice;
+    dice dice, noise_dice, stretch_dice;
     tn_graph *graph;
     int64_t longest_axis, most_elements;
     double accuracy; /* of the narrowest type that is computed in */
