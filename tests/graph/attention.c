@@ -73,6 +73,16 @@ void attentions(probe *p)
         (attention_case){1, 3, 4, .options = {.flags = behind_cache, .length = lengths}});
 }
 
+/* Exporters hide keys with the lowest float, and a row of only those attends evenly. */
+void lowest_masks(probe *p)
+{
+    tn_node x = given(p, p->type, TN_SHAPE(2, 1), 1, 2),
+            v = given(p, p->type, TN_SHAPE(2, 1), 4, 8);
+    tn_node y = tn_attention(x, x, v, given(p, p->type, TN_SCALAR, -0x1.fffffep127), NULL);
+    expect(p, y, TN_SHAPE(2, 1), 6, 6);
+    expect(p, slope(y, v), TN_SHAPE(2, 1), 1, 1);
+}
+
 void attention_edges(probe *p)
 {
     /* Without heads, and with keys that a batch of queries shares. */
@@ -91,14 +101,6 @@ void attention_edges(probe *p)
     expect(p, tn_attention(q, unwritten, unwritten, NULL, &options), TN_SHAPE(2, 1), 3, 3);
     tn_node none = tn_slice(k, 0, 0, 0, 1);
     expect(p, tn_attention(q, none, none, NULL, NULL), TN_SHAPE(2, 1), 0, 0);
-
-    /* Exporters hide keys with the lowest float, and a row of only those attends evenly. */
-    if (tn_type_size(p->type) == 4) {
-        tn_node lowest = given(p, p->type, TN_SCALAR, -0x1.fffffep127);
-        tn_node y = tn_attention(q, k, v, lowest, NULL);
-        expect(p, y, TN_SHAPE(2, 1), 6, 6);
-        expect(p, slope(y, v), TN_SHAPE(2, 1), 1, 1);
-    }
 
     tn_node x = drawn(p, TN_SHAPE(2, 3, 2), -1, 1);
     options = (tn_attention_options){sizeof options, .flags = TN_ATTENTION_CAUSAL};

@@ -42,6 +42,7 @@ static const probe_case cases[] = {
     CASE(rotations, 0),
     CASE(attentions, 0),
     CASE(attention_edges, SAMPLED),
+    CASE(lowest_masks, SAMPLED | WIDE_ONLY),
     CASE(hard_numbers, SAMPLED | WIDE_ONLY),
     CASE(special_values, SAMPLED),
     CASE(kinks, SAMPLED),
