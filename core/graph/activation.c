@@ -148,7 +148,7 @@ static tn_node softplus_derivative(derivative_at at)
 
 tn_node tn_softplus(tn_node x)
 {
-    return composed_op("softplus", softplus_value, softplus_derivative, x);
+    return composed_op("softplus", softplus_value, softplus_derivative, autocast_widen(x));
 }
 
 /* The derivative of x * sigmoid(u(x)), from x * u'(x) and the sigmoid. */

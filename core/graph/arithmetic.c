@@ -15,6 +15,7 @@ tn_node tn_add(tn_node a, tn_node b)
 tn_node tn_add_n(const tn_node *terms, size_t count)
 {
     BEGIN_SCOPE(NULL, "add_n", terms, count, ALL_REQUIRED);
+    terms = promote_all(terms, count);
     OP_TRY(check_types(NUMBERS, terms, count));
     tn_node sum = widen(terms[0]);
     for (size_t i = 1; i < count; i++)
@@ -97,6 +98,7 @@ tn_node tn_floor_mod(tn_node a, tn_node b)
 tn_node tn_floor_divide(tn_node a, tn_node b)
 {
     BEGIN_OP("floor_divide", a, b);
+    promote(&a, &b);
     OP_TRY(check_types(NUMBERS, NODES(a, b)));
     tn_type type = a->type;
     a = widen(a);
@@ -139,7 +141,9 @@ static tn_node integer_power(tn_node a, tn_node b)
 
 tn_node tn_pow(tn_node a, tn_node b)
 {
+    a = autocast_widen(a);
     BEGIN_OP("pow", a, b);
+    promote(&a, &b);
     OP_TRY(check_types(NUMBERS, NODES(a, b)));
     tn_shape shape = a->shape;
     OP_TRY(broadcast_shapes(&shape, b->shape));
@@ -210,12 +214,15 @@ static tn_node square_derivative(derivative_at at)
 
 tn_node tn_square(tn_node x)
 {
+    x = autocast_widen(x);
     BEGIN_OP("square", x);
     return with_derivative(tn_multiply(x, x), x, square_derivative, NULL);
 }
 
 tn_node tn_squared_difference(tn_node a, tn_node b)
 {
+    a = autocast_widen(a);
+    b = autocast_widen(b);
     BEGIN_OP("squared_difference", a, b);
     return tn_square(tn_subtract(a, b));
 }

@@ -190,5 +190,6 @@ tn_node tn_attention(tn_node q, tn_node k, tn_node v, tn_node mask,
 {
     BEGIN_OP_WITH_OPTIONAL("attention", 3, q, k, v, mask);
     OP_REQUIRE(!options || TN_HAS(options, length), "the size of the options is not set");
+    autocast_operands(&scope, &q, &k, &v);
     return attention(q, k, v, mask, options ? options : &(tn_attention_options){0});
 }

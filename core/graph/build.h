@@ -94,6 +94,25 @@ tn_status resolve_axes(int64_t rank, tn_shape axes, uint32_t *mask);
 /* Stretches `shape` so that `other` broadcasts to it. */
 tn_status broadcast_shapes(tn_shape *shape, tn_shape other);
 
+/* ---- Mixed precision ----
+ *
+ * These change only f32, f16 and bf16 nodes of a graph in which autocast has been on, and pass over
+ * NULL. An op calls them before it checks its types. */
+
+/* Casts the operands of a product, a convolution or attention to the autocast type. `c` may be
+ * NULL. Inside another op, or while autocast is off, it promotes them instead. */
+void autocast_operands(const op_scope *scope, tn_node *a, tn_node *b, tn_node *c);
+/* The operand of an op that autocast runs in f32. Call it before opening the op. */
+tn_node autocast_widen(tn_node x);
+/* These bring operands of different types to one. */
+void promote(tn_node *a, tn_node *b);
+const tn_node *promote_all(const tn_node *nodes, size_t count);
+tn_node convert_float(tn_node x, tn_type type);
+/* y + bias in y's type, though the bias may be f32. */
+tn_node add_bias(tn_node y, tn_node bias);
+/* The type of the weights that a layer makes for its input. */
+tn_type weight_type_for(tn_node x);
+
 /* ---- Shapes ---- */
 
 #define SHAPE_TEXT(shape) (tn_shape_format(shape).text)

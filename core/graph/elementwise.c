@@ -87,6 +87,7 @@ tn_node binary_op(const char *name, tn_code code, type_set types, node_gradient_
                   tn_node a, tn_node b)
 {
     BEGIN_OP(name, a, b);
+    promote(&a, &b);
     OP_TRY(check_types(types, NODES(a, b)));
     bool compares = code >= TN_CODE_LESS && code <= TN_CODE_EQUAL;
     struct tn_graph_node draft = {
@@ -97,7 +98,11 @@ tn_node binary_op(const char *name, tn_code code, type_set types, node_gradient_
 static void cast_gradient(tn_node node, const tn_node *dy, const bool *wanted, tn_node *gradients)
 {
     (void)wanted;
-    gradients[0] = tn_cast(dy[0], node->inputs[0]->type);
+    tn_node x = node->inputs[0];
+    /* A gradient that was only widened is used as it was, or a kernel would copy it. */
+    tn_node before = cast_source(dy[0]);
+    bool was_widened = before && before->type == x->type && tn_type_widen(x->type) == node->type;
+    gradients[0] = was_widened ? before : tn_cast(dy[0], x->type);
 }
 
 tn_node tn_cast(tn_node x, tn_type type)

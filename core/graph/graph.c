@@ -133,6 +133,7 @@ static graph_assignment *find_assignment(tn_node target)
 static tn_status add_assignment(tn_graph *graph, tn_node target, tn_node value, bool replaces)
 {
     REQUIRE(target->kind == NODE_PARAMETER, "only a parameter can be assigned");
+    value = convert_float(value, target->type);
     TN_TRY(check_types(ALL_TYPES, NODES(target, value)));
     TN_TRY(check_shape_of("the value", value, target->shape));
     graph_assignment *earlier = find_assignment(target);

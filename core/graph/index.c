@@ -62,6 +62,7 @@ static void scatter_add_gradient(tn_node node, const tn_node *dy, const bool *wa
 tn_node tn_scatter_add(tn_node x, tn_node index, tn_node updates, int axis)
 {
     BEGIN_OP("scatter_add", x, index, updates);
+    promote(&x, &updates);
     OP_TRY(check_types(NUMBERS, NODES(x, updates)));
     tn_shape shape;
     OP_TRY(gathered_shape(x, index, &axis, &shape));
@@ -189,6 +190,7 @@ static void select_backprop_gradient(tn_node node, const tn_node *dy, const bool
 tn_node tn_select_backprop(tn_node dx, tn_node index, tn_node dy)
 {
     BEGIN_OP("select_backprop", dx, index, dy);
+    promote(&dx, &dy);
     OP_TRY(check_types(FLOATS, NODES(dx, dy)));
     OP_TRY(check_buckets(dx, index, last_size(dy)));
     OP_TRY(check_shape_of("dy", dy, TN_SHAPE(last_size(index), last_size(dy))));

@@ -18,6 +18,7 @@ static void concat_gradient(tn_node node, const tn_node *dy, const bool *wanted,
 tn_node tn_concat(const tn_node *parts, size_t count, int axis)
 {
     BEGIN_SCOPE(NULL, "concat", parts, count, ALL_REQUIRED);
+    parts = promote_all(parts, count);
     OP_TRY(check_types(ALL_TYPES, parts, count));
     OP_TRY(resolve_axis(parts[0]->shape.rank, &axis));
     tn_node *filled = ARENA_NEW(&scope.graph->pool, tn_node, count);

@@ -93,6 +93,7 @@ tn_node tn_where(tn_node condition, tn_node if_true, tn_node if_false)
 {
     BEGIN_OP("where", condition, if_true, if_false);
     OP_TRY(check_types(BOOLS, &condition, 1));
+    promote(&if_true, &if_false);
     OP_TRY(check_types(ALL_TYPES, NODES(if_true, if_false)));
     struct tn_graph_node draft = {
         .type = if_true->type, .gradient = where_gradient, .as.instruction.code = TN_CODE_WHERE};

@@ -31,6 +31,7 @@ static void softmax_gradient(tn_node node, const tn_node *dy, const bool *wanted
 
 tn_node tn_softmax(tn_node x, int axis)
 {
+    x = autocast_widen(x);
     BEGIN_OP("softmax", x);
     OP_TRY(check_types(FLOATS, &x, 1));
     OP_TRY(resolve_axis(x->shape.rank, &axis));
@@ -51,6 +52,7 @@ static tn_node log_softmax_derivative(derivative_at at)
 
 tn_node tn_log_softmax(tn_node x, int axis)
 {
+    x = autocast_widen(x);
     BEGIN_OP("log_softmax", x);
     OP_TRY(check_types(FLOATS, &x, 1));
     OP_TRY(resolve_axis(x->shape.rank, &axis));
@@ -123,6 +125,7 @@ tn_node tn_softmax_crossentropy(tn_node logits, tn_node targets)
 {
     BEGIN_OP("softmax_crossentropy", logits, targets);
     bool has_labels = !tn_type_is_float(targets->type);
+    targets = convert_float(targets, logits->type);
     OP_TRY(check_types(FLOATS, NODES(logits, has_labels ? NULL : targets)));
     OP_REQUIRE(logits->shape.rank > 0, "the logits need an axis of classes");
     tn_shape shape = logits->shape;
@@ -137,17 +140,18 @@ tn_node tn_softmax_crossentropy(tn_node logits, tn_node targets)
         OP_TRY(check_shape_of("the targets", targets, logits->shape));
     }
     if (is_empty(logits))
-        return tn_fill(scope.graph, logits->type, shape, 0);
+        return convert_float(tn_fill(scope.graph, logits->type, shape, 0), TN_F32);
     targets = has_labels ? tn_reshape(targets, TN_SHAPE(rows)) : as_rows(targets);
-    return tn_reshape(add_softmax_crossentropy(as_rows(logits), targets, NULL, LOSS,
-                                               softmax_crossentropy_gradient),
-                      shape);
+    tn_node loss = add_softmax_crossentropy(as_rows(logits), targets, NULL, LOSS,
+                                            softmax_crossentropy_gradient);
+    return tn_reshape(convert_float(loss, TN_F32), shape);
 }
 
 /* A primitive that takes up to four vectors of one length, over operands that broadcast. */
 static tn_node add_over_elements(op_draft draft, const tn_node *operands, size_t count)
 {
     BEGIN_SCOPE(NULL, tn_op_name(draft.op.attributes.kind), operands, count, ALL_REQUIRED);
+    operands = promote_all(operands, count);
     OP_TRY(check_types(FLOATS, operands, count));
     tn_shape shape = TN_SCALAR;
     for (size_t i = 0; i < count; i++)
@@ -182,7 +186,7 @@ tn_node tn_crossentropy(tn_node p, tn_node t)
 {
     op_draft draft = {.op = {.attributes.kind = TN_OP_CROSSENTROPY, .expand = expand_crossentropy},
                       .gradient = crossentropy_gradient};
-    return add_over_elements(draft, NODES(p, t));
+    return add_over_elements(draft, NODES(autocast_widen(p), autocast_widen(t)));
 }
 
 static void expand_backprop(tn_node node, tn_node *results)
@@ -220,6 +224,7 @@ static tn_node abs_power_derivative(derivative_at at)
 
 tn_node tn_abs_power(tn_node x, double power)
 {
+    x = autocast_widen(x);
     BEGIN_OP("abs_power", x);
     OP_TRY(check_types(FLOATS, &x, 1));
     if (power == 2)
@@ -231,7 +236,10 @@ tn_node tn_abs_power(tn_node x, double power)
 
 tn_node tn_power_error(tn_node a, tn_node b, double power)
 {
+    a = autocast_widen(a);
+    b = autocast_widen(b);
     BEGIN_OP("power_error", a, b);
+    promote(&a, &b);
     OP_TRY(check_types(FLOATS, NODES(a, b)));
     return tn_cast(tn_abs_power(tn_subtract(widen(a), widen(b)), power), a->type);
 }

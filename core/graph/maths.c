@@ -19,6 +19,7 @@ static tn_node one_minus_square(tn_node x)
 
 tn_node tn_reciprocal(tn_node x)
 {
+    x = autocast_widen(x);
     BEGIN_OP("reciprocal", x);
     OP_TRY(check_types(FLOATS, &x, 1));
     return tn_divide(tn_scalar(x, 1), x);
@@ -46,7 +47,7 @@ static tn_node rsqrt_derivative(derivative_at at)
 
 tn_node tn_rsqrt(tn_node x)
 {
-    return composed_op("rsqrt", rsqrt_value, rsqrt_derivative, x);
+    return composed_op("rsqrt", rsqrt_value, rsqrt_derivative, autocast_widen(x));
 }
 
 static tn_node exp_derivative(derivative_at at)
@@ -56,7 +57,7 @@ static tn_node exp_derivative(derivative_at at)
 
 tn_node tn_exp(tn_node x)
 {
-    return unary_op("exp", TN_CODE_EXP, FLOATS, exp_derivative, x);
+    return unary_op("exp", TN_CODE_EXP, FLOATS, exp_derivative, autocast_widen(x));
 }
 
 static tn_node expm1_derivative(derivative_at at)
@@ -66,7 +67,7 @@ static tn_node expm1_derivative(derivative_at at)
 
 tn_node tn_expm1(tn_node x)
 {
-    return unary_op("expm1", TN_CODE_EXPM1, FLOATS, expm1_derivative, x);
+    return unary_op("expm1", TN_CODE_EXPM1, FLOATS, expm1_derivative, autocast_widen(x));
 }
 
 static tn_node log_derivative(derivative_at at)
@@ -76,7 +77,7 @@ static tn_node log_derivative(derivative_at at)
 
 tn_node tn_log(tn_node x)
 {
-    return unary_op("log", TN_CODE_LOG, FLOATS, log_derivative, x);
+    return unary_op("log", TN_CODE_LOG, FLOATS, log_derivative, autocast_widen(x));
 }
 
 static tn_node log1p_derivative(derivative_at at)
@@ -86,7 +87,7 @@ static tn_node log1p_derivative(derivative_at at)
 
 tn_node tn_log1p(tn_node x)
 {
-    return unary_op("log1p", TN_CODE_LOG1P, FLOATS, log1p_derivative, x);
+    return unary_op("log1p", TN_CODE_LOG1P, FLOATS, log1p_derivative, autocast_widen(x));
 }
 
 static tn_node sin_derivative(derivative_at at)
@@ -116,7 +117,7 @@ static tn_node tan_derivative(derivative_at at)
 
 tn_node tn_tan(tn_node x)
 {
-    return unary_op("tan", TN_CODE_TAN, FLOATS, tan_derivative, x);
+    return unary_op("tan", TN_CODE_TAN, FLOATS, tan_derivative, autocast_widen(x));
 }
 
 static tn_node asin_derivative(derivative_at at)
@@ -161,7 +162,7 @@ static tn_node sinh_derivative(derivative_at at)
 
 tn_node tn_sinh(tn_node x)
 {
-    return composed_op("sinh", sinh_value, sinh_derivative, x);
+    return composed_op("sinh", sinh_value, sinh_derivative, autocast_widen(x));
 }
 
 static tn_node cosh_value(tn_node x)
@@ -176,7 +177,7 @@ static tn_node cosh_derivative(derivative_at at)
 
 tn_node tn_cosh(tn_node x)
 {
-    return composed_op("cosh", cosh_value, cosh_derivative, x);
+    return composed_op("cosh", cosh_value, cosh_derivative, autocast_widen(x));
 }
 
 static tn_node tanh_derivative(derivative_at at)

@@ -52,6 +52,7 @@ static tn_node product(tn_node a, tn_node b)
 static bool is_flipped(tn_node matrix)
 {
     int64_t last = matrix->shape.rank - 1;
+    matrix = cast_source(matrix) ? cast_source(matrix) : matrix;
     return matrix->kind == NODE_PERMUTE && matrix->as.order[last - 1] == last;
 }
 
@@ -95,6 +96,7 @@ static tn_node matrix_product(tn_node a, tn_node b)
 tn_node tn_matmul(tn_node a, tn_node b)
 {
     BEGIN_OP("matmul", a, b);
+    autocast_operands(&scope, &a, &b, NULL);
     OP_TRY(check_types(NUMBERS, NODES(a, b)));
     OP_REQUIRE(a->shape.rank > 0 && b->shape.rank > 0,
                "it takes vectors and matrices, not scalars");
@@ -120,8 +122,9 @@ tn_node tn_gemm(tn_node a, tn_node b, tn_node c, double alpha, double beta, uint
     BEGIN_OP_WITH_OPTIONAL("gemm", 2, a, b, c);
     OP_REQUIRE(flags <= (TN_GEMM_TRANSPOSE_A | TN_GEMM_TRANSPOSE_B), "%#x has unknown flags",
                flags);
+    autocast_operands(&scope, &a, &b, NULL);
     tn_node y = tn_matmul(flags & TN_GEMM_TRANSPOSE_A ? flip(a) : a,
                           flags & TN_GEMM_TRANSPOSE_B ? flip(b) : b);
     y = scaled(y, alpha);
-    return c && beta != 0 ? tn_add(y, tn_broadcast(scaled(c, beta), y->shape)) : y;
+    return c && beta != 0 ? add_bias(y, tn_broadcast(scaled(c, beta), y->shape)) : y;
 }

@@ -3,6 +3,7 @@ core_sources += files(
   'arithmetic.c',
   'attention.c',
   'attention_parts.c',
+  'autocast.c',
   'custom.c',
   'elementwise.c',
   'gradient.c',

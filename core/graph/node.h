@@ -103,6 +103,13 @@ static inline tn_node under_reshapes(tn_node node)
     return node;
 }
 
+/* What a cast converts; NULL for any other node. */
+static inline tn_node cast_source(tn_node node)
+{
+    bool is_cast = node->kind == NODE_ELEMENTWISE && node->as.instruction.code == TN_CODE_CAST;
+    return is_cast ? node->inputs[0] : NULL;
+}
+
 typedef struct graph_output {
     const char *name;
     tn_node node;
@@ -144,6 +151,8 @@ struct tn_graph {
     LIST(graph_assignment) assignments;
     LIST(uint32_t) open_stretches; /* the first id of each; none may be left for the compiler */
 
+    bool has_autocast; /* it has been on, so float types mix */
+
     /* The rest is the builder's own. */
     graph_context context;
     struct tn_graph_node placeholder;
@@ -152,4 +161,6 @@ struct tn_graph {
     LIST(node_stretch) stretches; /* to recompute, in the order in which they ended */
     uint32_t random_ops;
     bool training;
+    tn_type autocast; /* TN_F32 while it is off */
+    bool has_f16_autocast;
 };

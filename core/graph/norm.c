@@ -132,9 +132,9 @@ static void channel_gradient(tn_node node, const tn_node *dy, const bool *wanted
     (void)wanted;
     tn_node results[NORM_OUTPUTS];
     add_backprop(node->inputs[ITS_MEAN]->inputs[0], dy[0], results);
-    gradients[X] = tn_multiply(results[DX], node->inputs[SCALE]);
-    gradients[SCALE] = tn_cast(results[SUM_DY_Y], node->type);
-    gradients[SHIFT] = tn_cast(results[SUM_DY], node->type);
+    gradients[X] = tn_cast(tn_multiply(results[DX], node->inputs[SCALE]), node->type);
+    gradients[SCALE] = tn_cast(results[SUM_DY_Y], node->inputs[SCALE]->type);
+    gradients[SHIFT] = tn_cast(results[SUM_DY], node->inputs[SHIFT]->type);
 }
 
 static bool broadcasts_to(tn_node node, tn_shape shape)
@@ -147,7 +147,8 @@ static tn_node normalize(tn_node x, tn_op op, tn_shape axes, tn_node scale, tn_n
                          tn_node *results)
 {
     BEGIN_OP_WITH_OPTIONAL("normalize", 1, x, scale, shift);
-    OP_TRY(check_types(FLOATS, NODES(x, scale, shift)));
+    OP_TRY(check_types(FLOATS,
+                       NODES(x, convert_float(scale, x->type), convert_float(shift, x->type))));
     OP_TRY(resolve_axes(x->shape.rank, axes, &op.axes));
     OP_REQUIRE(op.method == TN_METHOD_STANDARD || op.method == TN_METHOD_RMS,
                "%d is no method of a normalisation", op.method);
@@ -165,15 +166,25 @@ static tn_node normalize(tn_node x, tn_op op, tn_shape axes, tn_node scale, tn_n
                       .gradient = norm_gradient};
     add_norm_op(draft, &x, 1, results);
     tn_node y = tn_add(tn_multiply(results[NORMALIZED], scale), shift);
+    y = convert_float(y, x->type);
     if (!broadcasts_to(scale, small) || !broadcasts_to(shift, small))
         return y;
     return with_gradient(channel_gradient, NODES(y, x, tn_broadcast(scale, small),
                                                  tn_broadcast(shift, small), results[MEAN]));
 }
 
+/* Whether the statistics are taken over the batch, for each channel. */
+static bool is_batch_norm(tn_node x, tn_shape axes)
+{
+    uint32_t mask;
+    return x && x->shape.rank > 1 && resolve_axes(x->shape.rank, axes, &mask) == TN_OK &&
+           mask & 1 && axes.rank < x->shape.rank;
+}
+
 tn_node tn_normalize(tn_node x, tn_node scale, tn_node shift, tn_method method, tn_shape axes,
                      double epsilon, tn_node statistics[2])
 {
+    x = is_batch_norm(x, axes) ? x : autocast_widen(x);
     tn_op op = {.kind = TN_OP_NORM, .method = method, .epsilon = (float)epsilon};
     tn_node results[NORM_OUTPUTS] = {NULL}, y = normalize(x, op, axes, scale, shift, results);
     for (int i = 0; statistics && i < 2; i++)

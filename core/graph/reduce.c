@@ -105,6 +105,8 @@ static tn_status check_reduction(tn_node x, tn_method method, tn_shape axes, uin
 
 tn_node tn_reduce(tn_node x, tn_method method, tn_shape axes, bool keep)
 {
+    if (method == TN_METHOD_SUM || method == TN_METHOD_PRODUCT || method == TN_METHOD_MEAN)
+        x = autocast_widen(x);
     BEGIN_OP("reduce", x);
     uint32_t mask;
     OP_TRY(check_reduction(x, method, axes, &mask));
@@ -115,16 +117,17 @@ tn_node tn_reduce(tn_node x, tn_method method, tn_shape axes, bool keep)
 
 tn_node tn_sum(tn_node x)
 {
-    return tn_reshape(reduce_axes(x, TN_METHOD_SUM, ~0U), TN_SCALAR);
+    return tn_reshape(reduce_axes(autocast_widen(x), TN_METHOD_SUM, ~0U), TN_SCALAR);
 }
 
 tn_node tn_mean(tn_node x)
 {
-    return tn_reshape(reduce_axes(x, TN_METHOD_MEAN, ~0U), TN_SCALAR);
+    return tn_reshape(reduce_axes(autocast_widen(x), TN_METHOD_MEAN, ~0U), TN_SCALAR);
 }
 
 tn_node tn_log_sum_exp(tn_node x, tn_shape axes, bool keep)
 {
+    x = autocast_widen(x);
     BEGIN_OP("log_sum_exp", x);
     uint32_t mask;
     OP_TRY(check_types(FLOATS, &x, 1));
@@ -139,6 +142,7 @@ tn_node tn_log_sum_exp(tn_node x, tn_shape axes, bool keep)
 /* Each round adds the sums that lie `distance` back, and so doubles what a sum covers. */
 tn_node tn_cumulative_sum(tn_node x, int axis)
 {
+    x = autocast_widen(x);
     BEGIN_OP("cumulative_sum", x);
     OP_TRY(check_types(NUMBERS, &x, 1));
     OP_TRY(resolve_axis(x->shape.rank, &axis));

@@ -123,6 +123,7 @@ tn_node tn_scatter(tn_node x, tn_node index, tn_node updates, int axis, tn_metho
                    "%d is no method of a scatter", method);
         draft.gradient = extreme_gradient;
     }
+    promote(&x, &updates);
     OP_TRY(check_types(method == TN_METHOD_REPLACE ? ALL_TYPES : NUMBERS, NODES(x, updates)));
     tn_node picked = tn_gather(x, index, axis); /* only for its checks and its shape */
     if (graph_failed(scope.graph))

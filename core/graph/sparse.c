@@ -46,6 +46,8 @@ static void sparse_affine_gradient(tn_node node, const tn_node *dy, const bool *
 tn_node tn_sparse_affine(tn_node weights, tn_node index, tn_node values, tn_node bias)
 {
     BEGIN_OP_WITH_OPTIONAL("sparse_affine", 2, weights, index, values, bias);
+    values = convert_float(values, weights->type);
+    bias = convert_float(bias, weights->type);
     OP_TRY(check_types(FLOATS, NODES(weights, values, bias)));
     OP_REQUIRE(weights->shape.rank == 2, "the weights must be [R, N]");
     OP_TRY(check_lists(index, weights->shape.sizes[0]));

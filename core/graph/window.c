@@ -75,7 +75,7 @@ static tn_node finish(tn_node y, tn_node bias, tn_node x)
 {
     tn_shape shape = y->shape;
     if (bias)
-        y = tn_add(y, per_channel(bias, shape.rank));
+        y = add_bias(y, per_channel(bias, shape.rank));
     if (x->shape.rank == 3)
         return tn_reshape(y, TN_SHAPE(shape.sizes[0], shape.sizes[1], shape.sizes[3]));
     return y;
@@ -139,10 +139,16 @@ static void conv_gradient(tn_node node, const tn_node *dy, const bool *wanted, t
                                         node->inputs[i]->shape);
 }
 
+static tn_status settle_types(const op_scope *scope, tn_node *x, tn_node *weights, tn_node bias)
+{
+    autocast_operands(scope, x, weights, NULL);
+    return check_types(FLOATS, NODES(*x, *weights, convert_float(bias, (*x)->type)));
+}
+
 tn_node tn_conv(tn_node x, tn_node weights, tn_node bias, const tn_window_options *options)
 {
     BEGIN_OP_WITH_OPTIONAL("conv", 2, x, weights, bias);
-    OP_TRY(check_types(FLOATS, NODES(x, weights, bias)));
+    OP_TRY(settle_types(&scope, &x, &weights, bias));
     tn_window *window;
     OP_TRY(make_window(x, weights, options, &window));
     int64_t channels = x->shape.sizes[1], filters = weights->shape.sizes[0];
@@ -187,7 +193,7 @@ tn_node tn_conv_transpose(tn_node x, tn_node weights, tn_node bias,
                           const tn_window_options *options)
 {
     BEGIN_OP_WITH_OPTIONAL("conv_transpose", 2, x, weights, bias);
-    OP_TRY(check_types(FLOATS, NODES(x, weights, bias)));
+    OP_TRY(settle_types(&scope, &x, &weights, bias));
     tn_window *window;
     OP_TRY(make_window(x, weights, options, &window));
     tn_shape shape = planar_shape(x->shape), before = {.rank = shape.rank}, after = before;

@@ -171,6 +171,7 @@ tn_status tn_onnx_bind_node(tn_onnx_builder *builder, const char *input, tn_node
             "the node for input '%.200s' is not of the builder's graph", input);
     REQUIRE(!value->decides_shape,
             "shapes are computed from input '%.200s', so it cannot be a node", input);
+    node = onnx_as_declared(node, value->port->type);
     REQUIRE(tn_node_type(node) == value->port->type, "input '%.200s' is %s, but the node is %s",
             input, tn_type_name(value->port->type), tn_type_name(tn_node_type(node)));
     TN_TRY(bind_shape(builder, value, tn_node_shape(node)));

@@ -117,7 +117,7 @@ static tn_status build_widened(onnx_call *call)
         }
     TN_TRY(call->op->build(call));
     for (size_t i = 0; i < call->output_count; i++)
-        if (call->outputs[i])
+        if (call->outputs[i] && tn_graph_autocast(call->graph) == TN_F32)
             call->outputs[i] = tn_cast(call->outputs[i], type);
     return TN_OK;
 }
@@ -335,7 +335,7 @@ static tn_status add_output(tn_onnx_builder *builder, const tn_onnx_port *port)
     const onnx_value *value = onnx_find_value(builder->model, port->name);
     TN_TRY(build_value(builder, value));
     onnx_slot *slot = onnx_slot_of(builder, value);
-    tn_node node = slot->node;
+    tn_node node = onnx_as_declared(slot->node, port->type);
     FILE_REQUIRE(tn_node_type(node) == port->type,
                  "output '%.200s' is declared %s but computed as %s", port->name,
                  tn_type_name(port->type), tn_type_name(tn_node_type(node)));

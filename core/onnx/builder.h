@@ -31,6 +31,14 @@ static inline onnx_slot *onnx_slot_of(const tn_onnx_builder *builder, const onnx
     return &builder->slots[value - builder->model->values];
 }
 
+/* Autocast changes the types inside a model, but not those of its inputs and outputs. */
+static inline tn_node onnx_as_declared(tn_node node, tn_type declared)
+{
+    bool converts = tn_graph_autocast(tn_node_graph(node)) != TN_F32 &&
+                    tn_type_is_float(tn_node_type(node)) && tn_type_is_float(declared);
+    return converts ? tn_cast(node, declared) : node;
+}
+
 /* bind.c: adds an input to the graph, or says what has not been bound. */
 tn_status onnx_build_input(tn_onnx_builder *builder, const onnx_value *input);
 /* Adds to a failure's reason that two sizes of one name are bound differently, if any are. */

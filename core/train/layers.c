@@ -51,14 +51,14 @@ tn_node tn_linear_with(tn_node x, const char *name, int64_t features, uint32_t f
 {
     BEGIN_LAYER("linear", x, name);
     OP_REQUIRE(x->shape.rank > 0, "x needs an axis of features");
-    layer self = {scope.graph, name, x->type};
+    layer self = {scope.graph, name, weight_type_for(x)};
     int last = (int)x->shape.rank - 1;
     int64_t inputs = last_size(x);
     tn_node weights = uniform_tensor(self, "weight", TN_SHAPE(features, inputs), inputs);
     tn_node bias = optional_bias(self, features, inputs, flags);
     tn_node rows = tn_reshape(x, TN_SHAPE(shape_span(x->shape, 0, last), inputs));
     tn_node y = tn_matmul(rows, tn_transpose(weights, 0, 1));
-    return tn_reshape(bias ? tn_add(y, bias) : y, shape_with(x->shape, last, features));
+    return tn_reshape(bias ? add_bias(y, bias) : y, shape_with(x->shape, last, features));
 }
 
 tn_node tn_linear(tn_node x, const char *name, int64_t features)
@@ -99,7 +99,7 @@ tn_node tn_convolution(tn_node x, const char *name, int64_t channels,
                        window->extent[2]}};
     OP_TRY(check_shape(shape));
     OP_REQUIRE(shape_span(shape, 2, shape.rank) > 0, "its window has no extent");
-    layer self = {scope.graph, name, x->type};
+    layer self = {scope.graph, name, weight_type_for(x)};
     int64_t fan_in = shape_span(shape, 1, shape.rank);
     tn_node weights = uniform_tensor(self, "weight", shape, fan_in);
     return tn_conv(x, weights, optional_bias(self, channels, fan_in, flags), window);
@@ -119,7 +119,7 @@ tn_node tn_batch_norm(tn_node x, const char *name, double epsilon, double moment
     BEGIN_LAYER("batch_norm", x, name);
     OP_REQUIRE(x->shape.rank >= 2, "x must be [N, C, ...]");
     OP_REQUIRE(momentum >= 0 && momentum <= 1, "the momentum must be from 0 to 1");
-    layer self = {scope.graph, name, x->type};
+    layer self = {scope.graph, name, weight_type_for(x)};
     int64_t rank = x->shape.rank, channels = x->shape.sizes[1];
     tn_node scale = constant_tensor(self, "weight", TN_ROLE_WEIGHT, channels, 1);
     tn_node shift = constant_tensor(self, "bias", TN_ROLE_WEIGHT, channels, 0);
@@ -144,7 +144,7 @@ static tn_node norm_of_last_axis(const char *kind, tn_method method, tn_node x, 
 {
     BEGIN_LAYER(kind, x, name);
     OP_REQUIRE(x->shape.rank > 0, "x needs an axis of features");
-    layer self = {scope.graph, name, x->type};
+    layer self = {scope.graph, name, weight_type_for(x)};
     tn_node scale = constant_tensor(self, "weight", TN_ROLE_WEIGHT, last_size(x), 1), shift = NULL;
     if (method == TN_METHOD_STANDARD)
         shift = constant_tensor(self, "bias", TN_ROLE_WEIGHT, last_size(x), 0);
@@ -180,7 +180,7 @@ tn_node tn_swiglu_feed_forward(tn_node x, const char *name, int64_t hidden)
 {
     BEGIN_LAYER("swiglu_feed_forward", x, name);
     OP_REQUIRE(x->shape.rank > 0, "x needs an axis of features");
-    layer self = {scope.graph, name, x->type};
+    layer self = {scope.graph, name, weight_type_for(x)};
     int64_t features = last_size(x);
     tn_node rows = tn_reshape(x, TN_SHAPE(shape_span(x->shape, 0, x->shape.rank - 1), features));
     tn_node gate = tn_linear_with(rows, name_of(self, "gate"), hidden, TN_LAYER_NO_BIAS);

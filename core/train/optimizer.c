@@ -42,6 +42,8 @@ static tn_status check_optimizer(const tn_optimizer *optimizer)
                 (optimizer->lookahead_steps >= 1 && optimizer->lookahead_steps <= INT32_MAX &&
                  optimizer->lookahead_share >= 0 && optimizer->lookahead_share <= 1),
             "lookahead needs at least 1 step, and a share from 0 to 1");
+    REQUIRE(!TN_HAS(optimizer, accumulate) || optimizer->accumulate <= 1,
+            "accumulation is not supported");
     return check_flags(optimizer);
 }
 

@@ -51,6 +51,14 @@ TN_API void tn_graph_push_scope(tn_graph *graph, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 TN_API void tn_graph_pop_scope(tn_graph *graph);
 
+/* Mixed precision, as PyTorch's autocast. With TN_BF16 or TN_F16, the products, convolutions and
+ * attention added from now on cast their float operands to that type, and give it. Softmax, sums,
+ * losses and normalisations other than batch norm give f32, and layers make f32 weights. TN_F32
+ * turns it off. Once it has been on, ops of the graph take a mix of f32 and 16-bit floats, and
+ * promote them. docs/training.md lists the ops. */
+TN_API void tn_graph_set_autocast(tn_graph *graph, tn_type type);
+TN_API tn_type tn_graph_autocast(const tn_graph *graph);
+
 /* Names are copied, as is a constant's row-major data. */
 TN_API tn_node tn_input(tn_graph *graph, const char *name, tn_type type, tn_shape shape);
 TN_API tn_node tn_constant(tn_graph *graph, tn_type type, tn_shape shape, const void *data);

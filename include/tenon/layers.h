@@ -1,8 +1,8 @@
 /* Weights with first values, and layers that own theirs.
  *
  * A layer adds its tensors to the graph's set, with PyTorch's names, layouts and first values, and
- * in the type of x. Tensors that the set already has keep their values, so layers of one name share
- * them, within a graph and between graphs.
+ * in the type of x, or f32 in a graph with autocast. Tensors that the set already has keep their
+ * values, so layers of one name share them, within a graph and between graphs.
  *
  * Calls that take a graph or nodes follow the rules of graph.h. Any thread may make those that take
  * a set.

@@ -1,9 +1,9 @@
 /* The ops of a graph. Each has a gradient unless its comment says otherwise.
  *
- * Operands broadcast as in NumPy and must have one type: nothing is promoted, so use tn_cast, and
- * tn_scalar for a number. A negative axis counts from the end. Indices and labels are i32 or i64;
- * one out of range contributes nothing and makes the next read of the plan fail, once. An operand
- * marked ? may be NULL. An op that would change nothing may return its operand.
+ * Operands broadcast as in NumPy and must have one type: nothing is promoted without autocast, so
+ * use tn_cast, and tn_scalar for a number. A negative axis counts from the end. Indices and labels
+ * are i32 or i64; one out of range contributes nothing and makes the next read of the plan fail,
+ * once. An operand marked ? may be NULL. An op that would change nothing may return its operand.
  *
  * Operands are nodes of one graph, which owns the result and keeps any mistake: see graph.h.
  */

@@ -11,6 +11,7 @@
 #ifndef TENON_TRAIN_H
 #define TENON_TRAIN_H
 
+#include <string.h>
 #include <tenon/graph.h>
 
 #ifdef __cplusplus
@@ -75,11 +76,19 @@ typedef struct tn_optimizer {
     double l2, weight_decay, clamp_low, clamp_high;
     int64_t lookahead_steps;
     double lookahead_share; /* of the way that the slow weights move */
+    /* Above 1, every so many runs make one step, on the mean of their gradients. */
+    int64_t accumulate;
 } tn_optimizer;
 
 static inline tn_optimizer tn_optimizer_defaults(tn_algorithm algorithm, double rate)
 {
-    tn_optimizer o = {sizeof o, algorithm, 0, NULL, NULL, rate, 0, 0, 0, 0, 0, 0, 0, 0, 6, 0.5};
+    tn_optimizer o;
+    memset(&o, 0, sizeof o);
+    o.size = sizeof o;
+    o.algorithm = algorithm;
+    o.rate = rate;
+    o.lookahead_steps = 6;
+    o.lookahead_share = 0.5;
     o.momentum = algorithm >= TN_ADAM ? 0.9 : 0;
     o.smoothing = algorithm == TN_ADADELTA ? 0.9 : algorithm == TN_RMSPROP ? 0.99 : 0.999;
     o.epsilon = algorithm == TN_ADAGRAD ? 1e-10 : algorithm == TN_ADADELTA ? 1e-6 : 1e-8;

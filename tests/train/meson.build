@@ -20,3 +20,18 @@ foreach device : ['cpu', 'vulkan', 'opencl']
     timeout: 600,
   )
 endforeach
+
+foreach name : ['autocast']
+  program = executable('test-train-' + name, name + '.c', dependencies: test_dep)
+  foreach device : ['cpu', 'vulkan', 'opencl']
+    test(
+      'train-@0@-@1@'.format(name, device),
+      program,
+      args: device,
+      env: test_env,
+      depends: plugin_targets,
+      suite: device == 'cpu' ? [] : 'slow',
+      timeout: 600,
+    )
+  endforeach
+endforeach

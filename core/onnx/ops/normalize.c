@@ -12,10 +12,13 @@ static tn_status check_channels(tn_node x)
     return TN_OK;
 }
 
-/* Input `index` in x's type, for each of x's channels. */
+/* Input `index` in x's type, or in f32 under autocast, for each of x's channels. */
 static tn_node per_channel(const onnx_call *call, size_t index, tn_node x)
 {
-    return onnx_along(tn_cast(call->inputs[index], tn_node_type(x)), 1, onnx_rank(x));
+    tn_type type = tn_node_type(x);
+    if (tn_graph_autocast(call->graph) != TN_F32)
+        type = tn_type_widen(type);
+    return onnx_along(tn_cast(call->inputs[index], type), 1, onnx_rank(x));
 }
 
 static tn_status batch_norm_training(onnx_call *call)

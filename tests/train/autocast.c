@@ -1,0 +1,122 @@
+/* Autocast: the types that ops give, and training in 16 bits against the same model in f64. */
+#include "train/models.h"
+
+static void ops_give_pytorchs_types(void **state)
+{
+    (void)state;
+    session s = open_session(TN_F32);
+    tn_node x = tn_input(s.graph, "x", TN_F32, TN_SHAPE(4, 4));
+    tn_node labels = tn_input(s.graph, "labels", TN_I32, TN_SHAPE(4));
+    tn_graph_set_training(s.graph, true);
+    tn_graph_set_autocast(s.graph, TN_BF16);
+    tn_node h = tn_matmul(x, x), image = tn_reshape(x, TN_SHAPE(2, 2, 4));
+    tn_node filters = tn_reshape(x, TN_SHAPE(4, 2, 2)),
+            row = tn_weight(s.graph, "row", TN_F32, TN_SHAPE(4), TN_NORMAL, 0, 1);
+    const tn_node narrow[] = {
+        h,
+        tn_gemm(x, h, row, 2, 3, 0),
+        tn_linear(h, "linear", 3),
+        tn_conv(image, filters, row, NULL),
+        tn_conv_transpose(image, image, NULL, NULL),
+        tn_batch_norm(h, "batch", 1e-5, 0.1),
+        tn_gelu(h),
+        tn_attention(x, h, x, x, NULL),
+        tn_dropout(h, 0.5),
+        tn_multiply(h, tn_sum(x)),
+        tn_swiglu_feed_forward(x, "swiglu", 2),
+    };
+    const tn_node wide[] = {
+        tn_add(x, h),
+        tn_subtract(h, row),
+        tn_add_n((tn_node[]){h, x, h}, 3),
+        tn_concat((tn_node[]){h, x}, 2, 0),
+        tn_stack((tn_node[]){h, x}, 2, 0),
+        tn_where(tn_less(h, x), h, x),
+        tn_scatter_add(x, labels, h, 0),
+        tn_layer_norm(h, "layer", 1e-5),
+        tn_rms_norm(h, "rms", 1e-5),
+        tn_softmax(h, 1),
+        tn_log_softmax(h, 1),
+        tn_softmax_crossentropy(h, labels),
+        tn_softmax_crossentropy(h, x),
+        tn_crossentropy(h, h),
+        tn_power_error(h, h, 2),
+        tn_sum(h),
+        tn_mean(h),
+        tn_exp(h),
+        tn_square(h),
+        tn_cumulative_sum(h, 0),
+    };
+    assert_ok(tn_graph_status(s.graph));
+    for (size_t i = 0; i < COUNT_OF(narrow); i++)
+        assert_int_equal(tn_node_type(narrow[i]), TN_BF16);
+    for (size_t i = 0; i < COUNT_OF(wide); i++)
+        assert_int_equal(tn_node_type(wide[i]), TN_F32);
+    tn_parameter_info info = {.size = sizeof info};
+    for (size_t i = 0; tn_parameters_at(s.set, i, &info) == TN_OK; i++)
+        assert_true(info.type == TN_F32 || info.type == TN_I32);
+
+    tn_node exact = tn_cast(x, TN_F64), whole = tn_cast(x, TN_I32);
+    assert_int_equal(tn_node_type(tn_matmul(exact, exact)), TN_F64);
+    assert_int_equal(tn_node_type(tn_matmul(whole, whole)), TN_I32);
+    tn_graph_set_autocast(s.graph, TN_F32);
+    assert_int_equal(tn_node_type(tn_matmul(x, x)), TN_F32);
+    assert_int_equal(tn_node_type(tn_linear(h, "linear", 3)), TN_F32);
+    assert_ok(tn_graph_status(s.graph));
+    tn_add(x, exact);
+    assert_fails(tn_graph_status(s.graph), TN_BAD_ARGUMENT, "f32 and f64 do not mix");
+    session_close(&s);
+}
+
+static void other_types_are_refused(void **state)
+{
+    (void)state;
+    session s = open_session(TN_F32);
+    tn_graph_set_autocast(NULL, TN_F16);
+    tn_graph_set_autocast(s.graph, TN_I8);
+    assert_fails(tn_graph_status(s.graph), TN_BAD_ARGUMENT, "bf16, f16, or f32");
+    session_close(&s);
+}
+
+/* One step of SGD moves each weight by its gradient. */
+static void check_gradients(model_fn *model, tn_type autocast, double bound)
+{
+    tn_optimizer sgd = tn_sgd(1);
+    session exact = open_training(&(training){.model = model, .type = TN_F64, .optimizer = &sgd});
+    session start = open_training(&(training){.model = model, .optimizer = &sgd});
+    session mixed =
+        open_training(&(training){.model = model, .autocast = autocast, .optimizer = &sgd});
+    double loss = train_on(&exact, 0, BATCH);
+    assert_near(train_on(&mixed, 0, BATCH), loss, bound * loss / 4);
+    double error = drift(&mixed, &exact, &start);
+    assert_true(error < bound);
+    assert_true(error > bound / 200); /* or it did not compute in 16 bits */
+    session_close(&exact);
+    session_close(&start);
+    session_close(&mixed);
+}
+
+static void a_language_model_has_the_gradients_of_f64(void **state)
+{
+    (void)state;
+    check_gradients(language_model, TN_BF16, 0.02);
+    check_gradients(language_model, TN_F16, 0.003);
+}
+
+static void a_convolutional_model_has_the_gradients_of_f64(void **state)
+{
+    (void)state;
+    check_gradients(convolutional_model, TN_BF16, 0.04);
+    check_gradients(convolutional_model, TN_F16, 0.005);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(ops_give_pytorchs_types),
+        cmocka_unit_test(other_types_are_refused),
+        cmocka_unit_test(a_language_model_has_the_gradients_of_f64),
+        cmocka_unit_test(a_convolutional_model_has_the_gradients_of_f64),
+    };
+    return RUN_ON_DEVICE(tests, argc, argv);
+}
