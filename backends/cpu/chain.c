@@ -1,94 +1,185 @@
-/* Joins neighbouring cheap f32 steps of a stream into chains. */
+/* Compiles neighbouring cheap steps of a stream to machine code, as one loop that keeps their
+ * values in registers. A chain gives the bits that its steps would, so it is only ever an option:
+ * the steps stay interpreted where the system allows no new code. */
+#include "assembler.h"
 #include "stream.h"
 
-/* A step may need a load before it and a store after it, and each chain an end. */
-enum { LINKS_FOR_STEP = 4 };
-enum { PREFETCHED_ELEMENTS = 1 << 16 }; /* a smaller stream is likely to be in cache */
+#include <sys/mman.h>
+
+enum {
+    FEWEST_ELEMENTS = 1024,        /* of a stream, to repay a page of code */
+    PREFETCHED_ELEMENTS = 1 << 16, /* a smaller stream is likely to be in cache */
+    INTERLEAVED = 4,               /* vectors; one alone would wait for each step's latency */
+    MOST_SLOTS = 32,
+    NO_SLOT = -1,
+};
+
+struct chain_code {
+    struct chain_code *next;
+    void *memory;
+    size_t size;
+};
+
+/* A register for each of the vectors that a loop takes at a time. */
+typedef struct slot {
+    const cpu_step *maker; /* of the value that it holds, or NULL */
+    bool is_stored;
+} slot;
+
+typedef struct chain_builder {
+    assembler out;
+    const cpu_stream *stream;
+    bool is_uniform[TN_MAX_INSTRUCTIONS];
+    /* Each operand to prefetch is dealt to one of the linked steps. A burst of prefetches would
+     * stall the arithmetic that they should overlap. */
+    uint16_t prefetched[TN_MAX_INSTRUCTIONS];
+    int64_t prefetch_count, linked_count, linked_before;
+    const cpu_step *first, *end; /* of the chain */
+    int vectors, slot_count;
+    slot slots[MOST_SLOTS];
+} chain_builder;
 
 static bool can_link(const cpu_step *step, const tn_expr *expr)
 {
     const tn_instruction *instruction = &step->instruction;
-    if (step->kind != STEP_COMPUTE)
+    if (step->kind != STEP_COMPUTE || value_size(instruction->type) != sizeof(float))
         return false;
+    const tn_type argument = expr->code[instruction->a].type;
     switch (instruction->code) {
-    case TN_CODE_LESS:
-    case TN_CODE_LESS_EQUAL:
-        return expr->code[instruction->a].type == TN_F32;
-    case TN_CODE_ADD:
-    case TN_CODE_SUBTRACT:
-    case TN_CODE_MULTIPLY:
-    case TN_CODE_DIVIDE:
-    case TN_CODE_MIN:
-    case TN_CODE_MAX:
-    case TN_CODE_SQRT:
     case TN_CODE_WHERE:
-        return instruction->type == TN_F32;
+    case TN_CODE_AND:
+    case TN_CODE_OR:
+    case TN_CODE_XOR:
+        return true;
+    case TN_CODE_NOT:
+        return instruction->type == TN_BOOL;
+    case TN_CODE_CAST:
+        return instruction->type == TN_F32 && value_size(argument) == sizeof(float);
+    case TN_CODE_REMAINDER:
+        return false;
     default:
-        return false;
+        return argument == TN_F32 &&
+               (instruction->code == TN_CODE_SQRT ||
+                (instruction->code >= TN_CODE_ADD && instruction->code <= TN_CODE_EQUAL));
     }
 }
 
-/* A bit for each of the step's arguments that is `value`. */
-static uint32_t uses_of(const cpu_step *step, uint16_t value)
+/* The first step from `step` on that reads the value, or the chain's end. */
+static const cpu_step *next_use(const chain_builder *builder, const cpu_step *step, uint16_t value)
 {
-    const tn_instruction *instruction = &step->instruction;
-    uint32_t uses =
-        (instruction->a == value) | (instruction->b == value) << 1 | (instruction->c == value) << 2;
-    return uses & ((1U << tn_code_arity(instruction->code)) - 1);
-}
-
-/* Those that a link can take from the running value: one, or both of a square. */
-static uint32_t held_uses(const cpu_step *step, uint16_t value)
-{
-    uint32_t uses = uses_of(step, value);
-    return step->instruction.code == TN_CODE_MULTIPLY ? uses : uses & -uses;
-}
-
-/* Whether a step that follows another is a product which the next one, alone, adds to that other.
- * One link then does both, and the running value stays in its registers meanwhile. */
-static bool is_added_product(const cpu_stream *stream, const cpu_step *step, const cpu_step *end)
-{
-    if (step + 1 >= end || step->instruction.code != TN_CODE_MULTIPLY ||
-        step[1].instruction.code != TN_CODE_ADD || uses_of(step, step[-1].value) ||
-        !uses_of(step + 1, step[-1].value) || !uses_of(step + 1, step->value))
-        return false;
-    for (const cpu_step *later = step + 2; later < stream->steps + stream->step_count; later++)
-        if (uses_of(later, step->value))
-            return false;
-    return true;
-}
-
-static bool is_needed_in_memory(const cpu_stream *stream, const cpu_step *step, const cpu_step *end)
-{
-    const cpu_step *next = step + 1 + is_added_product(stream, step + 1, end);
-    for (const cpu_step *later = step + 1; later < stream->steps + stream->step_count; later++) {
-        uint32_t held = later == next && later < end ? held_uses(later, step->value) : 0;
-        if (uses_of(later, step->value) != held)
-            return true;
+    for (; step < builder->end; step++) {
+        uint16_t arguments[MOST_ARGUMENTS];
+        for (uint32_t i = list_arguments(step, arguments); i-- > 0;)
+            if (arguments[i] == value)
+                return step;
     }
-    return false;
+    return step;
 }
 
-/* Gives the place after the chain's last link. */
-static chain_link *link_steps(const cpu_stream *stream, const cpu_step *first, const cpu_step *end,
-                              chain_link *link)
+static int find_slot(const chain_builder *builder, uint16_t value)
 {
-    for (const cpu_step *step = first; step < end; step++) {
-        const tn_instruction *instruction = &step->instruction;
-        uint32_t held = step > first ? held_uses(step, step[-1].value) : 0;
-        if (step > first && is_added_product(stream, step, end)) {
-            step++;
-        } else if (!held) {
-            *link++ = (chain_link){LINK_FORM(TN_CODE_LOAD, 0), .arguments = {instruction->a}};
-            held = held_uses(step, instruction->a);
+    for (int i = 0; i < builder->slot_count; i++)
+        if (builder->slots[i].maker && builder->slots[i].maker->value == value)
+            return i;
+    return NO_SLOT;
+}
+
+static void store_slot(chain_builder *builder, int number)
+{
+    emit_address(&builder->out, 0, builder->slots[number].maker->value, PLACE_CURRENT);
+    for (int i = 0; i < builder->vectors; i++)
+        emit_store(&builder->out, number * builder->vectors + i, 0, i * builder->out.lanes);
+    builder->slots[number].is_stored = true;
+}
+
+/* For a step's result: a slot that no later step needs, or else the one that is needed last. */
+static int claim_slot(chain_builder *builder, const cpu_step *step)
+{
+    const cpu_step *latest = step;
+    int chosen = 0;
+    for (int i = 0; i < builder->slot_count; i++) {
+        const cpu_step *maker = builder->slots[i].maker;
+        const cpu_step *use = maker ? next_use(builder, step + 1, maker->value) : builder->end;
+        if (use > latest) {
+            latest = use;
+            chosen = i;
         }
-        *link++ = (chain_link){LINK_FORM(instruction->code, held),
-                               .arguments = {instruction->a, instruction->b, instruction->c}};
-        if (is_needed_in_memory(stream, step, end))
-            *link++ = (chain_link){LINK_FORM(TN_CODE_STORE, 1), .arguments = {step->value}};
     }
-    *link++ = (chain_link){0};
-    return link;
+    if (latest < builder->end && !builder->slots[chosen].is_stored)
+        store_slot(builder, chosen);
+    return chosen;
+}
+
+static void emit_step(chain_builder *builder, const cpu_step *step)
+{
+    assembler *out = &builder->out;
+    const int target = claim_slot(builder, step), vectors = builder->vectors;
+    uint16_t values[MOST_ARGUMENTS];
+    const int count = (int)list_arguments(step, values);
+    for (int i = 0; i < vectors; i++) {
+        int registers[MOST_ARGUMENTS] = {0};
+        for (int k = 0; k < count; k++) {
+            const int held = find_slot(builder, values[k]);
+            const bool is_uniform = builder->is_uniform[values[k]];
+            registers[k] = held == NO_SLOT ? scratch_register(out, k) : held * vectors + i;
+            if (held == NO_SLOT && i == 0)
+                emit_address(out, k, values[k], is_uniform ? PLACE_UNIFORM : PLACE_CURRENT);
+            if (held == NO_SLOT && (i == 0 || !is_uniform))
+                emit_load(out, registers[k], k, i * out->lanes);
+        }
+        emit_instruction(out, step->instruction.code, target * vectors + i, registers);
+    }
+    builder->slots[target] = (slot){step, false};
+    if (builder->stream->steps + step->last_use >= builder->end)
+        store_slot(builder, target);
+}
+
+static void emit_prefetches(chain_builder *builder, const cpu_step *step)
+{
+    const int64_t position = builder->linked_before + (step - builder->first);
+    const int64_t end = divide_up((position + 1) * builder->prefetch_count, builder->linked_count);
+    for (int64_t i = divide_up(position * builder->prefetch_count, builder->linked_count); i < end;
+         i++) {
+        emit_address(&builder->out, 0, builder->prefetched[i], PLACE_AHEAD);
+        for (int element = 0; element < builder->vectors * builder->out.lanes; element += GROUP)
+            emit_prefetch(&builder->out, 0, element);
+    }
+}
+
+static void emit_steps(chain_builder *builder, int vectors)
+{
+    builder->vectors = vectors;
+    builder->slot_count = (builder->out.registers - SCRATCH_REGISTERS) / vectors;
+    memset(builder->slots, 0, sizeof builder->slots);
+    const size_t loop = emit_loop(&builder->out);
+    for (const cpu_step *step = builder->first; step < builder->end; step++) {
+        emit_prefetches(builder, step);
+        emit_step(builder, step);
+    }
+    emit_repeat(&builder->out, loop, vectors * builder->out.lanes);
+}
+
+/* Emits every chain of the stream, and tells the last step of each where it starts. */
+static void emit_chains(chain_builder *builder)
+{
+    assembler *out = &builder->out;
+    cpu_step *step = builder->stream->steps, *end = step + builder->stream->varying_end;
+    /* A sanitizer's check of an indirect call reads what lies before the function. */
+    out->size = CACHE_LINE;
+    for (builder->linked_before = 0; step < end; step++) {
+        if (!step->is_linked)
+            continue;
+        for (builder->first = step; step + 1 < end && step[1].is_linked;)
+            step++;
+        builder->end = step + 1;
+        step->chain = out->code ? (chain_fn *)(out->code + out->size) : NULL;
+        emit_entry(out);
+        emit_steps(builder, INTERLEAVED);
+        if (INTERLEAVED * out->lanes > GROUP)
+            emit_steps(builder, GROUP / out->lanes);
+        emit_return(out);
+        builder->linked_before += builder->end - builder->first;
+    }
 }
 
 static bool is_contiguous(const cpu_step *step)
@@ -105,46 +196,64 @@ static bool is_also_read(const tn_op *op, const cpu_step *write)
     return false;
 }
 
-/* Deals the prefetching of each contiguous operand out to an equal share of the links. */
-static void deal_prefetches(const tn_op *op, const cpu_stream *stream, chain_link *links,
-                            int64_t count)
+static void list_prefetches(chain_builder *builder, const tn_op *op)
 {
-    uint16_t values[TN_MAX_INSTRUCTIONS];
-    int64_t value_count = 0;
-    for (uint32_t i = stream->column_end; i < stream->step_count && value_count < count; i++) {
+    const cpu_stream *stream = builder->stream;
+    for (uint32_t i = stream->column_end; i < stream->step_count; i++) {
         const cpu_step *step = &stream->steps[i];
         if (step->kind == STEP_READ && is_contiguous(step))
-            values[value_count++] = step->value;
+            builder->prefetched[builder->prefetch_count++] = step->value;
         else if (step->maker && is_contiguous(step) && !is_also_read(op, step))
-            values[value_count++] = step->maker->value;
+            builder->prefetched[builder->prefetch_count++] = step->maker->value;
     }
-    for (int64_t value = 0; value < value_count; value++) {
-        int64_t share = count / value_count;
-        for (int64_t i = 0; i < share; i++) {
-            chain_link *link = &links[value * share + i];
-            link->prefetched = (uint8_t)values[value];
-            link->first_quarter = (uint8_t)(4 * i / share);
-            link->end_quarter = (uint8_t)(4 * (i + 1) / share);
-        }
-    }
+}
+
+/* The memory is never writable and executable at once. False if the system refuses either. */
+static bool make_code(cpu_kernel *kernel, chain_builder *builder)
+{
+    chain_code *code = kernel_allocate(kernel, sizeof *code);
+    emit_chains(builder);
+    const size_t size = builder->out.size;
+    char *memory =
+        code ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+             : MAP_FAILED;
+    if (memory == MAP_FAILED)
+        return false;
+    *code = (chain_code){kernel->chains, memory, size};
+    kernel->chains = code;
+    builder->out.code = code->memory;
+    emit_chains(builder);
+    __builtin___clear_cache(memory, memory + size);
+    return mprotect(memory, size, PROT_READ | PROT_EXEC) == 0;
 }
 
 void join_chains(cpu_kernel *kernel, cpu_stream *stream, const tn_expr *expr)
 {
-    cpu_step *step = stream->steps + stream->column_end, *end = stream->steps + stream->varying_end;
-    chain_link *links = kernel_allocate(kernel, (end - step) * LINKS_FOR_STEP * sizeof *links);
-    chain_link *const all = links;
-    for (; links && step < end; step++) {
-        cpu_step *first = step;
-        while (step < end && can_link(step, expr))
-            step++;
-        if (step - first < 2)
-            continue;
-        for (cpu_step *member = first; member < step; member++)
-            member->is_linked = true;
-        step[-1].chain = links;
-        links = link_steps(stream, first, step, links);
+    const int lanes = (int)kernel->routines->typed[TN_F32]->lanes;
+    const int64_t elements = stream->rows * stream->columns;
+    if (!kernel->device->compiles_chains || !usable_registers(lanes) || elements < FEWEST_ELEMENTS)
+        return;
+    chain_builder builder = {.out = {.lanes = lanes, .registers = usable_registers(lanes)},
+                             .stream = stream};
+    cpu_step *steps = stream->steps;
+    for (uint32_t i = 0; i < stream->uniform_end; i++)
+        builder.is_uniform[steps[i].value] = true;
+    for (uint32_t i = stream->column_end; i < stream->varying_end; i++) {
+        steps[i].is_linked = can_link(&steps[i], expr);
+        builder.linked_count += steps[i].is_linked;
     }
-    if (stream->rows * stream->columns >= PREFETCHED_ELEMENTS)
-        deal_prefetches(kernel->op, stream, all, links - all);
+    if (elements >= PREFETCHED_ELEMENTS)
+        list_prefetches(&builder, kernel->op);
+    if (builder.linked_count > 1 && make_code(kernel, &builder))
+        return;
+    for (uint32_t i = stream->column_end; i < stream->varying_end; i++) {
+        steps[i].is_linked = false;
+        steps[i].chain = NULL;
+    }
+}
+
+void release_chains(cpu_kernel *kernel)
+{
+    for (const chain_code *code = kernel->chains; code; code = code->next)
+        munmap(code->memory, code->size);
 }

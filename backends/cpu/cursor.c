@@ -191,7 +191,7 @@ static void make_value(cpu_cursor *cursor, const cpu_step *step, const block_ser
     const cpu_routines *routines = cursor->stream->routines;
     tile target = {(void *)cursor->values[step->value].data, series->block.width};
     if (step->chain)
-        routines->typed[TN_F32]->run_chain(step->chain, cursor->values, series->count);
+        step->chain(cursor->values, series->count);
     else if (step->kind == STEP_COMPUTE)
         step->compute(&step->instruction, cursor->values, target.data, series->count);
     else if (step->kind == STEP_OFFSETS)

@@ -13,7 +13,8 @@ extern const tn_host *host;
 typedef struct cpu_device {
     const cpu_routines *routines;
     bool gains_past_cache; /* by writing large results past the cache */
-    int64_t cache_bytes;   /* of one core's second level */
+    bool compiles_chains;
+    int64_t cache_bytes; /* of one core's second level */
     uint32_t threads;
     struct worker_pool *pool; /* NULL in the child of a fork, until it needs workers */
     pthread_mutex_t pool_lock;
@@ -31,6 +32,8 @@ typedef struct pool_claim {
     double cycles; /* estimated, of the launches so far */
 } pool_claim;
 
+typedef struct chain_code chain_code;
+
 /* The start of every op's state. */
 typedef struct cpu_kernel {
     cpu_device *device;
@@ -43,6 +46,7 @@ typedef struct cpu_kernel {
     bool out_of_memory;
     arena memory;
     struct packed_weights *packed;
+    chain_code *chains;
 } cpu_kernel;
 
 /* One launch. */

@@ -75,6 +75,7 @@ static void release_kernel(void *device, void *state)
 {
     cpu_kernel *kernel = state;
     packed_release(device, kernel->packed);
+    release_chains(kernel);
     arena_free(&kernel->memory);
     free(kernel);
 }

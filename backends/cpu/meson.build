@@ -61,6 +61,7 @@ endforeach
 plugins += {
   'cpu': {
     'sources': files(
+      'assembler_' + host_machine.cpu_family() + '.c',
       'bands.c',
       'blas.c',
       'chain.c',

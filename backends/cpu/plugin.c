@@ -119,6 +119,18 @@ static tn_status parse_threads(const char *text, uint32_t *threads)
     return TN_OK;
 }
 
+static tn_status parse_option(cpu_device *device, const tn_option *option)
+{
+    if (strcmp(option->key, "isa") == 0)
+        return parse_instruction_set(option->value, &device->routines);
+    if (strcmp(option->key, "threads") == 0)
+        return parse_threads(option->value, &device->threads);
+    device->compiles_chains = strcasecmp(option->value, "on") == 0;
+    if (!device->compiles_chains && strcasecmp(option->value, "off") != 0)
+        return host->fail(TN_BAD_ARGUMENT, "jit=%s is neither on nor off", option->value);
+    return TN_OK;
+}
+
 static void close_device(void *handle)
 {
     cpu_device *device = handle;
@@ -139,11 +151,10 @@ static tn_status open_device(uint32_t index, const tn_option *options, size_t op
     pthread_mutex_init(&device->packed_lock, NULL);
     device->routines = instruction_sets[newest_instruction_set()];
     device->threads = (uint32_t)smaller(allowed_cores(), MOST_THREADS);
+    device->compiles_chains = true;
     tn_status status = TN_OK;
     for (size_t i = 0; i < option_count && status == TN_OK; i++)
-        status = strcmp(options[i].key, "isa") == 0
-                     ? parse_instruction_set(options[i].value, &device->routines)
-                     : parse_threads(options[i].value, &device->threads);
+        status = parse_option(device, &options[i]);
     if (status == TN_OK)
         status = start_workers(device);
     if (status != TN_OK) {
@@ -184,7 +195,7 @@ const tn_plugin *tenon_plugin(const tn_host *core)
         .name = "cpu",
         .device = &device_table,
         .ops = &op_table,
-        .option_keys = "isa threads",
+        .option_keys = "isa jit threads",
     };
     host = core;
     return &plugin;

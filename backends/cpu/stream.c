@@ -52,14 +52,6 @@ static instruction_fn *find_routine(const cpu_routines *routines, tn_instruction
     }
 }
 
-static uint32_t list_arguments(const cpu_step *step, uint16_t *arguments)
-{
-    arguments[0] = step->instruction.a;
-    arguments[1] = step->instruction.b;
-    arguments[2] = step->instruction.c;
-    return tn_code_arity(step->instruction.code);
-}
-
 static level bind_operand(stream_builder *builder, cpu_step *step, step_kind kind, int64_t operand)
 {
     step->kind = kind;
@@ -147,33 +139,33 @@ static void order_steps(stream_builder *builder)
                         &stream->step_count};
     uint32_t count = 0;
     for (level current = LEVEL_UNIFORM; current < LEVEL_NONE; current++) {
-        for (uint32_t i = 0; i < builder->count; i++)
-            if (builder->levels[i] == current)
-                stream->steps[count++] = builder->steps[i];
+        /* Reads go first, as one among the computations would cut their chain in two. */
+        for (int computes = 0; computes < 2; computes++)
+            for (uint32_t i = 0; i < builder->count; i++)
+                if (builder->levels[i] == current &&
+                    (builder->steps[i].kind == STEP_COMPUTE) == computes)
+                    stream->steps[count++] = builder->steps[i];
         *ends[current] = count;
     }
 }
 
-/* Finds each value's last use, and the first write of each varying computation that no copied read
- * follows. */
+/* Finds each value's last use, and the first write of each varying computation. */
 static void trace_values(cpu_stream *stream)
 {
-    uint32_t positions[TN_MAX_INSTRUCTIONS], first_maker = stream->column_end;
+    uint32_t positions[TN_MAX_INSTRUCTIONS];
     for (uint32_t i = 0; i < stream->step_count; i++) {
         cpu_step *step = &stream->steps[i];
         uint16_t arguments[3];
         for (uint32_t j = list_arguments(step, arguments); j-- > 0;) {
             const uint32_t position = positions[arguments[j]];
             cpu_step *maker = &stream->steps[position];
-            if (i >= stream->varying_end && position >= first_maker &&
+            if (i >= stream->varying_end && position >= stream->column_end &&
                 maker->kind == STEP_COMPUTE && maker->last_use < stream->varying_end)
                 step->maker = maker;
             maker->last_use = i;
         }
         if (i < stream->varying_end)
             positions[step->value] = i;
-        if (step->kind == STEP_READ && step->always_copy && i > first_maker)
-            first_maker = i;
     }
 }
 

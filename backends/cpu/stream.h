@@ -1,9 +1,9 @@
 /* An operand, or a map's expression, that is read or written a tile at a time.
  *
  * A stream hides whether an operand is plain memory or has a prologue or an epilogue. Expressions
- * run one instruction at a time over blocks that fit the first-level cache. A value that is the
- * same everywhere is computed once, and one that is the same in every row only when the columns
- * change. Contiguous operands are used in place. */
+ * run one instruction, or one chain of cheap ones, at a time over blocks that fit the first-level
+ * cache. A value that is the same everywhere is computed once, and one that is the same in every
+ * row only when the columns change. Contiguous operands are used in place. */
 #pragma once
 
 #include "matrix.h"
@@ -20,12 +20,15 @@ typedef enum step_kind {
     STEP_YIELD, /* fills the op's tile */
 } step_kind;
 
+/* Machine code for several steps. It takes the count up to whole groups. */
+typedef void chain_fn(const block_value *values, int64_t count);
+
 typedef struct cpu_step {
     tn_instruction instruction;
     instruction_fn *compute;
     const cpu_matrix *matrix;
     const struct cpu_step *maker; /* of a write: the step that may compute its value in place */
-    const chain_link *chain;      /* on a chain's last step, which runs it */
+    chain_fn *chain;              /* on a chain's last step, which runs it */
     bool is_linked;
     uint32_t memory;   /* offset of its register */
     uint32_t last_use; /* the position of the last step that needs its value */
@@ -34,6 +37,14 @@ typedef struct cpu_step {
     uint8_t operand;   /* among the inputs and then the outputs */
     bool always_copy;  /* a read whose memory may be overwritten while its value is needed */
 } cpu_step;
+
+static inline uint32_t list_arguments(const cpu_step *step, uint16_t *arguments)
+{
+    arguments[0] = step->instruction.a;
+    arguments[1] = step->instruction.b;
+    arguments[2] = step->instruction.c;
+    return tn_code_arity(step->instruction.code);
+}
 
 typedef struct cpu_stream {
     const cpu_routines *routines;
@@ -60,6 +71,7 @@ void stream_of_map(cpu_kernel *kernel, cpu_stream *stream, const tn_expr *expr,
                    const cpu_walk *walk);
 
 void join_chains(cpu_kernel *kernel, cpu_stream *stream, const tn_expr *expr);
+void release_chains(cpu_kernel *kernel);
 
 /* The operand whose layout decides the best order to read an input in. */
 const tn_operand *leading_operand(const tn_op *op, uint32_t input);

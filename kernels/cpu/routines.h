@@ -29,19 +29,6 @@ typedef struct block_value {
 typedef void instruction_fn(const tn_instruction *instruction, const block_value *values,
                             void *target, int64_t count);
 
-/* One instruction of a chain, which passes a running value from link to link. `held` has a bit for
- * each argument that is that value. A load sets it, a store copies it to the memory of its
- * argument, a multiply that holds neither argument adds its product to it, and a form of 0 ends the
- * chain. */
-#define LINK_FORM(code, held) ((code)*5 + (held))
-typedef struct chain_link {
-    uint16_t form, arguments[3];
-    /* Each link also prefetches the quarters [first_quarter, end_quarter) of a later block of the
-     * value `prefetched`. Spreading prefetches over the links lets memory accesses overlap the
-     * arithmetic, which a burst of them would stall. */
-    uint8_t prefetched, first_quarter, end_quarter;
-} chain_link;
-
 /* A tile, and the strided memory of a stored type that it is copied from or to. */
 typedef struct transfer {
     tile tile;
@@ -176,7 +163,6 @@ typedef struct typed_routines {
     void (*add_at)(void *target, const int64_t *offsets, tile source, int64_t rows, int64_t width);
 
     /* The rest is for f32 only. */
-    void (*run_chain)(const chain_link *links, const block_value *values, int64_t count);
     /* Applies a Winograd transform. `sources` and `targets` hold an address for each element of
      * a square, row by row, with `width` channels there; the width is a multiple of GROUP. Returns
      * false if a TO_ transform gave a NaN or an infinity. */

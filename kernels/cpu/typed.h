@@ -13,7 +13,6 @@
 #include "windows.h"
 #endif
 #if SCALAR_IS_FLOAT && SCALAR_BYTES == 4
-#include "chain.h"
 #include "transforms.h"
 #endif
 
@@ -84,7 +83,6 @@ const typed_routines TABLE_NAME = {
     .instructions[TN_CODE_SHIFT_RIGHT] = shift_right_values,
 #endif
 #if SCALAR_IS_FLOAT && SCALAR_BYTES == 4
-    .run_chain = run_chain,
     .transform = transform,
 #endif
 };
