@@ -39,14 +39,15 @@ static void every_workload_is_right_on_the_cpu(void **state)
 static void large_models_are_right_at_other_sizes(void **state)
 {
     (void)state;
-    outcome run = shell("tenon bench gpt attention attention-f16 --device cpu --strict --json"
-                        " --gradient " TINY " " TINY_GPT);
+    outcome run =
+        shell("tenon bench gpt attention attention-f16 gpt-bf16 --device cpu --strict --json"
+              " --gradient --recompute " TINY " " TINY_GPT);
     json_t *gpt = result_at(assert_exits(run, 0), 0), *attention = result_at(run, 1);
     assert_true(number_field(gpt, "layers") == 2 && number_field(gpt, "vocabulary") == 53);
     assert_true(number_field(gpt, "update_error") < 1e-3);
     assert_true(number_field(attention, "tokens") == 19 && number_field(attention, "layers") == 0);
     assert_true(json_is_true(json_object_get(attention, "gradient")));
-    assert_exits(shell("tenon bench resnet --device cpu --strict " TINY), 0);
+    assert_exits(shell("tenon bench resnet-bf16 --device cpu --strict " TINY), 0);
 
     assert_contains(assert_exits(shell("tenon bench gpt --device cpu --heads 7"), 1).err,
                     "7 heads");

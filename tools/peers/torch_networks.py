@@ -4,6 +4,7 @@ from typing import Any
 
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 
 def normalized_convolution(inputs: int, outputs: int, extent: int, stride: int) -> Any:
@@ -64,9 +65,14 @@ class Gpt(nn.Module):  # type: ignore
         self.words, self.places = nn.Embedding(vocabulary, width), nn.Embedding(tokens, width)
         for table in self.words, self.places:
             nn.init.normal_(table.weight, std=0.02)
-        self.blocks = nn.Sequential(*(TransformerBlock(width, heads) for _ in range(layers)))
+        self.blocks = nn.ModuleList(TransformerBlock(width, heads) for _ in range(layers))
         self.norm = nn.LayerNorm(width)
 
-    def forward(self, tokens: Tensor) -> Tensor:
-        x = self.blocks(self.words(tokens) + self.places.weight)
+    def forward(self, tokens: Tensor, recompute: bool) -> Tensor:
+        x = self.words(tokens) + self.places.weight
+        for block in self.blocks:
+            if recompute:
+                x = checkpoint(block, x, use_reentrant=False, preserve_rng_state=False)
+            else:
+                x = block(x)
         return functional.linear(self.norm(x), self.words.weight)

@@ -34,6 +34,7 @@ class Case:
     tokens: int
     vocabulary: int
     gradient: bool
+    recompute: bool
     device: str
     compiled: bool = False
 
@@ -123,7 +124,8 @@ def gpt(case: Case) -> Step:
 
     def loss(tokens: Tensor, labels: Tensor) -> Tensor:
         with case.autocast():
-            return functional.cross_entropy(model(tokens).flatten(0, 1), labels.flatten())
+            logits = model(tokens, case.recompute)
+            return functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
 
     tokens, labels = (case.indices(case.vocabulary, case.batch, case.tokens) for _ in range(2))
     return training(case, loss, case.adam(torch.optim.AdamW, model.parameters()), tokens, labels)

@@ -169,7 +169,11 @@ tn_node gpt_logits(tn_node tokens, const gpt_sizes *sizes)
     tn_node x = tn_add(tn_gather(words, tokens, 0), places);
     for (int i = 0; i < sizes->layers && tn_graph_status(graph) == TN_OK; i++) {
         tn_graph_push_scope(graph, "h.%d", i);
+        if (sizes->recompute)
+            tn_recompute_begin(graph);
         x = transformer_block(x, sizes);
+        if (sizes->recompute)
+            tn_recompute_end(graph);
         tn_graph_pop_scope(graph);
     }
     return tn_matmul(tn_layer_norm(x, "ln_f", 1e-5), tn_transpose(words, 0, 1));

@@ -41,6 +41,7 @@ tn_node causal_attention(tn_node q, tn_node k, tn_node v);
 
 typedef struct gpt_sizes {
     int64_t layers, width, heads, vocabulary; /* `heads` divides `width` */
+    bool recompute;                           /* each block is computed again for the gradient */
 } gpt_sizes;
 
 /* The most heads of at least 64 values that a width divides into, or 1. */

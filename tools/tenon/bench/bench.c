@@ -73,6 +73,7 @@ static extents choose_shape(const workload *chosen, const settings *options, tn_
     shape.tokens = replaced(shape.tokens, given.tokens);
     shape.vocabulary = replaced(shape.vocabulary, given.vocabulary);
     shape.gradient = given.gradient && chosen->build == build_attention;
+    shape.recompute = given.recompute && chosen->build == build_gpt;
     return shape;
 }
 
@@ -97,6 +98,7 @@ static void refuse_unused_flags(const settings *options, const workload *const *
         used.tokens |= shape.tokens;
         used.vocabulary |= shape.vocabulary;
         used.gradient |= shape.gradient;
+        used.recompute |= shape.recompute;
     }
     require_use("batch", given.batch, used.batch);
     require_use("width", given.width, used.width);
@@ -106,6 +108,7 @@ static void refuse_unused_flags(const settings *options, const workload *const *
     require_use("tokens", given.tokens, used.tokens);
     require_use("vocabulary", given.vocabulary, used.vocabulary);
     require_use("gradient", given.gradient, used.gradient);
+    require_use("recompute", given.recompute, used.recompute);
 }
 
 static void add_target(target_list *targets, const char *list)
@@ -299,6 +302,8 @@ static settings read_settings(invocation *call)
         {"vocabulary", "N", read_count, &options.shape.vocabulary, "Of gpt"},
         {"gradient", NULL, read_switch, &options.shape.gradient,
          "Time attention with its gradient"},
+        {"recompute", NULL, read_switch, &options.shape.recompute,
+         "Compute gpt's blocks again for the gradient"},
         {"transpose", "none|a|b|both", read_text, &options.transpose,
          "Which operands of gemm are stored transposed (default: b)"},
         {"seconds", "S", read_real, &options.seconds,

@@ -18,7 +18,8 @@ typedef struct extents {
     int64_t batch, width;
     unsigned transpose;
     int64_t layers, heads, tokens, vocabulary;
-    bool gradient; /* attention also computes its gradient */
+    bool gradient;  /* attention also computes its gradient */
+    bool recompute; /* gpt computes each block again for the gradient */
 } extents;
 
 enum {
@@ -28,6 +29,7 @@ enum {
     WORKLOAD_F16 = 1 << 3,      /* stores its floats in 16 bits */
     WORKLOAD_TRANSFER = 1 << 4, /* has a tensor instead of a plan */
     WORKLOAD_ON_REQUEST = 1 << 5, /* takes long, so runs only when named or with --all */
+    WORKLOAD_AUTOCAST = 1 << 6,   /* to bf16 */
 };
 
 typedef struct workload {

@@ -54,7 +54,7 @@ tn_status build_gpt(trial *run)
     double layer = 12 * tokens * width * width + attention_products(shape.tokens, width);
     run->flops = 6 * (double)shape.batch *
                  ((double)shape.layers * layer + tokens * width * (double)shape.vocabulary);
-    gpt_sizes sizes = {shape.layers, shape.width, shape.heads, shape.vocabulary};
+    gpt_sizes sizes = {shape.layers, shape.width, shape.heads, shape.vocabulary, shape.recompute};
     tn_node text = indices(run, "tokens", TN_SHAPE(shape.batch, shape.tokens), shape.vocabulary);
     tn_node next = indices(run, "labels", TN_SHAPE(shape.batch, shape.tokens), shape.vocabulary);
     return add_training(run, classifier_loss(gpt_logits(text, &sizes), next), tn_adamw(1e-3));

@@ -140,6 +140,7 @@ static json_t *result_as_json(const result *entry)
         {"tokens", json_integer(entry->shape.tokens)},
         {"vocabulary", json_integer(entry->shape.vocabulary)},
         {"gradient", json_boolean(entry->shape.gradient)},
+        {"recompute", json_boolean(entry->shape.recompute)},
     };
     json_t *object = allocated(json_object());
     for (size_t i = 0; i < COUNT_OF(fields); i++)

@@ -108,6 +108,8 @@ tn_status trial_prepare(trial *run)
     double start = seconds_now();
     run->set = allocated(tn_parameters_new(run->context));
     run->graph = allocated(tn_graph_new(run->set));
+    if (run->workload->traits & WORKLOAD_AUTOCAST)
+        tn_graph_set_autocast(run->graph, TN_BF16);
     TN_TRY(run->workload->build(run));
     if (!(run->workload->traits & WORKLOAD_TRANSFER)) {
         tn_plan_options options = {.size = sizeof options, .precision = run->precision};

@@ -259,12 +259,14 @@ static tn_status download(trial *run)
     .check = check_on_other_device, .traits = WORKLOAD_TRAINS, .reference_samples = (samples)
 #define CUBES                                                                                      \
     .large = {4096, 4096, .transpose = TRANSPOSE_B}, .small = {1024, 1024, .transpose = TRANSPOSE_B}
-#define LARGE_MODEL(least_layers)                                                                  \
-    .check = check_on_other_device, .traits = WORKLOAD_TRAINS | WORKLOAD_ON_REQUEST,               \
-    .reference_samples = 1, .checked_layers = (least_layers)
-#define RESNET LARGE_MODEL(10), .large = {64, 224, .layers = 18}, .small = {8, 112, .layers = 18}
-#define GPT                                                                                        \
-    LARGE_MODEL(1),                                                                                \
+#define LARGE_MODEL(least_layers, more_traits)                                                     \
+    .check = check_on_other_device,                                                                \
+    .traits = WORKLOAD_TRAINS | WORKLOAD_ON_REQUEST | (more_traits), .reference_samples = 1,       \
+    .checked_layers = (least_layers)
+#define RESNET(traits)                                                                             \
+    LARGE_MODEL(10, traits), .large = {64, 224, .layers = 18}, .small = {8, 112, .layers = 18}
+#define GPT(traits)                                                                                \
+    LARGE_MODEL(1, traits),                                                                        \
         .large = {8, 768, .layers = 12, .heads = 12, .tokens = 1024, .vocabulary = 50304},         \
         .small = {4, 256, .layers = 4, .heads = 4, .tokens = 256, .vocabulary = 8192}
 #define ATTENTION                                                                                  \
@@ -297,8 +299,10 @@ const workload workloads[] = {
      .step = download},
     {"empty", build_empty, check_on_other_device, .step = run_and_wait},
     {"chain", build_chain, check_on_other_device, SIZES(0, 64, 0, 64), WORKLOAD_UNFUSED},
-    {"resnet", build_resnet, RESNET},
-    {"gpt", build_gpt, GPT},
+    {"resnet", build_resnet, RESNET(0)},
+    {"resnet-bf16", build_resnet, RESNET(WORKLOAD_AUTOCAST)},
+    {"gpt", build_gpt, GPT(0)},
+    {"gpt-bf16", build_gpt, GPT(WORKLOAD_AUTOCAST)},
     {"attention", build_attention, ATTENTION, WORKLOAD_ON_REQUEST},
     {"attention-f16", build_attention, ATTENTION, WORKLOAD_ON_REQUEST | WORKLOAD_F16},
 };
