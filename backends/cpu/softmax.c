@@ -7,7 +7,7 @@
 enum { SOFTMAX_TILE = 2048, TILES_IN_TASK = 4 };
 
 /* Arrays with a value for each row of a tile. */
-enum { MAXIMA, SUMS, SCALES, TARGET_SCALES, LOSSES, ROW_ARRAY_COUNT };
+enum { MAXIMA, SUMS, SCALES, TARGET_SCALES, SHIFTS, PIVOTS, DEPTHS, LOSSES, ROW_ARRAY_COUNT };
 
 typedef struct softmax_state {
     cpu_kernel kernel;
@@ -52,9 +52,11 @@ static void prepare_softmax(void *state)
     }
     int64_t column_bytes = softmax->tiles.tile_rows * value_size(softmax->type);
     softmax->x_buffer = reserve_per_worker(kernel, shape[1] * column_bytes);
-    if (softmax->has_targets)
+    softmax->power_buffer = softmax->x_buffer;
+    if (softmax->has_targets) {
         softmax->target_buffer = reserve_per_worker(kernel, shape[1] * column_bytes);
-    softmax->power_buffer = reserve_per_worker(kernel, shape[1] * column_bytes);
+        softmax->power_buffer = reserve_per_worker(kernel, shape[1] * column_bytes);
+    }
     softmax->row_arrays = reserve_per_worker(kernel, ROW_ARRAY_COUNT * column_bytes);
 }
 
@@ -75,12 +77,31 @@ static void put_row(const softmax_task *task, int which, int64_t row, double val
     set_real(row_array(task, which).data, task->softmax->type, row, value);
 }
 
-/* Finds each row's loss, and the factors of its exponentials and of its targets in dx. */
+/* Notes what the loss needs of logits that are about to be overwritten: a pivot, and how far they
+ * lie below it when weighted by a label's targets. */
+static void measure_labels(softmax_task *task, region area, tile x)
+{
+    const softmax_state *softmax = task->softmax;
+    double smoothing = softmax->kernel.op->epsilon;
+    for (int64_t row = 0; row < area.rows; row++) {
+        const void *logits = tile_at(x, softmax->type, row, 0).data;
+        int64_t label = index_in_row(index_vector_of(task->job, 1), area.row + row);
+        double pivot = real_at(logits, softmax->type, label >= 0 && label < area.width ? label : 0);
+        bool spreads = smoothing != 0 && isfinite(pivot);
+        double depth = spreads ? softmax->typed->sum_below(logits, area.width, pivot) : 0;
+        put_row(task, PIVOTS, row, pivot);
+        put_row(task, DEPTHS, row, depth * smoothing / (double)area.width);
+    }
+}
+
+/* Finds each row's loss, and the terms of dx: factors of its exponentials and targets, and a shift.
+ */
 static void score_rows(softmax_task *task, region area, tile x, tile targets)
 {
     const softmax_state *softmax = task->softmax;
     const tn_op *op = softmax->kernel.op;
     const region as_one_row = {0, 1, area.row, area.rows};
+    const double smoothing = op->epsilon;
     tile scales = {0};
     if (op->inputs[2])
         scales = cursor_read(&task->scale, as_one_row, row_array(task, TARGET_SCALES));
@@ -95,12 +116,14 @@ static void score_rows(softmax_task *task, region area, tile x, tile targets)
         } else {
             int64_t label = index_in_row(index_vector_of(task->job, 1), area.row + row);
             total = check_index(task->job, label, area.width);
-            score = total == 0 ? 0 : maximum - real_at(logits, softmax->type, label);
+            score =
+                total == 0 ? 0 : maximum - get_row(task, PIVOTS, row) + get_row(task, DEPTHS, row);
         }
         if (op->outputs[0])
             put_row(task, LOSSES, row, total == 0 ? score : score + total * log(sum));
         put_row(task, SCALES, row, scale * total / sum);
-        put_row(task, TARGET_SCALES, row, -scale);
+        put_row(task, TARGET_SCALES, row, -scale * (1 - smoothing));
+        put_row(task, SHIFTS, row, -scale * smoothing / (double)area.width);
     }
     if (op->outputs[0])
         cursor_write(&task->loss, as_one_row, row_array(task, LOSSES));
@@ -137,7 +160,8 @@ static void write_result(softmax_task *task, region whole, tile powers, tile tar
                                   .other = tile_at(targets, softmax->type, 0, column)};
             softmax->typed->apply_affine(&in, &terms, result);
         } else {
-            softmax->typed->scale_rows(&in, row_array(task, SCALES).data, result);
+            softmax->typed->scale_rows(&in, row_array(task, SCALES).data,
+                                       row_array(task, SHIFTS).data, result);
         }
         if (softmax->has_labels)
             subtract_labels(task, area, result);
@@ -149,9 +173,13 @@ static void process_tile(softmax_task *task, region area)
 {
     const softmax_state *softmax = task->softmax;
     tile powers = {task->memory + softmax->power_buffer, area.width}, targets = {0};
-    if (softmax->has_result)
-        powers = cursor_target(&task->result, area, powers);
     tile x = cursor_read(&task->x, area, (tile){task->memory + softmax->x_buffer, area.width});
+    /* Dense targets need the logits after the exponentials are made. */
+    tile in_result = softmax->has_result ? cursor_target(&task->result, area, powers) : powers;
+    if (!softmax->has_targets || in_result.data != x.data)
+        powers = in_result;
+    if (softmax->has_labels)
+        measure_labels(task, area, x);
     sets rows = {x, area.rows, area.width, true};
     softmax->typed->exponentiate(&rows, powers, row_array(task, MAXIMA).data,
                                  row_array(task, SUMS).data,
@@ -162,8 +190,10 @@ static void process_tile(softmax_task *task, region area)
     if (softmax->has_targets || softmax->has_labels)
         score_rows(task, area, x, targets);
     else
-        for (int64_t row = 0; row < area.rows; row++)
+        for (int64_t row = 0; row < area.rows; row++) {
             put_row(task, SCALES, row, 1 / get_row(task, SUMS, row));
+            put_row(task, SHIFTS, row, 0);
+        }
     if (softmax->has_result)
         write_result(task, area, powers, targets);
 }

@@ -41,7 +41,8 @@ uint64_t gpu_features(const gpu_target *target)
     uint64_t features = TN_FEATURE_STRIDED_INPUTS | TN_FEATURE_STRIDED_OUTPUTS |
                         TN_FEATURE_ALIASING | TN_FEATURE_PROLOGUES | TN_FEATURE_EPILOGUES |
                         TN_FEATURE_CHECKS_INDICES | TN_FEATURE_CHANNELS_LAST |
-                        TN_FEATURE_LOST_AT_FORK;
+                        TN_FEATURE_LOST_AT_FORK | TN_FEATURE_LABEL_SMOOTHING |
+                        TN_FEATURE_WIDE_LOSS | TN_FEATURE_OVERWRITES_LOGITS;
     if (target->matrices.kind != GPU_MATRICES_NONE)
         features |= TN_FEATURE_SPLIT_PRECISION | TN_FEATURE_HALF_PRECISION;
     return features;

@@ -1,5 +1,6 @@
 /* Computing in place: a result takes the memory of a tensor that its step is the last to read.
- * plugin.h allows that where one expression loads the one and stores the other alike. */
+ * plugin.h allows that where one expression loads the one and stores the other alike, and where an
+ * op's record says so. */
 #include "compile/passes.h"
 #include "compile/translate.h"
 
@@ -39,9 +40,9 @@ static tn_status try_alias(compiler *self, step *writer, const view *store, cons
     return status;
 }
 
-static tn_status alias_result(compiler *self, step *writer, const view *store)
+/* Tries each of the tensors that `body` loads. */
+static tn_status alias_result(compiler *self, step *writer, const view *store, const formula *body)
 {
-    const formula *body = writer->outputs[0];
     const storage *result = store->storage;
     if (result->kind != STORAGE_TEMPORARY || result->fixed || result->alias_of ||
         result->use_counts[EARLIER] > 1)
@@ -52,15 +53,24 @@ static tn_status alias_result(compiler *self, step *writer, const view *store)
     return status;
 }
 
+static tn_status alias_results(compiler *self, step *writer)
+{
+    const formula *first = writer->outputs[0], *last = writer->outputs[writer->output_count - 1];
+    for (uint32_t k = 0; first && k < first->store_count; k++)
+        TN_TRY(ignore_refusal(alias_result(self, writer, &first->stores[k], first)));
+    for (uint32_t i = 0; last && i < writer->input_count; i++)
+        if (step_record(writer)->overwrites & BIT(i))
+            TN_TRY(ignore_refusal(alias_result(self, writer, last->stores, writer->inputs[i])));
+    return TN_OK;
+}
+
 tn_status compute_in_place(compiler *self)
 {
     for (size_t i = 0; i < self->program.steps.count; i++) {
         step *each = self->program.steps.items[i];
-        if (each->kind != STEP_KERNEL || !each->outputs[0] ||
-            !device_has(each->device, TN_FEATURE_ALIASING) || !device_may_fuse(self, each->device))
-            continue;
-        for (uint32_t k = 0; k < each->outputs[0]->store_count; k++)
-            TN_TRY(ignore_refusal(alias_result(self, each, &each->outputs[0]->stores[k])));
+        if (each->kind == STEP_KERNEL && device_has(each->device, TN_FEATURE_ALIASING) &&
+            device_may_fuse(self, each->device))
+            TN_TRY(alias_results(self, each));
     }
     return TN_OK;
 }

@@ -5,6 +5,7 @@
  */
 #include "compile/passes.h"
 #include "compile/translate.h"
+#include "ops/attributes.h"
 
 enum { SMALL_MAP = 4096 }; /* elements up to which the launch costs more than the work */
 
@@ -219,6 +220,7 @@ static tn_status merge_loss(compiler *self, step *gradient)
     for (const use *other = logits->uses[side]; other; other = other->next) {
         step *loss = other->step;
         if (!is_cross_entropy(loss, 0) || logits->use_counts[side] > MOST_NEIGHBOURS ||
+            !attributes_equal(&loss->primitive->attributes, &gradient->primitive->attributes) ||
             !same_input(loss->inputs[0], gradient->inputs[0]) ||
             !same_input(loss->inputs[1], gradient->inputs[1]) ||
             (gradient->inputs[2] && writes(loss, gradient->inputs[2]->loads->storage)))

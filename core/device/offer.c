@@ -15,6 +15,9 @@ static const struct {
     {TN_FEATURE_EPILOGUES, "epilogues"},
     {TN_FEATURE_SPLIT_PRECISION, "split precision"},
     {TN_FEATURE_HALF_PRECISION, "half precision"},
+    {TN_FEATURE_LABEL_SMOOTHING, "label smoothing"},
+    {TN_FEATURE_WIDE_LOSS, "a wide loss"},
+    {TN_FEATURE_OVERWRITES_LOGITS, "overwriting logits"},
 };
 
 static uint64_t precision_feature(tn_precision precision)
@@ -52,8 +55,11 @@ static uint64_t operand_features(const tn_operand *operand, uint64_t fused, uint
 
 static uint64_t features_used(const tn_op *op)
 {
+    const op_record *record = op_record_of(op->kind);
     uint64_t used = precision_feature(op->precision);
-    if (op_record_of(op->kind)->has_expr)
+    if (record->features)
+        used |= record->features(op);
+    if (record->has_expr)
         used |= expr_features(op->expr);
     for (uint32_t i = 0; i < op->input_count; i++)
         used |= operand_features(op->inputs[i], TN_FEATURE_PROLOGUES, TN_FEATURE_STRIDED_INPUTS);

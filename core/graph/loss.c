@@ -85,6 +85,12 @@ static void expand_softmax_crossentropy(tn_node node, tn_node *results)
         total = tn_reshape(tn_gather(ones, t, 0), column);
         t = tn_one_hot(t, x->type, last_size(x));
         loss = reduce_axes(zero_where(equals(t, 0), surprise), TN_METHOD_SUM, ALONG_ROWS);
+        double smoothing = node->as.op->attributes.epsilon;
+        if (smoothing != 0) {
+            tn_node of_all = reduce_axes(surprise, TN_METHOD_MEAN, ALONG_ROWS);
+            loss = tn_add(times(loss, 1 - smoothing), times(of_all, smoothing));
+            t = tn_add(times(t, 1 - smoothing), times(total, smoothing / (double)last_size(x)));
+        }
         loss = tn_multiply(loss, total);
     }
     tn_node dx = tn_subtract(tn_multiply(p, total), t);
@@ -94,14 +100,21 @@ static void expand_softmax_crossentropy(tn_node node, tn_node *results)
     deliver_result(node, results, LOGITS_GRADIENT, dx);
 }
 
-static tn_node add_softmax_crossentropy(tn_node x, tn_node t, tn_node scale, int output,
-                                        node_gradient_fn *gradient)
+typedef struct loss_form {
+    tn_type type; /* of the loss and the scale */
+    float smoothing;
+} loss_form;
+
+static tn_node add_softmax_crossentropy(tn_node x, tn_node t, tn_node scale, loss_form form,
+                                        int output, node_gradient_fn *gradient)
 {
     op_draft draft = {
-        .op = {.attributes = {.kind = TN_OP_SOFTMAX_CROSSENTROPY, .output_count = 2},
+        .op = {.attributes = {.kind = TN_OP_SOFTMAX_CROSSENTROPY,
+                              .output_count = 2,
+                              .epsilon = form.smoothing},
                .expand = expand_softmax_crossentropy},
         .gradient = gradient,
-        .types = (const tn_type[]){x->type, x->type},
+        .types = (const tn_type[]){form.type, x->type},
         .shapes = (const tn_shape[]){TN_SHAPE(x->shape.sizes[0]), x->shape},
     };
     tn_node results[2];
@@ -113,38 +126,104 @@ static void softmax_crossentropy_gradient(tn_node node, const tn_node *dy, const
                                           tn_node *gradients)
 {
     tn_node x = node->inputs[0], scale = dy[LOSS];
+    loss_form form = {scale->type, node->as.op->attributes.epsilon};
     if (wanted[0])
-        gradients[0] = add_softmax_crossentropy(
-            x, node->inputs[1], is_filled_with(scale, 1) ? NULL : scale, LOGITS_GRADIENT, NULL);
-    if (wanted[1])
-        gradients[1] = tn_multiply(tn_log_softmax(x, 1),
-                                   tn_reshape(tn_negate(scale), TN_SHAPE(x->shape.sizes[0], 1)));
+        gradients[0] =
+            add_softmax_crossentropy(x, node->inputs[1], is_filled_with(scale, 1) ? NULL : scale,
+                                     form, LOGITS_GRADIENT, NULL);
+    if (!wanted[1])
+        return;
+    tn_node column = tn_reshape(tn_negate(scale), TN_SHAPE(x->shape.sizes[0], 1));
+    gradients[1] = tn_cast(tn_multiply(tn_log_softmax(tn_cast(x, form.type), 1), column), x->type);
+}
+
+static tn_shape without_classes(tn_node logits)
+{
+    tn_shape shape = logits->shape;
+    shape.rank--;
+    return shape;
+}
+
+static tn_status check_targets(tn_node logits, tn_node targets)
+{
+    bool is_dense = tn_type_is_float(targets->type);
+    TN_TRY(
+        check_types(FLOATS, NODES(logits, is_dense ? convert_float(targets, logits->type) : NULL)));
+    REQUIRE(logits->shape.rank > 0, "the logits need an axis of classes");
+    if (is_dense)
+        return check_shape_of("the targets", targets, logits->shape);
+    TN_TRY(check_types(INDICES, &targets, 1));
+    TN_TRY(check_shape_of("the labels", targets, without_classes(logits)));
+    REQUIRE(last_size(logits) > 0 || is_empty(targets),
+            "there are no classes for the labels to name");
+    return TN_OK;
+}
+
+static tn_node row_losses(tn_node logits, tn_node targets, loss_form form)
+{
+    BEGIN_OP("softmax_crossentropy", logits, targets);
+    tn_shape shape = without_classes(logits);
+    if (is_empty(logits))
+        return tn_fill(scope.graph, form.type, shape, 0);
+    targets =
+        tn_type_is_float(targets->type) ? as_rows(targets) : tn_reshape(targets, TN_SHAPE(-1));
+    return tn_reshape(add_softmax_crossentropy(as_rows(logits), targets, NULL, form, LOSS,
+                                               softmax_crossentropy_gradient),
+                      shape);
+}
+
+static tn_node equals_label(tn_node labels, int64_t label)
+{
+    int32_t narrow = (int32_t)label;
+    if (labels->type == TN_I32 && narrow != label)
+        return tn_fill(labels->graph, TN_BOOL, labels->shape, 0);
+    const void *data = labels->type == TN_I32 ? (const void *)&narrow : &label;
+    return tn_equal(labels, tn_constant(labels->graph, labels->type, TN_SCALAR, data));
+}
+
+/* Dense targets are smoothed before the op, and in the wide type, as their shares may be tiny. */
+static tn_node dense_losses(tn_node logits, tn_node targets, double smoothing)
+{
+    tn_type wide = tn_type_widen(logits->type);
+    if (smoothing != 0 || targets->type != logits->type) {
+        logits = widen(logits);
+        targets = tn_cast(targets, wide);
+    }
+    if (smoothing != 0 && !is_empty(logits))
+        targets = plus(times(targets, 1 - smoothing), smoothing / (double)last_size(logits));
+    return row_losses(logits, targets, (loss_form){.type = wide});
 }
 
 tn_node tn_softmax_crossentropy(tn_node logits, tn_node targets)
 {
     BEGIN_OP("softmax_crossentropy", logits, targets);
-    bool has_labels = !tn_type_is_float(targets->type);
-    targets = convert_float(targets, logits->type);
-    OP_TRY(check_types(FLOATS, NODES(logits, has_labels ? NULL : targets)));
-    OP_REQUIRE(logits->shape.rank > 0, "the logits need an axis of classes");
-    tn_shape shape = logits->shape;
-    shape.rank--;
-    int64_t rows = tn_shape_elements(shape);
-    if (has_labels) {
-        OP_TRY(check_types(INDICES, &targets, 1));
-        OP_TRY(check_shape_of("the labels", targets, shape));
-        OP_REQUIRE(last_size(logits) > 0 || rows == 0,
-                   "there are no classes for the labels to name");
+    OP_TRY(check_targets(logits, targets));
+    if (scope.graph->has_autocast && tn_type_is_float(targets->type))
+        return dense_losses(logits, targets, 0);
+    tn_type type = scope.graph->has_autocast ? tn_type_widen(logits->type) : logits->type;
+    return row_losses(logits, targets, (loss_form){.type = type});
+}
+
+/* The op sees an ignored label as 0. Its loss is dropped, so the scale of its gradient is 0. */
+tn_node tn_softmax_crossentropy_with(tn_node logits, tn_node targets, int64_t ignored_label,
+                                     double smoothing, tn_loss_reduction reduction)
+{
+    BEGIN_OP("softmax_crossentropy", logits, targets);
+    OP_TRY(check_targets(logits, targets));
+    OP_REQUIRE(smoothing >= 0 && smoothing <= 1, "the smoothing must be from 0 to 1");
+    OP_REQUIRE((uint32_t)reduction <= TN_LOSS_EACH, "%d is no reduction of a loss", reduction);
+    tn_node losses, counted;
+    if (tn_type_is_float(targets->type)) {
+        losses = dense_losses(logits, targets, smoothing);
+        counted = tn_fill(scope.graph, TN_BOOL, losses->shape, 1);
     } else {
-        OP_TRY(check_shape_of("the targets", targets, logits->shape));
+        counted = tn_not(equals_label(targets, ignored_label));
+        loss_form form = {tn_type_widen(logits->type), (float)smoothing};
+        losses = zero_unless(counted, row_losses(logits, zero_unless(counted, targets), form));
     }
-    if (is_empty(logits))
-        return convert_float(tn_fill(scope.graph, logits->type, shape, 0), TN_F32);
-    targets = has_labels ? tn_reshape(targets, TN_SHAPE(rows)) : as_rows(targets);
-    tn_node loss = add_softmax_crossentropy(as_rows(logits), targets, NULL, LOSS,
-                                            softmax_crossentropy_gradient);
-    return tn_reshape(convert_float(loss, TN_F32), shape);
+    if (reduction == TN_LOSS_MEAN)
+        return tn_divide(tn_sum(losses), tn_sum(tn_cast(counted, losses->type)));
+    return reduction == TN_LOSS_SUM ? tn_sum(losses) : losses;
 }
 
 /* A primitive that takes up to four vectors of one length, over operands that broadcast. */

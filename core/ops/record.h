@@ -27,8 +27,8 @@ typedef struct op_record {
     /* Operands. Every record gives these. */
     uint8_t inputs, outputs; /* how many plugin.h lists */
     type_class shared_type;
-    /* A letter for each, inputs first. T: the shared type. W: its widened form. I: indices.
-     * X: `check` decides. Lower case: the operand may be absent. */
+    /* A letter for each, inputs first. I: indices. T: the shared type. W: its widened form.
+     * E: either of those two. X: `check` decides. Lower case: the operand may be absent. */
     const char *types;
     /* A word for each: equal letters are equal sizes, and '-' leaves the shape to `fits`. */
     const char *shapes;
@@ -43,11 +43,14 @@ typedef struct op_record {
     tn_status (*check)(const tn_op *op); /* of types and attributes */
     bool (*fits)(const tn_op *op);       /* of shapes */
     index_range (*indices)(const tn_op *op);
+    uint64_t (*features)(const tn_op *op); /* those of this kind alone that a valid op uses */
 
     /* Fusion and cost. */
     uint32_t prologues;   /* BIT(input) for each that may have one */
     bool reads_once;      /* each element of its inputs, so a costly prologue is not repeated */
     bool packs_constants; /* a device may gain from knowing which inputs stay the same */
+    /* BIT(input) for each that the last output may overwrite, though no expression joins them. */
+    uint32_t overwrites;
     result_order order;
 } op_record;
 

@@ -92,7 +92,8 @@ static tn_status check_types(const tn_op *op, const op_record *record)
         char letter = record->types[i];
         if (!operand || letter == 'X' || letter == 'x')
             continue;
-        tn_type wanted = letter == 'W' || letter == 'w' ? tn_type_widen(shared) : shared;
+        bool is_wide = strchr(operand->type == shared ? "Ww" : "WwEe", letter);
+        tn_type wanted = is_wide ? tn_type_widen(shared) : shared;
         REQUIRE(letter == 'I' ? is_index_type(operand->type) : operand->type == wanted,
                 "operand %zu is %s, not %s", i, tn_type_name(operand->type),
                 letter == 'I' ? "i32 or i64" : tn_type_name(wanted));

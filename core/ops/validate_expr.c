@@ -123,6 +123,13 @@ static bool same_view(const tn_operand *a, const tn_operand *b)
            memcmp(a->strides, b->strides, a->rank * sizeof *a->strides) == 0;
 }
 
+static bool may_overwrite(const checker *self, uint32_t output, uint32_t input)
+{
+    if (self->stored_by[output])
+        return self->stored_by[output] == self->loaded_by[input];
+    return output + 1 == self->record->outputs && self->record->overwrites & BIT(input);
+}
+
 static tn_status check_outputs(const checker *self)
 {
     const tn_op *op = self->op;
@@ -134,8 +141,7 @@ static tn_status check_outputs(const checker *self)
             continue;
         for (uint32_t i = 0; i < op->input_count; i++)
             if (operand_has_memory(op->inputs[i]) && op->inputs[i]->storage == output->storage)
-                REQUIRE(self->stored_by[o] && self->stored_by[o] == self->loaded_by[i] &&
-                            same_view(output, op->inputs[i]),
+                REQUIRE(may_overwrite(self, o, i) && same_view(output, op->inputs[i]),
                         "output %u shares memory with input %u, but not element by element", o, i);
     }
     return TN_OK;

@@ -259,6 +259,19 @@ TN_API tn_node tn_softmax(tn_node x, int axis);
 TN_API tn_node tn_log_softmax(tn_node x, int axis);
 /* logits [..., N] and either labels [...] or targets [..., N] -> the loss of each row, [...] */
 TN_API tn_node tn_softmax_crossentropy(tn_node logits, tn_node targets);
+
+typedef enum tn_loss_reduction {
+    TN_LOSS_MEAN = 0, /* over the rows that are not ignored; NaN if there are none */
+    TN_LOSS_SUM = 1,
+    TN_LOSS_EACH = 2, /* the loss of each row, which is 0 for an ignored one */
+} tn_loss_reduction;
+
+/* PyTorch's cross_entropy, with the classes on the last axis. A row whose label is `ignored_label`,
+ * usually -100, gives no loss and no gradient. Each row's targets become
+ * (1 - smoothing) * targets + smoothing / N. The loss of 16-bit logits is f32. */
+TN_API tn_node tn_softmax_crossentropy_with(tn_node logits, tn_node targets, int64_t ignored_label,
+                                            double smoothing, tn_loss_reduction reduction);
+
 /* For each element, t == 0 ? 0 : -t * ln(p). */
 TN_API tn_node tn_crossentropy(tn_node p, tn_node t);
 /* dx? + (p - t) * dy */

@@ -208,7 +208,8 @@ typedef struct tn_operand {
     int64_t offset;
     /* Operands of one op with the same non-zero number always get the same binding. An output
      * shares memory with an input only on a device that declares TN_FEATURE_ALIASING, only where
-     * one expression loads the one and stores the other, and only with an identical view. */
+     * one expression loads the one and stores the other or the op's kind says so, and only with an
+     * identical view. */
     uint64_t storage;
     /* A prologue or an epilogue. The operand then has a type and a shape but no memory: an input's
      * element is the last value of the expression, and an output's element is handed to it as
@@ -280,7 +281,11 @@ typedef enum tn_op_kind {
     TN_OP_SPARSE_AFFINE_BACKPROP = 19,
     /* x [B,N], t (labels [B] or targets [B,N]), scale [B]? -> loss [B]?, dx [B,N]?.
      * loss = -sum(t * ln(softmax(x))) over the t that are not 0;
-     * dx = scale * (softmax(x) * sum(t) - t). A row with a bad label gives zeros. */
+     * dx = scale * (softmax(x) * sum(t) - t). A row with a bad label gives zeros.
+     *
+     * With TN_FEATURE_LABEL_SMOOTHING, a label stands for t = (1 - epsilon) * one_hot + epsilon /
+     * N, where `epsilon` is from 0 to 1. With TN_FEATURE_WIDE_LOSS, the scale and the loss may each
+     * have x's widened type. With TN_FEATURE_OVERWRITES_LOGITS, dx may share the memory of x. */
     TN_OP_SOFTMAX_CROSSENTROPY = 20,
     /* Whatever the application and the plugin agree that `name` and `data` mean. */
     TN_OP_CUSTOM = 21,
@@ -493,6 +498,10 @@ enum {
     /* Runs one kernel at a time, and launches cheaply. Plans then take less memory and may have
      * more kernels, and no launch is flagged as independent. Implied by having no `synchronize`. */
     TN_FEATURE_SERIAL = 1 << 11,
+    /* Forms of TN_OP_SOFTMAX_CROSSENTROPY. The last also needs TN_FEATURE_ALIASING. */
+    TN_FEATURE_LABEL_SMOOTHING = 1 << 12,
+    TN_FEATURE_WIDE_LOSS = 1 << 13,
+    TN_FEATURE_OVERWRITES_LOGITS = 1 << 14,
 };
 
 /* Filled in by `open`. The caller zeroes it and sets `size`; zero is the plainest answer. */

@@ -153,7 +153,9 @@ typedef struct typed_routines {
      */
     void (*exponentiate)(const sets *in, tile target, void *maxima, void *sums,
                          const char *upcoming);
-    void (*scale_rows)(const sets *in, const void *scales, tile target);
+    /* target = value * scale + shift, with a scale and a shift for each row. */
+    void (*scale_rows)(const sets *in, const void *scales, const void *shifts, tile target);
+    double (*sum_below)(const void *values, int64_t width, double top); /* of top - value */
     /* Over the targets that are not 0: their sum, and the sum of target * (maximum - logit). */
     void (*score_targets)(const void *logits, const void *targets, int64_t width, double maximum,
                           double *total, double *score);

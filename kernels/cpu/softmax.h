@@ -59,19 +59,36 @@ static void exponentiate(const sets *in, tile target, void *maxima, void *sums,
     }
 }
 
-static void scale_rows(const sets *in, const void *scales, tile target)
+static void scale_rows(const sets *in, const void *scales, const void *shifts, tile target)
 {
     const int64_t width = in->width;
     for (int64_t row = 0; row < in->rows; row++) {
         const scalar *values = row_of(in->values, row), scale = ((const scalar *)scales)[row];
+        const scalar shift = ((const scalar *)shifts)[row];
         scalar *scaled = row_of(target, row);
         int64_t column = 0;
         for (; column + LANES <= width; column += LANES)
-            store(scaled + column, load(values + column) * scale);
+            store(scaled + column, load(values + column) * scale + shift);
         if (column < width)
-            store_part(scaled + column, load_part(values + column, width - column) * scale,
+            store_part(scaled + column, load_part(values + column, width - column) * scale + shift,
                        width - column);
     }
+}
+
+static double sum_below(const void *values, int64_t width, double top)
+{
+    const scalar *row = values;
+    double total = 0;
+    int64_t column = 0;
+    while (column + LANES <= width) {
+        vector sum = {0};
+        for (int64_t end = smaller(column + SUM_RUN, width); column + LANES <= end; column += LANES)
+            sum += (scalar)top - load(row + column);
+        total += fold_lanes(TN_METHOD_SUM, sum)[0];
+    }
+    for (; column < width; column++)
+        total += top - row[column];
+    return total;
 }
 
 static void score_targets(const void *logits, const void *targets, int64_t width, double maximum,

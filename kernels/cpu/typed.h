@@ -69,6 +69,7 @@ const typed_routines TABLE_NAME = {
     .apply_affine = apply_affine,
     .exponentiate = exponentiate,
     .scale_rows = scale_rows,
+    .sum_below = sum_below,
     .score_targets = score_targets,
     .pool = pool,
     .convolve = convolve,

@@ -24,6 +24,16 @@ static bool is_row_major(const tn_operand *operand)
     return operand->offset == 0;
 }
 
+static uint64_t loss_features(const tn_op *op)
+{
+    const tn_operand *x = op->inputs[0], *scale = op->inputs[2];
+    const tn_operand *loss = op->outputs[0], *dx = op->outputs[1];
+    bool is_wide = (scale && scale->type != x->type) || (loss && loss->type != x->type);
+    return (op->epsilon != 0 ? TN_FEATURE_LABEL_SMOOTHING : 0) |
+           (is_wide ? TN_FEATURE_WIDE_LOSS : 0) |
+           (dx && dx->storage && dx->storage == x->storage ? TN_FEATURE_OVERWRITES_LOGITS : 0);
+}
+
 static uint64_t features_of(const tn_op *op)
 {
     uint64_t used = op->precision == TN_PRECISION_SPLIT  ? TN_FEATURE_SPLIT_PRECISION
@@ -40,7 +50,7 @@ static uint64_t features_of(const tn_op *op)
             if (op->inputs[k] && op->inputs[k]->storage == operand->storage)
                 used |= TN_FEATURE_ALIASING;
     }
-    return used;
+    return used | (op->kind == TN_OP_SOFTMAX_CROSSENTROPY ? loss_features(op) : 0);
 }
 
 static uint64_t stir(uint64_t hash, uint64_t word)

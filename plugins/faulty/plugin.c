@@ -7,11 +7,12 @@
 enum { LEAST_ALIGNMENT = 64 };
 
 /* A newer plugin may declare more, which this one could neither check nor pass on. */
-static const uint64_t known_features = TN_FEATURE_STRIDED_INPUTS | TN_FEATURE_STRIDED_OUTPUTS |
-                                       TN_FEATURE_ALIASING | TN_FEATURE_PROLOGUES |
-                                       TN_FEATURE_EPILOGUES | TN_FEATURE_CHECKS_INDICES |
-                                       TN_FEATURE_CHANNELS_LAST | TN_FEATURE_SPLIT_PRECISION |
-                                       TN_FEATURE_HALF_PRECISION | TN_FEATURE_LOST_AT_FORK;
+static const uint64_t known_features =
+    TN_FEATURE_STRIDED_INPUTS | TN_FEATURE_STRIDED_OUTPUTS | TN_FEATURE_ALIASING |
+    TN_FEATURE_PROLOGUES | TN_FEATURE_EPILOGUES | TN_FEATURE_CHECKS_INDICES |
+    TN_FEATURE_CHANNELS_LAST | TN_FEATURE_SPLIT_PRECISION | TN_FEATURE_HALF_PRECISION |
+    TN_FEATURE_LOST_AT_FORK | TN_FEATURE_LABEL_SMOOTHING | TN_FEATURE_WIDE_LOSS |
+    TN_FEATURE_OVERWRITES_LOGITS;
 
 const tn_host *host;
 

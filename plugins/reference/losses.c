@@ -48,10 +48,13 @@ static void solve_backprop_softmax_crossentropy(problem *p)
         p->out[0].at[i].real += (p->in[0].at[i].real - p->in[1].at[i].real) * p->in[2].at[i].real;
 }
 
-static double target_of(const array *targets, int64_t b, int64_t j)
+static double target_of(const problem *p, int64_t b, int64_t j)
 {
+    const array *targets = &p->in[1];
+    double smoothing = p->op->epsilon;
     if (targets->rank == 1)
-        return targets->at[b].integer == j;
+        return (1 - smoothing) * (targets->at[b].integer == j) +
+               smoothing / (double)p->in[0].shape[1];
     return targets->at[b * targets->shape[1] + j].real;
 }
 
@@ -66,14 +69,14 @@ static void solve_softmax_crossentropy(problem *p)
         row_scale scale = measure_row(x, width);
         double total = 0, factor = scales->at ? scales->at[b].real : 1;
         for (int64_t j = 0; j < width; j++) {
-            double target = target_of(targets, b, j);
+            double target = target_of(p, b, j);
             total += target;
             if (loss->at && target != 0)
                 loss->at[b].real -= target * log_probability(scale, x[j]);
         }
         for (int64_t j = 0; dx->at && j < width; j++)
             dx->at[b * width + j].real =
-                factor * (exp(log_probability(scale, x[j])) * total - target_of(targets, b, j));
+                factor * (exp(log_probability(scale, x[j])) * total - target_of(p, b, j));
     }
 }
 

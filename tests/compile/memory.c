@@ -119,6 +119,44 @@ static void a_sparse_update_copies_no_table(void **state)
     finish(&run);
 }
 
+enum { ROWS = 4, CLASSES = MATRIX / ROWS / 2 + 1 };
+
+/* The logits take one matrix in 16 bits. */
+static session run_language_head(const char *devices)
+{
+    session run = start_or_skip(devices);
+    tn_node x = f32_input(&run, "x", TN_SHAPE(ROWS, 1)), gradient;
+    tn_node classes = tn_sin(tn_range(run.graph, TN_F32, CLASSES, 0, 1));
+    tn_node logits = tn_cast(tn_multiply(x, classes), TN_F16);
+    tn_node labels = tn_constant(run.graph, TN_I32, TN_SHAPE(ROWS),
+                                 (const int32_t[]){0, CLASSES - 1, -100, CLASSES / 2});
+    tn_node loss = tn_softmax_crossentropy_with(logits, labels, -100, 0.1, TN_LOSS_MEAN);
+    tn_gradients(loss, &logits, 1, &gradient);
+    tn_output(loss, "loss");
+    tn_output(tn_cast(tn_reduce(gradient, TN_METHOD_MIN, TN_SHAPE(1), false), TN_F32), "least");
+    compile(&run, 0);
+    set_inputs(run.plan, 1);
+    assert_ok(tn_plan_run(run.plan));
+    return run;
+}
+
+static void a_gradient_overwrites_its_logits_in_one_pass(void **state)
+{
+    session run = run_language_head(*state);
+    session apart = run_language_head("faulty:hide=overwrites_logits");
+    session in_parts = run_language_head("faulty:hide=label_smoothing");
+    const char *device = tn_device_id(tn_context_device(run.context, 0));
+    assert_int_equal(count_steps(run.plan, "softmax_crossentropy", device, ""), 1);
+    assert_int_equal(count_steps(in_parts.plan, "softmax_crossentropy", "faulty:0", ""), 0);
+    assert_same_outputs(run.plan, in_parts.plan);
+    assert_same_outputs(apart.plan, in_parts.plan);
+    if (strcmp(*state, "cpu") != 0) /* whose scratch holds a row for each thread */
+        assert_true(info_of(run.plan).memory + MATRIX / 2 < info_of(apart.plan).memory);
+    finish(&run);
+    finish(&apart);
+    finish(&in_parts);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -128,6 +166,9 @@ int main(void)
         cmocka_unit_test(tensors_are_packed_without_holes),
         cmocka_unit_test(a_batch_norm_is_recomputed_by_the_pool_after_it),
         cmocka_unit_test(a_sparse_update_copies_no_table),
+        cmocka_unit_test_prestate(a_gradient_overwrites_its_logits_in_one_pass, "cpu"),
+        cmocka_unit_test_prestate(a_gradient_overwrites_its_logits_in_one_pass, "reference"),
+        cmocka_unit_test_prestate(a_gradient_overwrites_its_logits_in_one_pass, "vulkan"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -72,6 +72,7 @@ static void mistakes_are_kept(void **state)
     MISTAKE("stride -1", tn_convolution(image, "c1", 2, &backwards, 0));
     MISTAKE("do not fit 4 channels", tn_conv(image, tn_slice(image, 1, 0, 3, 1), NULL, NULL));
     MISTAKE("the labels must be [1, 4, 5]", tn_softmax_crossentropy(image, labels));
+    MISTAKE("from 0 to 1", tn_softmax_crossentropy_with(image, image, -100, 1.5, TN_LOSS_MEAN));
     MISTAKE("no whole number of buckets", tn_select(x, labels, 2));
     MISTAKE("only a parameter can be assigned", tn_assign(x, x));
     MISTAKE("only floats have gradients", tn_gradients(x, &labels, 1, parts));

@@ -115,6 +115,38 @@ void losses(probe *p)
     check_gradient(p, tn_backprop_softmax_crossentropy(dx, chances, truth, dy), dx, chances, truth);
 }
 
+void losses_with_options(probe *p)
+{
+    tn_node logits = drawn(p, TN_SHAPE(2, 2, 5), -2, 2),
+            targets = drawn(p, TN_SHAPE(2, 2, 5), 0, 1);
+    tn_node labels = given(p, TN_I32, TN_SHAPE(2, 2), 4, -100, 2, 2);
+    const double *logs = log_softmax_of(p, logits, 2);
+    double each[4] = {0}, dense = 0;
+    for (int i = 0; i < 20; i++) {
+        double label = values_of(p, labels)[i / 5];
+        each[i / 5] -= label < 0 ? 0 : (0.75 * (i % 5 == label) + 0.05) * logs[i];
+        dense -= (0.75 * values_of(p, targets)[i] + 0.05) * logs[i];
+    }
+    double sum = each[0] + each[2] + each[3];
+    tn_node mean = tn_softmax_crossentropy_with(logits, labels, -100, 0.25, TN_LOSS_MEAN);
+    assert_int_equal(tn_node_type(mean), tn_type_widen(p->type));
+    expect(p, mean, TN_SCALAR, sum / 3);
+    check_gradient(p, mean, logits);
+    expect(p, tn_softmax_crossentropy_with(logits, labels, -100, 0.25, TN_LOSS_SUM), TN_SCALAR,
+           sum);
+    expect_array(p, tn_softmax_crossentropy_with(logits, labels, -100, 0.25, TN_LOSS_EACH),
+                 TN_SHAPE(2, 2), each);
+    tn_node of_targets = tn_softmax_crossentropy_with(logits, targets, -100, 0.25, TN_LOSS_MEAN);
+    expect(p, of_targets, TN_SCALAR, dense / 4);
+    check_gradient(p, of_targets, logits, targets);
+
+    /* A class may be the ignored label, and every row may have it. */
+    tn_node row = vector(p, p->type, 1, 2, 3), two = given(p, TN_I32, TN_SCALAR, 2);
+    tn_node of_none = tn_softmax_crossentropy_with(row, two, 2, 0, TN_LOSS_MEAN);
+    expect(p, of_none, TN_SCALAR, NAN);
+    expect_vector(p, slope(of_none, row), 0, 0, 0);
+}
+
 void rotations(probe *p)
 {
     tn_shape shape = TN_SHAPE(2, 3, 4);

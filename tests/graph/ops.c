@@ -39,6 +39,7 @@ static const probe_case cases[] = {
     CASE(norms, 0),
     CASE(softmaxes, 0),
     CASE(losses, 0),
+    CASE(losses_with_options, 0),
     CASE(rotations, 0),
     CASE(attentions, 0),
     CASE(attention_edges, SAMPLED),

@@ -6,7 +6,7 @@
 probe_fn unary_functions, activations, binary_functions, logic, integers;   /* elementwise.c */
 probe_fn views, joins, reductions, lookups, sparse_lists;                   /* shapes.c */
 probe_fn matrix_products, convolutions, pools;                              /* products.c */
-probe_fn norms, softmaxes, losses, rotations;                               /* norms.c */
+probe_fn norms, softmaxes, losses, losses_with_options, rotations;          /* norms.c */
 probe_fn attentions, attention_edges, lowest_masks;                         /* attention.c */
 probe_fn hard_numbers, special_values, kinks, empty_tensors, narrow_floats; /* edges.c */
 

@@ -146,8 +146,16 @@ tn_node softmax_step(maker *m, tn_node x)
     int64_t choice = roll(&m->dice, 0, 6);
     if (choice <= 1)
         return (choice ? tn_softmax : tn_log_softmax)(x, axis);
-    if (choice <= 3)
-        return tn_softmax_crossentropy(x, draw_indices(m, rows, 0, shape.sizes[rows.rank] - 1));
+    int64_t last_label = shape.sizes[rows.rank] - 1;
+    if (choice == 2)
+        return tn_softmax_crossentropy(x, draw_indices(m, rows, 0, last_label));
+    if (choice == 3) {
+        tn_node labels = draw_indices(m, rows, -1, last_label);
+        double smoothing = chance(&m->dice, 60) ? 0.25 : 0;
+        tn_loss_reduction reduction = PICK(&m->dice, TN_LOSS_EACH, TN_LOSS_EACH, TN_LOSS_SUM);
+        return tn_cast(tn_softmax_crossentropy_with(x, labels, -1, smoothing, reduction),
+                       tn_node_type(x));
+    }
     tn_node targets = with_noise(m, tn_softmax(draw_operand(m, tn_node_type(x), shape), -1));
     if (choice == 4)
         return tn_softmax_crossentropy(x, targets);

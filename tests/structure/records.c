@@ -20,7 +20,7 @@ static void each_primitive_describes_all_its_operands(void **state)
         print_message("%s\n", tn_op_name(kind));
         assert_true(record->shared_type && record->types && record->shapes);
         assert_int_equal(strlen(record->types), record->inputs + record->outputs);
-        assert_int_equal(strspn(record->types, "TWIXtwx"), strlen(record->types));
+        assert_int_equal(strspn(record->types, "TWEIXtwex"), strlen(record->types));
         assert_int_equal(count_words(record->shapes), record->inputs + record->outputs);
         assert_true(record->outputs || record->has_expr || record->is_opaque);
         assert_true(record->check || !strpbrk(record->types, "Xx"));

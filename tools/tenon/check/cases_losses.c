@@ -3,11 +3,20 @@
 
 #include <math.h>
 
+/* Sometimes a few rows as long as a language model's, which no GPU keeps in registers. */
+static tn_shape draw_rows(check_case *c)
+{
+    if (c->size != SIZE_LARGE || !sometimes(c, 50))
+        return draw_shape(c, 2);
+    int64_t width = draw_size(c, element_budget(c) / PICK(&c->dice, 2, 4, 8));
+    return TN_SHAPE(roll(&c->dice, 2, element_budget(c) / width), width);
+}
+
 /* Sometimes so far from 0 that exp overflows unless the maximum is subtracted. */
 static operand *add_logits(check_case *c)
 {
     tn_type type = float_type(c);
-    operand *x = add_input(c, type, draw_shape(c, 2));
+    operand *x = add_input(c, type, draw_rows(c));
     x->data.spread = 4;
     if (sometimes(c, 30))
         x->data.centre = (double)PICK(&c->dice, -110, 110);
@@ -50,6 +59,11 @@ static void build_backprop_softmax_crossentropy(check_case *c)
     add_output(c, c->type, shape, 1)->adds = true;
 }
 
+static tn_type loss_type(check_case *c)
+{
+    return may_use(c, TN_FEATURE_WIDE_LOSS) && sometimes(c, 50) ? tn_type_widen(c->type) : c->type;
+}
+
 static void build_softmax_crossentropy(check_case *c)
 {
     operand *x = add_logits(c);
@@ -60,13 +74,20 @@ static void build_softmax_crossentropy(check_case *c)
         add_probabilities(c, shape_of(x), 3 / width);
     else
         add_indices(c, FILL_INDICES, rows, x->view.shape[1]);
+    if (!dense && may_use(c, TN_FEATURE_LABEL_SMOOTHING) && sometimes(c, 50))
+        c->op.epsilon = (float)roll(&c->dice, 1, 9) / 10;
     int64_t present = sometimes(c, 50) ? roll(&c->dice, 1, 2) : 3;
     if (present & 2 && sometimes(c, 70))
-        add_input(c, c->type, rows)->broadcasts = true;
+        add_input(c, loss_type(c), rows)->broadcasts = true;
     else
         skip_input(c);
-    operand *loss = add_optional_output(c, present & 1, c->type, rows, 3);
-    add_optional_output(c, present & 2, c->type, shape_of(x), 2 / (dense ? width : sqrt(width)));
+    operand *loss = add_optional_output(c, present & 1, loss_type(c), rows, 3);
+    operand *dx = add_optional_output(c, present & 2, c->type, shape_of(x),
+                                      2 / (dense ? width : sqrt(width)));
+    if (dx && may_use(c, TN_FEATURE_ALIASING | TN_FEATURE_OVERWRITES_LOGITS) && sometimes(c, 50)) {
+        dx->alias = x;
+        x->alias = dx;
+    }
     if (!maybe_specials(c, x, SPECIAL_MINUS_INFINITY))
         maybe_epilogue(c, loss, 15);
 }
@@ -74,4 +95,4 @@ static void build_softmax_crossentropy(check_case *c)
 const op_cases softmax_cases = {build_softmax, 30};
 const op_cases crossentropy_cases = {build_crossentropy, 12};
 const op_cases backprop_softmax_crossentropy_cases = {build_backprop_softmax_crossentropy, 12};
-const op_cases softmax_crossentropy_cases = {build_softmax_crossentropy, 42};
+const op_cases softmax_crossentropy_cases = {build_softmax_crossentropy, 54};
