@@ -11,6 +11,7 @@ extern const cpu_recipe map_recipe, reduce_recipe, norm_recipe, softmax_recipe, 
 extern const cpu_recipe conv_recipe, conv_input_recipe, pool_recipe, gather_recipe, scatter_recipe;
 extern const cpu_recipe sparse_recipe, sparse_backprop_recipe, depthwise_recipe, winograd_recipe,
     winograd_weights_recipe;
+extern const cpu_recipe attention_recipe, attention_backprop_recipe;
 
 /* A primitive without a row is refused. */
 static const cpu_recipe *const recipes[OP_KIND_COUNT] = {
@@ -35,6 +36,8 @@ static const cpu_recipe *const recipes[OP_KIND_COUNT] = {
     [TN_OP_SCATTER] = &scatter_recipe,
     [TN_OP_SPARSE_AFFINE] = &sparse_recipe,
     [TN_OP_SPARSE_AFFINE_BACKPROP] = &sparse_backprop_recipe,
+    [TN_OP_ATTENTION] = &attention_recipe,
+    [TN_OP_ATTENTION_BACKPROP] = &attention_backprop_recipe,
     [TN_OP_SOFTMAX_CROSSENTROPY] = &softmax_recipe,
 };
 

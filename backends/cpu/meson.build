@@ -62,6 +62,9 @@ plugins += {
   'cpu': {
     'sources': files(
       'assembler_' + host_machine.cpu_family() + '.c',
+      'attention.c',
+      'attention_backprop.c',
+      'attention_scores.c',
       'bands.c',
       'blas.c',
       'chain.c',

@@ -134,25 +134,3 @@ void read_squares(const cpu_job *job, char *memory, const square_source *source,
         first += strip.count;
     }
 }
-
-const int64_t *even_offsets(cpu_kernel *kernel, int64_t count, int64_t step)
-{
-    int64_t *offsets = kernel_allocate(kernel, count * sizeof *offsets);
-    for (int64_t i = 0; offsets && i < count; i++)
-        offsets[i] = i * step;
-    return offsets;
-}
-
-void multiply_panels(const typed_routines *typed, panel_product call, bool accumulate)
-{
-    for (int64_t remaining = call.width; remaining > 0; remaining -= call.width) {
-        call.width = smaller(remaining, typed->panel_width);
-        if (accumulate)
-            call.earlier = call.target.result;
-        typed->multiply(&call);
-        call.right = tile_at(call.right, TN_F32, 0, call.width);
-        call.target.result = tile_at(call.target.result, TN_F32, 0, call.width);
-        if (call.upcoming)
-            call.upcoming += call.depth * call.width * sizeof(float);
-    }
-}

@@ -3,6 +3,7 @@
  * is one matrix product, with a quarter of the multiplications of the direct sums. */
 #pragma once
 
+#include "panels.h"
 #include "stream.h"
 
 enum {
@@ -66,9 +67,3 @@ static inline void list_points(point_matrices points, int64_t row, int64_t colum
 void read_squares(const cpu_job *job, char *memory, const square_source *source,
                   const block_layout *blocks, int64_t first, int64_t end, bool transformed,
                   point_matrices target);
-
-/* Offsets of 0, step, 2 * step and so on, which live as long as the kernel. */
-const int64_t *even_offsets(cpu_kernel *kernel, int64_t count, int64_t step);
-
-/* A product of any width. */
-void multiply_panels(const typed_routines *typed, panel_product call, bool accumulate);

@@ -131,8 +131,8 @@ static void multiply_points(const block_task *task, region area)
     for (int point = 0; point < POINTS; point++) {
         float *right = filters.data + point * filters.stride;
         multiply_panels(
-            conv->typed,
-            (panel_product){
+            conv->typed, TN_F32,
+            &(panel_product){
                 .left = task->patches.data + point * task->patches.stride,
                 .row_offsets = conv->block_offsets,
                 .depth_offsets = conv->channel_offsets,
@@ -164,15 +164,15 @@ static void sum_directly(block_task *task, region area, float *const *places)
             int point = (place / BLOCK_SIDE + tap / FILTER_SIDE) * PATCH_SIDE + place % BLOCK_SIDE +
                         tap % FILTER_SIDE;
             multiply_panels(
-                conv->typed,
-                (panel_product){.left = raw.data + point * raw.stride + channel,
-                                .row_offsets = conv->block_offsets,
-                                .depth_offsets = conv->channel_offsets,
-                                .right = {(float *)taps[tap], FILTER_TAPS * FILTER_GROUP},
-                                .target.result = {places[place], BLOCK_SIDE * FILTER_GROUP},
-                                .rows = area.rows,
-                                .depth = CHANNELS_IN_TASK,
-                                .width = area.width},
+                conv->typed, TN_F32,
+                &(panel_product){.left = raw.data + point * raw.stride + channel,
+                                 .row_offsets = conv->block_offsets,
+                                 .depth_offsets = conv->channel_offsets,
+                                 .right = {(float *)taps[tap], FILTER_TAPS * FILTER_GROUP},
+                                 .target.result = {places[place], BLOCK_SIDE * FILTER_GROUP},
+                                 .rows = area.rows,
+                                 .depth = CHANNELS_IN_TASK,
+                                 .width = area.width},
                 channel > 0 || tap > 0);
         }
     }

@@ -78,16 +78,16 @@ static void multiply_task(cpu_job *job, char *memory, int64_t point)
     point_matrices right = points_at(job, conv->gradients, BLOCKS_IN_ROUND, filters);
     point_matrices sums = points_at(job, conv->sums, channels, filters);
     multiply_panels(
-        conv->typed,
-        (panel_product){.left = left.data + point * left.stride,
-                        .row_offsets = conv->channel_offsets,
-                        .depth_offsets = conv->block_offsets,
-                        .right = {right.data + point * right.stride, filters},
-                        .target.result = {sums.data + point * sums.stride, filters},
-                        .rows = channels,
-                        .depth = conv->end - conv->first,
-                        .width = filters,
-                        .upcoming = (const char *)(right.data + (point + 1) * right.stride)},
+        conv->typed, TN_F32,
+        &(panel_product){.left = left.data + point * left.stride,
+                         .row_offsets = conv->channel_offsets,
+                         .depth_offsets = conv->block_offsets,
+                         .right = {right.data + point * right.stride, filters},
+                         .target.result = {sums.data + point * sums.stride, filters},
+                         .rows = channels,
+                         .depth = conv->end - conv->first,
+                         .width = filters,
+                         .upcoming = (const char *)(right.data + (point + 1) * right.stride)},
         conv->first > 0);
 }
 

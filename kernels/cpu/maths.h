@@ -29,11 +29,7 @@ INLINE vector exponential(vector x)
 {
     const float rounder = 0x1.8p23F; /* adding it leaves a whole number in the lowest bits */
     const float lowest = -105, highest = 90;
-#if defined(__AVX512F__)
-    x = _mm512_min_ps(splat(highest), _mm512_max_ps(splat(lowest), x)); /* both pass on x's NaN */
-#else
-    x = choose(x < lowest, splat(lowest), choose(x > highest, splat(highest), x));
-#endif
+    x = at_most(at_least(x, splat(lowest)), splat(highest));
     vector shifted = x * 0x1.715476p0F + rounder, n = shifted - rounder;
     vector r = x - n * 0x1.62e4p-1F - n * 0x1.7f7d1cp-20F;
     vector series = r * (1.0F / 5040) + 1.0F / 720;
@@ -68,7 +64,7 @@ INLINE vector error_function(vector x)
                                 -0.84311831F,   -2.6389668F,     -1.84960556F};
     lane_mask sign = (lane_mask)x & INT32_MIN;
     vector size = (vector)((lane_mask)x ^ sign);
-    vector tail = 1 - exponential(polynomial(far, 7, choose(size > 4, splat(4), size) - 1));
+    vector tail = 1 - exponential(polynomial(far, 7, at_most(size, splat(4)) - 1));
     return choose(size < 1, x * polynomial(near, 6, x * x), (vector)((lane_mask)tail | sign));
 }
 #else

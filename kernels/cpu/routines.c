@@ -3,6 +3,7 @@
 
 typedef uint32_t scalar;
 #define SCALAR_BYTES 4
+#define SCALAR_IS_FLOAT 0
 
 #include "instruction.h"
 #include "transfer.h"

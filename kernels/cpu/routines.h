@@ -109,6 +109,23 @@ typedef struct row_lists {
     tile upcoming; /* if it has data: a row to prefetch with each list */
 } row_lists;
 
+/* Attention's scores, with a row for each key. The routines that take them work on whole vectors
+ * of queries, in every tile. */
+typedef struct score_tile {
+    tile scores;
+    int64_t keys, queries;
+} score_tile;
+
+/* Query i sees the rows from firsts[i] to before ends[i], if a mask with data lets it. */
+typedef struct score_limits {
+    void *firsts, *ends;
+    tile mask;
+    bool mask_is_bool;
+} score_limits;
+
+/* The rows of a tile with each query's statistics. */
+enum { TOTAL_SUM, TOTAL_MAXIMUM, TOTAL_DOT, TOTAL_COUNT };
+
 /* Winograd's convolution makes a block of results from a patch of the input and a filter. All three
  * are squares, and each is transformed to as many points as a patch has. */
 enum { PATCH_SIDE = 6, BLOCK_SIDE = 4, FILTER_SIDE = 3, POINTS = PATCH_SIDE * PATCH_SIDE };
@@ -159,6 +176,13 @@ typedef struct typed_routines {
     /* Over the targets that are not 0: their sum, and the sum of target * (maximum - logit). */
     void (*score_targets)(const void *logits, const void *targets, int64_t width, double maximum,
                           double *total, double *score);
+    void (*hide_scores)(const score_tile *in, const score_limits *limits);
+    /* Turns scores into exp(score - maximum). `totals` has `width` rows of sums with such weights,
+     * and then the statistics. They are brought to the new maximum, and the sum to the new keys. */
+    void (*weigh_scores)(const score_tile *in, tile totals, int64_t width);
+    /* Turns scores into probabilities, and their gradients into those of the unscaled scores. */
+    void (*differentiate_scores)(const score_tile *in, tile gradients, tile statistics,
+                                 double scale);
     window_fn *pool, *convolve;
     window_fn *pool_backprop; /* adds to dx, whose rows are whole vectors, unless `disjoint` */
     /* Adds row i of `source` to the elements from target[offsets[i]] on. */

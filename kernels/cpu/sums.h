@@ -8,22 +8,8 @@ enum { PANEL_VECTORS = VECTOR_REGISTERS / 8, PANEL_WIDTH = PANEL_VECTORS * LANES
 #if SCALAR_IS_FLOAT && SCALAR_BYTES == 4
 #define IS_F32 true
 
-/* A NaN passes through, as x86's min and max return their second argument if either is NaN. */
-INLINE vector clamp_lanes(vector value, vector lowest, vector highest)
-{
-#if defined(__AVX512F__)
-    return _mm512_min_ps(highest, _mm512_max_ps(lowest, value));
-#elif defined(__AVX2__)
-    return _mm256_min_ps(highest, _mm256_max_ps(lowest, value));
-#elif defined(__SSE2__)
-    return __builtin_ia32_minps(highest, __builtin_ia32_maxps(lowest, value));
-#else
-    return vminq_f32(highest, vmaxq_f32(lowest, value));
-#endif
-}
 #else
 #define IS_F32 false
-#define clamp_lanes(value, lowest, highest) ((void)(lowest), (void)(highest), (value))
 #endif
 
 /* Which part of a tile the sums are. Only the last of their vectors may be short. */
@@ -110,7 +96,7 @@ INLINE void store_sums(const sums_target *target, vector (*sums)[PANEL_VECTORS],
         for (int row = 0; row < rows; row++) {
             UNROLLED
             for (int i = 0; i < vectors; i++)
-                sums[row][i] = clamp_lanes(sums[row][i], lowest, highest);
+                sums[row][i] = at_most(at_least(sums[row][i], lowest), highest);
         }
     }
     if (IS_F32 && target->gate.data)

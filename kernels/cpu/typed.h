@@ -9,6 +9,7 @@
 #if SCALAR_IS_FLOAT
 #include "maths.h"
 #include "normalize.h"
+#include "scores.h"
 #include "softmax.h"
 #include "windows.h"
 #endif
@@ -71,6 +72,9 @@ const typed_routines TABLE_NAME = {
     .scale_rows = scale_rows,
     .sum_below = sum_below,
     .score_targets = score_targets,
+    .hide_scores = hide_scores,
+    .weigh_scores = weigh_scores,
+    .differentiate_scores = differentiate_scores,
     .pool = pool,
     .convolve = convolve,
     .add_at = add_at,

@@ -90,6 +90,33 @@ INLINE vector choose(lane_mask mask, vector yes, vector no)
 #endif
 }
 
+#if SCALAR_IS_FLOAT && SCALAR_BYTES == 4 && defined(__AVX512F__)
+#define X86_EXTREME(name) _mm512_##name##_ps
+#elif SCALAR_IS_FLOAT && SCALAR_BYTES == 4 && defined(__AVX2__)
+#define X86_EXTREME(name) _mm256_##name##_ps
+#elif SCALAR_IS_FLOAT && SCALAR_BYTES == 4 && defined(__SSE2__)
+#define X86_EXTREME(name) __builtin_ia32_##name##ps
+#endif
+
+/* Both give the value if either argument is NaN. */
+INLINE vector at_least(vector value, vector lowest)
+{
+#ifdef X86_EXTREME
+    return X86_EXTREME(max)(lowest, value);
+#else
+    return choose(lowest > value, lowest, value);
+#endif
+}
+
+INLINE vector at_most(vector value, vector highest)
+{
+#ifdef X86_EXTREME
+    return X86_EXTREME(min)(highest, value);
+#else
+    return choose(highest < value, highest, value);
+#endif
+}
+
 INLINE lane_mask lane_numbers(void)
 {
     static const lane_integer numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};

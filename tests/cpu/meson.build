@@ -1,4 +1,4 @@
-cpu_tests = {'chains': {}, 'finish': {}, 'large': {}, 'packing': {}, 'threads': {}}
+cpu_tests = {'attention': {}, 'chains': {}, 'finish': {}, 'large': {}, 'packing': {}, 'threads': {}}
 if host_machine.cpu_family() == 'x86_64'
   cpu_tests += {'openblas': {'OPENBLAS_CORETYPE': 'Prescott'}}
 endif

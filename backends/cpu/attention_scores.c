@@ -1,0 +1,186 @@
+/* Reads attention's strips and blocks, and makes their scores. */
+#include "attention.h"
+#include "indices.h"
+#include "panels.h"
+
+static void plan_source(attention_state *attention, key_source *source, uint32_t input)
+{
+    cpu_kernel *kernel = &attention->kernel;
+    source->matrix = matrix_of(kernel->op->inputs[input], &by_tokens);
+    source->width = kernel->op->inputs[input]->shape[3];
+    source->pitch = odd_pitch(source->width);
+    source->row_offsets = even_offsets(kernel, KEY_BLOCK, source->pitch);
+    source->copy =
+        reserve_per_worker(kernel, KEY_BLOCK * source->pitch * value_size(attention->type));
+}
+
+static cpu_matrix mask_by_queries(const tn_op *op)
+{
+    const int64_t *q = op->inputs[ATTENTION_Q]->shape;
+    const int64_t scores[] = {q[0], q[2], q[1], op->inputs[ATTENTION_K]->shape[1]};
+    tn_operand mask = *op->inputs[ATTENTION_MASK];
+    for (int axis = 0; axis < 4; axis++) {
+        mask.strides[axis] *= mask.shape[axis] > 1;
+        mask.shape[axis] = scores[axis];
+    }
+    return matrix_of(&mask, &(cpu_walk){4, 1, {3, 0, 1, 2}});
+}
+
+void plan_attention(attention_state *attention, int64_t strip, int64_t pitch, int products)
+{
+    cpu_kernel *kernel = &attention->kernel;
+    const tn_operand *q = kernel->op->inputs[ATTENTION_Q], *k = kernel->op->inputs[ATTENTION_K];
+    kernel->name = "strips of queries";
+    attention->type = tn_type_widen(q->type);
+    attention->typed = kernel->routines->typed[q->type];
+    attention->groups = k->shape[0] * k->shape[2];
+    attention->queries = q->shape[1] * (q->shape[2] / k->shape[2]);
+    attention->keys = k->shape[1];
+    attention->strip = strip;
+    attention->pitch = pitch;
+    attention->q = matrix_of(q, &by_queries);
+    plan_source(attention, &attention->k, ATTENTION_K);
+    plan_source(attention, &attention->v, ATTENTION_V);
+    const int64_t widest = larger(attention->k.width, attention->v.width);
+    const int64_t row_bytes = pitch * value_size(attention->type);
+    attention->counting = even_offsets(kernel, larger(widest, WIDEST_STRIP), 1);
+    attention->scores = reserve_per_worker(kernel, KEY_BLOCK * row_bytes);
+    attention->limits = reserve_per_worker(kernel, 2 * row_bytes);
+    if (kernel->op->inputs[ATTENTION_MASK]) {
+        attention->mask = mask_by_queries(kernel->op);
+        attention->mask_copy = reserve_per_worker(kernel, KEY_BLOCK * row_bytes);
+    }
+    kernel->cycles += (double)attention->groups * (double)attention->keys * products *
+                      (double)(divide_up(attention->queries, attention->typed->lanes) * widest) / 2;
+}
+
+/* The keys that the band and the length leave to a query. Both ends rise with the token. */
+static key_range visible_keys(const tn_op *op, int64_t query, int64_t length)
+{
+    const tn_attention_settings *settings = op->attention;
+    const int64_t tokens = op->inputs[ATTENTION_Q]->shape[1];
+    const int64_t position = query - quotient(query, tokens) * tokens +
+                             (settings->flags & TN_ATTENTION_ALIGN_END ? length - tokens : 0);
+    const int64_t furthest = tokens + length;
+    const int64_t window = settings->window ? smaller(settings->window, furthest) : furthest;
+    const int64_t end = position + (settings->flags & TN_ATTENTION_CAUSAL ? 1 : window);
+    return (key_range){clamp(position - window + 1, 0, length), clamp(end, 0, length)};
+}
+
+void read_columns(const cpu_job *job, const cpu_matrix *matrix, uint32_t input,
+                  const query_strip *strip, tile target)
+{
+    const attention_state *attention = job->state;
+    const int64_t rows = view_size(&matrix->rows);
+    if (strip->count % attention->typed->lanes)
+        tile_clear(target, attention->type, rows, target.pitch);
+    matrix_read(attention->kernel.routines, matrix, input_address(job, input),
+                (region){0, rows, strip->first, strip->count}, target);
+}
+
+query_strip open_strip(const cpu_job *job, int64_t group, int64_t first, void *q)
+{
+    const attention_state *attention = job->state;
+    const tn_op *op = attention->kernel.op;
+    const int64_t tokens = op->inputs[ATTENTION_Q]->shape[1];
+    query_strip strip = {group, group * attention->queries + first,
+                         smaller(attention->strip, attention->queries - first), attention->keys,
+                         .q = {q, attention->pitch}};
+    if (op->inputs[ATTENTION_LENGTH])
+        strip.length = clamp(index_in_row(index_vector_of(job, ATTENTION_LENGTH),
+                                          group / op->inputs[ATTENTION_K]->shape[2]),
+                             0, attention->keys);
+    const bool is_one_head = first % tokens + strip.count <= tokens;
+    const key_range earliest = visible_keys(op, is_one_head ? first : 0, strip.length);
+    const key_range latest =
+        visible_keys(op, is_one_head ? first + strip.count - 1 : tokens - 1, strip.length);
+    strip.some = (key_range){earliest.first, latest.end};
+    strip.all = (key_range){latest.first, earliest.end};
+
+    double scales[WIDEST_STRIP];
+    for (int64_t i = 0; i < strip.count; i++)
+        set_real(scales, attention->type, i, op->attention->scale);
+    read_columns(job, &attention->q, ATTENTION_Q, &strip, strip.q);
+    attention->typed->apply_affine(&(sets){strip.q, attention->k.width, strip.count, false},
+                                   &(affine_terms){.scale = scales}, strip.q);
+    return strip;
+}
+
+static tile copy_of(const attention_state *attention, char *memory, const key_source *source,
+                    key_range keys)
+{
+    return tile_at((tile){memory + source->copy, source->pitch}, attention->type,
+                   keys.first % KEY_BLOCK, 0);
+}
+
+void read_keys(const cpu_job *job, char *memory, int64_t group, key_range keys)
+{
+    const attention_state *attention = job->state;
+    for (uint32_t input = ATTENTION_K; input <= ATTENTION_V; input++) {
+        const key_source *source = input == ATTENTION_K ? &attention->k : &attention->v;
+        const region area = {group * attention->keys + keys.first, keys.end - keys.first, 0,
+                             source->width};
+        matrix_read(attention->kernel.routines, &source->matrix, input_address(job, input), area,
+                    copy_of(attention, memory, source, keys));
+    }
+}
+
+void multiply_keys(const attention_state *attention, char *memory, const key_source *source,
+                   key_range keys, tile right, tile result, int64_t queries)
+{
+    multiply_panels(attention->typed, attention->type,
+                    &(panel_product){.left = copy_of(attention, memory, source, keys).data,
+                                     .row_offsets = source->row_offsets,
+                                     .depth_offsets = attention->counting,
+                                     .right = right,
+                                     .target.result = result,
+                                     .rows = keys.end - keys.first,
+                                     .depth = source->width,
+                                     .width = round_up(queries, attention->typed->lanes)},
+                    false);
+}
+
+void add_weighted_keys(const attention_state *attention, char *memory, const key_source *source,
+                       key_range keys, tile right, tile sums, int64_t queries)
+{
+    multiply_panels(attention->typed, attention->type,
+                    &(panel_product){.left = copy_of(attention, memory, source, keys).data,
+                                     .row_offsets = attention->counting,
+                                     .depth_offsets = source->row_offsets,
+                                     .right = right,
+                                     .target.result = sums,
+                                     .rows = source->width,
+                                     .depth = keys.end - keys.first,
+                                     .width = round_up(queries, attention->typed->lanes)},
+                    true);
+}
+
+score_tile compute_scores(const cpu_job *job, char *memory, const query_strip *strip,
+                          key_range keys)
+{
+    const attention_state *attention = job->state;
+    const tn_op *op = attention->kernel.op;
+    const tn_type type = attention->type;
+    const score_tile result = {
+        {memory + attention->scores, attention->pitch}, keys.end - keys.first, strip->count};
+    multiply_keys(attention, memory, &attention->k, keys, strip->q, result.scores, strip->count);
+    if (!op->inputs[ATTENTION_MASK] && keys.first >= strip->all.first && keys.end <= strip->all.end)
+        return result;
+    score_limits limits = {.firsts = memory + attention->limits,
+                           .ends = element_at(memory + attention->limits, type, attention->pitch)};
+    for (int64_t i = 0; i < round_up(strip->count, attention->typed->lanes); i++) {
+        const key_range seen =
+            i < strip->count ? visible_keys(op, strip->first + i, strip->length) : (key_range){0};
+        set_real(limits.firsts, type, i, (double)(seen.first - keys.first));
+        set_real(limits.ends, type, i, (double)(seen.end - keys.first));
+    }
+    if (op->inputs[ATTENTION_MASK]) {
+        limits.mask = (tile){memory + attention->mask_copy, attention->pitch};
+        limits.mask_is_bool = attention->mask.type == TN_BOOL;
+        matrix_read(attention->kernel.routines, &attention->mask,
+                    input_address(job, ATTENTION_MASK),
+                    (region){keys.first, result.keys, strip->first, strip->count}, limits.mask);
+    }
+    attention->typed->hide_scores(&result, &limits);
+    return result;
+}

@@ -1,0 +1,110 @@
+/* The passes of attention over a tile of scores, for one float type. The lanes are queries, so no
+ * maximum or sum has to cross them. */
+#pragma once
+
+#include "fold.h"
+#include "maths.h"
+
+typedef int32_t lane_flags __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
+
+/* exp(x) for an x that is not far above 0. Tiny results are 0, as the products that follow would
+ * be slow on subnormal numbers. */
+INLINE vector weight_of(vector x)
+{
+#if SCALAR_BYTES == 4
+    /* A minimax fit of 2^r for |r| <= 1/2. */
+    static const float power[] = {0.00132647274F, 0.00967151297F, 0.0555073375F,
+                                  0.240222421F,   0.693146978F,   1};
+    const float rounder = 0x1.8p23F + 127, log2_e = 0x1.715476p0F, lowest = -70;
+    vector shifted = x * log2_e + rounder; /* its lowest bits are the exponent's */
+    vector result =
+        polynomial(power, 6, x * log2_e - (shifted - rounder)) * (vector)((lane_mask)shifted << 23);
+    return (vector)((lane_mask)result & ~(x < lowest));
+#else
+    return exponential(x);
+#endif
+}
+
+/* What to subtract from a query's scores: their maximum, unless all are hidden. */
+INLINE vector center_of(vector maximum)
+{
+    return choose(maximum == SCALAR_LOWEST, (vector){0}, maximum);
+}
+
+static void hide_scores(const score_tile *in, const score_limits *limits)
+{
+    const vector hidden = splat(SCALAR_LOWEST);
+    const tile scores = in->scores, mask = limits->mask;
+    for (int64_t column = 0; column < in->queries; column += LANES) {
+        const vector first = load((const scalar *)limits->firsts + column);
+        const vector end = load((const scalar *)limits->ends + column);
+        vector position = {0};
+        for (int64_t key = 0, keys = in->keys; key < keys; key++, position += 1) {
+            vector score = load(row_of(scores, key) + column);
+            lane_mask is_seen = (position >= first) & (position < end);
+            if (mask.data && limits->mask_is_bool) {
+                const int32_t *flags = (const int32_t *)mask.data + key * mask.pitch + column;
+                is_seen &= __builtin_convertvector(*(const lane_flags *)flags, lane_mask) != 0;
+            } else if (mask.data) {
+                score += load(row_of(mask, key) + column);
+            }
+            store(row_of(scores, key) + column, choose(is_seen, score, hidden));
+        }
+    }
+}
+
+/* This misses a NaN, which still reaches the sum. */
+INLINE vector column_maximum(const scalar *scores, int64_t pitch, int64_t keys, vector start)
+{
+    vector best[CHAINS] = {start, start, start, start};
+    for (int64_t key = 0; key < keys; key += CHAINS) {
+        UNROLLED
+        for (int i = 0; i < CHAINS; i++)
+            best[i] = at_least(best[i], load(scores + smaller(key + i, keys - 1) * pitch));
+    }
+    return fold_chains(TN_METHOD_MAX, best);
+}
+
+static void weigh_scores(const score_tile *in, tile totals, int64_t width)
+{
+    const int64_t keys = in->keys, pitch = in->scores.pitch;
+    for (int64_t column = 0; column < in->queries; column += LANES) {
+        scalar *scores = (scalar *)in->scores.data + column;
+        scalar *maxima = row_of(totals, width + TOTAL_MAXIMUM) + column;
+        const vector before = load(maxima), maximum = column_maximum(scores, pitch, keys, before);
+        const vector center = center_of(maximum), decay = weight_of(before - center);
+        vector sum = {0};
+        UNROLLED_4
+        for (int64_t key = 0; key < keys; key++) {
+            vector weight = weight_of(load(scores + key * pitch) - center);
+            store(scores + key * pitch, weight);
+            sum += weight;
+        }
+        scalar *total = (scalar *)totals.data + column;
+        UNROLLED_4
+        for (int64_t row = 0; row < width; row++, total += totals.pitch)
+            store(total, load(total) * decay);
+        store(total, load(total) * decay + sum);
+        store(maxima, maximum);
+    }
+}
+
+static void differentiate_scores(const score_tile *in, tile gradients, tile statistics,
+                                 double scale)
+{
+    const int64_t keys = in->keys;
+    for (int64_t column = 0; column < in->queries; column += LANES) {
+        const vector sum = load(row_of(statistics, TOTAL_SUM) + column);
+        const vector center = center_of(load(row_of(statistics, TOTAL_MAXIMUM) + column));
+        const vector dot = load(row_of(statistics, TOTAL_DOT) + column), share = 1 / sum;
+        scalar *score = (scalar *)in->scores.data + column;
+        scalar *gradient = (scalar *)gradients.data + column;
+        for (int64_t key = 0, pitch = in->scores.pitch; key < keys;
+             key++, score += pitch, gradient += gradients.pitch) {
+            vector p = (vector)((lane_mask)(weight_of(load(score) - center) * share) & (sum != 0));
+            store(score, p);
+            store(gradient,
+                  (vector)((lane_mask)(p * (scalar)scale * (load(gradient) - dot)) & (p != 0)));
+        }
+    }
+}
