@@ -1,5 +1,5 @@
 /* Arithmetic on floats and integers. The operands of a gradient already have the node's shape. */
-#include "graph/build.h"
+#include "graph/recognize.h"
 
 static void add_gradient(tn_node node, const tn_node *dy, const bool *wanted, tn_node *gradients)
 {
@@ -47,7 +47,8 @@ static void multiply_gradient(tn_node node, const tn_node *dy, const bool *wante
 
 tn_node tn_multiply(tn_node a, tn_node b)
 {
-    return binary_op("multiply", TN_CODE_MULTIPLY, NUMBERS, multiply_gradient, a, b);
+    return recognize_norm(
+        binary_op("multiply", TN_CODE_MULTIPLY, NUMBERS, multiply_gradient, a, b));
 }
 
 static void divide_gradient(tn_node node, const tn_node *dy, const bool *wanted, tn_node *gradients)
@@ -59,7 +60,7 @@ static void divide_gradient(tn_node node, const tn_node *dy, const bool *wanted,
 
 tn_node tn_divide(tn_node a, tn_node b)
 {
-    return binary_op("divide", TN_CODE_DIVIDE, NUMBERS, divide_gradient, a, b);
+    return recognize_norm(binary_op("divide", TN_CODE_DIVIDE, NUMBERS, divide_gradient, a, b));
 }
 
 /* How many times b was taken from a to leave `rest`. */

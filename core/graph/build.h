@@ -183,6 +183,8 @@ tn_node with_derivative(tn_node y, tn_node x, node_derivative_fn *derivative,
 /* An ordering edge: x's value, without a copy. What is computed from it runs after `earlier` has
  * been computed, and is not merged with equal nodes that are computed from x itself. */
 tn_node node_after(tn_node x, tn_node earlier);
+/* Of a primitive whose gradient is that of its simpler form. */
+node_gradient_fn gradient_by_parts;
 /* Of a node that passes no gradient on. */
 node_gradient_fn zero_gradient;
 /* Applies a node's `derivative` to its last input. */

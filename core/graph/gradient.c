@@ -1,12 +1,13 @@
 /* Reverse-mode gradients. Nodes come after their inputs, so one pass forwards finds those that
  * depend on what is asked for, and one pass backwards hands each node's gradient to its inputs. */
-#include "graph/build.h"
+#include "graph/recognize.h"
 #include "graph/recompute.h"
 
 /* The gradients that a stretch waits for before it is computed again. */
 enum { MOST_AWAITED = 8 };
 
 typedef struct adjoint {
+    bool asked;
     bool needed; /* one of the nodes asked for, or computed from one */
     tn_node sum;
     LIST(slice_gradient) slices; /* kept apart, as slices that tile a node join without sums */
@@ -26,7 +27,7 @@ static void mark_needed(backward_pass *pass, const tn_node *nodes, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         if (nodes[i]->id < pass->count)
-            pass->adjoints[nodes[i]->id].needed = true;
+            pass->adjoints[nodes[i]->id] = (adjoint){.asked = true, .needed = true};
     for (uint32_t id = 0; id < pass->count; id++) {
         tn_node node = pass->graph->nodes.items[id];
         if (node->gradient == zero_gradient ||
@@ -79,6 +80,14 @@ static tn_status check_gradient(tn_node input, tn_node gradient, uint32_t positi
     return TN_OK;
 }
 
+static bool bypasses_asked_node(const backward_pass *pass, tn_node match)
+{
+    for (uint32_t i = FIRST_BYPASSED; i < match->input_count; i++)
+        if (pass->adjoints[match->inputs[i]->id].asked)
+            return true;
+    return false;
+}
+
 static tn_status apply_rule(backward_pass *pass, tn_node node, const tn_node *dy)
 {
     bool *wanted = ARENA_NEW(&pass->pool, bool, node->input_count);
@@ -91,6 +100,8 @@ static tn_status apply_rule(backward_pass *pass, tn_node node, const tn_node *dy
     }
     if (!any)
         return TN_OK;
+    if (node->gradient == recognized_gradient)
+        wanted[SPELLED_OUT] = bypasses_asked_node(pass, node);
     REQUIRE(node->gradient, "it lies on the way to the loss and has no gradient");
     name_gradient_of(node);
     node->gradient(pass->latest[node->id], dy, wanted, gradients);
@@ -220,6 +231,30 @@ void tn_gradients(tn_node loss, const tn_node *nodes, size_t count, tn_node *gra
             gradients[i] = zeros_like(nodes[i]);
     }
     arena_free(&pass.pool);
+}
+
+/* Each input is first given a node of its own, as the gradient by one must not count the way
+ * through another. */
+void gradient_by_parts(tn_node node, const tn_node *dy, const bool *wanted, tn_node *gradients)
+{
+    tn_graph *graph = node->graph;
+    uint32_t outputs = node->as.op->attributes.output_count;
+    struct tn_graph_node apart = *node;
+    tn_node *parts = ARENA_NEW(&graph->pool, tn_node, outputs), total = NULL;
+    if (!parts || !(apart.inputs = ARENA_NEW(&graph->pool, tn_node, node->input_count))) {
+        graph_keep(graph, out_of_memory());
+        return;
+    }
+    for (uint32_t i = 0; i < node->input_count; i++)
+        apart.inputs[i] = wanted[i] ? tn_stop_gradient(node->inputs[i]) : node->inputs[i];
+    node->as.op->expand(&apart, parts);
+    for (uint32_t i = 0; i < outputs; i++) {
+        tn_node term = dy[i] ? tn_sum(tn_multiply(widen(parts[i]), widen(dy[i]))) : NULL;
+        total = total && term ? tn_add(total, term) : term ? term : total;
+    }
+    for (uint32_t i = 0; i < node->input_count; i++)
+        if (wanted[i])
+            tn_gradients(total, &apart.inputs[i], 1, &gradients[i]);
 }
 
 tn_node tn_stop_gradient(tn_node x)

@@ -1,5 +1,5 @@
 /* Matrix products. */
-#include "graph/build.h"
+#include "graph/recognize.h"
 
 enum { MOST_UNBATCHED = 256 };
 
@@ -93,7 +93,7 @@ static tn_node matrix_product(tn_node a, tn_node b)
                       batched(batch, rows, columns));
 }
 
-tn_node tn_matmul(tn_node a, tn_node b)
+static tn_node general_product(tn_node a, tn_node b)
 {
     BEGIN_OP("matmul", a, b);
     autocast_operands(&scope, &a, &b, NULL);
@@ -110,6 +110,11 @@ tn_node tn_matmul(tn_node a, tn_node b)
         shape.sizes[shape.rank - 2] = last_size(c);
     shape.rank -= is_row + is_column;
     return tn_reshape(c, shape);
+}
+
+tn_node tn_matmul(tn_node a, tn_node b)
+{
+    return recognize_attention(general_product(a, b));
 }
 
 static tn_node scaled(tn_node x, double factor)

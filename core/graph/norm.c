@@ -98,7 +98,8 @@ static void add_backprop(tn_node norm, tn_node dy, tn_node *results)
     const tn_node *forward = norm->as.op->results;
     op_draft draft = {.op = {.attributes = norm->as.op->attributes,
                              .expand = expand_norm_backprop,
-                             .split = split_norm_backprop}};
+                             .split = split_norm_backprop},
+                      .gradient = gradient_by_parts};
     draft.op.attributes.kind = TN_OP_NORM_BACKPROP;
     add_norm_op(draft, NODES(norm->inputs[0], dy, forward[MEAN], forward[VARIANCE]), results);
 }

@@ -28,6 +28,22 @@ static tn_status yield_heads(onnx_call *call, tn_node x)
     return onnx_yield(call, tn_reshape(tn_transpose(x, 1, 2), shape));
 }
 
+static tn_node masked(tn_node scores, tn_node mask)
+{
+    if (tn_node_type(mask) == TN_BOOL)
+        return tn_where(mask, scores, tn_scalar(scores, -INFINITY));
+    return tn_add(scores, tn_cast(mask, tn_node_type(scores)));
+}
+
+/* For each query, the keys up to its own, which comes after those of the past. */
+static tn_node causal_mask(tn_node query, tn_node keys, int64_t past)
+{
+    tn_graph *graph = tn_node_graph(query);
+    tn_node own = tn_range(graph, TN_I32, tn_node_shape(query).sizes[2], (double)past, 1);
+    return tn_less_equal(tn_range(graph, TN_I32, tn_node_shape(keys).sizes[2], 0, 1),
+                         onnx_along(own, 0, 2));
+}
+
 /* a times b, where each head of b serves a group of neighbouring heads of a. */
 static tn_node grouped_product(tn_node a, tn_node b)
 {
@@ -38,30 +54,35 @@ static tn_node grouped_product(tn_node a, tn_node b)
     return tn_reshape(tn_matmul(a, b), shape);
 }
 
-static tn_node masked(tn_node scores, tn_node mask)
-{
-    if (tn_node_type(mask) == TN_BOOL)
-        return tn_where(mask, scores, tn_scalar(scores, -INFINITY));
-    return tn_add(scores, tn_cast(mask, tn_node_type(scores)));
-}
-
 /* A query that may attend to nothing gives zeros. Its scores stay out of the softmax, whose NaN
  * would reach the gradients. */
-static tn_node attention_weights(onnx_call *call, tn_node scores, int64_t past)
+static tn_node softmax_or_zeros(tn_node scores)
 {
-    tn_shape shape = tn_node_shape(scores);
-    tn_node mask = onnx_optional(call, 3);
-    if (onnx_int(call, "is_causal", 0)) {
-        tn_node queries = tn_range(call->graph, TN_I32, shape.sizes[2], (double)past, 1);
-        tn_node keys = tn_range(call->graph, TN_I32, shape.sizes[3], 0, 1);
-        scores = masked(scores, tn_less_equal(keys, onnx_along(queries, 0, 2)));
-    }
-    if (!mask)
-        return tn_softmax(scores, 3);
-    scores = masked(scores, mask);
     tn_node best = tn_reduce(scores, TN_METHOD_MAX, TN_SHAPE(3), true);
     tn_node sees_nothing = tn_equal(best, tn_scalar(best, -INFINITY)), zero = tn_scalar(best, 0);
     return tn_where(sees_nothing, zero, tn_softmax(tn_where(sees_nothing, zero, scores), 3));
+}
+
+/* The primitive has no cap on its scores, and takes a scale of 0 for the default. */
+static tn_node capped_attention(tn_node query, const tn_node *memory, tn_node mask, double scale,
+                                double cap)
+{
+    /* Scores overflow 16 bits long before their softmax would mind. */
+    tn_type wide = tn_type_widen(tn_node_type(query));
+    tn_node keys = tn_transpose(tn_cast(memory[0], wide), 2, 3);
+    tn_node scores = onnx_times(grouped_product(tn_cast(query, wide), keys), scale);
+    if (cap > 0)
+        scores = onnx_times(tn_tanh(onnx_times(scores, 1 / cap)), cap);
+    tn_node weights = mask ? softmax_or_zeros(masked(scores, mask)) : tn_softmax(scores, 3);
+    return grouped_product(tn_cast(weights, tn_node_type(query)),
+                           tn_cast(memory[1], tn_node_type(query)));
+}
+
+static tn_node join_masks(tn_node mask, tn_node seen)
+{
+    if (!mask)
+        return seen;
+    return tn_node_type(mask) == TN_BOOL ? tn_and(mask, seen) : masked(mask, seen);
 }
 
 static tn_status attention(onnx_call *call)
@@ -79,16 +100,26 @@ static tn_status attention(onnx_call *call)
         call->outputs[1 + i] = memory[i];
     }
     int64_t past = onnx_optional(call, 4) ? tn_node_shape(call->inputs[4]).sizes[2] : 0;
-    double scale = onnx_float(call, "scale", 1 / sqrt((double)tn_node_shape(query).sizes[3]));
+    tn_attention_options options = {.size = sizeof options};
+    options.scale = onnx_float(call, "scale", 1 / sqrt((double)tn_node_shape(query).sizes[3]));
     double cap = onnx_float(call, "softcap", 0);
-    /* Scores overflow 16 bits long before their softmax would mind. */
-    tn_type wide = tn_type_widen(tn_node_type(query));
-    tn_node keys = tn_transpose(tn_cast(memory[0], wide), 2, 3);
-    tn_node scores = onnx_times(grouped_product(tn_cast(query, wide), keys), scale);
-    if (cap > 0)
-        scores = onnx_times(tn_tanh(onnx_times(scores, 1 / cap)), cap);
-    tn_node weights = tn_cast(attention_weights(call, scores, past), tn_node_type(query));
-    return yield_heads(call, grouped_product(weights, memory[1]));
+    bool is_plain = !(cap > 0) && isnormal(options.scale);
+    tn_node mask = onnx_optional(call, 3);
+    if (mask && tn_node_type(mask) != TN_BOOL && !tn_type_is_float(tn_node_type(mask)))
+        mask = tn_cast(mask, tn_type_widen(tn_node_type(query)));
+    if (onnx_int(call, "is_causal", 0)) {
+        int64_t behind = tn_node_shape(memory[0]).sizes[2] - tn_node_shape(query).sizes[2];
+        if (is_plain && (past == 0 || past == behind))
+            options.flags = TN_ATTENTION_CAUSAL | (past ? TN_ATTENTION_ALIGN_END : 0);
+        else
+            mask = join_masks(mask, causal_mask(query, memory[0], past));
+    }
+    if (!is_plain)
+        return yield_heads(call, capped_attention(query, memory, mask, options.scale, cap));
+    /* The values may be of another type than the queries, whose type the result has. */
+    tn_type type = tn_node_type(query);
+    return yield_heads(call,
+                       tn_attention(query, memory[0], tn_cast(memory[1], type), mask, &options));
 }
 
 static tn_status rotary_embedding(onnx_call *call)
