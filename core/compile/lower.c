@@ -212,7 +212,8 @@ static tn_status lower_node(compiler *self, tn_node node)
         value->view = view_dense(NULL, node->type, &node->shape, ROW_MAJOR);
         return TN_OK;
     case NODE_ELEMENTWISE:
-        return lower_elementwise(self, node);
+        return is_derived_weight(self, node) ? lower_derived_weight(self, node)
+                                             : lower_elementwise(self, node);
     case NODE_AFTER:
         return lower_after(self, node);
     case NODE_CONCAT:
@@ -235,7 +236,7 @@ tn_status lower_nodes(compiler *self, size_t first, size_t end)
     return TN_OK;
 }
 
-static tn_status copy_to(compiler *self, tn_node source, const view *target, tn_node origin)
+tn_status copy_to(compiler *self, tn_node source, const view *target, tn_node origin)
 {
     step *copy;
     TN_TRY(new_copy(self, source, target, &copy));
@@ -281,7 +282,8 @@ static tn_status lower_assignment(compiler *self, const graph_assignment *assign
     /* Two parameters that take each other's values could not both be written last. */
     if (value->view.storage && value->view.storage->kind == STORAGE_PARAMETER && !value->fixed)
         TN_TRY(take_snapshot(self, assignment->value));
-    return copy_to(self, assignment->value, target, assignment->value);
+    TN_TRY(copy_to(self, assignment->value, target, assignment->value));
+    return assign_derived_weights(self, assignment->value, target);
 }
 
 /* Composites may have parts that none of their wanted results need. */

@@ -1,6 +1,7 @@
 core_sources += files(
   'allocate.c',
   'compile.c',
+  'derived.c',
   'formula.c',
   'in_place.c',
   'inline.c',

@@ -131,6 +131,7 @@ typedef struct compiler {
     tn_context *context;
     uint32_t flags;
     tn_precision precision;
+    bool has_autocast;
     tn_graph graph;          /* simplified; its arena lasts for the whole compilation */
     size_t simplified_count; /* nodes before any parts of composites */
     LIST(node_state *) states;
@@ -148,6 +149,7 @@ typedef struct compiler {
          * writers of parameters await it, so a run that a call ends changes no parameter. NULL in a
          * program without such calls. */
         storage *calls_done;
+        table derived_by_tensor; /* the storages of derived weights */
         uint64_t latest_mark;
         bool fusion_failed;
         const char *composite_refusals; /* while a composite's parts are lowered */

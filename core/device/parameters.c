@@ -20,7 +20,10 @@ struct parameter {
     tn_parameters *set;
     tn_parameter_info info;
     uint64_t version;
-    bool zeros; /* never written, so every copy is current when it is allocated */
+    bool zeros;              /* never written, so every copy is current when it is allocated */
+    parameter *source;       /* of a derived weight */
+    uint64_t source_version; /* that it was derived from */
+    parameter *next_derived; /* a list of those with one source, which starts at that source */
     replica replicas[];
 };
 
@@ -61,8 +64,9 @@ void tn_parameters_free(tn_parameters *set)
     for (size_t i = 0; i < set->context->device_count; i++)
         device_settle(&set->context->devices[i]);
     for (size_t i = 0; i < set->tensors.count; i++)
-        for (size_t space = 0; space < space_count(set); space++)
-            memory_free(&set->tensors.items[i]->replicas[space].block);
+        for (parameter *tensor = set->tensors.items[i]; tensor; tensor = tensor->next_derived)
+            for (size_t space = 0; space < space_count(set); space++)
+                memory_free(&tensor->replicas[space].block);
     mutex_destroy(&set->lock);
     arena pool = set->pool;
     arena_free(&pool);
@@ -180,6 +184,68 @@ void parameter_written(parameter *tensor, size_t space)
     tensor->replicas[space].version = tensor->version = fresh_version();
 }
 
+static parameter *new_tensor(tn_parameters *set, tn_parameter_info info)
+{
+    parameter *tensor =
+        arena_alloc(&set->pool, 1, sizeof *tensor + space_count(set) * sizeof(replica));
+    if (tensor)
+        *tensor = (parameter){.set = set, .info = info, .version = fresh_version(), .zeros = true};
+    return tensor;
+}
+
+static parameter *find_derived_locked(const parameter *source, tn_type type)
+{
+    parameter *derived = source->next_derived;
+    while (derived && derived->info.type != type)
+        derived = derived->next_derived;
+    return derived;
+}
+
+parameter *parameter_find_derived(const parameter *source, tn_type type)
+{
+    parameters_lock(source->set);
+    parameter *derived = find_derived_locked(source, type);
+    parameters_unlock(source->set);
+    return derived;
+}
+
+static tn_status derive_locked(parameter *source, tn_type type, parameter **derived)
+{
+    if ((*derived = find_derived_locked(source, type)))
+        return TN_OK;
+    tn_parameter_info info = source->info;
+    info.type = type;
+    info.bytes = (uint64_t)tn_shape_elements(info.shape) * tn_type_size(type);
+    TRY_ALLOC(*derived = new_tensor(source->set, info));
+    (*derived)->source = source;
+    (*derived)->next_derived = source->next_derived;
+    source->next_derived = *derived;
+    return TN_OK;
+}
+
+tn_status parameter_derive(parameter *source, tn_type type, parameter **derived)
+{
+    parameters_lock(source->set);
+    tn_status status = derive_locked(source, type, derived);
+    parameters_unlock(source->set);
+    return status;
+}
+
+parameter *parameter_source(const parameter *tensor)
+{
+    return tensor->source;
+}
+
+bool parameter_is_stale(const parameter *derived)
+{
+    return derived->source_version != derived->source->version;
+}
+
+void parameter_mark_derived(parameter *derived)
+{
+    derived->source_version = derived->source->version;
+}
+
 static tn_status write_locked(parameter *tensor, const void *data)
 {
     size_t space = current_space(tensor);
@@ -215,9 +281,7 @@ static tn_status add_locked(tn_parameters *set, tn_parameter_info info, const vo
         return TN_OK;
     }
     TRY_ALLOC(info.name = arena_text(&set->pool, info.name));
-    TRY_ALLOC(tensor =
-                  arena_alloc(&set->pool, 1, sizeof *tensor + space_count(set) * sizeof(replica)));
-    *tensor = (parameter){.set = set, .info = info, .version = fresh_version(), .zeros = true};
+    TRY_ALLOC(tensor = new_tensor(set, info));
     TRY_ALLOC(LIST_PUSH(&set->pool, set->tensors, tensor));
     tn_status status = data ? write_locked(tensor, data) : TN_OK;
     if (status == TN_OK && !table_add(&set->pool, &set->by_name, hash, tensor))

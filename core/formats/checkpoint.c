@@ -24,7 +24,7 @@ typedef struct transfer {
         *wrapper; /* the first `wrapper_length` bytes stand before each of the model's names */
     int wrapper_length;
     json_t *used;    /* the names in the file that a tensor of the set has matched */
-    void *converted; /* room for the largest tensor whose type differs */
+    void *converted; /* room for the largest tensor that is converted or zeroed */
     size_t most_bytes;
 } transfer;
 
@@ -108,11 +108,26 @@ static bool ends_in(const char *name, const char *last_part)
     return !strcmp(dot ? dot + 1 : name, last_part);
 }
 
-/* An optimiser with TN_OPTIMIZER_FIXED_SETTINGS saves none, so a weight then keeps those it has. */
-static bool is_absent_setting(const transfer *work, const char *file_name)
+/* State that only some optimisers save. Where a file lacks it the set keeps what it has, but
+ * gradients that were accumulated for other weights are dropped. */
+typedef struct optional_state {
+    const char *last_part;
+    bool is_zeroed;
+} optional_state;
+
+static const optional_state *find_absent_state(const transfer *work, const char *file_name)
 {
-    return is_state(file_name) && ends_in(file_name, "settings") &&
-           !json_object_get(work->file->indexes, file_name);
+    static const optional_state optional[] = {
+        {"settings", false},      {"loss_scale", false},      {"finite_steps", false},
+        {"skipped_steps", false}, {"gradient_norm", false},   {"batch_loss", false},
+        {"gradient_sum", true},   {"accumulated_runs", true},
+    };
+    if (!is_state(file_name) || json_object_get(work->file->indexes, file_name))
+        return NULL;
+    for (size_t i = 0; i < COUNT_OF(optional); i++)
+        if (ends_in(file_name, optional[i].last_part))
+            return &optional[i];
+    return NULL;
 }
 
 static tn_status check_tensor(transfer *work, const tn_parameter_info *tensor,
@@ -120,8 +135,11 @@ static tn_status check_tensor(transfer *work, const tn_parameter_info *tensor,
 {
     tn_array array = {.size = sizeof array};
     tn_status status = find_match(work, file_name, tensor->type, tensor->shape, &array);
+    const optional_state *absent = find_absent_state(work, file_name);
+    if (absent && absent->is_zeroed && tensor->bytes > work->most_bytes)
+        work->most_bytes = tensor->bytes;
     if (status != TN_OK)
-        return only_matching(work) || is_absent_setting(work, file_name) ? TN_OK : status;
+        return only_matching(work) || absent ? TN_OK : status;
     TRY_ALLOC(!json_object_set_new(work->used, file_name, json_true()));
     if (array.type != tensor->type && tensor->bytes > work->most_bytes)
         work->most_bytes = tensor->bytes;
@@ -224,6 +242,10 @@ static void warn_of_overflow(const tn_array *source, const void *converted, tn_t
 
 static tn_status load_tensor(transfer *work, const tn_parameter_info *tensor, const char *file_name)
 {
+    const optional_state *absent = find_absent_state(work, file_name);
+    if (absent && absent->is_zeroed)
+        return tn_parameters_write(work->set, tensor->name,
+                                   memset(work->converted, 0, tensor->bytes), tensor->bytes);
     if (!json_object_get(work->used, file_name))
         return TN_OK;
     tn_array array = {.size = sizeof array};

@@ -283,6 +283,11 @@ const char *scoped_name(tn_graph *graph, const char *name);
 /* tn_parameters_add, then tn_parameter. */
 tn_node graph_tensor(tn_graph *graph, const char *name, tn_role role, tn_type type, tn_shape shape,
                      const void *data);
+/* Whether the graph has a node for the parameter of that name. */
+bool graph_reads(const tn_graph *graph, const char *name);
+/* Adds an empty periodic_graph, and its counter to the set. */
+tn_status graph_add_periodic(tn_graph *graph, const char *counter, int32_t period,
+                             tn_graph **inner);
 /* The value that a parameter has been assigned so far, or itself; and an assignment that may
  * replace an earlier one. */
 tn_node latest_value(tn_node target);

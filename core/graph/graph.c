@@ -20,8 +20,25 @@ void tn_graph_free(tn_graph *graph)
 {
     if (!graph || graph == graph_or_missing(NULL))
         return;
+    for (size_t i = 0; i < graph->periodic.count; i++)
+        tn_graph_free(graph->periodic.items[i].graph);
     arena_free(&graph->pool);
     free(graph);
+}
+
+tn_status graph_add_periodic(tn_graph *graph, const char *counter, int32_t period, tn_graph **inner)
+{
+    for (size_t i = 0; i < graph->periodic.count; i++)
+        REQUIRE(strcmp(graph->periodic.items[i].counter, counter) != 0,
+                "\"%.200s\" is assigned twice", counter);
+    TN_TRY(tn_parameters_add(graph->set, counter, TN_ROLE_STATE, TN_I32, TN_SCALAR, &(int32_t){0}));
+    periodic_graph added = {NULL, parameter_describe(parameters_find(graph->set, counter)).name,
+                            period};
+    TRY_ALLOC(LIST_PUSH(&graph->pool, graph->periodic, added));
+    TRY_ALLOC(*inner = tn_graph_new(graph->set));
+    graph->periodic.items[graph->periodic.count - 1].graph = *inner;
+    (*inner)->has_autocast = graph->has_autocast;
+    return TN_OK;
 }
 
 tn_parameters *tn_graph_parameters(const tn_graph *graph)
@@ -79,6 +96,11 @@ tn_node tn_input(tn_graph *graph, const char *name, tn_type type, tn_shape shape
 static bool has_label(const void *node, const void *label)
 {
     return is_same_text(((const struct tn_graph_node *)node)->label, label);
+}
+
+bool graph_reads(const tn_graph *graph, const char *name)
+{
+    return table_find(&graph->parameters_by_name, hash_text(name), has_label, name);
 }
 
 tn_node tn_parameter(tn_graph *graph, const char *name)

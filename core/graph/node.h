@@ -131,6 +131,13 @@ typedef struct name_scope {
     const struct name_scope *outer;
 } name_scope;
 
+/* Assignments that are made after every `period`-th run, from the values that this run leaves. */
+typedef struct periodic_graph {
+    tn_graph *graph;     /* has no inputs or outputs */
+    const char *counter; /* the set's name for the i32 count of runs since it last ran */
+    int32_t period;
+} periodic_graph;
+
 /* What is being built, for the names of new nodes and for messages. */
 typedef struct graph_context {
     const name_scope *names; /* the innermost, or NULL */
@@ -149,6 +156,7 @@ struct tn_graph {
     LIST(tn_node) nodes;
     LIST(graph_output) outputs;
     LIST(graph_assignment) assignments;
+    LIST(periodic_graph) periodic; /* which it owns */
     LIST(uint32_t) open_stretches; /* the first id of each; none may be left for the compiler */
 
     bool has_autocast; /* it has been on, so float types mix */

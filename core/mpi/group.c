@@ -2,6 +2,7 @@
 #include "mpi/group.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 #include "base/check.h"
@@ -87,13 +88,13 @@ tn_status bucket_wait(bucket *sent)
 
 static tn_status join(tn_mpi *group, MPI_Comm communicator)
 {
-    int thread_level, ranks;
+    int thread_level;
     TN_TRY(check_mpi(MPI_Comm_dup(communicator, &group->communicator)));
     TN_TRY(check_mpi(MPI_Comm_set_errhandler(group->communicator, MPI_ERRORS_RETURN)));
     TN_TRY(check_mpi(MPI_Comm_rank(group->communicator, &group->rank)));
-    TN_TRY(check_mpi(MPI_Comm_size(group->communicator, &ranks)));
+    TN_TRY(check_mpi(MPI_Comm_size(group->communicator, &group->ranks)));
     TN_TRY(check_mpi(MPI_Query_thread(&thread_level)));
-    if (thread_level >= MPI_THREAD_SERIALIZED && ranks > 1) {
+    if (thread_level >= MPI_THREAD_SERIALIZED && group->ranks > 1) {
         group->has_thread = !pthread_create(&group->thread, NULL, keep_moving, group);
         if (!group->has_thread)
             tn_log_message(TN_LOG_WARNING, "the system starts no thread for MPI, so messages move "
@@ -175,9 +176,30 @@ static tn_status pass_tensor(tn_mpi *group, tn_parameters *set, const tn_paramet
     return group->rank ? tn_parameters_write(set, tensor->name, data, tensor->bytes) : TN_OK;
 }
 
-tn_status tn_mpi_broadcast(tn_mpi *group, tn_parameters *set)
+static tn_status average_tensor(tn_mpi *group, tn_parameters *set, const tn_parameter_info *tensor,
+                                char *data)
 {
-    REQUIRE(group && set, "tn_mpi_broadcast needs a group and a parameter set");
+    const char *part = strrchr(tensor->name, '.');
+    if (tensor->role != TN_ROLE_STATE || !part || strcmp(part, ".gradient_sum") != 0 ||
+        tn_type_size(tensor->type) < sizeof(float) || !tn_type_is_float(tensor->type))
+        return TN_OK;
+    TN_TRY(tn_parameters_read(set, tensor->name, data, tensor->bytes));
+    bool is_double = tensor->type == TN_F64;
+    int count = (int)tn_shape_elements(tensor->shape); /* tn_mpi_sum has taken as many */
+    TN_TRY(check_mpi(MPI_Allreduce(MPI_IN_PLACE, data, count, is_double ? MPI_DOUBLE : MPI_FLOAT,
+                                   MPI_SUM, group->communicator)));
+    for (int i = 0; i < count; i++) {
+        if (is_double)
+            ((double *)data)[i] /= group->ranks;
+        else
+            ((float *)data)[i] /= (float)group->ranks;
+    }
+    return tn_parameters_write(set, tensor->name, data, tensor->bytes);
+}
+
+/* Calls `visit` for each tensor, on all ranks alike, with room for its bytes. */
+static tn_status visit_tensors(tn_mpi *group, tn_parameters *set, __typeof__(pass_tensor) *visit)
+{
     tn_parameter_info tensor = {.size = sizeof tensor};
     size_t count = tn_parameters_count(set);
     uint64_t digest = 0, most_bytes = 0;
@@ -195,8 +217,20 @@ tn_status tn_mpi_broadcast(tn_mpi *group, tn_parameters *set)
     for (size_t index = 0; index < count && status == TN_OK; index++) {
         status = tn_parameters_at(set, index, &tensor);
         if (status == TN_OK)
-            status = pass_tensor(group, set, &tensor, data);
+            status = visit(group, set, &tensor, data);
     }
     free(data);
     return status;
+}
+
+tn_status tn_mpi_broadcast(tn_mpi *group, tn_parameters *set)
+{
+    REQUIRE(group && set, "tn_mpi_broadcast needs a group and a parameter set");
+    return visit_tensors(group, set, pass_tensor);
+}
+
+tn_status tn_mpi_prepare_checkpoint(tn_mpi *group, tn_parameters *set)
+{
+    REQUIRE(group && set, "tn_mpi_prepare_checkpoint needs a group and a parameter set");
+    return visit_tensors(group, set, average_tensor);
 }

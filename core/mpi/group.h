@@ -18,7 +18,7 @@ typedef struct bucket {
 
 struct tn_mpi {
     MPI_Comm communicator;
-    int rank;
+    int rank, ranks;
     bool has_thread;
     pthread_t thread;
     pthread_mutex_t lock; /* guards the rest, and MPI while any request is active */

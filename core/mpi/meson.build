@@ -8,6 +8,7 @@ libtenon_mpi = shared_library(
   'tenon-mpi',
   'group.c',
   'sum.c',
+  'train.c',
   include_directories: core_headers,
   dependencies: [tenon_dep, mpi, threads],
   gnu_symbol_visibility: 'hidden',

@@ -20,8 +20,10 @@ static tn_status pin_parameter(tn_plan *plan, storage *held)
 {
     pinned_parameter *pinned = ARENA_NEW(&plan->pool, pinned_parameter, 1);
     TRY_ALLOC(pinned && LIST_PUSH(&plan->pool, plan->parameters, pinned));
-    *pinned = (pinned_parameter){
-        .tensor = held->parameter, .space = held->space, .written = held->uses[LATER]};
+    *pinned = (pinned_parameter){.tensor = held->parameter,
+                                 .space = held->space,
+                                 .read = held->uses[EARLIER],
+                                 .written = held->uses[LATER]};
     for (const use *reading = held->uses[EARLIER]; reading; reading = reading->next)
         pinned->feeds_setup |= reading->step->setup;
     held->version = &pinned->version;

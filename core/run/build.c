@@ -33,5 +33,9 @@ tn_status tn_compile(const tn_graph *graph, const tn_plan_options *options, tn_p
     while (status == TN_OK && !*plan)
         status = attempt(source, plan);
     compiler_free(source);
+    if (status == TN_OK && (status = plan_add_inner(*plan, graph, options)) != TN_OK) {
+        tn_plan_free(*plan);
+        *plan = NULL;
+    }
     return status;
 }

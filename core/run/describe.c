@@ -170,7 +170,8 @@ tn_status tn_plan_get_info(const tn_plan *plan, tn_plan_info *info)
 tn_status tn_plan_step(tn_plan *plan, size_t index, tn_step_info *info)
 {
     REQUIRE(plan, "the plan is NULL");
-    if (index >= plan->task_count)
+    const task *found = plan_task(plan, index);
+    if (!found)
         return FAIL(TN_NOT_FOUND, "the plan has no step %zu", index);
-    return fill_sized(info, &plan->tasks[index].info);
+    return fill_sized(info, &found->info);
 }

@@ -1,1 +1,1 @@
-core_sources += files('bind.c', 'build.c', 'describe.c', 'ports.c', 'prepare.c', 'run.c')
+core_sources += files('bind.c', 'build.c', 'describe.c', 'inner.c', 'ports.c', 'prepare.c', 'run.c')

@@ -44,7 +44,7 @@ typedef struct segment {
 typedef struct pinned_parameter {
     parameter *tensor;
     size_t space;
-    bool written, feeds_setup;
+    bool read, written, feeds_setup;
     uint64_t version; /* that the latest run saw */
 } pinned_parameter;
 
@@ -69,6 +69,13 @@ typedef struct port_set {
     table by_name;
 } port_set;
 
+/* A periodic_graph, compiled. */
+typedef struct periodic_plan {
+    tn_plan *plan;
+    const char *counter;
+    int32_t period;
+} periodic_plan;
+
 struct tn_plan {
     arena pool;
     tn_context *context;
@@ -80,6 +87,8 @@ struct tn_plan {
     LIST(memory) blocks;
     LIST(pinned_parameter *) parameters;
     LIST(constant_binding) constants;
+    tn_plan *deriving; /* writes the derived weights that it reads; NULL if there are none */
+    LIST(periodic_plan) periodic;
     port_set inputs, outputs;
     size_t unset_inputs;
     bool set_up, has_run;
@@ -102,6 +111,11 @@ tn_status plan_bind(tn_plan *plan, compiler *source);
 tn_status plan_bind_ports(tn_plan *plan, const struct program *program);
 /* Fills in what a bound plan tells about itself. */
 tn_status plan_describe(tn_plan *plan, const compiler *source);
+
+/* Compiles the plans inside a described plan. */
+tn_status plan_add_inner(tn_plan *plan, const tn_graph *graph, const tn_plan_options *options);
+/* The plan's own tasks, then those of its periodic plans. NULL past the last. */
+task *plan_task(tn_plan *plan, size_t index);
 
 /* Drops the recording, if there is one. Its work must be done. */
 void segment_discard(segment *part);

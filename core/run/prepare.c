@@ -148,6 +148,9 @@ void tn_plan_free(tn_plan *plan)
     for (size_t i = 0; i < plan->context->device_count; i++)
         if (plan_uses_device(plan, i))
             device_settle(&plan->context->devices[i]);
+    tn_plan_free(plan->deriving);
+    for (size_t i = 0; i < plan->periodic.count; i++)
+        tn_plan_free(plan->periodic.items[i].plan);
     for (size_t i = 0; i < plan->segments.count; i++)
         segment_discard(&plan->segments.items[i]);
     for (size_t i = 0; i < plan->task_count; i++)

@@ -4,29 +4,30 @@
 
 #include <stdlib.h>
 
-/* Brings the plan's copies of the parameters up to date, and notices those that set-up read. */
+/* Brings the plan's copies of the parameters up to date, and notices those that set-up read. The
+ * set's lock is held. */
 static tn_status refresh_parameters(tn_plan *plan)
 {
-    tn_status status = TN_OK;
-    parameters_lock(plan->set);
-    for (size_t i = 0; i < plan->parameters.count && status == TN_OK; i++) {
+    for (size_t i = 0; i < plan->parameters.count; i++) {
         pinned_parameter *pinned = plan->parameters.items[i];
         uint64_t seen = pinned->version;
-        status = parameter_refresh(pinned->tensor, pinned->space, &pinned->version);
+        TN_TRY(parameter_refresh(pinned->tensor, pinned->space, &pinned->version));
         if (pinned->feeds_setup && pinned->version != seen)
             plan->set_up = false;
     }
-    parameters_unlock(plan->set);
-    return status;
+    return TN_OK;
 }
 
-static void announce_writes(tn_plan *plan)
+/* The set's lock is held. A run that failed leaves its derived weights stale. */
+static void announce_writes(tn_plan *plan, tn_status outcome)
 {
-    parameters_lock(plan->set);
     for (size_t i = 0; i < plan->parameters.count; i++)
         if (plan->parameters.items[i]->written)
             parameter_written(plan->parameters.items[i]->tensor, plan->parameters.items[i]->space);
-    parameters_unlock(plan->set);
+    for (size_t i = 0; i < plan->parameters.count && outcome == TN_OK; i++)
+        if (plan->parameters.items[i]->written &&
+            parameter_source(plan->parameters.items[i]->tensor))
+            parameter_mark_derived(plan->parameters.items[i]->tensor);
 }
 
 void segment_discard(segment *part)
@@ -175,22 +176,69 @@ static tn_status check_inputs(const tn_plan *plan)
     return TN_OK;
 }
 
-static tn_status run(tn_plan *plan, double *clock)
+static bool has_stale_results(const tn_plan *deriving)
 {
-    REQUIRE(plan, "the plan is NULL");
-    USE_DEFAULT_FLOAT_MODE();
-    TN_TRY(check_inputs(plan));
-    TN_TRY(refresh_parameters(plan));
+    for (size_t i = 0; i < deriving->parameters.count; i++)
+        if (deriving->parameters.items[i]->written &&
+            parameter_is_stale(deriving->parameters.items[i]->tensor))
+            return true;
+    return false;
+}
+
+/* The set's lock is held throughout, so that no source changes and no other thread derives too. */
+static tn_status derive_weights(tn_plan *deriving)
+{
+    if (!deriving || !has_stale_results(deriving))
+        return TN_OK;
+    TN_TRY(refresh_parameters(deriving));
+    tn_status status = run_segments(deriving, 0, deriving->segments.count, NULL);
+    announce_writes(deriving, status);
+    return status;
+}
+
+static tn_status run_once(tn_plan *plan, double *clock)
+{
+    parameters_lock(plan->set);
+    tn_status status = derive_weights(plan->deriving);
+    if (status == TN_OK)
+        status = refresh_parameters(plan);
+    parameters_unlock(plan->set);
+    TN_TRY(status);
     if (!plan->set_up) {
         plan->setup_version = fresh_version();
         TN_TRY(run_segments(plan, 0, plan->setup_segments, clock));
         plan->set_up = true;
     }
     TN_TRY(follow_versions(plan));
-    tn_status status = run_segments(plan, plan->setup_segments, plan->segments.count, clock);
-    announce_writes(plan);
+    status = run_segments(plan, plan->setup_segments, plan->segments.count, clock);
+    parameters_lock(plan->set);
+    announce_writes(plan, status);
+    parameters_unlock(plan->set);
     plan->has_run = status == TN_OK;
     return status;
+}
+
+/* Only the host uses the counter, so it is read without waiting for a device. */
+static tn_status run_if_due(const periodic_plan *inner, double *clock)
+{
+    tn_parameters *set = inner->plan->set;
+    int32_t runs;
+    TN_TRY(tn_parameters_read(set, inner->counter, &runs, sizeof runs));
+    runs = runs < inner->period - 1 ? runs + 1 : 0;
+    if (runs == 0)
+        TN_TRY(run_once(inner->plan, clock));
+    return tn_parameters_write(set, inner->counter, &runs, sizeof runs);
+}
+
+static tn_status run(tn_plan *plan, double *clock)
+{
+    REQUIRE(plan, "the plan is NULL");
+    USE_DEFAULT_FLOAT_MODE();
+    TN_TRY(check_inputs(plan));
+    TN_TRY(run_once(plan, clock));
+    for (size_t i = 0; i < plan->periodic.count; i++)
+        TN_TRY(run_if_due(&plan->periodic.items[i], clock));
+    return TN_OK;
 }
 
 tn_status tn_plan_run(tn_plan *plan)
@@ -225,8 +273,8 @@ tn_status tn_plan_wait(tn_plan *plan)
 tn_status tn_plan_profile(tn_plan *plan)
 {
     double clock = 0;
-    for (size_t i = 0; plan && i < plan->task_count; i++)
-        plan->tasks[i].info.time = (tn_interval){0};
+    for (size_t i = 0; plan && i < plan->info.steps; i++)
+        plan_task(plan, i)->info.time = (tn_interval){0};
     TN_TRY(run(plan, &clock));
     return tn_plan_wait(plan);
 }

@@ -2,14 +2,32 @@
  * same for all elements is computed once, on scalars. */
 #include "train/algorithm.h"
 
+#include "train/settings.h"
+
 #include <math.h>
+
+update update_start(tn_graph *graph, const tn_optimizer *optimizer)
+{
+    return (update){
+        .graph = graph, .optimizer = optimizer, .name = optimizer_name(optimizer->name)};
+}
+
+tn_node update_scalar(const update *self, const char *part, tn_type type, const void *first)
+{
+    const char *name = graph_format(self->graph, "%s.%s", self->name, part);
+    return graph_tensor(self->graph, name, TN_ROLE_STATE, type, TN_SCALAR, first);
+}
+
+void update_assign(const update *self, tn_node target, tn_node value)
+{
+    tn_assign(target, self->is_finite ? tn_where(self->is_finite, value, target) : value);
+}
 
 tn_node update_step(update *self)
 {
     if (!self->step) {
-        const char *name = graph_format(self->graph, "%s.step", self->name);
-        self->step = graph_tensor(self->graph, name, TN_ROLE_STATE, TN_I32, TN_SCALAR, NULL);
-        tn_assign(self->step, plus(self->step, 1));
+        self->step = update_scalar(self, "step", TN_I32, NULL);
+        update_assign(self, self->step, plus(self->step, 1));
     }
     return self->step;
 }
@@ -22,17 +40,17 @@ tn_node update_moment(const update *self, tn_node weight, const char *part)
 }
 
 /* Assigns moment * keep + term * take, and gives that. */
-static tn_node advance(tn_node moment, double keep, tn_node term, double take)
+static tn_node advance(const update *self, tn_node moment, double keep, tn_node term, double take)
 {
     tn_node next = tn_add(times(moment, keep), times(term, take));
-    tn_assign(moment, next);
+    update_assign(self, moment, next);
     return next;
 }
 
 static tn_node average(const update *self, tn_node weight, const char *part, double keep,
                        tn_node term)
 {
-    return advance(update_moment(self, weight, part), keep, term, 1 - keep);
+    return advance(self, update_moment(self, weight, part), keep, term, 1 - keep);
 }
 
 static tn_node with_momentum(const update *self, tn_node weight, tn_node direction)
@@ -41,7 +59,7 @@ static tn_node with_momentum(const update *self, tn_node weight, tn_node directi
     if (momentum == 0)
         return direction;
     tn_node velocity =
-        advance(update_moment(self, weight, "momentum_buffer"), momentum, direction, 1);
+        advance(self, update_moment(self, weight, "momentum_buffer"), momentum, direction, 1);
     if (self->optimizer->flags & TN_OPTIMIZER_NESTEROV)
         return tn_add(direction, times(velocity, momentum));
     return velocity;
@@ -54,7 +72,7 @@ static tn_node over_root(const update *self, tn_node gradient, tn_node squares)
 
 static tn_node adagrad(const update *self, tn_node weight, tn_node gradient)
 {
-    tn_node sum = advance(update_moment(self, weight, "sum"), 1, tn_square(gradient), 1);
+    tn_node sum = advance(self, update_moment(self, weight, "sum"), 1, tn_square(gradient), 1);
     return over_root(self, gradient, sum);
 }
 
@@ -72,7 +90,7 @@ static tn_node adadelta(const update *self, tn_node weight, tn_node gradient)
     tn_node moves = update_moment(self, weight, "acc_delta");
     tn_node ratio = tn_divide(plus(moves, epsilon), plus(squares, epsilon));
     tn_node direction = tn_multiply(tn_sqrt(ratio), gradient);
-    advance(moves, keep, tn_square(direction), 1 - keep);
+    advance(self, moves, keep, tn_square(direction), 1 - keep);
     return direction;
 }
 

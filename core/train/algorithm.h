@@ -12,11 +12,24 @@ typedef struct update {
     const char *name;
     tn_node rate; /* an f32 scalar, with the schedule's factor */
     tn_node step; /* the i32 count of steps before this one; NULL until something needs it */
+    bool is_scaled, skips; /* the loss is scaled; steps that are not finite are skipped */
+    tn_node is_finite;     /* whether this step is made; NULL if every step is */
     /* Scalars that Adam and its kin share between weights: one pair for f32, one for f64. */
     struct denominator {
         tn_node factor, offset;
     } denominators[2];
 } update;
+
+/* Checks the application's struct, and copies it with zeros in the fields that it lacks. */
+tn_status read_optimizer(const tn_optimizer *given, tn_optimizer *optimizer);
+
+update update_start(tn_graph *graph, const tn_optimizer *optimizer);
+
+/* The state tensor NAME.part, of rank 0. It starts as `first`, or as zero for NULL. */
+tn_node update_scalar(const update *self, const char *part, tn_type type, const void *first);
+
+/* Assigns the value, except in a step that is skipped. */
+void update_assign(const update *self, tn_node target, tn_node value);
 
 /* The count of steps, which each run raises from the first call on. */
 tn_node update_step(update *self);

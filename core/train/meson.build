@@ -1,8 +1,10 @@
 core_sources += files(
   'algorithm.c',
+  'guard.c',
   'initialize.c',
   'layers.c',
   'optimizer.c',
+  'options.c',
   'schedule.c',
   'settings.c',
 )

@@ -1,51 +1,11 @@
 /* One step of training: which weights to train, and what every optimiser does round its direction.
  * Scalars meet only at a weight's own shape, so that its whole update is one expression. */
 #include "device/parameters.h"
+#include "train/guard.h"
 #include "train/settings.h"
 
 #include <math.h>
 #include <stdlib.h>
-
-static bool is_fraction(double value)
-{
-    return value >= 0 && value < 1;
-}
-
-static tn_status check_flags(const tn_optimizer *optimizer)
-{
-    uint64_t flags = optimizer->flags;
-    REQUIRE(flags < TN_OPTIMIZER_FIXED_SETTINGS << 1, "%#" PRIx64 " has unknown flags", flags);
-    REQUIRE(!(flags & TN_OPTIMIZER_NESTEROV) ||
-                (optimizer->algorithm == TN_SGD && optimizer->momentum > 0),
-            "Nesterov's form is for SGD with momentum");
-    REQUIRE(!(flags & TN_OPTIMIZER_NO_BIAS_CORRECTION) || optimizer->algorithm == TN_ADAM,
-            "only Adam can do without its bias correction");
-    return TN_OK;
-}
-
-static tn_status check_optimizer(const tn_optimizer *optimizer)
-{
-    REQUIRE(optimizer && TN_HAS(optimizer, lookahead_share),
-            "the optimiser is NULL, or the size of its struct is not set");
-    REQUIRE(optimizer->algorithm <= TN_RANGER, "%d is no algorithm", optimizer->algorithm);
-    REQUIRE(isfinite(optimizer->rate) && optimizer->rate >= 0,
-            "the rate must be finite and not negative");
-    REQUIRE(is_fraction(optimizer->momentum) && is_fraction(optimizer->smoothing),
-            "the momentum and the smoothing must be at least 0 and below 1");
-    REQUIRE(optimizer->epsilon >= 0 && optimizer->max_gradient_norm >= 0,
-            "epsilon and the largest gradient norm must not be negative");
-    REQUIRE(optimizer->momentum == 0 ||
-                (optimizer->algorithm != TN_SPARSE_SGD && optimizer->algorithm != TN_ADAGRAD &&
-                 optimizer->algorithm != TN_ADADELTA),
-            "sparse SGD, AdaGrad and AdaDelta have no momentum");
-    REQUIRE(optimizer->algorithm != TN_RANGER ||
-                (optimizer->lookahead_steps >= 1 && optimizer->lookahead_steps <= INT32_MAX &&
-                 optimizer->lookahead_share >= 0 && optimizer->lookahead_share <= 1),
-            "lookahead needs at least 1 step, and a share from 0 to 1");
-    REQUIRE(!TN_HAS(optimizer, accumulate) || optimizer->accumulate <= 1,
-            "accumulation is not supported");
-    return check_flags(optimizer);
-}
 
 static bool is_frozen(tn_node weight)
 {
@@ -81,7 +41,7 @@ static tn_node look_ahead(update *self, tn_node weight, tn_node fast, const tn_n
     double period = (double)optimizer->lookahead_steps;
     tn_node is_due = equals(tn_mod(step, tn_scalar(step, period)), period - 1);
     tn_node to_slow = tn_add(offset, tn_subtract(widen(weight), fast));
-    tn_assign(offset, zero_where(is_due, to_slow));
+    update_assign(self, offset, zero_where(is_due, to_slow));
     tn_node met = tn_add(fast, times(to_slow, 1 - optimizer->lookahead_share));
     return tn_where(is_due, apply_bounds(met, settings), fast);
 }
@@ -111,51 +71,63 @@ static tn_node take_scatter(tn_node *rest)
     return op && op->as.op->attributes.kind == TN_OP_SCATTER_ADD ? op : NULL;
 }
 
-/* Scatters into the weight itself. NULL if the gradient is not sparse. */
-static tn_node sparse_step(const update *self, tn_node weight, tn_node gradient, tn_node clip,
-                           const tn_node *settings)
+static bool is_sparse(tn_node gradient)
 {
-    tn_node value = weight;
+    while (gradient)
+        if (!take_scatter(&gradient))
+            return false;
+    return true;
+}
+
+/* Scatters the rows of a sparse gradient, times each of the f32 factors, into `target`. */
+static tn_node add_rows(const update *self, tn_node target, tn_node gradient,
+                        const tn_node *factors, size_t factor_count)
+{
+    tn_node value = target;
     while (gradient) {
-        tn_node scatter = take_scatter(&gradient);
-        if (!scatter)
-            return NULL;
-        tn_node rows = widen(scatter->inputs[1]);
-        rows = apply_rate(self, tn_multiply(rows, tn_cast(clip, rows->type)), settings);
+        tn_node scatter = take_scatter(&gradient), rows = widen(scatter->inputs[1]);
+        for (size_t i = 0; i < factor_count; i++)
+            rows = tn_multiply(rows, tn_cast(factors[i], rows->type));
+        rows = self->is_finite ? zero_unless(self->is_finite, rows) : rows;
         value = tn_scatter_add(tn_reshape(value, scatter->inputs[2]->shape), scatter->inputs[0],
-                               tn_cast(tn_negate(rows), weight->type), 1);
+                               tn_cast(rows, target->type), 1);
     }
-    return tn_reshape(value, weight->shape);
+    return tn_reshape(value, target->shape);
 }
 
-static tn_status update_weight(update *self, tn_node weight, tn_node gradient, tn_node clip)
+/* In the type of the weight's moments. */
+static tn_node dense_gradient(tn_node weight, tn_node gradient, tn_node factor)
 {
+    gradient = tn_cast(gradient, tn_type_widen(weight->type));
+    return tn_multiply(gradient, tn_cast(factor, gradient->type));
+}
+
+/* The weights that are not frozen. */
+typedef struct trained {
+    size_t count;
+    tn_node *weights, *gradients;
+    bool *rows_only; /* TN_SPARSE_SGD changes it only where it was read */
+} trained;
+
+static tn_status update_weight(update *self, const trained *all, size_t index, tn_node factor)
+{
+    tn_node weight = all->weights[index], gradient = all->gradients[index], settings[SETTING_COUNT];
     self->graph->context.label = weight->label;
-    tn_node settings[SETTING_COUNT], value = NULL;
     TN_TRY(settings_nodes(self, weight, settings));
-    if (self->optimizer->algorithm == TN_SPARSE_SGD)
-        value = sparse_step(self, weight, gradient, clip, settings);
-    if (!value) {
-        gradient = tn_cast(gradient, tn_type_widen(weight->type));
-        value = dense_step(self, weight, tn_multiply(gradient, tn_cast(clip, gradient->type)),
-                           settings);
+    if (self->optimizer->algorithm == TN_SPARSE_SGD && is_sparse(gradient)) {
+        tn_assign(weight,
+                  add_rows(self, weight, gradient,
+                           NODES(factor, settings[RATE_SCALE], self->rate, tn_scalar(factor, -1))));
+        return TN_OK;
     }
-    tn_assign(weight, value);
+    if (all->rows_only[index]) { /* accumulation has made its gradient dense */
+        settings[L2] = settings[WEIGHT_DECAY] = tn_scalar(settings[L2], 0);
+        settings[CLAMP_LOW] = tn_scalar(settings[L2], -INFINITY);
+        settings[CLAMP_HIGH] = tn_scalar(settings[L2], INFINITY);
+    }
+    update_assign(self, weight,
+                  dense_step(self, weight, dense_gradient(weight, gradient, factor), settings));
     return TN_OK;
-}
-
-/* The f32 factor that brings the joint norm of the gradients down to the limit. */
-static tn_node clip_factor(const update *self, const tn_node *weights, const tn_node *gradients,
-                           size_t count)
-{
-    double limit = self->optimizer->max_gradient_norm;
-    tn_node squares = tn_scalar(self->rate, 0), one = tn_scalar(squares, 1);
-    if (limit == 0)
-        return one;
-    for (size_t i = 0; i < count; i++)
-        if (!is_frozen(weights[i]))
-            squares = tn_add(squares, tn_cast(tn_sum(tn_square(widen(gradients[i]))), TN_F32));
-    return tn_minimum(tn_divide(tn_scalar(one, limit), plus(tn_sqrt(squares), 1e-6)), one);
 }
 
 static tn_status check_pair(tn_node weight, tn_node gradient, size_t position)
@@ -171,24 +143,108 @@ static tn_status check_pair(tn_node weight, tn_node gradient, size_t position)
     return TN_OK;
 }
 
+static tn_status combine_gradients(const tn_optimizer *optimizer, const trained *all)
+{
+    if (!optimizer->combine || all->count == 0)
+        return TN_OK;
+    uint64_t stamp = reason_stamp();
+    tn_status status = optimizer->combine(optimizer->user, all->gradients, all->count);
+    if (status != TN_OK)
+        return FAIL(status, "%s", reason_since(stamp, status));
+    for (size_t i = 0; i < all->count; i++)
+        TN_TRY(check_pair(all->weights[i], all->gradients[i], i));
+    return TN_OK;
+}
+
+/* One step, on the gradients times an f32 factor. */
+static tn_status add_step(update *self, const trained *all, tn_node factor)
+{
+    const tn_optimizer *optimizer = self->optimizer;
+    TN_TRY(combine_gradients(optimizer, all));
+    self->rate = rate_node(self);
+    factor = guard_step(self, all->gradients, all->count, factor);
+    if (optimizer->schedule)
+        self->rate =
+            tn_multiply(self->rate, tn_schedule_factor(optimizer->schedule, update_step(self)));
+    for (size_t i = 0; i < all->count && !graph_failed(self->graph); i++)
+        TN_TRY(update_weight(self, all, i, factor));
+    return TN_OK;
+}
+
+/* Each run adds its share to a sum for each weight. The step is in a graph of its own, which reads
+ * the sums and empties them, so the other runs do not pay for it. */
+static tn_status accumulate(update *self, const trained *all, tn_node factor)
+{
+    tn_graph *graph = self->graph;
+    int32_t runs = (int32_t)self->optimizer->accumulate;
+    update later = *self;
+    const char *counter = graph_format(graph, "%s.accumulated_runs", self->name);
+    TN_TRY(graph_add_periodic(graph, counter, runs, &later.graph));
+    OPEN_SCOPE(later.graph, "update", NULL, 0, 0);
+    factor = times(factor, 1.0 / runs);
+    for (size_t i = 0; i < all->count && !graph_failed(graph); i++) {
+        tn_node weight = all->weights[i], gradient = all->gradients[i];
+        graph->context.label = later.graph->context.label = weight->label;
+        tn_node sum = update_moment(self, weight, "gradient_sum");
+        tn_assign(sum, is_sparse(gradient) ? add_rows(self, sum, gradient, &factor, 1)
+                                           : tn_add(sum, dense_gradient(weight, gradient, factor)));
+        all->rows_only[i] = self->optimizer->algorithm == TN_SPARSE_SGD && is_sparse(gradient) &&
+                            !self->optimizer->combine;
+        all->weights[i] = tn_parameter(later.graph, weight->label);
+        all->gradients[i] = sum = update_moment(&later, weight, "gradient_sum");
+        tn_assign(sum, zeros_like(sum));
+    }
+    later.graph->context.label = graph->context.label = NULL;
+    if (!graph_failed(graph) && !graph_failed(later.graph))
+        TN_TRY(add_step(&later, all, tn_fill(later.graph, TN_F32, TN_SCALAR, 1)));
+    return tn_graph_status(later.graph);
+}
+
+static tn_status list_trained(const tn_node *weights, const tn_node *gradients, size_t count,
+                              arena *pool, trained *all)
+{
+    REQUIRE(gradients, "the list of gradients is NULL");
+    *all = (trained){0, ARENA_NEW(pool, tn_node, count), ARENA_NEW(pool, tn_node, count),
+                     ARENA_NEW(pool, bool, count)};
+    TRY_ALLOC(all->weights && all->gradients && all->rows_only);
+    for (size_t i = 0; i < count; i++) {
+        TN_TRY(check_pair(weights[i], gradients[i], i));
+        all->weights[all->count] = weights[i];
+        all->gradients[all->count] = gradients[i];
+        all->count += !is_frozen(weights[i]);
+    }
+    return TN_OK;
+}
+
+static void warn_of_narrow_weights(const trained *all)
+{
+    for (size_t i = 0; i < all->count; i++) {
+        tn_node weight = all->weights[i];
+        if (tn_type_widen(weight->type) == weight->type)
+            continue;
+        tn_log_message(
+            TN_LOG_WARNING,
+            "\"%.200s\" is trained in %s, where rounding loses small steps; keep weights "
+            "in f32 and use autocast (tn_graph_set_autocast)",
+            weight->label, tn_type_name(weight->type));
+        return;
+    }
+}
+
 static tn_status apply(tn_graph *graph, const tn_node *weights, const tn_node *gradients,
-                       size_t count, const tn_optimizer *optimizer)
+                       size_t count, const tn_optimizer *given)
 {
     graph->context.operand_count = 0; /* a message names the weight it is about */
-    TN_TRY(check_optimizer(optimizer));
-    REQUIRE(gradients, "the list of gradients is NULL");
-    for (size_t i = 0; i < count; i++)
-        TN_TRY(check_pair(weights[i], gradients[i], i));
-    update self = {.graph = graph, .optimizer = optimizer, .name = optimizer_name(optimizer->name)};
-    self.rate = rate_node(&self);
-    if (optimizer->schedule)
-        self.rate =
-            tn_multiply(self.rate, tn_schedule_factor(optimizer->schedule, update_step(&self)));
-    tn_node clip = clip_factor(&self, weights, gradients, count);
-    for (size_t i = 0; i < count && !graph_failed(graph); i++)
-        if (!is_frozen(weights[i]))
-            TN_TRY(update_weight(&self, weights[i], gradients[i], clip));
-    return TN_OK;
+    tn_optimizer optimizer;
+    trained all;
+    TN_TRY(read_optimizer(given, &optimizer));
+    TN_TRY(list_trained(weights, gradients, count, &graph->pool, &all));
+    warn_of_narrow_weights(&all);
+    update self = update_start(graph, &optimizer);
+    tn_node unscale;
+    TN_TRY(guard_start(&self, &unscale));
+    return optimizer.accumulate > 1 ? accumulate(&self, &all, unscale)
+                                    : add_step(&self, &all, unscale);
 }
 
 void tn_apply_gradients(const tn_node *weights, const tn_node *gradients, size_t count,
@@ -258,6 +314,6 @@ void tn_minimize(tn_node loss, const tn_optimizer *optimizer)
         graph_keep(scope.graph, list_trainable(loss, &weights, &count));
     if (count == 0)
         return;
-    tn_gradients(loss, weights, count, weights + count);
+    tn_gradients(tn_scale_loss(loss, optimizer), weights, count, weights + count);
     tn_apply_gradients(weights, weights + count, count, optimizer);
 }

@@ -6,7 +6,6 @@
 
 #include <math.h>
 
-#define RATE_NAME "%s.rate"
 #define SETTINGS_NAME "%s.settings"
 
 const char *optimizer_name(const char *given)
@@ -17,8 +16,7 @@ const char *optimizer_name(const char *given)
 tn_node rate_node(const update *self)
 {
     float rate = (float)self->optimizer->rate;
-    return graph_tensor(self->graph, graph_format(self->graph, RATE_NAME, self->name),
-                        TN_ROLE_STATE, TN_F32, TN_SCALAR, &rate);
+    return update_scalar(self, "rate", TN_F32, &rate);
 }
 
 tn_status tn_parameters_set_rate(tn_parameters *set, const char *optimizer, double rate)
@@ -27,7 +25,7 @@ tn_status tn_parameters_set_rate(tn_parameters *set, const char *optimizer, doub
     tn_convert(&value, TN_F32, &rate, TN_F64, 1);
     REQUIRE(isfinite(value) && value >= 0, "the rate must be finite and not negative");
     arena pool = {0};
-    const char *name = arena_format(&pool, RATE_NAME, optimizer_name(optimizer));
+    const char *name = arena_format(&pool, "%s.rate", optimizer_name(optimizer));
     tn_status status =
         name ? tn_parameters_write(set, name, &value, sizeof value) : out_of_memory();
     arena_free(&pool);

@@ -84,6 +84,7 @@ enum {
     TN_STEP_HOST = 1 << 1,     /* calls the application */
     TN_STEP_SETUP = 1 << 2,    /* runs only when a parameter that it depends on has changed */
     TN_STEP_FALLBACK = 1 << 3, /* a kernel that is not on the first device */
+    TN_STEP_PERIODIC = 1 << 4, /* runs only in the last of the runs that an optimiser accumulates */
 };
 
 /* One step, in the order of execution. The caller sets `size`; the plan owns the rest. */

@@ -58,6 +58,12 @@ enum {
     /* Builds in each weight's settings as they are now, so that unused ones cost nothing. The plan
      * then ignores tn_parameters_set_weight_settings, but still follows tn_parameters_set_rate. */
     TN_OPTIMIZER_FIXED_SETTINGS = 1 << 2,
+    /* A step whose gradient holds a NaN or an infinity changes no weight, moment or count of steps.
+     * Loss scaling implies it. */
+    TN_OPTIMIZER_SKIP_NON_FINITE = 1 << 3,
+    /* Keeps the gradients' norm for tn_optimizer_state, as clipping and skipping do anyway. */
+    TN_OPTIMIZER_MEASURE_NORM = 1 << 4,
+    TN_OPTIMIZER_NO_LOSS_SCALING = 1 << 5, /* not even under f16 autocast */
 };
 
 /* Start from one of the functions below and change any field. */
@@ -78,6 +84,18 @@ typedef struct tn_optimizer {
     double lookahead_share; /* of the way that the slow weights move */
     /* Above 1, every so many runs make one step, on the mean of their gradients. */
     int64_t accumulate;
+    /* Dynamic loss scaling, as PyTorch's GradScaler: the first scale. With 0 that is 65536 in a
+     * graph with f16 autocast, and any other is not scaled. */
+    double loss_scale;
+    /* A skipped step multiplies the scale by the backoff, and `interval` steps in a row that are
+     * not skipped by the growth. Zeros stand for 0.5, 2 and 2000. */
+    double loss_scale_backoff, loss_scale_growth;
+    int64_t loss_scale_interval;
+    /* Optional. Called once, while the step is built, to replace its gradients: after accumulation,
+     * before the norm. They may be of another graph than the loss, and still hold the loss scale.
+     * libtenon-mpi sums them here. */
+    tn_status (*combine)(void *user, tn_node *gradients, size_t count);
+    void *user;
 } tn_optimizer;
 
 static inline tn_optimizer tn_optimizer_defaults(tn_algorithm algorithm, double rate)
@@ -119,18 +137,37 @@ static inline tn_optimizer tn_adamw(double rate)
     return optimizer;
 }
 
-/* Makes each run one step of training: tn_trainable, tn_gradients, then tn_apply_gradients. */
+/* Makes each run one step of training: tn_trainable, tn_scale_loss, tn_gradients, then
+ * tn_apply_gradients. */
 TN_API void tn_minimize(tn_node loss, const tn_optimizer *optimizer);
 /* Counts the weights that `loss` is computed from and that are not frozen, and stores the first
  * `capacity` of them, in the order that the graph met them. */
 TN_API size_t tn_trainable(tn_node loss, tn_node *weights, size_t capacity);
+/* The loss times the optimiser's loss scale, if it has one. tn_apply_gradients then divides the
+ * gradients in this graph by that scale. */
+TN_API tn_node tn_scale_loss(tn_node loss, const tn_optimizer *optimizer);
 /* Assigns each weight that is not frozen its value after one step. 16-bit weights are updated, and
- * have their moments, in f32. */
+ * have their moments, in f32, but rounding loses their small steps, so they get a warning. */
 TN_API void tn_apply_gradients(const tn_node *weights, const tn_node *gradients, size_t count,
                                const tn_optimizer *optimizer);
 
 /* The rate of later runs, before the schedule's factor. `optimizer` is its name, or NULL. */
 TN_API tn_status tn_parameters_set_rate(tn_parameters *set, const char *optimizer, double rate);
+
+/* The caller sets `size`. */
+typedef struct tn_optimizer_state {
+    uint32_t size;
+    int32_t accumulated_runs; /* since the latest step */
+    int64_t skipped_steps;
+    double loss_scale; /* 1 without loss scaling */
+    /* Of the latest step, skipped or not: unscaled, and before clipping. NaN if it is not measured.
+     */
+    double gradient_norm;
+} tn_optimizer_state;
+
+/* Waits for the runs enqueued so far. `optimizer` is its name, or NULL. */
+TN_API tn_status tn_parameters_get_optimizer_state(tn_parameters *set, const char *optimizer,
+                                                   tn_optimizer_state *state);
 
 /* Kept as the f32 state tensor WEIGHT.settings, in this order. They replace all of the optimiser's.
  * Start from tn_weight_settings_defaults: a `rate_scale` of 0 stops the weight, with a warning. */

@@ -49,6 +49,8 @@ static void each_allocation_fails(void **state)
 {
     trials plan = prepare_trials(*state, train_convolution);
     fail_in_turn(&plan, FAULT_ALLOCATION, 1, 50);
+    plan = prepare_trials(*state, train_in_mixed_precision);
+    fail_in_turn(&plan, FAULT_ALLOCATION, 1, 50);
 }
 
 int main(void)

@@ -11,7 +11,7 @@
 enum { BATCH = 4, SIDE = 6, CLASSES = 3, STEPS = 3 };
 
 typedef struct session {
-    bool convolves;
+    bool convolves, mixes;
     tn_parameters *set;
     tn_graph *graph;
     tn_plan *training, *evaluation;
@@ -30,12 +30,16 @@ static tn_status compile(session *s, bool trains, tn_plan **plan)
     tn_graph_free(s->graph);
     s->graph = tn_graph_new(s->set);
     tn_graph_set_training(s->graph, trains);
+    tn_graph_set_autocast(s->graph, s->mixes ? TN_F16 : TN_F32);
     tn_node x = tn_input(s->graph, "x", TN_F32, TN_SHAPE(BATCH, 1, SIDE, SIDE));
     tn_node labels = tn_constant(s->graph, TN_I32, TN_SHAPE(BATCH), (int32_t[]){0, 1, 2, 0});
     x = tn_linear(tn_reshape(s->convolves ? convolve(x) : x, TN_SHAPE(BATCH, -1)), "l", CLASSES);
+    if (s->mixes)
+        x = tn_add_n((tn_node[]){x, tn_softmax(x, 1)}, 2);
     tn_node loss = tn_mean(tn_softmax_crossentropy(x, labels));
     tn_output(loss, "loss");
     tn_optimizer optimizer = s->convolves ? tn_adam(0.05) : tn_sgd(0.05);
+    optimizer.accumulate = s->mixes ? 2 : 0;
     if (trains)
         tn_minimize(loss, &optimizer);
     return tn_compile(s->graph, NULL, plan);
@@ -70,6 +74,8 @@ static tn_status go_through(session *s, float *loss)
     TN_TRY(train(s));
     TN_TRY(tn_checkpoint_save(s->set, checkpoint, NULL));
     TN_TRY(tn_plan_profile(s->training));
+    tn_optimizer_state state = {.size = sizeof state};
+    TN_TRY(tn_parameters_get_optimizer_state(s->set, NULL, &state));
     TN_TRY(tn_checkpoint_load(s->set, checkpoint, NULL));
     TN_TRY(compile(s, false, &s->evaluation));
     TN_TRY(tn_plan_set(s->evaluation, "x", pixels, sizeof pixels));
@@ -77,9 +83,9 @@ static tn_status go_through(session *s, float *loss)
     return tn_plan_get(s->evaluation, "loss", loss, sizeof *loss);
 }
 
-static tn_status run_session(tn_context *context, bool convolves, float *loss)
+static tn_status run_session(tn_context *context, session s, float *loss)
 {
-    session s = {.convolves = convolves, .set = tn_parameters_new(context)};
+    s.set = tn_parameters_new(context);
     tn_status status = s.set ? go_through(&s, loss) : tn_fail(TN_OUT_OF_MEMORY, "no set");
     tn_slot_free(s.slot);
     tn_plan_free(s.evaluation);
@@ -91,10 +97,15 @@ static tn_status run_session(tn_context *context, bool convolves, float *loss)
 
 tn_status train_convolution(tn_context *context, float *result)
 {
-    return run_session(context, true, result);
+    return run_session(context, (session){.convolves = true}, result);
 }
 
 tn_status train_linear(tn_context *context, float *result)
 {
-    return run_session(context, false, result);
+    return run_session(context, (session){0}, result);
+}
+
+tn_status train_in_mixed_precision(tn_context *context, float *result)
+{
+    return run_session(context, (session){.mixes = true}, result);
 }

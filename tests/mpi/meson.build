@@ -3,15 +3,25 @@ if not mpi.found()
 endif
 
 frozen = executable('frozen', 'frozen.c', dependencies: tenon_mpi_dep)
+accumulate = executable(
+  'accumulate',
+  'accumulate.c',
+  dependencies: [tenon_mpi_dep, tenon_io_dep],
+  export_dynamic: true,
+)
 test(
   'mpi-train',
   executable(
     'test-mpi-train',
     'train.c',
-    c_args: [example_folder_define, '-DFROZEN="@0@"'.format(frozen.full_path())],
+    c_args: [
+      example_folder_define,
+      '-DFROZEN="@0@"'.format(frozen.full_path()),
+      '-DACCUMULATE="@0@"'.format(accumulate.full_path()),
+    ],
     dependencies: [command_dep, tenon_io_dep],
   ),
   env: test_env,
-  depends: [command_needs, examples, frozen, mpirun_module],
+  depends: [command_needs, examples, frozen, accumulate, mpirun_module],
   timeout: 900,
 )

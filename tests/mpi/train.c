@@ -183,6 +183,14 @@ static void a_loss_without_weights_is_refused(void **state)
     assert_contains(assert_exits(shell(MPIRUN "-n 1 '" FROZEN "'"), 0).out, "no weight");
 }
 
+/* The gradient in run i is i on rank 0, and i + 10 on rank 1. */
+static void accumulation_exchanges_once_for_each_step(void **state)
+{
+    (void)state;
+    assert_string_equal(assert_exits(shell(MPIRUN "-n 2 '" ACCUMULATE "'"), 0).out,
+                        "0 0 5\n0 0 6\n-6 1 7\n-6 1 8\n-6 1 4\n-15 2 5\n");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -197,6 +205,7 @@ int main(void)
         cmocka_unit_test(without_mpirun_no_mpi_is_loaded),
         cmocka_unit_test(an_application_trains_on_its_communicator),
         cmocka_unit_test(a_loss_without_weights_is_refused),
+        cmocka_unit_test(accumulation_exchanges_once_for_each_step),
     };
     return cmocka_run_group_tests(tests, make_data, NULL);
 }

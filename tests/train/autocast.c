@@ -1,4 +1,5 @@
 /* Autocast: the types that ops give, and training in 16 bits against the same model in f64. */
+#include "support/warnings.h"
 #include "train/models.h"
 
 static void ops_give_pytorchs_types(void **state)
@@ -82,10 +83,12 @@ static void other_types_are_refused(void **state)
 static void check_gradients(model_fn *model, tn_type autocast, double bound)
 {
     tn_optimizer sgd = tn_sgd(1);
+    tn_optimizer scaled = sgd; /* the default scale would begin with steps that are skipped */
+    scaled.loss_scale = autocast == TN_F16 ? 256 : 0;
     session exact = open_training(&(training){.model = model, .type = TN_F64, .optimizer = &sgd});
     session start = open_training(&(training){.model = model, .optimizer = &sgd});
     session mixed =
-        open_training(&(training){.model = model, .autocast = autocast, .optimizer = &sgd});
+        open_training(&(training){.model = model, .autocast = autocast, .optimizer = &scaled});
     double loss = train_on(&exact, 0, BATCH);
     assert_near(train_on(&mixed, 0, BATCH), loss, bound * loss / 4);
     double error = drift(&mixed, &exact, &start);
@@ -110,6 +113,121 @@ static void a_convolutional_model_has_the_gradients_of_f64(void **state)
     check_gradients(convolutional_model, TN_F16, 0.005);
 }
 
+/* The loss that a new plan on a new set gives for the session's weights. */
+static double fresh_loss(const session *s)
+{
+    session fresh = open_training(&(training){language_model, .autocast = TN_BF16});
+    copy_through_checkpoint(s, &fresh);
+    double loss = train_on(&fresh, 0, BATCH);
+    session_close(&fresh);
+    return loss;
+}
+
+static void assert_sees_its_weights(session *s, double *previous)
+{
+    double expected = fresh_loss(s), loss = train_on(s, 0, BATCH);
+    assert_near(loss, expected, 2e-3 * expected);
+    assert_true(fabs(loss - *previous) > 0.02 * expected);
+    *previous = loss;
+}
+
+static void the_narrow_copy_follows_every_write(void **state)
+{
+    (void)state;
+    tn_optimizer sgd = tn_sgd(0.2);
+    training how = {language_model, .autocast = TN_BF16, .optimizer = &sgd};
+    session s = open_training(&how), start = open_training(&how);
+    session wide = {s.set, tn_graph_new(s.set), NULL}, reader = {s.set, tn_graph_new(s.set), NULL};
+    compile_training(&wide, &(training){language_model, .optimizer = &sgd});
+    compile_training(&reader, &(training){language_model, .autocast = TN_BF16});
+    assert_int_equal(tn_parameters_count(s.set), tn_parameters_count(start.set));
+    double loss = 0;
+    assert_sees_its_weights(&s, &loss);
+    assert_sees_its_weights(&s, &loss);
+    assert_sees_its_weights(&reader, &loss);
+
+    copy_through_checkpoint(&start, &s);
+    assert_sees_its_weights(&s, &loss);
+    train_on(&wide, 0, BATCH);
+    assert_sees_its_weights(&s, &loss);
+    assert_ok(tn_parameters_initialize(s.set, "down.weight", TN_NORMAL, 0, 2));
+    assert_sees_its_weights(&reader, &loss);
+    tn_plan_free(s.plan);
+    s.plan = NULL;
+    train_on(&wide, 0, BATCH);
+    assert_sees_its_weights(&reader, &loss);
+
+    wide.set = reader.set = NULL;
+    session_close(&wide);
+    session_close(&reader);
+    session_close(&start);
+    session_close(&s);
+}
+
+static tn_plan_info compile_linear(session *s, tn_type autocast, const tn_optimizer *optimizer)
+{
+    tn_graph_set_autocast(s->graph, autocast);
+    tn_node x = tn_input(s->graph, "x", autocast, TN_SHAPE(2, 512));
+    tn_node y = tn_linear_with(x, "l", 512, TN_LAYER_NO_BIAS);
+    tn_output(y, "y");
+    if (optimizer)
+        tn_minimize(tn_sum(tn_square(y)), optimizer);
+    session_compile(s);
+    tn_plan_info info = {.size = sizeof info};
+    assert_ok(tn_plan_get_info(s->plan, &info));
+    return info;
+}
+
+static void the_narrow_copy_costs_a_plan_no_kernel_and_no_memory(void **state)
+{
+    (void)state;
+    tn_optimizer adam = tn_adam(0.1);
+    session s = open_session(TN_F32);
+    size_t tensors = 0;
+    for (int trains = 0; trains < 2; trains++) {
+        tn_plan_info wide = compile_linear(&s, TN_F32, trains ? &adam : NULL);
+        tensors = tn_parameters_count(s.set);
+        tn_plan_info narrow = compile_linear(&s, TN_BF16, trains ? &adam : NULL);
+        assert_int_equal(narrow.steps, wide.steps);
+        assert_true(narrow.memory < wide.memory + sizeof(uint16_t[512][512]));
+        assert_int_equal(tn_parameters_count(s.set), tensors);
+    }
+    session_close(&s);
+}
+
+/* 1 + 2^-9 needs one more bit than bf16 has. */
+static void a_weights_gradient_is_not_rounded(void **state)
+{
+    (void)state;
+    session s = open_session(TN_F32);
+    tn_graph_set_autocast(s.graph, TN_BF16);
+    tn_node w = tn_weight(s.graph, "w", TN_F32, TN_SHAPE(1, 1), TN_UNIFORM, 0, 0);
+    tn_optimizer sgd = tn_sgd(1);
+    tn_minimize(tn_matmul(tn_input(s.graph, "x", TN_F32, TN_SHAPE(2, 1)), w), &sgd);
+    session_compile(&s);
+    set_floats(&s, "x", 1, 0x1p-9F);
+    assert_ok(tn_plan_run(s.plan));
+    assert_parameter(&s, "w", -1 - 0x1p-9);
+    session_close(&s);
+}
+
+static void training_narrow_weights_gets_one_warning(void **state)
+{
+    (void)state;
+    tn_optimizer sgd = tn_sgd(1);
+    for (int is_direct = 0; is_direct < 2; is_direct++) {
+        session s = open_session(TN_F32);
+        const char *warnings = collect_warnings();
+        training how = {language_model, .autocast = is_direct ? TN_F32 : TN_BF16,
+                        .type = is_direct ? TN_BF16 : TN_F32};
+        tn_minimize(add_loss(s.graph, &how), &sgd);
+        assert_ok(tn_graph_status(s.graph));
+        assert_contains(warnings, is_direct ? "autocast" : "");
+        assert_string_equal(is_direct ? strchr(warnings, '\n') + 1 : warnings, "");
+        session_close(&s);
+    }
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -117,6 +235,10 @@ int main(int argc, char **argv)
         cmocka_unit_test(other_types_are_refused),
         cmocka_unit_test(a_language_model_has_the_gradients_of_f64),
         cmocka_unit_test(a_convolutional_model_has_the_gradients_of_f64),
+        cmocka_unit_test(the_narrow_copy_follows_every_write),
+        cmocka_unit_test(the_narrow_copy_costs_a_plan_no_kernel_and_no_memory),
+        cmocka_unit_test(a_weights_gradient_is_not_rounded),
+        cmocka_unit_test(training_narrow_weights_gets_one_warning),
     };
     return RUN_ON_DEVICE(tests, argc, argv);
 }

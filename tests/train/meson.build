@@ -21,8 +21,8 @@ foreach device : ['cpu', 'vulkan', 'opencl']
   )
 endforeach
 
-foreach name : ['autocast']
-  program = executable('test-train-' + name, name + '.c', dependencies: test_dep)
+foreach name : ['autocast', 'accumulation', 'guards']
+  program = executable('test-train-' + name, name + '.c', dependencies: [command_dep, tenon_io_dep])
   foreach device : ['cpu', 'vulkan', 'opencl']
     test(
       'train-@0@-@1@'.format(name, device),

@@ -2,6 +2,11 @@
 #pragma once
 
 #include "graph/session.h"
+#include "support/command.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <tenon/io.h>
 
 enum { BATCH = 8, TOKENS = 4, WORDS = 11, WIDTH = 8, MOST_VALUES = 512 };
 
@@ -135,6 +140,55 @@ static inline double drift(const session *actual, const session *expected, const
         worst = fmax(worst, sqrt(error / movement));
     }
     return worst;
+}
+
+/* Both have the same tensors, with the same bits. */
+static inline void assert_same_sets(const session *a, const session *b)
+{
+    double ours[MOST_VALUES], theirs[MOST_VALUES];
+    tn_parameter_info info = {.size = sizeof info};
+    assert_int_equal(tn_parameters_count(a->set), tn_parameters_count(b->set));
+    for (size_t index = 0; tn_parameters_at(a->set, index, &info) == TN_OK; index++) {
+        read_values(a, info.name, ours);
+        assert_memory_equal(ours, theirs, read_values(b, info.name, theirs) * sizeof *theirs);
+    }
+}
+
+static inline tn_optimizer_state state_of(const session *s)
+{
+    tn_optimizer_state state = {.size = sizeof state};
+    assert_ok(tn_parameters_get_optimizer_state(s->set, NULL, &state));
+    return state;
+}
+
+static inline const char *checkpoint_path(void)
+{
+    static char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/checkpoint", scratch_folder());
+    return path;
+}
+
+static inline void copy_through_checkpoint(const session *from, session *to)
+{
+    assert_ok(tn_checkpoint_save(from->set, checkpoint_path(), NULL));
+    assert_ok(tn_checkpoint_load(to->set, checkpoint_path(), NULL));
+}
+
+/* Makes each run a step on the weight "w", which starts as (1, 1), with the input "g" as its
+ * gradient. */
+static inline session open_given_gradient(const tn_optimizer *optimizer)
+{
+    session s = open_session(TN_F32);
+    tn_node w = tn_weight(s.graph, "w", TN_F32, TN_SHAPE(2), TN_UNIFORM, 1, 0);
+    tn_minimize(tn_multiply(w, tn_input(s.graph, "g", TN_F32, TN_SHAPE(2))), optimizer);
+    session_compile(&s);
+    return s;
+}
+
+static inline void step_with(session *s, float first, float second)
+{
+    set_floats(s, "g", first, second);
+    assert_ok(tn_plan_run(s->plan));
 }
 
 /* The program's argument names the device. */
