@@ -31,7 +31,7 @@ foreach device, types : {
   )
 endforeach
 
-foreach name : ['building', 'custom']
+foreach name : ['building', 'custom', 'recognize']
   test(
     'graph-' + name,
     executable('test-graph-' + name, name + '.c', dependencies: test_dep),
