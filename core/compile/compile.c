@@ -17,10 +17,12 @@ static tn_status place(compiler *self)
 static tn_status fuse(compiler *self)
 {
     TN_TRY(order_for_fusion(self, true));
-    TN_TRY(inline_maps(self, false));
+    TN_TRY(inline_maps(self, INLINE_INTO_MAPS));
+    TN_TRY(order_for_fusion(self, true));
+    TN_TRY(inline_maps(self, INLINE_KEPT));
     TN_TRY(order_for_fusion(self, true));
     TN_TRY(merge_into_producers(self));
-    TN_TRY(inline_maps(self, true));
+    TN_TRY(inline_maps(self, INLINE_REST));
     TN_TRY(order_for_fusion(self, false));
     return merge_small_maps(self);
 }

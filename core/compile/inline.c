@@ -7,6 +7,8 @@ enum {
     LIGHT_WORK = 8,    /* instructions that are worth repeating to save a pass over memory */
     TRIVIAL_WORK = 2,  /* ... and worth repeating for every element that they are broadcast to */
     COSTLY_CODE = 100, /* what a maths function counts for */
+    /* ... and worth repeating to save storing a result: an activation and its derivative */
+    MODERATE_WORK = 2 * COSTLY_CODE + 2 * LIGHT_WORK,
 };
 
 typedef struct cost {
@@ -46,18 +48,21 @@ typedef struct demand {
     bool broadcast;  /* one of them has a larger shape */
     bool rereads;    /* one of them may evaluate its prologue more than once */
     bool runs_often; /* the map is set-up, but a reader is not */
+    bool is_kept;    /* one of them is no map, or waits for more, so it could not join the map */
 } demand;
 
 /* False if a reader cannot take an expression where it loads the result. */
-static bool add_demand(demand *total, const step *map, const step *reader, bool into_other_ops)
+static bool add_demand(demand *total, const step *map, const step *reader, inlining stage)
 {
     const formula *body = map->outputs[0];
     const storage *result = body->stores[0].storage;
     if (reader->kind != STEP_KERNEL || reader->device != map->device || reader->source == result)
         return false;
     /* An assignment is merged into its producer instead, which keeps the writers in order. */
-    if (!into_other_ops && (!step_is_map(reader) || step_writes_parameter(reader)))
+    if ((stage != INLINE_REST && step_writes_parameter(reader)) ||
+        (stage == INLINE_INTO_MAPS && !step_is_map(reader)))
         return false;
+    total->is_kept |= !step_is_map(reader) || reader->level > map->level + 1;
     total->runs_often |= map->setup && !reader->setup;
     for (uint32_t i = 0; i < reader->input_count + reader->output_count; i++) {
         const formula *port = *step_port(reader, i);
@@ -77,17 +82,42 @@ static bool add_demand(demand *total, const step *map, const step *reader, bool 
     return true;
 }
 
-static bool is_worth_it(cost body, demand readers, bool into_other_ops)
+/* Whether recomputing the map moves fewer bytes than storing its result would, even from the
+ * epilogue of the step that computes one of its operands. */
+static bool saves_traffic(const formula *body, demand readers)
 {
+    size_t loaded = 0, in_epilogue = 0, never_stored = 0; /* bytes for each element */
+    for (const view *load = body->loads; load < body->loads + body->load_count; load++) {
+        if (!load->storage || view_repeats(load, &body->shape))
+            continue;
+        size_t size = tn_type_size(load->type);
+        loaded += size;
+        if (load->storage->kind != STORAGE_TEMPORARY)
+            continue;
+        in_epilogue = size > in_epilogue ? size : in_epilogue;
+        if (load->storage->use_counts[LATER] == 1 && size > never_stored)
+            never_stored = size;
+    }
+    double stored = (double)tn_type_size(body->stores->type) * (1 + readers.passes);
+    return readers.passes * (double)loaded + (double)never_stored <
+           stored + (double)(loaded - in_epilogue);
+}
+
+static bool is_worth_it(const formula *map, demand readers, inlining stage)
+{
+    cost body = cost_of(map);
     if (readers.runs_often)
         return body.loads == 0 && body.work <= LIGHT_WORK;
     if (readers.broadcast)
         return body.loads <= 1 && body.work <= TRIVIAL_WORK;
+    if (stage == INLINE_KEPT)
+        return readers.is_kept && body.work <= (readers.rereads ? LIGHT_WORK : MODERATE_WORK) &&
+               saves_traffic(map, readers);
     if (readers.passes <= 1 && !readers.rereads)
         return true;
     /* With two full loads it pays only once it is known that no epilogue will take the map. */
     return body.work <= LIGHT_WORK &&
-           body.full_loads <= (into_other_ops && readers.passes <= 2 ? 2 : 1);
+           body.full_loads <= (stage == INLINE_REST && readers.passes <= 2 ? 2 : 1);
 }
 
 /* Whether the reader still comes before whatever overwrites the parameters that the map loads. */
@@ -157,7 +187,7 @@ static tn_status fuse_reader(compiler *self, const step *map, const step *reader
     return step_offer(self, fused, fused->device);
 }
 
-static tn_status inline_map(compiler *self, step *map, bool into_other_ops)
+static tn_status inline_map(compiler *self, step *map, inlining stage)
 {
     const formula *body = map->outputs[0];
     const storage *result = body->stores[0].storage;
@@ -169,11 +199,10 @@ static tn_status inline_map(compiler *self, step *map, bool into_other_ops)
     demand total = {0};
     for (const use *reading = result->uses[LATER]; reading; reading = reading->next) {
         readers[count++] = reading->step;
-        if (!add_demand(&total, map, reading->step, into_other_ops) ||
-            !reads_in_time(map, reading->step))
+        if (!add_demand(&total, map, reading->step, stage) || !reads_in_time(map, reading->step))
             return TN_UNSUPPORTED;
     }
-    if (!is_worth_it(cost_of(body), total, into_other_ops))
+    if (!is_worth_it(body, total, stage))
         return TN_UNSUPPORTED;
     for (size_t i = 0; i < count; i++)
         TN_TRY(fuse_reader(self, map, readers[i], &fused[i]));
@@ -183,13 +212,13 @@ static tn_status inline_map(compiler *self, step *map, bool into_other_ops)
     return TN_OK;
 }
 
-tn_status inline_maps(compiler *self, bool into_other_ops)
+tn_status inline_maps(compiler *self, inlining stage)
 {
     for (size_t i = 0; i < self->program.steps.count; i++) {
         step *map = self->program.steps.items[i];
         if (map->removed || !step_is_map(map) || !device_may_fuse(self, map->device))
             continue;
-        TN_TRY(ignore_refusal(inline_map(self, map, into_other_ops)));
+        TN_TRY(ignore_refusal(inline_map(self, map, stage)));
     }
     return TN_OK;
 }

@@ -66,14 +66,13 @@ static bool is_read_only_by(const storage *read, const step *reader)
 }
 
 /* What the map gets for one of its loads, already moved to the base's shape. */
-static tn_status resolve(draft *into, const step *base, const value_id *base_values,
-                         const view *load, value_id *result)
+static tn_status resolve(draft *into, const step *base, const formula *body,
+                         const value_id *base_values, const view *load, value_id *result)
 {
     if (!load->storage || !writes(base, load->storage)) {
         *result = draft_load(into, load);
         return TN_OK;
     }
-    const formula *body = base->outputs[0];
     for (uint32_t i = 0; i < body->store_count; i++) {
         if (load->storage->kind == STORAGE_TEMPORARY && view_equal(&body->stores[i], load)) {
             *result = draft_forward(into, base_values[body->stored[i]], load->type);
@@ -83,11 +82,11 @@ static tn_status resolve(draft *into, const step *base, const value_id *base_val
     return TN_UNSUPPORTED;
 }
 
-/* The formula of the base's first output followed by the map's. */
-static tn_status concatenate(compiler *self, const step *base, const step *map,
-                             const coordinate_change *between, formula **result)
+/* The formula `first`, of one of the base's outputs, followed by the map's. */
+static tn_status concatenate(compiler *self, const step *base, const formula *first,
+                             const step *map, const coordinate_change *between, formula **result)
 {
-    const formula *first = base->outputs[0], *second = map->outputs[0];
+    const formula *second = map->outputs[0];
     draft *into = &self->draft;
     draft_start(into, &first->shape, first->type);
     value_id loaded[TN_MAX_OPERANDS], values[TN_MAX_INSTRUCTIONS];
@@ -102,7 +101,7 @@ static tn_status concatenate(compiler *self, const step *base, const step *map,
     for (uint32_t i = 0; i < second->load_count; i++) {
         if (!view_rebase(&second->loads[i], between, &moved))
             return TN_UNSUPPORTED;
-        TN_TRY(resolve(into, base, values, &moved, &loaded[i]));
+        TN_TRY(resolve(into, base, first, values, &moved, &loaded[i]));
     }
     draft_splice(into, second, loaded, values);
     for (uint32_t i = 0; i < second->store_count; i++) {
@@ -114,16 +113,16 @@ static tn_status concatenate(compiler *self, const step *base, const step *map,
 }
 
 /* `map_side` and `base_side` say which elements of the two correspond. */
-static tn_status absorb(compiler *self, step *base, step *map, const view *map_side,
-                        const view *base_side, size_t rank)
+static tn_status absorb(compiler *self, step *base, uint32_t output, step *map,
+                        const view *map_side, const view *base_side, size_t rank)
 {
-    coordinate_change between = {&map->outputs[0]->shape, &base->outputs[0]->shape, map_side,
+    coordinate_change between = {&map->outputs[0]->shape, &base->outputs[output]->shape, map_side,
                                  base_side};
     formula *body;
-    TN_TRY(concatenate(self, base, map, &between, &body));
+    TN_TRY(concatenate(self, base, base->outputs[output], map, &between, &body));
     step *fused = step_clone(self, base);
     TRY_ALLOC(fused);
-    fused->outputs[0] = body;
+    fused->outputs[output] = body;
     fused->rank = rank;
     return join(self, base, map, fused);
 }
@@ -133,17 +132,21 @@ static bool same_size(const formula *a, const formula *b)
     return tn_shape_elements(a->shape) == tn_shape_elements(b->shape);
 }
 
+/* Only the first output may have an epilogue. A device refuses any other that is no longer plain,
+ * which leaves copies: the op then writes straight to where they would. */
 static tn_status merge_through(compiler *self, step *map, const view *load, step *producer)
 {
-    const formula *body = producer->kind == STEP_KERNEL ? producer->outputs[0] : NULL;
-    if (!body || !(step_is_map(producer) || record_takes_epilogue(step_record(producer))) ||
-        !same_size(body, map->outputs[0]))
+    if (producer->kind != STEP_KERNEL ||
+        !(step_is_map(producer) || record_takes_epilogue(step_record(producer))))
         return TN_UNSUPPORTED;
     size_t rank;
     TN_TRY(joint_rank(producer, map, &rank));
-    for (uint32_t i = 0; i < body->store_count; i++)
-        if (body->stores[i].storage == load->storage)
-            return absorb(self, producer, map, load, &body->stores[i], rank);
+    for (uint32_t output = 0; output < producer->output_count; output++) {
+        const formula *body = producer->outputs[output];
+        for (uint32_t i = 0; body && i < body->store_count; i++)
+            if (body->stores[i].storage == load->storage && same_size(body, map->outputs[0]))
+                return absorb(self, producer, output, map, load, &body->stores[i], rank);
+    }
     return TN_UNSUPPORTED;
 }
 
@@ -152,7 +155,7 @@ static tn_status merge_siblings(compiler *self, step *base, step *map, size_t ra
 {
     view base_side = view_dense(NULL, TN_F32, &base->outputs[0]->shape, ROW_MAJOR);
     view map_side = view_dense(NULL, TN_F32, &map->outputs[0]->shape, ROW_MAJOR);
-    return absorb(self, base, map, &map_side, &base_side, rank);
+    return absorb(self, base, 0, map, &map_side, &base_side, rank);
 }
 
 /* A map that advances a parameter, such as a counter, joins the one map that reads its old value.

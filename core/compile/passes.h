@@ -14,9 +14,16 @@ tn_status lower(compiler *self);
 /* Finds cheap nodes between fallen-back ones that should stay with them. Lower again if it did. */
 tn_status keep_cheap_nodes(compiler *self, bool *changed);
 
+/* Which maps are recomputed by their readers. */
+typedef enum inlining {
+    INLINE_INTO_MAPS, /* those that are cheap or read once, by maps */
+    INLINE_KEPT,      /* those whose results an epilogue would have to store, at a higher cost */
+    INLINE_REST,      /* those that are cheap or read once, by any op */
+} inlining;
+
 /* Fusion. Each needs the ranks that order_for_fusion gives. */
 tn_status order_for_fusion(compiler *self, bool assignments_last);
-tn_status inline_maps(compiler *self, bool into_other_ops);
+tn_status inline_maps(compiler *self, inlining stage);
 tn_status merge_into_producers(compiler *self);
 /* Needs the levels of an order_for_fusion without assignments last, and spoils the ranks. */
 tn_status merge_small_maps(compiler *self);

@@ -56,7 +56,7 @@ typedef struct storage {
                           twice */
 
     /* Scheduling. */
-    size_t pending, ready_level;
+    size_t pending, ready_level, last_level;
     /* Memory: the positions in the schedule between which it is needed, and its place. */
     bool is_placed;
     size_t first, last, block;

@@ -107,27 +107,57 @@ tn_status order_for_fusion(compiler *self, bool assignments_last)
     return TN_OK;
 }
 
-/* A step that waits for nothing runs just before its result is needed, and holds no memory until
- * then. A download or a call to the application starts as early as it can. */
-static void delay_sources(struct program *program)
+/* Keeps, for each storage, the first and the last level of its LATER uses. */
+static void note_level(const step *user, bool is_final)
 {
-    for (size_t i = 0; i < program->storages.count; i++) {
-        storage *each = program->storages.items[i];
-        each->ready_level = SIZE_MAX;
-        for (const use *later = each->uses[LATER]; later; later = later->next)
-            if (later->step->level < each->ready_level)
-                each->ready_level = later->step->level;
+    for (const use *own = user->uses; own < user->uses + user->use_count; own++) {
+        storage *used = own->storage;
+        if (own->order == LATER && is_final && user->level < used->ready_level)
+            used->ready_level = user->level;
+        if (own->order == LATER && user->level > used->last_level)
+            used->last_level = user->level;
     }
-    for (size_t i = 0; i < program->steps.count; i++) {
-        step *each = program->steps.items[i];
-        if (each->level > 0 || each->setup || each->kind != STEP_KERNEL)
+}
+
+/* The level just before the step's results are needed, if they take at least the memory of the
+ * operands that would be held for it until then. Otherwise its own. */
+static size_t delayed_level(const step *which)
+{
+    const use *end = which->uses + which->use_count;
+    size_t needed_at = SIZE_MAX;
+    for (const use *own = which->uses; own < end; own++)
+        if (own->order == EARLIER && own->storage->ready_level < needed_at)
+            needed_at = own->storage->ready_level;
+    uint64_t made = 0, held = 0;
+    for (const use *own = which->uses; own < end; own++) {
+        const storage *used = own->storage;
+        if (used->kind != STORAGE_TEMPORARY || used->fixed || used->is_output)
             continue;
-        size_t needed_at = SIZE_MAX;
-        for (const use *own = each->uses; own < each->uses + each->use_count; own++)
-            if (own->order == EARLIER && own->storage->ready_level < needed_at)
-                needed_at = own->storage->ready_level;
-        if (needed_at != SIZE_MAX)
-            each->level = needed_at - 1;
+        if (use_writes(own))
+            made += used->use_counts[EARLIER] == 1 && !used->alias_of ? used->bytes : 0;
+        else if (used->last_level + 1 < needed_at)
+            held += used->bytes;
+    }
+    return needed_at != SIZE_MAX && held <= made ? needed_at - 1 : which->level;
+}
+
+/* A kernel whose results are needed much later, as by a gradient, waits if that saves memory. A
+ * download or a call to the application starts as early as it can. */
+static void delay_kernels(struct program *program)
+{
+    sort_by_level(program);
+    for (size_t i = 0; i < program->storages.count; i++) {
+        program->storages.items[i]->ready_level = SIZE_MAX;
+        program->storages.items[i]->last_level = 0;
+    }
+    for (size_t i = 0; i < program->steps.count; i++)
+        if (!program->steps.items[i]->setup)
+            note_level(program->steps.items[i], false);
+    for (size_t i = program->steps.count; i-- > 0 && !program->steps.items[i]->setup;) {
+        step *each = program->steps.items[i];
+        if (each->kind == STEP_KERNEL)
+            each->level = delayed_level(each);
+        note_level(each, true);
     }
 }
 
@@ -135,7 +165,7 @@ tn_status schedule(compiler *self)
 {
     struct program *program = &self->program;
     TN_TRY(find_levels(program));
-    delay_sources(program);
+    delay_kernels(program);
     size_t setup_levels = 0;
     for (size_t i = 0; i < program->steps.count; i++) {
         step *each = program->steps.items[i];

@@ -42,7 +42,7 @@ static void multiply_gradient(tn_node node, const tn_node *dy, const bool *wante
 {
     for (int i = 0; i < 2; i++)
         if (wanted[i])
-            gradients[i] = tn_multiply(dy[0], node->inputs[1 - i]);
+            gradients[i] = tn_multiply(dy[0], normalize_again(node->inputs[1 - i]));
 }
 
 tn_node tn_multiply(tn_node a, tn_node b)

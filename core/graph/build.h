@@ -266,9 +266,12 @@ tn_node join_slice_gradients(slice_gradient *slices, size_t count);
 /* The op under any reshapes of `gradient` if that adds rows into zeros, as the gradients of a
  * gather and a select do. Otherwise NULL. */
 tn_node as_sparse_gradient(tn_node gradient);
-/* The sum of such gradients by one node, which it reorders, with one scatter for each way in which
- * they see the node as a table. */
-tn_node join_sparse_gradients(tn_node *gradients, size_t count);
+/* The sum of `dense`, which may be NULL, and such gradients by one node. It reorders those, and
+ * makes one scatter for each way in which they see the node as a table. */
+tn_node join_sparse_gradients(tn_node dense, tn_node *gradients, size_t count);
+/* If y is the result of a normalisation, the same values from its input and statistics. Those are
+ * kept for its gradient anyway, so y need not be. Otherwise y. */
+tn_node normalize_again(tn_node y);
 /* Applies a derivative that reads only y and dy. Where dy comes straight from a max-pool of y, it
  * is 0 but at the maxima, so the derivative is applied to the smaller, pooled tensors. */
 tn_node derive_at_maxima(node_derivative_fn *derivative, derivative_at at);

@@ -133,7 +133,7 @@ static tn_status visit(backward_pass *pass, tn_node node)
     }
     if (own->sparse.count) {
         pass->graph->context.node_name = own->sparse.items[0]->name;
-        accumulate(own, join_sparse_gradients(own->sparse.items, own->sparse.count));
+        own->sum = join_sparse_gradients(own->sum, own->sparse.items, own->sparse.count);
     }
     if (node->kind == NODE_SLICE && own->sum) {
         adjoint *source = &pass->adjoints[node->inputs[0]->id];

@@ -233,7 +233,7 @@ static int compare_tables(const void *left, const void *right)
     return (a->id > b->id) - (a->id < b->id);
 }
 
-static tn_node scatter_together(const tn_node *gradients, size_t count)
+static tn_node scatter_together(tn_node start, const tn_node *gradients, size_t count)
 {
     tn_graph *graph = gradients[0]->graph;
     tn_shape shape = table_shape(gradients[0]);
@@ -251,23 +251,26 @@ static tn_node scatter_together(const tn_node *gradients, size_t count)
     }
     for (size_t i = 0; i < count; i++)
         lists[i] = tn_cast(lists[i], index_type);
-    tn_node zeros = tn_fill(graph, gradients[0]->type, shape, 0);
+    start = start ? tn_reshape(start, shape) : tn_fill(graph, gradients[0]->type, shape, 0);
     tn_node list = tn_concat(lists, count, 0);
-    return tn_reshape(tn_scatter_add(zeros, list, tn_concat(rows, count, 1), 1),
+    return tn_reshape(tn_scatter_add(start, list, tn_concat(rows, count, 1), 1),
                       gradients[0]->shape);
 }
 
-tn_node join_sparse_gradients(tn_node *gradients, size_t count)
+tn_node join_sparse_gradients(tn_node dense, tn_node *gradients, size_t count)
 {
     qsort(gradients, count, sizeof(tn_node), compare_tables);
-    tn_node sum = NULL;
+    /* Rows are added straight into a dense term, unless 16 bits would round them away there. */
+    bool adds_into = dense && dense->type == tn_type_widen(dense->type);
+    tn_node sum = dense;
     for (size_t first = 0, end = 1; first < count; first = end++) {
         while (end < count &&
                tn_shape_equal(table_shape(gradients[end]), table_shape(gradients[first])))
             end++;
-        tn_node joined =
-            end - first == 1 ? gradients[first] : scatter_together(gradients + first, end - first);
-        sum = sum ? tn_add(sum, joined) : joined;
+        tn_node joined = gradients[first];
+        if (adds_into || end - first > 1)
+            joined = scatter_together(adds_into ? sum : NULL, gradients + first, end - first);
+        sum = sum && !adds_into ? tn_add(sum, joined) : joined;
     }
     return sum;
 }

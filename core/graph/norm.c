@@ -27,11 +27,27 @@ static void add_statistics_op(tn_node node, tn_node *results)
         results[MEAN]->inputs[0]->as.op->results[NORMALIZED] = NULL;
 }
 
+static tn_node apply_statistics(tn_node norm, tn_node mean, tn_node variance)
+{
+    tn_node scale = tn_rsqrt(plus(variance, norm->as.op->attributes.epsilon));
+    return tn_multiply(tn_subtract(widen(norm->inputs[0]), mean), scale);
+}
+
+tn_node normalize_again(tn_node y)
+{
+    tn_node result = under_reshapes(y);
+    tn_node norm = result->kind == NODE_RESULT ? result->inputs[0] : result;
+    if (norm->kind != NODE_OP || norm->as.op->attributes.kind != TN_OP_NORM ||
+        result->as.output != NORMALIZED)
+        return y;
+    const tn_node *results = norm->as.op->results;
+    return tn_reshape(tn_cast(apply_statistics(norm, results[MEAN], results[VARIANCE]), y->type),
+                      y->shape);
+}
+
 static void finish_norm(tn_node node, tn_node mean, tn_node variance, tn_node *results)
 {
-    tn_node scale = tn_rsqrt(plus(variance, node->as.op->attributes.epsilon));
-    deliver_result(node, results, NORMALIZED,
-                   tn_multiply(tn_subtract(widen(node->inputs[0]), mean), scale));
+    deliver_result(node, results, NORMALIZED, apply_statistics(node, mean, variance));
     deliver_result(node, results, MEAN, mean);
     deliver_result(node, results, VARIANCE, variance);
 }

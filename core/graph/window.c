@@ -220,15 +220,19 @@ static void pool_gradient(tn_node node, const tn_node *dy, const bool *wanted, t
 
 tn_node derive_at_maxima(node_derivative_fn *derivative, derivative_at at)
 {
-    tn_node op = at.dy->kind == NODE_RESULT ? at.dy->inputs[0] : NULL;
+    /* In 16 bits both have been widened. */
+    bool is_widened = cast_source(at.y) && cast_source(at.dy);
+    tn_node y = is_widened ? cast_source(at.y) : at.y, dy = is_widened ? cast_source(at.dy) : at.dy;
+    tn_node op = dy->kind == NODE_RESULT ? dy->inputs[0] : NULL;
     if (!op || op->kind != NODE_OP || op->as.op->attributes.kind != TN_OP_POOL_BACKPROP ||
-        op->inputs[0] != at.y)
+        op->inputs[0] != y)
         return derivative(at);
     op_draft backward = {.op.attributes = op->as.op->attributes}, forward = backward;
     forward.op.attributes.kind = TN_OP_POOL;
-    derivative_at pooled = {.dy = op->inputs[1], .constants = at.constants};
-    pooled.y = node_add_single(forward, at.y->type, pooled.dy->shape, &at.y, 1);
-    return node_add_single(backward, at.y->type, at.y->shape, NODES(at.y, derivative(pooled)));
+    derivative_at pooled = {.dy = widen(op->inputs[1]), .constants = at.constants};
+    pooled.y = widen(node_add_single(forward, y->type, pooled.dy->shape, &y, 1));
+    return node_add_single(backward, y->type, y->shape,
+                           NODES(y, tn_cast(derivative(pooled), y->type)));
 }
 
 tn_node tn_pool(tn_node x, tn_method method, const tn_window_options *options)
