@@ -29,7 +29,8 @@ typedef struct cpu_device {
 typedef struct pool_claim {
     cpu_device *device;
     bool has_workers;
-    double cycles; /* estimated, of the launches so far */
+    double cycles;      /* estimated, of the launches so far */
+    bool met_bad_index; /* one of them has, and its report is the one to keep */
 } pool_claim;
 
 typedef struct chain_code chain_code;
@@ -56,7 +57,8 @@ typedef struct cpu_job {
     pool_claim *claim;
     char *shared;  /* scratch memory of all threads */
     char *workers; /* scratch memory of each, the caller's first */
-    atomic_bool bad_index;
+    atomic_bool met_bad_index;
+    int64_t bad_index, index_limit; /* set by the first thread to meet one */
     tn_status status;
 } cpu_job;
 

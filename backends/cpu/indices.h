@@ -35,6 +35,9 @@ static inline bool check_index(cpu_job *job, int64_t index, int64_t limit)
 {
     if (index >= 0 && index < limit)
         return true;
-    atomic_store_explicit(&job->bad_index, true, memory_order_relaxed);
+    if (!atomic_exchange_explicit(&job->met_bad_index, true, memory_order_relaxed)) {
+        job->bad_index = index;
+        job->index_limit = limit;
+    }
     return false;
 }

@@ -95,9 +95,10 @@ static tn_status launch_with(pool_claim *claim, const tn_launch *launch)
                    .workers = scratch + kernel->shared_bytes};
     claim->cycles += kernel->cycles;
     kernel->recipe->run(&job);
-    if (job.bad_index)
-        return host->fail(TN_BAD_INDEX, "%s: an index is out of range", kernel->name);
-    return job.status;
+    if (!job.met_bad_index || claim->met_bad_index)
+        return job.status;
+    claim->met_bad_index = true;
+    return fail_bad_index(host, kernel->op, job.bad_index, job.index_limit);
 }
 
 static tn_status launch_alone(void *device, const tn_launch *launch)

@@ -141,8 +141,11 @@ bool gpu_is_overwritten(const gpu_builder *builder, const tn_operand *operand)
 void gpu_checks_indices(gpu_builder *builder)
 {
     uint32_t buffer = add_argument(builder, (gpu_argument){GPU_FROM_ERROR, 0, true});
-    gpu_emit(builder, "#define report_bad_index() WRITE(uint, buffer%u, 0, %uu)\n", buffer,
-             1 + (unsigned)builder->op.kind);
+    if (builder->program)
+        builder->program->checks_indices = true;
+    gpu_emit(builder,
+             "#define report_bad_index(index, limit) WRITE_REPORT(buffer%u, index, limit)\n",
+             buffer);
 }
 
 /* ---- Text ----------------------------------------------------------------------------------- */

@@ -83,7 +83,7 @@ void gpu_define_type(gpu_builder *builder, const char *name, tn_type stored);
  * one, of `bytes` each. */
 void gpu_shared(gpu_builder *builder, const char *type, size_t bytes, const char *name,
                 int64_t count);
-/* Defines report_bad_index(). */
+/* Defines report_bad_index(index, limit), for an index that is not from 0 to limit - 1. */
 void gpu_checks_indices(gpu_builder *builder);
 /* Appends a file of kernels/, by its name without the folder. One of them defines `run`. */
 void gpu_include(gpu_builder *builder, const char *file);

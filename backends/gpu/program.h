@@ -56,11 +56,17 @@ typedef struct gpu_target {
     gpu_matrices matrices;
 } gpu_target;
 
+/* What the first thread to meet a bad index writes. It is all zero until then. */
+typedef struct gpu_index_report {
+    uint32_t limit, unused;
+    int64_t index;
+} gpu_index_report;
+
 typedef enum gpu_source {
     GPU_FROM_INPUT,   /* launch->inputs[index] */
     GPU_FROM_OUTPUT,  /* launch->outputs[index] */
     GPU_FROM_SCRATCH, /* launch->scratch */
-    GPU_FROM_ERROR,   /* a 32-bit word that a bad index sets to 1 + the op's tn_op_kind */
+    GPU_FROM_ERROR,   /* the op's gpu_index_report */
 } gpu_source;
 
 /* One buffer of a dispatch. Operands with the same tn_operand.storage share one. */
@@ -95,6 +101,7 @@ typedef struct gpu_dispatch {
 typedef struct gpu_program {
     gpu_dispatch *dispatches;
     uint32_t dispatch_count;
+    bool checks_indices; /* some dispatch has an argument GPU_FROM_ERROR */
     uint64_t scratch_size;
     char name[96]; /* the variant, for tn_kernel.name */
 } gpu_program;

@@ -144,7 +144,9 @@ static uint64_t hash_operands(uint64_t hash, const tn_operand *const *operands, 
 
 static uint64_t hash_offer(const tn_device *device, const tn_op *op)
 {
-    uint64_t hash = attributes_hash(hash_word(device->position, op->kind), op);
+    tn_op unnamed = *op; /* a primitive gets its name only when it is prepared */
+    unnamed.name = op->kind == TN_OP_CUSTOM ? op->name : NULL;
+    uint64_t hash = attributes_hash(hash_word(device->position, op->kind), &unnamed);
     hash = hash_operands(hash_expr(hash, op->expr), op->inputs, op->input_count);
     return hash_operands(hash, op->outputs, op->output_count);
 }

@@ -94,6 +94,14 @@ static tn_node flat_positions(tn_shape shape, tn_node index, int axis)
     return tn_where(is_good, flat, tn_scalar(flat, -1));
 }
 
+/* The index, after looking it up in zeros, so that a bad one is reported with its own value and
+ * range and not as a flat position. What computes the positions becomes that lookup's epilogue. */
+static tn_node checked(tn_node index, tn_node x, int axis)
+{
+    tn_node zeros = tn_fill(x->graph, x->type, TN_SHAPE(x->shape.sizes[axis]), 0);
+    return tn_add(index, tn_cast(tn_gather(zeros, index, 0), index->type));
+}
+
 tn_node tn_gather_elements(tn_node x, tn_node index, int axis)
 {
     BEGIN_OP("gather_elements", x, index);
@@ -105,7 +113,7 @@ tn_node tn_gather_elements(tn_node x, tn_node index, int axis)
                    "the index is longer than x on axis %d", other);
     if (is_empty(index))
         return tn_fill(scope.graph, x->type, index->shape, 0);
-    return tn_gather(as_list(x), flat_positions(x->shape, index, axis), 0);
+    return tn_gather(as_list(x), flat_positions(x->shape, checked(index, x, axis), axis), 0);
 }
 
 tn_node tn_one_hot(tn_node index, tn_type type, int64_t classes)

@@ -2,6 +2,7 @@
  * from it, so a primitive without its record, its reference or its cases does not link. */
 #pragma once
 
+#include <inttypes.h>
 #include <string.h>
 #include <tenon/plugin.h>
 
@@ -50,6 +51,15 @@ static inline const char *op_kind_name(tn_op_kind kind)
 {
     static const char *const names[] = {EACH_OP_KIND(OP_KIND_NAME)};
     return (size_t)kind < OP_KIND_COUNT ? names[kind] : "an op";
+}
+
+/* Reports an index that is not from 0 to limit - 1. `op` may be NULL. */
+static inline tn_status fail_bad_index(const tn_host *core, const tn_op *op, int64_t index,
+                                       int64_t limit)
+{
+    const char *name = !op ? "an op" : op->name ? op->name : op_kind_name(op->kind);
+    return core->fail(TN_BAD_INDEX, "%s: index %" PRId64 " is outside 0 to %" PRId64, name, index,
+                      limit - 1);
 }
 
 /* NULL if the plugin leaves the slot empty, or was built before there was one. */

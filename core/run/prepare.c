@@ -40,12 +40,27 @@ static tn_status keep_op(arena *pool, tn_op *op)
     return keep_expr(pool, &op->expr);
 }
 
+/* A device that replays or queues its launches is the only one to know which met a bad index. */
+static tn_status name_op(arena *pool, const step *from, tn_op *op)
+{
+    if (!step_record(from)->indices || !device_has(from->device, TN_FEATURE_NAMED_OPS))
+        return TN_OK;
+    tn_node *result = from->primitive->results;
+    while (!*result)
+        result++;
+    const char *name = (*result)->name, *label = (*result)->label;
+    TRY_ALLOC(op->name = label ? arena_format(pool, "%s \"%.200s\"", name, label)
+                               : arena_text(pool, name));
+    return TN_OK;
+}
+
 static tn_status prepare_task(tn_plan *plan, const compiler *source, const step *from, task *to)
 {
     op_image image;
     TN_TRY(step_translate(source, from, from->device, &image));
     to->op = image.op;
     TN_TRY(keep_op(&plan->pool, &to->op));
+    TN_TRY(name_op(&plan->pool, from, &to->op));
     return device_offer(from->device, &to->op, &to->kernel);
 }
 
@@ -162,6 +177,7 @@ void tn_plan_free(tn_plan *plan)
     for (size_t i = 0; i < plan->parameters.count; i++)
         parameter_unpin(plan->parameters.items[i]->tensor, plan->parameters.items[i]->space);
     parameters_unlock(plan->set);
+    arena_free(&plan->from_compiler);
     arena pool = plan->pool;
     arena_free(&pool);
 }

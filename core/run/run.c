@@ -59,8 +59,9 @@ static tn_status conclude(tn_plan *plan, const task *failed, tn_status status)
 {
     if (status == TN_OK)
         return TN_OK;
-    tn_fail(status, "%s (computing %s)", tn_last_error(),
-            failed ? failed->info.nodes : "a recorded part of the plan");
+    if (failed || status != TN_BAD_INDEX)
+        tn_fail(status, "%s (computing %s)", tn_last_error(),
+                failed ? failed->info.nodes : "a recorded part of the plan");
     if (status != TN_BAD_INDEX)
         return status;
     keep_error(&plan->deferred, status);

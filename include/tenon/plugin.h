@@ -364,7 +364,7 @@ typedef struct tn_op {
     uint32_t axes; /* bit i stands for axis i */
     tn_precision precision;
     float epsilon;
-    const char *name; /* of a custom op; the application's text */
+    const char *name; /* of a custom op, or see TN_FEATURE_NAMED_OPS; the application's text */
     const void *data;
     uint64_t data_size;
     const tn_attention_settings *attention;
@@ -502,6 +502,8 @@ enum {
     TN_FEATURE_LABEL_SMOOTHING = 1 << 12,
     TN_FEATURE_WIDE_LOSS = 1 << 13,
     TN_FEATURE_OVERWRITES_LOGITS = 1 << 14,
+    /* An op with indices may have a `name` when it is prepared, for the report of a bad index. */
+    TN_FEATURE_NAMED_OPS = 1 << 15,
 };
 
 /* Filled in by `open`. The caller zeroes it and sets `size`; zero is the plainest answer. */

@@ -42,7 +42,7 @@ static tn_status solve(const tn_launch *launch, const solver *how, problem *p)
     for (uint32_t i = 0; i < how->outputs; i++)
         if (op->outputs[i])
             pack(launch, op->outputs[i], launch->outputs[i], p->out[i].at);
-    return p->bad_index ? host->fail(TN_BAD_INDEX, "an index is out of range") : TN_OK;
+    return p->index_limit ? fail_bad_index(host, op, p->bad_index, p->index_limit) : TN_OK;
 }
 
 static tn_status launch_op(void *device, const tn_launch *launch)

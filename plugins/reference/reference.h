@@ -23,7 +23,8 @@ typedef struct array {
 typedef struct problem {
     const tn_op *op;
     array in[MAX_LISTED_INPUTS], out[MAX_LISTED_OUTPUTS];
-    bool bad_index;
+    int64_t bad_index,
+        index_limit; /* of the first that is out of range; the limit is 0 until then */
 } problem;
 
 /* expression.c */
@@ -36,7 +37,10 @@ void run_map(const tn_launch *launch);
 static inline bool index_is_good(problem *p, int64_t index, int64_t limit)
 {
     bool good = index >= 0 && index < limit;
-    p->bad_index |= !good;
+    if (!good && !p->index_limit) {
+        p->bad_index = index;
+        p->index_limit = limit;
+    }
     return good;
 }
 

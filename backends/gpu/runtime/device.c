@@ -2,11 +2,9 @@
 #include "base/clock.h"
 #include "kernels.h"
 #include "launch.h"
-#include "ops/list.h"
 #include "options.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 /* Waking a blocked thread costs tens of microseconds, which matters only in a short wait. */
@@ -30,35 +28,20 @@ tn_status gpu_wait(gpu_device *device, uint64_t ticket)
 
 tn_status gpu_drain(gpu_device *device)
 {
-    if (device->may_have_erred)
-        GPU_TRY(gpu_driver_download(device->driver, &device->fetched_error, 0,
-                                    (gpu_address){device->error_word, 0}, sizeof(uint32_t)));
-    device->may_have_erred = false;
+    GPU_TRY(gpu_reports_fetch(&device->reports, device->driver));
     uint64_t ticket;
     GPU_TRY(gpu_driver_signal(device->driver, &ticket));
     return gpu_wait(device, ticket);
 }
 
-tn_status gpu_report_bad_index(gpu_device *device)
+static tn_status synchronize(void *handle)
 {
-    uint32_t word;
-    memcpy(&word, device->fetched_error.address, sizeof word);
-    if (word == 0)
-        return TN_OK;
-    memset(device->fetched_error.address, 0, sizeof word);
-    GPU_TRY(gpu_driver_zero(device->driver, (gpu_address){device->error_word, 0}, sizeof word));
-    uint32_t kind = word - 1;
-    return gpu_host->fail(TN_BAD_INDEX, "%s: %s is out of range", op_kind_name(kind),
-                          kind == TN_OP_SOFTMAX_CROSSENTROPY ? "a label" : "an index");
-}
-
-static tn_status synchronize(void *device)
-{
+    gpu_device *device = handle;
     GPU_TRY(gpu_drain(device));
-    return gpu_report_bad_index(device);
+    return gpu_reports_take(&device->reports, device->driver);
 }
 
-/* While work is in flight it might set the error word again, and one error would count twice. */
+/* While work is in flight it might write a report again, and one error would count twice. */
 static tn_status last_error(void *handle)
 {
     gpu_device *device = handle;
@@ -66,7 +49,7 @@ static tn_status last_error(void *handle)
     bool idle;
     GPU_TRY(gpu_driver_signal(device->driver, &ticket));
     GPU_TRY(gpu_driver_poll(device->driver, ticket, &idle));
-    return idle && device->may_have_erred ? synchronize(device) : TN_OK;
+    return idle && device->reports.may_be_written ? synchronize(device) : TN_OK;
 }
 
 static tn_status signal_ticket(void *handle, uint64_t *ticket)
@@ -84,14 +67,11 @@ static void close_device(void *handle)
     gpu_device *device = handle;
     if (device->driver) {
         uint64_t ticket;
-        if (device->error_word && gpu_driver_signal(device->driver, &ticket) == TN_OK)
+        if (device->reports.memory && gpu_driver_signal(device->driver, &ticket) == TN_OK)
             gpu_driver_block(device->driver, ticket);
         gpu_forget_codes(device, 0);
         gpu_transfers_free(&device->transfers, device->driver);
-        if (device->fetched_error.address)
-            gpu_driver_unpin(device->driver, &device->fetched_error);
-        if (device->error_word)
-            gpu_driver_free(device->driver, device->error_word);
+        gpu_reports_close(&device->reports, device->driver);
         gpu_driver_close(device->driver);
     }
     gpu_cache_close(&device->cache);
@@ -130,10 +110,7 @@ static tn_status start(gpu_device *device, uint32_t index, const gpu_options *op
     identity = gpu_hash_text(gpu_hash_text(identity, info.name), info.driver);
     gpu_cache_open(&device->cache, options->cache, gpu_hash_text(identity, device->prelude));
 
-    GPU_TRY(gpu_driver_alloc(device->driver, sizeof(uint32_t), &device->error_word));
-    GPU_TRY(gpu_driver_pin(device->driver, sizeof(uint32_t), &device->fetched_error));
-    memset(device->fetched_error.address, 0, sizeof(uint32_t));
-    return TN_OK;
+    return gpu_reports_open(&device->reports, device->driver);
 }
 
 static tn_status open_device(uint32_t index, const tn_option *given, size_t given_count,

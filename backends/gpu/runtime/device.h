@@ -1,6 +1,7 @@
 /* An open GPU, whichever API it is reached through. */
 #pragma once
 
+#include "reports.h"
 #include "transfer.h"
 
 typedef struct gpu_code gpu_code;
@@ -23,14 +24,10 @@ typedef struct gpu_device {
     gpu_cache cache;
     gpu_code *codes; /* compiled dispatches, the latest used first */
 
-    /* A kernel that meets a bad index writes to the error word, which is fetched before a wait. */
-    void *error_word;
-    gpu_pinned fetched_error;
-    bool may_have_erred; /* such a kernel was enqueued after the latest fetch */
+    gpu_reports reports;
 } gpu_device;
 
 tn_status gpu_wait(gpu_device *device, uint64_t ticket);
 
-/* Waits for all work, and leaves its verdict to gpu_report_bad_index, which must follow. */
+/* Waits for all work, and leaves its verdict to gpu_reports_take, which must follow. */
 tn_status gpu_drain(gpu_device *device);
-tn_status gpu_report_bad_index(gpu_device *device);

@@ -48,8 +48,8 @@ void gpu_forget_codes(gpu_device *device, size_t kept)
 
 static void release(void *device, void *state)
 {
-    (void)device;
     gpu_kernel *kernel = state;
+    gpu_reports_release(&((gpu_device *)device)->reports, kernel->report_place);
     for (uint32_t i = 0; i < kernel->program.dispatch_count && kernel->codes[i]; i++)
         kernel->codes[i]->users--;
     gpu_program_free(&kernel->program);
@@ -69,6 +69,8 @@ static tn_status prepare(void *handle, const tn_op *op, tn_kernel *kernel)
         return gpu_no_host_memory();
     }
     state->program = program;
+    if (program.checks_indices)
+        state->report_place = gpu_reports_claim(&device->reports, op);
     for (uint32_t i = 0; i < program.dispatch_count; i++) {
         state->codes[i] = use_code(device, &program.dispatches[i]);
         if (!state->codes[i]) {

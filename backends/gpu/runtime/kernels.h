@@ -14,7 +14,8 @@ struct gpu_code {
 /* tn_kernel.state */
 typedef struct gpu_kernel {
     gpu_program program;
-    gpu_code *codes[]; /* one for each dispatch */
+    uint32_t report_place; /* for a bad index */
+    gpu_code *codes[];     /* one for each dispatch */
 } gpu_kernel;
 
 extern const tn_op_table gpu_op_table;

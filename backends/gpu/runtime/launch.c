@@ -16,14 +16,15 @@ typedef struct sequence {
     gpu_command *commands;
     size_t count, capacity;
     double work;         /* in the latest submit */
-    bool checks_indices; /* some command may write the error word */
+    bool checks_indices; /* some command may report a bad index */
     void *recording;     /* the driver's */
 } sequence;
 
 static gpu_address bind(const gpu_device *device, const tn_launch *launch, gpu_argument argument)
 {
+    const gpu_kernel *kernel = launch->kernel->state;
     if (argument.source == GPU_FROM_ERROR)
-        return (gpu_address){device->error_word, 0};
+        return gpu_reports_address(&device->reports, kernel->report_place);
     tn_binding binding = launch->scratch;
     if (argument.source != GPU_FROM_SCRATCH)
         binding =
@@ -88,10 +89,9 @@ static tn_status append_stage(const gpu_device *device, sequence *list, const tn
         if (!command.compiled)
             return gpu_host->fail(TN_LAUNCH_FAILED, "kernel %s has not been built",
                                   kernel->program.name);
-        for (uint32_t j = 0; j < dispatch->argument_count; j++) {
+        for (uint32_t j = 0; j < dispatch->argument_count; j++)
             command.arguments[j] = bind(device, launch, dispatch->arguments[j]);
-            list->checks_indices |= dispatch->arguments[j].source == GPU_FROM_ERROR;
-        }
+        list->checks_indices |= kernel->program.checks_indices;
         GPU_TRY(append_slices(device, list, command));
         *barrier = false;
     }
@@ -134,7 +134,7 @@ tn_status gpu_launch(void *handle, const tn_launch *launch)
             list.commands[0].new_submit = true;
             device->launched_work = list.work;
         }
-        device->may_have_erred |= list.checks_indices;
+        device->reports.may_be_written |= list.checks_indices;
         status = gpu_driver_run(device->driver, list.commands, list.count);
     }
     free(list.commands);
@@ -161,7 +161,7 @@ tn_status gpu_replay(void *handle, void *recording)
 {
     gpu_device *device = handle;
     const sequence *list = recording;
-    device->may_have_erred |= list->checks_indices;
+    device->reports.may_be_written |= list->checks_indices;
     return gpu_driver_replay(device->driver, list->recording);
 }
 
@@ -180,7 +180,7 @@ static tn_status time_commands(gpu_device *device, const sequence *list, tn_inte
     tn_interval *own = calloc(list->count, sizeof *own);
     if (!own)
         return gpu_no_host_memory();
-    device->may_have_erred |= list->checks_indices;
+    device->reports.may_be_written |= list->checks_indices;
     tn_status status = gpu_driver_time(device->driver, list->commands, list->count, own);
     for (size_t i = 0; status == TN_OK && i < list->count; i++) {
         size_t launch = list->commands[i].launch;

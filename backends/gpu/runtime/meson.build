@@ -6,5 +6,6 @@ gpu_runtime_sources = files(
   'launch.c',
   'options.c',
   'parallel.c',
+  'reports.c',
   'transfer.c',
 )

@@ -202,7 +202,7 @@ static tn_status write_to_host(void *handle, void *buffer, uint64_t offset, void
         GPU_TRY(download_staged(device, source, target, bytes));
     }
     device->transfers.filled = 0; /* the queue is empty, and the slot's start is still in cache */
-    return gpu_report_bad_index(device);
+    return gpu_reports_take(&device->reports, device->driver);
 }
 
 void gpu_transfers_free(gpu_transfers *transfers, gpu_driver *driver)

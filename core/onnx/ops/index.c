@@ -1,11 +1,12 @@
 /* Ops that look elements up by index, or put them in place by it. */
 #include "onnx/op.h"
 
-/* A negative index counts from the end. One that is still negative is left for the op to report. */
+/* A negative index counts from the end. One before the start is left for the op to report. */
 static tn_node from_start(tn_node index, int64_t length)
 {
     tn_node negative = tn_less(index, tn_scalar(index, 0));
-    return tn_where(negative, onnx_plus(index, (double)length), index);
+    tn_node reaches = tn_greater_equal(index, tn_scalar(index, (double)-length));
+    return tn_where(tn_and(negative, reaches), onnx_plus(index, (double)length), index);
 }
 
 static tn_node is_below(tn_node index, int64_t length)
