@@ -26,6 +26,9 @@ typedef struct transfer {
     json_t *used;    /* the names in the file that a tensor of the set has matched */
     void *converted; /* room for the largest tensor that is converted or zeroed */
     size_t most_bytes;
+    json_t *different; /* the names in the file that the set has in another form */
+    size_t mismatches;
+    char *first_mismatch; /* its reason */
 } transfer;
 
 typedef tn_status tensor_visitor(transfer *work, const tn_parameter_info *tensor,
@@ -130,6 +133,25 @@ static const optional_state *find_absent_state(const transfer *work, const char 
     return NULL;
 }
 
+/* Goes on past a tensor that does not match, for this thread's reason, so that all are listed. */
+static tn_status note_mismatch(transfer *work, tn_mismatch kind, const char *file_name)
+{
+    if (work->mismatches++ == 0)
+        TRY_ALLOC(work->first_mismatch = strdup(tn_last_error()));
+    if (work->options.mismatch)
+        work->options.mismatch(work->options.user, kind, file_name);
+    return TN_OK;
+}
+
+static tn_status note_unmatched(transfer *work, const char *file_name)
+{
+    bool is_in_file = json_object_get(work->file->indexes, file_name) ||
+                      json_object_get(work->file->foreign, file_name);
+    if (is_in_file)
+        TRY_ALLOC(!json_object_set_new(work->different, file_name, json_true()));
+    return note_mismatch(work, is_in_file ? TN_MISMATCH_DIFFERENT : TN_MISMATCH_MISSING, file_name);
+}
+
 static tn_status check_tensor(transfer *work, const tn_parameter_info *tensor,
                               const char *file_name)
 {
@@ -139,7 +161,7 @@ static tn_status check_tensor(transfer *work, const tn_parameter_info *tensor,
     if (absent && absent->is_zeroed && tensor->bytes > work->most_bytes)
         work->most_bytes = tensor->bytes;
     if (status != TN_OK)
-        return only_matching(work) || absent ? TN_OK : status;
+        return absent ? TN_OK : note_unmatched(work, file_name);
     TRY_ALLOC(!json_object_set_new(work->used, file_name, json_true()));
     if (array.type != tensor->type && tensor->bytes > work->most_bytes)
         work->most_bytes = tensor->bytes;
@@ -148,14 +170,16 @@ static tn_status check_tensor(transfer *work, const tn_parameter_info *tensor,
 
 /* PyTorch's batch norm saves a counter that takes no part in its results. A tensor of a type that
  * no parameter has cannot be a weight that the model lacks. */
-static tn_status check_nothing_left(const transfer *work)
+static tn_status note_unexpected(transfer *work)
 {
     for (size_t index = 0; index < work->file->count; index++) {
         const char *name = work->file->arrays[index].name;
-        FILE_REQUIRE(json_object_get(work->used, name) || is_state(name) ||
-                         ends_in(name, "num_batches_tracked") ||
-                         json_object_get(work->file->foreign, name),
-                     "its tensor \"%.200s\" is not part of this model", name);
+        if (json_object_get(work->used, name) || json_object_get(work->different, name) ||
+            is_state(name) || ends_in(name, "num_batches_tracked") ||
+            json_object_get(work->file->foreign, name))
+            continue;
+        tn_fail(TN_BAD_FILE, "its tensor \"%.200s\" is not part of this model", name);
+        TN_TRY(note_mismatch(work, TN_MISMATCH_UNEXPECTED, name));
     }
     return TN_OK;
 }
@@ -189,6 +213,18 @@ static void find_wrappers(transfer *work)
         work->wrapper_length += next_wrapper(work, work->wrapper_length);
 }
 
+static tn_status judge_mismatches(const transfer *work)
+{
+    if (only_matching(work)) {
+        FILE_REQUIRE(json_object_size(work->used), "none of its tensors matches by name and shape");
+        return TN_OK;
+    }
+    FILE_REQUIRE(work->mismatches < 2, "%s (the first of %zu mismatches)", work->first_mismatch,
+                 work->mismatches);
+    FILE_REQUIRE(work->mismatches == 0, "%s", work->first_mismatch);
+    return TN_OK;
+}
+
 /* Everything that can refuse a file, before anything changes. */
 static tn_status check_file(transfer *work, const tn_cursor **cursor)
 {
@@ -196,21 +232,18 @@ static tn_status check_file(transfer *work, const tn_cursor **cursor)
     FILE_REQUIRE(!found || !strcmp(found, version),
                  "it is a checkpoint of version %s, and this Tenon reads version %s", found,
                  version);
-    TRY_ALLOC(work->used = json_object());
+    TRY_ALLOC((work->used = json_object()) && (work->different = json_object()));
     find_wrappers(work);
     TN_TRY(visit_tensors(work, check_tensor));
-    if (only_matching(work))
-        FILE_REQUIRE(json_object_size(work->used), "none of its tensors matches by name and shape");
-    else
-        TN_TRY(check_nothing_left(work));
+    TN_TRY(note_unexpected(work));
     if (with_state(work) && work->options.loader) {
         tn_array array = {.size = sizeof array};
-        tn_status status = find_match(work, cursor_name, TN_I64, TN_SHAPE(CURSOR_WORDS), &array);
-        if (status == TN_OK)
+        if (find_match(work, cursor_name, TN_I64, TN_SHAPE(CURSOR_WORDS), &array) == TN_OK)
             *cursor = array.data;
-        else if (!only_matching(work))
-            return status;
+        else
+            TN_TRY(note_unmatched(work, cursor_name));
     }
+    TN_TRY(judge_mismatches(work));
     TRY_ALLOC(work->converted = malloc(work->most_bytes + 1));
     return TN_OK;
 }
@@ -288,6 +321,8 @@ static tn_status run_transfer(tn_status (*direction)(transfer *, const char *), 
     tn_status status = direction(&work, path);
     tn_archive_free(work.file);
     json_decref(work.used);
+    json_decref(work.different);
+    free(work.first_mismatch);
     free(work.converted);
     return status;
 }

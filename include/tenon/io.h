@@ -172,11 +172,24 @@ enum {
     TN_CHECKPOINT_MATCHING = 1 << 1,
 };
 
+typedef enum tn_mismatch {
+    TN_MISMATCH_MISSING = 0,    /* the set has the tensor, and the file does not */
+    TN_MISMATCH_UNEXPECTED = 1, /* the other way round */
+    TN_MISMATCH_DIFFERENT = 2,  /* both have it, with another shape or kind of type */
+} tn_mismatch;
+
+/* `name` is as the file has it or would have it, and is valid during the call only. */
+typedef void tn_mismatch_fn(void *user, tn_mismatch kind, const char *name);
+
 typedef struct tn_checkpoint_options {
     uint32_t size;
     uint32_t flags;
     tn_loader *loader; /* its cursor is part of the training state; may be NULL */
     size_t *loaded;    /* receives the number of tensors loaded; may be NULL */
+    /* Loading calls it for every tensor that does not match, before it changes anything and also
+     * if it then refuses the file. May be NULL. */
+    tn_mismatch_fn *mismatch;
+    void *user;
 } tn_checkpoint_options;
 
 /* A set's tensors as a safetensors file. Loading fills the tensors that the set already has, so

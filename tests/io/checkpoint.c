@@ -235,12 +235,45 @@ static void integers_are_rounded_and_never_wrap(void **state)
     tn_parameters_free(set);
 }
 
+static void list_mismatch(void *user, tn_mismatch kind, const char *name)
+{
+    static const char *const kinds[] = {"missing", "unexpected", "different"};
+    char *list = user;
+    snprintf(list + strlen(list), 64, "%s %s; ", kinds[kind], name);
+}
+
+static void every_mismatch_is_listed(void **state)
+{
+    (void)state;
+    tn_parameters *saved = new_model(2, 3), *set = new_model(1, 1);
+    assert_ok(tn_parameters_add(saved, "old", TN_ROLE_WEIGHT, TN_F32, TN_SCALAR, NULL));
+    assert_ok(tn_parameters_add(set, "new", TN_ROLE_WEIGHT, TN_F32, TN_SCALAR, NULL));
+    assert_ok(tn_checkpoint_save(saved, "file", &weights_only));
+
+    char list[512] = "";
+    tn_checkpoint_options options = {
+        .size = sizeof options, .mismatch = list_mismatch, .user = list};
+    assert_fails(tn_checkpoint_load(set, "file", &options), TN_BAD_FILE, "first of 4 mismatches");
+    assert_string_equal(list,
+                        "different weight; missing new; missing state/moment; unexpected old; ");
+    assert_model(set, 1, 1, 1);
+
+    list[0] = '\0';
+    options.flags = TN_CHECKPOINT_WEIGHTS | TN_CHECKPOINT_MATCHING;
+    assert_ok(tn_checkpoint_load(set, "file", &options));
+    assert_string_equal(list, "different weight; missing new; unexpected old; ");
+    assert_model(set, 1, 2, 1);
+    tn_parameters_free(saved);
+    tn_parameters_free(set);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_whole_state_or_the_weights_load),
         cmocka_unit_test(a_refused_file_changes_nothing),
         cmocka_unit_test(what_matches_can_be_loaded_alone),
+        cmocka_unit_test(every_mismatch_is_listed),
         cmocka_unit_test(a_state_dict_loads_in_any_float_type),
         cmocka_unit_test(the_prefixes_of_pytorchs_wrappers_are_seen_through),
         cmocka_unit_test(a_weight_that_overflows_gets_a_warning),

@@ -102,6 +102,13 @@ tn_status add_record(tn_parameters *set)
                              NULL);
 }
 
+static void say_mismatch(void *user, tn_mismatch kind, const char *name)
+{
+    static const char *const kinds[] = {"missing", "unexpected", "of another shape or type"};
+    (void)user;
+    say("%s: %s", kinds[kind], name);
+}
+
 tn_status load_files(training *run)
 {
     const settings *flags = &run->flags;
@@ -113,6 +120,7 @@ tn_status load_files(training *run)
     if (!flags->load)
         return TN_OK;
     options.flags = TN_CHECKPOINT_WEIGHTS | (flags->partial ? TN_CHECKPOINT_MATCHING : 0);
+    options.mismatch = flags->partial ? say_mismatch : NULL;
     TN_TRY(tn_checkpoint_load(run->set, flags->load, &options));
     if (flags->partial)
         say("loaded %zu matching tensor%s of %s", loaded, loaded == 1 ? "" : "s", flags->load);
