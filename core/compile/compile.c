@@ -41,7 +41,7 @@ static tn_status read_options(compiler *self, const tn_plan_options *options)
     if (!options)
         return TN_OK;
     REQUIRE(TN_HAS(options, precision), "the size of the tn_plan_options is not set");
-    REQUIRE(!(options->flags & ~(TN_PLAN_NO_FUSION | TN_PLAN_NO_REUSE)),
+    REQUIRE(!(options->flags & ~(TN_PLAN_NO_FUSION | TN_PLAN_NO_REUSE | TN_PLAN_CHECK_FINITE)),
             "unknown flags %#x in the tn_plan_options", options->flags);
     REQUIRE(tn_precision_name(options->precision), "%d is no precision", options->precision);
     self->flags = options->flags;
@@ -66,5 +66,6 @@ void compiler_free(compiler *self)
         return;
     arena_free(&self->program.pool);
     arena_free(&self->graph.pool);
+    arena_free(&self->kept);
     free(self);
 }

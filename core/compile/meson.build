@@ -1,5 +1,6 @@
 core_sources += files(
   'allocate.c',
+  'check_finite.c',
   'compile.c',
   'derived.c',
   'formula.c',

@@ -138,6 +138,7 @@ typedef struct compiler {
     table refused; /* reasons, by the hash of device and op */
     unsigned fusion_failures[MOST_DEVICES + 1];
     draft draft;
+    arena kept; /* what the compiler's own calls of the host use; the plan takes it over */
 
     struct program {
         arena pool;

@@ -196,6 +196,8 @@ tn_status simplify(compiler *owner, const tn_graph *source)
     for (size_t id = 0; id < source->nodes.count; id++)
         if (live[id])
             TN_TRY(copy_node(&self, source->nodes.items[id]));
+    if (owner->flags & TN_PLAN_CHECK_FINITE)
+        TN_TRY(add_finite_checks(owner, source, self.copies));
     owner->simplified_count = owner->graph.nodes.count;
     TN_TRY(copy_results(&self, source));
     return count_readers(owner);

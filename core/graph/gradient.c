@@ -68,6 +68,7 @@ static const char *name_for_people(tn_node node)
 static void name_gradient_of(tn_node node)
 {
     node->graph->context.node_name = graph_format(node->graph, "%s gradient", node->name);
+    node->graph->context.first_node = (uint32_t)node->graph->nodes.count;
 }
 
 static tn_status check_gradient(tn_node input, tn_node gradient, uint32_t position)

@@ -30,6 +30,7 @@ tn_node node_add(tn_graph *graph, struct tn_graph_node draft, const tn_node *inp
     draft.id = (uint32_t)graph->nodes.count - 1;
     draft.input_count = (uint32_t)count;
     draft.name = graph->context.node_name ? graph->context.node_name : draft.name;
+    draft.first_of_op = graph->context.first_node;
     draft.label = draft.label ? draft.label : graph->context.label;
     for (int64_t axis = draft.shape.rank; axis < TN_MAX_RANK; axis++)
         draft.shape.sizes[axis] = 0;

@@ -67,6 +67,7 @@ struct tn_graph_node {
     tn_shape shape;
     const char *name;               /* the op as users know it, such as "relu" */
     const char *label;              /* the application's name for the node or its layer, or NULL */
+    uint32_t first_of_op;           /* an id; with `name`, tells apart the calls of one op */
     node_gradient_fn *gradient;     /* NULL: the op has none */
     node_derivative_fn *derivative; /* what `gradient` applies, for a function of one tensor */
     /* Equal nodes are found by these bytes, so the unused ones are zero. */
@@ -143,6 +144,7 @@ typedef struct graph_context {
     const name_scope *names; /* the innermost, or NULL */
     const char *label;
     const char *node_name; /* the outermost op under way */
+    uint32_t first_node;   /* that it has made, or will make */
     const char *call;      /* the outermost op or layer under way, with its operands */
     const tn_node *operands;
     size_t operand_count;

@@ -63,7 +63,8 @@ static tn_status add_copy(tn_node node, const tn_node *inputs, tn_node *result)
         TRY_ALLOC(draft.as.op->results =
                       ARENA_NEW(&graph->pool, tn_node, node->as.op->attributes.output_count));
     }
-    graph->context = (graph_context){.node_name = graph_format(graph, "%s again", node->name)};
+    graph->context = (graph_context){.node_name = graph_format(graph, "%s again", node->name),
+                                     .first_node = node->first_of_op};
     *result = node_add(graph, draft, inputs, node->input_count);
     if ((*result)->kind == NODE_RESULT)
         inputs[0]->as.op->results[node->as.output] = *result;

@@ -41,8 +41,10 @@ op_scope scope_open(tn_graph *graph, const char *name, const tn_node *operands, 
     if (graph_failed(graph))
         return scope;
     graph_context *context = &graph->context;
-    if (!context->node_name)
+    if (!context->node_name) {
         context->node_name = name;
+        context->first_node = (uint32_t)graph->nodes.count;
+    }
     if (!context->call) {
         context->call = name;
         context->operands = operands;

@@ -14,11 +14,14 @@ static tn_status attempt(compiler *source, tn_plan **result)
         status = allocate(source);
     if (status == TN_OK)
         status = plan_bind(plan, source);
-    if (status == TN_OK)
-        *result = plan;
-    else
+    if (status != TN_OK) {
         tn_plan_free(plan);
-    return ignore_refusal(status);
+        return ignore_refusal(status);
+    }
+    plan->from_compiler = source->kept;
+    source->kept = (arena){0};
+    *result = plan;
+    return TN_OK;
 }
 
 tn_status tn_compile(const tn_graph *graph, const tn_plan_options *options, tn_plan **plan)

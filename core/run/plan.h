@@ -77,7 +77,7 @@ typedef struct periodic_plan {
 } periodic_plan;
 
 struct tn_plan {
-    arena pool;
+    arena pool, from_compiler;
     tn_context *context;
     tn_parameters *set;
     task *tasks;

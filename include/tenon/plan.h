@@ -17,6 +17,10 @@ typedef struct tn_plan tn_plan;
 enum {
     TN_PLAN_NO_FUSION = 1 << 0, /* a kernel for each node */
     TN_PLAN_NO_REUSE = 1 << 1,  /* memory of its own for each tensor */
+    /* A run in which an op gives a NaN or a new infinity, or an input or a parameter holds one,
+     * fails with TN_BAD_ARGUMENT, names the first such node and changes no parameter. The
+     * infinities of constants and masks may be passed on. Each run waits for the device. */
+    TN_PLAN_CHECK_FINITE = 1 << 2,
 };
 
 typedef struct tn_plan_options {

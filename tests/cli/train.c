@@ -166,6 +166,8 @@ static void a_failed_run_keeps_the_checkpoint(void **state)
                       1, "no tensor \"c1.weight\"");
     assert_fails_with(shell(NNUE "--load good --save kept"), 1, "\"l1.weight\" is f32[512, 784]");
     assert_fails_with(shell(MLP "--rate 1e20 --save kept --steps 9"), 1, "diverged");
+    assert_fails_with(shell(MLP "--rate 1e20 --save kept --steps 9 --check-finite"), 1,
+                      "matmul \"l");
     assert_exits(shell("cmp good kept"), 0);
     outcome early = shell(MLP "--save absent/file");
     assert_fails_with(early, 1, "absent/file: cannot write");
@@ -173,6 +175,7 @@ static void a_failed_run_keeps_the_checkpoint(void **state)
     outcome partial = shell("tenon train lenet --device cpu --data images --steps 1 --load good "
                             "--partial");
     assert_contains(assert_exits(partial, 0).err, "loaded 1 matching");
+    assert_contains(partial.err, "missing: c1.weight");
 }
 
 static void wrong_flags_are_usage_errors(void **state)

@@ -1,4 +1,6 @@
 foreach name : [
+  'bad_indices',
+  'check_finite',
   'executor',
   'fallback',
   'fusion',

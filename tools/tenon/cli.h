@@ -42,7 +42,7 @@ struct invocation {
 
     text_list arguments; /* what is not a flag */
     text_list devices;   /* each --device */
-    bool strict, explain, json, verbose;
+    bool strict, check_finite, explain, json, verbose;
     tn_precision precision;
     const char *trace, *graphviz;
 
@@ -129,7 +129,7 @@ tn_status open_devices(const invocation *call, const char *list, tn_context **co
 
 const char *device_kind_name(tn_device_kind kind);
 
-/* Compiles by --precision. */
+/* Compiles by --precision and --check-finite. */
 tn_status compile_plan(const invocation *call, const tn_graph *graph, tn_plan **plan);
 
 /* Takes the place of one tn_plan_run, best not the first. Under --explain, --trace or --graphviz

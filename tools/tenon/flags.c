@@ -183,6 +183,8 @@ static void parse(invocation *call, const flag *own, size_t own_count, const cha
         {"strict", NULL, read_switch, &call->strict, "Do not end the list of devices with cpu"},
         {"precision", "full|split|half", read_precision, &call->precision,
          "The least precision of matrix products (default: full)"},
+        {"check-finite", NULL, read_switch, &call->check_finite,
+         "Stop at the first NaN or infinity, and name the op that gave it"},
         {"explain", NULL, read_switch, &call->explain,
          "Show each kernel, its device and time, and why it fell back"},
         {"trace", "FILE", read_report, &call->trace, "Write one run as a Chrome trace"},

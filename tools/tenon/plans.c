@@ -6,7 +6,9 @@
 
 tn_status compile_plan(const invocation *call, const tn_graph *graph, tn_plan **plan)
 {
-    tn_plan_options options = {.size = sizeof options, .precision = call->precision};
+    tn_plan_options options = {.size = sizeof options,
+                               .flags = call->check_finite ? TN_PLAN_CHECK_FINITE : 0,
+                               .precision = call->precision};
     return tn_compile(graph, &options, plan);
 }
 
