@@ -49,7 +49,8 @@ static tn_status read_options(compiler *self, const tn_plan_options *options)
     return TN_OK;
 }
 
-tn_status compiler_new(const tn_graph *graph, const tn_plan_options *options, compiler **result)
+tn_status compiler_new(const tn_graph *graph, const tn_plan_options *options, bool as_spelled,
+                       compiler **result)
 {
     compiler *self = *result = calloc(1, sizeof *self);
     TRY_ALLOC(self);
@@ -57,7 +58,7 @@ tn_status compiler_new(const tn_graph *graph, const tn_plan_options *options, co
     self->has_autocast = graph->has_autocast;
     self->context = parameters_context(graph->set);
     TN_TRY(read_options(self, options));
-    return simplify(self, graph);
+    return simplify(self, graph, as_spelled);
 }
 
 void compiler_free(compiler *self)

@@ -6,8 +6,9 @@
 #include <tenon/plan.h>
 
 /* Starts a compilation with a simplified copy of the graph. The caller frees it, also on failure.
- */
-tn_status compiler_new(const tn_graph *graph, const tn_plan_options *options, compiler **result);
+ * With `as_spelled`, what was recognised as a primitive is computed as the graph spells it out. */
+tn_status compiler_new(const tn_graph *graph, const tn_plan_options *options, bool as_spelled,
+                       compiler **result);
 void compiler_free(compiler *self);
 
 /* Makes self->program anew, in the order of execution, avoiding the refusals noted so far. */

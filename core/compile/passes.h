@@ -7,7 +7,7 @@
 enum { MOST_NEIGHBOURS = 64 };
 
 /* Copies what the outputs and assignments need into self->graph, equal nodes once. */
-tn_status simplify(compiler *self, const tn_graph *source);
+tn_status simplify(compiler *self, const tn_graph *source, bool as_spelled);
 /* Part of that under TN_PLAN_CHECK_FINITE. `copies` has each live node's, by its id in `source`. */
 tn_status add_finite_checks(compiler *self, const tn_graph *source, const tn_node *copies);
 

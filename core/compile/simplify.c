@@ -1,6 +1,7 @@
 /* Copying the live nodes of a graph into the compiler's own, with equal nodes merged. What depends
  * only on constants is not folded here: it becomes set-up steps, which the plan runs once. */
 #include "compile/passes.h"
+#include "graph/recognize.h"
 #include "ops/attributes.h"
 
 #include <string.h>
@@ -9,6 +10,7 @@ typedef struct simplifier {
     compiler *compiler;
     tn_node *copies; /* by the id of the source's node */
     table distinct;
+    bool as_spelled;
 } simplifier;
 
 typedef struct byte_range {
@@ -94,12 +96,18 @@ static tn_status add_node(simplifier *self, const struct tn_graph_node *model, t
     return TN_OK;
 }
 
+static tn_node value_of_identity(const simplifier *self, tn_node node)
+{
+    return node
+        ->inputs[self->as_spelled && node->gradient == recognized_gradient ? SPELLED_OUT : 0];
+}
+
 static tn_status copy_node(simplifier *self, tn_node source)
 {
     arena *pool = &self->compiler->graph.pool;
     tn_node *copy = &self->copies[source->id];
     if (source->kind == NODE_IDENTITY) {
-        *copy = self->copies[source->inputs[0]->id];
+        *copy = self->copies[value_of_identity(self, source)->id];
         return TN_OK;
     }
     struct tn_graph_node model = *source;
@@ -126,7 +134,7 @@ static void keep_required_results(tn_node op, bool *live)
             live[op->as.op->results[i]->id] = true;
 }
 
-static void find_live(const tn_graph *source, bool *live)
+static void find_live(const simplifier *self, const tn_graph *source, bool *live)
 {
     for (size_t i = 0; i < source->outputs.count; i++)
         live[source->outputs.items[i].node->id] = true;
@@ -140,7 +148,9 @@ static void find_live(const tn_graph *source, bool *live)
             node->kind == NODE_INPUT || (node->kind == NODE_HOST && node->as.op->always_runs);
         if (!live[id])
             continue;
-        for (uint32_t i = 0; i < (node->kind == NODE_IDENTITY ? 1 : node->input_count); i++)
+        if (node->kind == NODE_IDENTITY)
+            live[value_of_identity(self, node)->id] = true;
+        for (uint32_t i = 0; node->kind != NODE_IDENTITY && i < node->input_count; i++)
             if (node->inputs[i])
                 live[node->inputs[i]->id] = true;
         if (node_has_results(node))
@@ -186,13 +196,15 @@ static tn_status count_readers(compiler *self)
     return TN_OK;
 }
 
-tn_status simplify(compiler *owner, const tn_graph *source)
+tn_status simplify(compiler *owner, const tn_graph *source, bool as_spelled)
 {
     arena *pool = &owner->graph.pool;
-    simplifier self = {.compiler = owner, .copies = ARENA_NEW(pool, tn_node, source->nodes.count)};
+    simplifier self = {.compiler = owner,
+                       .copies = ARENA_NEW(pool, tn_node, source->nodes.count),
+                       .as_spelled = as_spelled};
     bool *live = ARENA_NEW(pool, bool, source->nodes.count);
     TRY_ALLOC(self.copies && live);
-    find_live(source, live);
+    find_live(&self, source, live);
     for (size_t id = 0; id < source->nodes.count; id++)
         if (live[id])
             TN_TRY(copy_node(&self, source->nodes.items[id]));

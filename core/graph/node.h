@@ -171,6 +171,7 @@ struct tn_graph {
     LIST(node_stretch) stretches; /* to recompute, in the order in which they ended */
     uint32_t random_ops;
     bool training;
-    tn_type autocast; /* TN_F32 while it is off */
+    bool has_recognized; /* a primitive stands for nodes that spell it out */
+    tn_type autocast;    /* TN_F32 while it is off */
     bool has_f16_autocast;
 };

@@ -24,6 +24,8 @@ tn_node replace_spelled_out(const trail *path, tn_node spelled_out, tn_node reco
         tn_reshape(tn_cast(recognized, spelled_out->type), spelled_out->shape), spelled_out};
     for (size_t i = 0; i < path->count; i++)
         inputs[FIRST_BYPASSED + i] = path->nodes[i];
+    if (!graph_failed(spelled_out->graph))
+        spelled_out->graph->has_recognized = true;
     return with_gradient(recognized_gradient, inputs, FIRST_BYPASSED + path->count);
 }
 

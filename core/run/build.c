@@ -24,6 +24,17 @@ static tn_status attempt(compiler *source, tn_plan **result)
     return TN_OK;
 }
 
+static tn_status make_plan(const tn_graph *graph, const tn_plan_options *options, bool as_spelled,
+                           tn_plan **plan)
+{
+    compiler *source;
+    tn_status status = compiler_new(graph, options, as_spelled, &source);
+    while (status == TN_OK && !*plan)
+        status = attempt(source, plan);
+    compiler_free(source);
+    return status;
+}
+
 tn_status tn_compile(const tn_graph *graph, const tn_plan_options *options, tn_plan **plan)
 {
     REQUIRE(plan, "tn_compile needs a place for the plan");
@@ -31,11 +42,11 @@ tn_status tn_compile(const tn_graph *graph, const tn_plan_options *options, tn_p
     TN_TRY(tn_graph_status(graph));
     REQUIRE(graph->open_stretches.count == 0, "a tn_recompute_begin has no tn_recompute_end");
     USE_DEFAULT_FLOAT_MODE();
-    compiler *source;
-    tn_status status = compiler_new(graph, options, &source);
-    while (status == TN_OK && !*plan)
-        status = attempt(source, plan);
-    compiler_free(source);
+    tn_status status = make_plan(graph, options, false, plan);
+    /* A strict list may have the ops that the application wrote, but not those put in their place.
+     */
+    if (status == TN_UNSUPPORTED && graph->has_recognized)
+        status = make_plan(graph, options, true, plan);
     if (status == TN_OK && (status = plan_add_inner(*plan, graph, options)) != TN_OK) {
         tn_plan_free(*plan);
         *plan = NULL;

@@ -49,7 +49,8 @@ static tn_node noise(spelling *w, tn_shape shape)
 
 static tn_node scaled(spelling *w, tn_node x, double factor)
 {
-    tn_node number = tn_scalar(x, factor), one = tn_constant(w->s.graph, TN_I32, TN_SHAPE(1), &(int32_t){1});
+    tn_node number = tn_scalar(x, factor),
+            one = tn_constant(w->s.graph, TN_I32, TN_SHAPE(1), &(int32_t){1});
     switch (roll(&w->d, 0, 2)) {
     case 0:
         return tn_multiply(number, x);
@@ -108,8 +109,9 @@ static size_t check_spelling(spell_fn *spell, tn_type type, int variant, const c
         double *expected = read_output(&hidden, output, &count);
         for (size_t i = 0; i < count; i++) {
             /* A row without keys spoils the spelled-out gradients, and need not spoil ours. */
-            bool is_right = isnan(expected[i]) ? output > 0 || isnan(actual[i])
-                                               : fabs(actual[i] - expected[i]) <= bound * (1 + fabs(expected[i]));
+            bool is_right = isnan(expected[i])
+                                ? output > 0 || isnan(actual[i])
+                                : fabs(actual[i] - expected[i]) <= bound * (1 + fabs(expected[i]));
             if (!is_right)
                 fail_msg("variant %d, output %zu, element %zu: %g, not %g", variant, output, i,
                          actual[i], expected[i]);
@@ -143,7 +145,8 @@ static tn_node distances(tn_node scores, tn_type type)
 {
     tn_graph *graph = tn_node_graph(scores);
     tn_node queries = tn_range(graph, type, size_of(scores, 2), 0, 1);
-    return tn_subtract(tn_range(graph, type, size_of(scores, 1), 0, 1), tn_reshape(queries, TN_SHAPE(-1, 1)));
+    return tn_subtract(tn_range(graph, type, size_of(scores, 1), 0, 1),
+                       tn_reshape(queries, TN_SHAPE(-1, 1)));
 }
 
 /* The corner of a larger triangle, as GPT-2 keeps it. `flaw` is an element to invert, or -1. */
@@ -188,14 +191,16 @@ static tn_node masked_at_random(spelling *w, tn_node scores, bool overwrites)
     double lowest = w->type == TN_F64 ? -DBL_MAX : -FLT_MAX;
     tn_node hidden = tn_scalar(scores, chance(&w->d, 50) ? -INFINITY : lowest);
     if (overwrites)
-        return chance(&w->d, 50) ? tn_where(seen, scores, hidden) : tn_where(tn_not(seen), hidden, scores);
+        return chance(&w->d, 50) ? tn_where(seen, scores, hidden)
+                                 : tn_where(tn_not(seen), hidden, scores);
     switch (roll(&w->d, 0, 2)) {
     case 0:
         return tn_add(scores, tn_where(seen, zero, hidden));
     case 1:
         return tn_add(tn_where(tn_not(seen), hidden, zero), scores);
     default:
-        return tn_subtract(scores, tn_multiply(tn_cast(tn_not(seen), w->type), tn_scalar(zero, -lowest)));
+        return tn_subtract(scores,
+                           tn_multiply(tn_cast(tn_not(seen), w->type), tn_scalar(zero, -lowest)));
     }
 }
 
@@ -212,7 +217,8 @@ static tn_node random_memory(spelling *w, tn_shape shape)
     if (chance(&w->d, 25)) /* the whole list again, which is no grouping */
         once = TN_SHAPE(1, -1, size_of(x, 2), size_of(x, 1));
     x = tn_reshape(x, once);
-    return tn_reshape(tn_broadcast(x, with_size(tn_node_shape(x), once.sizes[0] == 1 ? 4 : 3, repeats)), shape);
+    return tn_reshape(
+        tn_broadcast(x, with_size(tn_node_shape(x), once.sizes[0] == 1 ? 4 : 3, repeats)), shape);
 }
 
 static tn_node with_flat_batch(tn_node x)
@@ -241,7 +247,8 @@ static tn_node random_attention(spelling *w)
 {
     tn_shape shape = {roll(&w->d, 2, 5), {0}};
     for (int axis = 0; axis < shape.rank; axis++)
-        shape.sizes[axis] = axis == shape.rank - 3 ? PICK(&w->d, 2, 4) : roll(&w->d, 1, axis < shape.rank - 3 ? 2 : 6);
+        shape.sizes[axis] = axis == shape.rank - 3 ? PICK(&w->d, 2, 4)
+                                                   : roll(&w->d, 1, axis < shape.rank - 3 ? 2 : 6);
     int64_t keys = chance(&w->d, 50) ? shape.sizes[shape.rank - 2] : roll(&w->d, 1, 7);
     tn_node scores = random_scores(w, shape, keys), v = random_memory(w, with_size(shape, 2, keys));
     int64_t masks = roll(&w->d, 0, 3), overwriting = 0;
@@ -254,7 +261,7 @@ static tn_node random_attention(spelling *w)
     if (overwriting > 0 && overwriting < masks)
         w->asked_count = 0;
     /* Two of the lowest floats would overflow before this factor, and not after it. */
- scores = masks < 2 && chance(&w->d, 30) ? scaled(w, scores, 0.5) : scores;
+    scores = masks < 2 && chance(&w->d, 30) ? scaled(w, scores, 0.5) : scores;
     bool is_flat = chance(&w->d, 30) && tn_shape_elements(tn_node_shape(v)) / keys ==
                                             tn_shape_elements(shape) / size_of(scores, 2);
     scores = is_flat ? with_flat_batch(scores) : scores;
@@ -297,7 +304,8 @@ static tn_node special_attention(spelling *w)
     if (w->variant == ZERO_FOR_EMPTY_ROWS)
         mask = tn_add(mask, tn_slice(tn_slice(mask, 0, 1, 1, 1), 1, 2, 3, -1));
     tn_node scores = tn_add(tn_matmul(q, tn_transpose(k, 1, 2)), mask);
-    tn_node best = tn_reduce(w->variant == LESS_THE_MAXIMUM ? scores : mask, TN_METHOD_MAX, TN_SHAPE(-1), true);
+    tn_node best = tn_reduce(w->variant == LESS_THE_MAXIMUM ? scores : mask, TN_METHOD_MAX,
+                             TN_SHAPE(-1), true);
     if (w->variant == LESS_THE_MAXIMUM)
         scores = tn_subtract(scores, tn_stop_gradient(best));
     if (w->variant == MILD_FILL)
@@ -339,14 +347,17 @@ static uint64_t training_memory(tn_context *context, int form, tn_type autocast)
     } else {
         for (int i = 1; i < 3; i++) {
             tn_node once = tn_reshape(parts[i], TN_SHAPE(2, 2, 1, TOKENS, SIZE));
-            parts[i] = tn_reshape(tn_broadcast(once, TN_SHAPE(2, 2, 2, TOKENS, SIZE)), tn_node_shape(parts[0]));
+            parts[i] = tn_reshape(tn_broadcast(once, TN_SHAPE(2, 2, 2, TOKENS, SIZE)),
+                                  tn_node_shape(parts[0]));
         }
         tn_node k = tn_divide(tn_transpose(parts[1], 2, 3), tn_sqrt(tn_scalar(x, SIZE)));
         tn_node scores = tn_matmul(parts[0], k), d = distances(scores, TN_I64);
-        tn_node seen = form == FROM_CONSTANT ? constant_triangle(scores, 0, -1) : tn_less_equal(d, tn_scalar(d, 0));
+        tn_node seen = form == FROM_CONSTANT ? constant_triangle(scores, 0, -1)
+                                             : tn_less_equal(d, tn_scalar(d, 0));
         tn_node unseen = tn_cast(tn_not(seen), TN_F32);
-        scores = form == ADDED_LOWEST ? tn_add(scores, tn_multiply(unseen, tn_scalar(unseen, -FLT_MAX)))
-                                      : tn_where(seen, scores, tn_scalar(scores, -1e30));
+        scores = form == ADDED_LOWEST
+                     ? tn_add(scores, tn_multiply(unseen, tn_scalar(unseen, -FLT_MAX)))
+                     : tn_where(seen, scores, tn_scalar(scores, -1e30));
         y = tn_matmul(tn_softmax(scores, 3), parts[2]);
     }
     tn_optimizer sgd = tn_sgd(0.1);
@@ -361,12 +372,14 @@ static uint64_t training_memory(tn_context *context, int form, tn_type autocast)
 static void spelled_out_attention_trains_in_the_same_memory(void **state)
 {
     for (int form = FROM_RANGES; form < TRAINED_FORMS; form++) {
-        assert_int_equal(training_memory(*state, form, TN_F32), training_memory(*state, PRIMITIVE, TN_F32));
-        assert_int_equal(training_memory(*state, form, TN_BF16), training_memory(*state, PRIMITIVE, TN_BF16));
+        assert_int_equal(training_memory(*state, form, TN_F32),
+                         training_memory(*state, PRIMITIVE, TN_F32));
+        assert_int_equal(training_memory(*state, form, TN_BF16),
+                         training_memory(*state, PRIMITIVE, TN_BF16));
     }
 }
 
-/* A plugin needs no more for the primitive's simpler form than for what was spelled out. */
+/* The primitive's simpler form may need an op that what was spelled out does not. */
 static void a_device_with_few_ops_still_runs_it_alone(void **state)
 {
     (void)state;
