@@ -192,7 +192,8 @@ static tn_status inline_map(compiler *self, step *map, inlining stage)
     const formula *body = map->outputs[0];
     const storage *result = body->stores[0].storage;
     if (body->store_count > 1 || result->kind != STORAGE_TEMPORARY || result->is_output ||
-        map->gives || result->use_counts[EARLIER] > 1 || result->use_counts[LATER] > MOST_READERS)
+        map->gives || map->origins[0]->joins_producer || result->use_counts[EARLIER] > 1 ||
+        result->use_counts[LATER] > MOST_READERS)
         return TN_UNSUPPORTED;
     step *readers[MOST_READERS], *fused[MOST_READERS];
     size_t count = 0;

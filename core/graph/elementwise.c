@@ -95,6 +95,13 @@ tn_node binary_op(const char *name, tn_code code, type_set types, node_gradient_
     return node_add_elementwise(draft, NODES(a, b));
 }
 
+static bool views_parameter(tn_node node)
+{
+    while (node->kind == NODE_RESHAPE || node->kind == NODE_PERMUTE || node->kind == NODE_SLICE)
+        node = node->inputs[0];
+    return node->kind == NODE_PARAMETER;
+}
+
 static void cast_gradient(tn_node node, const tn_node *dy, const bool *wanted, tn_node *gradients)
 {
     (void)wanted;
@@ -103,6 +110,9 @@ static void cast_gradient(tn_node node, const tn_node *dy, const bool *wanted, t
     tn_node before = cast_source(dy[0]);
     bool was_widened = before && before->type == x->type && tn_type_widen(x->type) == node->type;
     gradients[0] = was_widened ? before : tn_cast(dy[0], x->type);
+    /* A product sums in f32, and a weight's gradient keeps those bits. */
+    if (node->graph->has_autocast && cast_source(gradients[0]) && views_parameter(x))
+        gradients[0]->joins_producer = true;
 }
 
 tn_node tn_cast(tn_node x, tn_type type)

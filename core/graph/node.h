@@ -70,6 +70,8 @@ struct tn_graph_node {
     uint32_t first_of_op;           /* an id; with `name`, tells apart the calls of one op */
     node_gradient_fn *gradient;     /* NULL: the op has none */
     node_derivative_fn *derivative; /* what `gradient` applies, for a function of one tensor */
+    /* Of a cast: it is made where its input is computed, never later from the rounded value. */
+    bool joins_producer;
     /* Equal nodes are found by these bytes, so the unused ones are zero. */
     union {
         struct parameter *parameter;

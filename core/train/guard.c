@@ -116,6 +116,8 @@ tn_node guard_step(update *self, const tn_node *gradients, size_t count, tn_node
         self->is_finite = tn_is_finite(norm);
         tn_node skipped = update_scalar(self, "skipped_steps", TN_I32, NULL);
         tn_assign(skipped, tn_where(self->is_finite, skipped, plus(skipped, 1)));
+        /* Without this the new moments would be computed, and stored, before the decision. */
+        factor = zero_unless(self->is_finite, factor);
     }
     if (self->is_scaled)
         adapt_scale(self);

@@ -199,16 +199,19 @@ static void the_narrow_copy_costs_a_plan_no_kernel_and_no_memory(void **state)
 static void a_weights_gradient_is_not_rounded(void **state)
 {
     (void)state;
-    session s = open_session(TN_F32);
-    tn_graph_set_autocast(s.graph, TN_BF16);
-    tn_node w = tn_weight(s.graph, "w", TN_F32, TN_SHAPE(1, 1), TN_UNIFORM, 0, 0);
-    tn_optimizer sgd = tn_sgd(1);
-    tn_minimize(tn_matmul(tn_input(s.graph, "x", TN_F32, TN_SHAPE(2, 1)), w), &sgd);
-    session_compile(&s);
-    set_floats(&s, "x", 1, 0x1p-9F);
-    assert_ok(tn_plan_run(s.plan));
-    assert_parameter(&s, "w", -1 - 0x1p-9);
-    session_close(&s);
+    for (int is_stored = 0; is_stored < 2; is_stored++) {
+        session s = open_session(TN_F32);
+        tn_graph_set_autocast(s.graph, TN_BF16);
+        tn_node w = tn_weight(s.graph, "w", TN_F32, TN_SHAPE(1, 1), TN_UNIFORM, 0, 0);
+        tn_optimizer sgd = tn_sgd(1);
+        sgd.max_gradient_norm = is_stored * 100;
+        tn_minimize(tn_matmul(tn_input(s.graph, "x", TN_F32, TN_SHAPE(2, 1)), w), &sgd);
+        session_compile(&s);
+        set_floats(&s, "x", 1, 0x1p-9F);
+        assert_ok(tn_plan_run(s.plan));
+        assert_parameter(&s, "w", -1 - 0x1p-9);
+        session_close(&s);
+    }
 }
 
 static void training_narrow_weights_gets_one_warning(void **state)

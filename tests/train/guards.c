@@ -138,6 +138,25 @@ static void f16_finds_its_scale_and_learns(void **state)
     session_close(&s);
 }
 
+static void skipping_costs_what_clipping_does(void **state)
+{
+    (void)state;
+    uint64_t memory[2];
+    for (int skips = 0; skips < 2; skips++) {
+        tn_optimizer adam = tn_adam(1);
+        adam.flags = skips ? TN_OPTIMIZER_SKIP_NON_FINITE : 0;
+        adam.max_gradient_norm = !skips;
+        session s = open_session(TN_F32);
+        tn_minimize(tn_linear(tn_input(s.graph, "x", TN_F32, TN_SHAPE(2, 512)), "l", 512), &adam);
+        session_compile(&s);
+        tn_plan_info info = {.size = sizeof info};
+        assert_ok(tn_plan_get_info(s.plan, &info));
+        memory[skips] = info.memory;
+        session_close(&s);
+    }
+    assert_true(memory[1] < memory[0] + sizeof(float[512][512]) / 2);
+}
+
 static void assert_refused(tn_optimizer optimizer, const char *text)
 {
     session s = open_session(TN_F32);
@@ -168,6 +187,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(the_norm_is_unscaled_and_from_before_clipping),
         cmocka_unit_test(f16_is_scaled_by_default),
         cmocka_unit_test(f16_finds_its_scale_and_learns),
+        cmocka_unit_test(skipping_costs_what_clipping_does),
         cmocka_unit_test(senseless_fields_are_refused),
     };
     return RUN_ON_DEVICE(tests, argc, argv);
