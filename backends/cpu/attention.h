@@ -43,12 +43,6 @@ static const cpu_walk by_queries = {4, 1, {3, 0, 2, 1}}, by_tokens = {4, 3, {0, 
 /* `products` is how many each score takes part in. */
 void plan_attention(attention_state *attention, int64_t strip, int64_t pitch, int products);
 
-/* Room for a row that keeps the rows below it out of its cache sets. */
-static inline int64_t odd_pitch(int64_t width)
-{
-    return round_up(width, GROUP) | GROUP;
-}
-
 typedef struct key_range {
     int64_t first, end;
 } key_range;

@@ -6,12 +6,16 @@
 #include "product.h"
 #include "sliding.h"
 
-enum { PADDING_TASK = 8192 }; /* elements */
+enum {
+    PADDING_TASK = 8192,  /* elements */
+    FEW_POSITIONS = 4096, /* over more, writing a gradient in any order costs little */
+};
 
 typedef struct conv_state {
     cpu_product product;
     sliding_axis axes[SLIDING_AXES];
-    cpu_matrix x;                 /* positions by channels */
+    cpu_matrix x;                 /* positions by channels; of a planar copy, the transpose */
+    int64_t plane_pitch;          /* of a copy with a plane for each channel, else 0 */
     int64_t padded[SLIDING_AXES]; /* sizes of the copy */
     int64_t lines, lines_in_task; /* of the copy, along its last axis */
 } conv_state;
@@ -35,34 +39,48 @@ static bool needs_copy(const conv_state *conv, const tn_operand *x)
     return needed || (conv->product.lanewise && (x->strides[1] != 1 || x->shape[1] % GROUP));
 }
 
+/* Whether a gradient is made in the order of its memory, each channel's taps together. */
+static bool has_taps_last(const conv_state *conv)
+{
+    const tn_op *op = conv->product.kernel.op;
+    if (op->kind == TN_OP_CONV || conv->product.lanewise)
+        return false;
+    const tn_operand *dw = stored_result(op), *dy = op->inputs[1];
+    return dw->shape[1] >= GROUP && dw->strides[1] > 1 &&
+           tn_operand_elements(dy) / dy->shape[1] <= FEW_POSITIONS;
+}
+
 /* Gives x as the product will find it: itself, or its padded copy. That has the channels last,
- * unless they are few and lie in planes, which are then copied as images of one channel. */
+ * unless they are few and lie in planes, or the product takes them one by one. */
 static tn_operand plan_input(conv_state *conv)
 {
     cpu_kernel *kernel = &conv->product.kernel;
     tn_operand x = *kernel->op->inputs[0];
     for (int i = 0; i < SLIDING_AXES; i++)
         conv->padded[i] = padded_size(&conv->axes[i]);
-    if (!needs_copy(conv, &x))
+    if (!needs_copy(conv, &x) && !has_taps_last(conv))
         return x;
-    const bool planar = x.strides[1] != 1 && x.shape[1] < GROUP && !conv->product.lanewise;
-    const int64_t planes = planar ? x.shape[1] : 1, channels = x.shape[1] / planes;
-    cpu_walk order = planar ? walk_in_order(x.rank, x.rank) : walk_channels_last(x.rank);
+    const int64_t channels = x.shape[1];
+    const bool planar =
+        has_taps_last(conv) || (x.strides[1] != 1 && channels < GROUP && !conv->product.lanewise);
+    cpu_walk order = walk_channels_last(x.rank);
+    order = planar ? walk_transposed(&order) : order;
     conv->x = matrix_of(&x, &order);
     x.type = tn_type_widen(x.type);
     x.offset = 0;
-    int64_t stride = channels;
+    int64_t stride = planar ? 1 : channels;
     for (uint32_t axis = x.rank - 1; axis >= 2; axis--) {
         x.strides[axis] = stride;
         stride *= conv->padded[sliding_index(x.rank, axis)];
     }
-    x.strides[1] = planar ? stride : 1;
-    x.strides[0] = planes * stride;
-    conv->lines = x.shape[0] * planes * conv->padded[0] * conv->padded[1];
+    conv->plane_pitch = planar ? odd_pitch(x.shape[0] * stride) : 0;
+    x.strides[1] = planar ? conv->plane_pitch : 1;
+    x.strides[0] = stride;
+    conv->lines = x.shape[0] * conv->padded[0] * conv->padded[1];
     conv->lines_in_task = divide_up(PADDING_TASK, conv->padded[2] * channels + 64);
     conv->product.left_is_shared = true;
-    conv->product.left_copy =
-        reserve_shared(kernel, (x.shape[0] * x.strides[0] + GROUP) * value_size(x.type));
+    const int64_t elements = planar ? channels * conv->plane_pitch : x.shape[0] * stride;
+    conv->product.left_copy = reserve_shared(kernel, (elements + GROUP) * value_size(x.type));
     return x;
 }
 
@@ -91,15 +109,18 @@ static void prepare_conv(void *state)
     tn_operand x = plan_input(conv);
 
     cpu_view positions = ONE_POSITION, taps = ONE_POSITION;
+    const bool taps_last = has_taps_last(conv);
     view_append(&positions, x.shape[0], x.strides[0]);
+    view_append(&taps, taps_last ? weights->shape[1] : 1, x.strides[1]);
     for (uint32_t i = 0; i < window->rank; i++) {
         view_append(&positions, y->shape[2 + i], window->stride[i] * x.strides[2 + i]);
         view_append(&taps, window->extent[i], window->dilation[i] * x.strides[2 + i]);
     }
-    view_append(&taps, weights->shape[1], x.strides[1]);
+    view_append(&taps, taps_last ? 1 : weights->shape[1], x.strides[1]);
 
     bool forward = op->kind == TN_OP_CONV;
-    cpu_walk by_positions = walk_channels_last(x.rank), by_taps = walk_weights(x.rank);
+    cpu_walk by_positions = walk_channels_last(x.rank), by_filters = walk_in_order(x.rank, 1);
+    cpu_walk by_taps = taps_last ? walk_transposed(&by_filters) : walk_weights(x.rank);
     product->left =
         (cpu_factor){{x.type, x.offset, forward ? positions : taps, forward ? taps : positions},
                      ONE_POSITION,
@@ -111,18 +132,33 @@ static void prepare_conv(void *state)
                  view_size(&product->left.matrix.rows));
 }
 
+/* Clears some positions of the copy, or fills them from x's that start at `source`. */
+static void fill_copy(const cpu_job *job, int64_t first, int64_t count, const int64_t *source)
+{
+    const conv_state *conv = job->state;
+    const int64_t channels = job->launch->op->inputs[0]->shape[1], from = source ? *source : 0;
+    const bool planar = conv->plane_pitch;
+    const region area =
+        planar ? (region){0, channels, from, count} : (region){from, count, 0, channels};
+    const tile copy = {job->shared + conv->product.left_copy,
+                       planar ? conv->plane_pitch : channels};
+    const tile target = tile_at(copy, conv->x.type, planar ? 0 : first, planar ? first : 0);
+    if (source)
+        matrix_read(conv->product.kernel.routines, &conv->x, input_address(job, 0), area, target);
+    else
+        tile_clear(target, conv->x.type, area.rows, area.width);
+}
+
 static void pad_task(cpu_job *job, char *memory, int64_t task)
 {
     (void)memory;
     const conv_state *conv = job->state;
     const sliding_axis *axes = conv->axes;
-    const tn_type type = conv->x.type;
-    const int64_t channels = view_size(&conv->x.columns), width = conv->padded[2];
+    const int64_t width = conv->padded[2];
     const interval inside = steps_inside(-axes[2].pad_before, 1, width, axes[2].inputs);
-    const tile copy = {job->shared + conv->product.left_copy, channels};
     const int64_t first = task * conv->lines_in_task;
     const int64_t end = smaller(first + conv->lines_in_task, conv->lines);
-    tile_clear(tile_at(copy, type, first * width, 0), type, (end - first) * width, channels);
+    fill_copy(job, first * width, (end - first) * width, NULL);
     for (int64_t line = first; line < end; line++) {
         int64_t plane = quotient(line, conv->padded[1]), image = quotient(plane, conv->padded[0]);
         int64_t middle = line - plane * conv->padded[1] - axes[1].pad_before;
@@ -131,10 +167,8 @@ static void pad_task(cpu_job *job, char *memory, int64_t task)
             continue;
         int64_t source =
             ((image * axes[0].inputs + outer) * axes[1].inputs + middle) * axes[2].inputs;
-        region area = {source + inside.first - axes[2].pad_before, inside.end - inside.first, 0,
-                       channels};
-        matrix_read(conv->product.kernel.routines, &conv->x, input_address(job, 0), area,
-                    tile_at(copy, type, line * width + inside.first, 0));
+        source += inside.first - axes[2].pad_before;
+        fill_copy(job, line * width + inside.first, inside.end - inside.first, &source);
     }
 }
 

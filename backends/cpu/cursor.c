@@ -13,12 +13,17 @@ static void *address_of(const cpu_cursor *cursor, uint32_t operand)
                                                : launch->outputs[operand - inputs]);
 }
 
+static void copy_values(const cpu_routines *routines, tn_type type, const transfer *area)
+{
+    routines->widen[value_size(type) == 4 ? TN_I32 : TN_I64](area);
+}
+
 /* Fills a tile with one value of any value type. */
 static void spread(const cpu_cursor *cursor, tn_type type, const void *value, tile target,
                    int64_t count)
 {
     transfer area = {target, (void *)value, .rows = 1, .width = count};
-    cursor->stream->routines->widen[value_size(type) == 4 ? TN_I32 : TN_I64](&area);
+    copy_values(cursor->stream->routines, type, &area);
 }
 
 static void make_constant(tn_instruction instruction, void *target)
@@ -182,8 +187,7 @@ static void copy_tile(const cpu_cursor *cursor, const cpu_step *step, const bloc
         area.width = series->count;
         area.rows = 1;
     }
-    cursor->stream->routines->widen[value_size(step->instruction.type) == 4 ? TN_I32 : TN_I64](
-        &area);
+    copy_values(cursor->stream->routines, step->instruction.type, &area);
 }
 
 static void make_value(cpu_cursor *cursor, const cpu_step *step, const block_series *series)
@@ -313,7 +317,7 @@ tile cursor_target(const cpu_cursor *cursor, region area, tile buffer)
 tile cursor_destination(const cpu_cursor *cursor, region area)
 {
     const cpu_stream *stream = cursor->stream;
-    if (stream->plain || cursor->writes_past_cache)
+    if (stream->plain || stream->is_flipped || cursor->writes_past_cache)
         return cursor_target(cursor, area, (tile){0});
     const cpu_step *write = &stream->steps[stream->step_count - 1];
     return matrix_tile(write->matrix, address_of(cursor, write->operand), area);
@@ -331,10 +335,32 @@ tile cursor_read(cpu_cursor *cursor, region area, tile buffer)
     return values;
 }
 
+static void write_flipped(cpu_cursor *cursor, region area, tile values)
+{
+    const cpu_stream *stream = cursor->stream;
+    const int64_t longest = even_share(area.rows, BLOCK, GROUP);
+    for (int64_t row = 0; row < area.rows; row += longest) {
+        for (int64_t column = 0; column < area.width; column += GROUP) {
+            const region strip = {area.column + column, smaller(GROUP, area.width - column),
+                                  area.row + row, smaller(longest, area.rows - row)};
+            const transfer copy = {{cursor->memory + stream->flipped_strip, strip.width},
+                                   tile_at(values, stream->type, row, column).data,
+                                   1,
+                                   values.pitch,
+                                   strip.rows,
+                                   strip.width};
+            copy_values(stream->routines, stream->type, &copy);
+            run_region(cursor, strip, copy.tile);
+        }
+    }
+}
+
 void cursor_write(cpu_cursor *cursor, region area, tile values)
 {
     const cpu_stream *stream = cursor->stream;
-    if (!stream->plain)
+    if (stream->is_flipped)
+        write_flipped(cursor, area, values);
+    else if (!stream->plain)
         run_region(cursor, area, values);
     else if (cursor_target(cursor, area, (tile){0}).data != values.data)
         write_region(cursor, stream->plain, stream->operand, area, values);

@@ -1,13 +1,6 @@
 /* matmul as a product: which operand goes left, and which axes are batches. */
 #include "product.h"
 
-/* The operand whose layout the result should be produced in. */
-static const tn_operand *stored_result(const tn_op *op)
-{
-    const tn_expr *expr = op->outputs[0]->expr;
-    return expr ? op->outputs[expr->code[expr->length - 1].immediate.integer] : op->outputs[0];
-}
-
 /* Vectors run along the columns, so these should be many and contiguous in the result. */
 static bool should_transpose(const cpu_kernel *kernel)
 {

@@ -85,6 +85,14 @@ cpu_walk walk_channels_last(uint32_t rank)
     return order;
 }
 
+cpu_walk walk_transposed(const cpu_walk *walk)
+{
+    cpu_walk order = {walk->rank, walk->rank - walk->row_axes, {0}};
+    for (uint32_t i = 0; i < walk->rank; i++)
+        order.axes[i] = walk->axes[(i + walk->row_axes) % walk->rank];
+    return order;
+}
+
 cpu_matrix matrix_of(const tn_operand *operand, const cpu_walk *walk)
 {
     cpu_matrix result = {operand->type, operand->offset, ONE_POSITION, ONE_POSITION};

@@ -85,6 +85,9 @@ cpu_walk walk_by_strides(const tn_operand *operand);
 /* The batch and the spatial axes by the channels. */
 cpu_walk walk_channels_last(uint32_t rank);
 
+/* With the rows and the columns swapped. */
+cpu_walk walk_transposed(const cpu_walk *walk);
+
 cpu_matrix matrix_of(const tn_operand *operand, const cpu_walk *walk);
 
 /* Bytes in one element of a tile. */
@@ -108,6 +111,12 @@ static inline tile tile_at(tile whole, tn_type type, int64_t row, int64_t column
 {
     return (tile){(char *)whole.data + (row * whole.pitch + column) * value_size(type),
                   whole.pitch};
+}
+
+/* Room for a row that keeps the rows below it out of its cache sets. */
+static inline int64_t odd_pitch(int64_t width)
+{
+    return round_up(width, GROUP) | GROUP;
 }
 
 void tile_clear(tile target, tn_type type, int64_t rows, int64_t width);

@@ -21,6 +21,8 @@ static inline void multiply_panels(const typed_routines *typed, tn_type type, pa
         if (accumulate)
             call->earlier = call->target.result;
         typed->multiply(call);
+        if (call->earlier.data)
+            call->earlier = tile_at(call->earlier, type, 0, call->width);
         call->right = tile_at(call->right, type, 0, call->width);
         call->target.result = tile_at(call->target.result, type, 0, call->width);
         if (call->upcoming)

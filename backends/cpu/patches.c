@@ -5,7 +5,9 @@
 
 enum {
     FEWEST_CHANNELS = 32,
-    FEWEST_BLOCKS = 32,
+    BLOCK_COST = 54, /* these two are in multiply-adds, for each pair of channels */
+    FILTER_COST = 500,
+    FEWEST_BLOCKS_IF_CONSTANT = 32, /* the direct sums would read it ready-packed */
     FEWEST_BLOCKS_IF_KEPT = 12,
     MOST_KEPT_FILTERS = 1 << 16, /* pairs of an input and an output channel */
 };
@@ -39,13 +41,16 @@ bool winograd_suits(const tn_op *op)
         if (window->extent[i] != FILTER_SIDE || window->stride[i] != 1 ||
             window->dilation[i] != 1 || channels[i] < FEWEST_CHANNELS || channels[i] % GROUP)
             return false;
-    /* Enough blocks to repay transforming the filters, and at least half of their area in use. */
-    block_layout blocks = blocks_of(result);
-    int64_t fewest = keeps_filters(op)
-                         ? FEWEST_BLOCKS_IF_KEPT
-                         : larger(FEWEST_BLOCKS, smaller(channels[0], channels[1]) / 4);
-    return blocks.count >= fewest &&
-           2 * result->shape[2] * result->shape[3] >= blocks.down * blocks.across * BLOCK_AREA;
+    /* At least half of the blocks' area must be in use, and the multiply-adds that they save must
+     * repay transforming the filters. */
+    const block_layout blocks = blocks_of(result);
+    const int64_t positions = result->shape[0] * result->shape[2] * result->shape[3];
+    if (2 * positions < blocks.count * BLOCK_AREA)
+        return false;
+    if (op->inputs[1]->flags & TN_OPERAND_CONSTANT && op->kind != TN_OP_CONV_BACKPROP_WEIGHTS)
+        return blocks.count >=
+               (keeps_filters(op) ? FEWEST_BLOCKS_IF_KEPT : FEWEST_BLOCKS_IF_CONSTANT);
+    return FILTER_TAPS * positions >= BLOCK_COST * blocks.count + FILTER_COST;
 }
 
 block_strip strip_at(const block_layout *blocks, int64_t block, int64_t end)
@@ -110,10 +115,11 @@ static void read_strip(const cpu_job *job, char *memory, const square_source *so
                 square[i * side + j] = lines[i].data && x >= first && x < end
                                            ? tile_at(lines[i], TN_F32, x - first, 0).data
                                            : memory + source->zeros;
-        list_points(target, block, 0, points);
+        list_points(points_from(target, block, 0), points);
         if (transformed)
-            kernel->routines->typed[TN_F32]->transform(side == PATCH_SIDE ? FROM_PATCH : FROM_BLOCK,
-                                                       square, points, source->channels);
+            kernel->routines->typed[TN_F32]->transform(
+                side == PATCH_SIDE ? FROM_PATCH : FROM_BLOCK,
+                &(square_series){square, points, source->channels, .count = 1});
         else
             for (int64_t i = 0; i < side; i++)
                 for (int64_t j = 0; j < side; j++)

@@ -10,6 +10,7 @@ enum {
     FILTER_TAPS = FILTER_SIDE * FILTER_SIDE,
     BLOCK_AREA = BLOCK_SIDE * BLOCK_SIDE,
     FILTER_GROUP = 64, /* filters handled together */
+    NARROW_GROUP = 32, /* the same where their points must stay in a core's cache */
 };
 
 /* Whether the op is a convolution, or a gradient of one, that is faster this way. */
@@ -56,10 +57,31 @@ static inline int64_t point_stride(int64_t rows, int64_t pitch)
     return round_up(rows * pitch, 2 * GROUP) + GROUP;
 }
 
-static inline void list_points(point_matrices points, int64_t row, int64_t column, float **places)
+static inline int64_t point_bytes(int64_t rows, int64_t pitch)
+{
+    return POINTS * point_stride(rows, pitch) * (int64_t)sizeof(float);
+}
+
+static inline point_matrices points_at(void *memory, int64_t rows, int64_t pitch)
+{
+    return (point_matrices){memory, point_stride(rows, pitch), pitch};
+}
+
+static inline point_matrices points_from(point_matrices points, int64_t row, int64_t column)
+{
+    points.data += row * points.pitch + column;
+    return points;
+}
+
+static inline tile point_tile(point_matrices points, int64_t point)
+{
+    return (tile){points.data + point * points.stride, points.pitch};
+}
+
+static inline void list_points(point_matrices points, float **places)
 {
     for (int point = 0; point < POINTS; point++)
-        places[point] = points.data + point * points.stride + row * points.pitch + column;
+        places[point] = point_tile(points, point).data;
 }
 
 /* Gives the squares of the blocks from `first` to `end` a row each of `target`: transformed, or

@@ -41,9 +41,14 @@ static void choose_tiles(cpu_product *product, int64_t rows, int64_t columns, in
     int64_t most_rows = TILE_ROWS * larger(1, 64 / round_up(width, GROUP));
     if (product->depth <= SHALLOW_DEPTH && !product->uses_blas && !product->finish.applies)
         most_rows = round_up(SHALLOW_TILE / round_up(width, GROUP), ROW_UNIT);
-    const int64_t height = product->uses_blas                     ? ROW_UNIT
-                           : panel == product->typed->panel_width ? FULL_PANEL_ROWS
-                                                                  : MOST_ROWS;
+    int64_t height = product->uses_blas                     ? ROW_UNIT
+                     : panel == product->typed->panel_width ? FULL_PANEL_ROWS
+                                                            : MOST_ROWS;
+    if (product->result.is_flipped && !product->uses_blas) {
+        width = even_share(columns, TALL_WIDTH, panel);
+        most_rows = 2 * TILE_ROWS;
+        height = STRIP_ROWS;
+    }
     cpu_grid *tiles = &product->tiles;
     *tiles = (cpu_grid){rows, columns, even_share(rows, most_rows, height), width};
     while (grid_count(tiles) * product->batches * product->slices < tasks) {

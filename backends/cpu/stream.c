@@ -274,9 +274,35 @@ void stream_of_input(cpu_kernel *kernel, cpu_stream *stream, uint32_t input, con
     stream_of_operand(kernel, stream, input, walk);
 }
 
+static bool lies_transposed(const tn_op *op, const tn_expr *expr, const cpu_walk *walk)
+{
+    for (uint32_t i = 0; i < expr->length; i++) {
+        const tn_instruction *access = &expr->code[i];
+        if (access->code != TN_CODE_LOAD && access->code != TN_CODE_STORE)
+            continue;
+        const cpu_matrix matrix = matrix_of(
+            (access->code == TN_CODE_LOAD ? op->inputs : op->outputs)[access->immediate.integer],
+            walk);
+        const bool is_uniform =
+            view_is_broadcast(&matrix.rows) && view_is_broadcast(&matrix.columns);
+        if ((access->code == TN_CODE_STORE || !is_uniform) &&
+            (!view_is_dense(&matrix.rows) || view_size(&matrix.rows) < GROUP ||
+             view_size(&matrix.columns) < GROUP))
+            return false;
+    }
+    return true;
+}
+
 void stream_of_output(cpu_kernel *kernel, cpu_stream *stream, uint32_t output, const cpu_walk *walk)
 {
-    stream_of_operand(kernel, stream, kernel->op->input_count + output, walk);
+    const tn_operand *operand = kernel->op->outputs[output];
+    stream->is_flipped =
+        operand && operand->expr && lies_transposed(kernel->op, operand->expr, walk);
+    const cpu_walk order = stream->is_flipped ? walk_transposed(walk) : *walk;
+    stream_of_operand(kernel, stream, kernel->op->input_count + output, &order);
+    if (stream->is_flipped)
+        stream->flipped_strip =
+            reserve_per_worker(kernel, GROUP * BLOCK * value_size(operand->type)) - stream->memory;
 }
 
 void stream_of_map(cpu_kernel *kernel, cpu_stream *stream, const tn_expr *expr,

@@ -53,7 +53,11 @@ typedef struct cpu_stream {
     /* In order: those run once, those run when the columns change, the others, and the writes. */
     cpu_step *steps;
     uint32_t uniform_end, column_end, varying_end, step_count;
-    bool transposes;     /* blocks should be square */
+    bool transposes; /* blocks should be square */
+    /* An epilogue whose operands all lie transposed has the op's rows as its columns. Only the op's
+     * tile is then transposed, a strip at a time, into `flipped_strip` of its memory. */
+    bool is_flipped;
+    size_t flipped_strip;
     bool may_pass_cache; /* it is too large to stay in any, and the processor gains by that */
     tn_type type;
     int64_t rows, columns;
@@ -75,6 +79,13 @@ void release_chains(cpu_kernel *kernel);
 
 /* The operand whose layout decides the best order to read an input in. */
 const tn_operand *leading_operand(const tn_op *op, uint32_t input);
+
+/* The operand whose layout an op's result should be produced in. */
+static inline const tn_operand *stored_result(const tn_op *op)
+{
+    const tn_expr *expr = op->outputs[0]->expr;
+    return expr ? op->outputs[expr->code[expr->length - 1].immediate.integer] : op->outputs[0];
+}
 
 /* One task's use of a stream. */
 typedef struct cpu_cursor {

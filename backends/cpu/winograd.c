@@ -1,17 +1,26 @@
 /* Winograd's convolution, and its input's gradient as a convolution with the filters flipped.
  *
  * The filters are transformed first, or once if they are kept. A task then takes a few blocks from
- * patch to epilogue within its cache. The transforms would smear a NaN or an infinity over a whole
- * block, so blocks that come out with one are summed again directly. */
+ * patch to epilogue within its cache. With more filters than blocks it is the other way round: the
+ * patches go first, and a task transforms its own filters, a few channels at a time. The transforms
+ * would smear a NaN or an infinity over a whole block, so blocks that come out with one are summed
+ * again directly. */
 #include "packed.h"
 #include "patches.h"
 
-enum { BLOCKS_IN_TASK = 24, CHANNELS_IN_TASK = 16, TASKS_FOR_THREAD = 3 };
+enum {
+    BLOCKS_IN_TASK = 24,
+    BLOCKS_FOR_OWN_FILTERS = 48,
+    CHANNELS_IN_TASK = 16,
+    OWN_CHANNELS = 32, /* of the filters that a task holds transformed */
+    TASKS_FOR_THREAD = 3,
+};
 
 typedef struct winograd_state {
     cpu_kernel kernel;
     const typed_routines *typed;
-    bool flipped, keeps_filters;
+    bool flipped, keeps_filters, owns_filters;
+    int64_t group; /* filters handled together */
     square_source x;
     cpu_factor filters;   /* channels and taps by filters */
     int64_t filter_bytes; /* when transformed */
@@ -20,12 +29,19 @@ typedef struct winograd_state {
     const int64_t *block_offsets, *channel_offsets;
     cpu_stream y;
     size_t patches, sums, lines, taps; /* of a worker */
-    size_t filter_points;              /* shared */
+    size_t filter_points;              /* shared, unless tasks own their filters */
+    size_t all_patches;                /* shared, if they do */
 } winograd_state;
 
 static void choose_tasks(winograd_state *conv, int64_t filters)
 {
     int64_t threads = kernel_threads(&conv->kernel), blocks = conv->blocks.count;
+    if (conv->owns_filters) {
+        conv->tasks =
+            (cpu_grid){blocks, filters, even_share(blocks, BLOCKS_FOR_OWN_FILTERS, FULL_PANEL_ROWS),
+                       conv->group};
+        return;
+    }
     int64_t parts = divide_up(blocks, BLOCKS_IN_TASK);
     conv->tasks =
         (cpu_grid){blocks, filters, round_up(divide_up(blocks, parts), FULL_PANEL_ROWS), filters};
@@ -51,34 +67,50 @@ static void prepare_winograd(void *state)
         matrix_of(op->inputs[1], conv->flipped ? &by_positions : &by_channels), ONE_POSITION, 1};
     conv->keeps_filters = keeps_filters(op);
     conv->blocks = blocks_of(y);
-    plan_squares(kernel, &conv->x, 0, PATCH_SIDE, BLOCKS_IN_TASK);
+    conv->owns_filters = !conv->keeps_filters && conv->blocks.count < filters;
+    conv->group = conv->owns_filters ? NARROW_GROUP : FILTER_GROUP;
+    plan_squares(kernel, &conv->x, 0, PATCH_SIDE, BLOCKS_FOR_OWN_FILTERS);
     conv->x.pad_top = conv->flipped ? FILTER_SIDE - 1 - pads[0] : pads[0];
     conv->x.pad_left = conv->flipped ? FILTER_SIDE - 1 - pads[1] : pads[1];
     stream_of_output(kernel, &conv->y, 0, &by_positions);
     kernel->cycles += (double)conv->blocks.count * (double)(channels * filters);
     choose_tasks(conv, filters);
-    conv->block_offsets = even_offsets(kernel, BLOCKS_IN_TASK, channels);
+    const int64_t blocks = conv->tasks.tile_rows, group = conv->group;
+    const int64_t in_strip = smaller(blocks, conv->blocks.across);
+    conv->block_offsets = even_offsets(kernel, blocks, odd_pitch(channels));
     conv->channel_offsets = even_offsets(kernel, channels, 1);
-    const int64_t blocks = conv->tasks.tile_rows;
-    conv->patches = reserve_per_worker(kernel, POINTS * point_stride(blocks, channels) * size);
-    conv->sums = reserve_per_worker(kernel, POINTS * point_stride(blocks, FILTER_GROUP) * size);
-    conv->lines = reserve_per_worker(kernel, smaller(blocks, conv->blocks.across) * BLOCK_AREA *
-                                                 FILTER_GROUP * size);
-    conv->taps = reserve_per_worker(kernel, CHANNELS_IN_TASK * FILTER_TAPS * FILTER_GROUP * size);
-    conv->filter_bytes =
-        divide_up(filters, FILTER_GROUP) * POINTS * point_stride(channels, FILTER_GROUP) * size;
-    if (!conv->keeps_filters)
+    conv->patches = reserve_per_worker(
+        kernel, point_bytes(conv->owns_filters ? in_strip : blocks, odd_pitch(channels)));
+    conv->sums = reserve_per_worker(kernel, point_bytes(blocks, group));
+    conv->lines = reserve_per_worker(kernel, in_strip * BLOCK_AREA * group * size);
+    conv->taps = reserve_per_worker(kernel, CHANNELS_IN_TASK * FILTER_TAPS * group * size);
+    conv->filter_bytes = divide_up(filters, group) * point_bytes(channels, group);
+    if (conv->owns_filters) {
+        conv->filter_points = reserve_per_worker(kernel, point_bytes(OWN_CHANNELS, group));
+        conv->all_patches =
+            reserve_shared(kernel, point_bytes(conv->blocks.count, odd_pitch(channels)));
+    } else if (!conv->keeps_filters) {
         conv->filter_points = reserve_shared(kernel, conv->filter_bytes);
+    }
 }
 
 /* Channels by the filters of the group that starts at `filter`. */
 static point_matrices filter_points(const cpu_job *job, int64_t filter)
 {
     const winograd_state *conv = job->state;
-    int64_t stride = point_stride(conv->x.channels, FILTER_GROUP);
-    float *all =
+    char *all =
         conv->keeps_filters ? packed_data(conv->kernel.packed) : job->shared + conv->filter_points;
-    return (point_matrices){all + filter / FILTER_GROUP * POINTS * stride, stride, FILTER_GROUP};
+    return points_at(all + filter / FILTER_GROUP * point_bytes(conv->x.channels, FILTER_GROUP),
+                     conv->x.channels, FILTER_GROUP);
+}
+
+/* Those of all blocks, from `block` on. */
+static point_matrices shared_patches(const cpu_job *job, int64_t block)
+{
+    const winograd_state *conv = job->state;
+    return points_from(
+        points_at(job->shared + conv->all_patches, conv->blocks.count, odd_pitch(conv->x.channels)),
+        block, 0);
 }
 
 /* Reads a region of channels by filters, and lists where its first channel's taps are. The next
@@ -86,7 +118,7 @@ static point_matrices filter_points(const cpu_job *job, int64_t filter)
 static void read_taps(const cpu_job *job, char *memory, region area, const float **taps)
 {
     const winograd_state *conv = job->state;
-    tile rows = {memory + conv->taps, FILTER_GROUP};
+    tile rows = {memory + conv->taps, conv->group};
     area.row *= FILTER_TAPS;
     area.rows *= FILTER_TAPS;
     matrix_read(conv->kernel.routines, &conv->filters.matrix, input_address(job, 1), area, rows);
@@ -99,20 +131,34 @@ static cpu_grid filter_grid(const winograd_state *conv)
     return (cpu_grid){conv->x.channels, conv->tasks.columns, CHANNELS_IN_TASK, FILTER_GROUP};
 }
 
-static void filter_task(cpu_job *job, char *memory, int64_t task)
+/* Of a region of channels by filters. */
+static void transform_taps(const cpu_job *job, char *memory, region area, point_matrices target)
 {
     const winograd_state *conv = job->state;
-    const cpu_grid pieces = filter_grid(conv);
-    const region area = grid_region(&pieces, task);
-    const float *taps[FILTER_TAPS];
-    read_taps(job, memory, area, taps);
-    for (int64_t channel = 0; channel < area.rows; channel++) {
+    for (int64_t first = 0; first < area.rows; first += CHANNELS_IN_TASK) {
+        const float *taps[FILTER_TAPS];
         float *points[POINTS];
-        list_points(filter_points(job, area.column), area.row + channel, 0, points);
-        conv->typed->transform(FROM_FILTER, taps, points, area.width);
-        for (int tap = 0; tap < FILTER_TAPS; tap++)
-            taps[tap] += FILTER_TAPS * FILTER_GROUP;
+        read_taps(job, memory,
+                  (region){area.row + first, CHANNELS_IN_TASK, area.column, area.width}, taps);
+        list_points(points_from(target, first, 0), points);
+        conv->typed->transform(FROM_FILTER,
+                               &(square_series){taps, points, area.width, CHANNELS_IN_TASK,
+                                                FILTER_TAPS * conv->group, target.pitch});
     }
+}
+
+static void filter_task(cpu_job *job, char *memory, int64_t task)
+{
+    const cpu_grid pieces = filter_grid(job->state);
+    const region area = grid_region(&pieces, task);
+    transform_taps(job, memory, area, points_from(filter_points(job, area.column), area.row, 0));
+}
+
+static void patch_task(cpu_job *job, char *memory, int64_t block)
+{
+    const winograd_state *conv = job->state;
+    read_squares(job, memory, &conv->x, &conv->blocks, block, block + 1, true,
+                 shared_patches(job, block));
 }
 
 typedef struct block_task {
@@ -124,25 +170,37 @@ typedef struct block_task {
     cpu_cursor y;
 } block_task;
 
+/* `area` is blocks by filters. */
 static void multiply_points(const block_task *task, region area)
 {
     const winograd_state *conv = task->conv;
-    const point_matrices filters = filter_points(task->job, area.column);
-    for (int point = 0; point < POINTS; point++) {
-        float *right = filters.data + point * filters.stride;
-        multiply_panels(
-            conv->typed, TN_F32,
-            &(panel_product){
-                .left = task->patches.data + point * task->patches.stride,
-                .row_offsets = conv->block_offsets,
-                .depth_offsets = conv->channel_offsets,
-                .right = {right, filters.pitch},
-                .target.result = {task->sums.data + point * task->sums.stride, task->sums.pitch},
-                .rows = area.rows,
-                .depth = conv->x.channels,
-                .width = area.width,
-                .upcoming = (const char *)(right + filters.stride)},
-            false);
+    const int64_t channels = conv->x.channels, step = conv->owns_filters ? OWN_CHANNELS : channels;
+    const point_matrices patches =
+        conv->owns_filters ? shared_patches(task->job, area.row) : task->patches;
+    const point_matrices filters =
+        conv->owns_filters ? points_at(task->memory + conv->filter_points, step, conv->group)
+                           : filter_points(task->job, area.column);
+    for (int64_t channel = 0; channel < channels; channel += step) {
+        const int64_t depth = smaller(step, channels - channel);
+        if (conv->owns_filters)
+            transform_taps(task->job, task->memory,
+                           (region){channel, depth, area.column, area.width}, filters);
+        for (int point = 0; point < POINTS; point++) {
+            const tile right = point_tile(filters, point);
+            multiply_panels(
+                conv->typed, TN_F32,
+                &(panel_product){
+                    .left = (float *)point_tile(patches, point).data + channel,
+                    .row_offsets = conv->block_offsets,
+                    .depth_offsets = conv->channel_offsets,
+                    .right = right,
+                    .target.result = point_tile(task->sums, point),
+                    .rows = area.rows,
+                    .depth = depth,
+                    .width = area.width,
+                    .upcoming = conv->owns_filters ? NULL : point_tile(filters, point + 1).data},
+                channel > 0);
+        }
     }
 }
 
@@ -151,7 +209,7 @@ static void multiply_points(const block_task *task, region area)
 static void sum_directly(block_task *task, region area, float *const *places)
 {
     const winograd_state *conv = task->conv;
-    const point_matrices raw = task->patches;
+    const point_matrices raw = points_at(task->patches.data, area.rows, task->patches.pitch);
     task->has_patches = false;
     read_squares(task->job, task->memory, &conv->x, &conv->blocks, area.row, area.row + area.rows,
                  false, raw);
@@ -168,8 +226,8 @@ static void sum_directly(block_task *task, region area, float *const *places)
                 &(panel_product){.left = raw.data + point * raw.stride + channel,
                                  .row_offsets = conv->block_offsets,
                                  .depth_offsets = conv->channel_offsets,
-                                 .right = {(float *)taps[tap], FILTER_TAPS * FILTER_GROUP},
-                                 .target.result = {places[place], BLOCK_SIDE * FILTER_GROUP},
+                                 .right = {(float *)taps[tap], FILTER_TAPS * conv->group},
+                                 .target.result = {places[place], BLOCK_SIDE * conv->group},
                                  .rows = area.rows,
                                  .depth = CHANNELS_IN_TASK,
                                  .width = area.width},
@@ -178,36 +236,24 @@ static void sum_directly(block_task *task, region area, float *const *places)
     }
 }
 
-/* Where one of a strip's blocks goes in the strip's lines. */
-static void list_places(const block_task *task, block_strip strip, int64_t block, float **places)
-{
-    float *lines = (float *)(task->memory + task->conv->lines);
-    for (int i = 0; i < BLOCK_SIDE; i++)
-        for (int j = 0; j < BLOCK_SIDE; j++)
-            places[i * BLOCK_SIDE + j] =
-                lines + ((i * strip.count + block) * BLOCK_SIDE + j) * FILTER_GROUP;
-}
-
 /* The strip's blocks and filters are `area`, and its sums start at `row`. */
 static void write_strip(block_task *task, block_strip strip, region area, int64_t row)
 {
-    const int64_t *shape = task->conv->kernel.op->outputs[0]->shape;
-    float *points[POINTS], *places[BLOCK_AREA];
-    bool finite = true;
-    for (int64_t block = 0; block < strip.count; block++) {
-        list_points(task->sums, row + block, 0, points);
-        list_places(task, strip, block, places);
-        finite &=
-            task->conv->typed->transform(TO_BLOCK, (const float **)points, places, area.width);
-    }
-    list_places(task, strip, 0, places);
-    if (!finite)
+    const int64_t *shape = task->conv->kernel.op->outputs[0]->shape, group = task->conv->group;
+    float *points[POINTS], *places[BLOCK_AREA],
+        *lines = (float *)(task->memory + task->conv->lines);
+    for (int i = 0; i < BLOCK_AREA; i++)
+        places[i] = lines + (i / BLOCK_SIDE * strip.count * BLOCK_SIDE + i % BLOCK_SIDE) * group;
+    list_points(points_from(task->sums, row, 0), points);
+    if (!task->conv->typed->transform(
+            TO_BLOCK, &(square_series){(const float **)points, places, area.width, strip.count,
+                                       task->sums.pitch, BLOCK_SIDE * group}))
         sum_directly(task, area, places);
     for (int64_t i = 0; i < smaller(BLOCK_SIDE, shape[2] - strip.top); i++) {
         region line = {(strip.image * shape[2] + strip.top + i) * shape[3] + strip.left,
                        smaller(strip.count * BLOCK_SIDE, shape[3] - strip.left), area.column,
                        area.width};
-        cursor_write(&task->y, line, (tile){places[i * BLOCK_SIDE], FILTER_GROUP});
+        cursor_write(&task->y, line, (tile){places[i * BLOCK_SIDE], group});
     }
 }
 
@@ -215,17 +261,16 @@ static void blocks_task(cpu_job *job, char *memory, int64_t number)
 {
     const winograd_state *conv = job->state;
     const region all = grid_region(&conv->tasks, number);
-    const int64_t channels = conv->x.channels, end = all.row + all.rows;
-    block_task task = {
-        job, conv, memory,
-        .patches = {(float *)(memory + conv->patches), point_stride(all.rows, channels), channels},
-        .sums = {(float *)(memory + conv->sums), point_stride(all.rows, FILTER_GROUP),
-                 FILTER_GROUP}};
+    const int64_t end = all.row + all.rows;
+    block_task task = {job, conv, memory,
+                       .patches =
+                           points_at(memory + conv->patches, all.rows, odd_pitch(conv->x.channels)),
+                       .sums = points_at(memory + conv->sums, all.rows, conv->group)};
     cursor_open(&task.y, &conv->y, job, memory);
-    for (int64_t filter = 0; filter < all.width; filter += FILTER_GROUP) {
+    for (int64_t filter = 0; filter < all.width; filter += conv->group) {
         region area = {all.row, all.rows, all.column + filter,
-                       smaller(FILTER_GROUP, all.width - filter)};
-        if (!task.has_patches)
+                       smaller(conv->group, all.width - filter)};
+        if (!task.has_patches && !conv->owns_filters)
             read_squares(job, memory, &conv->x, &conv->blocks, all.row, end, true, task.patches);
         task.has_patches = true;
         multiply_points(&task, area);
@@ -246,7 +291,9 @@ static void transform_filters(cpu_job *job)
 static void run_winograd(cpu_job *job)
 {
     const winograd_state *conv = job->state;
-    if (!conv->keeps_filters)
+    if (conv->owns_filters)
+        run_tasks(job, conv->blocks.count, patch_task);
+    else if (!conv->keeps_filters)
         transform_filters(job);
     else if (!packed_acquire(job, &conv->filters, conv->filter_bytes, transform_filters))
         return;

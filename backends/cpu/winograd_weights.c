@@ -1,31 +1,36 @@
 /* The gradient of a convolution's weights by Winograd's transforms.
  *
  * The blocks go in rounds whose transformed patches and gradients fit the shared cache. In each,
- * the threads first divide the blocks to transform them, and then the points to multiply them. */
+ * the threads first divide the blocks to transform them, and then the points to multiply them. The
+ * last round divides the weights instead, and takes each tile of them to its epilogue in cache. */
 #include "patches.h"
 
-enum { BLOCKS_IN_ROUND = 64, BLOCKS_IN_TASK = 8, CHANNELS_IN_TASK = 16 };
+enum { BLOCKS_IN_ROUND = 64, BLOCKS_IN_TASK = 8, CHANNELS_IN_TASK = 32 };
 
 typedef struct weights_state {
     cpu_kernel kernel;
     const typed_routines *typed;
     square_source x, dy;
     block_layout blocks;
-    int64_t first, end; /* the blocks of this round */
+    int64_t round_size, first, end; /* the blocks of this round */
     const int64_t *block_offsets, *channel_offsets;
     cpu_stream dw;
     size_t patches, gradients, sums; /* shared */
-    size_t taps;                     /* of a worker */
+    size_t own_sums, taps;           /* of a worker */
 } weights_state;
 
-static size_t reserve_points(cpu_kernel *kernel, int64_t rows, int64_t pitch)
+static point_matrices round_points(const cpu_job *job, const square_source *source)
 {
-    return reserve_shared(kernel, POINTS * point_stride(rows, pitch) * (int64_t)sizeof(float));
+    const weights_state *conv = job->state;
+    return points_at(job->shared + (source == &conv->x ? conv->patches : conv->gradients),
+                     conv->round_size, odd_pitch(source->channels));
 }
 
-static point_matrices points_at(const cpu_job *job, size_t offset, int64_t rows, int64_t pitch)
+/* Of the rounds before the last. */
+static point_matrices earlier_sums(const cpu_job *job)
 {
-    return (point_matrices){(float *)(job->shared + offset), point_stride(rows, pitch), pitch};
+    const weights_state *conv = job->state;
+    return points_at(job->shared + conv->sums, conv->x.channels, conv->dy.channels);
 }
 
 static void prepare_weights(void *state)
@@ -43,73 +48,83 @@ static void prepare_weights(void *state)
     stream_of_output(kernel, &conv->dw, 0, &by_channels);
     const int64_t channels = conv->x.channels, filters = conv->dy.channels;
     kernel->cycles += (double)conv->blocks.count * (double)(channels * filters);
-    conv->block_offsets = even_offsets(kernel, BLOCKS_IN_ROUND, channels);
+    /* Where the sums are the larger part, a single round saves storing them. */
+    conv->round_size = conv->blocks.count <= larger(BLOCKS_IN_ROUND, smaller(channels, filters))
+                           ? conv->blocks.count
+                           : BLOCKS_IN_ROUND;
+    conv->block_offsets = even_offsets(kernel, conv->round_size, odd_pitch(channels));
     conv->channel_offsets = even_offsets(kernel, channels, 1);
-    conv->patches = reserve_points(kernel, BLOCKS_IN_ROUND, channels);
-    conv->gradients = reserve_points(kernel, BLOCKS_IN_ROUND, filters);
-    conv->sums = reserve_points(kernel, channels, filters);
-    conv->taps = reserve_per_worker(kernel, CHANNELS_IN_TASK * FILTER_TAPS * FILTER_GROUP *
+    conv->patches = reserve_shared(kernel, point_bytes(conv->round_size, odd_pitch(channels)));
+    conv->gradients = reserve_shared(kernel, point_bytes(conv->round_size, odd_pitch(filters)));
+    if (conv->round_size < conv->blocks.count)
+        conv->sums = reserve_shared(kernel, point_bytes(channels, filters));
+    conv->own_sums = reserve_per_worker(kernel, point_bytes(CHANNELS_IN_TASK, NARROW_GROUP));
+    conv->taps = reserve_per_worker(kernel, CHANNELS_IN_TASK * FILTER_TAPS * NARROW_GROUP *
                                                 (int64_t)sizeof(float));
-}
-
-static void transform_squares(const cpu_job *job, char *memory, const square_source *source,
-                              size_t target, int64_t row)
-{
-    const weights_state *conv = job->state;
-    point_matrices points = points_at(job, target, BLOCKS_IN_ROUND, source->channels);
-    points.data += row * points.pitch;
-    read_squares(job, memory, source, &conv->blocks, conv->first + row,
-                 smaller(conv->first + row + BLOCKS_IN_TASK, conv->end), true, points);
 }
 
 static void transform_task(cpu_job *job, char *memory, int64_t task)
 {
     const weights_state *conv = job->state;
-    transform_squares(job, memory, &conv->x, conv->patches, task * BLOCKS_IN_TASK);
-    transform_squares(job, memory, &conv->dy, conv->gradients, task * BLOCKS_IN_TASK);
+    const square_source *source = task % 2 ? &conv->dy : &conv->x;
+    const int64_t row = task / 2 * BLOCKS_IN_TASK;
+    read_squares(job, memory, source, &conv->blocks, conv->first + row,
+                 smaller(conv->first + row + BLOCKS_IN_TASK, conv->end), true,
+                 points_from(round_points(job, source), row, 0));
 }
 
-static void multiply_task(cpu_job *job, char *memory, int64_t point)
+/* Adds this round to one point's sums of a region of channels by filters. */
+static void multiply_point(const cpu_job *job, int64_t point, region area, tile target)
+{
+    const weights_state *conv = job->state;
+    const point_matrices left = points_from(round_points(job, &conv->x), 0, area.row);
+    const point_matrices right = points_from(round_points(job, &conv->dy), 0, area.column);
+    panel_product call = {.left = point_tile(left, point).data,
+                          .row_offsets = conv->channel_offsets,
+                          .depth_offsets = conv->block_offsets,
+                          .right = point_tile(right, point),
+                          .target.result = target,
+                          .rows = area.rows,
+                          .depth = conv->end - conv->first,
+                          .width = area.width};
+    if (conv->first > 0)
+        call.earlier = point_tile(points_from(earlier_sums(job), area.row, area.column), point);
+    if (area.width == conv->dy.channels)
+        call.upcoming = point_tile(right, point + 1).data;
+    multiply_panels(conv->typed, TN_F32, &call, false);
+}
+
+static void point_task(cpu_job *job, char *memory, int64_t point)
 {
     (void)memory;
     const weights_state *conv = job->state;
-    const int64_t channels = conv->x.channels, filters = conv->dy.channels;
-    point_matrices left = points_at(job, conv->patches, BLOCKS_IN_ROUND, channels);
-    point_matrices right = points_at(job, conv->gradients, BLOCKS_IN_ROUND, filters);
-    point_matrices sums = points_at(job, conv->sums, channels, filters);
-    multiply_panels(
-        conv->typed, TN_F32,
-        &(panel_product){.left = left.data + point * left.stride,
-                         .row_offsets = conv->channel_offsets,
-                         .depth_offsets = conv->block_offsets,
-                         .right = {right.data + point * right.stride, filters},
-                         .target.result = {sums.data + point * sums.stride, filters},
-                         .rows = channels,
-                         .depth = conv->end - conv->first,
-                         .width = filters,
-                         .upcoming = (const char *)(right.data + (point + 1) * right.stride)},
-        conv->first > 0);
+    multiply_point(job, point, (region){0, conv->x.channels, 0, conv->dy.channels},
+                   point_tile(earlier_sums(job), point));
 }
 
+/* Filters by channels, so that neighbouring tasks write neighbouring weights. */
 static cpu_grid filter_grid(const weights_state *conv)
 {
-    return (cpu_grid){conv->x.channels, conv->dy.channels, CHANNELS_IN_TASK, FILTER_GROUP};
+    return (cpu_grid){conv->dy.channels, conv->x.channels, NARROW_GROUP, CHANNELS_IN_TASK};
 }
 
 static void filter_task(cpu_job *job, char *memory, int64_t task)
 {
     const weights_state *conv = job->state;
     const cpu_grid pieces = filter_grid(conv);
-    const region area = grid_region(&pieces, task);
-    const tile rows = {memory + conv->taps, FILTER_GROUP};
-    for (int64_t channel = 0; channel < area.rows; channel++) {
-        float *points[POINTS], *taps[FILTER_TAPS];
-        list_points(points_at(job, conv->sums, pieces.rows, pieces.columns), area.row + channel,
-                    area.column, points);
-        for (int tap = 0; tap < FILTER_TAPS; tap++)
-            taps[tap] = tile_at(rows, TN_F32, channel * FILTER_TAPS + tap, 0).data;
-        conv->typed->transform(TO_FILTER, (const float **)points, taps, area.width);
-    }
+    const region piece = grid_region(&pieces, task);
+    const region area = {piece.column, piece.width, piece.row, piece.rows};
+    const point_matrices sums = points_at(memory + conv->own_sums, area.rows, NARROW_GROUP);
+    for (int point = 0; point < POINTS; point++)
+        multiply_point(job, point, area, point_tile(sums, point));
+    const tile rows = {memory + conv->taps, NARROW_GROUP};
+    float *points[POINTS], *taps[FILTER_TAPS];
+    list_points(sums, points);
+    for (int tap = 0; tap < FILTER_TAPS; tap++)
+        taps[tap] = tile_at(rows, TN_F32, tap, 0).data;
+    conv->typed->transform(TO_FILTER,
+                           &(square_series){(const float **)points, taps, area.width, area.rows,
+                                            sums.pitch, FILTER_TAPS * rows.pitch});
     cpu_cursor dw;
     cursor_open(&dw, &conv->dw, job, memory);
     cursor_write(&dw,
@@ -120,13 +135,15 @@ static void filter_task(cpu_job *job, char *memory, int64_t task)
 static void run_weights(cpu_job *job)
 {
     weights_state *conv = job->state;
-    for (conv->first = 0; conv->first < conv->blocks.count; conv->first = conv->end) {
-        conv->end = smaller(conv->first + BLOCKS_IN_ROUND, conv->blocks.count);
-        run_tasks(job, divide_up(conv->end - conv->first, BLOCKS_IN_TASK), transform_task);
-        run_tasks(job, POINTS, multiply_task);
-    }
     const cpu_grid pieces = filter_grid(conv);
-    run_tasks(job, grid_count(&pieces), filter_task);
+    for (conv->first = 0; conv->first < conv->blocks.count; conv->first = conv->end) {
+        conv->end = smaller(conv->first + conv->round_size, conv->blocks.count);
+        run_tasks(job, 2 * divide_up(conv->end - conv->first, BLOCKS_IN_TASK), transform_task);
+        if (conv->end < conv->blocks.count)
+            run_tasks(job, POINTS, point_task);
+        else
+            run_tasks(job, grid_count(&pieces), filter_task);
+    }
 }
 
 const cpu_recipe winograd_weights_recipe = {sizeof(weights_state), prepare_weights, run_weights};

@@ -118,11 +118,14 @@ INLINE void multiply_panel(const panel_product *product, const int vectors, cons
     const uint32_t steps = (uint32_t)product->depth, all = product->upcoming ? vectors * steps : 0;
     const int64_t share = smaller(steps, (all + passes - 1) / passes) * VECTOR_BYTES;
     const char *upcoming = product->upcoming ? product->upcoming : product->right.data;
-    for (int64_t row = 0; row < product->rows; row += most, upcoming += share) {
+    for (int64_t row = 0, height; row < product->rows; row += height, upcoming += share) {
         const prefetched part = {upcoming, upcoming + share};
-        if (!tuned || product->rows - row > 4)
+        const int64_t left = product->rows - row;
+        /* Two rows have too few sums to cover the latency, so six and two become four and four. */
+        height = !tuned || (left > 4 && (left <= most || left > 8)) ? most : 4;
+        if (height == most)
             multiply_rows(product, row, part, most, vectors, lanewise);
-        else if (product->rows - row > 2)
+        else if (left > 2)
             multiply_rows(product, row, part, 4, vectors, lanewise);
         else
             multiply_rows(product, row, part, 2, vectors, lanewise);

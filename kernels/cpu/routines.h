@@ -137,6 +137,14 @@ typedef enum transform_kind {
     TO_BLOCK,
 } transform_kind;
 
+/* `count` squares. For each element of the first, row by row, there is an address with `width`
+ * channels, a multiple of GROUP. The next square lies a step further on. */
+typedef struct square_series {
+    const float *const *sources;
+    float *const *targets;
+    int64_t width, count, source_step, target_step;
+} square_series;
+
 /* What exists for one value type. */
 typedef struct typed_routines {
     int64_t lanes, panel_width;
@@ -189,11 +197,8 @@ typedef struct typed_routines {
     void (*add_at)(void *target, const int64_t *offsets, tile source, int64_t rows, int64_t width);
 
     /* The rest is for f32 only. */
-    /* Applies a Winograd transform. `sources` and `targets` hold an address for each element of
-     * a square, row by row, with `width` channels there; the width is a multiple of GROUP. Returns
-     * false if a TO_ transform gave a NaN or an infinity. */
-    bool (*transform)(transform_kind kind, const float *const *sources, float *const *targets,
-                      int64_t width);
+    /* Applies a Winograd transform. Returns false if TO_BLOCK gave a NaN or an infinity. */
+    bool (*transform)(transform_kind kind, const square_series *squares);
 } typed_routines;
 
 typedef struct cpu_routines {

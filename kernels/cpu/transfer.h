@@ -3,24 +3,29 @@
 
 #include "convert.h"
 
-/* Transposes a square by interleaving the upper and lower halves of its rows log2(LANES) times. */
+/* Transposes a square by swapping ever larger parts between pairs of rows. Up to four lanes the
+ * parts are interleaved, so that each shuffle is one cheap instruction. */
 INLINE void transpose(vector *square)
 {
-    const lane_mask order = (lane_numbers() >> 1) + (lane_numbers() & 1) * LANES;
+    const lane_mask lane = lane_numbers();
     UNROLLED
     for (int bit = 1; bit < LANES; bit *= 2) {
-        vector mixed[LANES];
+        const lane_mask order = bit < 4 ? (lane & ~3) + (lane >> 1 & 1) + (lane & 1) * LANES
+                                        : (lane & ~bit) + (lane & bit) * (LANES / bit);
+        const int distance = bit < 4 ? 2 / bit : bit, upper = bit < 4 ? 2 : bit;
         UNROLLED
-        for (int i = 0; i < LANES; i++)
-            mixed[i] = shuffle(square[i / 2], square[i / 2 + LANES / 2], order + i % 2 * LANES / 2);
-        UNROLLED
-        for (int i = 0; i < LANES; i++)
-            square[i] = mixed[i];
+        for (int i = 0; i < LANES; i++) {
+            if (i & distance)
+                continue;
+            const vector low = square[i], high = square[i + distance];
+            square[i] = shuffle(low, high, order);
+            square[i + distance] = shuffle(low, high, order + upper);
+        }
     }
 }
 
 /* target[r][c] = source[c][r], for at most one vector's worth of rows and of columns. */
-static void transpose_square(tile target, tile source, int64_t rows, int64_t width)
+INLINE void transpose_part(tile target, tile source, int64_t rows, int64_t width)
 {
     vector square[LANES];
     UNROLLED
@@ -31,6 +36,18 @@ static void transpose_square(tile target, tile source, int64_t rows, int64_t wid
     for (int i = 0; i < LANES; i++)
         if (i < rows)
             store_part(row_of(target, i), square[i], width);
+}
+
+static void transpose_square(tile target, tile source, int64_t rows, int64_t width)
+{
+    if (rows >= LANES && width >= LANES) {
+        transpose_part(target, source, LANES, LANES);
+    } else if (rows == 1) {
+        for (int64_t i = 0; i < smaller(width, LANES); i++)
+            row_of(target, 0)[i] = *row_of(source, i);
+    } else {
+        transpose_part(target, source, rows, width);
+    }
 }
 
 INLINE bool is_transposed(const transfer *area)

@@ -48,50 +48,59 @@ INLINE vector row_times(const float (*matrix)[PATCH_SIDE], const bool transposed
     return sum;
 }
 
-/* targets = M * sources * transpose(M). Tells whether the results are all finite. */
-INLINE bool transform_with(const float (*matrix)[PATCH_SIDE], const int side, const bool back,
-                           const float *const *sources, float *const *targets, int64_t width)
+/* One vector of channels: targets = M * sources * transpose(M). Gives 0 where all results are
+ * finite, if they are a block's. */
+INLINE vector transform_vector(const float (*matrix)[PATCH_SIDE], const int side, const bool back,
+                               const square_series *squares, int64_t source, int64_t target)
 {
     const int inputs = back ? PATCH_SIDE : side, outputs = back ? side : PATCH_SIDE;
-    vector poison = {0};
-    for (int64_t column = 0; column < width; column += LANES) {
-        vector half[PATCH_SIDE][PATCH_SIDE], line[PATCH_SIDE];
+    vector half[PATCH_SIDE][PATCH_SIDE], line[PATCH_SIDE], poison = {0};
+    UNROLLED
+    for (int i = 0; i < inputs; i++) {
         UNROLLED
-        for (int i = 0; i < inputs; i++) {
-            UNROLLED
-            for (int j = 0; j < inputs; j++)
-                line[j] = load(sources[i * inputs + j] + column);
-            UNROLLED
-            for (int j = 0; j < outputs; j++)
-                half[j][i] = row_times(matrix, back, j, line, inputs);
-        }
+        for (int j = 0; j < inputs; j++)
+            line[j] = load(squares->sources[i * inputs + j] + source);
         UNROLLED
-        for (int j = 0; j < outputs; j++) {
-            UNROLLED
-            for (int i = 0; i < outputs; i++) {
-                vector result = row_times(matrix, back, i, half[j], inputs);
-                store(targets[i * outputs + j] + column, result);
-                if (back)
-                    poison += result * 0;
-            }
+        for (int j = 0; j < outputs; j++)
+            half[j][i] = row_times(matrix, back, j, line, inputs);
+    }
+    UNROLLED
+    for (int j = 0; j < outputs; j++) {
+        UNROLLED
+        for (int i = 0; i < outputs; i++) {
+            vector result = row_times(matrix, back, i, half[j], inputs);
+            store(squares->targets[i * outputs + j] + target, result);
+            if (back && side == BLOCK_SIDE)
+                poison += result * 0;
         }
     }
+    return poison;
+}
+
+INLINE bool transform_with(const float (*matrix)[PATCH_SIDE], const int side, const bool back,
+                           square_series squares)
+{
+    vector poison = {0};
+    for (int64_t i = 0; i < squares.count; i++)
+        for (int64_t column = 0; column < squares.width; column += LANES)
+            poison +=
+                transform_vector(matrix, side, back, &squares, i * squares.source_step + column,
+                                 i * squares.target_step + column);
     return fold_lanes(TN_METHOD_SUM, poison)[0] == 0;
 }
 
-static bool transform(transform_kind kind, const float *const *sources, float *const *targets,
-                      int64_t width)
+static bool transform(transform_kind kind, const square_series *squares)
 {
     switch (kind) {
     case FROM_PATCH:
-        return transform_with(patch_matrix, PATCH_SIDE, false, sources, targets, width);
+        return transform_with(patch_matrix, PATCH_SIDE, false, *squares);
     case FROM_FILTER:
-        return transform_with(filter_matrix, FILTER_SIDE, false, sources, targets, width);
+        return transform_with(filter_matrix, FILTER_SIDE, false, *squares);
     case FROM_BLOCK:
-        return transform_with(block_matrix, BLOCK_SIDE, false, sources, targets, width);
+        return transform_with(block_matrix, BLOCK_SIDE, false, *squares);
     case TO_FILTER:
-        return transform_with(filter_matrix, FILTER_SIDE, true, sources, targets, width);
+        return transform_with(filter_matrix, FILTER_SIDE, true, *squares);
     default:
-        return transform_with(block_matrix, BLOCK_SIDE, true, sources, targets, width);
+        return transform_with(block_matrix, BLOCK_SIDE, true, *squares);
     }
 }
