@@ -93,7 +93,7 @@ void emit_store(assembler *self, int source, int pointer, int element)
 
 void emit_prefetch(assembler *self, int pointer, int element)
 {
-    emit_word(self, 0xf9800000 | address_fields(pointer, element / 2));
+    emit_word(self, 0xf9800002 | address_fields(pointer, element / 2)); /* pldl2keep */
 }
 
 void emit_instruction(assembler *self, tn_code code, int target, const int *arguments)

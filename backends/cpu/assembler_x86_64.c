@@ -139,7 +139,7 @@ void emit_store(assembler *self, int source, int pointer, int element)
 
 void emit_prefetch(assembler *self, int pointer, int element)
 {
-    EMIT(self, 0x0f, 0x18, IN_MEMORY | 1 << 3 | pointer); /* prefetcht0 */
+    EMIT(self, 0x0f, 0x18, IN_MEMORY | 2 << 3 | pointer); /* prefetcht1 */
     emit_word(self, element * sizeof(float));
 }
 
