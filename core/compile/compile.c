@@ -55,6 +55,7 @@ tn_status compiler_new(const tn_graph *graph, const tn_plan_options *options, bo
     compiler *self = *result = calloc(1, sizeof *self);
     TRY_ALLOC(self);
     self->graph.set = graph->set;
+    self->graph.derives = graph->derives;
     self->has_autocast = graph->has_autocast;
     self->context = parameters_context(graph->set);
     TN_TRY(read_options(self, options));

@@ -7,7 +7,7 @@
 static tn_status lower_source(compiler *self, tn_node node, storage_kind kind)
 {
     node_value *value = value_of(self, node);
-    value->fixed = kind != STORAGE_INPUT && !state_of(self, node)->assigned;
+    value->fixed = kind != STORAGE_INPUT && !state_of(self, node)->assigned && !self->graph.derives;
     storage *source = storage_new(self, kind, node_bytes(node), value->fixed);
     TRY_ALLOC(source);
     value->view = view_dense(source, node->type, &node->shape, ROW_MAJOR);

@@ -263,7 +263,11 @@ static bool is_needed(const tn_onnx_builder *builder, const onnx_step *step, siz
 static tn_status build_labelled(tn_onnx_builder *builder, const onnx_step *step)
 {
     tn_graph_set_label(builder->graph, onnx_step_name(step));
+    tn_type autocast = tn_graph_autocast(builder->graph);
+    if (onnx_decides_shape(step)) /* a size must not be rounded to 16 bits */
+        tn_graph_set_autocast(builder->graph, TN_F32);
     tn_status status = onnx_pool_explain(&builder->pool, build_step(builder, step));
+    tn_graph_set_autocast(builder->graph, autocast);
     tn_graph_set_label(builder->graph, NULL);
     builder->failed_step = status ? step : NULL;
     return onnx_blame(step, onnx_mention_unequal_sizes(builder, status));

@@ -32,15 +32,21 @@ static tn_status assign_derived(tn_graph *graph, const tn_plan *plan)
     return tn_graph_status(graph);
 }
 
+static void count_resources(tn_plan *plan, const tn_plan *inner)
+{
+    plan->info.memory += inner->info.memory;
+    plan->devices_used |= inner->devices_used;
+}
+
 static tn_status add_deriving(tn_plan *plan)
 {
-    tn_graph graph = {.set = plan->set};
+    tn_graph graph = {.set = plan->set, .derives = true};
     tn_status status = assign_derived(&graph, plan);
     if (status == TN_OK && graph.assignments.count > 0)
         status = tn_compile(&graph, NULL, &plan->deriving);
     arena_free(&graph.pool);
     if (plan->deriving)
-        plan->devices_used |= plan->deriving->devices_used;
+        count_resources(plan, plan->deriving);
     return status;
 }
 
@@ -59,8 +65,6 @@ static void list_steps(tn_plan *plan, tn_plan *inner)
     }
     plan->info.steps += inner->info.steps;
     plan->info.fallback_ops += inner->info.fallback_ops;
-    plan->info.memory += inner->info.memory;
-    plan->devices_used |= inner->devices_used;
 }
 
 tn_status plan_add_inner(tn_plan *plan, const tn_graph *graph, const tn_plan_options *options)
@@ -74,6 +78,7 @@ tn_status plan_add_inner(tn_plan *plan, const tn_graph *graph, const tn_plan_opt
         TN_TRY(tn_compile(from->graph, options, &to->plan));
         plan->periodic.count++;
         list_steps(plan, to->plan);
+        count_resources(plan, to->plan);
     }
     return TN_OK;
 }

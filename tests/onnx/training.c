@@ -105,12 +105,43 @@ static void statistics_are_found_behind_other_ops(void **state)
     tn_close(context);
 }
 
+/* y = (w w x)^2 + w x, where bf16 rounds the 257 that makes the shape and keeps all else. */
+static void a_model_trains_under_autocast(void **state)
+{
+    (void)state;
+    tn_context *context = open_or_skip(devices, 0);
+    session run;
+    assert_ok(session_open(
+        &run, context,
+        "opset 18; input x f32[1,1]; tensor w f32[1,1] 0.25; Gemm x w -> h; MatMul h w -> k;"
+        "Mul k k -> square; Add square h -> y; output y f32[1,1]; tensor n f32[1,1] 257;"
+        "tensor one f32[1] 1; MatMul n one -> size; Cast size -> shape to=7;"
+        "Expand h shape -> row; output row f32[1,257]"));
+    tn_graph_set_autocast(run.graph, TN_BF16);
+    assert_ok(tn_onnx_build(run.builder));
+    tn_node y;
+    assert_ok(tn_onnx_node(run.builder, "y", &y));
+    assert_int_equal(tn_node_type(y), TN_BF16);
+    tn_optimizer sgd = tn_sgd(1);
+    tn_minimize(y, &sgd);
+    assert_ok(tn_compile(run.graph, NULL, &run.plan));
+    float x = 4, row[257], w;
+    assert_ok(tn_plan_set(run.plan, "x", &x, sizeof x));
+    assert_ok(tn_plan_run(run.plan));
+    assert_ok(tn_plan_get(run.plan, "row", row, sizeof row));
+    assert_ok(tn_parameters_read(run.set, "w", &w, sizeof w));
+    assert_true(row[256] == 1 && w == 0.25F - 5);
+    session_close(&run);
+    tn_close(context);
+}
+
 int main(int argc, char **argv)
 {
     devices = argc > 1 ? argv[1] : "cpu";
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(gradients_stay_finite_at_zeros_and_infinities),
         cmocka_unit_test(statistics_are_found_behind_other_ops),
+        cmocka_unit_test(a_model_trains_under_autocast),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

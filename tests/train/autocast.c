@@ -195,6 +195,75 @@ static void the_narrow_copy_costs_a_plan_no_kernel_and_no_memory(void **state)
     session_close(&s);
 }
 
+/* The reference plugin, but for counting the maps that it runs. */
+static struct {
+    const tn_plugin *inner;
+    tn_status (*launch)(void *device, const tn_launch *launch);
+    size_t maps;
+} counting;
+
+static tn_status count_launch(void *device, const tn_launch *launch)
+{
+    counting.maps++;
+    return counting.launch(device, launch);
+}
+
+static tn_status prepare_counted_map(void *device, const tn_op *op, tn_kernel *kernel)
+{
+    TN_TRY(counting.inner->ops->map(device, op, kernel));
+    if (kernel) {
+        counting.launch = kernel->launch;
+        kernel->launch = count_launch;
+    }
+    return TN_OK;
+}
+
+static const tn_plugin *counting_plugin(const tn_host *host)
+{
+    (void)host;
+    static tn_plugin plugin;
+    static tn_op_table ops;
+    plugin = *counting.inner;
+    ops = *plugin.ops;
+    ops.map = prepare_counted_map;
+    plugin.name = "counting";
+    plugin.ops = &ops;
+    return &plugin;
+}
+
+static size_t maps_in_two_runs(session *s)
+{
+    counting.maps = 0;
+    train_on(s, 0, BATCH);
+    train_on(s, 0, BATCH);
+    return counting.maps;
+}
+
+static void only_a_write_from_elsewhere_makes_the_copies_again(void **state)
+{
+    (void)state;
+    void *handle;
+    tn_context *reference = open_or_skip("reference", TN_OPEN_STRICT);
+    counting.inner = tn_device_get_plugin(tn_context_device(reference, 0), &handle);
+    assert_ok(tn_plugin_register(counting_plugin, NULL));
+    tn_context *context = open_or_skip("counting", TN_OPEN_STRICT);
+    tn_optimizer sgd = tn_sgd(0.1);
+    for (sgd.accumulate = 1; sgd.accumulate <= 2; sgd.accumulate++) {
+        session s = session_open(context);
+        training how = {language_model, .autocast = TN_BF16, .optimizer = &sgd};
+        compile_training(&s, &how);
+        size_t first = maps_in_two_runs(&s), steady = maps_in_two_runs(&s);
+        assert_ok(tn_parameters_initialize(s.set, "up.weight", TN_NORMAL, 0, 1));
+        size_t deriving = maps_in_two_runs(&s) - steady;
+        assert_in_range(deriving, 1, 3);
+        compile_training(&s, &how);
+        assert_int_equal(maps_in_two_runs(&s), first - deriving);
+        session_close(&s);
+    }
+    tn_close(context);
+    tn_close(reference);
+}
+
 /* 1 + 2^-9 needs one more bit than bf16 has. */
 static void a_weights_gradient_is_not_rounded(void **state)
 {
@@ -240,6 +309,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_convolutional_model_has_the_gradients_of_f64),
         cmocka_unit_test(the_narrow_copy_follows_every_write),
         cmocka_unit_test(the_narrow_copy_costs_a_plan_no_kernel_and_no_memory),
+        cmocka_unit_test(only_a_write_from_elsewhere_makes_the_copies_again),
         cmocka_unit_test(a_weights_gradient_is_not_rounded),
         cmocka_unit_test(training_narrow_weights_gets_one_warning),
     };
