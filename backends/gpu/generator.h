@@ -46,6 +46,10 @@ struct gpu_builder {
             (builder)->status = gpu_host->fail(failure, __VA_ARGS__);                              \
     } while (0)
 
+/* plan.c: gpu_plan with a given planner. */
+tn_status gpu_run_planner(gpu_planner *planner, const gpu_target *target, const tn_op *op,
+                          gpu_program *program);
+
 /* builder.c */
 void gpu_builder_init(gpu_builder *builder, const gpu_target *target, const tn_op *op,
                       gpu_program *program);

@@ -10,22 +10,32 @@ const tn_host *gpu_host;
 #define PLANNER_ROW(kind, planner) [kind] = (planner),
 static gpu_planner *const planners[OP_KIND_COUNT] = {EACH_PLANNER(PLANNER_ROW)};
 
-tn_status gpu_plan(const gpu_target *target, const tn_op *op, gpu_program *program)
+tn_status gpu_run_planner(gpu_planner *planner, const gpu_target *target, const tn_op *op,
+                          gpu_program *program)
 {
     if (program)
         *program = (gpu_program){0};
-    if ((size_t)op->kind >= OP_KIND_COUNT || !planners[op->kind])
-        return gpu_host->fail(TN_UNSUPPORTED, "no GPU kernel for this op");
-
     gpu_builder builder;
     gpu_builder_init(&builder, target, op, program);
-    tn_status status = planners[op->kind](&builder, target, &builder.op);
+    tn_status status = planner(&builder, target, &builder.op);
     free(gpu_text_take(&builder.draft.body));
     if (program && status == TN_OK)
         program->scratch_size = builder.scratch_size;
     else if (program)
         gpu_program_free(program);
     return status;
+}
+
+static tn_status refuse(gpu_builder *builder, const gpu_target *target, const tn_op *op)
+{
+    (void)builder, (void)target, (void)op;
+    return gpu_host->fail(TN_UNSUPPORTED, "no GPU kernel for this op");
+}
+
+tn_status gpu_plan(const gpu_target *target, const tn_op *op, gpu_program *program)
+{
+    bool is_listed = (size_t)op->kind < OP_KIND_COUNT && planners[op->kind];
+    return gpu_run_planner(is_listed ? planners[op->kind] : refuse, target, op, program);
 }
 
 void gpu_program_free(gpu_program *program)

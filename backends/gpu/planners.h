@@ -23,6 +23,8 @@
     X(TN_OP_SPARSE_AFFINE, gpu_plan_sparse_affine)                                                 \
     X(TN_OP_SPARSE_AFFINE_BACKPROP, gpu_plan_sparse_affine_backprop)                               \
     X(TN_OP_SOFTMAX_CROSSENTROPY, gpu_plan_softmax_crossentropy)                                   \
+    X(TN_OP_ATTENTION, gpu_plan_attention)                                                         \
+    X(TN_OP_ATTENTION_BACKPROP, gpu_plan_attention)                                                \
     X(TN_OP_MATMUL, gpu_plan_matmul)                                                               \
     X(TN_OP_CONV, gpu_plan_convolution)                                                            \
     X(TN_OP_CONV_BACKPROP_INPUT, gpu_plan_convolution)                                             \

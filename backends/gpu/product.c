@@ -88,16 +88,46 @@ static void define_window_axis(gpu_builder *builder, const gpu_factor *factor, c
     gpu_define_for(builder, name, "REACH", reach);
 }
 
+/* (image, group, channel, z, y, x), with vectors along the channels. */
+static gpu_view image_view(const gpu_patches *patches)
+{
+    gpu_view view = gpu_view_of_axes(3, 2);
+    for (int axis = (int)patches->window->rank - 3; axis < (int)patches->window->rank; axis++)
+        view.coordinates[view.count++] = gpu_axes(axis >= 0 ? 8u << axis : 0);
+    return view;
+}
+
+bool gpu_has_scalar_patches(const gpu_factor *factor)
+{
+    return factor->patches.window &&
+           !(factor->patches.channels_innermost && factor->operand->shape[2] % 4 == 0);
+}
+
+bool gpu_factor_has_octets(const gpu_factor *factor)
+{
+    const gpu_patches *patches = &factor->patches;
+    bool along_depth = gpu_runs_along_depth(factor);
+    gpu_view view = patches->window ? image_view(patches) : gpu_factor_view(factor, along_depth);
+    return tn_type_size(factor->operand->type) == 2 && gpu_has_octets(factor->operand, &view) &&
+           (!patches->window ||
+            (patches->channels_innermost && along_depth != patches->sums_positions));
+}
+
+void gpu_emit_octets(gpu_builder *builder, const char *side, const gpu_factor *factor)
+{
+    const gpu_patches *patches = &factor->patches;
+    gpu_view view = patches->window ? image_view(patches)
+                                    : gpu_factor_view(factor, gpu_runs_along_depth(factor));
+    gpu_octet_reader(builder, patches->window ? "image" : side, factor->operand, &view);
+}
+
 static void emit_patches(gpu_builder *builder, const char *side, const gpu_factor *factor)
 {
     static const char *const names[] = {"Z", "Y", "X"};
     const gpu_patches *patches = &factor->patches;
-    gpu_view view = gpu_view_of_axes(3, 2);
-    for (int i = 0; i < 3; i++) {
-        int axis = i + (int)patches->window->rank - 3;
-        define_window_axis(builder, factor, names[i], axis);
-        view.coordinates[view.count++] = gpu_axes(axis >= 0 ? 8u << axis : 0);
-    }
+    gpu_view view = image_view(patches);
+    for (int i = 0; i < 3; i++)
+        define_window_axis(builder, factor, names[i], i + (int)patches->window->rank - 3);
     gpu_define(builder, "CHANNEL_RUN", patches->channel_run);
     gpu_define(builder, "CHANNELS", factor->operand->shape[2]);
     gpu_define(builder, "TRANSPOSED", patches->transposed);
@@ -258,7 +288,8 @@ static void pack_if_worthwhile(gpu_builder *builder, const gpu_target *target,
         gpu_suits_packed(target, product))
         return;
     tn_type type = factor->operand->type;
-    bool cooperates = !other->patches.window && gpu_suits_cooperative(target, product);
+    bool cooperates = (!other->patches.window || gpu_factor_has_octets(other)) &&
+                      gpu_suits_cooperative(target, product);
     if (cooperates && type == TN_F32 && product->op->precision == TN_PRECISION_HALF)
         type = TN_F16;
     gpu_view view = gpu_factor_view(factor, gpu_runs_along_depth(factor));

@@ -62,6 +62,13 @@ bool gpu_runs_along_depth(const gpu_factor *factor);
 /* The view (batch, outer, depth) of the factor's operand, with vectors along depth or outer. */
 gpu_view gpu_factor_view(const gpu_factor *factor, bool along_depth);
 
+/* Whether it is patches whose elements are each read by themselves. */
+bool gpu_has_scalar_patches(const gpu_factor *factor);
+/* Whether eight 16-bit values at a time can be copied as they are, along the way that it runs. */
+bool gpu_factor_has_octets(const gpu_factor *factor);
+/* For such a factor, before gpu_emit_factor: gives load8_SIDE what it needs. */
+void gpu_emit_octets(gpu_builder *builder, const char *side, const gpu_factor *factor);
+
 /* After gpu_begin: defines what product.kernel needs, and includes it. Gives the scratch that takes
  * the partial sums, or NULL without splits. */
 const tn_operand *gpu_emit_product(gpu_builder *builder, const gpu_product *product, gpu_tile tile);

@@ -1,5 +1,6 @@
 /* Plans the product kernels that use Vulkan's cooperative matrices: for f16 and bf16, and for f32
  * in the half and split precisions. */
+#include "fragments.h"
 #include "product.h"
 #include "tuning.h"
 
@@ -9,7 +10,7 @@
 
 /* The kernel files are written for these sizes, so they are not in the tuning table. */
 enum {
-    PADDING = 8,        /* 16-bit values after each line of a tile, against bank conflicts */
+    PADDING = GPU_FRAGMENT_PADDING,
     PACK_FRAGMENTS = 4, /* fragments along each side of a tile that is being packed */
     PACK_SUBGROUPS = 4, /* subgroups that pack one such tile */
 };
@@ -47,6 +48,21 @@ static int64_t tile_bytes(const plan *choice)
     return choice->packed ? strips : gpu_max(planes * (choice->split ? 2 : 1), strips);
 }
 
+static bool has_octets(const gpu_product *product)
+{
+    return gpu_factor_has_octets(&product->left) && gpu_factor_has_octets(&product->right);
+}
+
+/* Split precision has two sums for each element, and octets are two values to a register. */
+static int64_t held_registers(const plan *choice)
+{
+    const gpu_tile *tile = &choice->tile;
+    int64_t sums = tile->rows * tile->columns * (choice->split ? 2 : 1);
+    int64_t staged =
+        (tile->rows + tile->columns) * tile->depth / (has_octets(choice->product) ? 2 : 1);
+    return (sums + staged) / group_size_of(choice);
+}
+
 static bool fits(const plan *choice)
 {
     const gpu_tile *tile = &choice->tile;
@@ -55,7 +71,9 @@ static bool fits(const plan *choice)
     return threads <= choice->target->max_group_size &&
            tile_bytes(choice) + exponents <= choice->target->shared_bytes &&
            (choice->packed ||
-            gpu_min(tile->rows, tile->columns) * tile->depth % (8 * threads) == 0);
+            (gpu_min(tile->rows, tile->columns) * tile->depth % (8 * threads) == 0 &&
+             held_registers(choice) <=
+                 gpu_tuning_for(choice->target)->cooperative->most_held_registers));
 }
 
 static double estimate(const plan *choice)
@@ -67,8 +85,11 @@ static double estimate(const plan *choice)
     double groups = ceil((double)gpu_tile_count(product, *tile) / units);
     double depth = (double)product->depth / (double)tile->splits + tuning->overhead_depth;
     double slowdown = groups < 2 ? tuning->single_group_slowdown : 1;
-    double cycles =
-        groups * slowdown * (double)(tile->rows * tile->columns) * depth / choice->shape.rate;
+    int64_t scalars = tile->rows * gpu_has_scalar_patches(&product->left) +
+                      tile->columns * gpu_has_scalar_patches(&product->right);
+    double cycles = groups * slowdown * depth *
+                    ((double)(tile->rows * tile->columns) / choice->shape.rate +
+                     (double)scalars * tuning->patch_scalar_cycles);
     if (tile->splits > 1) {
         double partials = (double)(tn_operand_elements(product->result) * tile->splits);
         cycles += tuning->split_cycles + partials / (tuning->partials_per_cycle * units);
@@ -94,7 +115,7 @@ static bool choose(plan *best)
     const gpu_precision_tuning *precision = best->split ? &tuning->split : &tuning->plain;
     const gpu_fragment_layout *layouts =
         best->packed ? precision->packed_layouts : precision->layouts;
-    for (const gpu_fragment_layout *shape = layouts; shape->stages; shape++) {
+    for (const gpu_fragment_layout *shape = layouts; shape->fragment_rows; shape++) {
         plan choice = *best;
         set_layout(&choice, *shape);
         int64_t tiles = gpu_tile_count(product, choice.tile);
@@ -137,6 +158,7 @@ bool gpu_suits_packed(const gpu_target *target, const gpu_product *product)
     const gpu_cooperative_tuning *tuning = gpu_tuning_for(target)->cooperative;
     const gpu_matrices *matrices = &target->matrices;
     double work = (double)tn_operand_elements(product->result) * (double)product->depth;
+    double rows = (double)product->left.extent, columns = (double)product->right.extent;
     int64_t side = PACK_FRAGMENTS * (int64_t)matrices->m;
     bool can_pack = PACK_SUBGROUPS * target->subgroup_size <= target->max_group_size &&
                     4 * side * (side + PADDING + 1) <= target->shared_bytes;
@@ -144,8 +166,7 @@ bool gpu_suits_packed(const gpu_target *target, const gpu_product *product)
            matrices->m == matrices->n && matrices->m == matrices->k &&
            matrices->m * matrices->k == 8 * target->subgroup_size &&
            !product->left.patches.window && !product->right.patches.window &&
-           gpu_min(product->left.extent, product->right.extent) >=
-               tuning->packed_least_fragments * matrices->m &&
+           rows * columns / (rows + columns) >= gpu_tuning_for(target)->packed_least_uses &&
            work >= tuning->packed_least_work * target->compute_units;
 }
 
@@ -212,48 +233,27 @@ static void emit_scales(gpu_builder *builder, const char *side, const gpu_factor
 
 /* ---- The product ---------------------------------------------------------------------------- */
 
-/* Whether eight 16-bit values at a time can be copied to shared memory as they are. */
-static bool has_octets(const gpu_factor *factor)
-{
-    gpu_view view = gpu_factor_view(factor, gpu_runs_along_depth(factor));
-    return !factor->patches.window && tn_type_size(factor->operand->type) == 2 &&
-           gpu_has_octets(factor->operand, &view);
-}
-
 static void emit_side(gpu_builder *builder, const char *side, const gpu_factor *factor,
                       const tn_operand *magnitudes, int64_t tile, bool octets)
 {
-    bool along_depth = gpu_runs_along_depth(factor);
-    gpu_view view = gpu_factor_view(factor, along_depth);
-    gpu_emit_factor(builder, side, factor, tile, along_depth);
     if (octets)
-        gpu_octet_reader(builder, side, factor->operand, &view);
+        gpu_emit_octets(builder, side, factor);
+    gpu_emit_factor(builder, side, factor, tile, gpu_runs_along_depth(factor));
     if (magnitudes)
         emit_scales(builder, side, factor, magnitudes, tile);
     gpu_include_for(builder, "fragment_staging.glsl", side);
 }
 
-static void emit_fragments(gpu_builder *builder, const plan *choice, bool octets, int64_t stages,
+static void emit_fragments(gpu_builder *builder, const plan *choice, bool octets,
                            int64_t shared_bytes)
 {
-    const gpu_matrices *matrices = &choice->target->matrices;
-    int64_t chunk_bytes = octets ? 16 : 8;
-    gpu_define(builder, "NV_MATRICES", matrices->kind == GPU_MATRICES_NV);
-    gpu_define(builder, "BF16", choice->product->result->type == TN_BF16);
     gpu_define(builder, "PLANES", choice->split ? 2 : 1);
-    gpu_define(builder, "CHUNK", chunk_bytes / 2);
-    gpu_define(builder, "PADDING", PADDING);
-    gpu_define(builder, "STAGES", stages);
-    gpu_define(builder, "FRAGMENT_M", matrices->m);
-    gpu_define(builder, "FRAGMENT_N", matrices->n);
-    gpu_define(builder, "FRAGMENT_K", matrices->k);
-    gpu_include(builder, "fragments.glsl");
-    gpu_shared(builder, "chunk", (size_t)chunk_bytes, "tiles", shared_bytes / chunk_bytes);
+    gpu_emit_fragments(builder, choice->target, choice->product->result->type, octets,
+                       shared_bytes);
 }
 
 /* Starts the dispatch that multiplies, and gives the scratch for its splits. */
-static const tn_operand *begin_product(gpu_builder *builder, const plan *choice, bool octets,
-                                       int64_t stages)
+static const tn_operand *begin_product(gpu_builder *builder, const plan *choice, bool octets)
 {
     gpu_tile tile = choice->tile;
     const char *type = choice->product->result->type == TN_BF16 ? "bf16" : "f16";
@@ -265,7 +265,7 @@ static const tn_operand *begin_product(gpu_builder *builder, const plan *choice,
              tile.columns, tile.depth, tile.splits);
     gpu_define(builder, "FRAGMENT_ROWS", choice->shape.fragment_rows);
     gpu_define(builder, "FRAGMENT_COLUMNS", choice->shape.fragment_columns);
-    emit_fragments(builder, choice, octets, stages, tile_bytes(choice));
+    emit_fragments(builder, choice, octets, tile_bytes(choice));
     return gpu_emit_product(builder, choice->product, tile);
 }
 
@@ -273,12 +273,8 @@ static tn_status plan_shared(gpu_builder *builder, const plan *choice,
                              const tn_operand *const magnitudes[2])
 {
     const gpu_product *product = choice->product;
-    bool octets = has_octets(&product->left) && has_octets(&product->right);
-    /* Values that are converted on the way take twice the registers. */
-    int64_t stages = octets || choice->split ? choice->shape.stages : 1;
-    if (choice->split)
-        stages = gpu_min(stages, gpu_tuning_for(choice->target)->most_split_stages);
-    const tn_operand *partials = begin_product(builder, choice, octets, stages);
+    bool octets = has_octets(product);
+    const tn_operand *partials = begin_product(builder, choice, octets);
     emit_side(builder, "left", &product->left, magnitudes[0], choice->tile.rows, octets);
     emit_side(builder, "right", &product->right, magnitudes[1], choice->tile.columns, octets);
     gpu_include(builder, "fragment_sums.glsl");
@@ -309,7 +305,7 @@ static const tn_operand *plan_packing(gpu_builder *builder, const plan *choice, 
     int64_t layers = product->batch_size * packed_depth(choice);
     int64_t shape[] = {layers, extent / size, planes * size * size / 2};
     const tn_operand *packed = gpu_scratch(builder, TN_I32, 3, shape);
-    bool octets = has_octets(factor);
+    bool octets = gpu_factor_has_octets(factor);
 
     gpu_begin(builder, "pack_fragments", PACK_SUBGROUPS * target->subgroup_size,
               layers / PACK_FRAGMENTS * (extent / side));
@@ -324,7 +320,7 @@ static const tn_operand *plan_packing(gpu_builder *builder, const plan *choice, 
     gpu_define(builder, "PACKED_EXTENT", shape[1]);
     gpu_define(builder, "packed_START", packed->offset / 4);
     gpu_buffer(builder, "packed", packed, true);
-    emit_fragments(builder, choice, octets, 1, planes * plane_bytes(factor, side, side));
+    emit_fragments(builder, choice, octets, planes * plane_bytes(factor, side, side));
     emit_side(builder, "given", factor, magnitudes, side, octets);
     gpu_include(builder, "pack_fragments.glsl");
     gpu_end(builder);
@@ -349,7 +345,7 @@ static tn_status plan_packed(gpu_builder *builder, const plan *choice,
     const gpu_product *product = choice->product;
     const tn_operand *left = plan_packing(builder, choice, true, magnitudes[0]);
     const tn_operand *right = plan_packing(builder, choice, false, magnitudes[1]);
-    const tn_operand *partials = begin_product(builder, choice, true, choice->shape.stages);
+    const tn_operand *partials = begin_product(builder, choice, true);
     gpu_define(builder, "PACKED_DEPTH", packed_depth(choice));
     emit_packed_side(builder, "left", &product->left, left, magnitudes[0], choice->tile.rows);
     emit_packed_side(builder, "right", &product->right, right, magnitudes[1], choice->tile.columns);

@@ -49,9 +49,8 @@ static double instructions_to_load(const gpu_tiled_tuning *tuning, const gpu_fac
                                                   : tuning->store_instructions;
     if (!factor->patches.window)
         return storing + tuning->load_instructions;
-    bool in_quads = factor->patches.channels_innermost && factor->operand->shape[2] % 4 == 0;
-    return storing +
-           (in_quads ? tuning->patch_vector_instructions : tuning->patch_scalar_instructions);
+    return storing + (gpu_has_scalar_patches(factor) ? tuning->patch_scalar_instructions
+                                                     : tuning->patch_vector_instructions);
 }
 
 static double sums_per_thread(const tiling *choice)
@@ -66,16 +65,20 @@ static double prefetched_per_thread(const tiling *choice)
     return (double)((tile->rows + tile->columns) * tile->depth) / (double)group_size_of(choice);
 }
 
+static bool transposes_both(const gpu_product *product)
+{
+    return gpu_runs_along_depth(&product->left) && gpu_runs_along_depth(&product->right);
+}
+
 static bool prefetches_too_much(const gpu_target *target, const gpu_product *product,
                                 const tiling *choice)
 {
     const gpu_tiled_tuning *tuning = gpu_tuning_for(target)->tiled;
     double threads = (double)group_size_of(choice), most = gpu_tuning_for(target)->most_prefetched;
-    bool transposes = gpu_runs_along_depth(&product->left) || gpu_runs_along_depth(&product->right);
     if (sums_per_thread(choice) >= tuning->large_sums)
-        most = fmin(most, transposes
-                              ? threads / tuning->threads_per_transposed_prefetch
-                              : tuning->large_prefetch + threads / tuning->threads_per_prefetch);
+        most =
+            fmin(most, transposes_both(product) ? threads / tuning->threads_per_transposed_prefetch
+                                                : tuning->large_prefetch / threads);
     return prefetched_per_thread(choice) > most;
 }
 
@@ -100,7 +103,10 @@ static double slowdown_of(const gpu_tiled_tuning *tuning, const tiling *choice)
     bool narrow = (double)gpu_min(choice->tile.rows, choice->tile.columns) < tuning->narrow_extent;
     if (narrow || sums < tuning->small_sums)
         return tuning->small_slowdown;
-    return sums < tuning->large_sums ? tuning->medium_slowdown : tuning->large_slowdown;
+    if (sums < tuning->large_sums)
+        return tuning->medium_slowdown;
+    bool is_half = group_size_of(choice) < tuning->group_size;
+    return tuning->large_slowdown * (is_half ? tuning->half_group_slowdown : 1);
 }
 
 static double load_latency(const gpu_target *target, const gpu_product *product)
@@ -205,7 +211,9 @@ static void try_shape(search *state, tiling choice)
             choice.tile.depth = depth;
             choice.stages = depth < state->product->depth ? 2 : 1;
             if (shared_quads(&choice) * quad_bytes(state->product) >
-                target->shared_bytes / tuning->double_buffered_groups)
+                target->shared_bytes / (transposes_both(state->product)
+                                            ? tuning->transposed_double_buffered_groups
+                                            : tuning->double_buffered_groups))
                 choice.stages = 1;
             if (shared_quads(&choice) * quad_bytes(state->product) <= target->shared_bytes)
                 try_splits(state, choice);

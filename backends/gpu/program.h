@@ -32,7 +32,8 @@ typedef struct gpu_matrices {
     uint32_t m, n, k; /* a subgroup's product of f16 operands with f32 sums; each 8 or 16 */
     /* KHR: each element of a factor is held by one thread, in the same place in every kernel. */
     bool is_spread;
-    bool has_bf16; /* the same shape also takes bf16 operands */
+    bool has_bf16;                  /* the same shape also takes bf16 operands */
+    uint32_t sum_order, left_order; /* as in fragment_values.glsl; 0 until gpu_learn_layout */
 } gpu_matrices;
 
 /* What a device can do. Every capability named here is enabled on it. */
@@ -111,6 +112,13 @@ typedef struct gpu_program {
  * it. */
 tn_status gpu_plan(const gpu_target *target, const tn_op *op, gpu_program *program);
 void gpu_program_free(gpu_program *program);
+
+/* Some ops are faster once it is known which thread holds which element of a fragment. The probe is
+ * one dispatch whose only argument is its scratch, and gpu_learn_layout reads what it left there.
+ */
+bool gpu_gains_from_layout(const gpu_target *target, const tn_op *op);
+tn_status gpu_plan_layout_probe(const gpu_target *target, gpu_program *program);
+void gpu_learn_layout(gpu_target *target, const int32_t *found);
 
 /* The TN_FEATURE bits that the kernels support on this target: all but TN_FEATURE_THREAD_SAFE are
  * decided here. */

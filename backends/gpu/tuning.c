@@ -26,8 +26,9 @@ static const gpu_tiled_tuning tiled = {
     .usual_most_depth = 32,
     .depth_per_slice = 16,
     .most_depth = 256,
-    .double_buffered_groups = 3,
-    .most_groups_per_unit = 4,
+    .double_buffered_groups = 2,
+    .transposed_double_buffered_groups = 3,
+    .most_groups_per_unit = 12,
 
     .unit_registers = 65536,
     .unit_lanes = 128,
@@ -44,11 +45,11 @@ static const gpu_tiled_tuning tiled = {
     .large_slowdown = 1.3,
     .medium_slowdown = 1.65,
     .small_slowdown = 2,
+    .half_group_slowdown = 1.06,
     .other_registers = 40,
     .large_registers = 100,
     .large_registers_per_prefetch = 3,
-    .large_prefetch = 16,
-    .threads_per_prefetch = 16,
+    .large_prefetch = 4096,
     .threads_per_transposed_prefetch = 8,
 
     .load_instructions = 2,
@@ -65,20 +66,29 @@ static const gpu_tiled_tuning tiled = {
     .partials_per_cycle = 2,
 };
 
-/* Each layout lists fragments down and across, subgroups down and across, depth, stages and rate.
- */
+/* Each layout lists fragments down and across, subgroups down and across, depth and rate. */
 static const gpu_fragment_layout plain_layouts[] = {
-    {4, 2, 2, 4, 4, 2, 600}, {2, 2, 4, 2, 4, 1, 400}, {2, 2, 2, 4, 4, 1, 400},
-    {2, 2, 2, 2, 4, 1, 300}, {2, 2, 2, 2, 2, 1, 200}, {0},
+    {4, 4, 2, 2, 4, 680},
+    {4, 2, 2, 4, 4, 520},
+    {2, 2, 4, 2, 4, 440},
+    {2, 2, 2, 4, 4, 440},
+    {2, 2, 2, 2, 4, 300},
+    {2, 2, 2, 2, 2, 200},
+    {0},
 };
-static const gpu_fragment_layout packed_layouts[] = {{4, 4, 2, 2, 2, 1, 800}, {0}};
+static const gpu_fragment_layout packed_layouts[] = {{4, 4, 2, 2, 2, 800}, {0}};
 
 /* Split precision keeps two sums for each element, so a subgroup has registers for half as many. */
 static const gpu_fragment_layout split_layouts[] = {
-    {4, 2, 2, 4, 2, 2, 200}, {2, 2, 4, 2, 2, 1, 150}, {2, 2, 2, 4, 2, 1, 150},
-    {2, 2, 2, 2, 2, 1, 120}, {2, 2, 2, 2, 1, 1, 100}, {0},
+    {2, 4, 2, 2, 2, 230},
+    {4, 2, 2, 4, 2, 200},
+    {2, 2, 4, 2, 2, 150},
+    {2, 2, 2, 4, 2, 150},
+    {2, 2, 2, 2, 2, 120},
+    {2, 2, 2, 2, 1, 100},
+    {0},
 };
-static const gpu_fragment_layout packed_split_layouts[] = {{4, 2, 2, 2, 2, 1, 300}, {0}};
+static const gpu_fragment_layout packed_split_layouts[] = {{4, 2, 2, 2, 2, 300}, {0}};
 
 static const gpu_cooperative_tuning cooperative = {
     .plain = {.layouts = plain_layouts,
@@ -89,10 +99,11 @@ static const gpu_cooperative_tuning cooperative = {
               .packed_layouts = packed_split_layouts,
               .least_fragments = 4,
               .least_work = 0x1p22},
-    .packed_least_fragments = 32,
     .packed_least_work = 0x1p24,
-    .most_groups_per_unit = 2,
+    .most_groups_per_unit = 8,
 
+    .most_held_registers = 192,
+    .patch_scalar_cycles = 0.5,
     .overhead_depth = 128,
     .single_group_slowdown = 1.4,
     .split_cycles = 5000,
@@ -105,14 +116,60 @@ static const gpu_cooperative_tuning cooperative = {
     .magnitude_part_depth = 512,
 };
 
+/* Each lists the largest head, held rows and columns, threads across and in all, and two steps. */
+#define SMALL_THREADS                                                                              \
+    {256, 4, 4, 16, 128, 4, 8}, {256, 2, 4, 16, 64, 4, 8}, {256, 1, 4, 4, 16, 4, 4},               \
+    {                                                                                              \
+        0                                                                                          \
+    }
+static const gpu_attention_threads value_threads[] = {{32, 4, 8, 8, 128, 8, 64},
+                                                      {64, 4, 8, 8, 128, 16, 64},
+                                                      {96, 4, 8, 4, 128, 4, 16},
+                                                      {128, 8, 4, 16, 128, 8, 32},
+                                                      SMALL_THREADS};
+static const gpu_attention_threads slope_threads[] = {{32, 4, 8, 8, 128, 8, 64},
+                                                      {64, 4, 8, 8, 128, 16, 64},
+                                                      {96, 4, 8, 8, 128, 4, 16},
+                                                      {128, 8, 4, 16, 128, 8, 32},
+                                                      SMALL_THREADS};
+static const gpu_attention_threads both_threads[] = {
+    {64, 4, 8, 8, 128, 8, 64}, {96, 4, 4, 8, 128, 4, 16}, SMALL_THREADS};
+static const gpu_attention_threads small_threads[] = {SMALL_THREADS};
+
+/* Each lists the largest head, fragments down and across, subgroups and stages. */
+#define SMALL_FRAGMENTS                                                                            \
+    {128, 1, 4, 8, 1}, {128, 1, 2, 4, 2}, {256, 1, 1, 4, 2}, {256, 1, 2, 2, 1}, {256, 1, 1, 1, 1}, \
+    {                                                                                              \
+        0                                                                                          \
+    }
+static const gpu_attention_fragments value_fragments[] = {{96, 2, 2, 4, 2}, SMALL_FRAGMENTS};
+static const gpu_attention_fragments slope_fragments[] = {{64, 2, 2, 4, 2}, SMALL_FRAGMENTS};
+static const gpu_attention_fragments both_fragments[] = {{64, 1, 4, 4, 2}, SMALL_FRAGMENTS};
+static const gpu_attention_fragments small_fragments[] = {
+    {256, 2, 2, 2, 2}, {256, 1, 1, 1, 1}, {0}};
+
+static const gpu_attention_tuning attention = {
+    .tiled = {value_threads, slope_threads, both_threads},
+    .cooperative = {value_fragments, slope_fragments, both_fragments},
+    .most_joint_size = 96,
+};
+
+static const gpu_attention_tuning small_attention = {
+    .tiled = {small_threads, small_threads, small_threads},
+    .cooperative = {small_fragments, small_fragments, small_fragments},
+    .most_joint_size = 96,
+};
+
 enum { HARDWARE, SOFTWARE };
 
 static const gpu_tuning table[] = {
-    [HARDWARE] = {&product, &tiled, &cooperative, .most_prefetched = INFINITY,
-                  .most_split_stages = INT64_MAX},
-    /* A software driver spends longer compiling than running: a minute for two stages of split
-     * precision. It otherwise follows the GPUs, so that tests on it reach the kernels they use. */
-    [SOFTWARE] = {&product, &tiled, &cooperative, .most_prefetched = 16, .most_split_stages = 1},
+    [HARDWARE] = {&product, &tiled, &cooperative, &attention, .most_prefetched = INFINITY,
+                  .packed_least_uses = 1024},
+    /* A software driver spends longer compiling than running, so its kernels are short. It
+       otherwise follows the GPUs at smaller sizes, so that tests on it reach the kernels they use.
+     */
+    [SOFTWARE] = {&product, &tiled, &cooperative, &small_attention, .most_prefetched = 16,
+                  .packed_least_uses = 256},
 };
 
 const gpu_tuning *gpu_tuning_for(const gpu_target *target)

@@ -1,4 +1,4 @@
-/* The sizes, thresholds and costs by which the planners of products choose a kernel and its tiling.
+/* The sizes, thresholds and costs by which products and attention choose a kernel and its tiling.
  * tuning.c has a row of them for each kind of device.
  *
  * "Work" is a product's number of multiply-adds, and a "unit" is a multiprocessor. Costs are rough:
@@ -49,8 +49,9 @@ typedef struct gpu_tiled_tuning {
     int64_t least_depth, usual_most_depth;
     /* A tile that slices share may be deeper: `depth_per_slice` for each, up to `most_depth`. */
     int64_t depth_per_slice, most_depth;
-    /* Tiles are double-buffered only if this many groups then fit the limit of shared memory. */
-    int64_t double_buffered_groups;
+    /* Tiles are double-buffered only if this many groups then fit the limit of shared memory:
+     * usually, and if both factors are transposed on the way. */
+    int64_t double_buffered_groups, transposed_double_buffered_groups;
     /* The sum is split to give each unit one group, then two, and so on up to this many. */
     int64_t most_groups_per_unit;
 
@@ -76,15 +77,17 @@ typedef struct gpu_tiled_tuning {
     /* A multiply-add costs this many instructions in a thread's tile of each size, since smaller
      * ones wait more for shared memory. A narrow tile counts as small. */
     double large_slowdown, medium_slowdown, small_slowdown;
+    /* Large tiles take this much longer in groups of half the size. */
+    double half_group_slowdown;
     /* A thread needs this many registers besides its accumulators and prefetched values. */
     double other_registers;
     /* With a large tile it needs `large_registers`, accumulators included, and
      * `large_registers_per_prefetch` for each prefetched value. */
     double large_registers, large_registers_per_prefetch;
-    /* A large tile leaves few registers for prefetching. A thread may prefetch `large_prefetch`
-     * values, and one more for every `threads_per_prefetch` threads of its group. */
-    double large_prefetch, threads_per_prefetch;
-    /* If it transposes a factor on the way, it may prefetch only one for every this many. */
+    /* A large tile leaves few registers for prefetching. A group may prefetch this many values. */
+    double large_prefetch;
+    /* If it transposes both factors, a thread may instead prefetch one for every this many threads.
+     */
     double threads_per_transposed_prefetch;
 
     /* Loading an element takes this many instructions: from a plain factor, from a convolution's
@@ -114,8 +117,6 @@ typedef struct gpu_fragment_layout {
     int64_t subgroup_rows, subgroup_columns;
     /* A step covers this many fragments along k. */
     int64_t fragment_depth;
-    /* The tiles of this many steps are being prefetched into registers at once. */
-    int64_t stages;
     /* A unit does about this many multiply-adds in a cycle with this layout. */
     double rate;
 } gpu_fragment_layout;
@@ -134,13 +135,15 @@ typedef struct gpu_precision_tuning {
 /* For the kernels that use cooperative matrices. */
 typedef struct gpu_cooperative_tuning {
     gpu_precision_tuning plain, split;
-    /* Packing both factors pays if the rows and columns each span `packed_least_fragments`, and the
-     * work for each unit is at least `packed_least_work`. */
-    int64_t packed_least_fragments;
+    /* Packing both factors pays only if the work for each unit is at least this. */
     double packed_least_work;
     /* The sum is split to give each unit one group, then two, and so on up to this many. */
     int64_t most_groups_per_unit;
 
+    /* A thread's sums and prefetched values may take this many registers. */
+    int64_t most_held_registers;
+    /* A unit takes this many cycles for each element of patches that it cannot read in vectors. */
+    double patch_scalar_cycles;
     /* Starting and finishing a tile costs as much as this many more terms in its sums. */
     double overhead_depth;
     /* A unit with only one group has no other to run while it waits, and is this much slower. */
@@ -158,17 +161,54 @@ typedef struct gpu_cooperative_tuning {
     int64_t magnitude_most_parts, magnitude_part_depth;
 } gpu_cooperative_tuning;
 
+/* Attention's passes, by the registers that they need. */
+typedef enum gpu_attention_kind {
+    GPU_ATTENTION_VALUES, /* scores, and the sums for y or dv */
+    GPU_ATTENTION_SLOPES, /* scores and their gradients, and the sums for dq or dk */
+    GPU_ATTENTION_BOTH,   /* the same, with the sums for both dk and dv */
+    GPU_ATTENTION_KINDS,
+} gpu_attention_kind;
+
+/* A tiling of attention in ordinary arithmetic. */
+typedef struct gpu_attention_threads {
+    int64_t most_size; /* of a head */
+    /* A thread holds this many scores, down and across; the second is a multiple of 4. */
+    int64_t held_rows, held_columns;
+    int64_t across, group_size; /* threads that share a row, at least 4; and of a group */
+    int64_t score_step;         /* quads along a head in one step of scoring */
+    int64_t sum_step;           /* tokens in one step of summing; a multiple of 4 */
+} gpu_attention_threads;
+
+/* A tiling of attention on cooperative matrices. */
+typedef struct gpu_attention_fragments {
+    int64_t most_size;                       /* of a head */
+    int64_t fragment_rows, fragment_columns; /* of a subgroup's scores */
+    int64_t subgroups;
+    int64_t stages; /* copies of the walked tiles in shared memory, 1 or 2 */
+} gpu_attention_fragments;
+
+/* The first tiling that fits is taken, or a later one of fewer rows if it would be mostly empty or
+ * leave units idle. A tiling of zeros ends each list. */
+typedef struct gpu_attention_tuning {
+    const gpu_attention_threads *tiled[GPU_ATTENTION_KINDS];
+    const gpu_attention_fragments *cooperative[GPU_ATTENTION_KINDS];
+    /* Larger heads leave no registers for the sums of both dk and dv, which then take a pass each.
+     */
+    int64_t most_joint_size;
+} gpu_attention_tuning;
+
 /* One row of the table. */
 typedef struct gpu_tuning {
     const gpu_product_tuning *product;
     const gpu_tiled_tuning *tiled;
     const gpu_cooperative_tuning *cooperative;
+    const gpu_attention_tuning *attention;
     /* A thread of the tiled kernel prefetches at most this many values. Their loads are unrolled,
      * so this limits the time to compile. */
     double most_prefetched;
-    /* A cooperative product of split precision has at most this many stages, for that reason too.
-     */
-    int64_t most_split_stages;
+    /* Packing both factors of a cooperative product pays if each element that it copies then takes
+     * part in this many multiply-adds. */
+    double packed_least_uses;
 } gpu_tuning;
 
 /* The row for the target's kind of device. It is never NULL, and lives as long as the plugin. */

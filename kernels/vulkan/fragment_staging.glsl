@@ -12,7 +12,7 @@
 #define SIDE_AT(outer, k)                                                                          \
     (SIDE_ALONG_DEPTH != 0 ? (outer)*SIDE_PITCH + (k) / CHUNK : (k)*SIDE_PITCH + (outer) / CHUNK)
 
-staged_chunk staged_SIDE[STAGES][SIDE_TURNS];
+staged_chunk staged_SIDE[SIDE_TURNS];
 
 /* The outer index and k, inside the tile, of a thread's chunk. */
 uvec2 chunk_place_SIDE(uint turn)
@@ -27,16 +27,16 @@ uvec2 chunk_place_SIDE(uint turn)
     return SIDE_ALONG_DEPTH != 0 ? place : place.yx;
 }
 
-void fetch_tile_SIDE(uint stage, uint batch, uint outer, uint k)
+void fetch_tile_SIDE(uint batch, uint outer, uint k)
 {
     UNROLL for (uint turn = 0u; turn < SIDE_TURNS; turn++) {
         uvec2 at = uvec2(outer, k) + chunk_place_SIDE(turn);
 #if CHUNK == 8
         if (SIDE_EXTENT % SIDE_TILE != 0)
             at.x = min(at.x, SIDE_ALONG_DEPTH != 0 ? SIDE_EXTENT - 1u : (SIDE_EXTENT - 1u) & ~7u);
-        staged_SIDE[stage][turn] = SIDE_LACKS(at.y) ? uvec4(0) : load8_SIDE(batch, at.x, at.y);
+        staged_SIDE[turn] = SIDE_LACKS(at.y) ? uvec4(0) : load8_SIDE(batch, at.x, at.y);
 #else
-        staged_SIDE[stage][turn] = quad_SIDE(PASS, batch, at.x, at.y);
+        staged_SIDE[turn] = quad_SIDE(PASS, batch, at.x, at.y);
 #endif
     }
 }
@@ -55,17 +55,17 @@ void load_scales_SIDE()
 }
 #endif
 
-void share_tile_SIDE(uint stage, uint start)
+void share_tile_SIDE(uint start)
 {
     UNROLL for (uint turn = 0u; turn < SIDE_TURNS; turn++) {
         uvec2 place = chunk_place_SIDE(turn);
         uint at = start + SIDE_AT(place.x, place.y);
 #if CHUNK == 8
-        tiles[at] = staged_SIDE[stage][turn];
+        tiles[at] = staged_SIDE[turn];
 #elif PLANES == 1
-        tiles[at] = pack_quad(staged_SIDE[stage][turn]);
+        tiles[at] = pack_quad(staged_SIDE[turn]);
 #else
-        vec4 scaled = staged_SIDE[stage][turn] * scales_SIDE[turn];
+        vec4 scaled = staged_SIDE[turn] * scales_SIDE[turn];
         vec4 leading = uintBitsToFloat(floatBitsToUint(scaled) & 0xffffe000u);
         tiles[at] = pack_quad(leading);
         tiles[at + SIDE_PLANE] = pack_quad(scaled - leading);

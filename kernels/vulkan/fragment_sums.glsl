@@ -6,13 +6,13 @@
 #define SUBGROUP_ROWS (FRAGMENT_ROWS * FRAGMENT_M)
 #define SUBGROUP_COLUMNS (FRAGMENT_COLUMNS * FRAGMENT_N)
 #define SUBGROUPS_ACROSS (TILE_COLUMNS / SUBGROUP_COLUMNS)
-#define STEPS_BETWEEN_MOVES (256 / TILE_DEPTH / STAGES * STAGES)
+#define STEPS_BETWEEN_MOVES (256 / TILE_DEPTH)
 #define EACH_ROW UNROLL for (uint i = 0u; i < FRAGMENT_ROWS; i++)
 #define EACH_COLUMN UNROLL for (uint j = 0u; j < FRAGMENT_COLUMNS; j++)
 
 fragment_sum sums[FRAGMENT_ROWS][FRAGMENT_COLUMNS];
 
-/* Each product kernel defines this. It adds the steps from `first`, a multiple of STAGES, to before
+/* Each product kernel defines this. It adds the steps from `first` to before
  * `end`. `corner` is the subgroup's first row and column in the tile. */
 void multiply_steps(tile_origin origin, uvec2 corner, uint first, uint end);
 
@@ -71,13 +71,13 @@ void multiply_and_finish(tile_origin origin)
                          subgroup_index() % SUBGROUPS_ACROSS * SUBGROUP_COLUMNS);
 #if PLANES == 1
     EACH_ROW EACH_COLUMN sums[i][j] = fragment_sum(0.0);
-    multiply_steps(origin, corner, 0u, STEPS);
+    multiply_steps(origin, corner, 0u, origin.steps);
 #else
     fragment_sum totals[FRAGMENT_ROWS][FRAGMENT_COLUMNS];
     EACH_ROW EACH_COLUMN totals[i][j] = fragment_sum(0.0);
-    NO_UNROLL for (uint first = 0u; first < STEPS; first += STEPS_BETWEEN_MOVES) {
+    NO_UNROLL for (uint first = 0u; first < origin.steps; first += STEPS_BETWEEN_MOVES) {
         EACH_ROW EACH_COLUMN sums[i][j] = fragment_sum(0.0);
-        multiply_steps(origin, corner, first, min(first + STEPS_BETWEEN_MOVES, STEPS));
+        multiply_steps(origin, corner, first, min(first + STEPS_BETWEEN_MOVES, origin.steps));
         EACH_ROW EACH_COLUMN totals[i][j] = totals[i][j] + sums[i][j];
     }
     EACH_ROW EACH_COLUMN sums[i][j] = totals[i][j];

@@ -14,13 +14,13 @@ void run(CONTEXT)
     uint batch = group_index() / (TILES_ALONG * TILES_ACROSS);
     uint along = given_ALONG_DEPTH != 0 ? tile % TILES_ALONG : tile / TILES_ACROSS;
     uint across = given_ALONG_DEPTH != 0 ? tile / TILES_ALONG : tile % TILES_ACROSS;
-    fetch_tile_given(0u, batch, across * given_TILE, along * TILE_DEPTH);
+    fetch_tile_given(batch, across * given_TILE, along * TILE_DEPTH);
 #if PLANES == 2
     choose_exponents_given(batch, across * given_TILE);
     group_barrier();
     load_scales_given();
 #endif
-    share_tile_given(0u, 0u);
+    share_tile_given(0u);
     group_barrier();
 
     UNROLL for (uint first = 0u; first < FRAGMENTS; first += SUBGROUPS) {

@@ -1,5 +1,5 @@
 /* A product on cooperative matrices. A group computes TILE_ROWS x TILE_COLUMNS of the result, and
- * each subgroup FRAGMENT_ROWS x FRAGMENT_COLUMNS fragments of that. The next STAGES tiles are
+ * each subgroup FRAGMENT_ROWS x FRAGMENT_COLUMNS fragments of that. The next tiles are
  * prefetched into registers while these are multiplied. */
 
 #define RIGHT_START (PLANES * left_PLANE)
@@ -28,34 +28,29 @@ void multiply_tiles(uint left_start, uint right_start)
     }
 }
 
-void fetch_tiles(uint stage, tile_origin origin, uint turn)
+void fetch_tiles(tile_origin origin, uint turn)
 {
-    fetch_tile_left(stage, origin.batch, origin.row, origin.k + turn * TILE_DEPTH);
-    fetch_tile_right(stage, origin.batch, origin.column, origin.k + turn * TILE_DEPTH);
+    fetch_tile_left(origin.batch, origin.row, origin.k + turn * TILE_DEPTH);
+    fetch_tile_right(origin.batch, origin.column, origin.k + turn * TILE_DEPTH);
 }
 
 void multiply_steps(tile_origin origin, uvec2 corner, uint first, uint end)
 {
-    NO_UNROLL for (uint turn = first; turn < end; turn += STAGES) {
-        UNROLL for (uint stage = 0u; stage < STAGES; stage++) {
-            if (STEPS % STAGES != 0 && turn + stage >= STEPS)
-                break;
-            share_tile_left(stage, 0u);
-            share_tile_right(stage, RIGHT_START);
-            group_barrier();
-            if (turn + stage + STAGES < STEPS)
-                fetch_tiles(stage, origin, turn + stage + STAGES);
-            multiply_tiles(left_AT(corner.x, 0u), RIGHT_START + right_AT(corner.y, 0u));
-            group_barrier();
-        }
+    NO_UNROLL for (uint turn = first; turn < end; turn++) {
+        share_tile_left(0u);
+        share_tile_right(RIGHT_START);
+        group_barrier();
+        if (turn + 1u < origin.steps)
+            fetch_tiles(origin, turn + 1u);
+        multiply_tiles(left_AT(corner.x, 0u), RIGHT_START + right_AT(corner.y, 0u));
+        group_barrier();
     }
 }
 
 void run(CONTEXT)
 {
     tile_origin origin = locate_tile(group_index());
-    UNROLL for (uint stage = 0u; stage < min(STAGES, STEPS); stage++)
-        fetch_tiles(stage, origin, stage);
+    fetch_tiles(origin, 0u);
 #if PLANES == 2
     choose_exponents_left(origin.batch, origin.row);
     choose_exponents_right(origin.batch, origin.column);

@@ -20,7 +20,8 @@ static void each_kind_of_cooperative_matrices_passes(void **state)
             continue;
         tried++;
         assert_exits(shell("tenon check --device %s:compute_units=1 --seed %zu --cases 12 --op "
-                           "matmul,conv,conv_backprop_input,conv_backprop_weights",
+                           "matmul,conv,conv_backprop_input,conv_backprop_weights,attention,"
+                           "attention_backprop",
                            device, i),
                      0);
     }

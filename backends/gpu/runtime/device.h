@@ -15,7 +15,8 @@ typedef struct gpu_buffer_handle {
 typedef struct gpu_device {
     gpu_driver *driver;
     gpu_limits limits;
-    bool spins; /* waits by polling, which would take a core from a software driver */
+    bool spins;      /* waits by polling, which would take a core from a software driver */
+    bool has_probed; /* the layout of its cooperative matrices */
     uint64_t allocated;
     gpu_transfers transfers;
     double launched_work; /* by single launches, since one of them last began a submit */

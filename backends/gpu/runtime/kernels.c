@@ -3,6 +3,7 @@
 
 #include "launch.h"
 #include "ops/list.h"
+#include "probe.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -61,6 +62,7 @@ static tn_status prepare(void *handle, const tn_op *op, tn_kernel *kernel)
     gpu_device *device = handle;
     if (!kernel)
         return gpu_plan(&device->limits.target, op, NULL);
+    GPU_TRY(gpu_probe_layout(device, op));
     gpu_program program;
     GPU_TRY(gpu_plan(&device->limits.target, op, &program));
     gpu_kernel *state = calloc(1, sizeof *state + program.dispatch_count * sizeof(gpu_code *));

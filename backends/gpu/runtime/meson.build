@@ -6,6 +6,7 @@ gpu_runtime_sources = files(
   'launch.c',
   'options.c',
   'parallel.c',
+  'probe.c',
   'reports.c',
   'transfer.c',
 )
