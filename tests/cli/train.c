@@ -3,6 +3,8 @@
 
 #define MLP "tenon train mlp --device cpu --data images "
 #define NNUE "tenon train nnue --device cpu --data positions "
+#define GPT "tenon train gpt --device cpu --data text "
+#define TINY "--layers 1 --width 24 --heads 2 --tokens 12 "
 
 static int make_data(void **state)
 {
@@ -10,7 +12,7 @@ static int make_data(void **state)
     put_images("images/train", 300);
     put_images("images/t10k", 110);
     put_positions("positions", 2000);
-    return status;
+    return status || shell("yes 'a café, a cafe' | head -n 200 >text").status;
 }
 
 static double loss_of(outcome result)
@@ -44,6 +46,76 @@ static void both_classifiers_learn(void **state)
     assert_null(json_object_get(stopped.json, "test_accuracy"));
 }
 
+static void gpt_learns_a_text_and_writes_it(void **state)
+{
+    const char *flags = TINY "--steps 400 --rate 0.003 --autocast";
+    outcome result =
+        assert_exits(shell(GPT "%s %s --json --save net", flags, (const char *)*state), 0);
+    double test_loss = number_field(result.json, "test_loss");
+    assert_true(test_loss < 0.15);
+    assert_contains(text_field(result.json, "sample"), "a café, a cafe\na caf");
+    /* The checkpoint has every size, and the type. */
+    outcome again = assert_exits(shell(GPT "--resume net --steps 0 --json"), 0);
+    assert_true(number_field(again.json, "test_loss") == test_loss);
+    assert_contains(assert_exits(shell(GPT "--load net --steps 0"), 0).out, "a café");
+    assert_fails_with(shell(GPT "--load net --heads 3"), 1, "--heads 2");
+}
+
+static void the_last_tenth_is_tested_and_never_trained(void **state)
+{
+    (void)state;
+    assert_exits(shell("(head -c 900 /dev/zero | tr '\\0' a; head -c 100 /dev/zero) >split"), 0);
+    outcome result = shell(GPT TINY "--data split --epochs 40 --rate 0.01 --json");
+    assert_true(loss_of(result) < 0.01 && number_field(result.json, "test_loss") > 5);
+    /* A new network finds all bytes about equally likely, so a miscount would show. */
+    const char *untrained = GPT TINY "--data positions --steps 0 --json --batch";
+    double in_parts = number_field(assert_exits(shell("%s 7", untrained), 0).json, "test_loss");
+    double whole = number_field(assert_exits(shell("%s 999", untrained), 0).json, "test_loss");
+    assert_true(fabs(whole - log(256)) < 0.3 && fabs(whole - in_parts) < 1e-4);
+}
+
+static void gpt_takes_any_bytes_and_prints_only_text(void **state)
+{
+    (void)state;
+    outcome result = shell(
+        "yes \"$(printf '\\033[2J\\377\\302\\233')\" | tr '\\n' '\\0' | head -c 999 | " GPT TINY
+        "--data /dev/stdin --steps 100 --rate 0.01");
+    assert_contains(assert_exits(result, 0).out, "?[2J??");
+    assert_null(strpbrk(result.out, "\033\377"));
+    assert_null(strstr(result.out, "\302\233"));
+
+    assert_exits(shell("head -c 14 text >least; head -c 13 text >short; : >empty"), 0);
+    assert_exits(shell(GPT TINY "--data least"), 0);
+    assert_fails_with(shell(GPT TINY "--data short"), 1,
+                      "has 13 bytes, and --tokens 12 needs at least 14");
+    assert_fails_with(shell(GPT "--data empty"), 1, "too short");
+    assert_fails_with(shell(GPT "--data images"), 1, "directory");
+    assert_fails_with(shell("truncate -s 5G huge && " GPT "--data huge"), 1, "at most 4");
+    assert_fails_with(shell(GPT "--width 16384 --layers 1000"), 1, "the weights would take");
+}
+
+static void accumulated_batches_make_the_step_of_a_whole_one(void **state)
+{
+    (void)state;
+    const char *const runs[] = {MLP, NNUE "--width 16", GPT TINY};
+    for (size_t i = 0; i < COUNT_OF(runs); i++) {
+        assert_exits(shell("%s --steps 0 --save-weights start", runs[i]), 0);
+        double whole =
+            loss_of(shell("%s --batch 40 --steps 5 --json --save-weights whole", runs[i]));
+        outcome parts =
+            shell("%s --batch 10 --accumulate 4 --steps 5 --json --save-weights parts", runs[i]);
+        assert_true(fabs(loss_of(parts) / whole - 1) < 1e-5);
+        assert_true(relative_drift("parts", "whole", "start") < 1e-2);
+        /* A run may take up either on resuming. */
+        assert_exits(shell("%s --steps 1 --save plain && %s --steps 1 --resume plain --accumulate "
+                           "2 --autocast f16",
+                           runs[i], runs[i]),
+                     0);
+    }
+    outcome epoch = assert_exits(shell(MLP "--batch 10 --accumulate 4 --epochs 1 --json"), 0);
+    assert_int_equal(number_field(epoch.json, "steps"), 8);
+}
+
 static void a_gpu_backend_goes_on_from_a_checkpoint_of_the_cpu(void **state)
 {
     const char *device = *state;
@@ -64,15 +136,19 @@ static void a_gpu_backend_goes_on_from_a_checkpoint_of_the_cpu(void **state)
 static void resuming_gives_the_same_bits(void **state)
 {
     (void)state;
-    const char *const runs[] = {"mlp --data images", "lenet --data images",
-                                "nnue --data positions"};
+    const char *const runs[] = {"mlp --data images", "lenet --data images", "nnue --data positions",
+                                "gpt --data text",   "gpt --data text",     "lenet --data images"};
+    /* The checkpoint has these too. */
+    const char *const more[] = {
+        "", "", "", TINY, TINY "--autocast f16 --accumulate 3", "--autocast bf16"};
     for (size_t i = 0; i < COUNT_OF(runs); i++)
-        assert_exits(shell("train='tenon train %s --device cpu'; flags='--batch 70 --rate 0.02'\n"
-                           "$train $flags --seed 7 --steps 12 --save whole &&\n"
-                           "$train $flags --seed 7 --steps 7 --save parts && ! cmp whole parts &&\n"
-                           "$train --resume parts --steps 5 --save parts && cmp whole parts",
-                           runs[i]),
-                     0);
+        assert_exits(
+            shell("train='tenon train %s --device cpu'; flags='--batch 70 --rate 0.02 %s'\n"
+                  "$train $flags --seed 7 --steps 12 --save whole &&\n"
+                  "$train $flags --seed 7 --steps 7 --save parts && ! cmp whole parts &&\n"
+                  "$train --resume parts --steps 5 --save parts && cmp whole parts",
+                  runs[i], more[i]),
+            0);
     assert_exits(shell(MLP "--epochs 2 --save whole && " MLP "--epochs 1 --save parts && " MLP
                            "--epochs 2 --resume parts --save parts && cmp whole parts"),
                  0);
@@ -184,6 +260,11 @@ static void wrong_flags_are_usage_errors(void **state)
     static const char *const cases[][2] = {
         {"tenon train resnet", "lenet"},
         {"tenon train nnue", "--data"},
+        {"tenon train gpt", "--data"},
+        {GPT "--heads 7", "does not divide"},
+        {MLP "--tokens 8", "for gpt"},
+        {MLP "--autocast f8", "bf16, f16"},
+        {MLP "--accumulate 0", "--accumulate"},
         {MLP "--batch 0", "--batch"},
         {MLP "--load a --resume b", "either"},
         {MLP "--export a", "for nnue"},
@@ -289,6 +370,12 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(both_classifiers_learn),
+        cmocka_unit_test_prestate(gpt_learns_a_text_and_writes_it, "off"),
+        cmocka_unit_test_prestate(gpt_learns_a_text_and_writes_it, "bf16"),
+        cmocka_unit_test_prestate(gpt_learns_a_text_and_writes_it, "f16"),
+        cmocka_unit_test(the_last_tenth_is_tested_and_never_trained),
+        cmocka_unit_test(gpt_takes_any_bytes_and_prints_only_text),
+        cmocka_unit_test(accumulated_batches_make_the_step_of_a_whole_one),
         cmocka_unit_test_prestate(a_gpu_backend_goes_on_from_a_checkpoint_of_the_cpu, "vulkan"),
         cmocka_unit_test_prestate(a_gpu_backend_goes_on_from_a_checkpoint_of_the_cpu, "opencl"),
         cmocka_unit_test(resuming_gives_the_same_bits),

@@ -1,6 +1,7 @@
 /* What must work with any installed Tenon, however it was built. */
 #include "kit.h"
 
+#include <math.h>
 #include <stdio.h>
 
 void use_tree(const char *installed, const char *folder)
@@ -62,4 +63,14 @@ void template_builds_passes_and_falls_back(void **state)
         shell("\"$TENON\" bench mlp --device template --batch 8 --seconds 0 --explain --json"), 0);
     assert_true(count_steps(result.json, "softmax", "template:0") > 0);
     assert_true(count_steps(result.json, "matmul", "cpu:0") > 0);
+
+    /* It has no attention, and takes the softmax of that op's simpler form. */
+    const char *train =
+        "\"$TENON\" train gpt --data \"$SOURCE/LICENSE\" --layers 1 --width 16 --heads 2"
+        " --tokens 8 --steps 30 --rate 0.01 --json --device";
+    double on_cpu = number_field(assert_exits(shell("%s cpu", train), 0).json, "test_loss");
+    result = assert_exits(shell("%s template --explain", train), 0);
+    assert_int_equal(count_steps(result.json, "attention", "cpu:0"), 0);
+    assert_true(count_steps(result.json, "softmax", "template:0") > 1);
+    assert_true(on_cpu < 4.5 && fabs(number_field(result.json, "test_loss") - on_cpu) < 0.01);
 }

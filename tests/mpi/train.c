@@ -12,6 +12,9 @@
 #define MLP "tenon train mlp --data images --batch 25 --json --device cpu "
 #define LENET "tenon train lenet --data images --batch 25 --json --device cpu "
 #define NNUE "tenon train nnue --data positions --batch 333 --width 32 --json --device cpu "
+#define GPT                                                                                        \
+    "tenon train gpt --data positions --layers 1 --width 16 --tokens 100 --batch 70 --accumulate " \
+    "2 --json --device cpu "
 
 enum { TIMED_OUT = 124 };
 
@@ -25,7 +28,7 @@ static int make_data(void **state)
 }
 
 typedef struct results {
-    double loss, accuracy;
+    double loss, accuracy, test_loss;
 } results;
 
 /* Standard output is one JSON value only if one rank prints. */
@@ -34,7 +37,8 @@ static results results_of(outcome result, int ranks)
     assert_exits(result, 0);
     assert_int_equal(number_field(result.json, "ranks"), ranks);
     return (results){number_field(result.json, "loss"),
-                     json_number_value(json_object_get(result.json, "test_accuracy"))};
+                     json_number_value(json_object_get(result.json, "test_accuracy")),
+                     json_number_value(json_object_get(result.json, "test_loss"))};
 }
 
 static results train_alone(const char *command)
@@ -47,6 +51,7 @@ static void assert_follows(results actual, results alone)
 {
     assert_true(fabs(actual.loss / alone.loss - 1) < 1e-4);
     assert_true(fabs(actual.accuracy - alone.accuracy) < 0.003);
+    assert_true(fabs(actual.test_loss - alone.test_loss) < 1e-3);
     assert_true(relative_drift("together", "alone", "start") < 1e-3);
 }
 
@@ -56,7 +61,7 @@ static void ranks_follow_one_process(void **state)
     static const struct {
         const char *command;
         int ranks;
-    } cases[] = {{MLP, 2}, {MLP, 3}, {LENET, 3}, {NNUE, 2}};
+    } cases[] = {{MLP, 2}, {MLP, 3}, {LENET, 3}, {NNUE, 2}, {GPT, 3}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         results alone = train_alone(cases[i].command);
         outcome result =

@@ -12,7 +12,7 @@ static const command commands[] = {
     {"check", command_check, 0, "[PLUGIN.so]", 0, 1, "Test a plugin against the reference"},
     {"bench", command_bench, COMMAND_RUNS_PLANS | COMMAND_MANY_DEVICES, "[WORKLOAD|MODEL.onnx]...",
      0, SIZE_MAX, "Check and time workloads on each device"},
-    {"train", command_train, COMMAND_RUNS_PLANS, "mlp|lenet|nnue", 1, 1, "Train a network"},
+    {"train", command_train, COMMAND_RUNS_PLANS, "mlp|lenet|nnue|gpt", 1, 1, "Train a network"},
 #ifdef TENON_HAS_ONNX
     {"run", command_run, COMMAND_RUNS_PLANS, "MODEL.onnx", 1, 1, "Run an ONNX model"},
 #endif

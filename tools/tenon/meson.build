@@ -26,7 +26,9 @@ tenon_cli_sources = files(
   'train/images.c',
   'train/loop.c',
   'train/progress.c',
+  'train/sample.c',
   'train/setup.c',
+  'train/text.c',
 )
 subdir('check')
 tenon_cli_deps = [tenon_io_dep, base_dep, libm, threads, cc.find_library('dl')]

@@ -79,8 +79,8 @@ static tn_status fill_positions(void *file, const tn_batch *batch)
     return TN_OK;
 }
 
-static const data_kind chess_positions = {open_positions, close_positions, add_loss, fill_positions,
-                                          NULL};
+static const data_kind chess_positions = {open_positions, close_positions, add_loss,
+                                          .fill = fill_positions};
 
-const task nnue_task = {"nnue",         &chess_positions, tn_adamw,
-                        .batch = 16384, .rate = 0.001,    .epoch_factor = 1};
+const task nnue_task = {"nnue",       &chess_positions, tn_adamw,         .batch = 16384,
+                        .width = 256, .rate = 0.001,    .epoch_factor = 1};

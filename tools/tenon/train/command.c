@@ -9,25 +9,45 @@ enum { DEFAULT_EPOCHS = 5 };
 
 static const task *choose_task(const char *name)
 {
-    const task *const tasks[] = {&mlp_task, &lenet_task, &nnue_task};
+    const task *const tasks[] = {&mlp_task, &lenet_task, &nnue_task, &gpt_task};
     const char *names[COUNT_OF(tasks)];
     for (size_t i = 0; i < COUNT_OF(tasks); i++)
         names[i] = tasks[i]->name;
     return tasks[choose("network", name, names, COUNT_OF(names))];
 }
 
+static const char *read_autocast(const char *text, void *target)
+{
+    static const char *const names[] = {"bf16", "f16", "off"};
+    static const tn_type types[] = {TN_BF16, TN_F16, TN_F32};
+    *(int64_t *)target = types[choose("autocast type", text, names, COUNT_OF(names))];
+    return NULL;
+}
+
 static void read_settings(invocation *call, settings *into)
 {
-    *into =
-        (settings){.epochs = UNSET, .steps = UNSET, .batch = UNSET, .width = UNSET, .rate = UNSET};
+    *into = (settings){.epochs = UNSET,
+                       .steps = UNSET,
+                       .batch = UNSET,
+                       .accumulate = UNSET,
+                       .autocast = UNSET,
+                       .width = UNSET,
+                       .layers = UNSET,
+                       .heads = UNSET,
+                       .tokens = UNSET,
+                       .rate = UNSET};
     const flag flags[] = {
         {"data", "PATH", read_text, &into->data,
-         "A folder of IDX files (default: Debian's Fashion-MNIST), or for nnue a file of "
-         "positions"},
+         "A folder of IDX files (default: Debian's Fashion-MNIST), for nnue a file of "
+         "positions, or for gpt a text file"},
         {"epochs", "N", read_whole, &into->epochs,
          "Stop after epoch N, counting those of a resumed run (default: 5, without --steps)"},
         {"steps", "N", read_whole, &into->steps, "Stop after N more steps"},
-        {"batch", "N", read_count, &into->batch, "Samples in a step (default: 128; nnue: 16384)"},
+        {"batch", "N", read_count, &into->batch,
+         "Samples in a batch (default: 128; nnue: 16384; gpt: 32)"},
+        {"accumulate", "N", read_count, &into->accumulate, "Batches in a step (default: 1)"},
+        {"autocast", "bf16|f16|off", read_autocast, &into->autocast,
+         "Make the products in that type, over f32 weights"},
         {"rate", "R", read_real, &into->rate, "The first rate (default: 0.001; mlp: 0.1)"},
         {"seed", "S", read_seed, &into->seed, "Fixes the first weights and the order (default: 0)"},
         {"no-shuffle", NULL, read_switch, &into->no_shuffle, "Take the samples in their order"},
@@ -40,7 +60,11 @@ static void read_settings(invocation *call, settings *into)
         {"save-weights", "FILE", read_text, &into->save_weights,
          "Save the weights alone at the end, as a state_dict"},
         {"width", "N", read_count, &into->width,
-         "nnue: the first layer's width (default: that of the file loaded, or 256)"},
+         "Of gpt (default: 128), or of nnue's first layer (256); or that of the file loaded"},
+        {"layers", "N", read_count, &into->layers, "gpt: its blocks (default: 4)"},
+        {"heads", "N", read_count, &into->heads,
+         "gpt: of attention (default: one for each 64 of the width)"},
+        {"tokens", "N", read_count, &into->tokens, "gpt: bytes in a sample (default: 64)"},
         {"export", "FILE", read_text, &into->export, "nnue: save integer weights at the end"},
         {"quantize", "NAME=TYPE:SCALE", read_text_list, &into->quantize,
          "nnue: export one tensor differently, such as l2.weight=i8:64"},
@@ -81,14 +105,44 @@ static void check_settings(const task *chosen, const settings *flags)
         wrong_usage("--save-every needs --save");
     if (flags->quantize.count && !flags->export)
         wrong_usage("--quantize needs --export");
-    if (chosen != &nnue_task && (flags->export || flags->width != UNSET))
-        wrong_usage("--export and --width are for nnue");
+    if (chosen != &nnue_task && flags->export)
+        wrong_usage("--export is for nnue");
+    if (!chosen->width && flags->width != UNSET)
+        wrong_usage("--width is for nnue and gpt");
+    if (chosen != &gpt_task &&
+        (flags->layers != UNSET || flags->heads != UNSET || flags->tokens != UNSET))
+        wrong_usage("--layers, --heads and --tokens are for gpt");
     if (flags->width > MOST_WIDTH)
         wrong_usage("--width is at most %d", MOST_WIDTH);
+    if (flags->layers > MOST_LAYERS)
+        wrong_usage("--layers is at most %d", MOST_LAYERS);
+    if (flags->tokens > MOST_TOKENS)
+        wrong_usage("--tokens is at most %d", MOST_TOKENS);
+    if (chosen == &gpt_task && !flags->data)
+        wrong_usage("gpt needs --data FILE, a text file");
     if (chosen == &nnue_task && !flags->data)
         wrong_usage("nnue needs --data FILE, a file of 32-byte positions");
     check_quantize_flags(&flags->quantize);
     check_outputs_apart(flags);
+}
+
+static void add_training_fields(const training *run, json_t *result)
+{
+    tn_type autocast = (tn_type)run->flags.autocast;
+    json_object_set_new(result, "autocast",
+                        autocast == TN_F32 ? json_null() : json_string(tn_type_name(autocast)));
+    json_object_set_new(result, "accumulate", json_integer(run->flags.accumulate));
+    tn_optimizer_state state = {.size = sizeof state};
+    if (autocast == TN_F16 && tn_parameters_get_optimizer_state(run->set, NULL, &state) == TN_OK) {
+        json_object_set_new(result, "loss_scale", json_measure(state.loss_scale));
+        json_object_set_new(result, "skipped_steps", json_integer(state.skipped_steps));
+    }
+    if (!isnan(run->accuracy))
+        json_object_set_new(result, "test_accuracy", json_real(run->accuracy));
+    if (!isnan(run->test_loss))
+        json_object_set_new(result, "test_loss", json_measure(run->test_loss));
+    if (run->sample)
+        json_object_set_new(result, "sample", json_text(run->sample));
 }
 
 static void report(const training *run)
@@ -102,8 +156,7 @@ static void report(const training *run)
                       "seconds", run->seconds, "fallback_ops", (json_int_t)run->fallback_ops));
         json_object_set_new(result, "precision", json_string(tn_precision_name(run->precision)));
         json_object_set_new(result, "ranks", json_integer(run->team->ranks));
-        if (!isnan(run->accuracy))
-            json_object_set_new(result, "test_accuracy", json_real(run->accuracy));
+        add_training_fields(run, result);
         print_json(run->call, result);
         return;
     }
@@ -113,8 +166,12 @@ static void report(const training *run)
         printf(", loss %.6g", run->loss);
     if (!isnan(run->accuracy))
         printf(", test accuracy %.4f", run->accuracy);
+    if (!isnan(run->test_loss))
+        printf(", test loss %.4f", run->test_loss);
     printf(", precision %s, %" PRIu64 " fallback ops\n", tn_precision_name(run->precision),
            run->fallback_ops);
+    if (run->sample)
+        printf("\n%s\n", run->sample);
 }
 
 static tn_status run_training(training *run)
@@ -122,14 +179,17 @@ static tn_status run_training(training *run)
     TN_TRY(start_training(run));
     TN_TRY(train(run));
     TN_TRY(save_results(run));
-    if (run->team->rank == 0)
-        report(run);
+    if (run->team->rank != 0)
+        return TN_OK;
+    if (run->task->kind->finish && !run->stop_signal)
+        TN_TRY(run->task->kind->finish(run));
+    report(run);
     return TN_OK;
 }
 
 int command_train(invocation *call)
 {
-    training run = {.call = call, .loss = NAN, .accuracy = NAN};
+    training run = {.call = call, .loss = NAN, .accuracy = NAN, .test_loss = NAN};
     read_settings(call, &run.flags);
     run.task = choose_task(call->arguments.items[0]);
     check_settings(run.task, &run.flags);

@@ -12,6 +12,9 @@
 /* What a checkpoint keeps of the command, as one f64 state tensor. */
 static const char record_name[] = "train.record";
 enum { RECORD_STEPS, RECORD_BATCH, RECORD_RATE, RECORD_SHUFFLED, RECORD_LENGTH };
+/* The same, as i64, for a run whose steps are not plain. */
+static const char step_record_name[] = "train.step_record";
+enum { RECORD_ACCUMULATE, RECORD_AUTOCAST, STEP_RECORD_LENGTH };
 
 /* Finds out now, not after hours of training, that a file cannot be written. */
 static tn_status check_writable(const char *path)
@@ -36,14 +39,35 @@ static bool is_count(double value, double least, double most)
     return value >= least && value <= most && value == floor(value);
 }
 
+static tn_status find_state(const tn_archive *file, const char *name, tn_array *array)
+{
+    char *file_name = format_text("state/%s", name);
+    tn_status status = tn_archive_find(file, file_name, array);
+    free(file_name);
+    return status;
+}
+
+static tn_status take_step_record(settings *flags, const tn_archive *file)
+{
+    tn_array array = {.size = sizeof array};
+    if (find_state(file, step_record_name, &array) != TN_OK)
+        return TN_OK;
+    const int64_t *record = array.data;
+    if (array.type != TN_I64 || !tn_shape_equal(array.shape, TN_SHAPE(STEP_RECORD_LENGTH)) ||
+        !is_count((double)record[RECORD_ACCUMULATE], 1, INT32_MAX) ||
+        (record[RECORD_AUTOCAST] != TN_F32 && record[RECORD_AUTOCAST] != TN_F16 &&
+         record[RECORD_AUTOCAST] != TN_BF16))
+        return tn_fail(TN_BAD_FILE, "%s: tensor \"%s\" is damaged", flags->resume, array.name);
+    flags->accumulate = flags->accumulate == UNSET ? record[RECORD_ACCUMULATE] : flags->accumulate;
+    flags->autocast = flags->autocast == UNSET ? record[RECORD_AUTOCAST] : flags->autocast;
+    return TN_OK;
+}
+
 static tn_status take_record(training *run, const tn_archive *file)
 {
     settings *flags = &run->flags;
     tn_array array = {.size = sizeof array};
-    char *name = format_text("state/%s", record_name);
-    tn_status status = tn_archive_find(file, name, &array);
-    free(name);
-    if (status != TN_OK)
+    if (find_state(file, record_name, &array) != TN_OK)
         return tn_fail(TN_BAD_FILE,
                        "%s: it has no state of `tenon train` to resume; --load takes "
                        "weights alone",
@@ -57,7 +81,7 @@ static tn_status take_record(training *run, const tn_archive *file)
     flags->batch = flags->batch == UNSET ? (int64_t)record[RECORD_BATCH] : flags->batch;
     flags->rate = flags->rate == UNSET ? record[RECORD_RATE] : flags->rate;
     flags->no_shuffle |= record[RECORD_SHUFFLED] == 0;
-    return TN_OK;
+    return take_step_record(flags, file);
 }
 
 /* The length of nnue's first bias, whatever prefix a PyTorch wrapper has given it, or UNSET. */
@@ -80,7 +104,9 @@ static tn_status take_settings_from_file(training *run)
     tn_archive *file;
     TN_TRY(tn_archive_new(&file));
     tn_status status = tn_archive_read_safetensors(file, path);
-    if (status == TN_OK && run->flags.width == UNSET)
+    if (status == TN_OK && run->task == &gpt_task)
+        status = take_gpt_sizes(&run->flags, file, path);
+    else if (status == TN_OK && run->flags.width == UNSET)
         run->flags.width = width_in(file);
     if (status == TN_OK && run->flags.resume)
         status = take_record(run, file);
@@ -107,6 +133,16 @@ static void say_mismatch(void *user, tn_mismatch kind, const char *name)
     static const char *const kinds[] = {"missing", "unexpected", "of another shape or type"};
     (void)user;
     say("%s: %s", kinds[kind], name);
+}
+
+tn_status add_step_record(const training *run)
+{
+    const int64_t record[STEP_RECORD_LENGTH] = {
+        [RECORD_ACCUMULATE] = run->flags.accumulate, [RECORD_AUTOCAST] = run->flags.autocast};
+    if (run->flags.accumulate == 1 && run->flags.autocast == TN_F32)
+        return TN_OK;
+    return tn_parameters_add(run->set, step_record_name, TN_ROLE_STATE, TN_I64,
+                             TN_SHAPE(STEP_RECORD_LENGTH), record);
 }
 
 tn_status load_files(training *run)

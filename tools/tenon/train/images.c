@@ -178,11 +178,11 @@ static tn_status compile_test(void *user, int64_t rows, int64_t batch_rows, tn_p
 {
     (void)batch_rows;
     training *run = user;
-    tn_graph *graph = allocated(tn_graph_new(run->set));
+    tn_graph *graph = start_graph(run);
     tn_node labels, logits = add_logits(run, graph, rows ? rows : 1, &labels);
     tn_node guesses = tn_reduce(logits, TN_METHOD_ARGMAX, TN_SHAPE(1), false);
     tn_node correct = tn_sum(tn_cast(tn_equal(guesses, labels), TN_F32));
-    tn_output(rows ? correct : tn_scalar(correct, 0), "correct");
+    tn_output(rows ? correct : tn_scalar(correct, 0), "total");
     return finish_graph(run, graph, plan);
 }
 
@@ -194,30 +194,16 @@ static tn_status test_images(training *run)
     tn_loader_options options = {.size = sizeof options,
                                  .samples = data->test.count,
                                  .batch_rows = TEST_BATCH,
-                                 .rank = (uint32_t)run->team->rank,
-                                 .ranks = (uint32_t)run->team->ranks,
                                  .compile = compile_test,
-                                 .fill = fill_test,
-                                 .user = run};
-    bool explain = !data->test_loader && run->team->rank == 0;
-    if (!data->test_loader)
-        TN_TRY(tn_loader_new(&options, &data->test_loader));
-    double total = 0;
-    do {
-        tn_plan *plan;
-        float correct;
-        TN_TRY(tn_loader_next(data->test_loader, &plan));
-        TN_TRY(explain ? run_explained(run->call, plan, "test batch") : tn_plan_run(plan));
-        TN_TRY(tn_plan_get(plan, "correct", &correct, sizeof correct));
-        total += correct;
-        explain = false;
-    } while (tn_loader_tell(data->test_loader).sample);
-    run->accuracy = run->team->sum(total) / (double)data->test.count;
+                                 .fill = fill_test};
+    double correct;
+    TN_TRY(sum_over_test(run, options, &data->test_loader, &correct));
+    run->accuracy = correct / (double)data->test.count;
     return TN_OK;
 }
 
 static const data_kind labelled_images = {open_images, close_images, add_loss, fill_training,
-                                          test_images};
+                                          .test = test_images};
 
 const task mlp_task = {"mlp",        &labelled_images, tn_sgd,
                        .batch = 128, .rate = 0.1,      .epoch_factor = 0.8};

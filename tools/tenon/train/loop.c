@@ -23,7 +23,8 @@ static atomic_long caught_time;
 typedef struct loop {
     training *run;
     int64_t planned_steps;
-    tn_plan *latest; /* the plan that ran last, or NULL */
+    tn_plan *latest;       /* the plan that ran last, or NULL */
+    double earlier_losses; /* the sum over the latest step's batches before its last */
     progress_bar bar;
     double saved_time;
     bool tested; /* whether the test has run since the latest step */
@@ -92,6 +93,7 @@ static int64_t plan_steps(const training *run)
     double batch = (double)flags->batch;
     double left = (double)(flags->epochs - at.epoch) * ceil((double)run->samples / batch) -
                   (double)at.sample / batch;
+    left = ceil(floor(left) / (double)flags->accumulate);
     return (int64_t)fmin(left, flags->steps == UNSET ? 0x1p62 : (double)flags->steps);
 }
 
@@ -109,11 +111,11 @@ static tn_status read_loss(loop *state)
     if (!state->latest)
         return TN_OK;
     TN_TRY(tn_plan_get(state->latest, "loss", &loss, sizeof loss));
-    state->run->loss = loss;
-    if (!isfinite(loss))
+    state->run->loss = (state->earlier_losses + loss) / (double)state->run->flags.accumulate;
+    if (!isfinite(state->run->loss))
         return tn_fail(TN_BAD_ARGUMENT,
                        "training diverged: the loss is %s by step %" PRId64 "; try a lower --rate",
-                       isnan(loss) ? "NaN" : "infinite", state->run->steps);
+                       isnan(state->run->loss) ? "NaN" : "infinite", state->run->steps);
     return TN_OK;
 }
 
@@ -145,10 +147,12 @@ static tn_status end_epoch(loop *state, uint64_t epoch)
     TN_TRY(read_loss(state));
     TN_TRY(run_test(state));
     if (run->team->rank == 0) {
-        char accuracy[40] = "";
+        char tested[40] = "";
         if (!isnan(run->accuracy))
-            snprintf(accuracy, sizeof accuracy, ", test accuracy %.4f", run->accuracy);
-        fprintf(stderr, "epoch %" PRIu64 ": loss %.6f%s, %.1f s\n", epoch + 1, run->loss, accuracy,
+            snprintf(tested, sizeof tested, ", test accuracy %.4f", run->accuracy);
+        if (!isnan(run->test_loss))
+            snprintf(tested, sizeof tested, ", test loss %.4f", run->test_loss);
+        fprintf(stderr, "epoch %" PRIu64 ": loss %.6f%s, %.1f s\n", epoch + 1, run->loss, tested,
                 seconds_now() - state->bar.started);
     }
     return set_rate(run);
@@ -168,10 +172,26 @@ static tn_status save_if_due(loop *state, bool epoch_ended)
     return TN_OK;
 }
 
+/* Runs a step's batches but the last, which makes the update. A step is never cut short, so one at
+ * the end of an epoch may take batches of the next. */
+static tn_status accumulate(loop *state)
+{
+    state->earlier_losses = 0;
+    for (int64_t i = 1; i < state->run->flags.accumulate; i++) {
+        float loss;
+        TN_TRY(tn_loader_next(state->run->loader, &state->latest));
+        TN_TRY(tn_plan_run(state->latest));
+        TN_TRY(tn_plan_get(state->latest, "loss", &loss, sizeof loss));
+        state->earlier_losses += loss;
+    }
+    return TN_OK;
+}
+
 static tn_status take_step(loop *state)
 {
     training *run = state->run;
     uint64_t epoch = tn_loader_tell(run->loader).epoch;
+    TN_TRY(accumulate(state));
     TN_TRY(tn_loader_next(run->loader, &state->latest));
     /* The first step also pays for warming up, so the second is the one to time. */
     if (run->team->rank == 0 && run->steps == (state->planned_steps > 1)) {
@@ -194,9 +214,12 @@ static tn_status take_steps(loop *state)
     while (run->steps < state->planned_steps && !is_interrupted(run))
         TN_TRY(take_step(state));
     TN_TRY(read_loss(state));
-    if (epochs_are_done(run))
-        return run_test(state);
-    run->accuracy = NAN; /* it was that of older weights */
+    progress_erase(&state->bar);
+    bool finishes = run->task->kind->finish && !run->stop_signal;
+    if (epochs_are_done(run) || finishes)
+        TN_TRY(run_test(state));
+    else
+        run->accuracy = run->test_loss = NAN; /* they were those of older weights */
     return TN_OK;
 }
 

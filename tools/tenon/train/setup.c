@@ -3,8 +3,6 @@
 
 #include <inttypes.h>
 
-enum { DEFAULT_WIDTH = 256 };
-
 /* Rank 0's settings hold for all, and only it needs the files that are loaded and saved. */
 static tn_status complete_settings(training *run)
 {
@@ -13,14 +11,18 @@ static tn_status complete_settings(training *run)
         TN_TRY(inspect_files(run));
     flags->batch = flags->batch == UNSET ? run->task->batch : flags->batch;
     flags->rate = flags->rate == UNSET ? run->task->rate : flags->rate;
-    flags->width = flags->width == UNSET ? DEFAULT_WIDTH : flags->width;
-    run->team->share_bytes(&flags->epochs, sizeof flags->epochs);
-    run->team->share_bytes(&flags->steps, sizeof flags->steps);
-    run->team->share_bytes(&flags->batch, sizeof flags->batch);
+    flags->width = flags->width == UNSET ? run->task->width : flags->width;
+    flags->accumulate = flags->accumulate == UNSET ? 1 : flags->accumulate;
+    flags->autocast = flags->autocast == UNSET ? TN_F32 : flags->autocast;
+    if (run->task == &gpt_task)
+        complete_gpt_sizes(flags);
+    int64_t *const counts[] = {
+        &flags->epochs, &flags->steps,  &flags->batch, &flags->accumulate, &flags->autocast,
+        &flags->width,  &flags->layers, &flags->heads, &flags->tokens,     &run->earlier_steps};
+    for (size_t i = 0; i < COUNT_OF(counts); i++)
+        run->team->share_bytes(counts[i], sizeof *counts[i]);
     run->team->share_bytes(&flags->rate, sizeof flags->rate);
-    run->team->share_bytes(&flags->width, sizeof flags->width);
     run->team->share_bytes(&flags->no_shuffle, sizeof flags->no_shuffle);
-    run->team->share_bytes(&run->earlier_steps, sizeof run->earlier_steps);
     return TN_OK;
 }
 
@@ -45,6 +47,13 @@ tn_status check_same_content(const training *run, const char *what, uint64_t che
     return TN_OK;
 }
 
+tn_graph *start_graph(const training *run)
+{
+    tn_graph *graph = allocated(tn_graph_new(run->set));
+    tn_graph_set_autocast(graph, (tn_type)run->flags.autocast);
+    return graph;
+}
+
 tn_status finish_graph(training *run, tn_graph *graph, tn_plan **plan)
 {
     tn_status status = compile_plan(run->call, graph, plan);
@@ -57,13 +66,36 @@ tn_status finish_graph(training *run, tn_graph *graph, tn_plan **plan)
     return TN_OK;
 }
 
+tn_status sum_over_test(training *run, tn_loader_options options, tn_loader **loader, double *total)
+{
+    options.rank = (uint32_t)run->team->rank;
+    options.ranks = (uint32_t)run->team->ranks;
+    options.user = run;
+    bool explain = !*loader && run->team->rank == 0;
+    if (!*loader)
+        TN_TRY(tn_loader_new(&options, loader));
+    double own = 0;
+    do {
+        tn_plan *plan;
+        float part;
+        TN_TRY(tn_loader_next(*loader, &plan));
+        TN_TRY(explain ? run_explained(run->call, plan, "test batch") : tn_plan_run(plan));
+        TN_TRY(tn_plan_get(plan, "total", &part, sizeof part));
+        own += part;
+        explain = false;
+    } while (tn_loader_tell(*loader).sample);
+    *total = run->team->sum(own);
+    return TN_OK;
+}
+
 static tn_status compile_step(void *user, int64_t rows, int64_t batch_rows, tn_plan **plan)
 {
     training *run = user;
-    tn_graph *graph = allocated(tn_graph_new(run->set));
+    tn_graph *graph = start_graph(run);
     /* A rank that gets no rows still builds the network, to take part in its update. */
     tn_node loss = run->task->kind->add_loss(run, graph, rows ? rows : 1);
     tn_optimizer optimizer = run->task->optimizer(run->flags.rate);
+    optimizer.accumulate = run->flags.accumulate;
     tn_status status =
         run->team->minimize(loss, (double)rows / (double)batch_rows, &optimizer, &loss);
     if (status != TN_OK) {
@@ -110,6 +142,7 @@ tn_status start_training(training *run)
     TN_TRY(build(run));
     if (run->team->rank == 0)
         TN_TRY(load_files(run));
+    TN_TRY(add_step_record(run));
     tn_cursor cursor = tn_loader_tell(run->loader);
     run->team->share_bytes(&cursor, sizeof cursor);
     tn_loader_seek(run->loader, cursor);
@@ -122,5 +155,6 @@ void free_training(training *run)
     run->task->kind->close(run);
     tn_parameters_free(run->set);
     tn_close(run->context);
+    free(run->sample);
     free((void *)run->flags.quantize.items);
 }

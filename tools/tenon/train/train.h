@@ -7,13 +7,15 @@
 #include "../cli.h"
 #include "../job.h"
 
-enum { UNSET = -1, MOST_WIDTH = 1 << 14 };
+enum { UNSET = -1, MOST_WIDTH = 1 << 14, MOST_LAYERS = 1 << 10, MOST_TOKENS = 1 << 20 };
 
 /* The flags. A number that was not given is UNSET until a checkpoint or a default fills it in. */
 typedef struct settings {
     const char *data, *load, *resume, *save, *save_weights, *export;
     int64_t epochs, steps; /* stay UNSET for no limit */
-    int64_t batch, width, save_every;
+    int64_t batch, accumulate, save_every;
+    int64_t width, layers, heads, tokens;
+    int64_t autocast; /* a tn_type */
     double rate;
     uint64_t seed;
     bool no_shuffle, partial;
@@ -29,7 +31,10 @@ typedef struct data_kind {
     /* Adds the inputs that `fill` fills, and gives the mean loss. */
     tn_node (*add_loss)(const training *run, tn_graph *graph, int64_t rows);
     tn_status (*fill)(void *data, const tn_batch *batch);
-    tn_status (*test)(training *run); /* sets `accuracy` if it can; may be NULL */
+    tn_status (*test)(training *run); /* sets `accuracy` or `test_loss` if it can; may be NULL */
+    /* Optional, and on rank 0 only: ends a run that was not interrupted, after its files are saved.
+     * A kind that has it is tested wherever such a run stops. */
+    tn_status (*finish)(training *run);
 } data_kind;
 
 /* A network with its defaults. */
@@ -37,11 +42,11 @@ typedef struct task {
     const char *name;
     const data_kind *kind;
     tn_optimizer (*optimizer)(double rate);
-    int64_t batch;
+    int64_t batch, width;
     double rate, epoch_factor; /* the factor on the rate after each epoch */
 } task;
 
-extern const task mlp_task, lenet_task, nnue_task;
+extern const task mlp_task, lenet_task, nnue_task, gpt_task;
 
 struct training {
     invocation *call;
@@ -57,8 +62,9 @@ struct training {
     uint64_t fallback_ops; /* of all plans */
     tn_precision precision;
 
-    int64_t steps, earlier_steps; /* of this run, and of those that it resumes */
-    double loss, accuracy;        /* NaN while there is none */
+    int64_t steps, earlier_steps;     /* of this run, and of those that it resumes */
+    double loss, accuracy, test_loss; /* NaN while there is none */
+    char *sample;                     /* of text that the network has written, or NULL */
     double seconds;
     int stop_signal; /* that ended the run early, or 0 */
 };
@@ -71,8 +77,13 @@ void free_training(training *run);
 tn_status check_same_count(const training *run, const char *what, uint64_t count);
 /* Likewise for a checksum of their content. */
 tn_status check_same_content(const training *run, const char *what, uint64_t checksum);
+tn_graph *start_graph(const training *run);
 /* Compiles and frees the graph, and counts the plan's fallbacks. */
 tn_status finish_graph(training *run, tn_graph *graph, tn_plan **plan);
+/* Sums the plans' output "total" over all ranks and the test samples. The loader is made at the
+ * first call, from `options` with the run's ranks. */
+tn_status sum_over_test(training *run, tn_loader_options options, tn_loader **loader,
+                        double *total);
 
 /* ---- files.c --------------------------------------------------------------------------------- */
 
@@ -81,6 +92,9 @@ tn_status inspect_files(training *run);
 /* Adds the tensor in which a checkpoint keeps the command's own state. */
 tn_status add_record(tn_parameters *set);
 tn_status load_files(training *run);
+/* Adds another for --autocast and --accumulate, if they are used. It follows loading, since a run
+ * may take them up on resuming. */
+tn_status add_step_record(const training *run);
 /* These two write on rank 0 only. */
 tn_status save_checkpoint(training *run);
 tn_status save_results(training *run);
@@ -90,6 +104,20 @@ tn_status save_results(training *run);
 /* `data` is a folder, or the start of the files' paths. The caller frees `path`, also on failure.
  */
 tn_status find_image_file(const char *data, bool is_test, bool is_labels, char **path);
+
+/* ---- text.c ---------------------------------------------------------------------------------- */
+
+/* Takes the sizes of a GPT that are not given from its weights. */
+tn_status take_gpt_sizes(settings *flags, const tn_archive *file, const char *path);
+void complete_gpt_sizes(settings *flags);
+
+/* ---- sample.c -------------------------------------------------------------------------------- */
+
+enum { BYTE_VALUES = 256 };
+
+/* Sets the run's `sample` to text that goes on from one byte. The plan takes the input "text"
+ * u8 [tokens], and gives "logits" [tokens, BYTE_VALUES]. */
+tn_status write_sample(training *run, tn_plan *plan, uint8_t first);
 
 /* ---- loop.c ---------------------------------------------------------------------------------- */
 
