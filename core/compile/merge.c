@@ -112,17 +112,23 @@ static tn_status concatenate(compiler *self, const step *base, const formula *fi
     return draft_finish(into, &self->program.pool, 0, result);
 }
 
-/* `map_side` and `base_side` say which elements of the two correspond. */
-static tn_status absorb(compiler *self, step *base, uint32_t output, step *map,
-                        const view *map_side, const view *base_side, size_t rank)
+tn_status append_map(compiler *self, const step *base, uint32_t output, const step *map,
+                     const view *map_side, const view *base_side, step **result)
 {
     coordinate_change between = {&map->outputs[0]->shape, &base->outputs[output]->shape, map_side,
                                  base_side};
     formula *body;
     TN_TRY(concatenate(self, base, base->outputs[output], map, &between, &body));
-    step *fused = step_clone(self, base);
-    TRY_ALLOC(fused);
-    fused->outputs[output] = body;
+    TRY_ALLOC(*result = step_clone(self, base));
+    (*result)->outputs[output] = body;
+    return TN_OK;
+}
+
+static tn_status absorb(compiler *self, step *base, uint32_t output, step *map,
+                        const view *map_side, const view *base_side, size_t rank)
+{
+    step *fused;
+    TN_TRY(append_map(self, base, output, map, map_side, base_side, &fused));
     fused->rank = rank;
     return join(self, base, map, fused);
 }

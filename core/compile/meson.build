@@ -11,6 +11,7 @@ core_sources += files(
   'merge.c',
   'place.c',
   'program.c',
+  'rematerialize.c',
   'repack.c',
   'schedule.c',
   'simplify.c',

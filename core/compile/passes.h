@@ -27,8 +27,15 @@ typedef enum inlining {
 tn_status order_for_fusion(compiler *self, bool assignments_last);
 tn_status inline_maps(compiler *self, inlining stage);
 tn_status merge_into_producers(compiler *self);
+/* Needs the levels of an order_for_fusion without assignments last, and spoils them. */
+tn_status rematerialize(compiler *self);
 /* Needs the levels of an order_for_fusion without assignments last, and spoils the ranks. */
 tn_status merge_small_maps(compiler *self);
+
+/* A clone of `base` whose formula for that output goes on with the map's. The two views say which
+ * of their elements correspond. TN_UNSUPPORTED if no formula can say that. */
+tn_status append_map(compiler *self, const step *base, uint32_t output, const step *map,
+                     const view *map_side, const view *base_side, step **result);
 
 /* Puts the steps in the order of execution: set-up first, then level by level. */
 tn_status schedule(compiler *self);

@@ -93,9 +93,10 @@ struct step {
     const char *refusals;
 
     size_t waiting, level;
-    size_t rank;      /* rises along every dependency; after scheduling, its position */
-    size_t listed_by; /* 1 + the latest step whose description names it */
-    storage *scratch; /* what its prepared kernel asks for */
+    bool was_held_back; /* by rematerializing, to wait for a step of the next level */
+    size_t rank;        /* rises along every dependency; after scheduling, its position */
+    size_t listed_by;   /* 1 + the latest step whose description names it */
+    storage *scratch;   /* what its prepared kernel asks for */
 };
 
 typedef struct program_port {
@@ -177,11 +178,15 @@ static inline const op_record *step_record(const step *which)
     return op_record_of(step_op_kind(which));
 }
 
-/* Whether it may run at the same time as the others of its level. A device that runs one kernel at
- * a time is not offered that, and needs less memory for it. */
+/* In bytes. A kernel with more scratch memory runs so long that it gains nothing from company. */
+enum { MOST_OVERLAPPED_SCRATCH = 80 << 20 };
+
+/* Whether it may run at the same time as the others of its level. One that does not, as on a device
+ * that runs one kernel at a time, needs less memory. */
 static inline bool step_may_overlap(const step *which)
 {
-    return which->kind == STEP_KERNEL && !device_is_serial(which->device);
+    return which->kind == STEP_KERNEL && !device_is_serial(which->device) &&
+           (!which->scratch || which->scratch->bytes <= MOST_OVERLAPPED_SCRATCH);
 }
 
 /* The storage for which the memory that this one lies in is planned. */

@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+enum { MOST_SHRINKING = 64 }; /* from a kernel's operands to its results, if it is to be delayed */
+
 static void forget_removed(struct program *program)
 {
     size_t kept = 0;
@@ -120,7 +122,8 @@ static void note_level(const step *user, bool is_final)
 }
 
 /* The level just before the step's results are needed, if they take at least the memory of the
- * operands that would be held for it until then. Otherwise its own. */
+ * operands that would be held for it until then. Otherwise its own, as also where they are so much
+ * smaller than its operands that reading those from cache is worth more. */
 static size_t delayed_level(const step *which)
 {
     const use *end = which->uses + which->use_count;
@@ -128,17 +131,20 @@ static size_t delayed_level(const step *which)
     for (const use *own = which->uses; own < end; own++)
         if (own->order == EARLIER && own->storage->ready_level < needed_at)
             needed_at = own->storage->ready_level;
-    uint64_t made = 0, held = 0;
+    uint64_t made = 0, read = 0, held = 0;
     for (const use *own = which->uses; own < end; own++) {
         const storage *used = own->storage;
         if (used->kind != STORAGE_TEMPORARY || used->fixed || used->is_output)
             continue;
-        if (use_writes(own))
+        if (use_writes(own)) {
             made += used->use_counts[EARLIER] == 1 && !used->alias_of ? used->bytes : 0;
-        else if (used->last_level + 1 < needed_at)
-            held += used->bytes;
+        } else {
+            read += used->bytes;
+            held += used->last_level + 1 < needed_at ? used->bytes : 0;
+        }
     }
-    return needed_at != SIZE_MAX && held <= made ? needed_at - 1 : which->level;
+    bool saves = held <= made && read / MOST_SHRINKING <= made;
+    return needed_at != SIZE_MAX && saves ? needed_at - 1 : which->level;
 }
 
 /* A kernel whose results are needed much later, as by a gradient, waits if that saves memory. A

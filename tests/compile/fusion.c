@@ -124,9 +124,44 @@ static void cpu_rounds_a_fused_product_before_adding_it(void **state)
     finish(&run);
 }
 
+/* One head, whose queries, keys and values are slices of one tensor. */
+static void build_joined_attention(session *run)
+{
+    tn_node joined = f32_input(run, "x", TN_SHAPE(6, 3 * 8)), parts[3], gradient;
+    tn_split(joined, 1, NULL, 3, parts);
+    tn_node y = tn_attention(parts[0], parts[1], parts[2], NULL, NULL);
+    tn_gradients(tn_multiply(y, f32_input(run, "dy", TN_SHAPE(6, 8))), &joined, 1, &gradient);
+    tn_output(gradient, "gradient");
+}
+
+/* Attention, the sum of dy * y, and attention's gradient. */
+static void every_output_of_an_op_can_be_a_slice(void **state)
+{
+    (void)state;
+    assert_int_equal(fused_info(build_joined_attention).kernels, 3);
+}
+
+static void build_tied_table(session *run)
+{
+    tn_node rows =
+        tn_embedding(tn_input(run->graph, "i", TN_I32, TN_SHAPE(12)), "e", TN_F32, 10, 8);
+    tn_node table = tn_parameter(run->graph, "e.weight"), gradient;
+    tn_gradients(tn_square(tn_matmul(rows, tn_transpose(table, 0, 1))), &table, 1, &gradient);
+    tn_output(gradient, "gradient");
+}
+
+/* The gather, three products and the scatter: nothing is zeroed or summed apart. */
+static void rows_are_added_straight_into_a_dense_gradient(void **state)
+{
+    (void)state;
+    assert_int_equal(fused_info(build_tied_table).kernels, 5);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_output_of_an_op_can_be_a_slice),
+        cmocka_unit_test(rows_are_added_straight_into_a_dense_gradient),
         cmocka_unit_test(cpu_rounds_a_fused_product_before_adding_it),
         cmocka_unit_test(a_training_step_has_no_elementwise_kernel),
         cmocka_unit_test(maps_join_the_ops_around_them),

@@ -119,6 +119,64 @@ static void a_sparse_update_copies_no_table(void **state)
     finish(&run);
 }
 
+enum { BLOCKS = 4, WIDE = 4 * SIDE, NARROW = 4 };
+
+static void build_feed_forward(session *run)
+{
+    tn_node y = f32_input(run, "x", TN_SHAPE(SIDE, NARROW));
+    for (int i = 0; i < BLOCKS; i++) {
+        tn_graph_push_scope(run->graph, "%d", i);
+        y = tn_add(y, tn_linear(tn_gelu_tanh(tn_linear(y, "up", WIDE)), "down", NARROW));
+        tn_graph_pop_scope(run->graph);
+    }
+    tn_output(tn_parameter(run->graph, "0.up.weight"), "up");
+    tn_output(tn_parameter(run->graph, "1.down.weight"), "down");
+    train_classifier(run, tn_linear(y, "l", 10), tn_sgd(0.1));
+}
+
+/* Each block keeps one wide tensor, and one more is in use. */
+static void only_the_operand_of_an_activation_is_kept(void **state)
+{
+    (void)state;
+    assert_int_equal(matrices_taken(build_feed_forward, 0), (BLOCKS + 1) * WIDE / SIDE);
+    fused_info(build_feed_forward);
+}
+
+static void build_norms(session *run)
+{
+    tn_node y = matrix_input(run);
+    for (int i = 0; i < BLOCKS; i++)
+        y = tn_layer_norm(y, (const char[]){(char)('a' + i), 0}, 1e-5);
+    tn_output(tn_parameter(run->graph, "b.weight"), "scale");
+    train_classifier(run, y, tn_sgd(0.1));
+}
+
+/* The input, the operands of the other norms, and two gradients. */
+static void normalised_values_are_not_kept(void **state)
+{
+    (void)state;
+    assert_true(matrices_taken(build_norms, 0) <= BLOCKS + 2);
+    fused_info(build_norms);
+}
+
+/* Each spread needs only the input, but is read one product later than the one before. */
+static void build_late_operands(session *run)
+{
+    tn_node x = f32_input(run, "x", TN_SHAPE(SIDE, 1)), y = x;
+    for (int i = 0; i < BLOCKS; i++) {
+        tn_node row = tn_softmax(tn_transpose(tn_multiply(x, tn_scalar(x, i + 2)), 0, 1), 1);
+        y = tn_matmul(tn_matmul(x, row), y);
+    }
+    tn_output(y, "y");
+}
+
+static void a_result_is_not_computed_long_before_it_is_read(void **state)
+{
+    (void)state;
+    assert_int_equal(matrices_taken(build_late_operands, 0), 1);
+    fused_info(build_late_operands);
+}
+
 enum { ROWS = 4, CLASSES = MATRIX / ROWS / 2 + 1 };
 
 /* The logits take one matrix in 16 bits. */
@@ -166,6 +224,9 @@ int main(void)
         cmocka_unit_test(tensors_are_packed_without_holes),
         cmocka_unit_test(a_batch_norm_is_recomputed_by_the_pool_after_it),
         cmocka_unit_test(a_sparse_update_copies_no_table),
+        cmocka_unit_test(only_the_operand_of_an_activation_is_kept),
+        cmocka_unit_test(normalised_values_are_not_kept),
+        cmocka_unit_test(a_result_is_not_computed_long_before_it_is_read),
         cmocka_unit_test_prestate(a_gradient_overwrites_its_logits_in_one_pass, "cpu"),
         cmocka_unit_test_prestate(a_gradient_overwrites_its_logits_in_one_pass, "reference"),
         cmocka_unit_test_prestate(a_gradient_overwrites_its_logits_in_one_pass, "vulkan"),

@@ -78,6 +78,13 @@ static void output_parameter(session *run, const char *name)
     tn_output(tn_parameter(run->graph, name), name);
 }
 
+static void run_three_steps(tn_plan *plan)
+{
+    set_inputs(plan, 5);
+    for (int step = 0; step < 3; step++)
+        assert_ok(tn_plan_run(plan));
+}
+
 typedef void marked_builder(session *run, unsigned stretches);
 
 /* Three steps with the stretches end like three on the reference without them. */
@@ -87,9 +94,7 @@ static void assert_same_training(marked_builder *build, const char *devices, uns
     for (int i = 0; i < 2; i++) {
         build(&runs[i], i == 0 ? stretches : 0);
         compile(&runs[i], 0);
-        set_inputs(runs[i].plan, 5);
-        for (int step = 0; step < 3; step++)
-            assert_ok(tn_plan_run(runs[i].plan));
+        run_three_steps(runs[i].plan);
     }
     assert_same_outputs(runs[0].plan, runs[1].plan);
     finish(&runs[0]);
@@ -114,6 +119,25 @@ static void a_gpt_with_dropout_trains_the_same(void **state)
 {
     assert_same_training(build_gpt, *state, BLOCKS);
     assert_same_training(build_gpt, *state, PAIRS | BLOCKS | HALVES);
+}
+
+/* Without dropout the spelled-out attention is recognised, also in its copy. Without fusion both
+ * plans round at the same places. */
+static void autocast_trains_the_same(void **state)
+{
+    (void)state;
+    session runs[] = {start("cpu"), start("cpu")};
+    for (int i = 0; i < 2; i++) {
+        tn_graph_set_autocast(runs[i].graph, TN_BF16);
+        train(gpt_loss(&runs[i], (design){2, 6, 8, 0, i == 0 ? BLOCKS : 0}));
+        output_parameter(&runs[i], "0.qkv.weight");
+        compile(&runs[i], TN_PLAN_NO_FUSION);
+        run_three_steps(runs[i].plan);
+    }
+    assert_same_outputs(runs[0].plan, runs[1].plan);
+    assert_int_equal(count_steps(runs[0].plan, "attention", "cpu:0", ""), 4);
+    finish(&runs[0]);
+    finish(&runs[1]);
 }
 
 static void build_convnet(session *run, unsigned stretches)
@@ -227,6 +251,7 @@ int main(void)
         cmocka_unit_test_prestate(a_gpt_with_dropout_trains_the_same, "cpu"),
         cmocka_unit_test_prestate(a_gpt_with_dropout_trains_the_same, "faulty:only=matmul"),
         cmocka_unit_test_prestate(a_gpt_with_dropout_trains_the_same, "faulty:late=1:share=30"),
+        cmocka_unit_test(autocast_trains_the_same),
         cmocka_unit_test(the_statistics_of_a_batch_norm_move_once),
         cmocka_unit_test(gradients_of_gradients_stay_the_same),
         cmocka_unit_test_prestate(recomputing_each_block_halves_the_activations, "cpu"),
