@@ -53,18 +53,26 @@ static void build_still_needed(session *run)
     tn_output(tn_scatter_add(tn_softmax(c, 1), rows, x, 0), "added to");
 }
 
-static void nothing_is_overwritten_that_is_still_needed(void **state)
+/* The first of two sessions, compiled with `flags`, gives what the second does without fusion or
+ * reuse. */
+static void assert_same_as_plain(builder *build, session runs[2], uint32_t flags)
 {
-    session runs[] = {start_or_skip(*state), start("reference")};
     for (int i = 0; i < 2; i++) {
-        build_still_needed(&runs[i]);
-        compile(&runs[i], TN_PLAN_NO_FUSION | (i ? TN_PLAN_NO_REUSE : 0));
+        build(&runs[i]);
+        compile(&runs[i], i ? TN_PLAN_NO_FUSION | TN_PLAN_NO_REUSE : flags);
         set_inputs(runs[i].plan, 3);
+        assert_ok(tn_plan_run(runs[i].plan));
         assert_ok(tn_plan_run(runs[i].plan));
     }
     assert_same_outputs(runs[0].plan, runs[1].plan);
     finish(&runs[0]);
     finish(&runs[1]);
+}
+
+static void nothing_is_overwritten_that_is_still_needed(void **state)
+{
+    session runs[] = {start_or_skip(*state), start("reference")};
+    assert_same_as_plain(build_still_needed, runs, TN_PLAN_NO_FUSION);
 }
 
 /* Tensors of 1, 2, 1, 3 and 1 matrices, each needed beside the next. In that order a sweep leaves
@@ -119,7 +127,7 @@ static void a_sparse_update_copies_no_table(void **state)
     finish(&run);
 }
 
-enum { BLOCKS = 4, WIDE = 4 * SIDE, NARROW = 4 };
+enum { BLOCKS = 4, WIDE = 32 * SIDE, NARROW = 4 };
 
 static void build_feed_forward(session *run)
 {
@@ -139,7 +147,7 @@ static void only_the_operand_of_an_activation_is_kept(void **state)
 {
     (void)state;
     assert_int_equal(matrices_taken(build_feed_forward, 0), (BLOCKS + 1) * WIDE / SIDE);
-    fused_info(build_feed_forward);
+    assert_same_as_plain(build_feed_forward, (session[]){start("cpu"), start("cpu")}, 0);
 }
 
 static void build_norms(session *run)
