@@ -225,7 +225,7 @@ static tn_status run_if_due(const periodic_plan *inner, double *clock)
     tn_parameters *set = inner->plan->set;
     int32_t runs;
     TN_TRY(tn_parameters_read(set, inner->counter, &runs, sizeof runs));
-    runs = runs < inner->period - 1 ? runs + 1 : 0;
+    runs = runs >= 0 && runs < inner->period - 1 ? runs + 1 : 0;
     if (runs == 0)
         TN_TRY(run_once(inner->plan, clock));
     return tn_parameters_write(set, inner->counter, &runs, sizeof runs);

@@ -1,6 +1,7 @@
 /* What tells the optimisers apart: how each turns a gradient into a direction. */
 #pragma once
 
+#include "device/parameters.h"
 #include "graph/build.h"
 
 #include <tenon/train.h>
@@ -22,6 +23,11 @@ typedef struct update {
 
 /* Checks the application's struct, and copies it with zeros in the fields that it lacks. */
 tn_status read_optimizer(const tn_optimizer *given, tn_optimizer *optimizer);
+
+static inline bool is_frozen(tn_node weight)
+{
+    return parameter_describe(weight->as.parameter).frozen;
+}
 
 update update_start(tn_graph *graph, const tn_optimizer *optimizer);
 

@@ -3,6 +3,7 @@ core_sources += files(
   'guard.c',
   'initialize.c',
   'layers.c',
+  'minimize.c',
   'optimizer.c',
   'options.c',
   'schedule.c',

@@ -91,6 +91,10 @@ static void descend_by_optimizer(maker *m, tn_node loss)
                             .warm_up = 1, .steps = 2, .factor = 0.5};
     if (chance(&m->dice, 30))
         optimizer.schedule = &schedule;
+    if (chance(&m->dice, 20))
+        optimizer.accumulate = 2;
+    if (chance(&m->dice, 20))
+        optimizer.loss_scale = 4;
     tn_minimize(loss, &optimizer);
 }
 

@@ -12,7 +12,8 @@ static tn_status minimize_alone(tn_node loss, double share, const tn_optimizer *
 {
     (void)share;
     tn_minimize(loss, optimizer);
-    *batch_loss = loss;
+    if (batch_loss)
+        *batch_loss = loss;
     return TN_OK;
 }
 

@@ -23,8 +23,8 @@ static atomic_long caught_time;
 typedef struct loop {
     training *run;
     int64_t planned_steps;
-    tn_plan *latest;       /* the plan that ran last, or NULL */
-    double earlier_losses; /* the sum over the latest step's batches before its last */
+    tn_plan *latest;         /* the plan that ran last, or NULL */
+    double accumulated_loss; /* the mean over the batches of the latest step */
     progress_bar bar;
     double saved_time;
     bool tested; /* whether the test has run since the latest step */
@@ -111,7 +111,7 @@ static tn_status read_loss(loop *state)
     if (!state->latest)
         return TN_OK;
     TN_TRY(tn_plan_get(state->latest, "loss", &loss, sizeof loss));
-    state->run->loss = (state->earlier_losses + loss) / (double)state->run->flags.accumulate;
+    state->run->loss = state->run->flags.accumulate > 1 ? state->accumulated_loss : loss;
     if (!isfinite(state->run->loss))
         return tn_fail(TN_BAD_ARGUMENT,
                        "training diverged: the loss is %s by step %" PRId64 "; try a lower --rate",
@@ -172,17 +172,23 @@ static tn_status save_if_due(loop *state, bool epoch_ended)
     return TN_OK;
 }
 
+static tn_status add_loss(loop *state)
+{
+    float loss;
+    TN_TRY(tn_plan_get(state->latest, "loss", &loss, sizeof loss));
+    state->accumulated_loss += loss / (double)state->run->flags.accumulate;
+    return TN_OK;
+}
+
 /* Runs a step's batches but the last, which makes the update. A step is never cut short, so one at
  * the end of an epoch may take batches of the next. */
 static tn_status accumulate(loop *state)
 {
-    state->earlier_losses = 0;
+    state->accumulated_loss = 0;
     for (int64_t i = 1; i < state->run->flags.accumulate; i++) {
-        float loss;
         TN_TRY(tn_loader_next(state->run->loader, &state->latest));
         TN_TRY(tn_plan_run(state->latest));
-        TN_TRY(tn_plan_get(state->latest, "loss", &loss, sizeof loss));
-        state->earlier_losses += loss;
+        TN_TRY(add_loss(state));
     }
     return TN_OK;
 }
@@ -199,6 +205,10 @@ static tn_status take_step(loop *state)
         TN_TRY(run_explained(run->call, state->latest, "training step"));
     } else {
         TN_TRY(tn_plan_run(state->latest));
+    }
+    if (run->flags.accumulate > 1) {
+        TN_TRY(add_loss(state));
+        state->accumulated_loss = run->team->sum(state->accumulated_loss);
     }
     run->steps++;
     state->tested = false;

@@ -96,8 +96,12 @@ static tn_status compile_step(void *user, int64_t rows, int64_t batch_rows, tn_p
     tn_node loss = run->task->kind->add_loss(run, graph, rows ? rows : 1);
     tn_optimizer optimizer = run->task->optimizer(run->flags.rate);
     optimizer.accumulate = run->flags.accumulate;
-    tn_status status =
-        run->team->minimize(loss, (double)rows / (double)batch_rows, &optimizer, &loss);
+    /* Ranks that accumulate each give their part of the loss, and meet only once in a step. */
+    double share = (double)rows / (double)batch_rows;
+    bool accumulates = optimizer.accumulate > 1;
+    tn_status status = run->team->minimize(loss, share, &optimizer, accumulates ? NULL : &loss);
+    if (accumulates)
+        loss = rows ? tn_multiply(loss, tn_scalar(loss, share)) : tn_scalar(loss, 0);
     if (status != TN_OK) {
         tn_graph_free(graph);
         return status;
