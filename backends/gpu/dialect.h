@@ -62,6 +62,8 @@ struct gpu_dialect {
     /* A multiprocessor's shared memory, estimated as a multiple of the limit that the API reports
      * for one group. The default is 1. */
     uint32_t shared_memory_multiple;
+    /* Its compilers give a kernel fewer registers where that lets one more group be resident. */
+    bool saves_registers;
 };
 
 /* Writes a kernel in a language of the C family, by the dialect's spellings. Buffer i is parameters

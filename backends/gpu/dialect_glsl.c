@@ -37,4 +37,5 @@ const gpu_dialect gpu_glsl = {
     .has_file_scope_shared = true,
     .lacks_f64_function = lacks_f64_function,
     .has_32bit_offsets = true,
+    .saves_registers = true,
 };

@@ -83,13 +83,14 @@ static double estimate(const plan *choice)
     const gpu_cooperative_tuning *tuning = gpu_tuning_for(choice->target)->cooperative;
     double units = choice->target->compute_units;
     double groups = ceil((double)gpu_tile_count(product, *tile) / units);
-    double depth = (double)product->depth / (double)tile->splits + tuning->overhead_depth;
+    double depth = (double)gpu_round_up(gpu_divide_up(product->depth, tile->splits), tile->depth);
     double slowdown = groups < 2 ? tuning->single_group_slowdown : 1;
     int64_t scalars = tile->rows * gpu_has_scalar_patches(&product->left) +
                       tile->columns * gpu_has_scalar_patches(&product->right);
-    double cycles = groups * slowdown * depth *
-                    ((double)(tile->rows * tile->columns) / choice->shape.rate +
-                     (double)scalars * tuning->patch_scalar_cycles);
+    double multiplying = (double)(tile->rows * tile->columns) * (depth + tuning->overhead_depth) /
+                         choice->shape.rate;
+    double cycles =
+        groups * slowdown * (multiplying + (double)scalars * depth * tuning->patch_scalar_cycles);
     if (tile->splits > 1) {
         double partials = (double)(tn_operand_elements(product->result) * tile->splits);
         cycles += tuning->split_cycles + partials / (tuning->partials_per_cycle * units);

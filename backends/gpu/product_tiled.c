@@ -65,21 +65,29 @@ static double prefetched_per_thread(const tiling *choice)
     return (double)((tile->rows + tile->columns) * tile->depth) / (double)group_size_of(choice);
 }
 
-static bool transposes_both(const gpu_product *product)
-{
-    return gpu_runs_along_depth(&product->left) && gpu_runs_along_depth(&product->right);
-}
-
 static bool prefetches_too_much(const gpu_target *target, const gpu_product *product,
                                 const tiling *choice)
 {
     const gpu_tiled_tuning *tuning = gpu_tuning_for(target)->tiled;
     double threads = (double)group_size_of(choice), most = gpu_tuning_for(target)->most_prefetched;
+    bool transposes = gpu_runs_along_depth(&product->left) || gpu_runs_along_depth(&product->right);
     if (sums_per_thread(choice) >= tuning->large_sums)
-        most =
-            fmin(most, transposes_both(product) ? threads / tuning->threads_per_transposed_prefetch
-                                                : tuning->large_prefetch / threads);
+        most = fmin(most, transposes
+                              ? threads / tuning->threads_per_transposed_prefetch
+                              : tuning->large_prefetch + threads / tuning->threads_per_prefetch);
     return prefetched_per_thread(choice) > most;
+}
+
+/* Whether a full group of large tiles leaves registers for a second, which then hides its waits. */
+static bool runs_in_pairs(const gpu_target *target, const gpu_product *product,
+                          const tiling *choice)
+{
+    const gpu_tiled_tuning *tuning = gpu_tuning_for(target)->tiled;
+    return target->dialect->saves_registers && sums_per_thread(choice) >= tuning->large_sums &&
+           group_size_of(choice) == tuning->group_size &&
+           prefetched_per_thread(choice) == tuning->large_prefetch &&
+           !product->left.patches.window && !product->right.patches.window &&
+           !(gpu_runs_along_depth(&product->left) && gpu_runs_along_depth(&product->right));
 }
 
 /* The groups that one multiprocessor has the registers and shared memory to hold at once. */
@@ -103,10 +111,7 @@ static double slowdown_of(const gpu_tiled_tuning *tuning, const tiling *choice)
     bool narrow = (double)gpu_min(choice->tile.rows, choice->tile.columns) < tuning->narrow_extent;
     if (narrow || sums < tuning->small_sums)
         return tuning->small_slowdown;
-    if (sums < tuning->large_sums)
-        return tuning->medium_slowdown;
-    bool is_half = group_size_of(choice) < tuning->group_size;
-    return tuning->large_slowdown * (is_half ? tuning->half_group_slowdown : 1);
+    return sums < tuning->large_sums ? tuning->medium_slowdown : tuning->large_slowdown;
 }
 
 static double load_latency(const gpu_target *target, const gpu_product *product)
@@ -135,8 +140,10 @@ static double estimate(const gpu_target *target, const gpu_product *product, con
     double loading = depth / threads *
                      (rows * instructions_to_load(tuning, &product->left) +
                       columns * instructions_to_load(tuning, &product->right));
-    double instructions =
-        multiplying * slowdown_of(tuning, choice) + loading + tuning->step_instructions;
+    double slowdown = choice->stages == 2 && runs_in_pairs(target, product, choice)
+                          ? tuning->paired_slowdown
+                          : slowdown_of(tuning, choice);
+    double instructions = multiplying * slowdown + loading + tuning->step_instructions;
 
     /* A step is bound by issuing instructions, by the latency of its loads, or by bandwidth. */
     double issuing =
@@ -210,10 +217,9 @@ static void try_shape(search *state, tiling choice)
         for (int64_t depth = shallowest; depth <= deepest; depth *= 2) {
             choice.tile.depth = depth;
             choice.stages = depth < state->product->depth ? 2 : 1;
-            if (shared_quads(&choice) * quad_bytes(state->product) >
-                target->shared_bytes / (transposes_both(state->product)
-                                            ? tuning->transposed_double_buffered_groups
-                                            : tuning->double_buffered_groups))
+            int64_t groups =
+                runs_in_pairs(target, state->product, &choice) ? 1 : tuning->double_buffered_groups;
+            if (shared_quads(&choice) * quad_bytes(state->product) > target->shared_bytes / groups)
                 choice.stages = 1;
             if (shared_quads(&choice) * quad_bytes(state->product) <= target->shared_bytes)
                 try_splits(state, choice);

@@ -26,8 +26,7 @@ static const gpu_tiled_tuning tiled = {
     .usual_most_depth = 32,
     .depth_per_slice = 16,
     .most_depth = 256,
-    .double_buffered_groups = 2,
-    .transposed_double_buffered_groups = 3,
+    .double_buffered_groups = 3,
     .most_groups_per_unit = 12,
 
     .unit_registers = 65536,
@@ -45,11 +44,12 @@ static const gpu_tiled_tuning tiled = {
     .large_slowdown = 1.3,
     .medium_slowdown = 1.65,
     .small_slowdown = 2,
-    .half_group_slowdown = 1.06,
+    .paired_slowdown = 1.15,
     .other_registers = 40,
     .large_registers = 100,
     .large_registers_per_prefetch = 3,
-    .large_prefetch = 4096,
+    .large_prefetch = 16,
+    .threads_per_prefetch = 16,
     .threads_per_transposed_prefetch = 8,
 
     .load_instructions = 2,
@@ -68,13 +68,8 @@ static const gpu_tiled_tuning tiled = {
 
 /* Each layout lists fragments down and across, subgroups down and across, depth and rate. */
 static const gpu_fragment_layout plain_layouts[] = {
-    {4, 4, 2, 2, 4, 680},
-    {4, 2, 2, 4, 4, 520},
-    {2, 2, 4, 2, 4, 440},
-    {2, 2, 2, 4, 4, 440},
-    {2, 2, 2, 2, 4, 300},
-    {2, 2, 2, 2, 2, 200},
-    {0},
+    {4, 4, 2, 2, 4, 680}, {4, 2, 2, 4, 4, 520}, {2, 2, 4, 2, 4, 440}, {2, 2, 2, 4, 4, 440},
+    {2, 2, 4, 2, 2, 360}, {2, 2, 2, 2, 4, 300}, {2, 2, 2, 2, 2, 200}, {0},
 };
 static const gpu_fragment_layout packed_layouts[] = {{4, 4, 2, 2, 2, 800}, {0}};
 

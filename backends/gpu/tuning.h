@@ -49,9 +49,8 @@ typedef struct gpu_tiled_tuning {
     int64_t least_depth, usual_most_depth;
     /* A tile that slices share may be deeper: `depth_per_slice` for each, up to `most_depth`. */
     int64_t depth_per_slice, most_depth;
-    /* Tiles are double-buffered only if this many groups then fit the limit of shared memory:
-     * usually, and if both factors are transposed on the way. */
-    int64_t double_buffered_groups, transposed_double_buffered_groups;
+    /* Tiles are double-buffered only if this many groups then fit the limit of shared memory. */
+    int64_t double_buffered_groups;
     /* The sum is split to give each unit one group, then two, and so on up to this many. */
     int64_t most_groups_per_unit;
 
@@ -77,17 +76,17 @@ typedef struct gpu_tiled_tuning {
     /* A multiply-add costs this many instructions in a thread's tile of each size, since smaller
      * ones wait more for shared memory. A narrow tile counts as small. */
     double large_slowdown, medium_slowdown, small_slowdown;
-    /* Large tiles take this much longer in groups of half the size. */
-    double half_group_slowdown;
+    /* The same for a double-buffered large tile that shares its unit with a second. */
+    double paired_slowdown;
     /* A thread needs this many registers besides its accumulators and prefetched values. */
     double other_registers;
     /* With a large tile it needs `large_registers`, accumulators included, and
      * `large_registers_per_prefetch` for each prefetched value. */
     double large_registers, large_registers_per_prefetch;
-    /* A large tile leaves few registers for prefetching. A group may prefetch this many values. */
-    double large_prefetch;
-    /* If it transposes both factors, a thread may instead prefetch one for every this many threads.
-     */
+    /* A large tile leaves few registers for prefetching. A thread may prefetch `large_prefetch`
+     * values, and one more for every `threads_per_prefetch` threads of its group. */
+    double large_prefetch, threads_per_prefetch;
+    /* If it transposes a factor on the way, it may prefetch only one for every this many. */
     double threads_per_transposed_prefetch;
 
     /* Loading an element takes this many instructions: from a plain factor, from a convolution's
