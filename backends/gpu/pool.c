@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { AXES = 3, LARGEST_CELL = 9 };
+enum { AXES = 3, LARGEST_CELL = 9, SEARCHES_PER_UNIT = 2048 };
 
 /* One of the three window axes that the kernels always have. */
 typedef struct window_axis {
@@ -73,7 +73,6 @@ static gpu_view begin(gpu_builder *builder, const gpu_target *target, const tn_o
         view.coordinates[2 + i] = gpu_axes(axes[i].mask);
     }
     gpu_include(builder, "window.kernel");
-    gpu_writer(builder, "y", op->outputs[0], &view);
     return view;
 }
 
@@ -91,8 +90,31 @@ tn_status gpu_plan_pool(gpu_builder *builder, const gpu_target *target, const tn
     gpu_loops(builder, taps);
     gpu_work(builder, (double)taps * (double)tn_operand_elements(op->outputs[0]));
     gpu_reader(builder, "x", x, &view);
+    gpu_writer(builder, "y", op->outputs[0], &view);
     gpu_include(builder, "pool.kernel");
     return gpu_end(builder);
+}
+
+/* Where each window's maximum lies, laid out like dx. */
+static const tn_operand *plan_maxima(gpu_builder *builder, const gpu_target *target,
+                                     const tn_op *op, const window_axis axes[AXES], int64_t taps)
+{
+    const tn_operand *dy = op->inputs[1], *dx = op->outputs[0];
+    tn_operand *maxima = gpu_alias(builder, gpu_scratch(builder, TN_I32, dy->rank, dy->shape));
+    gpu_coordinate order = gpu_axes_by_stride(op, dx, (1u << dx->rank) - 1);
+    for (int64_t i = order.count, stride = 1; i-- > 0; stride *= dy->shape[order.axes[i]])
+        maxima->strides[order.axes[i]] = stride;
+    const int64_t across[] = {axes[0].output, axes[1].output, axes[2].output};
+    gpu_view view = begin(builder, target, op, "pool_maxima", dx, axes, across);
+    gpu_loops(builder, taps);
+    gpu_work(builder, (double)taps * (double)tn_operand_elements(dy));
+    gpu_reader(builder, "x", op->inputs[0], &view);
+    gpu_writer(builder, "y", maxima, &view);
+    gpu_define(builder, "LOADS_MAXIMA", false);
+    gpu_define(builder, "STORES_MAXIMA", true);
+    gpu_include(builder, "pool_maxima.kernel");
+    gpu_end(builder);
+    return maxima;
 }
 
 tn_status gpu_plan_pool_backprop(gpu_builder *builder, const gpu_target *target, const tn_op *op)
@@ -110,17 +132,27 @@ tn_status gpu_plan_pool_backprop(gpu_builder *builder, const gpu_target *target,
         taps = gpu_min(taps * axis.extent, INT32_MAX);
         windows = gpu_min(windows * reach[i], INT32_MAX);
     }
+    /* Several cells would search each overlapping window, which in a large pool costs more than a
+     * dispatch. */
+    bool searches_first =
+        is_maximum && windows > 1 &&
+        tn_operand_elements(dy) >= SEARCHES_PER_UNIT * (int64_t)target->compute_units;
+    const tn_operand *maxima = searches_first ? plan_maxima(builder, target, op, axes, taps) : NULL;
     gpu_view view = begin(builder, target, op, "pool_backprop", dx, axes, across);
-    int64_t iterations = windows * (1 + cell_size + (is_maximum ? taps : 0));
+    int64_t iterations = windows * (1 + cell_size + (is_maximum && !maxima ? taps : 0));
     gpu_loops(builder, iterations + 2 * cell_size);
     gpu_work(builder, (double)iterations * (double)tn_operand_elements(dx) / (double)cell_size);
     for (size_t i = 0; i < AXES; i++) {
         define_for_axis(builder, "CELL", i, cell[i]);
         define_for_axis(builder, "REACH", i, reach[i]);
     }
-    if (is_maximum)
-        gpu_reader(builder, "x", x, &view);
+    gpu_define(builder, "LOADS_MAXIMA", maxima != NULL);
+    if (is_maximum) {
+        gpu_reader(builder, maxima ? "maxima" : "x", maxima ? maxima : x, &view);
+        gpu_include(builder, "pool_maxima.kernel");
+    }
     gpu_reader(builder, "dy", dy, &view);
+    gpu_writer(builder, "y", dx, &view);
     gpu_include(builder, "pool_backprop.kernel");
     return gpu_end(builder);
 }

@@ -204,6 +204,30 @@ const tn_operand *gpu_emit_product(gpu_builder *builder, const gpu_product *prod
     return partials;
 }
 
+/* Columns of several axes, as a convolution's weights have, need not be counted as they lie in the
+ * result. An epilogue that updates weights accesses that memory several times, so the partial sums
+ * are read in its order instead. Changes the product's columns and gives the view to read. */
+static gpu_view in_stored_order(gpu_builder *builder, gpu_product *product,
+                                const tn_operand **partials)
+{
+    gpu_view view = gpu_view_of_axes(3, 2);
+    const gpu_coordinate counted = product->columns;
+    if (counted.count < 2 || product->right.extent % 4 != 0)
+        return view;
+    uint32_t mask = 0, places[TN_MAX_RANK];
+    *partials = gpu_alias(builder, *partials);
+    for (uint32_t i = 0; i < counted.count; i++) {
+        mask |= 1u << counted.axes[i];
+        places[counted.axes[i]] = 2 + i;
+        if (i + 1 < counted.count)
+            gpu_split_axis(builder, *partials, 2 + i, product->result->shape[counted.axes[i]]);
+    }
+    product->columns = view.coordinates[2] = gpu_axes_by_stride(product->op, product->result, mask);
+    for (uint32_t i = 0; i < counted.count; i++)
+        view.coordinates[2].axes[i] = (uint8_t)places[product->columns.axes[i]];
+    return view;
+}
+
 tn_status gpu_end_product(gpu_builder *builder, const gpu_target *target,
                           const gpu_product *product, const tn_operand *partials)
 {
@@ -222,7 +246,8 @@ tn_status gpu_end_product(gpu_builder *builder, const gpu_target *target,
            quads * parts < target->compute_units * tuning->sum_threads_per_unit)
         parts *= 2;
 
-    gpu_view view = gpu_view_of_axes(3, 2);
+    gpu_product stored = *product;
+    gpu_view view = in_stored_order(builder, &stored, &partials);
     gpu_begin(builder, "sum_splits", group_size, gpu_divide_up(quads, group_size / parts));
     gpu_loops(builder, splits / parts + parts + 8);
     define_sizes(builder, product);
@@ -230,7 +255,7 @@ tn_status gpu_end_product(gpu_builder *builder, const gpu_target *target,
     gpu_define(builder, "PARTS", parts);
     gpu_shared(builder, "number4", (size_t)quad_bytes, "parts", group_size);
     gpu_reader(builder, "partial", partials, &view);
-    emit_result(builder, product);
+    emit_result(builder, &stored);
     gpu_include(builder, "result.kernel");
     gpu_include(builder, "sum_splits.kernel");
     return gpu_end(builder);

@@ -29,6 +29,7 @@ kernel_files = files(
   'patches.kernel',
   'pool.kernel',
   'pool_backprop.kernel',
+  'pool_maxima.kernel',
   'prelude.cl',
   'prelude.glsl',
   'product.kernel',
