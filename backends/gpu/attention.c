@@ -1,10 +1,8 @@
 /* Plans attention and its gradient: the passes, and what they are whichever way they multiply. */
 #include "attention.h"
 
-#include "ops/attention.h"
+#include "lanes.h"
 #include "planners.h"
-
-#include <math.h>
 
 enum {
     MOST_HEAD_SIZE = 256,
@@ -14,6 +12,11 @@ enum {
 static bool is_backward(const gpu_attention_pass *pass)
 {
     return pass->op->kind == TN_OP_ATTENTION_BACKPROP;
+}
+
+static bool gives_nan_if_empty(const gpu_attention_pass *pass)
+{
+    return pass->op->attention->flags & TN_ATTENTION_NAN_IF_EMPTY;
 }
 
 static int64_t head_count(const gpu_attention_pass *pass)
@@ -26,22 +29,34 @@ static int64_t group_count(const gpu_attention_pass *pass, gpu_attention_tile ti
     return head_count(pass) * gpu_divide_up(pass->own[GPU_QK]->shape[1], tile.rows);
 }
 
-gpu_attention_kind gpu_attention_kind_of(const gpu_attention_pass *pass)
+static gpu_attention_kind kind_of(const gpu_attention_pass *pass)
 {
     if (!pass->results[GPU_QK])
         return GPU_ATTENTION_VALUES;
     return pass->results[GPU_YV] ? GPU_ATTENTION_BOTH : GPU_ATTENTION_SLOPES;
 }
 
-bool gpu_attention_tile_is_wasteful(const gpu_attention_pass *pass, gpu_attention_tile tile)
+/* In quads: those of two tiles of queries. */
+static int64_t shared_statistics(const gpu_attention_pass *pass, gpu_attention_tile tile)
 {
-    return pass->own[GPU_QK]->shape[1] <= tile.rows / 2 ||
-           group_count(pass, tile) < pass->target->compute_units;
+    return pass->owns_keys ? 2 * tile.columns : 0;
 }
 
-int64_t gpu_attention_shared_bytes(const gpu_attention_pass *pass, gpu_attention_tile tile)
+bool gpu_attention_tile_fits(const gpu_attention_pass *pass, gpu_attention_tile tile,
+                             uint32_t kinds, int64_t most_size, int64_t shared_bytes)
 {
-    return pass->owns_keys ? 2 * tile.columns * 16 : 0;
+    return kinds & kind_of(pass) && gpu_largest_size(pass) <= most_size &&
+           tile.columns <= tile.group_size && tile.group_size <= pass->target->max_group_size &&
+           shared_bytes + 16 * shared_statistics(pass, tile) <= pass->target->shared_bytes;
+}
+
+bool gpu_attention_tile_is_better(const gpu_attention_pass *pass, gpu_attention_tile tile,
+                                  gpu_attention_tile chosen)
+{
+    bool is_wasteful = pass->own[GPU_QK]->shape[1] <= chosen.rows / 2 ||
+                       group_count(pass, chosen) < pass->target->compute_units;
+    return is_wasteful && tile.rows < chosen.rows &&
+           tile.group_size >= gpu_tuning_for(pass->target)->attention->least_group_size;
 }
 
 int64_t gpu_attention_visits(const gpu_attention_pass *pass, gpu_attention_tile tile)
@@ -58,7 +73,6 @@ static void define_band(gpu_builder *builder, const tn_op *op)
     gpu_define(builder, "BEHIND", reach);
     gpu_define(builder, "AHEAD", settings->flags & TN_ATTENTION_CAUSAL ? 0 : reach);
     gpu_define(builder, "ALIGNS_END", (settings->flags & TN_ATTENTION_ALIGN_END) != 0);
-    gpu_define(builder, "NAN_IF_EMPTY", (settings->flags & TN_ATTENTION_NAN_IF_EMPTY) != 0);
 }
 
 static void define_sizes(gpu_builder *builder, const gpu_attention_pass *pass,
@@ -106,26 +120,31 @@ static void emit_optional_inputs(gpu_builder *builder, const tn_op *op)
     }
 }
 
+static void emit_statistic_writers(gpu_builder *builder, const tn_operand *const *outputs)
+{
+    gpu_view view = gpu_view_of_axes(3, 2);
+    gpu_define(builder, "HAS_MAXIMUM", outputs[ATTENTION_MAXIMUM] != NULL);
+    gpu_define(builder, "HAS_SUM", outputs[ATTENTION_SUM] != NULL);
+    if (outputs[ATTENTION_MAXIMUM])
+        gpu_writer(builder, "maximum", outputs[ATTENTION_MAXIMUM], &view);
+    if (outputs[ATTENTION_SUM])
+        gpu_writer(builder, "sum", outputs[ATTENTION_SUM], &view);
+}
+
 static void emit_statistics(gpu_builder *builder, const gpu_attention_pass *pass,
                             gpu_attention_tile tile)
 {
     const tn_op *op = pass->op;
     gpu_view view = gpu_view_of_axes(3, 2);
     if (pass->owns_keys)
-        gpu_shared(builder, "float4", 16, "statistics",
-                   gpu_attention_shared_bytes(pass, tile) / 16);
+        gpu_shared(builder, "float4", 16, "statistics", shared_statistics(pass, tile));
     if (is_backward(pass)) {
         gpu_reader(builder, "maximum", op->inputs[ATTENTION_GIVEN_MAXIMUM], &view);
         gpu_reader(builder, "sum", op->inputs[ATTENTION_GIVEN_SUM], &view);
         gpu_reader(builder, "dot", op->inputs[ATTENTION_DOT], &view);
-        return;
+    } else {
+        emit_statistic_writers(builder, pass->splits > 1 ? pass->partials : op->outputs);
     }
-    gpu_define(builder, "HAS_MAXIMUM", op->outputs[ATTENTION_MAXIMUM] != NULL);
-    gpu_define(builder, "HAS_SUM", op->outputs[ATTENTION_SUM] != NULL);
-    if (op->outputs[ATTENTION_MAXIMUM])
-        gpu_writer(builder, "maximum", op->outputs[ATTENTION_MAXIMUM], &view);
-    if (op->outputs[ATTENTION_SUM])
-        gpu_writer(builder, "sum", op->outputs[ATTENTION_SUM], &view);
 }
 
 void gpu_emit_token_readers(gpu_builder *builder, const gpu_attention_pass *pass,
@@ -146,18 +165,61 @@ static bool may_fold_scale(const tn_op *op)
            op->attention->scale < 1e6;
 }
 
-void gpu_begin_attention(gpu_builder *builder, const gpu_attention_pass *pass,
-                         gpu_attention_tile tile, bool on_matrices)
+/* A few queries against many keys, as in generating text, would leave most units idle. */
+static void split_keys(gpu_builder *builder, gpu_attention_pass *pass, gpu_attention_tile tile)
+{
+    const gpu_attention_tuning *tuning = gpu_tuning_for(pass->target)->attention;
+    int64_t groups = group_count(pass, tile), units = pass->target->compute_units;
+    pass->splits = gpu_min(tuning->split_groups_per_unit * units / groups,
+                           gpu_attention_visits(pass, tile) / tuning->split_visits);
+    if (is_backward(pass) || groups >= units || pass->splits < 2) {
+        pass->splits = 1;
+        return;
+    }
+    const int64_t *y = pass->results[GPU_YV]->shape, layers = pass->splits * y[0];
+    pass->results[GPU_YV] = pass->partials[ATTENTION_Y] =
+        gpu_scratch(builder, TN_F32, 4, (const int64_t[]){layers, y[1], y[2], y[3]});
+    for (int i = ATTENTION_MAXIMUM; i <= ATTENTION_SUM; i++)
+        pass->partials[i] = gpu_scratch(builder, TN_F32, 3, (const int64_t[]){layers, y[2], y[1]});
+}
+
+static tn_status join_splits(gpu_builder *builder, const gpu_attention_pass *pass)
+{
+    const tn_operand *y = pass->op->outputs[ATTENTION_Y];
+    gpu_view tokens = gpu_view_of_axes(4, 3), rows = gpu_view_of_axes(3, 2);
+    gpu_begin_lanes(builder, pass->target, "attention_splits", TN_F32, tn_operand_elements(y), 1);
+    gpu_loops(builder, 2 * pass->splits);
+    gpu_define(builder, "SPLITS", pass->splits);
+    gpu_define(builder, "BATCH", y->shape[0]);
+    gpu_define(builder, "QUERIES", y->shape[1]);
+    gpu_define(builder, "HEADS", y->shape[2]);
+    gpu_define(builder, "WIDTH", y->shape[3]);
+    gpu_define(builder, "NAN_IF_EMPTY", gives_nan_if_empty(pass));
+    gpu_reader(builder, "partial_y", pass->partials[ATTENTION_Y], &tokens);
+    gpu_reader(builder, "partial_maximum", pass->partials[ATTENTION_MAXIMUM], &rows);
+    gpu_reader(builder, "partial_sum", pass->partials[ATTENTION_SUM], &rows);
+    gpu_writer(builder, "y", y, &tokens);
+    emit_statistic_writers(builder, pass->op->outputs);
+    gpu_include(builder, "attention_splits.kernel");
+    return gpu_end(builder);
+}
+
+void gpu_begin_attention(gpu_builder *builder, gpu_attention_pass *pass, gpu_attention_tile tile,
+                         bool on_matrices)
 {
     const tn_op *op = pass->op;
     gpu_view view = gpu_view_of_axes(4, 3);
-    gpu_begin(builder, "attention", (uint32_t)tile.group_size, group_count(pass, tile));
+    split_keys(builder, pass, tile);
+    gpu_begin(builder, "attention", (uint32_t)tile.group_size,
+              group_count(pass, tile) * pass->splits);
     gpu_work(builder, (double)(group_count(pass, tile) * tile.rows * tile.columns) *
                           (double)(gpu_attention_visits(pass, tile) * 3 * gpu_largest_size(pass)));
     define_sizes(builder, pass, tile);
     define_band(builder, op);
     gpu_define_float(builder, "SCALE", (float)op->attention->scale);
     gpu_define(builder, "FOLDS_SCALE", on_matrices && may_fold_scale(op));
+    gpu_define(builder, "SPLITS", pass->splits);
+    gpu_define(builder, "NAN_IF_EMPTY", pass->splits == 1 && gives_nan_if_empty(pass));
     gpu_define(builder, "IS_BACKWARD", is_backward(pass));
     gpu_define(builder, "OWNS_KEYS", pass->owns_keys);
     gpu_define(builder, "SUMS_QK", pass->results[GPU_QK] != NULL);
@@ -172,7 +234,7 @@ void gpu_begin_attention(gpu_builder *builder, const gpu_attention_pass *pass,
     gpu_include(builder, "attention_tiles.kernel");
 }
 
-static tn_status plan_pass(gpu_builder *builder, const gpu_attention_pass *pass, bool is_first)
+static tn_status plan_pass(gpu_builder *builder, gpu_attention_pass *pass, bool is_first)
 {
     if (!gpu_begin_cooperative_attention(builder, pass) &&
         !gpu_begin_tiled_attention(builder, pass))
@@ -180,7 +242,8 @@ static tn_status plan_pass(gpu_builder *builder, const gpu_attention_pass *pass,
     if (!is_first)
         gpu_independent(builder);
     gpu_include(builder, "attention.kernel");
-    return gpu_end(builder);
+    GPU_TRY(gpu_end(builder));
+    return pass->splits > 1 ? join_splits(builder, pass) : TN_OK;
 }
 
 static tn_status plan_gradient(gpu_builder *builder, const gpu_target *target, const tn_op *op)
@@ -191,13 +254,13 @@ static tn_status plan_gradient(gpu_builder *builder, const gpu_target *target, c
                                true,
                                {in[ATTENTION_K], in[ATTENTION_V]},
                                {in[ATTENTION_Q], in[ATTENTION_DY]},
-                               {out[ATTENTION_K], out[ATTENTION_V]}};
+                               .results = {out[ATTENTION_K], out[ATTENTION_V]}};
     gpu_attention_pass queries = {target,
                                   op,
                                   false,
                                   {in[ATTENTION_Q], in[ATTENTION_DY]},
                                   {in[ATTENTION_K], in[ATTENTION_V]},
-                                  {out[ATTENTION_Q], NULL}};
+                                  .results = {out[ATTENTION_Q], NULL}};
     bool is_joint = gpu_largest_size(&keys) <= gpu_tuning_for(target)->attention->most_joint_size;
     if (!is_joint) {
         gpu_attention_pass values = keys;
@@ -221,6 +284,7 @@ tn_status gpu_plan_attention(gpu_builder *builder, const gpu_target *target, con
     if (op->kind == TN_OP_ATTENTION_BACKPROP)
         return plan_gradient(builder, target, op);
     /* Nothing reads the own operand of YV. */
-    gpu_attention_pass pass = {target, op, false, {q, q}, {k, v}, {NULL, op->outputs[ATTENTION_Y]}};
+    gpu_attention_pass pass = {target, op,     false,
+                               {q, q}, {k, v}, .results = {NULL, op->outputs[ATTENTION_Y]}};
     return plan_pass(builder, &pass, true);
 }

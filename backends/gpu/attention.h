@@ -3,6 +3,7 @@
 #pragma once
 
 #include "builder.h"
+#include "ops/attention.h"
 #include "tuning.h"
 
 enum { GPU_QK, GPU_YV };
@@ -14,6 +15,10 @@ typedef struct gpu_attention_pass {
     bool owns_keys;
     const tn_operand *own[2], *walked[2];
     const tn_operand *results[2]; /* NULL for a side that is not summed */
+    /* Set by gpu_begin_attention. With several splits of the keys, each has a layer of `partials`,
+     * which stand in for attention's outputs. */
+    int64_t splits;
+    const tn_operand *partials[ATTENTION_OUTPUTS];
 } gpu_attention_pass;
 
 /* How a pass is cut up. */
@@ -27,22 +32,23 @@ static inline int64_t gpu_side_size(const gpu_attention_pass *pass, int side)
     return pass->walked[side]->shape[3];
 }
 
-/* The first of a list of layouts whose `most_size` covers this is for the pass. */
 static inline int64_t gpu_largest_size(const gpu_attention_pass *pass)
 {
     return gpu_max(gpu_side_size(pass, GPU_QK), gpu_side_size(pass, GPU_YV));
 }
 
-gpu_attention_kind gpu_attention_kind_of(const gpu_attention_pass *pass);
 /* The most tiles that a group walks over. */
 int64_t gpu_attention_visits(const gpu_attention_pass *pass, gpu_attention_tile tile);
-/* Whether a smaller tile would do better, as this one is mostly empty or leaves units idle. */
-bool gpu_attention_tile_is_wasteful(const gpu_attention_pass *pass, gpu_attention_tile tile);
-/* The shared memory that attention.kernel takes besides the products'. */
-int64_t gpu_attention_shared_bytes(const gpu_attention_pass *pass, gpu_attention_tile tile);
+/* Whether a tiling for these `kinds` of pass and heads of `most_size` serves the pass, and the
+ * device has its threads and `shared_bytes` beside those of attention.kernel. */
+bool gpu_attention_tile_fits(const gpu_attention_pass *pass, gpu_attention_tile tile,
+                             uint32_t kinds, int64_t most_size, int64_t shared_bytes);
+/* Whether `tile` is to be taken instead of `chosen`, which came earlier in its list. */
+bool gpu_attention_tile_is_better(const gpu_attention_pass *pass, gpu_attention_tile tile,
+                                  gpu_attention_tile chosen);
 /* Begins the dispatch, with the operands and attention_tiles.kernel. Products follow. */
-void gpu_begin_attention(gpu_builder *builder, const gpu_attention_pass *pass,
-                         gpu_attention_tile tile, bool on_matrices);
+void gpu_begin_attention(gpu_builder *builder, gpu_attention_pass *pass, gpu_attention_tile tile,
+                         bool on_matrices);
 
 typedef void gpu_reader_fn(gpu_builder *builder, const char *name, const tn_operand *operand,
                            const gpu_view *view);
@@ -51,5 +57,5 @@ void gpu_emit_token_readers(gpu_builder *builder, const gpu_attention_pass *pass
                             gpu_reader_fn *emit);
 
 /* Each writes the products for the pass, or nothing and returns false if it does not suit. */
-bool gpu_begin_cooperative_attention(gpu_builder *builder, const gpu_attention_pass *pass);
-bool gpu_begin_tiled_attention(gpu_builder *builder, const gpu_attention_pass *pass);
+bool gpu_begin_cooperative_attention(gpu_builder *builder, gpu_attention_pass *pass);
+bool gpu_begin_tiled_attention(gpu_builder *builder, gpu_attention_pass *pass);

@@ -43,30 +43,17 @@ static int64_t shared_chunks(const gpu_attention_pass *pass, const gpu_attention
                        layout->subgroups * gpu_passage_chunks(pass->target));
 }
 
-static bool fits(const gpu_attention_pass *pass, const gpu_attention_fragments *layout)
-{
-    gpu_attention_tile tile = tile_of(pass->target, layout);
-    return gpu_largest_size(pass) <= layout->most_size && tile.columns <= tile.group_size &&
-           tile.group_size <= pass->target->max_group_size &&
-           16 * shared_chunks(pass, layout) + gpu_attention_shared_bytes(pass, tile) <=
-               pass->target->shared_bytes;
-}
-
 static const gpu_attention_fragments *choose(const gpu_attention_pass *pass)
 {
     const gpu_target *target = pass->target;
-    const gpu_attention_fragments *chosen = NULL,
-                                  *layout =
-                                      gpu_tuning_for(target)
-                                          ->attention->cooperative[gpu_attention_kind_of(pass)];
-    for (; layout->most_size; layout++) {
-        if (!fits(pass, layout) ||
-            (chosen && tile_of(target, layout).rows >= tile_of(target, chosen).rows))
-            continue;
-        chosen = layout;
-        if (!gpu_attention_tile_is_wasteful(pass, tile_of(target, layout)))
-            break;
-    }
+    const gpu_attention_fragments *chosen = NULL;
+    for (const gpu_attention_fragments *layout = gpu_tuning_for(target)->attention->cooperative;
+         layout->kinds; layout++)
+        if (gpu_attention_tile_fits(pass, tile_of(target, layout), layout->kinds, layout->most_size,
+                                    16 * shared_chunks(pass, layout)) &&
+            (!chosen ||
+             gpu_attention_tile_is_better(pass, tile_of(target, layout), tile_of(target, chosen))))
+            chosen = layout;
     return chosen;
 }
 
@@ -87,7 +74,7 @@ static bool has_octets(const gpu_attention_pass *pass)
     return all;
 }
 
-bool gpu_begin_cooperative_attention(gpu_builder *builder, const gpu_attention_pass *pass)
+bool gpu_begin_cooperative_attention(gpu_builder *builder, gpu_attention_pass *pass)
 {
     const gpu_target *target = pass->target;
     const gpu_attention_fragments *layout =
@@ -96,8 +83,9 @@ bool gpu_begin_cooperative_attention(gpu_builder *builder, const gpu_attention_p
         return false;
     gpu_attention_tile tile = tile_of(target, layout);
     gpu_begin_attention(builder, pass, tile, true);
-    gpu_name(builder, "cooperative tiles %" PRId64 "x%" PRId64 ", in %s", tile.rows, tile.columns,
-             target->matrices.sum_order ? "registers" : "shared memory");
+    gpu_name(builder, "cooperative tiles %" PRId64 "x%" PRId64 " in %s, %" PRId64 " splits",
+             tile.rows, tile.columns, target->matrices.sum_order ? "registers" : "shared memory",
+             pass->splits);
     gpu_loops(builder, gpu_attention_visits(pass, tile));
     gpu_define(builder, "FRAGMENT_ROWS", layout->fragment_rows);
     gpu_define(builder, "STAGES", layout->stages);

@@ -24,30 +24,19 @@ static int64_t shared_quads(const gpu_attention_pass *pass, const gpu_attention_
                    tile.rows * (tile.columns / 4 + 1) + vector_quads(pass, layout));
 }
 
-static bool fits(const gpu_attention_pass *pass, const gpu_attention_threads *layout)
-{
-    return gpu_largest_size(pass) <= layout->most_size &&
-           layout->group_size <= pass->target->max_group_size &&
-           16 * shared_quads(pass, layout) + gpu_attention_shared_bytes(pass, tile_of(layout)) <=
-               pass->target->shared_bytes;
-}
-
 static const gpu_attention_threads *choose(const gpu_attention_pass *pass)
 {
-    const gpu_attention_threads *chosen = NULL,
-                                *layout = gpu_tuning_for(pass->target)
-                                              ->attention->tiled[gpu_attention_kind_of(pass)];
-    for (; layout->most_size; layout++) {
-        if (!fits(pass, layout) || (chosen && tile_of(layout).rows >= tile_of(chosen).rows))
-            continue;
-        chosen = layout;
-        if (!gpu_attention_tile_is_wasteful(pass, tile_of(layout)))
-            break;
-    }
+    const gpu_attention_threads *chosen = NULL;
+    for (const gpu_attention_threads *layout = gpu_tuning_for(pass->target)->attention->tiled;
+         layout->kinds; layout++)
+        if (gpu_attention_tile_fits(pass, tile_of(layout), layout->kinds, layout->most_size,
+                                    16 * shared_quads(pass, layout)) &&
+            (!chosen || gpu_attention_tile_is_better(pass, tile_of(layout), tile_of(chosen))))
+            chosen = layout;
     return chosen;
 }
 
-bool gpu_begin_tiled_attention(gpu_builder *builder, const gpu_attention_pass *pass)
+bool gpu_begin_tiled_attention(gpu_builder *builder, gpu_attention_pass *pass)
 {
     const gpu_attention_threads *layout = choose(pass);
     if (!layout)
@@ -58,8 +47,9 @@ bool gpu_begin_tiled_attention(gpu_builder *builder, const gpu_attention_pass *p
         gpu_divide_up(tile.rows, tokens_at_once) + gpu_divide_up(tile.columns, tokens_at_once);
     int64_t to_sum = gpu_divide_up(vector_quads(pass, layout), layout->group_size);
     gpu_begin_attention(builder, pass, tile, false);
-    gpu_name(builder, "tiles %" PRId64 "x%" PRId64 ", %" PRId64 "x%" PRId64 " a thread", tile.rows,
-             tile.columns, tile.held_rows, tile.held_columns);
+    gpu_name(builder,
+             "tiles %" PRId64 "x%" PRId64 ", %" PRId64 "x%" PRId64 " a thread, %" PRId64 " splits",
+             tile.rows, tile.columns, tile.held_rows, tile.held_columns, pass->splits);
     /* Up to four products, with a loop over their steps and one over each step's quads. */
     gpu_loops(builder,
               gpu_attention_visits(pass, tile) * (gpu_largest_size(pass) + tile.columns + 16));

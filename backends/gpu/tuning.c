@@ -111,48 +111,61 @@ static const gpu_cooperative_tuning cooperative = {
     .magnitude_part_depth = 512,
 };
 
-/* Each lists the largest head, held rows and columns, threads across and in all, and two steps. */
-#define SMALL_THREADS                                                                              \
-    {256, 4, 4, 16, 128, 4, 8}, {256, 2, 4, 16, 64, 4, 8}, {256, 1, 4, 4, 16, 4, 4},               \
-    {                                                                                              \
-        0                                                                                          \
-    }
-static const gpu_attention_threads value_threads[] = {{32, 4, 8, 8, 128, 8, 64},
-                                                      {64, 4, 8, 8, 128, 16, 64},
-                                                      {96, 4, 8, 4, 128, 4, 16},
-                                                      {128, 8, 4, 16, 128, 8, 32},
-                                                      SMALL_THREADS};
-static const gpu_attention_threads slope_threads[] = {{32, 4, 8, 8, 128, 8, 64},
-                                                      {64, 4, 8, 8, 128, 16, 64},
-                                                      {96, 4, 8, 8, 128, 4, 16},
-                                                      {128, 8, 4, 16, 128, 8, 32},
-                                                      SMALL_THREADS};
-static const gpu_attention_threads both_threads[] = {
-    {64, 4, 8, 8, 128, 8, 64}, {96, 4, 4, 8, 128, 4, 16}, SMALL_THREADS};
-static const gpu_attention_threads small_threads[] = {SMALL_THREADS};
-
-/* Each lists the largest head, fragments down and across, subgroups and stages. */
-#define SMALL_FRAGMENTS                                                                            \
-    {128, 1, 4, 8, 1}, {128, 1, 2, 4, 2}, {256, 1, 1, 4, 2}, {256, 1, 2, 2, 1}, {256, 1, 1, 1, 1}, \
-    {                                                                                              \
-        0                                                                                          \
-    }
-static const gpu_attention_fragments value_fragments[] = {{96, 2, 2, 4, 2}, SMALL_FRAGMENTS};
-static const gpu_attention_fragments slope_fragments[] = {{64, 2, 2, 4, 2}, SMALL_FRAGMENTS};
-static const gpu_attention_fragments both_fragments[] = {{64, 1, 4, 4, 2}, SMALL_FRAGMENTS};
-static const gpu_attention_fragments small_fragments[] = {
-    {256, 2, 2, 2, 2}, {256, 1, 1, 1, 1}, {0}};
-
-static const gpu_attention_tuning attention = {
-    .tiled = {value_threads, slope_threads, both_threads},
-    .cooperative = {value_fragments, slope_fragments, both_fragments},
-    .most_joint_size = 96,
+enum {
+    VALUES = GPU_ATTENTION_VALUES,
+    SLOPES = GPU_ATTENTION_SLOPES,
+    BOTH = GPU_ATTENTION_BOTH,
+    ANY = VALUES | SLOPES | BOTH,
 };
 
-static const gpu_attention_tuning small_attention = {
-    .tiled = {small_threads, small_threads, small_threads},
-    .cooperative = {small_fragments, small_fragments, small_fragments},
+/* Each lists its passes, the largest head, held rows and columns, threads across and in all, and
+ * the two steps. Small tiles wait mostly for their loads, so they take long steps. */
+static const gpu_attention_threads attention_threads[] = {
+    {ANY, 32, 4, 8, 8, 128, 8, 64},
+    {VALUES | SLOPES, 64, 4, 8, 8, 128, 16, 64},
+    {BOTH, 64, 4, 8, 8, 128, 8, 64},
+    {VALUES, 96, 4, 8, 4, 128, 4, 16},
+    {SLOPES, 96, 4, 8, 8, 128, 4, 16},
+    {BOTH, 96, 4, 4, 8, 128, 4, 16},
+    {ANY, 128, 8, 4, 16, 128, 8, 32},
+    {ANY, 128, 4, 4, 16, 128, 8, 32},
+    {ANY, 256, 4, 4, 16, 128, 4, 8},
+    {ANY, 64, 1, 4, 16, 128, 16, 64},
+    {ANY, 256, 1, 4, 16, 128, 16, 16},
+    {ANY, 256, 2, 4, 16, 64, 4, 8},
+    {ANY, 256, 1, 4, 4, 16, 4, 4},
+    {0},
+};
+
+/* Each lists its passes, the largest head, fragments down and across, subgroups and stages. */
+static const gpu_attention_fragments attention_fragments[] = {
+    {VALUES, 96, 2, 2, 4, 2},
+    {SLOPES, 64, 2, 2, 4, 2},
+    {ANY, 64, 1, 4, 4, 2},
+    {ANY, 128, 1, 4, 8, 1},
+    {ANY, 128, 1, 2, 4, 2},
+    {ANY, 256, 1, 1, 4, 2},
+    {ANY, 256, 1, 2, 2, 1},
+    {ANY, 256, 1, 1, 1, 1},
+    {0},
+};
+
+static const gpu_attention_tuning attention = {
+    .tiled = attention_threads,
+    .cooperative = attention_fragments,
+    .least_group_size = 128,
     .most_joint_size = 96,
+    .split_groups_per_unit = 2,
+    .split_visits = 2,
+};
+
+static const gpu_attention_tuning short_attention = {
+    .tiled = (const gpu_attention_threads[]){{ANY, 32, 2, 8, 4, 32, 4, 8}, {ANY, 256, 2, 4, 16, 64, 4, 8}, {ANY, 256, 1, 4, 4, 16, 4, 4}, {0}},
+    .cooperative = (const gpu_attention_fragments[]){{ANY, 32, 2, 2, 2, 2}, {ANY, 256, 1, 1, 2, 1}, {0}},
+    .least_group_size = 128,
+    .most_joint_size = 96,
+    .split_groups_per_unit = 2,
+    .split_visits = 2,
 };
 
 enum { HARDWARE, SOFTWARE };
@@ -160,10 +173,9 @@ enum { HARDWARE, SOFTWARE };
 static const gpu_tuning table[] = {
     [HARDWARE] = {&product, &tiled, &cooperative, &attention, .most_prefetched = INFINITY,
                   .packed_least_uses = 1024},
-    /* A software driver spends longer compiling than running, so its kernels are short. It
-       otherwise follows the GPUs at smaller sizes, so that tests on it reach the kernels they use.
-     */
-    [SOFTWARE] = {&product, &tiled, &cooperative, &small_attention, .most_prefetched = 16,
+    /* A software driver spends longer compiling than running, so its kernels are short. It follows
+     * the GPUs at smaller sizes, so that tests on it reach the kernels they use. */
+    [SOFTWARE] = {&product, &tiled, &cooperative, &short_attention, .most_prefetched = 16,
                   .packed_least_uses = 256},
 };
 

@@ -162,14 +162,14 @@ typedef struct gpu_cooperative_tuning {
 
 /* Attention's passes, by the registers that they need. */
 typedef enum gpu_attention_kind {
-    GPU_ATTENTION_VALUES, /* scores, and the sums for y or dv */
-    GPU_ATTENTION_SLOPES, /* scores and their gradients, and the sums for dq or dk */
-    GPU_ATTENTION_BOTH,   /* the same, with the sums for both dk and dv */
-    GPU_ATTENTION_KINDS,
+    GPU_ATTENTION_VALUES = 1 << 0, /* scores, and the sums for y or dv */
+    GPU_ATTENTION_SLOPES = 1 << 1, /* scores and their gradients, and the sums for dq or dk */
+    GPU_ATTENTION_BOTH = 1 << 2,   /* the same, with the sums for both dk and dv */
 } gpu_attention_kind;
 
 /* A tiling of attention in ordinary arithmetic. */
 typedef struct gpu_attention_threads {
+    uint32_t kinds;    /* of pass that it serves */
     int64_t most_size; /* of a head */
     /* A thread holds this many scores, down and across; the second is a multiple of 4. */
     int64_t held_rows, held_columns;
@@ -180,20 +180,24 @@ typedef struct gpu_attention_threads {
 
 /* A tiling of attention on cooperative matrices. */
 typedef struct gpu_attention_fragments {
+    uint32_t kinds;
     int64_t most_size;                       /* of a head */
     int64_t fragment_rows, fragment_columns; /* of a subgroup's scores */
     int64_t subgroups;
     int64_t stages; /* copies of the walked tiles in shared memory, 1 or 2 */
 } gpu_attention_fragments;
 
-/* The first tiling that fits is taken, or a later one of fewer rows if it would be mostly empty or
- * leave units idle. A tiling of zeros ends each list. */
 typedef struct gpu_attention_tuning {
-    const gpu_attention_threads *tiled[GPU_ATTENTION_KINDS];
-    const gpu_attention_fragments *cooperative[GPU_ATTENTION_KINDS];
-    /* Larger heads leave no registers for the sums of both dk and dv, which then take a pass each.
-     */
+    /* The first tiling that fits is taken. If it would be mostly empty or leave units idle, a later
+     * one of fewer rows and at least `least_group_size` threads is. Zeros end each list. */
+    const gpu_attention_threads *tiled;
+    const gpu_attention_fragments *cooperative;
+    int64_t least_group_size;
+    /* Larger heads leave no registers for the sums of both dk and dv, so each takes a pass. */
     int64_t most_joint_size;
+    /* With fewer groups than units, the keys are split until each unit has this many, or until a
+     * group is left with `split_visits` tiles. */
+    int64_t split_groups_per_unit, split_visits;
 } gpu_attention_tuning;
 
 /* One row of the table. */

@@ -18,11 +18,11 @@ enum {
 typedef struct slice {
     const tn_node *inputs;
     const tn_attention_settings *settings;
-    tn_type type;         /* in which products are made */
-    tn_node length;       /* i32 [B, 1, 1, 1] within [0, N], or a scalar N */
-    tn_node k, v;         /* [B, G, N, .], with zeros past the length */
-    int64_t first, count; /* of its queries */
-    tn_node earlier;      /* a result of the slice before, or NULL */
+    tn_type type;                       /* in which products are made */
+    tn_node length;                     /* i32 [B, 1, 1, 1] within [0, N], or a scalar N */
+    tn_node k, v;                       /* [B, G, N, .], with zeros past the length */
+    int64_t first, count;               /* of its queries */
+    tn_node earlier[ATTENTION_OUTPUTS]; /* results of the slice before, or NULL */
     bool wants_statistics;
 } slice;
 
@@ -31,9 +31,9 @@ static int64_t query_count(const slice *s)
     return s->inputs[ATTENTION_Q]->shape.sizes[1];
 }
 
-static tn_node positions(const slice *s, int64_t first, int64_t count, int axis)
+static tn_node positions(const slice *s, int64_t count, int axis)
 {
-    return tn_reshape(tn_range(s->length->graph, TN_I32, count, (double)first, 1),
+    return tn_reshape(tn_range(s->length->graph, TN_I32, count, 0, 1),
                       shape_with(TN_SHAPE(1, 1, 1, 1), axis, count));
 }
 
@@ -42,7 +42,7 @@ static tn_node by_key_heads(const slice *s, tn_node x)
     x = tn_cast(tn_transpose(x, 1, 2), s->type);
     if (!s->inputs[ATTENTION_LENGTH])
         return x;
-    return zero_unless(tn_less(positions(s, 0, x->shape.sizes[2], 2), s->length), x);
+    return zero_unless(tn_less(positions(s, x->shape.sizes[2], 2), s->length), x);
 }
 
 static slice all_queries(const tn_node *inputs, const tn_attention_settings *settings, tn_type type)
@@ -65,7 +65,9 @@ static tn_node part_of(const slice *s, tn_node x, int axis)
 {
     if (x->shape.sizes[axis] > 1)
         x = tn_slice(x, axis, s->first, s->count, 1);
-    return s->earlier ? node_after(x, s->earlier) : x;
+    for (size_t i = 0; i < ATTENTION_OUTPUTS; i++)
+        x = s->earlier[i] ? node_after(x, s->earlier[i]) : x;
+    return x;
 }
 
 /* [B, H, m, .] as [B, G, H/G * m, .]: the heads that share their keys are one matrix. */
@@ -104,14 +106,15 @@ static tn_node scores_of(const slice *s)
     const tn_attention_settings *settings = s->settings;
     tn_node scores =
         widen(times_keys(s, scaled(s, rows_of(s, ATTENTION_Q)), tn_transpose(s->k, 2, 3)));
-    tn_node mask = s->inputs[ATTENTION_MASK], keys = positions(s, 0, last_size(scores), 3);
+    tn_node mask = s->inputs[ATTENTION_MASK], keys = positions(s, last_size(scores), 3);
     if (mask && mask->type == TN_BOOL)
         scores = hide_unless(part_of(s, mask, 2), scores);
     else if (mask)
         scores = tn_add(scores, widen(part_of(s, mask, 2)));
     if (s->inputs[ATTENTION_LENGTH])
         scores = hide_unless(tn_less(keys, s->length), scores);
-    tn_node queries = positions(s, s->first, s->count, 2);
+    /* Without the ordering, what is made of positions alone would be kept for every slice. */
+    tn_node queries = part_of(s, positions(s, query_count(s), 2), 2);
     if (settings->flags & TN_ATTENTION_ALIGN_END)
         queries = tn_add(queries, plus(s->length, -(double)query_count(s)));
     if (settings->flags & TN_ATTENTION_CAUSAL)
@@ -213,11 +216,10 @@ static void expand_by_slices(tn_node node, void (*compute)(const slice *, tn_nod
         s.first = (int64_t)i * height;
         s.count = q[1] - s.first < height ? q[1] - s.first : height;
         compute(&s, made);
-        s.earlier = NULL;
         for (size_t output = 0; output < ATTENTION_OUTPUTS; output++) {
             tn_node *part = &parts[output * count + i];
             *part = axes[output] || i == 0 ? made[output] : tn_add(part[-1], made[output]);
-            s.earlier = s.earlier && axes[output] ? s.earlier : *part;
+            s.earlier[output] = output == 0 || !axes[output] ? *part : NULL;
         }
     }
     for (size_t output = 0; output < ATTENTION_OUTPUTS && parts; output++) {

@@ -11,6 +11,7 @@ kernel_files = files(
   '../vulkan/product_cooperative.glsl',
   '../vulkan/product_packed.glsl',
   'attention.kernel',
+  'attention_splits.kernel',
   'attention_tiled.kernel',
   'attention_tiles.kernel',
   'copy.kernel',

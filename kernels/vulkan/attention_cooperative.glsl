@@ -5,30 +5,37 @@
  * registers meanwhile; with two STAGES one barrier a visit is enough. */
 
 #define FRAGMENTS(side) ((SIZE(side) + FRAGMENT_K - 1u) / FRAGMENT_K)
-#define MOST_FRAGMENTS FRAGMENTS(DEPTH > WIDTH ? QK : YV)
+#define MOST_FRAGMENTS FRAGMENTS(LARGER)
 #define FRAGMENT_COLUMNS (TILE_COLUMNS / FRAGMENT_N)
 #define EACH_SIDE UNROLL for (uint side = QK; side <= YV; side++)
 #define EACH_ROW UNROLL for (uint row = 0u; row < FRAGMENT_ROWS; row++)
 #define EACH_COLUMN UNROLL for (uint column = 0u; column < FRAGMENT_COLUMNS; column++)
-#define EACH_PART UNROLL for (uint part = 0u; part < MOST_FRAGMENTS; part++) if (part < FRAGMENTS(side))
+#define EACH_PART                                                                                  \
+    UNROLL for (uint part = 0u; part < MOST_FRAGMENTS; part++) if (part < FRAGMENTS(side))
 
 #define first_row(row) ((subgroup_index() * FRAGMENT_ROWS + (row)) * FRAGMENT_M)
 #define held_row(i) (first_row((i) / LANE_ROWS) + lane_row((i) % LANE_ROWS))
 #define held_column(j) ((j) / LANE_COLUMNS * FRAGMENT_N + lane_column((j) % LANE_COLUMNS))
 #define leads_row() (subgroup_lane() % ROW_LANES == 0u)
 #define HELD_OF(row, column, value)                                                                \
-    HELD_AT((row)*LANE_ROWS + (value) / LANE_COLUMNS, (column)*LANE_COLUMNS + (value) % LANE_COLUMNS)
+    HELD_AT((row)*LANE_ROWS + (value) / LANE_COLUMNS,                                              \
+            (column)*LANE_COLUMNS + (value) % LANE_COLUMNS)
 
 /* In chunks. A stage holds the walked tile of QK, then that of YV. */
 #define LINE(side) (FRAGMENTS(side) * FRAGMENT_K / CHUNK)
 #define PITCH(side) (LINE(side) + PADDING / CHUNK)
 #define TILE_AT(side) (stage_start + ((side) == QK ? 0u : TILE_COLUMNS * PITCH(QK)))
+#define PART_AT(part) ((part) * (FRAGMENT_K / CHUNK))
+#define WALKED_AT(side, column, part)                                                              \
+    (TILE_AT(side) + (column)*FRAGMENT_N * PITCH(side) + PART_AT(part))
 #define STAGE_CHUNKS (TILE_COLUMNS * (PITCH(QK) + PITCH(YV)))
-#define MOST_TURNS ((TILE_COLUMNS * LINE(DEPTH > WIDTH ? QK : YV) + GROUP_SIZE - 1u) / GROUP_SIZE)
+#define TILE_CHUNKS(side) (TILE_COLUMNS * LINE(side))
+#define PLACE_OF(side, index) ((index) / LINE(side) * PITCH(side) + (index) % LINE(side))
+#define MOST_TURNS ((TILE_CHUNKS(LARGER) + GROUP_SIZE - 1u) / GROUP_SIZE)
 #define TURN_CHUNK (turn * GROUP_SIZE + thread_index())
 #define EACH_TURN                                                                                  \
     UNROLL for (uint turn = 0u; turn < MOST_TURNS; turn++)                                         \
-        if ((turn + 1u) * GROUP_SIZE <= TILE_COLUMNS * LINE(side) || TURN_CHUNK < TILE_COLUMNS * LINE(side))
+        if ((turn + 1u) * GROUP_SIZE <= TILE_CHUNKS(side) || TURN_CHUNK < TILE_CHUNKS(side))
 
 /* Not every compiler takes cooperative matrices inside a struct, so the state is global. */
 STRUCT(engine) {
@@ -44,7 +51,9 @@ uvec4 token_chunk(bool is_own, uint side, token_tile tile, uint index)
     uint offset = index / LINE(side), at = index % LINE(side) * CHUNK;
 #if HAS_OCTETS
     uint token = tile.first + offset;
-    return IS_PADDING(side, tile, token, at) ? uvec4(0) : LOAD(load8, is_own, side, tile, token, at);
+    if (IS_PADDING(side, tile, token, at))
+        return uvec4(0);
+    return LOAD(load8, is_own, side, tile, token, at);
 #else
     return uvec4(pack_quad(token_quad(PASS, is_own, side, tile, offset, at)),
                  pack_quad(token_quad(PASS, is_own, side, tile, offset, at + 4u)));
@@ -59,16 +68,17 @@ void fetch_tiles(token_tile walked)
 /* Each subgroup brings its own rows through shared memory, a row of fragments at a time. */
 void load_owned(uint side, token_tile own)
 {
-    uint start = subgroup_index() * FRAGMENT_M * PITCH(DEPTH > WIDTH ? QK : YV);
+    uint start = subgroup_index() * FRAGMENT_M * PITCH(LARGER);
     EACH_ROW {
-        UNROLL for (uint first = 0u; first < FRAGMENT_M * LINE(DEPTH > WIDTH ? QK : YV); first += SUBGROUP_SIZE) {
+        UNROLL for (uint first = 0u; first < FRAGMENT_M * LINE(LARGER); first += SUBGROUP_SIZE) {
             uint index = first + subgroup_lane();
             if (index < FRAGMENT_M * LINE(side))
-                tiles[start + index / LINE(side) * PITCH(side) + index % LINE(side)] =
+                tiles[start + PLACE_OF(side, index)] =
                     token_chunk(true, side, own, first_row(row) * LINE(side) + index);
         }
         subgroupBarrier();
-        EACH_PART load_fragment(owned[side][row][part], start + part * (FRAGMENT_K / CHUNK), PITCH(side), false);
+        EACH_PART
+            load_fragment(owned[side][row][part], start + PART_AT(part), PITCH(side), false);
         subgroupBarrier();
     }
 }
@@ -80,9 +90,9 @@ void score_side(uint side, inout float scores[HELD])
         EACH_ROW products[row] = fragment_sum(0.0);
         EACH_PART {
             fragment_right across;
-            uint at = TILE_AT(side) + column * FRAGMENT_N * PITCH(side) + part * (FRAGMENT_K / CHUNK);
-            load_fragment(across, at, PITCH(side), true);
-            EACH_ROW products[row] = multiply_fragments(owned[side][row][part], across, products[row]);
+            load_fragment(across, WALKED_AT(side, column, part), PITCH(side), true);
+            EACH_ROW
+                products[row] = multiply_fragments(owned[side][row][part], across, products[row]);
         }
         EACH_ROW {
             float values[LANE_VALUES];
@@ -112,8 +122,7 @@ void score_tile(CONTEXT, inout engine state, inout float scores[HELD], inout flo
         group_barrier();
     else
         stage_start = STAGE_CHUNKS - stage_start;
-    EACH_SIDE EACH_TURN
-        tiles[TILE_AT(side) + TURN_CHUNK / LINE(side) * PITCH(side) + TURN_CHUNK % LINE(side)] = staged[side][turn];
+    EACH_SIDE EACH_TURN tiles[TILE_AT(side) + PLACE_OF(side, TURN_CHUNK)] = staged[side][turn];
     group_barrier();
     if (has_next)
         fetch_tiles(next);
@@ -134,9 +143,9 @@ void sum_side(CONTEXT, inout engine state, uint side, inout float weights[HELD],
         }
         EACH_PART {
             fragment_right across;
-            uint at = TILE_AT(side) + column * FRAGMENT_K * PITCH(side) + part * (FRAGMENT_N / CHUNK);
-            load_fragment(across, at, PITCH(side), false);
-            EACH_ROW sums[side][row][part] = multiply_fragments(down[row], across, sums[side][row][part]);
+            load_fragment(across, WALKED_AT(side, column, part), PITCH(side), false);
+            EACH_ROW sums[side][row][part] =
+                multiply_fragments(down[row], across, sums[side][row][part]);
         }
     }
 }

@@ -1,4 +1,5 @@
 foreach name : [
+  'attention',
   'bad_indices',
   'check_finite',
   'executor',

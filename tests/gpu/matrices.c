@@ -20,10 +20,13 @@ static void each_kind_of_cooperative_matrices_passes(void **state)
             continue;
         tried++;
         assert_exits(shell("tenon check --device %s:compute_units=1 --seed %zu --cases 12 --op "
-                           "matmul,conv,conv_backprop_input,conv_backprop_weights,attention,"
-                           "attention_backprop",
+                           "matmul,conv,conv_backprop_input,conv_backprop_weights",
                            device, i),
                      0);
+        assert_exits(
+            shell("tenon check --device %s --seed %zu --cases 5 --op attention,attention_backprop",
+                  device, i),
+            0);
     }
     if (tried == 0) {
         print_message("skipped: this driver and build have no cooperative matrices\n");

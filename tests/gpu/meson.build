@@ -8,6 +8,7 @@ gpu_test_needs = command_needs
 
 # Each program, and the headers that it needs. The loaders are never linked.
 gpu_tests = {
+  'attention': [],
   'cache': [],
   'convolutions': [],
   'limits': [],
@@ -45,6 +46,7 @@ if 'vulkan' in plugins
   newer_lavapipe = sdk != '/usr' and import('fs').is_file(manifest) ? manifest : ''
 endif
 
+slow_gpu_tests = ['attention', 'convolutions', 'limits', 'lowered', 'products', 'validation']
 foreach name, headers : gpu_tests
   program = executable(
     'test-' + name,
@@ -56,12 +58,12 @@ foreach name, headers : gpu_tests
   test(
     'gpu-' + name,
     program,
-    suite: name in ['convolutions', 'limits', 'lowered', 'products', 'validation'] ? ['slow'] : [],
+    suite: name in slow_gpu_tests ? ['slow'] : [],
     env: test_env,
     depends: gpu_test_needs,
     timeout: 3600,
   )
-  if name in ['matrices', 'products'] and newer_lavapipe != ''
+  if name in ['attention', 'matrices', 'products'] and newer_lavapipe != ''
     test(
       'gpu-@0@-on-newer-lavapipe'.format(name),
       program,
