@@ -149,9 +149,11 @@ static tn_node match_guard(spelled_attention *s, tn_node x)
     }
     if (!is_instruction(test, TN_CODE_EQUAL) || !is_number(&s->path, test->inputs[1], -INFINITY))
         return NULL;
-    s->guarded = maximized(test->inputs[0]);
+    tn_node guarded = maximized(test->inputs[0]);
+    /* Without a mask, ONNX's function for Attention still guards one of zeros. */
+    s->guarded = guarded && is_number(&s->path, guarded, 0) ? NULL : guarded;
     s->guard_shape = x->shape;
-    return s->guarded ? p : NULL;
+    return guarded ? p : NULL;
 }
 
 /* Whether the guard takes the maximum of the scores, or of their only mask. */

@@ -287,6 +287,7 @@ enum {
     BY_CAUSAL_MASK,
     LESS_THE_MAXIMUM,
     ZERO_FOR_EMPTY_ROWS,
+    GUARD_WITHOUT_MASK,
     /* These are no attention. */
     MILD_FILL,
     ACROSS_QUERIES,
@@ -303,6 +304,8 @@ static tn_node special_attention(spelling *w)
     tn_node mask = tn_constant(w->s.graph, TN_F64, TN_SHAPE(3, 3), triangle);
     if (w->variant == ZERO_FOR_EMPTY_ROWS)
         mask = tn_add(mask, tn_slice(tn_slice(mask, 0, 1, 1, 1), 1, 2, 3, -1));
+    if (w->variant == GUARD_WITHOUT_MASK)
+        mask = tn_fill(w->s.graph, TN_F64, TN_SHAPE(3, 3), 0);
     tn_node scores = tn_add(tn_matmul(q, tn_transpose(k, 1, 2)), mask);
     tn_node best = tn_reduce(w->variant == LESS_THE_MAXIMUM ? scores : mask, TN_METHOD_MAX,
                              TN_SHAPE(-1), true);
@@ -311,7 +314,7 @@ static tn_node special_attention(spelling *w)
     if (w->variant == MILD_FILL)
         scores = tn_where(tn_is_finite(mask), scores, tn_scalar(scores, -5));
     tn_node p = tn_softmax(scores, w->variant == ACROSS_QUERIES ? 1 : 2);
-    if (w->variant == ZERO_FOR_EMPTY_ROWS)
+    if (w->variant == ZERO_FOR_EMPTY_ROWS || w->variant == GUARD_WITHOUT_MASK)
         p = tn_where(tn_equal(best, tn_scalar(p, hidden)), tn_scalar(p, 0), p);
     p = w->variant == ROUNDED_PROBABILITIES ? tn_cast(tn_cast(p, TN_BF16), TN_F64) : p;
     p = w->variant == FIXED_PROBABILITIES ? tn_stop_gradient(p) : p;

@@ -89,6 +89,15 @@ static const char *const opsets_19_to_23[] = {
     "opset 23; input x f32[1,1,2,1] 1 2; input m bool[2,2] 0 1 0 0; Attention x x x m -> y;"
     "output y f32[1,1,2,1] 2 0",
 
+    /* With more new keys than queries, the causal mask starts behind the past and not at the end.
+     */
+    "opset 23; input q f32[1,1,1,1] 0; input v f32[1,1,2,1] 2 10; input p f32[1,1,1,1] 4;"
+    "Attention q v v _ p p -> y is_causal=1; output y f32[1,1,1,1] 3",
+
+    /* A cap this low, or a scale of 0, leaves all scores equal. */
+    "opset 23; input x f32[1,1,2,1] 1 3; Attention x x x -> y softcap=0.01 is_causal=1;"
+    "Attention x x x -> z scale=0.0; output y f32[1,1,2,1] 1 2; output z f32[1,1,2,1] 2 2",
+
     "opset 23; input x f32[1,1,1,5] 1 2 3 4 5; tensor c f32[2,2] 1 1 0 -1;"
     "tensor s f32[2,2] 0 0 1 0; input p i64[1,1] 1;"
     "RotaryEmbedding x c s p -> y rotary_embedding_dim=4;"
