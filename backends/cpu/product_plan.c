@@ -15,6 +15,7 @@ enum {
     MOST_PARTIALS = 1 << 21, /* elements */
     MOST_PACKED = 1 << 24,   /* elements packed for one launch */
     LONG_STRIDE = 256,       /* elements; rows further apart compete for a few cache sets */
+    SHORT_STRIDE = 64,       /* the same for a panel that many rows pass */
     CACHED_STEPS = 64,       /* of such a stride, which are still cheaper to read than to pack */
     TASKS_FOR_THREAD = 8,
     SMALLEST_UNPACKED = 1 << 18, /* elements of a right factor that earns tall tiles */
@@ -31,6 +32,19 @@ static void choose_slices(cpu_product *product, int64_t rows, int64_t columns)
             clamp(smaller(product->depth / SLICE_DEPTH, MOST_PARTIALS / results), 1, MOST_SLICES);
     product->slice_depth = divide_up(product->depth, slices);
     product->slices = divide_up(product->depth, product->slice_depth);
+}
+
+/* Whether the left factor is a transpose whose steps lie far apart. */
+static bool has_long_steps(const cpu_product *product)
+{
+    const cpu_matrix *left = &product->left.matrix;
+    return !product->lanewise && left->rows.rank == 1 && left->columns.rank == 1 &&
+           view_stride(&left->columns) >= LONG_STRIDE && product->depth > CACHED_STEPS;
+}
+
+static bool is_costly_to_read(const cpu_product *product)
+{
+    return !is_stored_as_value(product->left.matrix.type) || has_long_steps(product);
 }
 
 static void choose_tiles(cpu_product *product, int64_t rows, int64_t columns, int64_t tasks)
@@ -52,7 +66,10 @@ static void choose_tiles(cpu_product *product, int64_t rows, int64_t columns, in
     cpu_grid *tiles = &product->tiles;
     *tiles = (cpu_grid){rows, columns, even_share(rows, most_rows, height), width};
     while (grid_count(tiles) * product->batches * product->slices < tasks) {
-        if (tiles->tile_width > larger(panel, product->uses_blas ? 64 : 0))
+        /* Every column of tiles packs the left factor again. */
+        const bool keeps_width =
+            !product->uses_blas && is_costly_to_read(product) && tiles->tile_rows > STRIP_ROWS;
+        if (!keeps_width && tiles->tile_width > larger(panel, product->uses_blas ? 64 : 0))
             tiles->tile_width = round_up(divide_up(tiles->tile_width, 2), panel);
         else if (tiles->tile_rows > 2 * ROW_UNIT)
             tiles->tile_rows = round_up(divide_up(tiles->tile_rows, 2), height);
@@ -77,13 +94,14 @@ static packing choose_packing(const cpu_product *product)
     const int64_t pitch = view_stride(&right->rows), lanes = product->typed->lanes;
     bool whole_vectors = tiles->columns % lanes == 0 || (pitch == tiles->columns && pitch < lanes &&
                                                          product->depth > product->block_depth);
-    if (product->uses_blas || (dense && pitch <= LONG_STRIDE && whole_vectors))
+    const int64_t longest = tiles->rows > TILE_ROWS ? SHORT_STRIDE : LONG_STRIDE;
+    if (product->uses_blas || (dense && pitch <= longest && whole_vectors))
         return PACK_NEVER;
     if (is_constant(product))
         return PACK_ONCE;
     if (dense && tiles->rows <= ROW_UNIT)
         return PACK_NEVER;
-    bool reused = tiles->rows > tiles->tile_rows && product->slices == 1;
+    bool reused = tiles->rows > (product->slices == 1 ? 1 : 2) * tiles->tile_rows;
     bool fits = product->batches * product->depth * round_up(tiles->columns, GROUP) <= MOST_PACKED;
     return reused && fits ? PACK_IN_LAUNCH : PACK_IN_TASK;
 }
@@ -121,12 +139,8 @@ static void try_tall_tiles(cpu_product *product)
 
 static bool should_pack_left(const cpu_product *product)
 {
-    const cpu_matrix *left = &product->left.matrix;
-    if (!is_stored_as_value(left->type))
-        return true;
-    return !product->lanewise && left->rows.rank == 1 && left->columns.rank == 1 &&
-           view_stride(&left->columns) > LONG_STRIDE && product->depth > CACHED_STEPS &&
-           product->tiles.tile_width > product->panel_width;
+    return !is_stored_as_value(product->left.matrix.type) ||
+           (has_long_steps(product) && product->tiles.tile_width > product->panel_width);
 }
 
 /* A plain matrix that fits the cache whole gains nothing from blocks, and each costs a pass over

@@ -67,6 +67,9 @@ INLINE void transfer_transposed(const tn_type type, transfer area, const bool to
             char *memory = (char *)area.memory + row * size + column * pitch;
             tile corner = {row_of(area.tile, row) + column, area.tile.pitch};
             tile stored = size == 4 ? (tile){memory, area.column_stride} : (tile){values, LANES};
+            /* The next squares' lines lie too far apart for the processor to foresee. */
+            for (int64_t i = 0; row * size % CACHE_LINE == 0 && i < LANES; i++)
+                __builtin_prefetch(memory + (LANES + i) * pitch, 0, 2);
             for (int64_t i = 0; size < 4 && to_tile && i < width; i++)
                 store(values[i], load_stored(type, memory + i * pitch, 1, rows));
             if (to_tile)
@@ -86,6 +89,8 @@ INLINE void transfer_rows(const tn_type type, transfer area, int64_t stride, con
         char *memory = (char *)area.memory + row * area.row_stride * size;
         scalar *values = row_of(area.tile, row);
         int64_t column = 0;
+        if (to_tile && area.width * size <= CACHE_LINE)
+            __builtin_prefetch(memory + 16 * area.row_stride * size, 0, 2);
         for (; size == 4 && stride == 1 && column + 4 * LANES <= area.width; column += 4 * LANES) {
             scalar *stored = (scalar *)memory + column;
             UNROLLED
