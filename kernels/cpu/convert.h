@@ -8,30 +8,65 @@ typedef float float_vector __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint16_t half_vector __attribute__((vector_size(VECTOR_BYTES / 2), aligned(1), may_alias));
 typedef uint8_t byte_vector __attribute__((vector_size(VECTOR_BYTES / 4), aligned(1), may_alias));
 
-INLINE vector widen_f16(vector bits)
+/* GCC converts wide vectors half by half, in several times the instructions. */
+INLINE vector from_halves(half_vector halves)
 {
 #if defined(__AVX512F__)
-    return (vector)_mm512_cvtph_ps((__m256i) __builtin_convertvector(bits, half_vector));
+    return (vector)_mm512_cvtepu16_epi32((__m256i)halves);
 #elif defined(__AVX2__)
-    return (vector)_mm256_cvtph_ps((__m128i) __builtin_convertvector(bits, half_vector));
-#elif defined(__ARM_NEON)
-    return (vector)vcvt_f32_f16((float16x4_t) __builtin_convertvector(bits, half_vector));
+    return (vector)_mm256_cvtepu16_epi32((__m128i)halves);
 #else
-    vector magnitude = bits & 0x7fff, normal = (magnitude << 13) + (112U << 23);
+    return __builtin_convertvector(halves, vector);
+#endif
+}
+
+/* Each lane must fit. */
+INLINE half_vector to_halves(vector bits)
+{
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    return (half_vector)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)bits),
+                                         _mm256_extracti128_si256((__m256i)bits, 1));
+#else
+    return __builtin_convertvector(bits, half_vector);
+#endif
+}
+
+INLINE vector load_bytes(const char *source)
+{
+#if defined(__AVX512F__)
+    return (vector)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)source));
+#elif defined(__AVX2__)
+    return (vector)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)source));
+#else
+    return __builtin_convertvector(*(const byte_vector *)source, vector);
+#endif
+}
+
+INLINE vector widen_f16(half_vector halves)
+{
+#if defined(__AVX512F__)
+    return (vector)_mm512_cvtph_ps((__m256i)halves);
+#elif defined(__AVX2__)
+    return (vector)_mm256_cvtph_ps((__m128i)halves);
+#elif defined(__ARM_NEON)
+    return (vector)vcvt_f32_f16((float16x4_t)halves);
+#else
+    vector bits = from_halves(halves), magnitude = bits & 0x7fff;
+    vector normal = (magnitude << 13) + (112U << 23);
     vector tiny = (vector)(__builtin_convertvector((lane_mask)magnitude, float_vector) * 0x1p-24F);
     normal = choose((lane_mask)magnitude >= 0x7c00, normal | 0x7f800000, normal);
     return choose((lane_mask)magnitude < 0x400, tiny, normal) | (bits & 0x8000) << 16;
 #endif
 }
 
-INLINE vector narrow_f16(vector value)
+INLINE half_vector narrow_f16(vector value)
 {
 #if defined(__AVX512F__)
-    return __builtin_convertvector((half_vector)_mm512_cvtps_ph((__m512)value, 0), vector);
+    return (half_vector)_mm512_cvtps_ph((__m512)value, 0);
 #elif defined(__AVX2__)
-    return __builtin_convertvector((half_vector)_mm256_cvtps_ph((__m256)value, 0), vector);
+    return (half_vector)_mm256_cvtps_ph((__m256)value, 0);
 #elif defined(__ARM_NEON)
-    return __builtin_convertvector((half_vector)vcvt_f16_f32((float32x4_t)value), vector);
+    return (half_vector)vcvt_f16_f32((float32x4_t)value);
 #else
     vector magnitude = value & 0x7fffffff;
     vector bits = (magnitude - (112U << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
@@ -40,7 +75,7 @@ INLINE vector narrow_f16(vector value)
     bits = choose((lane_mask)magnitude < 113 << 23, tiny, bits);
     bits = choose((lane_mask)magnitude >= 143 << 23, splat(0x7c00), bits);
     bits = choose((lane_mask)magnitude > 0x7f800000, splat(0x7e00), bits);
-    return bits | (value >> 16 & 0x8000);
+    return to_halves(bits | (value >> 16 & 0x8000));
 #endif
 }
 
@@ -48,7 +83,7 @@ INLINE vector widen_lanes(const tn_type type, vector bits)
 {
     switch (type) {
     case TN_F16:
-        return widen_f16(bits);
+        return widen_f16(to_halves(bits));
     case TN_BF16:
         return bits << 16;
     case TN_I16:
@@ -67,7 +102,7 @@ INLINE vector widen_lanes(const tn_type type, vector bits)
 INLINE vector narrow_lanes(const tn_type type, vector value)
 {
     if (type == TN_F16)
-        return narrow_f16(value);
+        return from_halves(narrow_f16(value));
     if (type != TN_BF16)
         return value;
     lane_mask is_nan = (lane_mask)(value & 0x7fffffff) > 0x7f800000;
@@ -87,10 +122,11 @@ INLINE vector load_stored(const tn_type type, const char *source, int64_t stride
     const int64_t size = (int64_t)tn_type_size(type);
     if (stride == 1 && size == 4)
         return load_part((const scalar *)source, count);
+    if (stride == 1 && count >= LANES && type == TN_F16)
+        return widen_f16(*(const half_vector *)source);
     if (stride == 1 && count >= LANES)
-        return widen_lanes(
-            type, size == 2 ? __builtin_convertvector(*(const half_vector *)source, vector)
-                            : __builtin_convertvector(*(const byte_vector *)source, vector));
+        return widen_lanes(type, size == 2 ? from_halves(*(const half_vector *)source)
+                                           : load_bytes(source));
     scalar lanes[LANES] = {0};
     for (int64_t lane = 0; lane < smaller(count, LANES); lane++)
         lanes[lane] = load_element(size, source + lane * stride * size);
@@ -105,7 +141,7 @@ INLINE void store_stored(const tn_type type, char *target, int64_t stride, vecto
     if (stride == 1 && size == 4) {
         store_part((scalar *)target, bits, count);
     } else if (stride == 1 && count >= LANES && size == 2) {
-        *(half_vector *)target = __builtin_convertvector(bits, half_vector);
+        *(half_vector *)target = type == TN_F16 ? narrow_f16(value) : to_halves(bits & 0xffff);
     } else if (stride == 1 && count >= LANES) {
         *(byte_vector *)target = __builtin_convertvector(bits, byte_vector);
     } else {

@@ -71,7 +71,9 @@ INLINE void transfer_transposed(const tn_type type, transfer area, const bool to
             for (int64_t i = 0; row * size % CACHE_LINE == 0 && i < LANES; i++)
                 __builtin_prefetch(memory + (LANES + i) * pitch, 0, 2);
             for (int64_t i = 0; size < 4 && to_tile && i < width; i++)
-                store(values[i], load_stored(type, memory + i * pitch, 1, rows));
+                store(values[i],
+                      rows == 1 ? widen_lanes(type, splat(load_element(size, memory + i * pitch)))
+                                : load_stored(type, memory + i * pitch, 1, rows));
             if (to_tile)
                 transpose_square(corner, stored, rows, width);
             else
@@ -91,12 +93,15 @@ INLINE void transfer_rows(const tn_type type, transfer area, int64_t stride, con
         int64_t column = 0;
         if (to_tile && area.width * size <= CACHE_LINE)
             __builtin_prefetch(memory + 16 * area.row_stride * size, 0, 2);
-        for (; size == 4 && stride == 1 && column + 4 * LANES <= area.width; column += 4 * LANES) {
-            scalar *stored = (scalar *)memory + column;
+        for (; stride == 1 && column + 4 * LANES <= area.width; column += 4 * LANES) {
             UNROLLED
-            for (int i = 0; i < 4 * LANES; i += LANES)
-                store((to_tile ? values + column : stored) + i,
-                      load((to_tile ? stored : values + column) + i));
+            for (int64_t i = 0; i < 4 * LANES; i += LANES) {
+                char *place = memory + (column + i) * size;
+                if (to_tile)
+                    store(values + column + i, load_stored(type, place, 1, LANES));
+                else
+                    store_stored(type, place, 1, load(values + column + i), LANES);
+            }
         }
         for (; column < area.width; column += LANES) {
             char *place = memory + column * stride * size;

@@ -186,18 +186,49 @@ static void descent_follows_its_settings(void **state)
     assert_close(results[0], results[1], COUNT_OF(results[0]), 1e-5);
 }
 
+/* Filters lie transposed to the sums of their gradient: a direct one, and Winograd's of one round.
+ */
+static void momentum_updates_filters_in_their_own_order(void **state)
+{
+    (void)state;
+    enum { BATCH = 4, CHANNELS = 48, FILTERS = 80, ELEMENTS = FILTERS * CHANNELS * 9 };
+    static float results[2][ELEMENTS];
+    for (int run = 0; run < 4; run++) {
+        const int side = run % 2;
+        tn_context *context = open_or_skip(side ? "reference" : "cpu", TN_OPEN_STRICT);
+        tn_parameters *set = tn_parameters_new(context);
+        tn_graph *graph = tn_graph_new(set);
+        tn_node rows = tn_input(graph, "rows", TN_F32, TN_SHAPE(BATCH, CHANNELS, SIDE, SIDE));
+        const tn_window_options window = tn_square_window(3, 1 + run / 2, 1);
+        tn_node y = tn_convolution(rows, "l", FILTERS, &window, 0);
+        tn_optimizer sgd = tn_sgd(10);
+        sgd.momentum = 0.5;
+        tn_minimize(tn_mean(tn_square(y)), &sgd);
+        tn_output(tn_sum(y), "y");
+        for (int step = 0; step < 2; step++)
+            compute(graph, 0, results[side], 1);
+        assert_ok(tn_parameters_read(set, "l.weight", results[side], ELEMENTS * sizeof(float)));
+        tn_graph_free(graph);
+        tn_parameters_free(set);
+        tn_close(context);
+        if (side)
+            assert_close(results[0], results[1], ELEMENTS, 1e-5);
+    }
+}
+
 int main(void)
 {
     data[0] = NAN;
     for (size_t i = 1; i < COUNT_OF(data); i++)
         data[i] = (float)sin((double)(i * i));
-    struct CMUnitTest tests[4 + COUNT_OF(layers)] = {
+    struct CMUnitTest tests[5 + COUNT_OF(layers)] = {
+        cmocka_unit_test(momentum_updates_filters_in_their_own_order),
         cmocka_unit_test(descent_follows_its_settings),
         cmocka_unit_test(one_row_may_overwrite_its_residual),
         cmocka_unit_test(a_product_may_overwrite_its_gate),
         cmocka_unit_test(any_epilogue_follows_a_large_constant)};
     for (size_t i = 0; i < COUNT_OF(layers); i++)
-        tests[4 + i] =
+        tests[5 + i] =
             (struct CMUnitTest){layers[i].name, check_layer, .initial_state = (void *)&layers[i]};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
