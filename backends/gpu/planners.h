@@ -20,6 +20,8 @@
     X(TN_OP_GATHER, gpu_plan_gather)                                                               \
     X(TN_OP_SCATTER_ADD, gpu_plan_scatter_add)                                                     \
     X(TN_OP_SCATTER, gpu_plan_scatter)                                                             \
+    X(TN_OP_SORT, gpu_plan_sort)                                                                   \
+    X(TN_OP_SCAN, gpu_plan_scan)                                                                   \
     X(TN_OP_SPARSE_AFFINE, gpu_plan_sparse_affine)                                                 \
     X(TN_OP_SPARSE_AFFINE_BACKPROP, gpu_plan_sparse_affine_backprop)                               \
     X(TN_OP_SOFTMAX_CROSSENTROPY, gpu_plan_softmax_crossentropy)                                   \

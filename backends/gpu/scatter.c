@@ -1,4 +1,5 @@
 /* Plans scatter as the three passes of scatter.kernel. */
+#include "combine.h"
 #include "lanes.h"
 #include "planners.h"
 
@@ -7,10 +8,7 @@ typedef enum pass { PASS_START, PASS_COMBINE, PASS_STORE } pass;
 static void define_method(gpu_builder *builder, tn_method method, tn_type cell)
 {
     gpu_define(builder, "REPLACES", method == TN_METHOD_REPLACE);
-    gpu_define(builder, "MULTIPLIES", method == TN_METHOD_PRODUCT);
-    gpu_define(builder, "KEEPS_LEAST", method == TN_METHOD_MIN);
-    gpu_define_type(builder, "CELL", cell);
-    gpu_define(builder, "CELL_IS_FLOAT", tn_type_is_float(cell));
+    gpu_include_combine(builder, method, cell);
     gpu_define(builder, "CELL_BITS", 8 * (int64_t)tn_type_size(cell));
 }
 

@@ -115,6 +115,13 @@ static tn_status new_elementwise(compiler *self, tn_node node, bool plain, step 
     return draft_finish(body, &self->program.pool, 0, (*result)->outputs);
 }
 
+tn_status probe_elementwise(compiler *self, tn_node node, tn_device *device)
+{
+    step *map;
+    TN_TRY(new_elementwise(self, node, true, &map));
+    return step_offer(self, map, device);
+}
+
 static tn_status lower_elementwise(compiler *self, tn_node node)
 {
     tn_device *stays_on = state_of(self, node)->stays_on;

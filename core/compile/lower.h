@@ -6,6 +6,9 @@
 /* Lowers the nodes with ids from `first` up to `end`, whose inputs have been lowered. */
 tn_status lower_nodes(compiler *self, size_t first, size_t end);
 
+/* Asks about the plainest form of an elementwise node whose inputs have not been lowered. */
+tn_status probe_elementwise(compiler *self, tn_node node, tn_device *device);
+
 /* These give their values to the node's results. */
 tn_status lower_op(compiler *self, tn_node node);
 tn_status lower_host(compiler *self, tn_node node);

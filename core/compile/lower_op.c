@@ -205,19 +205,24 @@ static tn_status probe(compiler *self, tn_node node, tn_device *device)
     return step_offer(self, made, device);
 }
 
-/* TN_OK if the device takes some primitive among the op's parts, or among theirs. */
+/* TN_OK if the device takes some primitive among the op's parts, or among theirs. Maps count only
+ * where there is nothing else. */
 static tn_status offer_parts(compiler *self, tn_node node, tn_device *device)
 {
     TN_TRY(build_parts(self, node));
     const node_state *state = state_of(self, node);
     tn_status answer = TN_UNSUPPORTED;
+    tn_node map = NULL;
+    bool has_other_primitives = false;
     for (size_t id = state->first_part; id < state->end_part && answer == TN_UNSUPPORTED; id++) {
         tn_node part = self->graph.nodes.items[id];
+        map = part->kind == NODE_ELEMENTWISE ? part : map;
+        has_other_primitives |= part->kind == NODE_OP;
         *value_of(self, part) = (node_value){0}; /* an earlier attempt's is stale */
         if (part->kind == NODE_OP && (answer = probe(self, part, device)) == TN_UNSUPPORTED)
             answer = offer_parts(self, part, device);
     }
-    return answer;
+    return map && !has_other_primitives ? probe_elementwise(self, map, device) : answer;
 }
 
 static tn_status lower_parts(compiler *self, tn_node node, const char *refusals)

@@ -250,6 +250,10 @@ static inline tn_node ties_with(tn_node x, tn_node extreme)
 
 /* tn_reduce over the axes of a mask, which stay with size 1. */
 tn_node reduce_axes(tn_node x, tn_method method, uint32_t axes);
+/* What a reduction of no elements gives. */
+double neutral_value(tn_method method, tn_type type);
+/* Zeros of `shape` with each value added where tn_gather_elements would have read it. */
+tn_node sum_at_elements(tn_shape shape, tn_node index, tn_node values, int axis);
 /* A vector [C] as [C, 1, ...], to broadcast along axis 1 of a tensor of that rank. */
 tn_node per_channel(tn_node vector, int64_t rank);
 /* 32 new random bits for each element, as i32. */

@@ -116,6 +116,12 @@ tn_node tn_gather_elements(tn_node x, tn_node index, int axis)
     return tn_gather(as_list(x), flat_positions(x->shape, checked(index, x, axis), axis), 0);
 }
 
+tn_node sum_at_elements(tn_shape shape, tn_node index, tn_node values, int axis)
+{
+    tn_node zeros = tn_fill(values->graph, values->type, TN_SHAPE(tn_shape_elements(shape)), 0);
+    return tn_reshape(tn_scatter_add(zeros, flat_positions(shape, index, axis), values, 0), shape);
+}
+
 tn_node tn_one_hot(tn_node index, tn_type type, int64_t classes)
 {
     BEGIN_OP("one_hot", index);

@@ -1,4 +1,4 @@
-/* Reductions over axes, and running sums. */
+/* Reductions over axes. */
 #include "base/types.h"
 #include "graph/build.h"
 
@@ -34,8 +34,7 @@ static void reduce_gradient(tn_node node, const tn_node *dy, const bool *wanted,
     gradients[0] = tn_cast(dx, x->type);
 }
 
-/* What a reduction of no elements gives. */
-static double neutral_value(tn_method method, tn_type type)
+double neutral_value(tn_method method, tn_type type)
 {
     if (method == TN_METHOD_SUM || method == TN_METHOD_PRODUCT)
         return method == TN_METHOD_PRODUCT;
@@ -137,19 +136,4 @@ tn_node tn_log_sum_exp(tn_node x, tn_shape axes, bool keep)
     tn_node sum = reduce_axes(tn_exp(tn_subtract(wide, shift)), TN_METHOD_SUM, mask);
     tn_node y = tn_cast(tn_add(tn_log(sum), shift), x->type);
     return keep ? y : drop_axes(y, mask);
-}
-
-/* Each round adds the sums that lie `distance` back, and so doubles what a sum covers. */
-tn_node tn_cumulative_sum(tn_node x, int axis)
-{
-    x = autocast_widen(x);
-    BEGIN_OP("cumulative_sum", x);
-    OP_TRY(check_types(NUMBERS, &x, 1));
-    OP_TRY(resolve_axis(x->shape.rank, &axis));
-    tn_shape none = {.rank = x->shape.rank};
-    tn_node sums = widen(x);
-    for (int64_t distance = 1; distance < x->shape.sizes[axis]; distance *= 2)
-        sums = tn_add(sums, tn_pad(sums, shape_with(none, axis, distance),
-                                   shape_with(none, axis, -distance), TN_PAD_CONSTANT, 0));
-    return tn_cast(sums, x->type);
 }

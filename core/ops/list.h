@@ -31,7 +31,9 @@
     X(TN_OP_SOFTMAX_CROSSENTROPY, softmax_crossentropy)                                            \
     X(TN_OP_SCATTER, scatter)                                                                      \
     X(TN_OP_ATTENTION, attention)                                                                  \
-    X(TN_OP_ATTENTION_BACKPROP, attention_backprop)
+    X(TN_OP_ATTENTION_BACKPROP, attention_backprop)                                                \
+    X(TN_OP_SORT, sort)                                                                            \
+    X(TN_OP_SCAN, scan)
 
 #define EACH_OP_KIND(X) EACH_PRIMITIVE(X) X(TN_OP_CUSTOM, custom)
 

@@ -4,6 +4,7 @@ ops_sources = files(
   'indexed.c',
   'losses.c',
   'operand.c',
+  'order.c',
   'products.c',
   'record.c',
   'reductions.c',

@@ -168,7 +168,19 @@ TN_API tn_node tn_reduce(tn_node x, tn_method method, tn_shape axes, bool keep);
 TN_API tn_node tn_sum(tn_node x);
 TN_API tn_node tn_mean(tn_node x);
 TN_API tn_node tn_log_sum_exp(tn_node x, tn_shape axes, bool keep);
-TN_API tn_node tn_cumulative_sum(tn_node x, int axis); /* each sum includes its own position */
+
+/* ---- Along one axis, for floats and integers ------------------------------------------------ */
+
+/* At each position, the TN_METHOD_SUM, PRODUCT, MIN or MAX of the values up to and with it. The
+ * gradient of an extreme goes to the latest of equal values. */
+TN_API tn_node tn_scan(tn_node x, tn_method method, int axis);
+TN_API tn_node tn_cumulative_sum(tn_node x, int axis);
+
+/* Equal values keep their order, and a NaN is the largest. Unless it is NULL, `indices` receives
+ * where each value was, as i32 (i64 for an axis too long for that). */
+TN_API tn_node tn_sort(tn_node x, int axis, bool descending, tn_node *indices);
+/* The first k of that, without the work of sorting the rest. */
+TN_API tn_node tn_top_k(tn_node x, int64_t k, int axis, bool largest, tn_node *indices);
 
 /* ---- Products ------------------------------------------------------------------------------- */
 

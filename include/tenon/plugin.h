@@ -308,6 +308,13 @@ typedef enum tn_op_kind {
      * the widened type and is the sum over E of dy * y. With p from the statistics, and 0 where the
      * sum is, ds = scale * p * (dy v' - dot); dq = ds k, dk = ds' q and dv = p' dy. */
     TN_OP_ATTENTION_BACKPROP = 24,
+    /* x [A,N,B] -> y [A,K,B]?, index [A,K,B]?: the first K of each line's N values in rising
+     * (`method` is MIN) or falling (MAX) order, and where they were. Any type but bool. Equal
+     * values keep their order; the two zeros are equal, and a NaN is above all numbers. */
+    TN_OP_SORT = 25,
+    /* x [A,N,B] -> y [A,N,B], the SUM, PRODUCT, MIN or MAX (`method`) of each line's values up to
+     * and with each position. Any type but bool. A NaN is the extreme. */
+    TN_OP_SCAN = 26,
 } tn_op_kind;
 
 typedef enum tn_method {
@@ -428,7 +435,7 @@ typedef struct tn_op_table {
     tn_op_fn *conv, *conv_backprop_input, *conv_backprop_weights;
     tn_op_fn *pool, *pool_backprop, *norm, *norm_backprop, *gather, *scatter_add;
     tn_op_fn *sparse_affine, *sparse_affine_backprop, *softmax_crossentropy, *custom;
-    tn_op_fn *scatter, *attention, *attention_backprop;
+    tn_op_fn *scatter, *attention, *attention_backprop, *sort, *scan;
 } tn_op_table;
 
 /* ---- Buffers -------------------------------------------------------------------------------- */

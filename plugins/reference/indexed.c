@@ -37,11 +37,7 @@ static value updated(const tn_op *op, value old, value update, tn_type type)
 {
     if (op->kind == TN_OP_SCATTER_ADD)
         return add(old, update, type);
-    if (op->method == TN_METHOD_PRODUCT)
-        return multiply(old, update, type);
-    bool wins = op->method == TN_METHOD_REPLACE ||
-                is_more_extreme(update, old, type, op->method == TN_METHOD_MAX);
-    return wins ? update : old;
+    return op->method == TN_METHOD_REPLACE ? update : combine(old, update, type, op->method);
 }
 
 /* Copies rows of `table` [A,N,B] to `picked` [A,K,B], or updates them from it. */

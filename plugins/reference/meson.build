@@ -5,6 +5,7 @@ plugins += {
       'expression.c',
       'indexed.c',
       'losses.c',
+      'order.c',
       'plugin.c',
       'products.c',
       'reductions.c',

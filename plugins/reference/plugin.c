@@ -39,6 +39,8 @@ static tn_status solve(const tn_launch *launch, const solver *how, problem *p)
     if (how->updates)
         unpack(launch, op->outputs[0], launch->outputs[0], p->out[0].at);
     how->solve(p);
+    if (p->out_of_memory)
+        return host->fail(TN_OUT_OF_MEMORY, "no memory for the op's own work");
     for (uint32_t i = 0; i < how->outputs; i++)
         if (op->outputs[i])
             pack(launch, op->outputs[i], launch->outputs[i], p->out[i].at);

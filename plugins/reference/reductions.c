@@ -58,22 +58,29 @@ bool is_more_extreme(value candidate, value best, tn_type type, bool largest)
     return largest ? candidate.real > best.real : candidate.real < best.real;
 }
 
+value combine(value first, value second, tn_type type, tn_method method)
+{
+    if (method == TN_METHOD_SUM)
+        return add(first, second, type);
+    if (method == TN_METHOD_PRODUCT)
+        return multiply(first, second, type);
+    return is_more_extreme(second, first, type, method == TN_METHOD_MAX) ? second : first;
+}
+
 static value reduce_group(group g, tn_method method)
 {
-    bool largest = method == TN_METHOD_MAX || method == TN_METHOD_ARGMAX;
+    bool finds_place = method == TN_METHOD_ARGMIN || method == TN_METHOD_ARGMAX;
     value result = g.x->at[g.first], winner = {.integer = 0};
     for (int64_t i = 1; i < g.size; i++) {
         value next = g.x->at[member(g, i)];
-        if (method == TN_METHOD_SUM) {
-            result = add(result, next, g.x->type);
-        } else if (method == TN_METHOD_PRODUCT) {
-            result = multiply(result, next, g.x->type);
-        } else if (is_more_extreme(next, result, g.x->type, largest)) {
+        if (!finds_place) {
+            result = combine(result, next, g.x->type, method);
+        } else if (is_more_extreme(next, result, g.x->type, method == TN_METHOD_ARGMAX)) {
             result = next;
             winner.integer = i;
         }
     }
-    return method == TN_METHOD_ARGMIN || method == TN_METHOD_ARGMAX ? winner : result;
+    return finds_place ? winner : result;
 }
 
 static void solve_reduce(problem *p)

@@ -25,6 +25,7 @@ typedef struct problem {
     array in[MAX_LISTED_INPUTS], out[MAX_LISTED_OUTPUTS];
     int64_t bad_index,
         index_limit; /* of the first that is out of range; the limit is 0 until then */
+    bool out_of_memory;
 } problem;
 
 /* expression.c */
@@ -57,3 +58,5 @@ EACH_PRIMITIVE(DECLARE_SOLVER)
 
 /* Whether `candidate` takes the place of `best`, which came earlier. A NaN is the extreme. */
 bool is_more_extreme(value candidate, value best, tn_type type, bool largest);
+/* The SUM, PRODUCT, MIN or MAX of two values, of which `first` came earlier. */
+value combine(value first, value second, tn_type type, tn_method method);

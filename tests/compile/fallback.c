@@ -165,10 +165,26 @@ static void a_device_without_scatter_still_replaces_bit_for_bit(void **state)
     finish(&run);
 }
 
+static void a_device_with_maps_scans_in_steps_and_leaves_sorts(void **state)
+{
+    (void)state;
+    session run = start("faulty:only=map");
+    tn_node x = f32_input(&run, "x", TN_SHAPE(5));
+    tn_output(tn_sort(tn_cumulative_sum(x, 0), 0, false, NULL), "y");
+    compile(&run, 0);
+    assert_ok(tn_plan_set(run.plan, "x", (float[]){4, -3, 2, -1, 5}, 5 * sizeof(float)));
+    assert_ok(tn_plan_run(run.plan));
+    assert_output(run.plan, "y", 1, 2, 3, 4, 7);
+    assert_int_equal(info_of(run.plan).fallback_ops, 1);
+    assert_int_equal(count_steps(run.plan, "sort", "cpu:0", "faulty"), 1);
+    finish(&run);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_device_without_ops_trains_like_cpu),
+        cmocka_unit_test(a_device_with_maps_scans_in_steps_and_leaves_sorts),
         cmocka_unit_test(a_device_without_scatter_still_replaces_bit_for_bit),
         cmocka_unit_test(a_device_that_refuses_while_preparing_trains_like_cpu),
         cmocka_unit_test(a_plain_matmul_and_softmax_get_every_product_and_the_softmax),

@@ -45,6 +45,28 @@ static void a_tensor_larger_than_a_storage_binding(void **state)
     rig_close(&test);
 }
 
+/* Small groups make a line of this length take many passes. Most of its values tie. */
+static void long_lines_are_sorted_stably_and_scanned(void **state)
+{
+    enum { COUNT = 2500, FEW = 50, HALF = COUNT / 2 };
+    rig test = rig_open(*state, ":group_size=32");
+    tn_node x = rig_pattern(&test, "x", TN_SHAPE(COUNT)), parts[3];
+    tn_top_k(x, HALF, 0, true, &parts[0]);
+    tn_top_k(x, FEW, 0, true, &parts[1]);
+    parts[2] = tn_cast(tn_cumulative_sum(x, 0), TN_I32);
+    rig_compile(&test, tn_concat(parts, 3, 0));
+    int32_t *y = rig_run(&test), rank = 0, sum = 0;
+    for (int value = 4; rank < HALF; value--)
+        for (int32_t i = 0; i < COUNT && rank < HALF; i++)
+            if (pattern(i) == (float)value)
+                assert_int_equal(y[rank++], i);
+    assert_memory_equal(y + HALF, y, FEW * sizeof *y);
+    for (int i = 0; i < COUNT; i++)
+        assert_int_equal(y[HALF + FEW + i], sum += (int32_t)pattern(i));
+    free(y);
+    rig_close(&test);
+}
+
 static void more_operands_than_push_constants_hold(void **state)
 {
     enum { TERMS = 24, COUNT = 5 };
@@ -192,6 +214,7 @@ int main(void)
         ON_BOTH(a_tensor_larger_than_a_storage_binding),
         ON_BOTH(more_operands_than_push_constants_hold),
         ON_BOTH(long_sums_and_products_lose_no_term),
+        ON_BOTH(long_lines_are_sorted_stably_and_scanned),
         ON_BOTH(equal_values_normalise_to_zero),
         ON_BOTH(too_many_elements_are_refused),
         ON_BOTH(empty_tensors_work),

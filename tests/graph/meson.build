@@ -7,6 +7,7 @@ graph_ops = executable(
     'edges.c',
     'elementwise.c',
     'norms.c',
+    'order.c',
     'products.c',
     'runs.c',
     'shapes.c',

@@ -31,6 +31,8 @@ static const probe_case cases[] = {
     CASE(views, 0),
     CASE(joins, 0),
     CASE(reductions, 0),
+    CASE(sorts, 0),
+    CASE(scans, 0),
     CASE(lookups, 0),
     CASE(sparse_lists, 0),
     CASE(matrix_products, 0),
@@ -82,7 +84,7 @@ static const tn_plugin *plain_plugin(const tn_host *host)
     ops = *plugin.ops;
     ops.select = ops.select_backprop = ops.softmax = ops.crossentropy = NULL;
     ops.backprop_softmax_crossentropy = ops.softmax_crossentropy = NULL;
-    ops.norm = ops.norm_backprop = ops.attention = ops.attention_backprop = NULL;
+    ops.scan = ops.norm = ops.norm_backprop = ops.attention = ops.attention_backprop = NULL;
     plugin.name = "plain";
     plugin.ops = &ops;
     return &plugin;

@@ -111,11 +111,34 @@ static tn_node rearranging_step(maker *m, tn_node x)
     return padded(m, x, axis);
 }
 
+/* A sorted value moves no more than its operands do, but its position and its gradient jump. So
+ * those are taken only from values that lie far apart. */
+static tn_node ordering_step(maker *m, tn_node x, int axis)
+{
+    enum { RANKS = 13 };
+    tn_shape shape = tn_node_shape(x), column = {shape.rank - axis, {1, 1, 1, 1, 1, 1, 1, 1}};
+    int64_t length = column.sizes[0] = shape.sizes[axis];
+    bool is_spread = length <= RANKS, falls = chance(&m->dice, 50);
+    tn_node keys = tn_stop_gradient(x), index;
+    if (is_spread) {
+        tn_node ranks = tn_range(m->graph, TN_I32, length, 5, (double)roll(&m->dice, 1, RANKS - 1));
+        ranks = tn_cast(tn_mod(ranks, tn_scalar(ranks, RANKS)), tn_node_type(x));
+        keys = tn_add(tn_reshape(ranks, column), tn_multiply(tn_tanh(x), tn_scalar(x, 0.25)));
+        keys = tn_multiply(keys, tn_scalar(x, 0.25));
+    }
+    int64_t kept = chance(&m->dice, 50) ? length : roll(&m->dice, 1, length < 60 ? length : 60);
+    if (chance(&m->dice, 35))
+        return tn_add(x, tn_scan(keys, falls ? TN_METHOD_MIN : TN_METHOD_MAX, axis));
+    tn_node y = tn_top_k(keys, kept, axis, falls, &index);
+    return tn_add(y,
+                  is_spread ? tn_gather_elements(x, index, axis) : tn_slice(x, axis, 0, kept, 1));
+}
+
 tn_node reduction_step(maker *m, tn_node x)
 {
     x = with_axes(m, x);
     tn_shape axes = TN_SHAPE(draw_axis(m, x));
-    int64_t choice = roll(&m->dice, 0, 11), length = tn_node_shape(x).sizes[axes.sizes[0]];
+    int64_t choice = roll(&m->dice, 0, 15), length = tn_node_shape(x).sizes[axes.sizes[0]];
     if (choice == 0) {
         tn_method method = PICK(&m->dice, TN_METHOD_ARGMIN, TN_METHOD_ARGMAX);
         tn_node place = maybe_output(m, kinked_reduction(m, x, method, axes, true), 30);
@@ -125,6 +148,10 @@ tn_node reduction_step(maker *m, tn_node x)
         return tn_reduce(tn_tanh(x), TN_METHOD_PRODUCT, axes, chance(&m->dice, 50));
     if (choice == 2 && length <= 100)
         return tn_cumulative_sum(x, (int)axes.sizes[0]);
+    if (choice == 4 && length <= 8)
+        return tn_scan(tn_tanh(x), TN_METHOD_PRODUCT, (int)axes.sizes[0]);
+    if (choice >= 5 && choice <= 7 && length > 0)
+        return ordering_step(m, x, (int)axes.sizes[0]);
     for (int64_t axis = 0; axis < tn_node_shape(x).rank; axis++)
         if (axis != axes.sizes[0] && chance(&m->dice, 25))
             axes.sizes[axes.rank++] = axis;

@@ -123,6 +123,8 @@ double accuracy_of(tn_type type);
 /* For products: settles the precision too. */
 void choose_precision(check_case *c);
 
+enum { MOST_FLOAT_FACTORS = 2000 }; /* of a product whose rounding stays within bounds */
+
 /* The most elements of one operand, and the most multiply-adds, that suit the case. */
 int64_t element_budget(const check_case *c);
 int64_t work_budget(const check_case *c);

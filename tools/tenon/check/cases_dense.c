@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-enum { LONGEST_PRODUCT = 1 << 17, MOST_FLOAT_FACTORS = 2000 };
+enum { LONGEST_PRODUCT = 1 << 17 };
 
 /* Batch, M, N and K. */
 static void draw_product_sizes(check_case *c, bool batched, int64_t *sizes)

@@ -5,6 +5,7 @@ tenon_cli_sources += files(
   'cases_dense.c',
   'cases_indexed.c',
   'cases_losses.c',
+  'cases_order.c',
   'cases_windows.c',
   'command.c',
   'compare.c',
