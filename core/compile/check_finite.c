@@ -77,6 +77,7 @@ typedef struct usage {
     bool feeds_softmax; /* element by element, so that -infinity in it is a mask */
     bool is_loss;       /* an output of one element */
     bool is_covered;    /* measured, or a view of what is */
+    bool is_scaled;     /* may follow from a loss scale, which overflows now and then by design */
     tn_node target;     /* a parameter that it is assigned to */
 } usage;
 
@@ -86,9 +87,18 @@ static bool is_view(tn_node node)
            node->kind == NODE_PERMUTE || node->kind == NODE_BROADCAST || node->kind == NODE_SLICE;
 }
 
-static uint32_t value_inputs(tn_node node)
+/* Input i, or NULL if the node's value does not come from it. */
+static tn_node value_input(tn_node node, uint32_t i, const tn_node *copies)
 {
-    return is_view(node) ? 1 : node->input_count;
+    tn_node input = i < count_value_inputs(node) ? node->inputs[i] : NULL;
+    return input && (node->kind != NODE_IDENTITY || copies[input->id] == copies[node->id]) ? input
+                                                                                           : NULL;
+}
+
+static bool is_state(tn_node node)
+{
+    return node->kind == NODE_PARAMETER && !parameter_source(node->as.parameter) &&
+           parameter_describe(node->as.parameter).role == TN_ROLE_STATE;
 }
 
 static bool takes_masked(tn_node reader, uint32_t input)
@@ -114,8 +124,8 @@ static void find_usages(const tn_graph *source, const tn_node *copies, usage *us
     }
     for (size_t id = source->nodes.count; id-- > 0;) {
         tn_node reader = source->nodes.items[id];
-        for (uint32_t i = 0; copies[id] && i < value_inputs(reader); i++) {
-            tn_node input = reader->inputs[i];
+        for (uint32_t i = 0; copies[id] && i < reader->input_count; i++) {
+            tn_node input = value_input(reader, i, copies);
             if (!input)
                 continue;
             usages[input->id].is_result |= input->first_of_op != reader->first_of_op ||
@@ -135,31 +145,47 @@ static bool can_be_measured(tn_node node)
            !node_has_results(node) && !is_attention_statistic;
 }
 
+/* Its inputs have been decided. The loss scale is among the state, as are sums of its gradients. */
+static bool decide_to_measure(tn_node node, usage *usages, const tn_node *copies)
+{
+    usage *used = &usages[node->id];
+    used->is_scaled = node->graph->scales_loss && is_state(node);
+    for (uint32_t i = 0; i < node->input_count; i++) {
+        tn_node input = value_input(node, i, copies);
+        used->is_scaled |= input && usages[input->id].is_scaled;
+        used->is_covered |= input && is_view(node) && usages[input->id].is_covered;
+    }
+    bool sets_weight = used->target && !is_state(used->target);
+    bool is_known = used->is_covered && !used->target && !used->is_loss;
+    if (is_known || (used->is_scaled && !sets_weight) || !used->is_result || !can_be_measured(node))
+        return false;
+    used->is_covered = true;
+    return true;
+}
+
 /* An optimiser's state has infinite bounds among its settings. */
 static severity allowed_in(tn_node node, const usage *used)
 {
     double value;
     if (is_filled(node, &value))
         return isfinite(value) ? FINITE : value < 0 ? MINUS_INFINITY : PLUS_INFINITY;
-    if (node->kind == NODE_CONSTANT ||
-        (node->kind == NODE_PARAMETER &&
-         parameter_describe(node->as.parameter).role == TN_ROLE_STATE))
+    if (node->kind == NODE_CONSTANT || is_state(node))
         return PLUS_INFINITY;
     return node->input_count == 0 && used->feeds_softmax ? MINUS_INFINITY : FINITE;
 }
 
-static tn_status start_watch(arena *pool, watch *watches, tn_node node, const usage *used)
+static tn_status start_watch(arena *pool, watch *watches, tn_node node, const usage *used,
+                             const tn_node *copies)
 {
     watch *own = &watches[node->id];
     own->allowed = allowed_in(node, used);
     own->is_source = node->input_count == 0;
-    own->changes_signs =
-        node->kind == NODE_ELEMENTWISE && node->as.instruction.code != TN_CODE_CAST;
+    own->changes_signs = node->kind == NODE_ELEMENTWISE && !cast_source(node);
     /* An infinity may pass through ops, but not into a parameter that had none, or the loss. */
     if (used->target)
         TRY_ALLOC(LIST_PUSH(pool, own->causes, &watches[used->target->id]));
-    for (uint32_t i = 0; !used->target && !used->is_loss && i < value_inputs(node); i++)
-        if (node->inputs[i])
+    for (uint32_t i = 0; !used->target && !used->is_loss && i < node->input_count; i++)
+        if (value_input(node, i, copies))
             TRY_ALLOC(LIST_PUSH(pool, own->causes, &watches[node->inputs[i]->id]));
     return TN_OK;
 }
@@ -211,15 +237,11 @@ tn_status add_finite_checks(compiler *self, const tn_graph *source, const tn_nod
     LIST(tn_node) measured = {0};
     for (size_t id = 0; id < count; id++) {
         tn_node node = source->nodes.items[id];
-        usage *used = &usages[id];
         if (!copies[id] || !(tn_type_is_float(node->type) || node_has_results(node)))
             continue;
-        TN_TRY(start_watch(kept, all->watches, node, used));
-        used->is_covered = is_view(node) && usages[node->inputs[0]->id].is_covered &&
-                           !used->target && !used->is_loss;
-        if (used->is_covered || !used->is_result || !can_be_measured(node))
+        TN_TRY(start_watch(kept, all->watches, node, &usages[id], copies));
+        if (!decide_to_measure(node, usages, copies))
             continue;
-        used->is_covered = true;
         all->watches[id].place = measured.count;
         TRY_ALLOC(all->watches[id].text = describe(kept, node));
         TRY_ALLOC(LIST_PUSH(&self->graph.pool, measured, measure(copies[id])));

@@ -177,4 +177,5 @@ struct tn_graph {
     bool has_recognized; /* a primitive stands for nodes that spell it out */
     tn_type autocast;    /* TN_F32 while it is off */
     bool has_f16_autocast;
+    bool scales_loss;
 };

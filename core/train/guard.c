@@ -45,6 +45,7 @@ tn_status check_loss_scaling(const tn_optimizer *optimizer)
 static tn_node loss_scale(const update *self)
 {
     float first = (float)or_default(self->optimizer->loss_scale, FIRST_SCALE);
+    self->graph->scales_loss = true;
     return update_scalar(self, "loss_scale", TN_F32, &first);
 }
 

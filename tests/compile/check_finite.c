@@ -137,6 +137,27 @@ static void what_an_op_discards_is_no_fault(void **state)
     finish(&run);
 }
 
+static void a_loss_scale_may_overflow(void **state)
+{
+    for (int64_t accumulate = 1; accumulate <= 2; accumulate++) {
+        session run = start_or_skip(*state);
+        tn_graph_set_autocast(run.graph, TN_F16);
+        tn_optimizer sgd = tn_sgd(1e-6);
+        sgd.accumulate = accumulate;
+        tn_minimize(tn_sum(tn_linear(f32_input(&run, "x", TN_SHAPE(1, 2)), "fc", 2)), &sgd);
+        compile(&run, TN_PLAN_CHECK_FINITE);
+        for (int i = 0; i < 4; i++)
+            assert_passes(run, 100, 200);
+        tn_optimizer_state seen = {.size = sizeof seen};
+        assert_ok(tn_parameters_get_optimizer_state(run.set, NULL, &seen));
+        assert_true(seen.skipped_steps > 0);
+        assert_stops(run, 1e5F, 0, "\"fc\", f16[1, 2], gives infinity");
+        assert_ok(tn_parameters_write(run.set, "fc.weight", (float[4]){1e5F}, 4 * sizeof(float)));
+        assert_stops(run, 1, 1, "fc.weight");
+        finish(&run);
+    }
+}
+
 int main(void)
 {
     char *lists[] = {"cpu", "faulty:only=map:late=1", "vulkan"};
@@ -147,6 +168,7 @@ int main(void)
             cmocka_unit_test_prestate(an_overflow_of_16_bits_is_seen_through_fusion, lists[i]),
             cmocka_unit_test_prestate(masks_pass_until_they_do_harm, lists[i]),
             cmocka_unit_test_prestate(attention_may_hide_every_key, lists[i]),
+            cmocka_unit_test_prestate(a_loss_scale_may_overflow, lists[i]),
             cmocka_unit_test_prestate(what_an_op_discards_is_no_fault, lists[i]),
         };
         print_message("on %s\n", lists[i]);
