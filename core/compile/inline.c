@@ -49,6 +49,7 @@ typedef struct demand {
     bool rereads;    /* one of them may evaluate its prologue more than once */
     bool runs_often; /* the map is set-up, but a reader is not */
     bool is_kept;    /* one of them is no map, or waits for more, so it could not join the map */
+    bool is_late;    /* one of them runs so much later that the result will have left the cache */
 } demand;
 
 /* False if a reader cannot take an expression where it loads the result. */
@@ -63,6 +64,7 @@ static bool add_demand(demand *total, const step *map, const step *reader, inlin
         (stage == INLINE_INTO_MAPS && !step_is_map(reader)))
         return false;
     total->is_kept |= !step_is_map(reader) || reader->level > map->level + 1;
+    total->is_late |= reader->level > map->level + 2;
     total->runs_often |= map->setup && !reader->setup;
     for (uint32_t i = 0; i < reader->input_count + reader->output_count; i++) {
         const formula *port = *step_port(reader, i);
@@ -111,8 +113,8 @@ static bool is_worth_it(const formula *map, demand readers, inlining stage)
     if (readers.broadcast)
         return body.loads <= 1 && body.work <= TRIVIAL_WORK;
     if (stage == INLINE_KEPT)
-        return readers.is_kept && body.work <= (readers.rereads ? LIGHT_WORK : MODERATE_WORK) &&
-               saves_traffic(map, readers);
+        return readers.is_kept && saves_traffic(map, readers) &&
+               body.work <= (readers.is_late && !readers.rereads ? MODERATE_WORK : LIGHT_WORK);
     if (readers.passes <= 1 && !readers.rereads)
         return true;
     /* With two full loads it pays only once it is known that no epilogue will take the map. */
