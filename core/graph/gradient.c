@@ -84,7 +84,7 @@ static tn_status check_gradient(tn_node input, tn_node gradient, uint32_t positi
 static bool bypasses_asked_node(const backward_pass *pass, tn_node match)
 {
     for (uint32_t i = FIRST_BYPASSED; i < match->input_count; i++)
-        if (pass->adjoints[match->inputs[i]->id].asked)
+        if (match->inputs[i] && pass->adjoints[match->inputs[i]->id].asked)
             return true;
     return false;
 }

@@ -12,6 +12,9 @@
 /* Whole numbers up to this are exact in f32 and i32. */
 static const double exact_limit = 0x1p24;
 
+/* Bounds the time and the memory that one mask can take. */
+enum { MOST_DIAGONALS = 1 << 19 };
+
 typedef struct evaluation {
     trail *path;
     arena pool;
@@ -220,7 +223,7 @@ static double slope_of(const evaluation *e, tn_node x, const matrix *in)
         (code == TN_CODE_CAST && x->type != TN_BOOL))
         return apply(code, x->type, in[0].slope, in[1].slope, 0);
     for (int side = 0; side < 2 && code == TN_CODE_MULTIPLY; side++)
-        if (is_uniform(e, in[side]))
+        if (in[side].diagonals && is_uniform(e, in[side]))
             return in[side].diagonals[0] * in[1 - side].slope;
     return NAN;
 }
@@ -343,7 +346,7 @@ static bool is_band(const evaluation *e, matrix m, double inside, band *found, d
 bool find_band(trail *path, tn_node x, int64_t rows, int64_t columns, double inside, band *found,
                double *outside)
 {
-    if ((double)rows + (double)columns > exact_limit)
+    if (rows > MOST_DIAGONALS - columns)
         return false;
     size_t start = path->count;
     evaluation e = {path, .rows = rows, .columns = columns, .count = rows + columns - 1};

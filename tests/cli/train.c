@@ -140,7 +140,7 @@ static void resuming_gives_the_same_bits(void **state)
                                 "gpt --data text",   "gpt --data text",     "lenet --data images"};
     /* The checkpoint has these too. */
     const char *const more[] = {
-        "", "", "", TINY, TINY "--autocast f16 --accumulate 3", "--autocast bf16"};
+        "", "", "", TINY, (TINY "--autocast f16 --accumulate 3"), "--autocast bf16"};
     for (size_t i = 0; i < COUNT_OF(runs); i++)
         assert_exits(
             shell("train='tenon train %s --device cpu'; flags='--batch 70 --rate 0.02 %s'\n"

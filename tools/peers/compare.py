@@ -70,6 +70,13 @@ def count(text: str) -> int:
     return int(text)
 
 
+def pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+
+
 def make_parser(description: str) -> argparse.ArgumentParser:
     """The flags that choose workloads and variants."""
     parser = argparse.ArgumentParser(description=description)
@@ -83,7 +90,7 @@ def make_parser(description: str) -> argparse.ArgumentParser:
         add(f"--{name}", action="store_true", help="as in tenon bench")
     add(
         "--variants",
-        type=re.compile,
+        type=pattern,
         default="",
         metavar="REGEX",
         help="only PyTorch's variants whose name has a match, such as 'compile|flash'",
