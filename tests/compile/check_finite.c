@@ -144,7 +144,9 @@ static void a_loss_scale_may_overflow(void **state)
         tn_graph_set_autocast(run.graph, TN_F16);
         tn_optimizer sgd = tn_sgd(1e-6);
         sgd.accumulate = accumulate;
-        tn_minimize(tn_sum(tn_linear(f32_input(&run, "x", TN_SHAPE(1, 2)), "fc", 2)), &sgd);
+        tn_node loss = tn_sum(tn_linear(f32_input(&run, "x", TN_SHAPE(1, 2)), "fc", 2));
+        tn_output(loss, "loss");
+        tn_minimize(loss, &sgd);
         compile(&run, TN_PLAN_CHECK_FINITE);
         for (int i = 0; i < 4; i++)
             assert_passes(run, 100, 200);
