@@ -154,7 +154,8 @@ static void a_loss_scale_may_overflow(void **state)
         assert_ok(tn_parameters_get_optimizer_state(run.set, NULL, &seen));
         assert_true(seen.skipped_steps > 0);
         assert_stops(run, 1e5F, 0, "\"fc\", f16[1, 2], gives infinity");
-        assert_ok(tn_parameters_write(run.set, "fc.weight", (float[4]){1e5F}, 4 * sizeof(float)));
+        assert_ok(
+            tn_parameters_write(run.set, "fc.weight", (float[4]){INFINITY}, 4 * sizeof(float)));
         assert_stops(run, 1, 1, "fc.weight");
         finish(&run);
     }
