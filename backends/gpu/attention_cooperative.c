@@ -60,9 +60,9 @@ static const gpu_attention_fragments *choose(const gpu_attention_pass *pass)
 bool gpu_suits_cooperative_attention(const gpu_target *target, const tn_op *op)
 {
     tn_type type = op->inputs[0]->type;
-    return gpu_can_open_fragments(target) &&
-           (type == TN_F16 || (type == TN_BF16 && target->matrices.has_bf16) ||
-            (type == TN_F32 && op->precision == TN_PRECISION_HALF));
+    bool is_split = type == TN_F32 && op->precision == TN_PRECISION_SPLIT;
+    return gpu_has_matrices_for(target, type, op->precision) && !is_split &&
+           gpu_can_open_fragments(target);
 }
 
 static bool has_octets(const gpu_attention_pass *pass)

@@ -27,18 +27,31 @@ static const gpu_known_operand *find_known(gpu_builder *builder, const tn_operan
     return &builder->known[0];
 }
 
-void gpu_builder_init(gpu_builder *builder, const gpu_target *target, const tn_op *op,
-                      gpu_program *program)
+static void add_given(gpu_builder *builder)
 {
-    *builder = (gpu_builder){.target = target, .program = program, .op = *op};
+    const tn_op *op = builder->given;
+    builder->known_count = 0;
     for (uint32_t i = 0; i < op->input_count; i++)
         if (op->inputs[i])
             builder->inputs[i] = add_known(builder, op->inputs[i], GPU_FROM_INPUT, i);
     for (uint32_t i = 0; i < op->output_count; i++)
         if (op->outputs[i])
             builder->outputs[i] = add_known(builder, op->outputs[i], GPU_FROM_OUTPUT, i);
+}
+
+void gpu_builder_init(gpu_builder *builder, const gpu_target *target, const tn_op *op,
+                      gpu_program *program)
+{
+    *builder = (gpu_builder){.target = target, .program = program, .given = op, .op = *op};
     builder->op.inputs = builder->inputs;
     builder->op.outputs = builder->outputs;
+    add_given(builder);
+}
+
+void gpu_next_part(gpu_builder *builder)
+{
+    add_given(builder);
+    builder->starts_part = true;
 }
 
 const tn_operand *gpu_scratch(gpu_builder *builder, tn_type type, uint32_t rank,
@@ -93,6 +106,19 @@ void gpu_split_axis(gpu_builder *builder, const tn_operand *operand, uint32_t ax
         gpu_known_operand *known = &builder->known[i];
         if (&known->operand == operand || uses(operand->expr, known))
             split_axis(&known->operand, axis, outer);
+    }
+}
+
+void gpu_slice_axis(gpu_builder *builder, const tn_operand *operand, uint32_t axis, int64_t start,
+                    int64_t count, int64_t step)
+{
+    for (uint32_t i = 0; i < builder->known_count; i++) {
+        tn_operand *sliced = &builder->known[i].operand;
+        if (sliced != operand && !uses(operand->expr, &builder->known[i]))
+            continue;
+        sliced->offset += start * sliced->strides[axis];
+        sliced->strides[axis] *= count > 1 ? step : 1;
+        sliced->shape[axis] = count;
     }
 }
 
@@ -281,6 +307,8 @@ void gpu_begin(gpu_builder *builder, const char *name, uint32_t group_size, int6
     gpu_draft *draft = &builder->draft;
     free(gpu_text_take(&draft->body));
     *draft = (gpu_draft){.groups = groups, .dispatch.group_size = group_size};
+    draft->dispatch.independent = builder->starts_part;
+    builder->starts_part = false;
     snprintf(draft->name, sizeof draft->name, "%s", name);
     if (builder->program && !builder->program->name[0])
         gpu_name(builder, "%s", name);

@@ -101,6 +101,13 @@ tn_operand *gpu_alias(gpu_builder *builder, const tn_operand *operand);
  * of size `outer`. The rank must be below TN_MAX_RANK. */
 void gpu_split_axis(gpu_builder *builder, const tn_operand *operand, uint32_t axis, int64_t outer);
 
+/* Likewise keeps only the positions start, start + step, ... of an axis. */
+void gpu_slice_axis(gpu_builder *builder, const tn_operand *operand, uint32_t axis, int64_t start,
+                    int64_t count, int64_t step);
+/* Gives the op's operands their own shapes back, for dispatches that write other elements than
+ * those so far did, and read none of their scratch. */
+void gpu_next_part(gpu_builder *builder);
+
 /* ---- Views ---------------------------------------------------------------------------------- */
 
 /* One coordinate by which a kernel addresses an operand: the flat position over some of its axes,

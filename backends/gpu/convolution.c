@@ -2,8 +2,10 @@
  *
  * Groups are the product's batch. To that end images are seen as [N, groups, C, ...] and weights
  * as [groups, K, C, ...]. */
+#include "fragments.h"
 #include "planners.h"
 #include "product.h"
+#include "tuning.h"
 #include "winograd.h"
 
 #include <stdlib.h>
@@ -84,10 +86,8 @@ static void interleave_taps(gpu_builder *builder, const gpu_target *target, gpu_
     product->right.depth.axes[product->right.depth.count++] = summed + 1;
 }
 
-tn_status gpu_plan_convolution(gpu_builder *builder, const gpu_target *target, const tn_op *op)
+static tn_status plan_as_product(gpu_builder *builder, const gpu_target *target, const tn_op *op)
 {
-    if (gpu_suits_winograd(target, op))
-        return gpu_plan_winograd(builder, target, op);
     const tn_operand *images = op->inputs[0], *weights = op->inputs[1], *result = op->outputs[0];
     gpu_split_axis(builder, images, 1, op->window->groups);
     gpu_split_axis(builder, weights, 0, op->window->groups);
@@ -109,6 +109,76 @@ tn_status gpu_plan_convolution(gpu_builder *builder, const gpu_target *target, c
     };
     interleave_taps(builder, target, &product);
     return gpu_plan_product(builder, target, product);
+}
+
+/* In a transposed convolution of stride s, a result meets only every s-th tap, and the others would
+ * multiply zeros. The results that meet the same taps are a phase, which is a convolution of stride
+ * 1. Gives 1 where cutting into phases does not pay. */
+static int64_t count_phases(const gpu_target *target, const tn_op *op)
+{
+    const gpu_product_tuning *tuning = gpu_tuning_for(target)->product;
+    const tn_operand *weights = op->inputs[1], *result = op->outputs[0];
+    const tn_window *window = op->window;
+    double phases = 1, depth = (double)tn_operand_elements(weights) / (double)result->shape[1];
+    for (uint32_t axis = 0; axis < window->rank; axis++) {
+        if (window->dilation[axis] != 1 || window->pad_before[axis] < 0 ||
+            result->shape[2 + axis] < window->stride[axis])
+            return 1;
+        phases *= (double)window->stride[axis];
+    }
+    double work = (double)tn_operand_elements(result) * depth;
+    double least = gpu_has_matrices_for(target, result->type, op->precision)
+                       ? tuning->cooperative_phase_least_work
+                       : tuning->phase_least_work;
+    bool pays = phases <= (double)tuning->most_phases &&
+                work * (1 - 1 / phases) >= phases * least * target->compute_units;
+    return op->kind == TN_OP_CONV_BACKPROP_INPUT && pays ? (int64_t)phases : 1;
+}
+
+static tn_status plan_phase(gpu_builder *builder, const gpu_target *target, const tn_op *whole,
+                            int64_t phase)
+{
+    const tn_operand *images = whole->inputs[0], *weights = whole->inputs[1],
+                     *result = whole->outputs[0];
+    tn_window window = *whole->window;
+    tn_op op = *whole;
+    op.window = &window;
+    bool meets_taps = true;
+    for (uint32_t i = 0, axis = 2; i < window.rank; i++, axis++) {
+        int64_t stride = window.stride[i], first = phase % stride,
+                reach = first + window.pad_before[i];
+        int64_t taps = gpu_divide_up(window.extent[i] - reach % stride, stride);
+        phase /= stride;
+        meets_taps &= taps > 0;
+        window.stride[i] = 1;
+        window.extent[i] = gpu_max(taps, 1);
+        /* Without a tap, one that lies wholly in the padding gives the zeros. */
+        window.pad_before[i] = taps > 0 ? reach / stride : images->shape[axis];
+        gpu_slice_axis(builder, weights, axis, taps > 0 ? reach % stride : 0, window.extent[i],
+                       stride);
+        gpu_slice_axis(builder, result, axis, first,
+                       gpu_divide_up(result->shape[axis] - first, stride), stride);
+    }
+    if (!meets_taps) { /* and one channel of each group is enough for that */
+        gpu_slice_axis(builder, images, 1, 0, window.groups, 1);
+        gpu_slice_axis(builder, weights, 0, 0, window.groups, weights->shape[0] / window.groups);
+    }
+    return plan_as_product(builder, target, &op);
+}
+
+tn_status gpu_plan_convolution(gpu_builder *builder, const gpu_target *target, const tn_op *op)
+{
+    if (gpu_suits_winograd(target, op))
+        return gpu_plan_winograd(builder, target, op);
+    int64_t phases = count_phases(target, op);
+    if (phases == 1)
+        return plan_as_product(builder, target, op);
+    for (int64_t phase = 0; phase < phases; phase++) {
+        GPU_TRY(plan_phase(builder, target, op, phase));
+        gpu_next_part(builder);
+    }
+    gpu_prefix_name(builder, "phases");
+    return TN_OK;
 }
 
 tn_status gpu_plan_convolution_weights(gpu_builder *builder, const gpu_target *target,

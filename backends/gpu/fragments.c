@@ -9,6 +9,13 @@
 /* An order has a digit for each of a thread's values. */
 enum { MOST_LANE_VALUES = 8 };
 
+bool gpu_has_matrices_for(const gpu_target *target, tn_type type, tn_precision precision)
+{
+    return target->matrices.kind != GPU_MATRICES_NONE &&
+           (type == TN_F16 || (type == TN_BF16 && target->matrices.has_bf16) ||
+            (type == TN_F32 && precision != TN_PRECISION_FULL));
+}
+
 void gpu_emit_fragments(gpu_builder *builder, const gpu_target *target, tn_type type, bool octets,
                         int64_t shared_bytes)
 {

@@ -9,6 +9,9 @@ enum {
     GPU_ROW_LANES = 4,        /* threads that share a row of an opened fragment */
 };
 
+/* Whether products of that type and precision can be made on cooperative matrices. */
+bool gpu_has_matrices_for(const gpu_target *target, tn_type type, tn_precision precision);
+
 /* Includes fragments.glsl for factors of `type`, or f16 for f32, and declares `tiles`. Its chunks
  * are eight values with `octets`, and otherwise four. */
 void gpu_emit_fragments(gpu_builder *builder, const gpu_target *target, tn_type type, bool octets,
@@ -22,4 +25,5 @@ int64_t gpu_passage_chunks(const gpu_target *target);
 void gpu_emit_fragment_values(gpu_builder *builder, const gpu_target *target,
                               int64_t passages_start);
 
+/* Whether attention's products are to be made on them. */
 bool gpu_suits_cooperative_attention(const gpu_target *target, const tn_op *op);

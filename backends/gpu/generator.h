@@ -30,6 +30,7 @@ struct gpu_builder {
     const gpu_target *target;
     gpu_program *program; /* NULL when only asked whether the op is supported */
     tn_status status;
+    const tn_op *given;
     /* A copy of the op whose operands all lie in `known`, so a pointer identifies a binding. */
     tn_op op;
     const tn_operand *inputs[TN_MAX_OPERANDS], *outputs[TN_MAX_OPERANDS];
@@ -37,6 +38,7 @@ struct gpu_builder {
     uint32_t known_count;
     uint64_t scratch_size;
     gpu_draft draft;
+    bool starts_part; /* the next dispatch does not depend on those before it */
 };
 
 /* Keeps the first failure and its reason. */

@@ -143,13 +143,10 @@ bool gpu_suits_cooperative(const gpu_target *target, const gpu_product *product)
 {
     const gpu_cooperative_tuning *tuning = gpu_tuning_for(target)->cooperative;
     const gpu_precision_tuning *precision = is_split(product) ? &tuning->split : &tuning->plain;
-    tn_type type = product->result->type;
-    bool has_type = type == TN_F16 || (type == TN_BF16 && target->matrices.has_bf16) ||
-                    (type == TN_F32 && product->op->precision != TN_PRECISION_FULL);
     int64_t narrowest =
         gpu_min(gpu_min(product->left.extent, product->right.extent), product->depth);
     double work = (double)tn_operand_elements(product->result) * (double)product->depth;
-    return target->matrices.kind != GPU_MATRICES_NONE && has_type &&
+    return gpu_has_matrices_for(target, product->result->type, product->op->precision) &&
            narrowest >= precision->least_fragments * target->matrices.m &&
            work >= precision->least_work * target->compute_units;
 }

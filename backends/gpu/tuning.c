@@ -12,6 +12,10 @@ static const gpu_product_tuning product = {
     .pack_least_other_extent = 512,
     .pack_least_work = 0x1p22,
     .pack_group_size = 128,
+    .phase_least_work = 0x1p20,
+    .cooperative_phase_least_work = 0x1p23,
+    .most_phases = 16,
+
     .sum_group_size = 256,
     .sum_threads_per_unit = 1024,
 };
@@ -121,33 +125,20 @@ enum {
 /* Each lists its passes, the largest head, held rows and columns, threads across and in all, and
  * the two steps. Small tiles wait mostly for their loads, so they take long steps. */
 static const gpu_attention_threads attention_threads[] = {
-    {ANY, 32, 4, 8, 8, 128, 8, 64},
-    {VALUES | SLOPES, 64, 4, 8, 8, 128, 16, 64},
-    {BOTH, 64, 4, 8, 8, 128, 8, 64},
-    {VALUES, 96, 4, 8, 4, 128, 4, 16},
-    {SLOPES, 96, 4, 8, 8, 128, 4, 16},
-    {BOTH, 96, 4, 4, 8, 128, 4, 16},
-    {ANY, 128, 8, 4, 16, 128, 8, 32},
-    {ANY, 128, 4, 4, 16, 128, 8, 32},
-    {ANY, 256, 4, 4, 16, 128, 4, 8},
-    {ANY, 64, 1, 4, 16, 128, 16, 64},
-    {ANY, 256, 1, 4, 16, 128, 16, 16},
-    {ANY, 256, 2, 4, 16, 64, 4, 8},
-    {ANY, 256, 1, 4, 4, 16, 4, 4},
-    {0},
+    {ANY, 32, 4, 8, 8, 128, 8, 64},    {VALUES | SLOPES, 64, 4, 8, 8, 128, 16, 64},
+    {BOTH, 64, 4, 8, 8, 128, 8, 64},   {VALUES, 96, 4, 8, 4, 128, 4, 16},
+    {SLOPES, 96, 4, 8, 8, 128, 4, 16}, {BOTH, 96, 4, 4, 8, 128, 4, 16},
+    {ANY, 128, 8, 4, 16, 128, 8, 32},  {ANY, 128, 4, 4, 16, 128, 8, 32},
+    {ANY, 256, 4, 4, 16, 128, 4, 8},   {ANY, 64, 1, 4, 16, 128, 16, 64},
+    {ANY, 256, 1, 4, 16, 128, 16, 16}, {ANY, 256, 2, 4, 16, 64, 4, 8},
+    {ANY, 256, 1, 4, 4, 16, 4, 4},     {0},
 };
 
 /* Each lists its passes, the largest head, fragments down and across, subgroups and stages. */
 static const gpu_attention_fragments attention_fragments[] = {
-    {VALUES, 96, 2, 2, 4, 2},
-    {SLOPES, 64, 2, 2, 4, 2},
-    {ANY, 64, 1, 4, 4, 2},
-    {ANY, 128, 1, 4, 8, 1},
-    {ANY, 128, 1, 2, 4, 2},
-    {ANY, 256, 1, 1, 4, 2},
-    {ANY, 256, 1, 2, 2, 1},
-    {ANY, 256, 1, 1, 1, 1},
-    {0},
+    {VALUES, 96, 2, 2, 4, 2}, {SLOPES, 64, 2, 2, 4, 2}, {ANY, 64, 1, 4, 4, 2},
+    {ANY, 128, 1, 4, 8, 1},   {ANY, 128, 1, 2, 4, 2},   {ANY, 256, 1, 1, 4, 2},
+    {ANY, 256, 1, 2, 2, 1},   {ANY, 256, 1, 1, 1, 1},   {0},
 };
 
 static const gpu_attention_tuning attention = {
@@ -160,8 +151,12 @@ static const gpu_attention_tuning attention = {
 };
 
 static const gpu_attention_tuning short_attention = {
-    .tiled = (const gpu_attention_threads[]){{ANY, 32, 2, 8, 4, 32, 4, 8}, {ANY, 256, 2, 4, 16, 64, 4, 8}, {ANY, 256, 1, 4, 4, 16, 4, 4}, {0}},
-    .cooperative = (const gpu_attention_fragments[]){{ANY, 32, 2, 2, 2, 2}, {ANY, 256, 1, 1, 2, 1}, {0}},
+    .tiled = (const gpu_attention_threads[]){{ANY, 32, 2, 8, 4, 32, 4, 8},
+                                             {ANY, 256, 2, 4, 16, 64, 4, 8},
+                                             {ANY, 256, 1, 4, 4, 16, 4, 4},
+                                             {0}},
+    .cooperative =
+        (const gpu_attention_fragments[]){{ANY, 32, 2, 2, 2, 2}, {ANY, 256, 1, 1, 2, 1}, {0}},
     .least_group_size = 128,
     .most_joint_size = 96,
     .split_groups_per_unit = 2,

@@ -26,6 +26,11 @@ typedef struct gpu_product_tuning {
     /* The packing dispatch has groups of this many threads. */
     int64_t pack_group_size;
 
+    /* A strided transposed convolution is cut into at most `most_phases` if each then saves this
+     * much work for each unit, in ordinary arithmetic and on cooperative matrices. */
+    double phase_least_work, cooperative_phase_least_work;
+    int64_t most_phases;
+
     /* The dispatch that adds up the splits has groups of at most this many threads. */
     int64_t sum_group_size;
     /* It shares each sum among more threads until there are this many for each unit. */

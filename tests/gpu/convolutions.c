@@ -5,7 +5,7 @@
 
 typedef struct layer {
     const char *name, *device, *kernel;
-    int64_t images, height, width, channels, filters, pad_top;
+    int64_t images, height, width, channels, filters, pad_top, extent, stride;
     bool has_specials; /* in the images; the gradients are then left out */
 } layer;
 
@@ -30,19 +30,18 @@ static void run_layer(rig *test, const layer *tried)
     tn_node x =
         images(test, "x", TN_SHAPE(tried->images, tried->height, tried->width, tried->channels),
                tried->has_specials);
-    tn_shape filters = TN_SHAPE(tried->filters, tried->channels, 3, 3);
+    tn_shape filters = TN_SHAPE(tried->filters, tried->channels, tried->extent, tried->extent);
     float *values = rough_values((size_t)tn_shape_elements(filters), 1);
     tn_node w = rig_tensor(test, "w", TN_F32, filters, values), gradients[2];
     free(values);
-    tn_window_options window = tn_square_window(3, 1, 1);
+    tn_window_options window = tn_square_window(tried->extent, tried->stride, tried->extent / 2);
     window.pad_before[0] = tried->pad_top;
     tn_node y = tn_conv(x, w, NULL, &window);
     if (!tried->has_specials) {
-        tn_shape shape =
-            TN_SHAPE(tried->images, tn_node_shape(y).sizes[2], tried->width, tried->filters);
+        tn_shape shape = tn_node_shape(tn_permute(y, TN_SHAPE(0, 2, 3, 1)));
         tn_gradients(tn_sum(tn_multiply(y, images(test, "dy", shape, false))), (tn_node[]){x, w}, 2,
                      gradients);
-        tn_output(gradients[0], "dx");
+        tn_output(tn_add(gradients[0], x), "dx");
         tn_output(tn_add(gradients[1], w), "dw");
     }
     rig_compile(test, y);
@@ -64,7 +63,7 @@ static void agrees_with_the_reference(void **state)
     run_layer(&test, tried);
     run_layer(&oracle, tried);
     size_t outputs = tried->has_specials ? 1 : 3;
-    assert_true(count_kernels(test.plan, tried->kernel) >= outputs);
+    assert_true(count_kernels(test.plan, tried->kernel) >= (tried->stride > 1 ? 1 : outputs));
     for (size_t i = 0; i < outputs; i++) {
         tn_port_info port = {.size = sizeof port};
         assert_ok(tn_plan_output(test.plan, i, &port));
@@ -80,9 +79,11 @@ static void agrees_with_the_reference(void **state)
 int main(void)
 {
     layer layers[] = {
-        {"Winograd", "vulkan", "Winograd", 3, 14, 15, 64, 70, 2, false},
-        {"Winograd with NaN and infinity", "opencl", "Winograd", 3, 16, 15, 66, 64, 0, true},
-        {"channels in runs", "vulkan", "tiles", 1, 5, 6, 40, 48, 1, false},
+        {"Winograd", "vulkan", "Winograd", 3, 14, 15, 64, 70, 2, 3, 1, false},
+        {"Winograd with NaN and infinity", "opencl", "Winograd", 3, 16, 15, 66, 64, 0, 3, 1, true},
+        {"channels in runs", "vulkan", "tiles", 1, 5, 6, 40, 48, 1, 3, 1, false},
+        {"phases", "vulkan", "phases", 2, 15, 14, 48, 40, 2, 3, 2, false},
+        {"phases that meet no tap", "vulkan", "phases", 2, 30, 29, 64, 64, 0, 1, 2, false},
     };
     struct CMUnitTest tests[COUNT_OF(layers)];
     for (size_t i = 0; i < COUNT_OF(layers); i++)
