@@ -101,6 +101,13 @@ static void only_the_last_run_pays_for_the_update(void **state)
     session_close(&s);
 }
 
+/* Has no embedding, whose gradient a GPU sums in an order that changes from run to run. */
+static tn_node dense_model(tn_node tokens, tn_type type)
+{
+    tn_node x = tn_reshape(tn_one_hot(tokens, type, WORDS), TN_SHAPE(-1, (int64_t)TOKENS * WORDS));
+    return tn_linear(tn_tanh(tn_linear(x, "hidden", WIDTH)), "head", WORDS);
+}
+
 static void training_resumes_bit_for_bit_from_any_run(void **state)
 {
     (void)state;
@@ -109,7 +116,7 @@ static void training_resumes_bit_for_bit_from_any_run(void **state)
     adam.loss_scale = 0x1p16;
     adam.loss_scale_growth = 16;
     adam.loss_scale_interval = 2;
-    training how = {language_model, TN_F16, .optimizer = &adam};
+    training how = {dense_model, TN_F16, .optimizer = &adam};
     session steady = open_training(&how), turns[] = {open_training(&how), open_training(&how)};
     for (uint32_t run = 0; run < 30; run++) {
         train_on(&steady, run * BATCH, BATCH);
