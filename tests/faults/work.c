@@ -33,7 +33,9 @@ static tn_status compile(session *s, bool trains, tn_plan **plan)
     tn_graph_set_autocast(s->graph, s->mixes ? TN_F16 : TN_F32);
     tn_node x = tn_input(s->graph, "x", TN_F32, TN_SHAPE(BATCH, 1, SIDE, SIDE));
     tn_node labels = tn_constant(s->graph, TN_I32, TN_SHAPE(BATCH), (int32_t[]){0, 1, 2, 0});
+    tn_graph_push_scope(s->graph, "net");
     x = tn_linear(tn_reshape(s->convolves ? convolve(x) : x, TN_SHAPE(BATCH, -1)), "l", CLASSES);
+    tn_graph_pop_scope(s->graph);
     if (s->mixes)
         x = tn_add_n((tn_node[]){x, tn_softmax(x, 1)}, 2);
     tn_node loss = tn_mean(tn_softmax_crossentropy(x, labels));
@@ -42,7 +44,9 @@ static tn_status compile(session *s, bool trains, tn_plan **plan)
     optimizer.accumulate = s->mixes ? 2 : 0;
     if (trains)
         tn_minimize(loss, &optimizer);
-    return tn_compile(s->graph, NULL, plan);
+    tn_plan_options options = {.size = sizeof options,
+                               .flags = s->mixes && !trains ? TN_PLAN_CHECK_FINITE : 0};
+    return tn_compile(s->graph, &options, plan);
 }
 
 static void draw_pixels(float *pixels, int step)
