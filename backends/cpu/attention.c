@@ -146,7 +146,8 @@ static void strips_task(cpu_job *job, char *memory, int64_t number)
     }
     for (int64_t block = first_block(attention, wanted, slice); block * KEY_BLOCK < wanted.end;
          block += slices) {
-        read_keys(job, memory, task.row, within_block(wanted, block));
+        if (!attention->has_few_queries)
+            read_keys(job, memory, task.row, within_block(wanted, block));
         for (int64_t i = 0; i < task.width; i++) {
             const key_range keys = within_block(strips[i].some, block);
             if (keys.first >= keys.end)
@@ -154,8 +155,13 @@ static void strips_task(cpu_job *job, char *memory, int64_t number)
             const tile totals = totals_of(job, memory, task, slice, i);
             const score_tile weights = compute_scores(job, memory, &strips[i], keys);
             attention->typed->weigh_scores(&weights, totals, attention->v.width);
-            add_weighted_keys(attention, memory, &attention->v, keys, weights.scores, totals,
-                              weights.queries);
+            if (attention->has_few_queries)
+                attention->typed->add_values_of_few(
+                    &weights, find_keys(job, memory, &attention->v, task.row, keys), totals,
+                    attention->v.width);
+            else
+                add_weighted_keys(attention, memory, &attention->v, keys, weights.scores, totals,
+                                  weights.queries);
         }
     }
     for (int64_t i = 0; slices == 1 && i < task.width; i++)

@@ -19,6 +19,7 @@ enum {
 /* The keys or the values. */
 typedef struct key_source {
     cpu_matrix matrix; /* keys of all groups by elements */
+    uint32_t input;
     int64_t width, pitch;
     const int64_t *row_offsets; /* in the copy of a block */
     size_t copy;                /* of a worker */
@@ -33,6 +34,7 @@ typedef struct attention_state {
     int64_t strip, pitch;          /* of tiles with a column for each query */
     int64_t slices;                /* from the shapes alone, as they order the sums */
     cpu_matrix q, mask;            /* with a column for each query */
+    bool has_few_queries; /* for the lanes: strips are then not transposed, nor keys copied */
     key_source k, v;
     const int64_t *counting;          /* 0, 1, 2 and so on */
     size_t scores, mask_copy, limits; /* of a worker */
@@ -64,7 +66,7 @@ typedef struct query_strip {
     int64_t group, first, count; /* `first` counts through all groups */
     int64_t length;              /* of its sample's keys */
     key_range some, all;         /* the keys that some of its queries may see, and all of them */
-    tile q;                      /* transposed and scaled */
+    tile q;                      /* scaled */
 } query_strip;
 
 /* Starts the strip at query `first` of a group, with `q` as its memory. */
@@ -76,6 +78,10 @@ void read_columns(const cpu_job *job, const cpu_matrix *matrix, uint32_t input,
 
 /* Copies some keys of one block, and their values, to their places in the worker's copy. */
 void read_keys(const cpu_job *job, char *memory, int64_t group, key_range keys);
+
+/* Those keys or values where they lie, or else as a copy. */
+tile find_keys(const cpu_job *job, char *memory, const key_source *source, int64_t group,
+               key_range keys);
 
 /* result = the copied keys or values * right, with a row for each key. */
 void multiply_keys(const attention_state *attention, char *memory, const key_source *source,

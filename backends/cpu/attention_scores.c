@@ -7,6 +7,7 @@ static void plan_source(attention_state *attention, key_source *source, uint32_t
 {
     cpu_kernel *kernel = &attention->kernel;
     source->matrix = matrix_of(kernel->op->inputs[input], &by_tokens);
+    source->input = input;
     source->width = kernel->op->inputs[input]->shape[3];
     source->pitch = odd_pitch(source->width);
     source->row_offsets = even_offsets(kernel, KEY_BLOCK, source->pitch);
@@ -38,7 +39,9 @@ void plan_attention(attention_state *attention, int64_t strip, int64_t pitch, in
     attention->keys = k->shape[1];
     attention->strip = strip;
     attention->pitch = pitch;
-    attention->q = matrix_of(q, &by_queries);
+    attention->has_few_queries =
+        kernel->op->kind == TN_OP_ATTENTION && 2 * attention->queries <= attention->typed->lanes;
+    attention->q = matrix_of(q, attention->has_few_queries ? &by_tokens : &by_queries);
     plan_source(attention, &attention->k, ATTENTION_K);
     plan_source(attention, &attention->v, ATTENTION_V);
     const int64_t widest = larger(attention->k.width, attention->v.width);
@@ -100,9 +103,16 @@ query_strip open_strip(const cpu_job *job, int64_t group, int64_t first, void *q
     double scales[WIDEST_STRIP];
     for (int64_t i = 0; i < strip.count; i++)
         set_real(scales, attention->type, i, op->attention->scale);
-    read_columns(job, &attention->q, ATTENTION_Q, &strip, strip.q);
-    attention->typed->apply_affine(&(sets){strip.q, attention->k.width, strip.count, false},
-                                   &(affine_terms){.scale = scales}, strip.q);
+    sets queries = {strip.q, attention->k.width, strip.count, false};
+    if (attention->has_few_queries) {
+        strip.q.pitch = attention->k.width;
+        queries = (sets){strip.q, strip.count, attention->k.width, true};
+        matrix_read(attention->kernel.routines, &attention->q, input_address(job, ATTENTION_Q),
+                    (region){strip.first, strip.count, 0, queries.width}, strip.q);
+    } else {
+        read_columns(job, &attention->q, ATTENTION_Q, &strip, strip.q);
+    }
+    attention->typed->apply_affine(&queries, &(affine_terms){.scale = scales}, strip.q);
     return strip;
 }
 
@@ -113,16 +123,32 @@ static tile copy_of(const attention_state *attention, char *memory, const key_so
                    keys.first % KEY_BLOCK, 0);
 }
 
+static tile take_keys(const cpu_job *job, char *memory, const key_source *source, int64_t group,
+                      key_range keys, bool copies)
+{
+    const attention_state *attention = job->state;
+    const void *base = input_address(job, source->input);
+    const region area = {group * attention->keys + keys.first, keys.end - keys.first, 0,
+                         source->width};
+    tile rows = copies ? (tile){0} : matrix_tile(&source->matrix, base, area);
+    if (!rows.data) {
+        rows = copy_of(attention, memory, source, keys);
+        matrix_read(attention->kernel.routines, &source->matrix, base, area, rows);
+    }
+    return rows;
+}
+
 void read_keys(const cpu_job *job, char *memory, int64_t group, key_range keys)
 {
     const attention_state *attention = job->state;
-    for (uint32_t input = ATTENTION_K; input <= ATTENTION_V; input++) {
-        const key_source *source = input == ATTENTION_K ? &attention->k : &attention->v;
-        const region area = {group * attention->keys + keys.first, keys.end - keys.first, 0,
-                             source->width};
-        matrix_read(attention->kernel.routines, &source->matrix, input_address(job, input), area,
-                    copy_of(attention, memory, source, keys));
-    }
+    take_keys(job, memory, &attention->k, group, keys, true);
+    take_keys(job, memory, &attention->v, group, keys, true);
+}
+
+tile find_keys(const cpu_job *job, char *memory, const key_source *source, int64_t group,
+               key_range keys)
+{
+    return take_keys(job, memory, source, group, keys, false);
 }
 
 void multiply_keys(const attention_state *attention, char *memory, const key_source *source,
@@ -163,7 +189,13 @@ score_tile compute_scores(const cpu_job *job, char *memory, const query_strip *s
     const tn_type type = attention->type;
     const score_tile result = {
         {memory + attention->scores, attention->pitch}, keys.end - keys.first, strip->count};
-    multiply_keys(attention, memory, &attention->k, keys, strip->q, result.scores, strip->count);
+    if (attention->has_few_queries)
+        attention->typed->score_few(&result,
+                                    find_keys(job, memory, &attention->k, strip->group, keys),
+                                    strip->q, attention->k.width);
+    else
+        multiply_keys(attention, memory, &attention->k, keys, strip->q, result.scores,
+                      strip->count);
     if (!op->inputs[ATTENTION_MASK] && keys.first >= strip->all.first && keys.end <= strip->all.end)
         return result;
     score_limits limits = {.firsts = memory + attention->limits,

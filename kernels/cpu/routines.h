@@ -184,6 +184,10 @@ typedef struct typed_routines {
     /* Over the targets that are not 0: their sum, and the sum of target * (maximum - logit). */
     void (*score_targets)(const void *logits, const void *targets, int64_t width, double maximum,
                           double *total, double *score);
+    /* For at most a vector of queries. Keys, queries and values are rows of `width` elements, and
+     * `totals` has a row for each element. */
+    void (*score_few)(const score_tile *out, tile keys, tile queries, int64_t width);
+    void (*add_values_of_few)(const score_tile *weights, tile values, tile totals, int64_t width);
     void (*hide_scores)(const score_tile *in, const score_limits *limits);
     /* Turns scores into exp(score - maximum). `totals` has `width` rows of sums with such weights,
      * and then the statistics. They are brought to the new maximum, and the sum to the new keys. */

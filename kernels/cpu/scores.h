@@ -5,6 +5,8 @@
 #include "fold.h"
 #include "maths.h"
 
+enum { KEYS_AHEAD = 16 };
+
 typedef int32_t lane_flags __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
 
 /* exp(x) for an x that is not far above 0. Tiny results are 0, as the products that follow would
@@ -29,6 +31,70 @@ INLINE vector weight_of(vector x)
 INLINE vector center_of(vector maximum)
 {
     return choose(maximum == SCALAR_LOWEST, (vector){0}, maximum);
+}
+
+/* For queries too few to fill the lanes, these two run along the keys' elements instead. */
+static void score_few(const score_tile *out, tile keys, tile queries, int64_t width)
+{
+    const int64_t whole = width - width % (2 * LANES);
+    for (int64_t key = 0, count = out->queries; key < out->keys; key++) {
+        const scalar *row = row_of(keys, key);
+        vector scores = {0};
+        for (int64_t column = 0; column < width; column += CACHE_LINE / SCALAR_BYTES)
+            __builtin_prefetch(row + KEYS_AHEAD * keys.pitch + column, 0, 2);
+        for (lane_integer i = 0; i < count; i++) {
+            const scalar *query = row_of(queries, i);
+            vector even = {0}, odd = {0};
+            for (int64_t column = 0; column < whole; column += 2 * LANES) {
+                even += load(row + column) * load(query + column);
+                odd += load(row + column + LANES) * load(query + column + LANES);
+            }
+            for (int64_t column = whole; column < width; column += LANES)
+                even += load_part(row + column, width - column) *
+                        load_part(query + column, width - column);
+            scores = choose(lane_numbers() == i, fold_lanes(TN_METHOD_SUM, even + odd), scores);
+        }
+        store(row_of(out->scores, key), scores);
+    }
+}
+
+/* Handles `vectors` vectors of the values from `column` on, with `count` elements in each. */
+INLINE void add_value_vectors(const score_tile *weights, tile values, tile totals, int64_t column,
+                              int64_t count, const int vectors)
+{
+    for (int64_t query = 0; query < weights->queries; query++) {
+        vector sums[8];
+        UNROLLED
+        for (int i = 0; i < vectors; i++)
+            sums[i] = (vector){0};
+        for (int64_t key = 0; key < weights->keys; key++) {
+            const scalar *row = row_of(values, key) + column,
+                         weight = row_of(weights->scores, key)[query];
+            UNROLLED
+            for (int i = 0; i < vectors; i++) {
+                if (i * VECTOR_BYTES % CACHE_LINE == 0)
+                    __builtin_prefetch(row + KEYS_AHEAD * values.pitch + i * LANES, 0, 2);
+                sums[i] += weight * load_part(row + i * LANES, count);
+            }
+        }
+        scalar elements[8 * LANES];
+        UNROLLED
+        for (int i = 0; i < vectors; i++)
+            store(elements + i * LANES, sums[i]);
+        for (int64_t i = 0; i < vectors * smaller(count, LANES); i++)
+            row_of(totals, column + i)[query] += elements[i];
+    }
+}
+
+static void add_values_of_few(const score_tile *weights, tile values, tile totals, int64_t width)
+{
+    int64_t column = 0;
+    for (; column + 8 * LANES <= width; column += 8 * LANES)
+        add_value_vectors(weights, values, totals, column, LANES, 8);
+    for (; column + 4 * LANES <= width; column += 4 * LANES)
+        add_value_vectors(weights, values, totals, column, LANES, 4);
+    for (; column < width; column += LANES)
+        add_value_vectors(weights, values, totals, column, width - column, 1);
 }
 
 static void hide_scores(const score_tile *in, const score_limits *limits)
