@@ -52,20 +52,27 @@ INLINE vector term_of_set(const scalar *terms, int64_t row, int64_t column, int6
     return along ? splat(terms[row]) : load_part(terms + column, count);
 }
 
+INLINE void apply_to_vector(sets in, affine_terms terms, tile target, int64_t row, int64_t column,
+                            int64_t count, const bool along)
+{
+    vector value = load_part(row_of(in.values, row) + column, count);
+    value -= term_of_set(terms.center, row, column, count, along);
+    value *= term_of_set(terms.scale, row, column, count, along);
+    if (terms.other.data)
+        value += load_part(row_of(terms.other, row) + column, count) *
+                     term_of_set(terms.other_scale, row, column, count, along) +
+                 term_of_set(terms.shift, row, column, count, along);
+    store_part(row_of(target, row) + column, value, count);
+}
+
 INLINE void apply_affine_to(sets in, affine_terms terms, tile target, const bool along)
 {
     for (int64_t row = 0; row < in.rows; row++) {
-        for (int64_t column = 0; column < in.width; column += LANES) {
-            int64_t count = in.width - column;
-            vector value = load_part(row_of(in.values, row) + column, count);
-            value -= term_of_set(terms.center, row, column, count, along);
-            value *= term_of_set(terms.scale, row, column, count, along);
-            if (terms.other.data)
-                value += load_part(row_of(terms.other, row) + column, count) *
-                             term_of_set(terms.other_scale, row, column, count, along) +
-                         term_of_set(terms.shift, row, column, count, along);
-            store_part(row_of(target, row) + column, value, count);
-        }
+        int64_t column = 0;
+        for (; column + LANES <= in.width; column += LANES)
+            apply_to_vector(in, terms, target, row, column, LANES, along);
+        if (column < in.width)
+            apply_to_vector(in, terms, target, row, column, in.width - column, along);
     }
 }
 

@@ -123,11 +123,13 @@ static void hide_scores(const score_tile *in, const score_limits *limits)
 INLINE vector column_maximum(const scalar *scores, int64_t pitch, int64_t keys, vector start)
 {
     vector best[CHAINS] = {start, start, start, start};
-    for (int64_t key = 0; key < keys; key += CHAINS) {
+    for (; keys >= CHAINS; keys -= CHAINS) {
         UNROLLED
-        for (int i = 0; i < CHAINS; i++)
-            best[i] = at_least(best[i], load(scores + smaller(key + i, keys - 1) * pitch));
+        for (int i = 0; i < CHAINS; i++, scores += pitch)
+            best[i] = at_least(best[i], load(scores));
     }
+    for (; keys > 0; keys--, scores += pitch)
+        best[0] = at_least(best[0], load(scores));
     return fold_chains(TN_METHOD_MAX, best);
 }
 
