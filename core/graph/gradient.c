@@ -84,7 +84,7 @@ static tn_status check_gradient(tn_node input, tn_node gradient, uint32_t positi
 static bool bypasses_asked_node(const backward_pass *pass, tn_node match)
 {
     for (uint32_t i = FIRST_BYPASSED; i < match->input_count; i++)
-        if (match->inputs[i] && pass->adjoints[match->inputs[i]->id].asked)
+        if (pass->adjoints[match->inputs[i]->id].asked)
             return true;
     return false;
 }
@@ -107,7 +107,7 @@ static tn_status apply_rule(backward_pass *pass, tn_node node, const tn_node *dy
     name_gradient_of(node);
     node->gradient(pass->latest[node->id], dy, wanted, gradients);
     for (uint32_t i = 0; i < node->input_count && !graph_failed(pass->graph); i++) {
-        if (!wanted[i] || !gradients[i])
+        if (!node->inputs[i] || !wanted[i] || !gradients[i])
             continue;
         TN_TRY(check_gradient(node->inputs[i], gradients[i], i));
         adjoint *target = &pass->adjoints[node->inputs[i]->id];

@@ -122,17 +122,26 @@ static tn_status compare_with_baseline(trial *run, trial *baseline)
     return status == TN_OK && repeats ? trial_load(run, NULL) : status;
 }
 
+/* A large model that is narrower than at its small size gets more samples for the same work. A
+ * batch norm over very few values would magnify rounding. */
+static int64_t distinct_samples(const trial *run)
+{
+    double narrower = (double)run->workload->small.width / (double)run->shape.width;
+    double factor = run->workload->checked_layers ? fmax(1, narrower * narrower) : 1;
+    int64_t count = (int64_t)((double)run->workload->reference_samples * factor);
+    while (run->shape.batch % count != 0)
+        count--;
+    return count;
+}
+
 static tn_status check_whole(trial *run)
 {
     trial baseline = {run->call, run->workload, run->name, run->shape,
                       .precision = TN_PRECISION_FULL};
     bool on_cpu = strncmp(tn_device_id(tn_context_device(run->context, 0)), "cpu:", 4) == 0;
     run->checked_against = on_cpu ? "reference" : "cpu";
-    if (run->workload->reference_samples && (on_cpu || run->workload->checked_layers)) {
-        baseline.shape.batch = run->workload->reference_samples;
-        while (run->shape.batch % baseline.shape.batch != 0)
-            baseline.shape.batch--;
-    }
+    if (run->workload->reference_samples && (on_cpu || run->workload->checked_layers))
+        baseline.shape.batch = distinct_samples(run);
     tn_open_options options = {.size = sizeof options, .flags = TN_OPEN_STRICT};
     TN_TRY(tn_open_with(run->checked_against, &options, &baseline.context));
     tn_status status = compare_with_baseline(run, &baseline);
