@@ -39,6 +39,8 @@ static uint64_t features_of(const tn_op *op)
     uint64_t used = op->precision == TN_PRECISION_SPLIT  ? TN_FEATURE_SPLIT_PRECISION
                     : op->precision == TN_PRECISION_HALF ? TN_FEATURE_HALF_PRECISION
                                                          : 0;
+    if (op->kind == TN_OP_SOFTMAX_CROSSENTROPY)
+        used |= loss_features(op);
     for (uint32_t i = 0; i < op->input_count + op->output_count; i++) {
         const tn_operand *operand = operand_at(op, i);
         bool is_input = i < op->input_count;
@@ -50,7 +52,7 @@ static uint64_t features_of(const tn_op *op)
             if (op->inputs[k] && op->inputs[k]->storage == operand->storage)
                 used |= TN_FEATURE_ALIASING;
     }
-    return used | (op->kind == TN_OP_SOFTMAX_CROSSENTROPY ? loss_features(op) : 0);
+    return used;
 }
 
 static uint64_t stir(uint64_t hash, uint64_t word)
