@@ -13,7 +13,7 @@ static const gpu_product_tuning product = {
     .pack_least_work = 0x1p22,
     .pack_group_size = 128,
     .phase_least_work = 0x1p20,
-    .cooperative_phase_least_work = 0x1p23,
+    .cooperative_phase_least_work = 0x1p25,
     .most_phases = 16,
 
     .sum_group_size = 256,
