@@ -67,6 +67,8 @@ static void scan_gradient(tn_node node, const tn_node *dy, const bool *wanted, t
 
 tn_node tn_scan(tn_node x, tn_method method, int axis)
 {
+    if (method == TN_METHOD_SUM || method == TN_METHOD_PRODUCT)
+        x = autocast_widen(x);
     BEGIN_OP("scan", x);
     OP_REQUIRE((size_t)method < COUNT_OF(combiners), "%d is no method of a scan", method);
     OP_TRY(check_types(NUMBERS, &x, 1));
@@ -83,6 +85,7 @@ tn_node tn_scan(tn_node x, tn_method method, int axis)
 
 tn_node tn_cumulative_sum(tn_node x, int axis)
 {
+    x = autocast_widen(x);
     BEGIN_OP("cumulative_sum", x);
     return tn_scan(x, TN_METHOD_SUM, axis);
 }

@@ -147,7 +147,7 @@ static void scopes_name_weights_and_nodes(void **state)
     tn_node x = input(&s, "x", TN_SHAPE(2, 3));
     assert_string_equal(tn_node_label(x), "x");
     assert_string_equal(tn_node_label(tn_linear(x, "fc", 4)), "h.3.fc");
-    assert_string_equal(tn_node_label(tn_swiglu_feed_forward(x, "mlp", 4)), "h.3.mlp");
+    assert_string_equal(tn_node_label(tn_swiglu_feed_forward(x, "mlp", 4)), "h.3.mlp.down");
     assert_string_equal(tn_node_label(tn_sum(x)), "h.3");
     assert_string_equal(tn_node_label(tn_label(tn_exp(x), "grown")), "h.3.grown");
     assert_ptr_equal(tn_parameter(s.graph, "table"), table);
