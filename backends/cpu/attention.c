@@ -160,8 +160,8 @@ static void strips_task(cpu_job *job, char *memory, int64_t number)
                     &weights, find_keys(job, memory, &attention->v, task.row, keys), totals,
                     attention->v.width);
             else
-                add_weighted_keys(attention, memory, &attention->v, keys, weights.scores, totals,
-                                  weights.queries);
+                multiply_keys(attention, memory, &attention->v, keys, true, weights.scores, totals,
+                              weights.queries);
         }
     }
     for (int64_t i = 0; slices == 1 && i < task.width; i++)

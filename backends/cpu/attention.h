@@ -83,12 +83,10 @@ void read_keys(const cpu_job *job, char *memory, int64_t group, key_range keys);
 tile find_keys(const cpu_job *job, char *memory, const key_source *source, int64_t group,
                key_range keys);
 
-/* result = the copied keys or values * right, with a row for each key. */
+/* result = the copied keys or values * right. Or if `transposed`, result += their transpose *
+ * right. */
 void multiply_keys(const attention_state *attention, char *memory, const key_source *source,
-                   key_range keys, tile right, tile result, int64_t queries);
-/* sums += their transpose * right, where that has a row for each key. */
-void add_weighted_keys(const attention_state *attention, char *memory, const key_source *source,
-                       key_range keys, tile right, tile sums, int64_t queries);
+                   key_range keys, bool transposed, tile right, tile result, int64_t queries);
 
 /* Of some copied keys. Hidden ones are -infinity. */
 score_tile compute_scores(const cpu_job *job, char *memory, const query_strip *strip,

@@ -181,12 +181,12 @@ static void add_strip(const cpu_job *job, char *memory, int64_t group, int64_t n
         const score_tile p = compute_scores(job, memory, &strip, keys);
         const score_tile ds = {
             {memory + backprop->score_gradients, attention->pitch}, p.keys, p.queries};
-        multiply_keys(attention, memory, &attention->v, keys, dy, ds.scores, strip.count);
+        multiply_keys(attention, memory, &attention->v, keys, false, dy, ds.scores, strip.count);
         attention->typed->differentiate_scores(&p, ds.scores, statistics,
                                                attention->kernel.op->attention->scale);
         add_to_keys(backprop, p, dy_rows, part_of(job, memory, group, ATTENTION_V, block), keys);
         add_to_keys(backprop, ds, q_rows, part_of(job, memory, group, ATTENTION_K, block), keys);
-        add_weighted_keys(attention, memory, &attention->k, keys, ds.scores, dq, strip.count);
+        multiply_keys(attention, memory, &attention->k, keys, true, ds.scores, dq, strip.count);
     }
 }
 

@@ -152,33 +152,19 @@ tile find_keys(const cpu_job *job, char *memory, const key_source *source, int64
 }
 
 void multiply_keys(const attention_state *attention, char *memory, const key_source *source,
-                   key_range keys, tile right, tile result, int64_t queries)
+                   key_range keys, bool transposed, tile right, tile result, int64_t queries)
 {
-    multiply_panels(attention->typed, attention->type,
-                    &(panel_product){.left = copy_of(attention, memory, source, keys).data,
-                                     .row_offsets = source->row_offsets,
-                                     .depth_offsets = attention->counting,
-                                     .right = right,
-                                     .target.result = result,
-                                     .rows = keys.end - keys.first,
-                                     .depth = source->width,
-                                     .width = round_up(queries, attention->typed->lanes)},
-                    false);
-}
-
-void add_weighted_keys(const attention_state *attention, char *memory, const key_source *source,
-                       key_range keys, tile right, tile sums, int64_t queries)
-{
-    multiply_panels(attention->typed, attention->type,
-                    &(panel_product){.left = copy_of(attention, memory, source, keys).data,
-                                     .row_offsets = attention->counting,
-                                     .depth_offsets = source->row_offsets,
-                                     .right = right,
-                                     .target.result = sums,
-                                     .rows = source->width,
-                                     .depth = keys.end - keys.first,
-                                     .width = round_up(queries, attention->typed->lanes)},
-                    true);
+    const int64_t *const offsets[] = {source->row_offsets, attention->counting};
+    const int64_t sizes[] = {keys.end - keys.first, source->width};
+    panel_product call = {.left = copy_of(attention, memory, source, keys).data,
+                          .row_offsets = offsets[transposed],
+                          .depth_offsets = offsets[!transposed],
+                          .right = right,
+                          .target.result = result,
+                          .rows = sizes[transposed],
+                          .depth = sizes[!transposed],
+                          .width = round_up(queries, attention->typed->lanes)};
+    multiply_panels(attention->typed, attention->type, &call, transposed);
 }
 
 score_tile compute_scores(const cpu_job *job, char *memory, const query_strip *strip,
@@ -194,7 +180,7 @@ score_tile compute_scores(const cpu_job *job, char *memory, const query_strip *s
                                     find_keys(job, memory, &attention->k, strip->group, keys),
                                     strip->q, attention->k.width);
     else
-        multiply_keys(attention, memory, &attention->k, keys, strip->q, result.scores,
+        multiply_keys(attention, memory, &attention->k, keys, false, strip->q, result.scores,
                       strip->count);
     if (!op->inputs[ATTENTION_MASK] && keys.first >= strip->all.first && keys.end <= strip->all.end)
         return result;

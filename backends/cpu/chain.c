@@ -115,7 +115,7 @@ static void emit_step(chain_builder *builder, const cpu_step *step)
     assembler *out = &builder->out;
     const int target = claim_slot(builder, step), vectors = builder->vectors;
     uint16_t values[MOST_ARGUMENTS];
-    const int count = (int)list_arguments(step, values);
+    const int count = (int)smaller(list_arguments(step, values), MOST_ARGUMENTS);
     for (int i = 0; i < vectors; i++) {
         int registers[MOST_ARGUMENTS] = {0};
         for (int k = 0; k < count; k++) {

@@ -302,7 +302,7 @@ void stream_of_output(cpu_kernel *kernel, cpu_stream *stream, uint32_t output, c
     stream_of_operand(kernel, stream, kernel->op->input_count + output, &order);
     if (stream->is_flipped)
         stream->flipped_strip =
-            reserve_per_worker(kernel, GROUP * BLOCK * value_size(operand->type)) - stream->memory;
+            reserve_per_worker(kernel, GROUP * BLOCK * value_size(stream->type)) - stream->memory;
 }
 
 void stream_of_map(cpu_kernel *kernel, cpu_stream *stream, const tn_expr *expr,

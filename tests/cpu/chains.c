@@ -1,6 +1,8 @@
 /* Compiled chains give the bits that the interpreter does, on random expressions. */
 #include "samples.h"
 
+#include <sys/prctl.h>
+
 enum { INPUTS = 3, OUTPUTS = 3, LONGEST = 70000, EXPRESSIONS = 60 };
 
 static uint32_t seed = 1;
@@ -131,8 +133,20 @@ static void compiled_equals_interpreted(void **state)
     }
 }
 
+/* Last, as the process cannot undo it. */
+static void runs_where_new_code_is_forbidden(void **state)
+{
+    enum { SET_MDWE = 65, REFUSE_EXEC_GAIN = 1 }; /* of Linux 6.3, which older headers lack */
+    if (prctl(SET_MDWE, REFUSE_EXEC_GAIN, 0L, 0L, 0L) != 0) {
+        print_message("skipped: this system cannot forbid new code\n");
+        skip();
+    }
+    compiled_equals_interpreted(state);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(compiled_equals_interpreted)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(compiled_equals_interpreted),
+                                       cmocka_unit_test(runs_where_new_code_is_forbidden)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
