@@ -25,10 +25,16 @@ ROUND_TRIP(u8, TN_U8)
 
 UNARY(logical_not, scalar, scalar, a ^ 1)
 
+enum { PHILOX_WORDS = 4 };
+
+typedef struct philox_block {
+    uint32_t word0, word1, word2, word3;
+} philox_block;
+
 /* Philox4x32-10, of Salmon, Moraes, Dror and Shaw. */
-INLINE uint32_t philox_word(uint32_t position, uint32_t stream, uint32_t key_low, uint32_t key_high)
+INLINE philox_block philox(uint32_t counter, uint32_t stream, uint32_t key_low, uint32_t key_high)
 {
-    uint32_t word0 = position >> 2, word1 = stream, word2 = 0, word3 = 0;
+    uint32_t word0 = counter, word1 = stream, word2 = 0, word3 = 0;
     UNROLLED
     for (int round = 0; round < 10; round++) {
         uint64_t low = (uint64_t)word0 * 0xD2511F53U, high = (uint64_t)word2 * 0xCD9E8D57U;
@@ -39,8 +45,36 @@ INLINE uint32_t philox_word(uint32_t position, uint32_t stream, uint32_t key_low
         key_low += 0x9E3779B9U;
         key_high += 0xBB67AE85U;
     }
-    uint32_t even = position & 2 ? word2 : word0, odd = position & 2 ? word3 : word1;
-    return position & 1 ? odd : even;
+    return (philox_block){word0, word1, word2, word3};
+}
+
+INLINE uint32_t philox_word(uint32_t position, uint32_t stream, uint32_t key_low, uint32_t key_high)
+{
+    philox_block block = philox(position / PHILOX_WORDS, stream, key_low, key_high);
+    uint32_t even = position & 2 ? block.word2 : block.word0;
+    return position & 1 ? (position & 2 ? block.word3 : block.word1) : even;
+}
+
+/* Whether the positions run through whole blocks, none of whose words is then wasted. */
+static bool fills_blocks(const scalar *position, int64_t count)
+{
+    uint32_t first = position[0], strays = first % PHILOX_WORDS;
+#pragma omp simd reduction(| : strays)
+    for (uint32_t i = 0; i < (uint32_t)count; i++)
+        strays |= (uint32_t)position[i] ^ (first + i);
+    return !strays && first <= INT32_MAX;
+}
+
+static void random_blocks(uint32_t first, uint32_t stream, uint32_t key_low, uint32_t key_high,
+                          scalar *result, int64_t blocks)
+{
+    for (int64_t i = 0; i < blocks; i++) {
+        philox_block block = philox(first + (uint32_t)i, stream, key_low, key_high);
+        result[PHILOX_WORDS * i] = block.word0;
+        result[PHILOX_WORDS * i + 1] = block.word1;
+        result[PHILOX_WORDS * i + 2] = block.word2;
+        result[PHILOX_WORDS * i + 3] = block.word3;
+    }
 }
 
 static void random_bits(const tn_instruction *instruction, const block_value *values, void *target,
@@ -49,6 +83,11 @@ static void random_bits(const tn_instruction *instruction, const block_value *va
     block_value a = values[instruction->a], b = values[instruction->b], c = values[instruction->c];
     const scalar *position = a.data, *stream = b.data, *key = c.data;
     const uint32_t key_high = (uint32_t)instruction->immediate.integer;
+    if (a.step && !b.step && !c.step && fills_blocks(position, count)) {
+        random_blocks((uint32_t)*position / PHILOX_WORDS, *stream, *key, key_high, target,
+                      (count + PHILOX_WORDS - 1) / PHILOX_WORDS);
+        return;
+    }
     for (scalar *result = target; count > 0; count -= GROUP, result += GROUP) {
         VECTORIZED
         for (int i = 0; i < GROUP; i++)
