@@ -47,6 +47,13 @@ static void attention_gradient(tn_node node, const tn_node *dy, const bool *want
     inputs[ATTENTION_DOT] = tn_transpose(tn_reduce(terms, TN_METHOD_SUM, TN_SHAPE(3), false), 1, 2);
 
     tn_node q = inputs[ATTENTION_Q], k = inputs[ATTENTION_K], v = inputs[ATTENTION_V];
+    if (wanted[ATTENTION_MASK] && !graph_failed(node->graph)) {
+        attention_gradients_by_parts(inputs, node->as.op->attributes.attention, gradients);
+        gradients[ATTENTION_MASK] = by_mask(inputs[ATTENTION_MASK], gradients[ATTENTION_MASK]);
+        /* The parts give the other gradients for less work, unless they had to widen the type. */
+        if (q->type == tn_type_widen(q->type))
+            return;
+    }
     op_draft draft = {
         .op = {.attributes = node->as.op->attributes, .expand = expand_attention_backprop},
         .gradient = backprop_gradient,
@@ -54,11 +61,6 @@ static void attention_gradient(tn_node node, const tn_node *dy, const bool *want
         .shapes = (const tn_shape[]){q->shape, k->shape, v->shape}};
     draft.op.attributes.kind = TN_OP_ATTENTION_BACKPROP;
     node_add_op(node->graph, &draft, inputs, ATTENTION_BACKPROP_INPUTS, gradients);
-    if (!wanted[ATTENTION_MASK] || graph_failed(node->graph))
-        return;
-    tn_node parts[ATTENTION_MASK + 1];
-    attention_gradients_by_parts(inputs, node->as.op->attributes.attention, parts);
-    gradients[ATTENTION_MASK] = by_mask(inputs[ATTENTION_MASK], parts[ATTENTION_MASK]);
 }
 
 static tn_node add_attention(const tn_node *inputs, const tn_attention_settings *settings)
@@ -113,7 +115,8 @@ static tn_node mask_operand(tn_node mask, tn_shape batch, tn_type type)
 static tn_status check_operands(tn_node q, tn_node k, tn_node v, tn_node mask, tn_node length)
 {
     TN_TRY(check_types(FLOATS, NODES(q, k, v)));
-    TN_TRY(check_types(FLOATS | BOOLS, &mask, 1));
+    REQUIRE(!mask || type_is_in(mask->type, FLOATS | BOOLS),
+            "the mask must be a float or a bool; convert one of ones and zeros with tn_cast");
     TN_TRY(check_types(INDICES, &length, 1));
     REQUIRE(q->shape.rank >= 2 && k->shape.rank >= 2 && v->shape.rank >= 2,
             "q, k and v must be [..., tokens, size]");

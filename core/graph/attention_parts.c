@@ -183,6 +183,9 @@ static void backpropagate(const slice *s, tn_node *gradients)
     tn_node p = probabilities_of(s, scores_of(s), false), dy = rows_of(s, ATTENTION_DY);
     tn_node dot = tn_reshape(part_of(s, s->inputs[ATTENTION_DOT], 2), shape_with(p->shape, 3, 1));
     tn_node ds = tn_multiply(p, tn_subtract(times_keys(s, dy, tn_transpose(s->v, 2, 3)), dot));
+    /* An empty row's NaN is in `dot`, and must not reach the keys that it does not see. */
+    if (s->settings->flags & TN_ATTENTION_NAN_IF_EMPTY && may_see_nothing(s))
+        ds = zero_where(equals(p, 0), ds);
     gradients[ATTENTION_Q] = tn_transpose(scaled(s, times_keys(s, ds, s->k)), 1, 2);
     gradients[ATTENTION_K] = sum_over_queries(s, ds, scaled(s, rows_of(s, ATTENTION_Q)));
     gradients[ATTENTION_V] = sum_over_queries(s, p, dy);
