@@ -1,7 +1,7 @@
 /* Copying the live nodes of a graph into the compiler's own, with equal nodes merged. What depends
  * only on constants is not folded here: it becomes set-up steps, which the plan runs once. */
 #include "compile/passes.h"
-#include "graph/recognize.h"
+#include "graph/live.h"
 #include "ops/attributes.h"
 
 #include <string.h>
@@ -9,8 +9,8 @@
 typedef struct simplifier {
     compiler *compiler;
     tn_node *copies; /* by the id of the source's node */
+    bool *spelled;   /* likewise: the matches that are computed as they were spelled out */
     table distinct;
-    bool as_spelled;
 } simplifier;
 
 typedef struct byte_range {
@@ -96,18 +96,12 @@ static tn_status add_node(simplifier *self, const struct tn_graph_node *model, t
     return TN_OK;
 }
 
-static tn_node value_of_identity(const simplifier *self, tn_node node)
-{
-    return node
-        ->inputs[self->as_spelled && node->gradient == recognized_gradient ? SPELLED_OUT : 0];
-}
-
 static tn_status copy_node(simplifier *self, tn_node source)
 {
     arena *pool = &self->compiler->graph.pool;
     tn_node *copy = &self->copies[source->id];
     if (source->kind == NODE_IDENTITY) {
-        *copy = self->copies[value_of_identity(self, source)->id];
+        *copy = self->copies[value_of_identity(source, self->spelled)->id];
         return TN_OK;
     }
     struct tn_graph_node model = *source;
@@ -122,40 +116,6 @@ static tn_status copy_node(simplifier *self, tn_node source)
     TN_TRY(add_node(self, &model, copy));
     TRY_ALLOC(table_add(pool, &self->distinct, hash, *copy));
     return TN_OK;
-}
-
-/* An op has to be given every output that is not optional. */
-static void keep_required_results(tn_node op, bool *live)
-{
-    const tn_op *attributes = &op->as.op->attributes;
-    const op_record *record = op->kind == NODE_OP ? op_record_of(attributes->kind) : NULL;
-    for (uint32_t i = 0; i < attributes->output_count; i++)
-        if (!record || i >= record->outputs || !record_is_optional(record, record->inputs + i))
-            live[op->as.op->results[i]->id] = true;
-}
-
-static void find_live(const simplifier *self, const tn_graph *source, bool *live)
-{
-    for (size_t i = 0; i < source->outputs.count; i++)
-        live[source->outputs.items[i].node->id] = true;
-    for (size_t i = 0; i < source->assignments.count; i++) {
-        live[source->assignments.items[i].parameter->id] = true;
-        live[source->assignments.items[i].value->id] = true;
-    }
-    for (size_t id = source->nodes.count; id-- > 0;) {
-        tn_node node = source->nodes.items[id];
-        live[id] |=
-            node->kind == NODE_INPUT || (node->kind == NODE_HOST && node->as.op->always_runs);
-        if (!live[id])
-            continue;
-        if (node->kind == NODE_IDENTITY)
-            live[value_of_identity(self, node)->id] = true;
-        for (uint32_t i = 0; node->kind != NODE_IDENTITY && i < node->input_count; i++)
-            if (node->inputs[i])
-                live[node->inputs[i]->id] = true;
-        if (node_has_results(node))
-            keep_required_results(node, live);
-    }
 }
 
 static tn_status copy_results(simplifier *self, const tn_graph *source)
@@ -201,10 +161,14 @@ tn_status simplify(compiler *owner, const tn_graph *source, bool as_spelled)
     arena *pool = &owner->graph.pool;
     simplifier self = {.compiler = owner,
                        .copies = ARENA_NEW(pool, tn_node, source->nodes.count),
-                       .as_spelled = as_spelled};
+                       .spelled = ARENA_NEW(pool, bool, source->nodes.count)};
     bool *live = ARENA_NEW(pool, bool, source->nodes.count);
-    TRY_ALLOC(self.copies && live);
-    find_live(&self, source, live);
+    TRY_ALLOC(self.copies && self.spelled && live);
+    if (as_spelled)
+        memset(self.spelled, true, source->nodes.count);
+    else
+        TN_TRY(find_idle_matches(source, NULL, pool, self.spelled));
+    mark_live(source, self.spelled, live);
     for (size_t id = 0; id < source->nodes.count; id++)
         if (live[id])
             TN_TRY(copy_node(&self, source->nodes.items[id]));

@@ -1,5 +1,6 @@
 /* Reverse-mode gradients. Nodes come after their inputs, so one pass forwards finds those that
  * depend on what is asked for, and one pass backwards hands each node's gradient to its inputs. */
+#include "graph/live.h"
 #include "graph/recognize.h"
 #include "graph/recompute.h"
 
@@ -21,6 +22,7 @@ typedef struct backward_pass {
     uint32_t count;
     tn_node *latest; /* by id: the node that gradient rules read, itself or a recomputed copy */
     bool *from_weights;
+    bool *spelled; /* by id: the matches whose primitive would save nothing */
 } backward_pass;
 
 static void mark_needed(backward_pass *pass, const tn_node *nodes, size_t count)
@@ -102,7 +104,7 @@ static tn_status apply_rule(backward_pass *pass, tn_node node, const tn_node *dy
     if (!any)
         return TN_OK;
     if (node->gradient == recognized_gradient)
-        wanted[SPELLED_OUT] = bypasses_asked_node(pass, node);
+        wanted[SPELLED_OUT] = pass->spelled[node->id] || bypasses_asked_node(pass, node);
     REQUIRE(node->gradient, "it lies on the way to the loss and has no gradient");
     name_gradient_of(node);
     node->gradient(pass->latest[node->id], dy, wanted, gradients);
@@ -201,6 +203,8 @@ static tn_status propagate(backward_pass *pass, tn_node loss, const tn_node *nod
     TRY_ALLOC(pass->from_weights = ARENA_NEW(&pass->pool, bool, pass->count));
     TRY_ALLOC(pass->latest =
                   arena_copy(&pass->pool, graph->nodes.items, pass->count * sizeof(tn_node)));
+    TRY_ALLOC(pass->spelled = ARENA_NEW(&pass->pool, bool, graph->nodes.count));
+    TN_TRY(find_idle_matches(graph, loss, &pass->pool, pass->spelled));
     mark_needed(pass, nodes, count);
     mark_weights(graph, pass->count, pass->from_weights);
     pass->adjoints[loss->id].sum = tn_fill(pass->graph, loss->type, loss->shape, 1);

@@ -11,6 +11,7 @@ core_sources += files(
   'index.c',
   'join.c',
   'labels.c',
+  'live.c',
   'logic.c',
   'loss.c',
   'maths.c',

@@ -18,10 +18,11 @@ void recognized_gradient(tn_node node, const tn_node *dy, const bool *wanted, tn
     gradients[wanted[SPELLED_OUT] ? SPELLED_OUT : RECOGNIZED] = dy[0];
 }
 
-tn_node replace_spelled_out(const trail *path, tn_node spelled_out, tn_node recognized)
+tn_node replace_spelled_out(const trail *path, tn_node spelled_out, tn_node recognized,
+                            tn_node saved)
 {
     tn_node inputs[FIRST_BYPASSED + MOST_BYPASSED] = {
-        tn_reshape(tn_cast(recognized, spelled_out->type), spelled_out->shape), spelled_out};
+        tn_reshape(tn_cast(recognized, spelled_out->type), spelled_out->shape), spelled_out, saved};
     for (size_t i = 0; i < path->count; i++)
         inputs[FIRST_BYPASSED + i] = path->nodes[i];
     if (!graph_failed(spelled_out->graph))

@@ -11,11 +11,18 @@
 tn_node recognize_attention(tn_node product);
 tn_node recognize_norm(tn_node y);
 
-/* The inputs of the NODE_IDENTITY that stands for a match. The bypassed nodes follow them. */
-enum { RECOGNIZED, SPELLED_OUT, FIRST_BYPASSED };
+/* The inputs of the NODE_IDENTITY that stands for a match. SAVED is the tensor that the primitive
+ * is there to avoid, or NULL. The bypassed nodes follow them. */
+enum { RECOGNIZED, SPELLED_OUT, SAVED, FIRST_BYPASSED };
 /* A gradient by a bypassed node exists only along the spelled-out way, so the backward pass chooses
  * which of the first two inputs is wanted. */
 node_gradient_fn recognized_gradient;
+
+/* NULL also for a node that is no match. */
+static inline tn_node saved_by_match(tn_node node)
+{
+    return node->gradient == recognized_gradient ? node->inputs[SAVED] : NULL;
+}
 
 /* ---- recognize.c: what every match needs ---- */
 
@@ -30,7 +37,8 @@ typedef struct trail {
 
 /* Adds a node. False once the search has gone on for too long, which bounds its time and depth. */
 bool bypass(trail *path, tn_node x);
-tn_node replace_spelled_out(const trail *path, tn_node spelled_out, tn_node recognized);
+tn_node replace_spelled_out(const trail *path, tn_node spelled_out, tn_node recognized,
+                            tn_node saved);
 
 static inline bool is_instruction(tn_node x, tn_code code)
 {

@@ -5,7 +5,13 @@
 
 #include <math.h>
 
-enum { MOST_MASKS = 8 };
+enum {
+    MOST_MASKS = 8,
+    /* From this many rows on, scores that are that much narrower than the queries and the result
+     * together are cheaper to store than the primitive's tiles are to fill. */
+    MANY_ROWS = 128,
+    NARROW_SCORES = 16,
+};
 
 typedef struct spelled_attention {
     trail path;
@@ -14,6 +20,7 @@ typedef struct spelled_attention {
     tn_node guarded;      /* rows in which this is only -infinity are made zero; or NULL */
     tn_shape guard_shape; /* of the probabilities where that happens */
     bool zeroes_nan;      /* probabilities that are NaN are made zero */
+    tn_node softmax;      /* its result */
     tn_node scores;       /* as the softmax gets them */
     tn_node row_scaling;  /* a product or quotient of the scores and one value for each row */
     int scores_side;      /* which of its inputs they are */
@@ -180,6 +187,7 @@ static bool match_probabilities(spelled_attention *s, tn_node x)
     tn_node softmax = primitive_behind(x, TN_OP_SOFTMAX);
     if (!softmax || last_size(x) != s->keys || !bypass(&s->path, x))
         return false;
+    s->softmax = x;
     s->scores = softmax->inputs[0];
     return match_scores(s, s->scores, 1) && (!s->guarded || guards_empty_rows(s));
 }
@@ -349,6 +357,24 @@ static tn_node build_attention(spelled_attention *s, tn_node last_product)
                         &joined.options);
 }
 
+/* Whether an earlier product has the same probabilities. Each primitive would make them anew. */
+static bool is_second_reader(const spelled_attention *s)
+{
+    const tn_graph *graph = s->softmax->graph;
+    for (size_t id = s->softmax->id; id < graph->nodes.count; id++)
+        if (saved_by_match(graph->nodes.items[id]) == s->softmax)
+            return true;
+    return false;
+}
+
+/* A gate over a few experts or prototypes has the form of attention, but none of its cost. */
+static bool is_gate(const spelled_attention *s, tn_node last_product)
+{
+    tn_shape p = last_product->inputs[0]->shape;
+    int64_t width = last_size(s->product->inputs[0]) + last_size(last_product->inputs[1]);
+    return p.sizes[p.rank - 2] >= MANY_ROWS && s->keys <= width / NARROW_SCORES;
+}
+
 tn_node recognize_attention(tn_node product)
 {
     tn_node op = primitive_behind(under_reshapes(product), TN_OP_MATMUL);
@@ -356,6 +382,8 @@ tn_node recognize_attention(tn_node product)
         return product;
     USE_DEFAULT_FLOAT_MODE();
     spelled_attention s = {.type = product->type, .keys = last_size(op->inputs[0])};
-    tn_node y = match_probabilities(&s, op->inputs[0]) ? build_attention(&s, op) : NULL;
-    return y ? replace_spelled_out(&s.path, product, y) : product;
+    if (!match_probabilities(&s, op->inputs[0]) || is_second_reader(&s) || is_gate(&s, op))
+        return product;
+    tn_node y = build_attention(&s, op);
+    return y ? replace_spelled_out(&s.path, product, y, s.softmax) : product;
 }

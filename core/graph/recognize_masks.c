@@ -24,7 +24,8 @@ typedef struct mask_builder {
 
 bool hides_score(double value, tn_type type)
 {
-    return value <= (type == TN_F16 ? -65504 : -1e9);
+    /* The usual -1e9 may have been rounded to bf16, or scaled with the scores. */
+    return value <= (type == TN_F16 ? -65504 : -1e7);
 }
 
 static band overlap(band a, band b)

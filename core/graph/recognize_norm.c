@@ -121,6 +121,7 @@ static bool match_deviation(spelled_norm *s, tn_node x, double power)
 /* Takes c, or c times a scale. */
 static bool match_numerator(spelled_norm *s, tn_node x, tn_node *scale)
 {
+    x = unwidened(s, x);
     size_t start = s->path.count;
     if (are_alike(s, x, s->squared))
         return true;
@@ -158,7 +159,8 @@ static tn_node build_norm(spelled_norm *s, tn_node scale)
             axes.sizes[axes.rank++] = axis;
     tn_node y = tn_normalize(tn_cast(x ? x : c, s->y->type), NULL, NULL,
                              x ? TN_METHOD_STANDARD : TN_METHOD_RMS, axes, s->epsilon, NULL);
-    return replace_spelled_out(&s->path, s->y, scale ? tn_multiply(y, scale) : y);
+    return replace_spelled_out(&s->path, s->y, scale ? tn_multiply(y, tn_cast(scale, y->type)) : y,
+                               NULL);
 }
 
 tn_node recognize_norm(tn_node y)

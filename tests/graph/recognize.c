@@ -38,13 +38,17 @@ static tn_node maybe_hidden(const spelling *w, tn_node x)
 static tn_node noise(spelling *w, tn_shape shape)
 {
     size_t count = (size_t)tn_shape_elements(shape);
-    double *values = calloc(count, sizeof *values);
+    char *values = calloc(count, tn_type_size(w->type));
     assert_non_null(values);
     for (size_t i = 0; i < count; i++)
-        values[i] = 4 * roll_real(&w->d) - 2;
-    tn_node node = tn_constant(w->s.graph, TN_F64, shape, values);
+        tn_convert(values + i * tn_type_size(w->type), w->type, &(double){4 * roll_real(&w->d) - 2},
+                   TN_F64, 1);
+    /* The gradient by a constant may have to take the spelled-out way. */
+    tn_parameters *set = tn_graph_parameters(w->s.graph);
+    const char name[] = {(char)('a' + tn_parameters_count(set)), 0};
+    assert_ok(tn_parameters_add(set, name, TN_ROLE_WEIGHT, w->type, shape, values));
     free(values);
-    return tn_cast(node, w->type);
+    return tn_parameter(w->s.graph, name);
 }
 
 static tn_node scaled(spelling *w, tn_node x, double factor)
@@ -280,14 +284,16 @@ static void random_spellings_reach_attention(void **state)
 }
 
 enum {
+    LESS_THE_MAXIMUM,
+    ZERO_FOR_EMPTY_ROWS,
+    GUARD_WITHOUT_MASK,
+    /* These need the probabilities anyway. */
     PROBABILITIES_ARE_READ,
+    TWO_PRODUCTS,
     BY_PROBABILITIES,
     BY_SCORES,
     BY_SCALED_QUERIES,
     BY_CAUSAL_MASK,
-    LESS_THE_MAXIMUM,
-    ZERO_FOR_EMPTY_ROWS,
-    GUARD_WITHOUT_MASK,
     /* These are no attention. */
     MILD_FILL,
     ACROSS_QUERIES,
@@ -322,6 +328,8 @@ static tn_node special_attention(spelling *w)
         ask(w, (tn_node[]){p, scores, q, mask}[w->variant - BY_PROBABILITIES]);
     /* The scaled queries are both looked through and kept. */
     tn_node y = tn_matmul(maybe_hidden(w, p), q);
+    if (w->variant == TWO_PRODUCTS)
+        return tn_add(y, tn_matmul(maybe_hidden(w, p), k));
     return w->variant == PROBABILITIES_ARE_READ ? tn_concat((tn_node[]){y, p}, 2, 2) : y;
 }
 
@@ -330,7 +338,26 @@ static void inner_nodes_stay_right_and_lookalikes_stay_as_they_are(void **state)
     (void)state;
     for (int variant = 0; variant < SPECIAL_CASES; variant++)
         assert_int_equal(check_spelling(special_attention, TN_F64, variant, "attention"),
-                         variant < MILD_FILL);
+                         variant < PROBABILITIES_ARE_READ);
+}
+
+/* The variant is a row of: matrices, queries, keys, and the size of each. */
+static const int64_t proportions[][4] = {{2, 4, 4, 64}, {1, 128, 4, 64}, {8, 1, 1024, 8}};
+
+static tn_node attention_in_proportion(spelling *w)
+{
+    const int64_t *sizes = proportions[w->variant];
+    tn_node q = ask(w, noise(w, TN_SHAPE(sizes[0], sizes[1], sizes[3])));
+    tn_node k = ask(w, noise(w, TN_SHAPE(sizes[0], sizes[2], sizes[3])));
+    return tn_matmul(maybe_hidden(w, tn_softmax(tn_matmul(q, tn_transpose(k, 1, 2)), 2)), k);
+}
+
+static void gates_and_pooling_keep_their_small_scores(void **state)
+{
+    (void)state;
+    for (int variant = 0; variant < (int)COUNT_OF(proportions); variant++)
+        assert_int_equal(check_spelling(attention_in_proportion, TN_F64, variant, "attention"),
+                         variant == 0);
 }
 
 enum { PRIMITIVE, FROM_RANGES, FROM_CONSTANT, ADDED_LOWEST, TRAINED_FORMS };
@@ -360,7 +387,7 @@ static uint64_t training_memory(tn_context *context, int form, tn_type autocast)
         tn_node unseen = tn_cast(tn_not(seen), TN_F32);
         scores = form == ADDED_LOWEST
                      ? tn_add(scores, tn_multiply(unseen, tn_scalar(unseen, -FLT_MAX)))
-                     : tn_where(seen, scores, tn_scalar(scores, -1e30));
+                     : tn_where(seen, scores, tn_scalar(scores, -1e9));
         y = tn_matmul(tn_softmax(scores, 3), parts[2]);
     }
     tn_optimizer sgd = tn_sgd(0.1);
@@ -443,12 +470,19 @@ static tn_node random_norm(spelling *w)
     }
 }
 
+static tn_node random_norm_under_autocast(spelling *w)
+{
+    tn_graph_set_autocast(w->s.graph, TN_F16);
+    return random_norm(w);
+}
+
 static void random_spellings_reach_norm(void **state)
 {
     (void)state;
     const tn_type types[] = {TN_F64, TN_F32, TN_F16};
     for (int seed = 0; seed < RANDOM_CASES / 2; seed++)
-        if (check_spelling(random_norm, types[seed % 3], seed, "norm") != 1)
+        if (check_spelling(random_norm, types[seed % 3], seed, "norm") != 1 ||
+            check_spelling(random_norm_under_autocast, types[seed % 3], seed, "norm") != 1)
             fail_msg("variant %d is not recognised", seed);
 }
 
@@ -474,6 +508,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_spellings_reach_attention),
         cmocka_unit_test(inner_nodes_stay_right_and_lookalikes_stay_as_they_are),
+        cmocka_unit_test(gates_and_pooling_keep_their_small_scores),
         cmocka_unit_test(spelled_out_attention_trains_in_the_same_memory),
         cmocka_unit_test(a_device_with_few_ops_still_runs_it_alone),
         cmocka_unit_test(random_spellings_reach_norm),
