@@ -114,8 +114,8 @@ static void emit_step(chain_builder *builder, const cpu_step *step)
 {
     assembler *out = &builder->out;
     const int target = claim_slot(builder, step), vectors = builder->vectors;
-    uint16_t values[MOST_ARGUMENTS];
-    const int count = (int)smaller(list_arguments(step, values), MOST_ARGUMENTS);
+    uint16_t values[MOST_ARGUMENTS] = {0};
+    const int count = (int)list_arguments(step, values);
     for (int i = 0; i < vectors; i++) {
         int registers[MOST_ARGUMENTS] = {0};
         for (int k = 0; k < count; k++) {
