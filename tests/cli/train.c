@@ -84,6 +84,10 @@ static void gpt_takes_any_bytes_and_prints_only_text(void **state)
     assert_null(strpbrk(result.out, "\033\377"));
     assert_null(strstr(result.out, "\302\233"));
 
+    assert_true(loss_of(shell("gzip <text | " GPT TINY "--data /dev/stdin --steps 2 --json")) ==
+                loss_of(shell(GPT TINY "--steps 2 --json")));
+    assert_fails_with(shell("gzip <text | head -c 30 >cut && " GPT "--data cut"), 1, "cut short");
+
     assert_exits(shell("head -c 14 text >least; head -c 13 text >short; : >empty"), 0);
     assert_exits(shell(GPT TINY "--data least"), 0);
     assert_fails_with(shell(GPT TINY "--data short"), 1,

@@ -79,19 +79,24 @@ static tn_status check_weights_fit(const settings *flags)
 
 /* ---- The file ------------------------------------------------------------------------------- */
 
-/* A pipe has no size, so the buffer grows until the end is met. */
-static tn_status read_bytes(FILE *file, const char *path, text_data *text)
+/* A pipe has no size, and a gzipped file not that of its text, so the buffer grows until the end is
+ * met. */
+static tn_status read_bytes(gzFile file, const char *path, text_data *text)
 {
     struct stat about;
-    uint64_t capacity =
-        fstat(fileno(file), &about) == 0 && S_ISREG(about.st_mode) ? about.st_size : 0;
-    for (; capacity <= most_bytes; capacity = capacity ? 2 * capacity : BUFSIZ) {
+    uint64_t capacity = stat(path, &about) == 0 && S_ISREG(about.st_mode) ? about.st_size : 0;
+    while (capacity <= most_bytes && text->size <= most_bytes) {
         text->bytes = allocated(realloc(text->bytes, capacity + 1));
-        text->size += fread(text->bytes + text->size, 1, capacity + 1 - text->size, file);
-        if (ferror(file))
+        text->size += gzfread(text->bytes + text->size, 1, capacity + 1 - text->size, file);
+        int code;
+        gzerror(file, &code);
+        if (code == Z_ERRNO)
             return tn_fail(TN_IO_ERROR, "%s: cannot read: %m", path);
+        if (code != Z_OK)
+            return tn_fail(TN_BAD_FILE, "%s: the gzipped data is damaged or cut short", path);
         if (text->size <= capacity)
             return TN_OK;
+        capacity = text->size < most_bytes / 2 ? 2 * text->size : most_bytes;
     }
     return tn_fail(TN_BAD_FILE, "%s: a text has at most %s", path, bytes_format(most_bytes).text);
 }
@@ -119,11 +124,11 @@ static tn_status open_text(training *run)
     const char *path = run->flags.data;
     text_data *text = run->data = allocated(calloc(1, sizeof *text));
     TN_TRY(check_weights_fit(&run->flags));
-    FILE *file = fopen(path, "rbe");
+    gzFile file = gzopen(path, "rbe");
     if (!file)
         return tn_fail(TN_IO_ERROR, "%s: cannot open: %m", path);
     tn_status status = read_bytes(file, path, text);
-    fclose(file);
+    gzclose(file);
     TN_TRY(status);
     text->tokens = (size_t)run->flags.tokens;
     text->training_size = training_size_of(text->size);
