@@ -114,7 +114,8 @@ static tn_node general_product(tn_node a, tn_node b)
 
 tn_node tn_matmul(tn_node a, tn_node b)
 {
-    return recognize_attention(general_product(a, b));
+    tn_node y = general_product(a, b);
+    return y->graph->context.node_name ? y : recognize_attention(y);
 }
 
 static tn_node scaled(tn_node x, double factor)
@@ -130,6 +131,6 @@ tn_node tn_gemm(tn_node a, tn_node b, tn_node c, double alpha, double beta, uint
     autocast_operands(&scope, &a, &b, NULL);
     tn_node y = tn_matmul(flags & TN_GEMM_TRANSPOSE_A ? flip(a) : a,
                           flags & TN_GEMM_TRANSPOSE_B ? flip(b) : b);
-    y = scaled(y, alpha);
+    y = scaled(scope.outer.node_name ? y : recognize_attention(y), alpha);
     return c && beta != 0 ? add_bias(y, tn_broadcast(scaled(c, beta), y->shape)) : y;
 }

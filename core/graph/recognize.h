@@ -7,7 +7,8 @@
 #include "graph/build.h"
 
 /* These take the result of a product, or of a multiplication or division, and give the node to use
- * for it. Inside another op they change nothing, so a simpler form stays simple. */
+ * for it. So that a simpler form stays simple, the first must not be called inside another op, and
+ * the second changes nothing there. */
 tn_node recognize_attention(tn_node product);
 tn_node recognize_norm(tn_node y);
 

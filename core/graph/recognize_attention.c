@@ -37,13 +37,13 @@ static tn_node skip_transparent(spelled_attention *s, tn_node x)
     return x;
 }
 
-/* What x is the maximum of along the last axis, or NULL. */
-static tn_node maximized(tn_node x)
+/* What x is the maximum or the sum of along the last axis, or NULL. */
+static tn_node reduced(tn_node x, tn_method method)
 {
     tn_node op = primitive_behind(x, TN_OP_REDUCE);
-    bool is_maximum = op && op->as.op->attributes.method == TN_METHOD_MAX &&
-                      op->as.op->attributes.axes == 1U << (x->shape.rank - 1);
-    return is_maximum ? op->inputs[0] : NULL;
+    bool matches = op && op->as.op->attributes.method == method &&
+                   op->as.op->attributes.axes == 1U << (x->shape.rank - 1);
+    return matches ? op->inputs[0] : NULL;
 }
 
 /* ---- Between the first product and the softmax ---------------------------------------------- */
@@ -90,7 +90,7 @@ static bool subtracts_maximum(spelled_attention *s, tn_node x)
     if (maximum->kind == NODE_IDENTITY && maximum->gradient == zero_gradient &&
         bypass(&s->path, maximum))
         maximum = maximum->inputs[0];
-    return maximized(maximum) == x->inputs[0] && bypass(&s->path, maximum);
+    return reduced(maximum, TN_METHOD_MAX) == x->inputs[0] && bypass(&s->path, maximum);
 }
 
 /* Tries an instruction with the scores as its input `side`. */
@@ -156,7 +156,7 @@ static tn_node match_guard(spelled_attention *s, tn_node x)
     }
     if (!is_instruction(test, TN_CODE_EQUAL) || !is_number(&s->path, test->inputs[1], -INFINITY))
         return NULL;
-    tn_node guarded = maximized(test->inputs[0]);
+    tn_node guarded = reduced(test->inputs[0], TN_METHOD_MAX);
     /* Without a mask, ONNX's function for Attention still guards one of zeros. */
     s->guarded = guarded && is_number(&s->path, guarded, 0) ? NULL : guarded;
     s->guard_shape = x->shape;
@@ -176,6 +176,23 @@ static bool guards_empty_rows(const spelled_attention *s)
            look_through(&unused, mask->node) == look_through(&unused, s->guarded);
 }
 
+/* What x is the softmax of, or NULL. One that is spelled out has to subtract the maximum, as it
+ * would otherwise overflow where the primitive does not. */
+static tn_node softmax_operand(spelled_attention *s, tn_node x)
+{
+    tn_node softmax = primitive_behind(x, TN_OP_SOFTMAX);
+    if (softmax || !is_instruction(x, TN_CODE_DIVIDE))
+        return softmax ? softmax->inputs[0] : NULL;
+    tn_node weights = x->inputs[0], sum = look_through(&s->path, x->inputs[1]);
+    tn_node summed = reduced(sum, TN_METHOD_SUM);
+    if (!summed || look_through(&s->path, summed) != weights ||
+        !is_instruction(weights, TN_CODE_EXP) || !bypass(&s->path, sum) ||
+        !bypass(&s->path, weights))
+        return NULL;
+    tn_node shifted = skip_transparent(s, weights->inputs[0]);
+    return subtracts_maximum(s, shifted) ? shifted : NULL;
+}
+
 static bool match_probabilities(spelled_attention *s, tn_node x)
 {
     x = skip_transparent(s, x);
@@ -184,11 +201,9 @@ static bool match_probabilities(spelled_attention *s, tn_node x)
             return false;
         x = skip_transparent(s, x);
     }
-    tn_node softmax = primitive_behind(x, TN_OP_SOFTMAX);
-    if (!softmax || last_size(x) != s->keys || !bypass(&s->path, x))
+    if (!(s->scores = softmax_operand(s, x)) || last_size(x) != s->keys || !bypass(&s->path, x))
         return false;
     s->softmax = x;
-    s->scores = softmax->inputs[0];
     return match_scores(s, s->scores, 1) && (!s->guarded || guards_empty_rows(s));
 }
 
@@ -378,7 +393,7 @@ static bool is_gate(const spelled_attention *s, tn_node last_product)
 tn_node recognize_attention(tn_node product)
 {
     tn_node op = primitive_behind(under_reshapes(product), TN_OP_MATMUL);
-    if (!op || product->graph->context.node_name || !tn_type_is_float(product->type))
+    if (!op || !tn_type_is_float(product->type))
         return product;
     USE_DEFAULT_FLOAT_MODE();
     spelled_attention s = {.type = product->type, .keys = last_size(op->inputs[0])};

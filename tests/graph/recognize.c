@@ -287,6 +287,8 @@ enum {
     LESS_THE_MAXIMUM,
     ZERO_FOR_EMPTY_ROWS,
     GUARD_WITHOUT_MASK,
+    WITH_GEMM,
+    SOFTMAX_SPELLED_OUT,
     /* These need the probabilities anyway. */
     PROBABILITIES_ARE_READ,
     TWO_PRODUCTS,
@@ -299,6 +301,7 @@ enum {
     ACROSS_QUERIES,
     ROUNDED_PROBABILITIES,
     FIXED_PROBABILITIES,
+    SUM_ACROSS_QUERIES,
     SPECIAL_CASES,
 };
 
@@ -313,13 +316,18 @@ static tn_node special_attention(spelling *w)
     if (w->variant == GUARD_WITHOUT_MASK)
         mask = tn_fill(w->s.graph, TN_F64, TN_SHAPE(3, 3), 0);
     tn_node scores = tn_add(tn_matmul(q, tn_transpose(k, 1, 2)), mask);
-    tn_node best = tn_reduce(w->variant == LESS_THE_MAXIMUM ? scores : mask, TN_METHOD_MAX,
-                             TN_SHAPE(-1), true);
-    if (w->variant == LESS_THE_MAXIMUM)
+    if (w->variant == WITH_GEMM)
+        scores = tn_gemm(q, k, mask, 0.25, 1, TN_GEMM_TRANSPOSE_B);
+    bool spells_softmax = w->variant == SOFTMAX_SPELLED_OUT || w->variant == SUM_ACROSS_QUERIES;
+    bool shifts = w->variant == LESS_THE_MAXIMUM || spells_softmax;
+    tn_node best = tn_reduce(shifts ? scores : mask, TN_METHOD_MAX, TN_SHAPE(-1), true);
+    if (shifts)
         scores = tn_subtract(scores, tn_stop_gradient(best));
     if (w->variant == MILD_FILL)
         scores = tn_where(tn_is_finite(mask), scores, tn_scalar(scores, -5));
-    tn_node p = tn_softmax(scores, w->variant == ACROSS_QUERIES ? 1 : 2);
+    int axis = w->variant == ACROSS_QUERIES || w->variant == SUM_ACROSS_QUERIES ? 1 : 2;
+    tn_node p = spells_softmax ? tn_exp(scores) : tn_softmax(scores, axis);
+    p = spells_softmax ? tn_divide(p, tn_reduce(p, TN_METHOD_SUM, TN_SHAPE(axis), true)) : p;
     if (w->variant == ZERO_FOR_EMPTY_ROWS || w->variant == GUARD_WITHOUT_MASK)
         p = tn_where(tn_equal(best, tn_scalar(p, hidden)), tn_scalar(p, 0), p);
     p = w->variant == ROUNDED_PROBABILITIES ? tn_cast(tn_cast(p, TN_BF16), TN_F64) : p;
@@ -327,7 +335,8 @@ static tn_node special_attention(spelling *w)
     if (w->variant >= BY_PROBABILITIES && w->variant <= BY_CAUSAL_MASK)
         ask(w, (tn_node[]){p, scores, q, mask}[w->variant - BY_PROBABILITIES]);
     /* The scaled queries are both looked through and kept. */
-    tn_node y = tn_matmul(maybe_hidden(w, p), q);
+    tn_node y = w->variant == WITH_GEMM ? tn_gemm(maybe_hidden(w, p), q, k, 2, 3, 0)
+                                        : tn_matmul(maybe_hidden(w, p), q);
     if (w->variant == TWO_PRODUCTS)
         return tn_add(y, tn_matmul(maybe_hidden(w, p), k));
     return w->variant == PROBABILITIES_ARE_READ ? tn_concat((tn_node[]){y, p}, 2, 2) : y;
