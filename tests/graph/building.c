@@ -52,6 +52,7 @@ static void mistakes_are_kept(void **state)
     tn_window_options large = tn_square_window(6, 1, 0), backwards = tn_square_window(2, -1, 0);
     MISTAKE("convert one with tn_cast", tn_add(x, labels));
     MISTAKE("it takes floats, not i32", tn_exp(labels));
+    MISTAKE("the mask must be a float or a bool", tn_attention(x, x, x, labels, NULL));
     MISTAKE("it takes i32 or i64 indices, not f32", tn_gather(x, x, 0));
     MISTAKE("operand 1 is NULL", tn_add(x, NULL));
     MISTAKE("from an empty list", tn_add(tn_concat(parts, 0, 0), x));
