@@ -5,6 +5,7 @@
  * The nodes inside a composed op are not measured: they may hold what the op then discards. */
 #include "compile/passes.h"
 #include "graph/build.h"
+#include "ops/attention.h"
 
 #include <math.h>
 #include <string.h>
@@ -105,7 +106,7 @@ static bool takes_masked(tn_node reader, uint32_t input)
 {
     const tn_op *op = &reader->as.op->attributes;
     if (op->kind == TN_OP_ATTENTION)
-        return input == 3;
+        return input == ATTENTION_MASK;
     return input == 0 && (op->kind == TN_OP_SOFTMAX || op->kind == TN_OP_SOFTMAX_CROSSENTROPY ||
                           (op->kind == TN_OP_REDUCE && op->method == TN_METHOD_MAX));
 }
