@@ -36,7 +36,7 @@ void fetch_tile_SIDE(uint batch, uint outer, uint k)
             at.x = min(at.x, SIDE_ALONG_DEPTH != 0 ? SIDE_EXTENT - 1u : (SIDE_EXTENT - 1u) & ~7u);
         staged_SIDE[turn] = SIDE_LACKS(at.y) ? uvec4(0) : load8_SIDE(batch, at.x, at.y);
 #else
-        staged_SIDE[turn] = quad_SIDE(PASS, batch, at.x, at.y);
+        staged_SIDE[turn] = quad_SIDE(PASS, batch, at.x, at.y, true);
 #endif
     }
 }
