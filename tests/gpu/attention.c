@@ -6,8 +6,8 @@
 typedef struct attention_case {
     const char *name, *device, *options;
     const char *kernel; /* part of the name of a variant that must run */
-    tn_type type;
     tn_shape q, k;
+    tn_type type;
     bool has_gradient;
 } attention_case;
 
@@ -65,16 +65,16 @@ int main(void)
     const tn_shape tokens = {3, {2, 150, 24}}, shared = {3, {1, 150, 24}}, wide = {3, {1, 70, 256}};
     const tn_shape few = {3, {2, 2, 16}}, many = {3, {1, 700, 16}};
     attention_case cases[] = {
-        {"shared keys", "vulkan", ":compute_units=1", "a thread, 1 splits", TN_F32, tokens, shared,
+        {"shared keys", "vulkan", ":compute_units=1", "a thread, 1 splits", tokens, shared, TN_F32,
          true},
-        {"without subgroups", "vulkan", ":subgroups=off:group_size=16", "4x16", TN_F32, tokens,
-         tokens, false},
-        {"the largest head in 16 KiB", "opencl", ":shared_memory=16K", "a thread", TN_F32, wide,
-         wide, true},
-        {"few queries", "vulkan", ":compute_units=3", "a thread, 3 splits", TN_F32, few, many,
+        {"without subgroups", "vulkan", ":subgroups=off:group_size=16", "4x16", tokens, tokens,
+         TN_F32, false},
+        {"the largest head in 16 KiB", "opencl", ":shared_memory=16K", "a thread", wide, wide,
+         TN_F32, true},
+        {"few queries", "vulkan", ":compute_units=3", "a thread, 3 splits", few, many, TN_F32,
          false},
-        {"f16", "vulkan", ":compute_units=1", "cooperative", TN_F16, tokens, shared, true},
-        {"few queries in f16", "vulkan", ":compute_units=3", "cooperative", TN_F16, few, many,
+        {"f16", "vulkan", ":compute_units=1", "cooperative", tokens, shared, TN_F16, true},
+        {"few queries in f16", "vulkan", ":compute_units=3", "cooperative", few, many, TN_F16,
          false},
     };
     struct CMUnitTest tests[COUNT_OF(cases)];
