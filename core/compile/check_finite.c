@@ -140,8 +140,8 @@ static void find_usages(const tn_graph *source, const tn_node *copies, usage *us
 
 static bool can_be_measured(tn_node node)
 {
-    bool is_attention_statistic = node->kind == NODE_RESULT && node->as.output > 0 &&
-                                  node->inputs[0]->as.op->attributes.kind == TN_OP_ATTENTION;
+    bool is_attention_statistic =
+        node->kind == NODE_RESULT && node->as.output > 0 && primitive_behind(node, TN_OP_ATTENTION);
     return tn_type_is_float(node->type) && !is_empty(node) && node->kind != NODE_FILL &&
            !node_has_results(node) && !is_attention_statistic;
 }

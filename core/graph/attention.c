@@ -7,31 +7,14 @@
 #include <math.h>
 #include <string.h>
 
-/* The gradient by a mask that was broadcast to the scores. */
-static tn_node by_mask(tn_node mask, tn_node ds)
-{
-    uint32_t axes = 0;
-    for (int axis = 0; axis < mask->shape.rank; axis++)
-        axes |= (uint32_t)(mask->shape.sizes[axis] == 1) << axis;
-    return tn_cast(reduce_axes(ds, TN_METHOD_SUM, axes), mask->type);
-}
-
-/* A second derivative is that of the gradient's parts. Each input is first given a node of its own,
- * as the gradient by one must not count the way through another. */
+/* The simpler form makes the softmax afresh, so no gradient goes to the statistics. */
 static void backprop_gradient(tn_node node, const tn_node *dy, const bool *wanted,
                               tn_node *gradients)
 {
-    tn_node inputs[ATTENTION_BACKPROP_INPUTS], parts[ATTENTION_MASK + 1], total = NULL;
-    for (int i = 0; i < ATTENTION_BACKPROP_INPUTS; i++)
-        inputs[i] = wanted[i] ? with_gradient(zero_gradient, &node->inputs[i], 1) : node->inputs[i];
-    attention_gradients_by_parts(inputs, node->as.op->attributes.attention, parts);
-    for (int i = 0; i < ATTENTION_OUTPUTS; i++) {
-        tn_node term = dy[i] ? tn_sum(tn_multiply(parts[i], widen(dy[i]))) : NULL;
-        total = total && term ? tn_add(total, term) : term ? term : total;
-    }
-    for (int i = 0; i < ATTENTION_BACKPROP_INPUTS; i++)
-        if (wanted[i] && i != ATTENTION_GIVEN_MAXIMUM && i != ATTENTION_GIVEN_SUM)
-            tn_gradients(total, &inputs[i], 1, &gradients[i]);
+    bool needed[ATTENTION_BACKPROP_INPUTS];
+    memcpy(needed, wanted, sizeof needed);
+    needed[ATTENTION_GIVEN_MAXIMUM] = needed[ATTENTION_GIVEN_SUM] = false;
+    gradient_by_parts(node, dy, needed, gradients);
 }
 
 static void attention_gradient(tn_node node, const tn_node *dy, const bool *wanted,
@@ -49,7 +32,8 @@ static void attention_gradient(tn_node node, const tn_node *dy, const bool *want
     tn_node q = inputs[ATTENTION_Q], k = inputs[ATTENTION_K], v = inputs[ATTENTION_V];
     if (wanted[ATTENTION_MASK] && !graph_failed(node->graph)) {
         attention_gradients_by_parts(inputs, node->as.op->attributes.attention, gradients);
-        gradients[ATTENTION_MASK] = by_mask(inputs[ATTENTION_MASK], gradients[ATTENTION_MASK]);
+        tn_node mask = inputs[ATTENTION_MASK], ds = gradients[ATTENTION_MASK];
+        gradients[ATTENTION_MASK] = tn_cast(sum_to_shape(ds, mask->shape), mask->type);
         /* The parts give the other gradients for less work, unless they had to widen the type. */
         if (q->type == tn_type_widen(q->type))
             return;

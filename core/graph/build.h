@@ -250,6 +250,8 @@ static inline tn_node ties_with(tn_node x, tn_node extreme)
 
 /* tn_reduce over the axes of a mask, which stay with size 1. */
 tn_node reduce_axes(tn_node x, tn_method method, uint32_t axes);
+/* The sums of x along the axes on which a shape of its rank was broadcast to it. */
+tn_node sum_to_shape(tn_node x, tn_shape shape);
 /* What a reduction of no elements gives. */
 double neutral_value(tn_method method, tn_type type);
 /* Zeros of `shape` with each value added where tn_gather_elements would have read it. */

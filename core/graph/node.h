@@ -106,6 +106,13 @@ static inline tn_node under_reshapes(tn_node node)
     return node;
 }
 
+/* The NODE_OP of that kind whose result x is, or NULL. */
+static inline tn_node primitive_behind(tn_node x, tn_op_kind kind)
+{
+    tn_node op = x->kind == NODE_RESULT ? x->inputs[0] : x;
+    return op->kind == NODE_OP && op->as.op->attributes.kind == kind ? op : NULL;
+}
+
 /* What a cast converts; NULL for any other node. */
 static inline tn_node cast_source(tn_node node)
 {

@@ -35,10 +35,8 @@ static tn_node apply_statistics(tn_node norm, tn_node mean, tn_node variance)
 
 tn_node normalize_again(tn_node y)
 {
-    tn_node result = under_reshapes(y);
-    tn_node norm = result->kind == NODE_RESULT ? result->inputs[0] : result;
-    if (norm->kind != NODE_OP || norm->as.op->attributes.kind != TN_OP_NORM ||
-        result->as.output != NORMALIZED)
+    tn_node result = under_reshapes(y), norm = primitive_behind(result, TN_OP_NORM);
+    if (!norm || result->as.output != NORMALIZED)
         return y;
     const tn_node *results = norm->as.op->results;
     return tn_reshape(tn_cast(apply_statistics(norm, results[MEAN], results[VARIANCE]), y->type),

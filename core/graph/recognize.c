@@ -30,12 +30,6 @@ tn_node replace_spelled_out(const trail *path, tn_node spelled_out, tn_node reco
     return with_gradient(recognized_gradient, inputs, FIRST_BYPASSED + path->count);
 }
 
-tn_node primitive_behind(tn_node x, tn_op_kind kind)
-{
-    tn_node op = x->kind == NODE_RESULT ? x->inputs[0] : x;
-    return op->kind == NODE_OP && op->as.op->attributes.kind == kind ? op : NULL;
-}
-
 bool holds_type(tn_type wide, tn_type narrow)
 {
     return tn_type_is_float(wide) && tn_type_is_float(narrow) &&

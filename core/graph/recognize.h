@@ -46,8 +46,6 @@ static inline bool is_instruction(tn_node x, tn_code code)
     return x->kind == NODE_ELEMENTWISE && x->as.instruction.code == code;
 }
 
-/* The NODE_OP of that kind whose result x is, or NULL. */
-tn_node primitive_behind(tn_node x, tn_op_kind kind);
 /* Whether one float type has every value of another. */
 bool holds_type(tn_type wide, tn_type narrow);
 /* Whether x is a cast between floats that rounds no more than a result of that type is rounded. */

@@ -91,15 +91,20 @@ tn_node tn_transpose(tn_node x, int first_axis, int second_axis)
     return tn_permute(x, axes);
 }
 
+tn_node sum_to_shape(tn_node x, tn_shape shape)
+{
+    uint32_t stretched = 0;
+    for (int axis = 0; axis < shape.rank; axis++)
+        if (shape.sizes[axis] == 1)
+            stretched |= 1U << axis;
+    return reduce_axes(x, TN_METHOD_SUM, stretched);
+}
+
 static void broadcast_gradient(tn_node node, const tn_node *dy, const bool *wanted,
                                tn_node *gradients)
 {
     (void)wanted;
-    uint32_t spaned = 0;
-    for (int axis = 0; axis < node->shape.rank; axis++)
-        if (node->inputs[0]->shape.sizes[axis] == 1)
-            spaned |= 1U << axis;
-    gradients[0] = reduce_axes(dy[0], TN_METHOD_SUM, spaned);
+    gradients[0] = sum_to_shape(dy[0], node->inputs[0]->shape);
 }
 
 tn_node tn_broadcast(tn_node x, tn_shape shape)

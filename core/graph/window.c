@@ -223,9 +223,8 @@ tn_node derive_at_maxima(node_derivative_fn *derivative, derivative_at at)
     /* In 16 bits both have been widened. */
     bool is_widened = cast_source(at.y) && cast_source(at.dy);
     tn_node y = is_widened ? cast_source(at.y) : at.y, dy = is_widened ? cast_source(at.dy) : at.dy;
-    tn_node op = dy->kind == NODE_RESULT ? dy->inputs[0] : NULL;
-    if (!op || op->kind != NODE_OP || op->as.op->attributes.kind != TN_OP_POOL_BACKPROP ||
-        op->inputs[0] != y)
+    tn_node op = primitive_behind(dy, TN_OP_POOL_BACKPROP);
+    if (!op || op->inputs[0] != y)
         return derivative(at);
     op_draft backward = {.op.attributes = op->as.op->attributes}, forward = backward;
     forward.op.attributes.kind = TN_OP_POOL;
