@@ -213,9 +213,8 @@ static tn_status compile_test(void *user, int64_t rows, int64_t batch_rows, tn_p
     training *run = user;
     tn_graph *graph = start_graph(run);
     tn_node logits = add_logits(run, graph, rows ? rows : 1);
-    tn_node labels = add_labels(run, graph, rows ? rows : 1), none = tn_scalar(labels, NO_LABEL);
-    tn_node losses = tn_softmax_crossentropy(logits, tn_maximum(labels, tn_scalar(labels, 0)));
-    tn_node total = tn_sum(tn_where(tn_equal(labels, none), tn_scalar(losses, 0), losses));
+    tn_node labels = add_labels(run, graph, rows ? rows : 1);
+    tn_node total = tn_softmax_crossentropy_with(logits, labels, NO_LABEL, 0, TN_LOSS_SUM);
     tn_output(rows ? total : tn_scalar(total, 0), "total");
     return finish_graph(run, graph, plan);
 }
