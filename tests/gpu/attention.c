@@ -42,13 +42,8 @@ static void agrees_with_the_reference(void **state)
 {
     const attention_case *tried = *state;
     rig test = rig_open(tried->device, tried->options);
-    const tn_device_traits *traits = tn_device_get_traits(tn_context_device(test.context, 0));
-    if (strstr(tried->kernel, "cooperative") && !(traits->features & TN_FEATURE_HALF_PRECISION)) {
-        print_message(
-            "skipped: no cooperative matrices; see docs/gpu.md for a lavapipe with them\n");
-        rig_close(&test);
-        skip();
-    }
+    if (strstr(tried->kernel, "cooperative"))
+        rig_need_matrices(&test, TN_FEATURE_HALF_PRECISION);
     rig oracle = rig_open("reference", "");
     size_t count;
     float *actual = compute(&test, tried, &count), *expected = compute(&oracle, tried, &count);

@@ -26,6 +26,15 @@ void rig_close(rig *test)
     tn_close(test->context);
 }
 
+void rig_need_matrices(rig *test, uint64_t feature)
+{
+    if (tn_device_get_traits(tn_context_device(test->context, 0))->features & feature)
+        return;
+    print_message("skipped: no cooperative matrices; see docs/gpu.md for a lavapipe with them\n");
+    rig_close(test);
+    skip();
+}
+
 void rig_compile(rig *test, tn_node result)
 {
     tn_output(result, "y");

@@ -25,6 +25,8 @@ typedef struct rig {
 rig rig_open(const char *driver, const char *options);
 rig rig_on(tn_context *context); /* which it then owns */
 void rig_close(rig *test);
+/* Closes the rig and skips the test unless cooperative matrices give the device that precision. */
+void rig_need_matrices(rig *test, uint64_t feature);
 
 /* Compiles the graph, with `result` as its output "y". */
 void rig_compile(rig *test, tn_node result);
