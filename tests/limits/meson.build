@@ -15,12 +15,15 @@ foreach name, needs : limit_tests
 endforeach
 
 growth_test = executable('test-growth', 'growth.c', dependencies: [test_dep, tenon_io_dep])
+# glibc counts the freed blocks in its threads' caches as in use, and those fill for many cycles.
+growth_env = test_env
+growth_env.set('GLIBC_TUNABLES', 'glibc.malloc.tcache_count=0')
 foreach device : ['cpu', 'vulkan', 'opencl']
   test(
     'limits-growth-' + device,
     growth_test,
     args: device,
-    env: test_env,
+    env: growth_env,
     depends: plugin_targets,
     suite: 'unsanitized',
     timeout: 3600,
