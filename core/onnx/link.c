@@ -61,7 +61,7 @@ static tn_status blame_tensor(const onnx_value *value, tn_status status)
 }
 
 /* Scalars and short lists of integers are attributes in all but name, so they stay constants.
- * So does what a branch stores, as its name need not be unique. */
+ * So does what a body stores, as its name need not be unique. */
 static tn_status define_initializer(tn_onnx *model, const onnx_scope *scope,
                                     Onnx__TensorProto *proto, const onnx_origin *from)
 {
@@ -88,23 +88,22 @@ static tn_status define_constant(tn_onnx *model, const onnx_scope *scope, Onnx__
     return TN_OK;
 }
 
-static tn_status define_graph(tn_onnx *model, const onnx_scope *scope, const onnx_origin *from);
+static tn_status define_graph(tn_onnx *model, onnx_scope *scope, const onnx_origin *from);
 
-static tn_status define_branches(tn_onnx *model, onnx_step *step, const onnx_origin *from)
+static tn_status define_body(tn_onnx *model, onnx_step *step, size_t index, const onnx_origin *from)
 {
-    static const char *const names[] = {"then_branch", "else_branch"};
-    for (size_t side = 0; side < 2; side++) {
-        const Onnx__AttributeProto *branch = onnx_node_attribute(step->proto, names[side]);
-        FILE_REQUIRE(branch && branch->g && branch->g->n_output == step->output_count,
-                     "its %s is missing, or has another number of outputs", names[side]);
-        step->branches[side] = (onnx_scope){step->scope, branch->g};
-        step->input_count += step->output_count;
-        TN_TRY(define_graph(model, &step->branches[side], from));
-    }
-    return TN_OK;
+    const Onnx__AttributeProto *attribute =
+        onnx_node_attribute(step->proto, step->op->bodies[index]);
+    FILE_REQUIRE(attribute && attribute->g, "its %s is missing", step->op->bodies[index]);
+    onnx_scope *body = &step->bodies[index];
+    *body = (onnx_scope){.outer = step->scope, .graph = attribute->g, .owner = step};
+    step->input_count += body->graph->n_output;
+    for (size_t i = 0; i < body->graph->n_input; i++)
+        define(model, body, body->graph->input[i]->name, SOURCE_ARGUMENT)->varies = true;
+    return define_graph(model, body, from);
 }
 
-static tn_status define_step(tn_onnx *model, const onnx_scope *scope, Onnx__NodeProto *node,
+static tn_status define_step(tn_onnx *model, onnx_scope *scope, Onnx__NodeProto *node,
                              const onnx_origin *from)
 {
     onnx_step *step = &model->steps[model->step_count++];
@@ -113,8 +112,8 @@ static tn_status define_step(tn_onnx *model, const onnx_scope *scope, Onnx__Node
     for (size_t i = 0; i < node->n_output; i++)
         if (*node->output[i])
             define(model, scope, node->output[i], SOURCE_STEP)->step = step;
-    if (!strcmp(onnx_text(node->op_type), "If"))
-        return onnx_blame(step, define_branches(model, step, from));
+    for (size_t i = 0; i < ONNX_MOST_BODIES && step->op->bodies[i]; i++)
+        TN_TRY(onnx_blame(step, define_body(model, step, i, from)));
     const Onnx__AttributeProto *value = onnx_node_attribute(node, "value");
     if (value && value->t)
         return onnx_blame(step, onnx_take_tensor(value->t, from, &step->stored));
@@ -163,7 +162,7 @@ static tn_status define_inputs(tn_onnx *model, const Onnx__GraphProto *graph)
     return TN_OK;
 }
 
-static tn_status define_graph(tn_onnx *model, const onnx_scope *scope, const onnx_origin *from)
+static tn_status define_graph(tn_onnx *model, onnx_scope *scope, const onnx_origin *from)
 {
     const Onnx__GraphProto *graph = scope ? scope->graph : model->proto->graph;
     for (size_t i = 0; i < graph->n_initializer; i++)
@@ -173,9 +172,10 @@ static tn_status define_graph(tn_onnx *model, const onnx_scope *scope, const onn
         TN_TRY(define_inputs(model, graph));
     for (size_t i = 0; i < graph->n_node; i++) {
         Onnx__NodeProto *node = graph->node[i];
-        if (onnx_is_needed(&from->usage, node))
-            TN_TRY(
-                (onnx_is_constant(node) ? define_constant : define_step)(model, scope, node, from));
+        if (!onnx_is_needed(&from->usage, node))
+            continue;
+        TN_TRY(onnx_is_constant(node) ? define_constant(model, scope, node, from)
+                                      : define_step(model, scope, node, from));
     }
     return TN_OK;
 }
@@ -191,13 +191,32 @@ static tn_status define_values(tn_onnx *model, const onnx_origin *from)
     return TN_OK;
 }
 
-static tn_status link_branches(tn_onnx *model, onnx_step *step)
+static onnx_value **new_list(tn_onnx *model, size_t count)
 {
-    for (size_t i = step->proto->n_input; i < step->input_count; i++) {
-        const onnx_scope *branch = &step->branches[(i - 1) / step->output_count];
-        const char *name = onnx_text(branch->graph->output[(i - 1) % step->output_count]->name);
-        FILE_REQUIRE(step->inputs[i] = look_up(model, branch, name), "nothing defines '%.200s'",
-                     name);
+    return ARENA_NEW(&model->memory, onnx_value *, count + 1);
+}
+
+static tn_status link_body(tn_onnx *model, onnx_scope *body, onnx_value **outputs)
+{
+    const Onnx__GraphProto *graph = body->graph;
+    TRY_ALLOC(body->inputs = new_list(model, graph->n_input));
+    for (size_t i = 0; i < graph->n_input; i++)
+        body->inputs[i] = look_up(model, body, onnx_text(graph->input[i]->name));
+    body->outputs = outputs;
+    for (size_t i = 0; i < graph->n_output; i++) {
+        const char *name = onnx_text(graph->output[i]->name);
+        FILE_REQUIRE(outputs[i] = look_up(model, body, name), "nothing defines '%.200s'", name);
+    }
+    return TN_OK;
+}
+
+/* Two bodies are the branches of a choice. */
+static tn_status check_branches(const onnx_step *step)
+{
+    for (size_t side = 0; step->bodies[1].graph && side < 2; side++) {
+        const Onnx__GraphProto *branch = step->bodies[side].graph;
+        FILE_REQUIRE(!branch->n_input && branch->n_output == step->output_count,
+                     "its %s has inputs, or another number of outputs", step->op->bodies[side]);
     }
     return TN_OK;
 }
@@ -210,7 +229,7 @@ static tn_status link_step(tn_onnx *model, onnx_step *step)
     FILE_REQUIRE(node->n_input >= op->min_inputs && node->n_input <= op->max_inputs,
                  "it cannot have %zu inputs", node->n_input);
     FILE_REQUIRE(node->n_output, "it has no output");
-    TRY_ALLOC(step->inputs = calloc(step->input_count + step->output_count, sizeof(onnx_value *)));
+    TRY_ALLOC(step->inputs = new_list(model, step->input_count + step->output_count));
     step->outputs = step->inputs + step->input_count;
     for (size_t i = 0; i < node->n_input; i++) {
         const char *name = node->input[i];
@@ -220,10 +239,49 @@ static tn_status link_step(tn_onnx *model, onnx_step *step)
     }
     for (size_t i = 0; i < node->n_output; i++)
         step->outputs[i] = look_up(model, step->scope, node->output[i]);
-    TN_TRY(link_branches(model, step));
+    onnx_value **next = step->inputs + node->n_input;
+    for (onnx_scope *body = step->bodies; body < step->bodies + ONNX_MOST_BODIES && body->graph;
+         next += body++->graph->n_output)
+        TN_TRY(link_body(model, body, next));
+    TN_TRY(check_branches(step));
     for (size_t i = 0; i < step->input_count; i++)
         if (step->inputs[i])
             step->inputs[i]->is_read = true;
+    return TN_OK;
+}
+
+static tn_status capture(tn_onnx *model, onnx_scope *body, onnx_value *const *values, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (values[i] && values[i]->scope != body && values[i]->last_captor != body) {
+            values[i]->last_captor = body;
+            TRY_ALLOC(LIST_PUSH(&model->memory, body->captures, values[i]));
+        }
+    return TN_OK;
+}
+
+/* A body's steps follow its owner, among those of the bodies within it, whose lists are complete.
+ */
+static tn_status find_captures_of(tn_onnx *model, onnx_scope *body)
+{
+    const onnx_step *end = model->steps + model->step_count;
+    for (const onnx_step *step = body->owner + 1;
+         step < end && step->scope && step->scope->owner >= body->owner; step++) {
+        if (step->scope != body)
+            continue;
+        TN_TRY(capture(model, body, step->inputs, step->proto->n_input));
+        for (size_t i = 0; i < ONNX_MOST_BODIES; i++)
+            TN_TRY(capture(model, body, step->bodies[i].captures.items,
+                           step->bodies[i].captures.count));
+    }
+    return capture(model, body, body->outputs, body->graph->n_output);
+}
+
+static tn_status find_captures(tn_onnx *model)
+{
+    for (size_t position = model->step_count; position-- > 0;)
+        for (size_t i = 0; i < ONNX_MOST_BODIES && model->steps[position].bodies[i].graph; i++)
+            TN_TRY(find_captures_of(model, &model->steps[position].bodies[i]));
     return TN_OK;
 }
 
@@ -313,6 +371,7 @@ tn_status onnx_link(tn_onnx *model, const onnx_origin *from)
         value->is_read = true;
         model->outputs[model->output_count++] = port;
     }
+    TN_TRY(find_captures(model));
     TN_TRY(order_steps(model));
     onnx_assign_roles(model);
     return TN_OK;

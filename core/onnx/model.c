@@ -90,10 +90,9 @@ void tn_onnx_free(tn_onnx *model)
         return;
     for (size_t i = 0; i < model->value_count; i++)
         free(model->values[i].stored.data);
-    for (size_t i = 0; i < model->step_count; i++) {
-        free(model->steps[i].inputs);
+    for (size_t i = 0; i < model->step_count; i++)
         free(model->steps[i].stored.data);
-    }
+    arena_free(&model->memory);
     free(model->values);
     free(model->steps);
     free(model->order);

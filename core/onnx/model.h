@@ -1,6 +1,7 @@
 /* What a loaded model is made of, and the stages of loading one. */
 #pragma once
 
+#include "base/arena.h"
 #include "formats/fail.h"
 #include "formats/file.h"
 #include "onnx.pb-c.h"
@@ -8,12 +9,14 @@
 #include <tenon/onnx.h>
 
 enum {
-    ONNX_NEWEST_OPSET = 23,
+    ONNX_NEWEST_OPSET = 29,
+    ONNX_MOST_BODIES = 2,
     ONNX_SMALL = 1024, /* elements: the most that count as shape arithmetic rather than data */
 };
 
 typedef struct onnx_op onnx_op;
 typedef struct onnx_step onnx_step;
+typedef struct onnx_value onnx_value;
 
 /* A row-major array on the host. */
 typedef struct onnx_tensor {
@@ -32,16 +35,21 @@ typedef enum onnx_source {
     SOURCE_CONSTANT, /* stored in the file and kept in `stored` */
     SOURCE_WEIGHT,   /* stored in the file and kept in the parameter set */
     SOURCE_STEP,
+    SOURCE_ARGUMENT, /* an input of a body, which the body's owner provides */
 } onnx_source;
 
-/* A branch of an If, which sees its own names and those around it. NULL is the model's graph. */
+/* A body: a graph in an attribute, such as a branch of an If. It sees its own names and those
+ * around it. The model's graph has the scope NULL. */
 typedef struct onnx_scope {
-    const struct onnx_scope *outer;
-    const Onnx__GraphProto *graph;
+    struct onnx_scope *outer;
+    const Onnx__GraphProto *graph; /* NULL for a body that the op does not have */
+    onnx_step *owner;
+    onnx_value **inputs, **outputs; /* as many as the graph has */
+    LIST(onnx_value *) captures;    /* from around it: what it or a body within it reads */
 } onnx_scope;
 
 /* A named tensor of the model. */
-typedef struct onnx_value {
+struct onnx_value {
     const char *name;
     const onnx_scope *scope;
     onnx_source source;
@@ -52,8 +60,9 @@ typedef struct onnx_value {
     bool is_statistic, has_other_readers; /* read as a statistic or to make one; and otherwise */
     onnx_tensor stored;
     onnx_step *step;
+    const onnx_scope *last_captor; /* while linking */
     tn_onnx_port *port; /* of an input, or of a stored tensor that is an input's default */
-} onnx_value;
+};
 
 /* Exporters store equal tensors once, so a new batch norm's variance may be an Identity of its
  * scale. Such a weight is trained, and the statistic keeps the value in `stored`. */
@@ -62,13 +71,13 @@ static inline bool onnx_doubles_as_statistic(const onnx_value *value)
     return value->source == SOURCE_WEIGHT && value->role == TN_ROLE_WEIGHT && value->is_statistic;
 }
 
-/* An ONNX node, with its names looked up. Operands that it leaves out are NULL. The inputs of an
- * If are its condition, the outputs of its first branch, and those of its second. */
+/* An ONNX node, with its names looked up. Operands that it leaves out are NULL. The node's own
+ * inputs are followed by the outputs of each of its bodies. */
 struct onnx_step {
     const Onnx__NodeProto *proto;
     const onnx_op *op;
-    const onnx_scope *scope;
-    onnx_scope branches[2];
+    onnx_scope *scope;
+    onnx_scope bodies[ONNX_MOST_BODIES]; /* in the order of its op's row */
     onnx_value **inputs, **outputs;
     size_t input_count, output_count;
     onnx_tensor stored; /* its attribute `value`, if that is a tensor */
@@ -77,9 +86,10 @@ struct onnx_step {
 struct tn_onnx {
     tn_parameters *set;
     Onnx__ModelProto *proto; /* owns all names; stored tensors' data has been taken out */
+    arena memory;            /* for the lists of steps and bodies */
     int64_t opset;
     onnx_value *values;   /* sorted by name */
-    onnx_step *steps;     /* in the order of the file, with branches, without Constant nodes */
+    onnx_step *steps;     /* in the order of the file, with bodies, without Constant nodes */
     onnx_step **order;    /* each after the steps that it reads */
     tn_onnx_port *inputs; /* those with a default come last */
     tn_onnx_port *outputs;
@@ -153,7 +163,7 @@ tn_status onnx_take_constant(Onnx__NodeProto *node, const onnx_origin *from, onn
 
 /* link.c: fills in the model's values and steps from its message. */
 tn_status onnx_link(tn_onnx *model, const onnx_origin *from);
-onnx_value *onnx_find_value(const tn_onnx *model, const char *name); /* outside all branches */
+onnx_value *onnx_find_value(const tn_onnx *model, const char *name); /* outside all bodies */
 /* roles.c: the end of linking. */
 void onnx_assign_roles(tn_onnx *model);
 /* The node's own name, or else its first output's. */

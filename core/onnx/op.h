@@ -9,6 +9,7 @@
 
 #define INPUT(index) (1u << (index))
 #define ONNX_MANY UINT32_MAX
+#define ONNX_MICROSOFT "com.microsoft"
 #define ONNX_EXACT_IN_DOUBLE 0x1p53 /* every integer below this */
 
 static inline bool onnx_has_bit(uint32_t mask, size_t index)
@@ -21,7 +22,7 @@ typedef struct onnx_call {
     const onnx_op *op;
     const Onnx__NodeProto *proto;
     const onnx_tensor *stored; /* the step's */
-    int64_t opset;
+    int64_t opset;             /* of the default domain, whatever the op's own is */
     tn_graph *graph;
     onnx_pool *pool; /* lives as long as the builder */
     size_t input_count, output_count;
@@ -54,6 +55,8 @@ struct onnx_op {
     /* Its sums pass through several nodes, so 16-bit floats are made f32 for `build`, and its
      * results are narrowed afterwards. */
     bool widens;
+    const char *domain;                   /* NULL for the default one, which `since` counts in */
+    const char *bodies[ONNX_MOST_BODIES]; /* the attributes that hold its graphs */
 };
 
 extern const onnx_op onnx_elementwise_ops[], onnx_activation_ops[], onnx_generator_ops[],

@@ -35,6 +35,11 @@ static bool is_standard(const char *domain)
     return !domain || !*domain || !strcmp(domain, "ai.onnx");
 }
 
+static bool is_same_domain(const char *a, const char *b)
+{
+    return is_standard(a) ? is_standard(b) : !strcmp(a, onnx_text(b));
+}
+
 bool onnx_is_constant(const Onnx__NodeProto *node)
 {
     return is_standard(node->domain) && !strcmp(onnx_text(node->op_type), "Constant");
@@ -42,11 +47,10 @@ bool onnx_is_constant(const Onnx__NodeProto *node)
 
 const onnx_op *onnx_find_op(const Onnx__NodeProto *node)
 {
-    if (!is_standard(node->domain))
-        return NULL;
     for (size_t family = 0; family < COUNT_OF(families); family++)
         for (const onnx_op *op = families[family]; op->name; op++)
-            if (!strcmp(op->name, onnx_text(node->op_type)))
+            if (!strcmp(op->name, onnx_text(node->op_type)) &&
+                is_same_domain(op->domain, node->domain))
                 return op;
     return NULL;
 }
@@ -145,7 +149,7 @@ static void note_node(missing_list *list, const Onnx__NodeProto *node)
 {
     const char *name = onnx_text(node->op_type);
     const onnx_op *op = onnx_find_op(node);
-    if (!is_standard(node->domain))
+    if (!op && !is_standard(node->domain))
         note(list, "op %s.%s", node->domain, name);
     else if (!op && !onnx_is_constant(node))
         note(list, "op %s", name);
