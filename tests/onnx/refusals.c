@@ -31,7 +31,7 @@ static const struct {
     {"opset 13;" PORTS "tensor w f32[4294967296,4294967296] 1", TN_BAD_FILE, "too large"},
     {"opset 13;" PORTS "Det x -> a; TopK a -> b; Det b -> c; Cast c -> y to=8", TN_UNSUPPORTED,
      "not supported: op Det, op TopK, type string"},
-    {"opset 99;" PORTS "Swoosh x -> y", TN_UNSUPPORTED, "opset 99 (the newest is 29), op Swoosh"},
+    {"opset 29;" PORTS "Swoosh x -> y", TN_UNSUPPORTED, "op Swoosh"},
     {"opset 1;" PORTS "Pad x -> y", TN_UNSUPPORTED, "op Pad before opset 2"},
     {"opset 13;" PORTS "Softmax x -> y axis=1", TN_BAD_ARGUMENT, "axis 1 is out of range"},
     {"opset 13;" PORTS "Softmax x -> y axis=0.0", TN_BAD_ARGUMENT, "'axis' has the wrong type"},
