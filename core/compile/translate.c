@@ -1,6 +1,8 @@
 /* A kernel step as the tn_op that a plugin sees, and asking a device about it. */
 #include "compile/translate.h"
 
+#include <tenon/plan.h>
+
 #include "ops/attributes.h"
 
 #include <inttypes.h>
@@ -106,8 +108,9 @@ tn_status step_translate(const compiler *self, const step *which, const tn_devic
     op->size = sizeof *op;
     op->inputs = image->inputs;
     op->outputs = image->outputs;
-    op->precision = step_record(which)->has_precision ? device_precision(device, self->precision)
-                                                      : TN_PRECISION_FULL;
+    op->precision = step_record(which)->has_precision ? self->precision : TN_PRECISION_FULL;
+    op->hints = self->flags & TN_PLAN_VARYING_SIZES ? TN_HINT_VARYING_SIZES : 0;
+    device_adapt(device, op);
     image->operand_count = image->expr_count = 0;
     if (!which->primitive) {
         op->expr = add_expr(image, which->outputs[0]);

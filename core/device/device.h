@@ -89,6 +89,8 @@ tn_status device_finish_preparing(tn_device *device, tn_kernel *const *kernels, 
 void device_release(tn_device *device, tn_kernel *kernel);
 /* What the device makes of the precision that is asked for. */
 tn_precision device_precision(const tn_device *device, tn_precision wanted);
+/* Gives an op that precision, and takes away the hints that the device has not asked for. */
+void device_adapt(const tn_device *device, tn_op *op);
 
 /* Whether the core has to read the op's indices before each launch. */
 bool device_needs_index_check(const tn_device *device, const tn_op *op);

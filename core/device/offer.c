@@ -32,6 +32,12 @@ tn_precision device_precision(const tn_device *device, tn_precision wanted)
     return device_has(device, precision_feature(wanted)) ? wanted : TN_PRECISION_FULL;
 }
 
+void device_adapt(const tn_device *device, tn_op *op)
+{
+    op->precision = device_precision(device, op->precision);
+    op->hints &= device_has(device, TN_FEATURE_VARYING_SIZES) ? TN_HINT_VARYING_SIZES : 0;
+}
+
 static uint64_t expr_features(const tn_expr *expr)
 {
     uint64_t used = 0;
@@ -124,6 +130,6 @@ tn_status tn_device_supports(tn_device *device, const tn_op *op)
     TN_TRY(op_validate(op));
     tn_op asked = {.size = sizeof asked};
     copy_shared_fields(&asked, op);
-    asked.precision = device_precision(device, op->precision);
+    device_adapt(device, &asked);
     return device_offer(device, &asked, NULL);
 }

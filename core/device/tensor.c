@@ -174,7 +174,7 @@ tn_status tn_device_run(tn_device *device, const tn_op *op, tn_tensor *const *in
     bound.op.outputs = bound.pointers + op->input_count;
     TN_TRY(op_validate(&bound.op));
     TN_TRY(check_bounds(&bound));
-    bound.op.precision = device_precision(device, op->precision);
+    device_adapt(device, &bound.op);
 
     tn_kernel kernel = {0};
     memory scratch = {0};

@@ -8,16 +8,17 @@
 
 /* VALUE(field) for a number. POINTER(field, bytes) for a pointer to that many bytes, or NULL. */
 /* clang-format off */
-#define EACH_ATTRIBUTE(VALUE, POINTER)  \
-    POINTER(window, sizeof(tn_window))  \
-    VALUE(method)                       \
-    VALUE(axes)                         \
-    VALUE(precision)                    \
-    VALUE(epsilon)                      \
-    POINTER(name, strlen(op->name) + 1) \
-    POINTER(data, op->data_size)        \
-    VALUE(data_size)                    \
-    POINTER(attention, sizeof(tn_attention_settings))
+#define EACH_ATTRIBUTE(VALUE, POINTER)                \
+    POINTER(window, sizeof(tn_window))                \
+    VALUE(method)                                     \
+    VALUE(axes)                                       \
+    VALUE(precision)                                  \
+    VALUE(epsilon)                                    \
+    POINTER(name, strlen(op->name) + 1)               \
+    POINTER(data, op->data_size)                      \
+    VALUE(data_size)                                  \
+    POINTER(attention, sizeof(tn_attention_settings)) \
+    VALUE(hints)
 /* clang-format on */
 
 #define VALUE_FIELD(field) __typeof__(((tn_op *)0)->field)(field);

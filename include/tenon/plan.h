@@ -21,6 +21,9 @@ enum {
      * fails with TN_BAD_ARGUMENT, names the first such node and changes no parameter. The
      * infinities of constants and masks may be passed on. Each run waits for the device. */
     TN_PLAN_CHECK_FINITE = 1 << 2,
+    /* The graph is likely to be compiled again with other sizes. A device that compiles kernels
+     * then makes ones that take their sizes as arguments, which are a little slower. */
+    TN_PLAN_VARYING_SIZES = 1 << 3,
 };
 
 typedef struct tn_plan_options {

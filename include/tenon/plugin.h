@@ -357,6 +357,12 @@ typedef struct tn_attention_settings {
     int64_t window; /* hides the keys that are this far from the query or further; 0 for none */
 } tn_attention_settings;
 
+enum {
+    /* Ops that differ from this one only in their sizes, strides and constants are likely to
+     * follow, so a kernel that serves them too is worth more than the fastest one. */
+    TN_HINT_VARYING_SIZES = 1 << 0,
+};
+
 /* One op, checked by the core before a plugin sees it. A prepared op and all it points to stay
  * valid and unchanged until its kernel is released. */
 typedef struct tn_op {
@@ -375,6 +381,7 @@ typedef struct tn_op {
     const void *data;
     uint64_t data_size;
     const tn_attention_settings *attention;
+    uint64_t hints; /* change no result; each comes with the feature of its name */
 } tn_op;
 
 /* ---- Kernels -------------------------------------------------------------------------------- */
@@ -511,6 +518,7 @@ enum {
     TN_FEATURE_OVERWRITES_LOGITS = 1 << 14,
     /* An op with indices may have a `name` when it is prepared, for the report of a bad index. */
     TN_FEATURE_NAMED_OPS = 1 << 15,
+    TN_FEATURE_VARYING_SIZES = 1 << 16, /* makes use of TN_HINT_VARYING_SIZES */
 };
 
 /* Filled in by `open`. The caller zeroes it and sets `size`; zero is the plainest answer. */
