@@ -3,6 +3,7 @@ base_dep = declare_dependency(
   link_with: static_library(
     'tenon-base',
     'base/arena.c',
+    'base/parallel.c',
     'base/types.c',
     include_directories: [public_headers, core_headers],
     gnu_symbol_visibility: 'hidden',

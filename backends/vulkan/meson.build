@@ -43,6 +43,6 @@ plugins += {
       'queue.c',
     ),
     'c_args': '-DSHADERC_VERSION="@0@"'.format(shaderc_version),
-    'dependencies': [gpu_dep, vulkan, shaderc, xxhash, libm, threads],
+    'dependencies': [base_dep, gpu_dep, vulkan, shaderc, xxhash, libm, threads],
   },
 }

@@ -2,9 +2,9 @@
  *
  * An entry of the kernel cache is the size of the SPIR-V, the SPIR-V, and the driver's own cache of
  * that one pipeline, so a hit skips both compilers. */
+#include "base/parallel.h"
 #include "compiler.h"
 #include "context.h"
-#include "gpu/runtime/parallel.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -130,7 +130,7 @@ static void build_one(void *context, size_t index)
 void gpu_driver_build(gpu_driver *driver, const char *prelude, const gpu_cache *cache,
                       gpu_build *builds, size_t count)
 {
-    gpu_in_parallel(build_one, &(build_job){driver, prelude, cache, builds}, count);
+    in_parallel(build_one, &(build_job){driver, prelude, cache, builds}, count);
 }
 
 void gpu_driver_release(gpu_driver *driver, void *compiled)

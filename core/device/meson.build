@@ -6,6 +6,7 @@ core_sources += files(
   'memory.c',
   'offer.c',
   'parameters.c',
+  'pieces.c',
   'registry.c',
   'request.c',
   'tensor.c',

@@ -5,10 +5,12 @@
 
 #include "base/sized.h"
 #include "base/table.h"
-#include "device/memory.h"
+#include "device/pieces.h"
 
 #include <inttypes.h>
 #include <string.h>
+
+enum { SMALL_BYTES = 4096 }; /* such tensors are often read by the host, as sizes or settings */
 
 typedef struct replica {
     memory block;
@@ -20,10 +22,11 @@ struct parameter {
     tn_parameters *set;
     tn_parameter_info info;
     uint64_t version;
-    bool zeros;              /* never written, so every copy is current when it is allocated */
-    parameter *source;       /* of a derived weight */
-    uint64_t source_version; /* that it was derived from */
-    parameter *next_derived; /* a list of those with one source, which starts at that source */
+    bool zeros;                 /* never written, so every copy is current when it is allocated */
+    parameter *source;          /* of a derived weight */
+    uint64_t source_version;    /* that it was derived from */
+    parameter *next_derived;    /* a list of those with one source, which starts at that source */
+    deferred_contents deferred; /* while it has a `make`, no copy is current */
     replica replicas[];
 };
 
@@ -148,6 +151,58 @@ static void drop_unpinned(parameter *tensor, size_t kept)
         }
 }
 
+/* Where new contents go: to a current copy, else to any, else to `otherwise`. */
+static size_t space_to_write(const parameter *tensor, size_t otherwise)
+{
+    if (tensor->replicas[current_space(tensor)].block.bytes)
+        return current_space(tensor);
+    for (size_t space = 0; space < space_count(tensor->set); space++)
+        if (tensor->replicas[space].block.bytes)
+            return space;
+    return otherwise;
+}
+
+/* Gives a tensor memory for new contents, on the first device if that has room. */
+static tn_status allocate_for_pieces(parameter *tensor, size_t *space)
+{
+    size_t first = device_space(&tensor->set->context->devices[0]);
+    *space = space_to_write(tensor, tensor->info.bytes > SMALL_BYTES ? first : HOST_SPACE);
+    tn_status status = allocate(tensor, *space);
+    if (status == TN_OUT_OF_MEMORY && *space != HOST_SPACE)
+        status = allocate(tensor, *space = HOST_SPACE);
+    return status;
+}
+
+static tn_status fill_copy(parameter *tensor, size_t space, tn_make_piece_fn *make, void *user)
+{
+    if (space == HOST_SPACE)
+        TN_TRY(context_finish_host(tensor->set->context, NULL));
+    return memory_write_pieces(&tensor->replicas[space].block, make, user);
+}
+
+static tn_status make_deferred(parameter *tensor, size_t space)
+{
+    TN_TRY(fill_copy(tensor, space, tensor->deferred.make, tensor->deferred.recipe));
+    tensor->deferred.make = NULL;
+    tensor->replicas[space].version = tensor->version;
+    drop_unpinned(tensor, space);
+    return TN_OK;
+}
+
+void parameter_defer(parameter *tensor, const deferred_contents *contents)
+{
+    parameters_lock(tensor->set);
+    tensor->deferred = *contents;
+    tensor->zeros = false;
+    tensor->version = fresh_version();
+    parameters_unlock(tensor->set);
+}
+
+bool parameter_is_deferred(const parameter *tensor)
+{
+    return tensor->deferred.make;
+}
+
 tn_status parameter_pin(parameter *tensor, size_t space, tn_binding *place)
 {
     TN_TRY(allocate(tensor, space));
@@ -167,6 +222,8 @@ tn_status parameter_refresh(parameter *tensor, size_t space, uint64_t *version)
     *version = tensor->version;
     if (copy->version == tensor->version)
         return TN_OK;
+    if (tensor->deferred.make)
+        return make_deferred(tensor, space);
     size_t source_space = current_space(tensor);
     const memory *source = &tensor->replicas[source_space].block;
     if (space == HOST_SPACE || source_space == HOST_SPACE)
@@ -181,6 +238,7 @@ tn_status parameter_refresh(parameter *tensor, size_t space, uint64_t *version)
 void parameter_written(parameter *tensor, size_t space)
 {
     tensor->zeros = false;
+    tensor->deferred.make = NULL;
     tensor->replicas[space].version = tensor->version = fresh_version();
 }
 
@@ -248,7 +306,7 @@ void parameter_mark_derived(parameter *derived)
 
 static tn_status write_locked(parameter *tensor, const void *data)
 {
-    size_t space = current_space(tensor);
+    size_t space = space_to_write(tensor, HOST_SPACE);
     const memory *block = &tensor->replicas[space].block;
     TN_TRY(allocate(tensor, space));
     if (space == HOST_SPACE)
@@ -258,18 +316,29 @@ static tn_status write_locked(parameter *tensor, const void *data)
     return TN_OK;
 }
 
+/* Finds or makes a current copy, and waits if the host is about to read it. */
+static tn_status find_readable(parameter *tensor, const memory **block)
+{
+    size_t space = current_space(tensor);
+    if (tensor->deferred.make) {
+        TN_TRY(allocate_for_pieces(tensor, &space));
+        TN_TRY(make_deferred(tensor, space));
+    }
+    *block = &tensor->replicas[space].block;
+    return space == HOST_SPACE ? context_finish_host(tensor->set->context, NULL) : TN_OK;
+}
+
 static tn_status read_locked(parameter *tensor, void *data)
 {
     if (tensor->zeros)
         return memory_zero(NULL, (tn_binding){.buffer = data}, tensor->info.bytes);
-    size_t space = current_space(tensor);
-    const memory *block = &tensor->replicas[space].block;
-    if (space == HOST_SPACE)
-        TN_TRY(context_finish_host(tensor->set->context, NULL));
+    const memory *block;
+    TN_TRY(find_readable(tensor, &block));
     return memory_read(block->device, memory_binding(block, 0), data, tensor->info.bytes);
 }
 
-static tn_status add_locked(tn_parameters *set, tn_parameter_info info, const void *data)
+static tn_status add_locked(tn_parameters *set, tn_parameter_info info, const void *data,
+                            const deferred_contents *deferred)
 {
     uint64_t hash = hash_text(info.name);
     parameter *tensor = table_find(&set->by_name, hash, has_name, info.name);
@@ -283,6 +352,10 @@ static tn_status add_locked(tn_parameters *set, tn_parameter_info info, const vo
     TRY_ALLOC(info.name = arena_text(&set->pool, info.name));
     TRY_ALLOC(tensor = new_tensor(set, info));
     TRY_ALLOC(LIST_PUSH(&set->pool, set->tensors, tensor));
+    if (deferred) {
+        tensor->deferred = *deferred;
+        tensor->zeros = false;
+    }
     tn_status status = data ? write_locked(tensor, data) : TN_OK;
     if (status == TN_OK && !table_add(&set->pool, &set->by_name, hash, tensor))
         status = out_of_memory();
@@ -293,8 +366,8 @@ static tn_status add_locked(tn_parameters *set, tn_parameter_info info, const vo
     return status;
 }
 
-tn_status tn_parameters_add(tn_parameters *set, const char *name, tn_role role, tn_type type,
-                            tn_shape shape, const void *data)
+static tn_status add(tn_parameters *set, const char *name, tn_role role, tn_type type,
+                     tn_shape shape, const void *data, const deferred_contents *deferred)
 {
     REQUIRE(set && name && *name, "a parameter needs a set and a name");
     int64_t count = tn_shape_elements(shape);
@@ -309,9 +382,21 @@ tn_status tn_parameters_add(tn_parameters *set, const char *name, tn_role role, 
                               .bytes = (uint64_t)count * tn_type_size(type),
                               .shape = shape};
     parameters_lock(set);
-    tn_status status = add_locked(set, info, data);
+    tn_status status = add_locked(set, info, data, deferred);
     parameters_unlock(set);
     return status;
+}
+
+tn_status tn_parameters_add(tn_parameters *set, const char *name, tn_role role, tn_type type,
+                            tn_shape shape, const void *data)
+{
+    return add(set, name, role, type, shape, data, NULL);
+}
+
+tn_status parameters_add_deferred(tn_parameters *set, const char *name, tn_role role, tn_type type,
+                                  tn_shape shape, const deferred_contents *contents)
+{
+    return add(set, name, role, type, shape, NULL, contents);
 }
 
 size_t tn_parameters_count(tn_parameters *set)
@@ -371,6 +456,42 @@ tn_status tn_parameters_write(tn_parameters *set, const char *name, const void *
     TN_TRY(find_whole(set, name, data, bytes, &tensor));
     parameters_lock(set);
     tn_status status = write_locked(tensor, data);
+    parameters_unlock(set);
+    return status;
+}
+
+tn_status tn_parameters_read_pieces(tn_parameters *set, const char *name, tn_take_piece_fn *take,
+                                    void *user)
+{
+    REQUIRE(take, "tn_parameters_read_pieces needs a callback");
+    parameter *tensor = parameters_find(set, name);
+    if (!tensor)
+        return TN_NOT_FOUND;
+    parameters_lock(set);
+    const memory *block = &(memory){.bytes = tensor->info.bytes};
+    tn_status status = tensor->zeros ? TN_OK : find_readable(tensor, &block);
+    if (status == TN_OK)
+        status = memory_read_pieces(block, take, user);
+    parameters_unlock(set);
+    return status;
+}
+
+tn_status tn_parameters_write_pieces(tn_parameters *set, const char *name, tn_make_piece_fn *make,
+                                     void *user)
+{
+    REQUIRE(make, "tn_parameters_write_pieces needs a callback");
+    parameter *tensor = parameters_find(set, name);
+    if (!tensor)
+        return TN_NOT_FOUND;
+    parameters_lock(set);
+    size_t space;
+    tn_status status = allocate_for_pieces(tensor, &space);
+    if (status == TN_OK) {
+        status = fill_copy(tensor, space, make, user);
+        /* After a failure, only a copy that was current has lost what its version stands for. */
+        if (status == TN_OK || tensor->replicas[space].version == tensor->version)
+            parameter_written(tensor, space);
+    }
     parameters_unlock(set);
     return status;
 }

@@ -9,6 +9,17 @@ typedef struct parameter parameter;
 parameter *parameters_find(tn_parameters *set, const char *name);
 tn_parameter_info parameter_describe(const parameter *tensor);
 
+/* Contents that are not made until something reads them. `make` gets `recipe` as its `user`. */
+typedef struct deferred_contents {
+    tn_make_piece_fn *make;
+    uint64_t recipe[5];
+} deferred_contents;
+
+/* tn_parameters_add and tn_parameters_write for such contents. */
+tn_status parameters_add_deferred(tn_parameters *set, const char *name, tn_role role, tn_type type,
+                                  tn_shape shape, const deferred_contents *contents);
+void parameter_defer(parameter *tensor, const deferred_contents *contents);
+
 /* A derived weight is computed from one tensor alone, its source: so far, the source in another
  * type. The set owns it, and neither lists nor saves it. Plans pin and write it like any other. */
 tn_status parameter_derive(parameter *source, tn_type type, parameter **derived);
@@ -30,6 +41,9 @@ void parameter_unpin(parameter *tensor, size_t space);
 /* Brings a pinned copy up to date. The version is never 0, and names the contents in the whole
  * process. */
 tn_status parameter_refresh(parameter *tensor, size_t space, uint64_t *version);
+/* Whether refreshing would have to make the contents first. */
+bool parameter_is_deferred(const parameter *tensor);
+
 /* Says that queued work writes the copy in `space`, which outdates the others. */
 void parameter_written(parameter *tensor, size_t space);
 

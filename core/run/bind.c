@@ -32,7 +32,9 @@ static tn_status pin_parameter(tn_plan *plan, storage *held)
     tn_status status = parameter_pin(held->parameter, held->space, &held->place);
     if (status != TN_OK)
         plan->parameters.count--;
-    else /* at once, so that the copy it comes from can go before the next is made */
+    /* At once, so that the copy it comes from can go before the next is made. Deferred contents
+     * wait for the first run, as they may be loaded before it. */
+    else if (!parameter_is_deferred(held->parameter))
         status = parameter_refresh(held->parameter, held->space, &pinned->version);
     parameters_unlock(plan->set);
     return status;

@@ -1,5 +1,6 @@
-/* First values of weights, drawn on the host. An element's value depends only on the seed, the
- * tensor's name and its position, so the order in which layers are built does not matter. */
+/* First values of weights, drawn on the host when they are first read. An element's value depends
+ * only on the seed, the tensor's name and its position, so neither the order in which layers are
+ * built nor the number of threads matters. */
 #include "train/initialize.h"
 
 #include "device/parameters.h"
@@ -7,20 +8,29 @@
 #include "graph/random.h"
 
 #include <math.h>
-#include <stdlib.h>
+#include <string.h>
 
-enum { WORDS = 4 }; /* in one block of Philox */
+enum {
+    WORDS = 4,   /* in one block of Philox */
+    BLOCKS = 64, /* that are drawn together and converted in one call */
+};
 
 typedef struct sampler {
     tn_distribution distribution;
+    tn_type type;
     double center, spread;
     uint32_t seed;
     uint64_t stream;
 } sampler;
 
-/* Philox4x32-10, in place on its counter. */
-static void philox(uint32_t words[WORDS], uint32_t key_low, uint32_t key_high)
+/* One block of Philox4x32-10, as values between -1 and 1. */
+static inline void draw_uniform(const sampler *from, uint64_t block, uint32_t attempt,
+                                double values[WORDS])
 {
+    uint32_t words[WORDS] = {(uint32_t)block, (uint32_t)(block >> 32), (uint32_t)from->stream,
+                             (uint32_t)(from->stream >> 32)};
+    uint32_t key_low = from->seed, key_high = attempt;
+#pragma GCC unroll 10
     for (int round = 0; round < 10; round++) {
         uint64_t first = UINT64_C(0xD2511F53) * words[0], second = UINT64_C(0xCD9E8D57) * words[2];
         words[0] = (uint32_t)(second >> 32) ^ words[1] ^ key_low;
@@ -30,35 +40,56 @@ static void philox(uint32_t words[WORDS], uint32_t key_low, uint32_t key_high)
         key_low += 0x9E3779B9;
         key_high += 0xBB67AE85;
     }
-}
-
-/* One block of values: uniform between -1 and 1, or standard normal by the Box-Muller transform. */
-static void draw_block(const sampler *from, uint64_t block, uint32_t attempt, double values[WORDS])
-{
-    uint32_t words[WORDS] = {(uint32_t)block, (uint32_t)(block >> 32), (uint32_t)from->stream,
-                             (uint32_t)(from->stream >> 32)};
-    philox(words, from->seed, attempt);
     for (int i = 0; i < WORDS; i++)
         values[i] = (words[i] + 0.5) * 0x1p-31 - 1;
-    for (int i = 0; i < WORDS && from->distribution != TN_UNIFORM; i += 2) {
+}
+
+/* Makes uniform values standard normal, by the Box-Muller transform. */
+static void make_normal(double *values, size_t count)
+{
+    for (size_t i = 0; i < count; i += 2) {
         double radius = sqrt(-2 * log((values[i] + 1) / 2)), angle = M_PI * values[i + 1];
         values[i] = radius * cos(angle);
         values[i + 1] = radius * sin(angle);
     }
 }
 
-static void sample_block(const sampler *from, uint64_t block, double values[WORDS])
+static void redraw_outliers(const sampler *from, uint64_t first_block, double *values, size_t count)
 {
-    draw_block(from, block, 0, values);
-    for (int i = 0; i < WORDS; i++) {
-        for (uint32_t attempt = 1; from->distribution == TN_TRUNCATED_NORMAL && fabs(values[i]) > 2;
-             attempt++) {
+    for (size_t i = 0; i < count; i++)
+        for (uint32_t attempt = 1; fabs(values[i]) > 2; attempt++) {
             double again[WORDS];
-            draw_block(from, block, attempt, again);
-            values[i] = again[i];
+            draw_uniform(from, first_block + i / WORDS, attempt, again);
+            make_normal(again, WORDS);
+            values[i] = again[i % WORDS];
         }
+}
+
+static void draw_blocks(const sampler *from, uint64_t first, size_t blocks, double *values)
+{
+    for (size_t i = 0; i < blocks; i++)
+        draw_uniform(from, first + i, 0, values + i * WORDS);
+    if (from->distribution != TN_UNIFORM)
+        make_normal(values, blocks * WORDS);
+    if (from->distribution == TN_TRUNCATED_NORMAL)
+        redraw_outliers(from, first, values, blocks * WORDS);
+    for (size_t i = 0; i < blocks * WORDS; i++)
         values[i] = from->center + from->spread * values[i];
+}
+
+static tn_status draw_piece(void *recipe, uint64_t offset, void *data, size_t bytes)
+{
+    sampler from;
+    memcpy(&from, recipe, sizeof from);
+    const size_t size = tn_type_size(from.type);
+    for (uint64_t at = offset / size, end = at + bytes / size, count; at < end; at += count) {
+        double values[BLOCKS * WORDS];
+        size_t skipped = at % WORDS, room = COUNT_OF(values) - skipped;
+        count = end - at < room ? end - at : room;
+        draw_blocks(&from, at / WORDS, (skipped + count + WORDS - 1) / WORDS, values);
+        tn_convert((char *)data + (at * size - offset), from.type, values + skipped, TN_F64, count);
     }
+    return TN_OK;
 }
 
 static tn_status check_sampler(const sampler *from)
@@ -69,36 +100,32 @@ static tn_status check_sampler(const sampler *from)
     return TN_OK;
 }
 
-/* Gives the values in memory that the caller frees. */
-static tn_status sample(tn_parameters *set, const char *name, sampler from, tn_type type,
-                        size_t count, char **data)
+/* The seed is the set's as it is now, whenever the values are drawn. */
+static tn_status describe_draw(tn_parameters *set, const char *name, sampler from,
+                               deferred_contents *contents)
 {
+    _Static_assert(sizeof from <= sizeof contents->recipe, "a sampler fits a recipe");
     TN_TRY(check_sampler(&from));
     if (parameters_find(set, SEED_NAME))
         TN_TRY(tn_parameters_read(set, SEED_NAME, &from.seed, sizeof from.seed));
     from.stream = hash_text(name);
-    size_t size = tn_type_size(type);
-    TRY_ALLOC(*data = malloc((count + WORDS) * size));
-    for (size_t at = 0; at < count; at += WORDS) {
-        double values[WORDS];
-        sample_block(&from, at / WORDS, values);
-        tn_convert(*data + at * size, type, values, TN_F64, WORDS);
-    }
+    contents->make = draw_piece;
+    memcpy(contents->recipe, &from, sizeof from);
     return TN_OK;
 }
 
 tn_status tn_parameters_initialize(tn_parameters *set, const char *name,
                                    tn_distribution distribution, double center, double spread)
 {
-    tn_parameter_info info = {.size = sizeof info};
-    TN_TRY(tn_parameters_find(set, name, &info));
+    parameter *tensor = parameters_find(set, name);
+    if (!tensor)
+        return TN_NOT_FOUND;
     USE_DEFAULT_FLOAT_MODE();
-    sampler from = {.distribution = distribution, .center = center, .spread = spread};
-    char *data = NULL;
-    TN_TRY(sample(set, name, from, info.type, (size_t)tn_shape_elements(info.shape), &data));
-    tn_status status = tn_parameters_write(set, name, data, info.bytes);
-    free(data);
-    return status;
+    sampler from = {distribution, parameter_describe(tensor).type, center, .spread = spread};
+    deferred_contents contents = {0};
+    TN_TRY(describe_draw(set, name, from, &contents));
+    parameter_defer(tensor, &contents);
+    return TN_OK;
 }
 
 tn_node drawn_tensor(tn_graph *graph, const char *name, tn_role role, tn_type type, tn_shape shape,
@@ -110,13 +137,12 @@ tn_node drawn_tensor(tn_graph *graph, const char *name, tn_role role, tn_type ty
     OP_TRY(check_tensor(type, shape));
     OP_REQUIRE(tn_type_is_float(type), "\"%.200s\" must hold floats, not %s", name,
                tn_type_name(type));
-    sampler from = {.distribution = distribution, .center = center, .spread = spread};
-    char *data = NULL;
+    sampler from = {distribution, type, center, .spread = spread};
+    deferred_contents contents = {0};
     if (!parameters_find(graph->set, name))
-        OP_TRY(sample(graph->set, name, from, type, (size_t)tn_shape_elements(shape), &data));
-    tn_node node = graph_tensor(graph, name, role, type, shape, data);
-    free(data);
-    return node;
+        OP_TRY(describe_draw(graph->set, name, from, &contents));
+    OP_TRY(parameters_add_deferred(graph->set, name, role, type, shape, &contents));
+    return tn_parameter(graph, name);
 }
 
 tn_node tn_weight(tn_graph *graph, const char *name, tn_type type, tn_shape shape,

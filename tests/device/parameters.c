@@ -55,11 +55,52 @@ static void mistakes_change_nothing(void **state)
     tn_close(context);
 }
 
+enum { MANY = 5000011 }; /* i32 values: more than a device gets at once */
+
+/* Each element is its own position. It fails from the byte that `user` names, if that is given. */
+static tn_status make_positions(void *user, uint64_t offset, void *data, size_t bytes)
+{
+    if (user && offset + bytes > *(const uint64_t *)user)
+        return tn_fail(TN_IO_ERROR, "the disk has gone");
+    for (size_t i = 0; i < bytes / sizeof(int32_t); i++)
+        ((int32_t *)data)[i] = (int32_t)(offset / sizeof(int32_t) + i);
+    return TN_OK;
+}
+
+static tn_status count_positions(void *user, uint64_t offset, const void *data, size_t bytes)
+{
+    for (size_t i = 0; i < bytes / sizeof(int32_t); i++)
+        *(size_t *)user += ((const int32_t *)data)[i] == (int32_t)(offset / sizeof(int32_t) + i);
+    return TN_OK;
+}
+
+static void pieces_go_straight_to_the_first_device(void **state)
+{
+    tn_context *context = open_list(*state, 0);
+    tn_parameters *set = tn_parameters_new(context);
+    size_t right = 0;
+    assert_ok(tn_parameters_add(set, "w", TN_ROLE_WEIGHT, TN_I32, TN_SHAPE(MANY), NULL));
+    assert_ok(tn_parameters_read_pieces(set, "w", count_positions, &right));
+    assert_int_equal(right, 1); /* of zeros */
+    assert_fails(tn_parameters_write_pieces(set, "w", make_positions, &(uint64_t){17 << 20}),
+                 TN_IO_ERROR, "the disk has gone");
+    assert_ok(tn_parameters_write_pieces(set, "w", make_positions, NULL));
+    assert_ok(tn_parameters_read_pieces(set, "w", count_positions, &right));
+    assert_int_equal(right, 1 + MANY);
+    for (size_t i = 0; i < tn_context_device_count(context); i++)
+        assert_int_equal(tn_device_take_peak_memory(tn_context_device(context, i)),
+                         i == 0 ? MANY * sizeof(int32_t) : 0);
+    tn_parameters_free(set);
+    tn_close(context);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tensors_are_listed_read_and_written),
         cmocka_unit_test(mistakes_change_nothing),
+        cmocka_unit_test_prestate(pieces_go_straight_to_the_first_device, "cpu"),
+        cmocka_unit_test_prestate(pieces_go_straight_to_the_first_device, "sample"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -14,7 +14,7 @@ LIBRARIES = [
 # What may be included from outside libtenon, as it needs nothing but the public interface.
 SHARED = {
     f"base/{name}.h"
-    for name in ["arena", "check", "clock", "float_mode", "printable", "sized", "types"]
+    for name in ["arena", "check", "clock", "float_mode", "parallel", "printable", "sized", "types"]
 } | {"ops/attention.h", "ops/list.h"}
 
 

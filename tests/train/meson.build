@@ -1,4 +1,4 @@
-foreach name : ['layers', 'steps']
+foreach name : ['drawing', 'layers', 'steps']
   test(
     'train-' + name,
     executable('test-train-' + name, name + '.c', dependencies: test_dep),

@@ -5,7 +5,6 @@ gpu_runtime_sources = files(
   'kernels.c',
   'launch.c',
   'options.c',
-  'parallel.c',
   'probe.c',
   'reports.c',
   'transfer.c',

@@ -1,11 +1,12 @@
 /* Shares a list of tasks among the caller and some short-lived threads. */
-#include "parallel.h"
+#include "base/parallel.h"
 
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 
-enum { MOST_THREADS = 16 };
+enum { MOST_THREADS = 127 };
 
 typedef struct task_list {
     void (*task)(void *context, size_t index);
@@ -22,11 +23,12 @@ static void *work(void *argument)
     return NULL;
 }
 
-void gpu_in_parallel(void (*task)(void *context, size_t index), void *context, size_t count)
+void in_parallel(void (*task)(void *context, size_t index), void *context, size_t count)
 {
     task_list list = {task, context, count, 0};
     cpu_set_t allowed;
-    size_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+    bool is_shared = count > 1 && sched_getaffinity(0, sizeof allowed, &allowed) == 0;
+    size_t cores = is_shared ? CPU_COUNT(&allowed) : 1;
     /* The calling thread takes tasks too, so all get done even if no other thread starts. */
     pthread_t others[MOST_THREADS];
     size_t started = 0;
