@@ -258,6 +258,10 @@ double neutral_value(tn_method method, tn_type type);
 tn_node sum_at_elements(tn_shape shape, tn_node index, tn_node values, int axis);
 /* A vector [C] as [C, 1, ...], to broadcast along axis 1 of a tensor of that rank. */
 tn_node per_channel(tn_node vector, int64_t rank);
+/* For each position, which may lie outside an axis of that size, the one whose value it takes. */
+tn_node padding_sources(tn_node position, int64_t size, tn_padding mode);
+/* How many gates have rows in a cell's weights. */
+int64_t gate_count(tn_cell cell);
 /* 32 new random bits for each element, as i32. */
 tn_node random_bits(tn_graph *graph, tn_shape shape);
 

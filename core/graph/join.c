@@ -107,8 +107,7 @@ tn_node tn_repeat(tn_node x, tn_shape counts)
     return tn_reshape(x, shape);
 }
 
-/* For each position, which may lie outside an axis of that size, the one whose value it takes. */
-static tn_node padding_sources(tn_node position, int64_t size, tn_padding mode)
+tn_node padding_sources(tn_node position, int64_t size, tn_padding mode)
 {
     double last = (double)size - 1;
     if (mode == TN_PAD_EDGE)

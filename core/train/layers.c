@@ -189,3 +189,111 @@ tn_node tn_swiglu_feed_forward(tn_node x, const char *name, int64_t hidden)
         tn_linear_with(tn_swiglu(gate, up), name_of(self, "down"), features, TN_LAYER_NO_BIAS);
     return tn_reshape(y, x->shape);
 }
+
+/* A recurrent layer's settings, and the states of its passes: one for each layer and direction. */
+typedef struct recurrent_stack {
+    layer self;
+    tn_recurrent_layer_options options;
+    tn_cell cell;
+    int64_t hidden, directions;
+    tn_node first[2], *last[2];
+} recurrent_stack;
+
+static tn_node pass_tensor(const recurrent_stack *stack, int64_t pass, const char *kind,
+                           tn_shape shape)
+{
+    const char *part =
+        graph_format(stack->self.graph, "%s_l%" PRId64 "%s", kind, pass / stack->directions,
+                     pass % stack->directions ? "_reverse" : "");
+    return uniform_tensor(stack->self, part, shape, stack->hidden);
+}
+
+static tn_node recurrent_pass(const recurrent_stack *stack, int64_t pass, tn_node x)
+{
+    int64_t rows = gate_count(stack->cell) * stack->hidden, projected = stack->options.projection;
+    tn_recurrent_options options = {
+        .size = sizeof options,
+        .flags = (stack->options.flags & TN_LAYER_BATCH_FIRST ? TN_RECURRENT_BATCH_FIRST : 0) |
+                 (pass % stack->directions ? TN_RECURRENT_REVERSE : 0),
+        .cell = stack->cell,
+        .lengths = stack->options.lengths,
+    };
+    tn_node input_weights = pass_tensor(stack, pass, "weight_ih", TN_SHAPE(rows, last_size(x)));
+    tn_node hidden_weights = pass_tensor(stack, pass, "weight_hh",
+                                         TN_SHAPE(rows, projected ? projected : stack->hidden));
+    if (!(stack->options.flags & TN_LAYER_NO_BIAS)) {
+        options.input_bias = pass_tensor(stack, pass, "bias_ih", TN_SHAPE(rows));
+        options.hidden_bias = pass_tensor(stack, pass, "bias_hh", TN_SHAPE(rows));
+    }
+    if (projected)
+        options.projection =
+            pass_tensor(stack, pass, "weight_hr", TN_SHAPE(projected, stack->hidden));
+    tn_node state[2] = {0};
+    for (int i = 0; i < 2; i++)
+        if (stack->first[i])
+            state[i] = tn_reshape(tn_slice(stack->first[i], 0, pass, 1, 1),
+                                  TN_SHAPE(-1, last_size(stack->first[i])));
+    tn_node y = tn_recurrent(x, input_weights, hidden_weights, state, &options);
+    for (int i = 0; i < 2; i++)
+        stack->last[i][pass] = state[i];
+    return y;
+}
+
+static tn_status check_stack(const recurrent_stack *stack)
+{
+    enum { MOST_LAYERS = 1 << 10, WIDEST = 1 << 30 };
+    const tn_recurrent_layer_options *options = &stack->options;
+    REQUIRE(options->flags < 2 * TN_LAYER_BATCH_FIRST, "%#x has unknown flags", options->flags);
+    REQUIRE(options->layers > 0 && options->layers <= MOST_LAYERS,
+            "it must have from 1 to %d layers", MOST_LAYERS);
+    REQUIRE(stack->hidden > 0 && stack->hidden <= WIDEST, "its size must be from 1 to %d", WIDEST);
+    REQUIRE(options->dropout >= 0 && options->dropout <= 1, "the dropout must be from 0 to 1");
+    int64_t passes = options->layers * stack->directions;
+    for (int i = 0; i < 2; i++) {
+        tn_node state = stack->first[i];
+        REQUIRE(!state || (state->shape.rank == 3 && state->shape.sizes[0] == passes),
+                "a state must be [%" PRId64 ", batch, size]", passes);
+    }
+    return TN_OK;
+}
+
+static tn_node recurrent_layer(tn_node x, const char *name, tn_cell cell, int64_t hidden,
+                               tn_node *state, const tn_recurrent_layer_options *options)
+{
+    BEGIN_LAYER("recurrent_layer", x, name);
+    OP_REQUIRE(TN_HAS(options, lengths), "the size of the options is not set");
+    OP_REQUIRE(x->shape.rank == 3, "x must be [steps, batch, features]");
+    recurrent_stack stack = {{scope.graph, name, weight_type_for(x)},
+                             *options,
+                             cell,
+                             hidden,
+                             options->flags & TN_LAYER_BIDIRECTIONAL ? 2 : 1,
+                             .first = {state[0], state[1]}};
+    stack.options.layers = options->layers ? options->layers : 1;
+    OP_TRY(check_stack(&stack));
+    int64_t passes = stack.options.layers * stack.directions;
+    stack.last[0] = ARENA_NEW(&scope.graph->pool, tn_node, 2 * (size_t)passes);
+    OP_TRY(stack.last[0] ? TN_OK : out_of_memory());
+    stack.last[1] = stack.last[0] + passes;
+    for (int64_t pass = 0; pass < passes; pass += stack.directions) {
+        tn_node input = pass ? tn_dropout(x, options->dropout) : x, sides[2];
+        for (int64_t side = 0; side < stack.directions; side++)
+            sides[side] = recurrent_pass(&stack, pass + side, input);
+        x = tn_concat(sides, (size_t)stack.directions, 2);
+    }
+    for (int i = 0; i < 2 && stack.last[i][0]; i++)
+        state[i] = tn_stack(stack.last[i], (size_t)passes, 0);
+    return x;
+}
+
+tn_node tn_recurrent_layer(tn_node x, const char *name, tn_cell cell, int64_t hidden,
+                           tn_node state[2], const tn_recurrent_layer_options *options)
+{
+    const tn_recurrent_layer_options defaults = {.size = sizeof defaults};
+    tn_node unwanted[2] = {0};
+    state = state ? state : unwanted;
+    tn_node y = recurrent_layer(x, name, cell, hidden, state, options ? options : &defaults);
+    if (graph_failed(y->graph))
+        state[0] = state[1] = y;
+    return y;
+}

@@ -41,6 +41,8 @@ TN_API void tn_graph_set_training(tn_graph *graph, bool training);
 
 enum {
     TN_LAYER_NO_BIAS = 1 << 0,
+    TN_LAYER_BIDIRECTIONAL = 1 << 1, /* these two are for recurrent layers */
+    TN_LAYER_BATCH_FIRST = 1 << 2,
 };
 
 /* [..., I] -> [..., features], through NAME.weight [features, I] and NAME.bias. */
@@ -69,6 +71,23 @@ TN_API tn_node tn_rms_norm(tn_node x, const char *name, double epsilon);
 TN_API tn_node tn_dropout(tn_node x, double probability);
 /* down(silu(gate(x)) * up(x)), three linear layers without bias: NAME.gate, .up and .down. */
 TN_API tn_node tn_swiglu_feed_forward(tn_node x, const char *name, int64_t hidden);
+
+/* Zeros are the defaults. */
+typedef struct tn_recurrent_layer_options {
+    uint32_t size;
+    uint32_t flags;     /* TN_LAYER_NO_BIAS, TN_LAYER_BIDIRECTIONAL, TN_LAYER_BATCH_FIRST */
+    int64_t layers;     /* default: 1 */
+    int64_t projection; /* the size that an LSTM's hidden state is projected to */
+    double dropout;     /* between layers */
+    tn_node lengths;    /* as in tn_recurrent, and to the same effect as PyTorch's packing */
+} tn_recurrent_layer_options;
+
+/* PyTorch's LSTM, GRU or RNN, with D directions: [T, B, I], options? -> [T, B, D * hidden]. Its
+ * tensors are NAME.weight_ih_l0, .weight_hh_l0, .bias_ih_l0, .bias_hh_l0 and .weight_hr_l0, and so
+ * on for each layer, with "_reverse" at the end for the second direction. `state`? is as in
+ * tn_recurrent, but [layers * D, B, hidden]. */
+TN_API tn_node tn_recurrent_layer(tn_node x, const char *name, tn_cell cell, int64_t hidden,
+                                  tn_node state[2], const tn_recurrent_layer_options *options);
 
 #ifdef __cplusplus
 }

@@ -251,6 +251,86 @@ TN_API tn_node tn_conv_transpose(tn_node x, tn_node weights, tn_node bias,
 /* `method` is TN_METHOD_MAX, MEAN, or MEAN_PADDED, which counts the padding. */
 TN_API tn_node tn_pool(tn_node x, tn_method method, const tn_window_options *options);
 
+/* ---- Sampling ------------------------------------------------------------------------------- */
+
+typedef enum tn_interpolation {
+    TN_INTERPOLATE_LINEAR = 0,
+    TN_INTERPOLATE_NEAREST = 1, /* halves go to the even neighbour */
+    TN_INTERPOLATE_CUBIC = 2,
+} tn_interpolation;
+
+enum {
+    /* -1 and 1 are the centres of the outermost pixels, and not their outer edges. */
+    TN_GRID_ALIGN_CORNERS = 1 << 0,
+    TN_GRID_PIXELS = 1 << 1, /* coordinates count pixels, from the centre of the first */
+};
+
+/* Zeros are the defaults. */
+typedef struct tn_grid_options {
+    uint32_t size;
+    uint32_t flags;
+    tn_interpolation interpolation;
+    /* What lies round x; the constant is 0. PyTorch's "border" is TN_PAD_EDGE, and its "reflection"
+     * is TN_PAD_REFLECT with aligned corners and TN_PAD_SYMMETRIC without. */
+    tn_padding padding;
+} tn_grid_options;
+
+/* x [N, C, ...] with A axes after C, from one to three, at the points of grid [N, ..., A], options?
+ * -> [N, C, ...]. A point's coordinates run from -1 to 1, with that of x's last axis first. The
+ * grid may be of another float type. */
+TN_API tn_node tn_grid_sample(tn_node x, tn_node grid, const tn_grid_options *options);
+
+/* ---- Recurrence ----------------------------------------------------------------------------- */
+
+/* With the G gates whose rows the weights hold, in PyTorch's order. */
+typedef enum tn_cell {
+    TN_CELL_LSTM = 0, /* input, forget, candidate, output */
+    TN_CELL_GRU = 1,  /* reset, update, candidate */
+    TN_CELL_TANH = 2, /* a plain RNN, which has only the candidate */
+    TN_CELL_RELU = 3,
+} tn_cell;
+
+enum {
+    TN_RECURRENT_BATCH_FIRST = 1 << 0, /* x and the result are [B, T, ...] */
+    TN_RECURRENT_REVERSE = 1 << 1,     /* runs from the last step within the length to the first */
+    /* The rows are input, output, forget, candidate; or update, reset, candidate. */
+    TN_RECURRENT_ONNX_GATES = 1 << 2,
+    TN_RECURRENT_RESET_FIRST = 1 << 3, /* a GRU resets its state before the product, not after */
+    TN_RECURRENT_COUPLED = 1 << 4,     /* an LSTM forgets by one minus its input gate */
+};
+
+typedef enum tn_cell_part {
+    TN_CELL_GATE = 0,
+    TN_CELL_CANDIDATE = 1,
+    TN_CELL_OUTPUT = 2, /* an LSTM's cell state, on its way to the hidden state */
+} tn_cell_part;
+
+/* Builds an activation of x, while tn_recurrent is called. */
+typedef tn_node tn_cell_activation_fn(void *user, tn_cell_part part, tn_node x);
+
+/* Every node may be NULL. */
+typedef struct tn_recurrent_options {
+    uint32_t size;
+    uint32_t flags;
+    tn_cell cell;
+    uint32_t reserved;
+    tn_node input_bias, hidden_bias; /* [G * H] */
+    /* [B], i32 or i64. From its length on, a sequence gives zeros and its state stays. */
+    tn_node lengths;
+    tn_node
+        peepholes; /* [3 * H], from an LSTM's cell state to its input, output and forget gates */
+    tn_node projection; /* [P, H], of an LSTM's hidden state, which then has the size P */
+    tn_cell_activation_fn *activation; /* replaces the sigmoid and the others */
+    void *user;
+} tn_recurrent_options;
+
+/* One direction of one layer, unrolled over at most 10,000 steps: x [T, B, I], input weights
+ * [G * H, I], hidden weights [G * H, H] -> the hidden state after each step, [T, B, H]. `state`?
+ * holds the hidden state and an LSTM's cell state, each [B, H] or NULL for zeros, and receives
+ * those after the last step. */
+TN_API tn_node tn_recurrent(tn_node x, tn_node input_weights, tn_node hidden_weights,
+                            tn_node state[2], const tn_recurrent_options *options);
+
 /* ---- Normalisation -------------------------------------------------------------------------- */
 
 /* (x - mean) / sqrt(variance + epsilon) * scale? + shift?, with the mean and the biased variance

@@ -9,6 +9,8 @@ probe_fn matrix_products, convolutions, pools;                              /* p
 probe_fn norms, softmaxes, losses, losses_with_options, rotations;          /* norms.c */
 probe_fn attentions, attention_edges, lowest_masks;                         /* attention.c */
 probe_fn sorts, scans;                                                      /* order.c */
+probe_fn recurrences, recurrent_layers;                                     /* recurrent.c */
+probe_fn grid_samples;                                                      /* sampling.c */
 probe_fn hard_numbers, special_values, kinks, empty_tensors, narrow_floats; /* edges.c */
 
 /* The devices of the running tests. */
