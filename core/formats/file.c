@@ -47,6 +47,45 @@ tn_status file_open(const char *path, input_file *file)
     return status;
 }
 
+static bool lies_beside(const char *real_file, const char *other_file)
+{
+    char copy[PATH_MAX], folder[PATH_MAX];
+    snprintf(copy, sizeof copy, "%s", other_file);
+    if (!realpath(dirname(copy), folder))
+        return false;
+    size_t length = strcmp(folder, "/") ? strlen(folder) : 0;
+    return !strncmp(real_file, folder, length) && real_file[length] == '/';
+}
+
+static bool climbs(const char *location)
+{
+    for (const char *part = location; *part; part += strspn(part, "/")) {
+        size_t length = strcspn(part, "/");
+        if (length == 2 && !strncmp(part, "..", 2))
+            return true;
+        part += length;
+    }
+    return false;
+}
+
+/* Links are followed only into the first file's folder. Model caches make both files links into one
+ * store, so the folder that the first really lies in counts too. */
+tn_status file_open_beside(const char *first, const char *location, const char *what,
+                           input_file *file)
+{
+    FILE_REQUIRE(*location != '/' && !climbs(location), "it is outside %s's folder", what);
+    const char *slash = strrchr(first, '/');
+    int folder_length = slash ? (int)(slash + 1 - first) : 0;
+    char path[PATH_MAX], resolved[PATH_MAX], real_first[PATH_MAX];
+    FILE_REQUIRE(snprintf(path, sizeof path, "%.*s%s", folder_length, first, location) < PATH_MAX,
+                 "its name is too long");
+    FAIL_UNLESS(realpath(path, resolved), TN_NOT_FOUND, "cannot open: %m");
+    FILE_REQUIRE(lies_beside(resolved, first) ||
+                     (realpath(first, real_first) && lies_beside(resolved, real_first)),
+                 "it is a link that leads outside %s's folder", what);
+    return file_open(resolved, file);
+}
+
 tn_status file_read(const input_file *file, uint64_t offset, void *data, size_t bytes)
 {
     for (size_t done = 0; done < bytes;) {

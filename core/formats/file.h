@@ -16,6 +16,10 @@ typedef struct input_file {
 
 /* The caller closes the descriptor. An empty file is refused. */
 tn_status file_open(const char *path, input_file *file);
+/* Opens a file that the file `first`, which messages call `what`, names. It must lie in that one's
+ * folder or below. */
+tn_status file_open_beside(const char *first, const char *location, const char *what,
+                           input_file *file);
 tn_status file_read(const input_file *file, uint64_t offset, void *data, size_t bytes);
 
 /* Refuses the text that a failed download leaves in place of `wanted`. Raw data may be given: it

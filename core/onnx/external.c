@@ -1,10 +1,8 @@
-/* Reading the tensors that a model keeps in files beside it. */
+/* Finding the tensors that a model keeps in files beside it. */
 #include "onnx/model.h"
 
-#include <libgen.h>
-#include <limits.h>
+#include <inttypes.h>
 #include <search.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -41,46 +39,6 @@ static tn_status external_number(const Onnx__TensorProto *proto, const char *key
     return TN_OK;
 }
 
-static bool lies_beside(const char *real_file, const char *other_file)
-{
-    char copy[PATH_MAX], folder[PATH_MAX];
-    snprintf(copy, sizeof copy, "%s", other_file);
-    if (!realpath(dirname(copy), folder))
-        return false;
-    size_t length = strcmp(folder, "/") ? strlen(folder) : 0;
-    return !strncmp(real_file, folder, length) && real_file[length] == '/';
-}
-
-static bool climbs(const char *location)
-{
-    for (const char *part = location; *part; part += strspn(part, "/")) {
-        size_t length = strcspn(part, "/");
-        if (length == 2 && !strncmp(part, "..", 2))
-            return true;
-        part += length;
-    }
-    return false;
-}
-
-/* Links are followed only into the model's folder. Model caches make the model and its data links
- * into one store, so the folder that the model itself really lies in counts too. */
-static tn_status resolve_location(const char *model_path, const char *location,
-                                  char resolved[PATH_MAX])
-{
-    FILE_REQUIRE(*location != '/' && !climbs(location), "it is outside the model's folder");
-    const char *slash = strrchr(model_path, '/');
-    int folder_length = slash ? (int)(slash + 1 - model_path) : 0;
-    char path[PATH_MAX], real_model[PATH_MAX];
-    FILE_REQUIRE(snprintf(path, sizeof path, "%.*s%s", folder_length, model_path, location) <
-                     PATH_MAX,
-                 "its name is too long");
-    FAIL_UNLESS(realpath(path, resolved), TN_NOT_FOUND, "cannot open: %m");
-    FILE_REQUIRE(lies_beside(resolved, model_path) ||
-                     (realpath(model_path, real_model) && lies_beside(resolved, real_model)),
-                 "it is a link that leads outside the model's folder");
-    return TN_OK;
-}
-
 /* Tensors may share their bytes, but each gets a copy, so one range must not serve for very many.
  */
 static tn_status count_read(onnx_external *seen, const input_file *file, uint64_t bytes)
@@ -101,24 +59,29 @@ static tn_status count_read(onnx_external *seen, const input_file *file, uint64_
     return TN_OK;
 }
 
-static tn_status read_location(const onnx_origin *from, const char *location, uint64_t offset,
-                               onnx_tensor *tensor)
+static tn_status in_external(const char *location, tn_status status)
 {
-    char path[PATH_MAX];
-    input_file file;
-    TN_TRY(resolve_location(from->path, location, path));
-    TN_TRY(file_open(path, &file));
-    tn_status status = file_refuse_placeholder(&file, "the weights");
-    if (status == TN_OK)
-        status = count_read(from->external, &file, onnx_tensor_bytes(tensor));
-    if (status == TN_OK)
-        status = onnx_read_range(&file, offset, tensor);
-    close(file.descriptor);
-    return status;
+    return status ? FAIL(status, "external file '%.200s': %s", location, tn_last_error()) : TN_OK;
 }
 
-tn_status onnx_read_external(const Onnx__TensorProto *proto, const onnx_origin *from,
-                             onnx_tensor *tensor)
+tn_status onnx_open_external(const onnx_origin *from, const char *location, input_file *file)
+{
+    return in_external(location, file_open_beside(from->path, location, "the model", file));
+}
+
+static tn_status check_range(const onnx_origin *from, const input_file *file,
+                             const onnx_place *place)
+{
+    TN_TRY(file_refuse_placeholder(file, "the weights"));
+    TN_TRY(count_read(from->external, file, place->end - place->offset));
+    FILE_REQUIRE(place->end <= file->size,
+                 "it is truncated: it has %" PRIu64 " bytes and needs %" PRIu64, file->size,
+                 place->end);
+    return TN_OK;
+}
+
+tn_status onnx_find_external(const Onnx__TensorProto *proto, const onnx_origin *from,
+                             const onnx_tensor *tensor, onnx_place *place)
 {
     const char *location = external_entry(proto, "location");
     FILE_REQUIRE(location && *location, "its data is external, but it names no file");
@@ -126,6 +89,10 @@ tn_status onnx_read_external(const Onnx__TensorProto *proto, const onnx_origin *
     TN_TRY(external_number(proto, "offset", &offset));
     TN_TRY(external_number(proto, "length", &length));
     TN_TRY(onnx_check_length(tensor, length));
-    tn_status status = read_location(from, location, offset, tensor);
-    return status ? FAIL(status, "external file '%.200s': %s", location, tn_last_error()) : TN_OK;
+    *place = (onnx_place){true, location, offset, offset + length, NULL};
+    input_file file;
+    TN_TRY(onnx_open_external(from, location, &file));
+    tn_status status = check_range(from, &file, place);
+    close(file.descriptor);
+    return in_external(location, status);
 }

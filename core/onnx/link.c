@@ -55,7 +55,7 @@ static void sort_values(tn_onnx *model)
     qsort(model->values, model->value_count, sizeof *model->values, compare_values);
 }
 
-static tn_status blame_tensor(const onnx_value *value, tn_status status)
+tn_status onnx_blame_tensor(const onnx_value *value, tn_status status)
 {
     return status ? FAIL(status, "tensor '%.200s': %s", value->name, tn_last_error()) : TN_OK;
 }
@@ -66,7 +66,7 @@ static tn_status define_initializer(tn_onnx *model, const onnx_scope *scope,
                                     Onnx__TensorProto *proto, const onnx_origin *from)
 {
     onnx_value *value = define(model, scope, proto->name, SOURCE_WEIGHT);
-    TN_TRY(blame_tensor(value, onnx_take_tensor(proto, from, &value->stored)));
+    TN_TRY(onnx_blame_tensor(value, onnx_take_initializer(proto, from, value)));
     bool is_float = tn_type_is_float(value->stored.type);
     int64_t count = tn_shape_elements(value->stored.shape);
     if (scope || value->stored.shape.rank == 0 || count <= (is_float ? 0 : ONNX_SMALL))
@@ -81,7 +81,7 @@ static tn_status define_constant(tn_onnx *model, const onnx_scope *scope, Onnx__
 {
     FILE_REQUIRE(node->n_output == 1, "a Constant has %zu outputs", node->n_output);
     onnx_value *value = define(model, scope, node->output[0], SOURCE_CONSTANT);
-    TN_TRY(blame_tensor(value, onnx_take_constant(node, from, &value->stored)));
+    TN_TRY(onnx_blame_tensor(value, onnx_take_constant(node, from, value)));
     if (!scope && tn_shape_elements(value->stored.shape) > ONNX_SMALL)
         value->source = SOURCE_WEIGHT;
     value->role = TN_ROLE_STATISTIC;

@@ -56,6 +56,7 @@ io_sources += files(
   'ops/resize.c',
   'ops/window.c',
   'parse.c',
+  'place.c',
   'pool.c',
   'roles.c',
   'support.c',

@@ -18,20 +18,25 @@ static tn_status check_names_are_free(const tn_onnx *model)
     return TN_OK;
 }
 
-/* One at a time, so that the weights are never held twice. */
-static tn_status move_weights(tn_onnx *model)
+static bool keeps_data(const onnx_value *value)
 {
-    for (size_t i = 0; i < model->value_count; i++) {
-        onnx_value *value = &model->values[i];
-        if (value->source != SOURCE_WEIGHT)
+    return value->source != SOURCE_WEIGHT || onnx_doubles_as_statistic(value);
+}
+
+/* Nothing can refuse the file any more, and the set changes last. */
+static tn_status read_tensors(tn_onnx *model, const onnx_origin *from)
+{
+    onnx_value *end = model->values + model->value_count;
+    for (onnx_value *value = model->values; value < end; value++)
+        if (keeps_data(value))
+            TN_TRY(onnx_blame_tensor(value, onnx_fetch(from, &value->place, &value->stored)));
+    for (onnx_value *value = model->values; value < end; value++) {
+        if (value->source == SOURCE_WEIGHT)
+            TN_TRY(onnx_blame_tensor(value, onnx_add_weight(model->set, from, value)));
+        if (keeps_data(value))
             continue;
-        onnx_tensor *stored = &value->stored;
-        TN_TRY(tn_parameters_add(model->set, value->name, value->role, stored->type, stored->shape,
-                                 stored->data));
-        if (onnx_doubles_as_statistic(value))
-            continue;
-        free(stored->data);
-        stored->data = NULL;
+        free(value->stored.data);
+        value->stored.data = NULL;
     }
     return TN_OK;
 }
@@ -52,7 +57,7 @@ static tn_status load_from(tn_onnx *model, onnx_origin *from)
     TN_TRY(check_support(model, &from->usage));
     TN_TRY(onnx_link(model, from));
     TN_TRY(check_names_are_free(model));
-    return move_weights(model);
+    return read_tensors(model, from);
 }
 
 static tn_status load(tn_onnx *model, const char *path)
@@ -88,8 +93,10 @@ void tn_onnx_free(tn_onnx *model)
 {
     if (!model)
         return;
-    for (size_t i = 0; i < model->value_count; i++)
+    for (size_t i = 0; i < model->value_count; i++) {
         free(model->values[i].stored.data);
+        free(model->values[i].place.marks);
+    }
     for (size_t i = 0; i < model->step_count; i++)
         free(model->steps[i].stored.data);
     arena_free(&model->memory);

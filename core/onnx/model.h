@@ -30,6 +30,14 @@ static inline size_t onnx_tensor_bytes(const onnx_tensor *tensor)
     return (size_t)tn_shape_elements(tensor->shape) * tn_type_size(tensor->type);
 }
 
+/* Where a tensor's data lies until it is read. */
+typedef struct onnx_place {
+    bool is_in_file;
+    const char *location; /* of an external file, or NULL for the model's own */
+    uint64_t offset, end;
+    uint64_t *marks; /* if the elements are varints, where some of them start; to be freed */
+} onnx_place;
+
 typedef enum onnx_source {
     SOURCE_INPUT,
     SOURCE_CONSTANT, /* stored in the file and kept in `stored` */
@@ -59,6 +67,7 @@ struct onnx_value {
     bool varies;                          /* it is computed from an input */
     bool is_statistic, has_other_readers; /* read as a statistic or to make one; and otherwise */
     onnx_tensor stored;
+    onnx_place place; /* of `stored`, whose data is NULL meanwhile; only while loading */
     onnx_step *step;
     const onnx_scope *last_captor; /* while linking */
     tn_onnx_port *port; /* of an input, or of a stored tensor that is an input's default */
@@ -127,9 +136,18 @@ typedef struct onnx_origin {
     onnx_usage usage;
 } onnx_origin;
 
+/* Goes through a file's bytes, a window at a time. */
+typedef struct onnx_reader {
+    const input_file *file;
+    uint64_t position, window_start, window_end;
+    uint8_t window[4096];
+} onnx_reader;
+
 /* parse.c: reads a file within the limits on size and nesting. A tensor's raw_data stays in the
- * file, where its `segment` says. */
+ * file, where its `segment` says. So does a long packed list of its elements, and has_raw_data is
+ * then false. */
 tn_status onnx_parse(const input_file *file, Onnx__ModelProto **proto);
+tn_status onnx_read_varint(onnx_reader *reader, uint64_t end, uint64_t *value);
 
 /* usage.c: the caller frees the entries. A node is needed if one of its outputs is read. */
 tn_status onnx_find_usage(const Onnx__GraphProto *graph, onnx_usage *usage);
@@ -148,18 +166,30 @@ bool onnx_element_type(int64_t code, tn_type *type);
 const onnx_op *onnx_find_op(const Onnx__NodeProto *node);
 bool onnx_is_constant(const Onnx__NodeProto *node);
 
-/* external.c: reads the data of a tensor that lies in a file beside the model. */
-tn_status onnx_read_external(const Onnx__TensorProto *proto, const onnx_origin *from,
-                             onnx_tensor *tensor);
+/* external.c: finds and checks the data of a tensor that lies in a file beside the model, and opens
+ * that file again. */
+tn_status onnx_find_external(const Onnx__TensorProto *proto, const onnx_origin *from,
+                             const onnx_tensor *tensor, onnx_place *place);
+tn_status onnx_open_external(const onnx_origin *from, const char *location, input_file *file);
 
-/* tensor.c: the first checks a length against the tensor's type and shape. The second allocates its
- * data, and reads that. */
+/* place.c: checks a length against the tensor's type and shape. */
 tn_status onnx_check_length(const onnx_tensor *tensor, uint64_t bytes);
-tn_status onnx_read_range(const input_file *file, uint64_t offset, onnx_tensor *tensor);
-/* These move the data out of the message. The caller frees tensor->data, also after a
- * failure. */
+/* Finds and checks a tensor's data, unless that is in the message itself. */
+tn_status onnx_find_place(const Onnx__TensorProto *proto, const onnx_origin *from,
+                          const onnx_tensor *tensor, onnx_place *place);
+/* Reads the data, if it is still in its file. */
+tn_status onnx_fetch(const onnx_origin *from, onnx_place *place, onnx_tensor *tensor);
+/* Adds a weight to the set, straight from its file if it is still there. */
+tn_status onnx_add_weight(tn_parameters *set, const onnx_origin *from, onnx_value *weight);
+
+/* tensor.c: gives a tensor memory for its data. */
+tn_status onnx_allocate(onnx_tensor *tensor);
+/* Moves the data out of the message. The caller frees tensor->data, also after a failure. */
 tn_status onnx_take_tensor(Onnx__TensorProto *proto, const onnx_origin *from, onnx_tensor *tensor);
-tn_status onnx_take_constant(Onnx__NodeProto *node, const onnx_origin *from, onnx_tensor *tensor);
+/* These leave what is large in its file, at the value's place. */
+tn_status onnx_take_initializer(Onnx__TensorProto *proto, const onnx_origin *from,
+                                onnx_value *value);
+tn_status onnx_take_constant(Onnx__NodeProto *node, const onnx_origin *from, onnx_value *value);
 
 /* link.c: fills in the model's values and steps from its message. */
 tn_status onnx_link(tn_onnx *model, const onnx_origin *from);
@@ -170,3 +200,4 @@ void onnx_assign_roles(tn_onnx *model);
 const char *onnx_step_name(const onnx_step *step);
 /* Puts the step's op and name before the reason of a failure. */
 tn_status onnx_blame(const onnx_step *step, tn_status status);
+tn_status onnx_blame_tensor(const onnx_value *value, tn_status status);

@@ -1,21 +1,11 @@
 /* Decoding the tensors stored in a model. */
 #include "onnx/model.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-tn_status onnx_check_length(const onnx_tensor *tensor, uint64_t bytes)
-{
-    FILE_REQUIRE(bytes == onnx_tensor_bytes(tensor),
-                 "it has %" PRIu64 " bytes of data, but %s%s needs %zu", bytes,
-                 tn_type_name(tensor->type), tn_shape_format(tensor->shape).text,
-                 onnx_tensor_bytes(tensor));
-    return TN_OK;
-}
-
 /* Empty tensors get memory too, so that NULL can stand for "not known". */
-static tn_status allocate(onnx_tensor *tensor)
+tn_status onnx_allocate(onnx_tensor *tensor)
 {
     TRY_ALLOC(tensor->data = malloc(onnx_tensor_bytes(tensor) + 1));
     return TN_OK;
@@ -24,7 +14,7 @@ static tn_status allocate(onnx_tensor *tensor)
 static tn_status copy_elements(onnx_tensor *tensor, const void *source, size_t count)
 {
     TN_TRY(onnx_check_length(tensor, count * tn_type_size(tensor->type)));
-    TN_TRY(allocate(tensor));
+    TN_TRY(onnx_allocate(tensor));
     if (count)
         memcpy(tensor->data, source, onnx_tensor_bytes(tensor));
     return TN_OK;
@@ -35,31 +25,14 @@ static tn_status narrow_elements(onnx_tensor *tensor, const int32_t *source, siz
 {
     size_t size = tn_type_size(tensor->type);
     TN_TRY(onnx_check_length(tensor, count * size));
-    TN_TRY(allocate(tensor));
+    TN_TRY(onnx_allocate(tensor));
     for (size_t i = 0; i < count; i++)
         memcpy((char *)tensor->data + i * size, &source[i], size);
     return TN_OK;
 }
 
-tn_status onnx_read_range(const input_file *file, uint64_t offset, onnx_tensor *tensor)
+static tn_status decode(const Onnx__TensorProto *proto, onnx_tensor *tensor)
 {
-    size_t bytes = onnx_tensor_bytes(tensor);
-    FILE_REQUIRE(offset + bytes <= file->size,
-                 "it is truncated: it has %" PRIu64 " bytes and needs %" PRIu64, file->size,
-                 offset + bytes);
-    TN_TRY(allocate(tensor));
-    return file_read(file, offset, tensor->data, bytes);
-}
-
-static tn_status decode(Onnx__TensorProto *proto, const onnx_origin *from, onnx_tensor *tensor)
-{
-    if (proto->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL)
-        return onnx_read_external(proto, from, tensor);
-    const Onnx__TensorProto__Segment *raw = proto->segment;
-    if (raw && raw->end > raw->begin) {
-        TN_TRY(onnx_check_length(tensor, (uint64_t)(raw->end - raw->begin)));
-        return onnx_read_range(&from->file, (uint64_t)raw->begin, tensor);
-    }
     switch (tensor->type) {
     case TN_F32:
         return copy_elements(tensor, proto->float_data, proto->n_float_data);
@@ -85,7 +58,8 @@ static void drop_typed_data(Onnx__TensorProto *proto)
     proto->n_float_data = proto->n_double_data = proto->n_int64_data = proto->n_int32_data = 0;
 }
 
-tn_status onnx_take_tensor(Onnx__TensorProto *proto, const onnx_origin *from, onnx_tensor *tensor)
+static tn_status take_or_place(Onnx__TensorProto *proto, const onnx_origin *from,
+                               onnx_tensor *tensor, onnx_place *place)
 {
     FILE_REQUIRE(onnx_element_type(proto->data_type, &tensor->type) && proto->n_dims <= TN_MAX_RANK,
                  "its type or rank is not supported");
@@ -94,19 +68,40 @@ tn_status onnx_take_tensor(Onnx__TensorProto *proto, const onnx_origin *from, on
         tensor->shape.sizes[axis] = proto->dims[axis];
     FILE_REQUIRE(tn_shape_elements(tensor->shape) >= 0, "its shape %s is negative or too large",
                  tn_shape_format(tensor->shape).text);
-    TN_TRY(decode(proto, from, tensor));
+    TN_TRY(onnx_find_place(proto, from, tensor, place));
+    if (!place->is_in_file)
+        TN_TRY(decode(proto, tensor));
     drop_typed_data(proto);
     return TN_OK;
 }
 
-tn_status onnx_take_constant(Onnx__NodeProto *node, const onnx_origin *from, onnx_tensor *tensor)
+tn_status onnx_take_tensor(Onnx__TensorProto *proto, const onnx_origin *from, onnx_tensor *tensor)
 {
+    onnx_place place = {0};
+    tn_status status = take_or_place(proto, from, tensor, &place);
+    if (status == TN_OK)
+        status = onnx_fetch(from, &place, tensor);
+    free(place.marks);
+    return status;
+}
+
+tn_status onnx_take_initializer(Onnx__TensorProto *proto, const onnx_origin *from,
+                                onnx_value *value)
+{
+    TN_TRY(take_or_place(proto, from, &value->stored, &value->place));
+    bool is_small = tn_shape_elements(value->stored.shape) <= ONNX_SMALL;
+    return is_small ? onnx_fetch(from, &value->place, &value->stored) : TN_OK;
+}
+
+tn_status onnx_take_constant(Onnx__NodeProto *node, const onnx_origin *from, onnx_value *constant)
+{
+    onnx_tensor *tensor = &constant->stored;
     FILE_REQUIRE(node->n_attribute == 1, "a Constant has one attribute, not %zu",
                  node->n_attribute);
     Onnx__AttributeProto *value = node->attribute[0];
     const char *name = onnx_text(value->name);
     if (value->t)
-        return onnx_take_tensor(value->t, from, tensor);
+        return onnx_take_initializer(value->t, from, constant);
     if (!strcmp(name, "value_float")) {
         *tensor = (onnx_tensor){TN_F32, TN_SCALAR, NULL};
         return copy_elements(tensor, &value->f, 1);
