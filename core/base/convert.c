@@ -12,6 +12,7 @@ typedef union element {
     uint32_t bits32;
     uint16_t bits16;
     int64_t i64;
+    uint64_t bits64;
     int32_t i32;
     int16_t i16;
     int8_t i8;
@@ -59,7 +60,12 @@ static int64_t to_integer(element value, tn_type type)
 {
     switch (type) {
     case TN_I64:
+    case TN_U64:
         return value.i64;
+    case TN_U32:
+        return value.bits32;
+    case TN_U16:
+        return value.bits16;
     case TN_I32:
         return value.i32;
     case TN_I16:
@@ -84,10 +90,13 @@ static element from_integer(int64_t value, tn_type type)
     case TN_F64:
         return (element){.f64 = (double)value};
     case TN_I64:
+    case TN_U64:
         return (element){.i64 = value};
     case TN_I32:
+    case TN_U32:
         return (element){.i32 = (int32_t)value};
     case TN_I16:
+    case TN_U16:
         return (element){.i16 = (int16_t)value};
     case TN_I8:
     case TN_U8:
@@ -107,12 +116,24 @@ static element from_real(double value, tn_type type)
         return from_float((float)value, type);
     if (type == TN_BOOL)
         return (element){.u8 = value != 0};
-    int64_t highest = type == TN_I64 ? INT64_MAX : INT32_MAX;
+    if (type == TN_U64 && value >= 0x1p63)
+        return (element){.bits64 = value < 0x1p64 ? (uint64_t)value : UINT64_MAX};
+    int64_t highest = type == TN_I64 || type == TN_U32 || type == TN_U64 ? INT64_MAX : INT32_MAX;
     if (value >= (double)highest)
         return from_integer(highest, type);
     if (value <= (double)(-highest - 1))
         return from_integer(-highest - 1, type);
     return from_integer(isnan(value) ? 0 : (int64_t)value, type);
+}
+
+static element convert(element value, tn_type from, tn_type to)
+{
+    if (tn_type_is_float(from))
+        return from_real(to_real(value, from), to);
+    if (from == TN_U64 && tn_type_is_float(to))
+        return to == TN_F64 ? (element){.f64 = (double)value.bits64}
+                            : from_float((float)value.bits64, to);
+    return from_integer(to_integer(value, from), to);
 }
 
 void tn_convert(void *target, tn_type target_type, const void *source, tn_type source_type,
@@ -127,9 +148,7 @@ void tn_convert(void *target, tn_type target_type, const void *source, tn_type s
     for (size_t i = 0; i < count; i++) {
         element value = {.i64 = 0};
         memcpy(&value, (const char *)source + i * source_size, source_size);
-        value = tn_type_is_float(source_type)
-                    ? from_real(to_real(value, source_type), target_type)
-                    : from_integer(to_integer(value, source_type), target_type);
+        value = convert(value, source_type, target_type);
         memcpy((char *)target + i * target_size, &value, target_size);
     }
 }

@@ -15,4 +15,7 @@ const type_record type_records[] = {
     [TN_I8] = {"i8", INT8_MIN, INT8_MAX, "I8", "i1", 3, 0},
     [TN_U8] = {"u8", 0, UINT8_MAX, "U8", "u1", 2, 0},
     [TN_BOOL] = {"bool", 0, 1, "BOOL", "b1", 9, 0},
+    [TN_U16] = {"u16", 0, UINT16_MAX, "U16", "u2", 4, TN_FEATURE_UNSIGNED},
+    [TN_U32] = {"u32", 0, UINT32_MAX, "U32", "u4", 12, TN_FEATURE_UNSIGNED},
+    [TN_U64] = {"u64", 0, 0x1p64, "U64", "u8", 13, TN_FEATURE_UNSIGNED},
 };

@@ -3,6 +3,7 @@
 
 #include <tenon/plan.h>
 
+#include "base/types.h"
 #include "ops/attributes.h"
 
 #include <inttypes.h>
@@ -22,13 +23,20 @@ static uint32_t count_operands(const step *which)
     return count;
 }
 
+/* graph/unsigned.c has seen to it that no op but a custom one depends on the sign. */
+static tn_type offered_type(const op_image *image, tn_type type)
+{
+    return image->op.kind == TN_OP_CUSTOM ? type : signed_twin(type);
+}
+
 static tn_operand *add_operand(op_image *image, bool is_output, const formula *port,
                                const view *place)
 {
     tn_operand *operand = &image->operands[image->operand_count];
     storage *memory_used = place && place->storage ? storage_owner(place->storage) : NULL;
     image->storages[image->operand_count++] = memory_used;
-    *operand = operand_row_major(place ? place->type : port->type, port->shape);
+    *operand =
+        operand_row_major(offered_type(image, place ? place->type : port->type), port->shape);
     if (!place)
         return operand;
     operand->offset = place->offset;
@@ -58,6 +66,9 @@ static const tn_expr *add_expr(op_image *image, const formula *port)
     *expr = (tn_expr){sizeof *expr, port->length + port->store_count, code};
     for (uint32_t i = 0; i < port->length; i++) {
         code[i] = port->code[i];
+        code[i].type = (uint8_t)signed_twin(code[i].type);
+        if (code[i].code == TN_CODE_NARROW)
+            code[i].immediate.integer = signed_twin((tn_type)code[i].immediate.integer);
         if (code[i].code == TN_CODE_LOAD || code[i].code == TN_CODE_INDEX)
             code[i].immediate.integer += op->input_count;
     }

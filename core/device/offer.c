@@ -18,6 +18,7 @@ static const struct {
     {TN_FEATURE_LABEL_SMOOTHING, "label smoothing"},
     {TN_FEATURE_WIDE_LOSS, "a wide loss"},
     {TN_FEATURE_OVERWRITES_LOGITS, "overwriting logits"},
+    {TN_FEATURE_UNSIGNED, "u16, u32 and u64"},
 };
 
 static uint64_t precision_feature(tn_precision precision)

@@ -42,7 +42,7 @@ static tn_status parse_type(const char *value, npy_header *header)
     const char *code = value + 1 + strspn(value + 1, "<>|=");
     size_t length = strcspn(code, quote);
     header->big_endian = value[1] == '>';
-    for (size_t type = 0; type < TYPE_COUNT; type++)
+    for (size_t type = 0; type <= TN_BOOL; type++)
         if (type_records[type].npy && length == 2 &&
             !strncmp(code, type_records[type].npy, length)) {
             header->type = (tn_type)type;

@@ -66,7 +66,7 @@ static tn_status read_header(const input_file *file, json_t **header, uint64_t *
 static void parse_type(const char *name, entry *tensor)
 {
     static const char *const unsigned_names[] = {"U16", "U32", "U64"};
-    for (size_t type = 0; type < TYPE_COUNT; type++)
+    for (size_t type = 0; type <= TN_BOOL; type++)
         if (!strcmp(type_records[type].safetensors, name)) {
             tensor->type = (tn_type)type;
             return;

@@ -1,5 +1,6 @@
 /* Activations. A derivative reads the output rather than the input where that loses nothing: the
  * next layer keeps the output anyway, so the input need never be stored. */
+#include "base/types.h"
 #include "graph/build.h"
 
 #include <math.h>
@@ -34,6 +35,10 @@ static tn_node clamp(const char *name, tn_node x, double low, double high)
     OP_TRY(check_types(NUMBERS, &x, 1));
     /* A bound beyond a narrow integer's range must not wrap. */
     tn_node y = tn_type_is_float(x->type) ? x : widen(x);
+    if (is_unsigned(y->type)) {
+        low = fmin(fmax(low, 0), type_records[y->type].highest);
+        high = fmin(fmax(high, 0), type_records[y->type].highest);
+    }
     tn_node lowest = tn_scalar(y, low), highest = tn_scalar(y, high);
     if (low != -INFINITY)
         y = tn_maximum(y, lowest);

@@ -1,6 +1,7 @@
 /* Nodes of one instruction: broadcasting their operands, and folding constants, which the compiler
  * does not do. Also casts. */
-#include "graph/build.h"
+#include "base/types.h"
+#include "graph/unsigned.h"
 
 enum { MOST_OPERANDS = 3 };
 
@@ -76,6 +77,8 @@ tn_node unary_op(const char *name, tn_code code, type_set types, node_derivative
 {
     BEGIN_OP(name, x);
     OP_TRY(check_types(types, &x, 1));
+    if (code == TN_CODE_ABS && is_unsigned(x->type))
+        return x;
     struct tn_graph_node draft = {.type = x->type,
                                   .gradient = derivative ? derivative_gradient : zero_gradient,
                                   .derivative = derivative,
@@ -89,6 +92,9 @@ tn_node binary_op(const char *name, tn_code code, type_set types, node_gradient_
     BEGIN_OP(name, a, b);
     promote(&a, &b);
     OP_TRY(check_types(types, NODES(a, b)));
+    tn_node composed = is_unsigned(a->type) ? unsigned_binary_op(code, a, b) : NULL;
+    if (composed)
+        return composed;
     bool compares = code >= TN_CODE_LESS && code <= TN_CODE_EQUAL;
     struct tn_graph_node draft = {
         .type = compares ? TN_BOOL : a->type, .gradient = gradient, .as.instruction.code = code};
@@ -121,6 +127,8 @@ tn_node tn_cast(tn_node x, tn_type type)
     OP_TRY(check_tensor(type, x->shape));
     if (x->type == type)
         return x;
+    if (x->kind != NODE_FILL && (is_unsigned(x->type) || is_unsigned(type)))
+        return unsigned_cast(x, type);
     struct tn_graph_node draft = {
         .type = type, .gradient = cast_gradient, .as.instruction.code = TN_CODE_CAST};
     return node_add_elementwise(draft, &x, 1);

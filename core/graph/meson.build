@@ -35,6 +35,7 @@ core_sources += files(
   'sort.c',
   'source.c',
   'sparse.c',
+  'unsigned.c',
   'view.c',
   'window.c',
 )

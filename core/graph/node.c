@@ -1,5 +1,5 @@
 /* Adding nodes to a graph. */
-#include "graph/build.h"
+#include "graph/unsigned.h"
 
 #include <string.h>
 
@@ -60,6 +60,10 @@ static tn_node add_op_node(tn_graph *graph, const op_draft *draft, uint32_t outp
 void node_add_op(tn_graph *graph, const op_draft *draft, const tn_node *inputs, size_t count,
                  tn_node *results)
 {
+    if (orders_unsigned(draft, inputs, count)) {
+        add_unsigned_order(graph, draft, inputs, count, results);
+        return;
+    }
     uint32_t listed = draft->op.attributes.output_count, output_count = listed ? listed : 1;
     tn_node op = add_op_node(graph, draft, output_count, inputs, count);
     for (uint32_t i = 0; i < output_count; i++) {

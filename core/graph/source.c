@@ -1,4 +1,5 @@
 /* Nodes without inputs: constants, fills and ranges. */
+#include "base/types.h"
 #include "graph/build.h"
 
 /* The type of a tn_instruction's immediate for values of `type`. */
@@ -14,14 +15,22 @@ static tn_node fill_with(tn_graph *graph, tn_type type, tn_shape shape, const vo
     draft.as.instruction = (tn_instruction){.code = TN_CODE_CONSTANT, .type = tn_type_widen(type)};
     uint64_t stored = 0;
     tn_convert(&stored, type, value, value_type, 1);
-    tn_convert(&draft.as.instruction.immediate, immediate_type(type), &stored, type, 1);
+    tn_convert(&draft.as.instruction.immediate, immediate_type(type), &stored, signed_twin(type),
+               1);
     return node_add(graph, draft, NULL, 0);
+}
+
+/* The immediate is what a device computes with, so an unsigned one may be negative. */
+static uint64_t filled_element(tn_node fill)
+{
+    uint64_t stored = 0;
+    tn_convert(&stored, fill->type, &fill->as.instruction.immediate, immediate_type(fill->type), 1);
+    return stored;
 }
 
 tn_node refill(tn_node fill, tn_type type, tn_shape shape)
 {
-    return fill_with(fill->graph, type, shape, &fill->as.instruction.immediate,
-                     immediate_type(fill->type));
+    return fill_with(fill->graph, type, shape, &(uint64_t){filled_element(fill)}, fill->type);
 }
 
 tn_node tn_fill(tn_graph *graph, tn_type type, tn_shape shape, double value)
@@ -44,7 +53,7 @@ bool is_filled(tn_node node, double *value)
 {
     if (node->kind != NODE_FILL)
         return false;
-    tn_convert(value, TN_F64, &node->as.instruction.immediate, immediate_type(node->type), 1);
+    tn_convert(value, TN_F64, &(uint64_t){filled_element(node)}, node->type, 1);
     return true;
 }
 

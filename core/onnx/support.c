@@ -22,7 +22,7 @@ static const char *const missing_types[] = {
 
 bool onnx_element_type(int64_t code, tn_type *type)
 {
-    for (size_t i = 0; i < TYPE_COUNT; i++)
+    for (size_t i = 0; i <= TN_BOOL; i++)
         if (type_records[i].onnx == code) {
             *type = (tn_type)i;
             return true;

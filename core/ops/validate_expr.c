@@ -36,7 +36,7 @@ static bool arguments_fit(const tn_instruction *code, const tn_instruction *at)
     case TN_CODE_CAST:
         return true;
     case TN_CODE_NARROW:
-        return a == type && immediate >= 0 && immediate <= TN_BOOL &&
+        return a == type && immediate >= 0 && immediate <= TN_U64 &&
                tn_type_widen((tn_type)immediate) == type;
     case TN_CODE_WHERE:
         return a == TN_BOOL && b == type && code[at->c].type == type;

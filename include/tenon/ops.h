@@ -53,8 +53,9 @@ TN_API tn_node tn_floor(tn_node x);
 TN_API tn_node tn_ceil(tn_node x);
 TN_API tn_node tn_round(tn_node x); /* halves go to the even neighbour */
 
-/* Floats to integers truncate and saturate at the range of i32, or of i64 for that type, and NaN
- * gives 0. An integer that does not fit wraps: 300.0 as u8 is 44. Anything but zero is true. */
+/* Floats to integers truncate and saturate at the range of i32, or of i64 for that type and u32, or
+ * from the lowest i64 to the highest u64 for u64, and NaN gives 0. An integer that does not fit
+ * wraps: 300.0 as u8 is 44. Anything but zero is true. */
 TN_API tn_node tn_cast(tn_node x, tn_type type);
 TN_API tn_node tn_stop_gradient(tn_node x);
 
@@ -98,7 +99,7 @@ TN_API tn_node tn_and(tn_node a, tn_node b);
 TN_API tn_node tn_or(tn_node a, tn_node b);
 TN_API tn_node tn_xor(tn_node a, tn_node b);
 TN_API tn_node tn_not(tn_node x);
-/* `bits` is taken modulo 32, or 64 for i64. A right shift keeps the sign. */
+/* `bits` is taken modulo 32, or 64 for i64 and u64. A right shift keeps a sign. */
 TN_API tn_node tn_shift_left(tn_node x, tn_node bits);
 TN_API tn_node tn_shift_right(tn_node x, tn_node bits);
 

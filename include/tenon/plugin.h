@@ -54,16 +54,20 @@ typedef enum tn_type {
     TN_I8 = 7,
     TN_U8 = 8,
     TN_BOOL = 9, /* one byte; written as 0 or 1, and anything but 0 reads as true */
+    /* Older programs and plugins do not know these sizes, so they get them only by asking. */
+    TN_U16 = 10,
+    TN_U32 = 11,
+    TN_U64 = 12,
 } tn_type;
 
 /* Bytes in one element, for the types above. */
 static inline size_t tn_type_size(tn_type type)
 {
-    if (type == TN_F64 || type == TN_I64)
+    if (type == TN_F64 || type == TN_I64 || type == TN_U64)
         return 8;
-    if (type == TN_F32 || type == TN_I32)
+    if (type == TN_F32 || type == TN_I32 || type == TN_U32)
         return 4;
-    return type == TN_F16 || type == TN_BF16 || type == TN_I16 ? 2 : 1;
+    return type == TN_F16 || type == TN_BF16 || type == TN_I16 || type == TN_U16 ? 2 : 1;
 }
 
 static inline bool tn_type_is_float(tn_type type)
@@ -71,12 +75,12 @@ static inline bool tn_type_is_float(tn_type type)
     return type == TN_F32 || type == TN_F16 || type == TN_BF16 || type == TN_F64;
 }
 
-/* The value type in which a stored type is computed: f32, f64, i32, i64 or bool. */
+/* The value type in which a stored type is computed: f32, f64, i32, i64, u32, u64 or bool. */
 static inline tn_type tn_type_widen(tn_type type)
 {
     if (type == TN_F16 || type == TN_BF16)
         return TN_F32;
-    return type == TN_I16 || type == TN_I8 || type == TN_U8 ? TN_I32 : type;
+    return type == TN_I16 || type == TN_U16 || type == TN_I8 || type == TN_U8 ? TN_I32 : type;
 }
 
 /* The least a product or convolution of f32 operands must keep. A device may always do better. */
@@ -519,6 +523,9 @@ enum {
     /* An op with indices may have a `name` when it is prepared, for the report of a bad index. */
     TN_FEATURE_NAMED_OPS = 1 << 15,
     TN_FEATURE_VARYING_SIZES = 1 << 16, /* makes use of TN_HINT_VARYING_SIZES */
+    /* Operands of u16, u32 and u64. Only custom ops and an application's direct calls need it: in
+     * all other ops of a plan, the device sees the signed type of the same width. */
+    TN_FEATURE_UNSIGNED = 1 << 17,
 };
 
 /* Filled in by `open`. The caller zeroes it and sets `size`; zero is the plainest answer. */

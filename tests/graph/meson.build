@@ -34,6 +34,19 @@ foreach device, types : {
   )
 endforeach
 
+graph_unsigned = executable('test-graph-unsigned', 'unsigned.c', dependencies: test_dep)
+foreach device : ['reference', 'cpu', 'vulkan', 'opencl']
+  test(
+    'graph-unsigned-' + device,
+    graph_unsigned,
+    args: device,
+    env: test_env,
+    depends: plugin_targets,
+    suite: device in ['vulkan', 'opencl'] ? 'slow' : [],
+    timeout: 300,
+  )
+endforeach
+
 foreach name : ['building', 'custom', 'recognize']
   test(
     'graph-' + name,

@@ -150,7 +150,7 @@ static void every_type_survives_both_formats(void **state)
 {
     (void)state;
     static const float values[] = {0, 1, 1, 0, 0, 1};
-    for (tn_type type = TN_F32; tn_type_name(type); type++) {
+    for (tn_type type = TN_F32; type <= TN_BOOL; type++) {
         tn_archive *archive = new_archive();
         void *data;
         assert_ok(tn_archive_add(archive, "x", type, TN_SHAPE(2, 3), &data));

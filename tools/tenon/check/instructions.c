@@ -42,7 +42,7 @@ static int64_t list_variants(variant *variants)
     int64_t count = 0;
     for (size_t i = 0; i < COUNT_OF(types); i++)
         for (int code = TN_CODE_ROUND; code >= 0; code--)
-            for (tn_type other = 0; tn_type_name(other); other++)
+            for (tn_type other = 0; other <= TN_BOOL; other++)
                 if (applies((variant){code, types[i], other}))
                     variants[count++] = (variant){code, types[i], other};
     return count;

@@ -18,7 +18,7 @@ static bool supports(tn_device *device, tn_op_kind kind, tn_type type)
 static json_t *supported_types(tn_device *device, tn_op_kind kind)
 {
     json_t *types = allocated(json_array());
-    for (tn_type type = 0; tn_type_name(type); type++)
+    for (tn_type type = 0; type <= TN_BOOL; type++)
         if (supports(device, kind, type))
             json_array_append_new(types, json_string(tn_type_name(type)));
     return types;
