@@ -25,6 +25,7 @@ subdir('graph')
 subdir('train')
 subdir('compile')
 subdir('run')
+subdir('session')
 
 libtenon = shared_library(
   'tenon',

@@ -106,10 +106,9 @@ static void note_uses(const step *user, size_t first, size_t last)
         storage *held = own->storage;
         if (held->kind == STORAGE_PARAMETER || held->kind == STORAGE_SIGNAL)
             continue;
-        bool outlives_runs =
+        bool is_kept =
             held->kind != STORAGE_TEMPORARY || (held->fixed && (held->is_output || !user->setup));
-        need_between(held, outlives_runs ? 0 : first,
-                     outlives_runs || held->is_output ? FOR_EVER : last);
+        need_between(held, is_kept ? 0 : first, is_kept || held->is_output ? FOR_EVER : last);
     }
     if (user->scratch)
         need_between(user->scratch, first, last);
@@ -128,7 +127,22 @@ static void find_lifetimes(struct program *program)
     }
 }
 
-tn_status allocate(compiler *self)
+static bool outlives_runs(const storage *held)
+{
+    return held->kind != STORAGE_TEMPORARY || (held->fixed && held->last == FOR_EVER);
+}
+
+static tn_status give_own_block(compiler *self, storage *held)
+{
+    struct program *program = &self->program;
+    held->has_own_block = true;
+    held->block = program->blocks.count;
+    memory block = {.device = space_device(self->context, held->space), .bytes = held->bytes};
+    TRY_ALLOC(LIST_PUSH(&program->pool, program->blocks, block));
+    return TN_OK;
+}
+
+tn_status allocate(compiler *self, bool is_shared)
 {
     struct program *program = &self->program;
     size_t count = program->steps.count;
@@ -138,7 +152,9 @@ tn_status allocate(compiler *self)
     find_lifetimes(program);
     for (size_t i = 0; i < program->storages.count; i++) {
         storage *held = program->storages.items[i];
-        if (held->is_placed)
+        if (held->is_placed && is_shared && outlives_runs(held))
+            TN_TRY(give_own_block(self, held));
+        else if (held->is_placed)
             TRY_ALLOC(LIST_PUSH(&program->pool, starting[held->first], held));
         if (held->is_placed && held->last != FOR_EVER && !(self->flags & TN_PLAN_NO_REUSE))
             TRY_ALLOC(LIST_PUSH(&program->pool, ending[held->last], held));

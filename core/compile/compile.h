@@ -14,5 +14,6 @@ void compiler_free(compiler *self);
 /* Makes self->program anew, in the order of execution, avoiding the refusals noted so far. */
 tn_status compile_program(compiler *self);
 /* Gives every storage but the parameters an offset in one of program.blocks. It comes after
- * preparing, when the kernels have asked for their scratch memory. */
-tn_status allocate(compiler *self);
+ * preparing, when the kernels have asked for their scratch memory. With `is_shared`, other plans
+ * will use the same memory, so each storage that outlives a run gets a block of its own. */
+tn_status allocate(compiler *self, bool is_shared);

@@ -36,6 +36,12 @@ typedef enum storage_kind {
 #define NO_SPACE SIZE_MAX
 #define FOR_EVER SIZE_MAX /* as the last position at which a storage is needed */
 
+/* For finding a fixed storage of one plan in another. */
+typedef struct storage_hashes {
+    uint64_t contents; /* of all that it is computed from, and how */
+    uint64_t recipe;   /* of the parameters and the kinds of op, but no size or constant */
+} storage_hashes;
+
 typedef struct storage {
     storage_kind kind;
     uint64_t bytes;
@@ -58,11 +64,12 @@ typedef struct storage {
     /* Scheduling. */
     size_t pending, ready_level, last_level;
     /* Memory: the positions in the schedule between which it is needed, and its place. */
-    bool is_placed;
+    bool is_placed, has_own_block;
     size_t first, last, block;
     uint64_t offset, padded; /* its bytes, up to the alignment of its space */
     tn_binding place;
     const uint64_t *version; /* of a fixed one: where the plan keeps it */
+    storage_hashes hashes;
 } storage;
 
 /* A set of signals. It is never changed, so steps and values share it. */

@@ -74,7 +74,7 @@ tn_status repack(compiler *self)
     struct program *program = &self->program;
     LIST(storage *) placed = {0};
     for (size_t i = 0; i < program->storages.count; i++)
-        if (program->storages.items[i]->is_placed)
+        if (program->storages.items[i]->is_placed && !program->storages.items[i]->has_own_block)
             TRY_ALLOC(LIST_PUSH(&program->pool, placed, program->storages.items[i]));
     if (placed.count > MOST_REPACKED)
         return TN_OK;
@@ -87,7 +87,7 @@ tn_status repack(compiler *self)
             if (held->block == block)
                 pieces[count++] = (piece){held, i, held->first, held->last, .size = held->padded};
         }
-        for (ordering order = 0; order < ORDERINGS; order++)
+        for (ordering order = 0; count > 1 && order < ORDERINGS; order++)
             try_order(&program->blocks.items[block], pieces, count, order);
     }
     return TN_OK;

@@ -156,7 +156,7 @@ static uint64_t hash_operands(uint64_t hash, const tn_operand *const *operands, 
     return hash;
 }
 
-static uint64_t hash_offer(const tn_device *device, const tn_op *op)
+uint64_t hash_offer(const tn_device *device, const tn_op *op)
 {
     tn_op unnamed = *op; /* a primitive gets its name only when it is prepared */
     unnamed.name = op->kind == TN_OP_CUSTOM ? op->name : NULL;

@@ -19,6 +19,9 @@ typedef struct op_image {
 tn_status step_translate(const compiler *self, const step *which, const tn_device *device,
                          op_image *image);
 
+/* Of all that decides what the op computes from its operands, and where. */
+uint64_t hash_offer(const tn_device *device, const tn_op *op);
+
 /* TN_OK if the device takes the step, TN_UNSUPPORTED with the reason if not. */
 tn_status step_offer(compiler *self, const step *which, tn_device *device);
 

@@ -28,6 +28,21 @@ tn_status memory_alloc(tn_device *device, uint64_t bytes, memory *result);
 /* The work on it must be done. */
 void memory_free(memory *block);
 
+/* A size for memory that may have to grow again: one of eight in each doubling, so that little is
+ * wasted. */
+static inline uint64_t memory_size_to_grow_to(uint64_t bytes)
+{
+    uint64_t step = bytes < 16 ? 1 : UINT64_C(1) << (60 - __builtin_clzll(bytes));
+    return (bytes + step - 1) / step * step;
+}
+
+/* For a size of which only padding can be above the device's largest allocation. */
+static inline uint64_t memory_within_limit(const tn_device *device, uint64_t bytes)
+{
+    uint64_t limit = device_space(device) ? device->traits.max_allocation : 0;
+    return limit && bytes > limit ? limit : bytes;
+}
+
 static inline tn_binding memory_binding(const memory *block, uint64_t offset)
 {
     return (tn_binding){.buffer = block->buffer, .offset = offset};

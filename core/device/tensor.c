@@ -1,33 +1,61 @@
 /* Tensors on one device, and running one op on them. */
+#include "device/tensor.h"
+
 #include "base/sized.h"
-#include "device/memory.h"
 #include "ops/record.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-struct tn_tensor {
-    tn_device *device;
-    tn_operand whole;
-    memory block;
-};
+static tn_status give_shape(tn_tensor *tensor, tn_type type, tn_shape shape, bool may_grow_again)
+{
+    int64_t count = tn_shape_elements(shape);
+    REQUIRE(tn_type_name(type), "%d is no type", type);
+    REQUIRE(count >= 0, "the shape %s is invalid or too large", tn_shape_format(shape).text);
+    tn_device *device = tensor->device;
+    uint64_t bytes = (uint64_t)count * tn_type_size(type);
+    if (bytes > tensor->block.bytes) {
+        if (tensor->block.bytes)
+            device_settle(device);
+        memory_free(&tensor->block);
+        *tensor = (tn_tensor){.device = device, .shape = TN_SHAPE(0)};
+        uint64_t ample = memory_within_limit(device, memory_size_to_grow_to(bytes));
+        TN_TRY(
+            memory_alloc(device, may_grow_again && ample > bytes ? ample : bytes, &tensor->block));
+    }
+    *tensor = (tn_tensor){device, type, shape, bytes, tensor->block};
+    return TN_OK;
+}
 
 tn_status tn_tensor_new(tn_device *device, tn_type type, tn_shape shape, tn_tensor **result)
 {
     REQUIRE(device && result, "tn_tensor_new needs a device and a place for the tensor");
     *result = NULL;
-    int64_t count = tn_shape_elements(shape);
-    REQUIRE(tn_type_name(type), "%d is no type", type);
-    REQUIRE(count >= 0, "the shape %s is invalid or too large", tn_shape_format(shape).text);
     tn_tensor *tensor = malloc(sizeof *tensor);
     TRY_ALLOC(tensor);
-    *tensor = (tn_tensor){.device = device, .whole = operand_row_major(type, shape)};
-    tn_status status = memory_alloc(device, (uint64_t)count * tn_type_size(type), &tensor->block);
+    *tensor = (tn_tensor){.device = device};
+    tn_status status = give_shape(tensor, type, shape, false);
     if (status == TN_OK)
         *result = tensor;
     else
         free(tensor);
     return status;
+}
+
+tn_status tn_tensor_resize(tn_tensor *tensor, tn_type type, tn_shape shape)
+{
+    REQUIRE(tensor, "the tensor is NULL");
+    return give_shape(tensor, type, shape, true);
+}
+
+tn_type tn_tensor_type(const tn_tensor *tensor)
+{
+    return tensor ? tensor->type : TN_F32;
+}
+
+tn_shape tn_tensor_shape(const tn_tensor *tensor)
+{
+    return tensor ? tensor->shape : TN_SCALAR;
 }
 
 void tn_tensor_free(tn_tensor *tensor)
@@ -43,16 +71,16 @@ void tn_tensor_free(tn_tensor *tensor)
 static tn_status open_range(tn_tensor *tensor, size_t offset, size_t bytes)
 {
     REQUIRE(tensor, "the tensor is NULL");
-    REQUIRE(offset <= tensor->block.bytes && bytes <= tensor->block.bytes - offset,
+    REQUIRE(offset <= tensor->bytes && bytes <= tensor->bytes - offset,
             "%zu bytes at offset %zu do not fit a tensor of %" PRIu64 " bytes", bytes, offset,
-            tensor->block.bytes);
+            tensor->bytes);
     return tensor->device->buffers ? TN_OK : device_finish(tensor->device);
 }
 
 tn_status tn_tensor_zero(tn_tensor *tensor)
 {
     TN_TRY(open_range(tensor, 0, 0));
-    return memory_zero(tensor->device, memory_binding(&tensor->block, 0), tensor->block.bytes);
+    return memory_zero(tensor->device, memory_binding(&tensor->block, 0), tensor->bytes);
 }
 
 tn_status tn_tensor_write(tn_tensor *tensor, size_t offset, const void *data, size_t bytes)
@@ -72,15 +100,21 @@ tn_status tn_tensor_read(tn_tensor *tensor, size_t offset, void *data, size_t by
 
 tn_status tn_tensor_copy(tn_tensor *target, tn_tensor *source)
 {
-    TN_TRY(open_range(target, 0, 0));
-    TN_TRY(open_range(source, 0, 0));
-    REQUIRE(target->block.bytes == source->block.bytes,
-            "cannot copy %" PRIu64 " bytes into a tensor of %" PRIu64, source->block.bytes,
-            target->block.bytes);
-    if (target == source)
-        return TN_OK;
-    return memory_copy(target->device, memory_binding(&target->block, 0), source->device,
-                       memory_binding(&source->block, 0), target->block.bytes);
+    REQUIRE(target && source, "the tensor is NULL");
+    REQUIRE(target->bytes == source->bytes,
+            "cannot copy %" PRIu64 " bytes into a tensor of %" PRIu64, source->bytes,
+            target->bytes);
+    return target == source ? TN_OK : tn_tensor_copy_range(target, 0, source, 0, target->bytes);
+}
+
+tn_status tn_tensor_copy_range(tn_tensor *target, size_t target_offset, tn_tensor *source,
+                               size_t source_offset, size_t bytes)
+{
+    TN_TRY(open_range(target, target_offset, bytes));
+    TN_TRY(open_range(source, source_offset, bytes));
+    REQUIRE(target != source, "cannot copy a part of a tensor into itself");
+    return memory_copy(target->device, memory_binding(&target->block, target_offset),
+                       source->device, memory_binding(&source->block, source_offset), bytes);
 }
 
 /* An op with operands of its own, inputs first. */
@@ -122,8 +156,8 @@ static tn_status bind_operands(bound_op *self, const tn_device *device, uint32_t
 {
     for (uint32_t i = 0; i < count; i++) {
         const tn_tensor *tensor = tensors ? tensors[i] : NULL;
-        const tn_operand *whole = tensor ? &tensor->whole : NULL;
-        TN_TRY(bind_operand(self, device, given ? given[i] : whole, tensor));
+        tn_operand whole = operand_row_major(tn_tensor_type(tensor), tn_tensor_shape(tensor));
+        TN_TRY(bind_operand(self, device, given ? given[i] : tensor ? &whole : NULL, tensor));
     }
     return TN_OK;
 }
@@ -133,12 +167,13 @@ static tn_status check_bounds(const bound_op *self)
     for (size_t i = 0; i < self->count; i++) {
         if (!self->tensors[i])
             continue;
-        const tn_operand *operand = &self->operands[i], *whole = &self->tensors[i]->whole;
+        const tn_operand *operand = &self->operands[i];
+        const tn_tensor *whole = self->tensors[i];
         int64_t first, last;
         operand_span(operand, &first, &last);
         REQUIRE(operand->type == whole->type, "operand %zu is %s, but its tensor is %s", i,
                 tn_type_name(operand->type), tn_type_name(whole->type));
-        REQUIRE(last < tn_operand_elements(whole), "operand %zu reaches past its tensor", i);
+        REQUIRE(last < tn_shape_elements(whole->shape), "operand %zu reaches past its tensor", i);
     }
     return TN_OK;
 }

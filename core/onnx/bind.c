@@ -130,14 +130,29 @@ static tn_status bind_shape(tn_onnx_builder *builder, const onnx_value *input, t
     return TN_OK;
 }
 
+static tn_status look_up_input(const tn_onnx *model, const char *name, const onnx_value **input)
+{
+    *input = onnx_find_value(model, name);
+    FAIL_UNLESS(*input && (*input)->port, TN_NOT_FOUND,
+                "the model has no input '%.200s'; its inputs are: %s", name,
+                format_inputs(model).text);
+    return TN_OK;
+}
+
+tn_status onnx_check_input(const tn_onnx *model, const char *name, tn_type type, tn_shape shape)
+{
+    const onnx_value *input;
+    TN_TRY(look_up_input(model, name, &input));
+    REQUIRE(type == input->port->type, "input '%.200s' is given as %s, but the model takes %s",
+            name, tn_type_name(type), tn_type_name(input->port->type));
+    return check_shape(input->port, shape);
+}
+
 static tn_status find_input(const tn_onnx_builder *builder, const char *name,
                             const onnx_value **input)
 {
     REQUIRE(builder && name, "the builder or the input's name is NULL");
-    *input = onnx_find_value(builder->model, name);
-    if (!*input || !(*input)->port)
-        return FAIL(TN_NOT_FOUND, "the model has no input '%.200s'; its inputs are: %s", name,
-                    format_inputs(builder->model).text);
+    TN_TRY(look_up_input(builder->model, name, input));
     REQUIRE(!onnx_slot_of(builder, *input)->node, "input '%.200s' is in the graph already", name);
     return TN_OK;
 }

@@ -39,7 +39,9 @@ static inline tn_node onnx_as_declared(tn_node node, tn_type declared)
     return converts ? tn_cast(node, declared) : node;
 }
 
-/* bind.c: adds an input to the graph, or says what has not been bound. */
+/* bind.c: whether the model has such an input. */
+tn_status onnx_check_input(const tn_onnx *model, const char *name, tn_type type, tn_shape shape);
+/* Adds an input to the graph, or says what has not been bound. */
 tn_status onnx_build_input(tn_onnx_builder *builder, const onnx_value *input);
 /* Adds to a failure's reason that two sizes of one name are bound differently, if any are. */
 tn_status onnx_mention_unequal_sizes(const tn_onnx_builder *builder, tn_status status);

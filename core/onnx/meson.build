@@ -59,6 +59,7 @@ io_sources += files(
   'place.c',
   'pool.c',
   'roles.c',
+  'session.c',
   'support.c',
   'tensor.c',
   'usage.c',

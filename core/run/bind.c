@@ -2,18 +2,43 @@
 #include "compile/translate.h"
 #include "run/plan.h"
 
-static tn_status allocate_blocks(tn_plan *plan, const struct program *program)
+static tn_status allocate_blocks(tn_plan *plan, compiler *source)
 {
-    TRY_ALLOC(plan->blocks.items = ARENA_NEW(&plan->pool, memory, program->blocks.count));
+    const struct program *program = &source->program;
+    TRY_ALLOC(plan->blocks.items = ARENA_NEW(&plan->pool, plan_block, program->blocks.count));
     for (size_t i = 0; i < program->blocks.count; i++) {
-        memory planned = program->blocks.items[i];
-        /* Only the padding after a block's last tensor can be above a device's limit. */
-        uint64_t limit = device_space(planned.device) ? planned.device->traits.max_allocation : 0;
-        TN_TRY(memory_alloc(planned.device, limit && planned.bytes > limit ? limit : planned.bytes,
-                            &plan->blocks.items[plan->blocks.count]));
-        plan->info.memory += plan->blocks.items[plan->blocks.count++].bytes;
+        tn_device *device = program->blocks.items[i].device;
+        plan_block *block = &plan->blocks.items[plan->blocks.count++];
+        block->bytes = memory_within_limit(device, program->blocks.items[i].bytes);
+        block->own.device = device;
+        plan->info.memory += block->bytes;
+        if (!plan->home.shares)
+            TN_TRY(memory_alloc(device, block->bytes, &block->own));
     }
+    return plan->home.shares ? plan_take_blocks(plan, source) : TN_OK;
+}
+
+static tn_status follow_block(tn_plan *plan, storage *held, void **address, uint64_t offset)
+{
+    const storage *owner = storage_owner(held);
+    if (!plan->home.shares || !owner->is_placed)
+        return TN_OK;
+    block_reference added = {address, plan->blocks.items[owner->block].shared, offset};
+    TRY_ALLOC(LIST_PUSH(&plan->pool, plan->references, added));
     return TN_OK;
+}
+
+tn_status plan_point_at(tn_plan *plan, storage *held, tn_binding *binding)
+{
+    *binding = held->place;
+    return follow_block(plan, held, &binding->buffer, 0);
+}
+
+static tn_status find_address(tn_plan *plan, storage *held, void **address)
+{
+    /* A shared block has no address yet. */
+    *address = held->place.buffer ? tn_binding_address(held->place) : NULL;
+    return follow_block(plan, held, address, held->place.offset);
 }
 
 static tn_status pin_parameter(tn_plan *plan, storage *held)
@@ -47,13 +72,17 @@ static tn_status bind_storage(tn_plan *plan, storage *held)
     const storage *owner = storage_owner(held);
     if (!owner->is_placed)
         return TN_OK;
-    const memory *block = &plan->blocks.items[owner->block];
-    held->place = memory_binding(block, owner->offset);
+    const plan_block *block = &plan->blocks.items[owner->block];
+    held->place = memory_binding(&block->own, owner->offset);
+    if (block->shared) {
+        held->version = &block->shared->version;
+        return TN_OK;
+    }
     held->version =
         held->kind == STORAGE_CONSTANT ? &plan->constants_version : &plan->setup_version;
     if (held->kind != STORAGE_CONSTANT)
         return TN_OK;
-    return memory_write(block->device, held->place, held->data, held->bytes);
+    return memory_write(block->own.device, held->place, held->data, held->bytes);
 }
 
 static bool continues(const step *previous, const step *next)
@@ -79,6 +108,7 @@ static tn_status find_segments(tn_plan *plan, step *const *steps)
             plan->setup_segments += next->setup;
         }
         part->count++;
+        plan->setup_tasks += next->setup;
         if (next->kind == STEP_KERNEL) {
             launches[at] = &plan->tasks[at].launch;
             part->checks_indices |= device_needs_index_check(next->device, &plan->tasks[at].op);
@@ -97,11 +127,10 @@ static tn_status bind_kernel(tn_plan *plan, const compiler *source, const step *
     tn_binding *bindings = ARENA_NEW(&plan->pool, tn_binding, count);
     TRY_ALLOC(bindings);
     for (uint32_t i = 0; i < count; i++) {
-        const storage *held =
-            i < inputs ? image.input_storages[i] : image.output_storages[i - inputs];
+        storage *held = i < inputs ? image.input_storages[i] : image.output_storages[i - inputs];
         if (!held)
             continue;
-        bindings[i] = held->place;
+        TN_TRY(plan_point_at(plan, held, &bindings[i]));
         if (i < inputs && to->op.inputs[i]->flags & TN_OPERAND_CONSTANT)
             TRY_ALLOC(LIST_PUSH(&plan->pool, plan->constants,
                                 ((constant_binding){&bindings[i], held->version, part})));
@@ -113,9 +142,8 @@ static tn_status bind_kernel(tn_plan *plan, const compiler *source, const step *
                              .op = &to->op,
                              .kernel = &to->kernel,
                              .inputs = bindings,
-                             .outputs = bindings + inputs,
-                             .scratch = from->scratch ? from->scratch->place : (tn_binding){0}};
-    return TN_OK;
+                             .outputs = bindings + inputs};
+    return from->scratch ? plan_point_at(plan, from->scratch, &to->launch.scratch) : TN_OK;
 }
 
 static tn_status bind_call(tn_plan *plan, const step *from, task *to)
@@ -126,10 +154,11 @@ static tn_status bind_call(tn_plan *plan, const step *from, task *to)
     TRY_ALLOC(to->call.outputs = ARENA_NEW(&plan->pool, void *, from->output_count));
     for (uint32_t i = 0; i < from->input_count; i++)
         if (from->inputs[i])
-            to->call.inputs[i] = tn_binding_address(from->inputs[i]->loads->storage->place);
+            TN_TRY(
+                find_address(plan, from->inputs[i]->loads->storage, (void **)&to->call.inputs[i]));
     for (uint32_t i = 0; i < from->output_count; i++)
         if (from->outputs[i])
-            to->call.outputs[i] = tn_binding_address(from->outputs[i]->stores->storage->place);
+            TN_TRY(find_address(plan, from->outputs[i]->stores->storage, &to->call.outputs[i]));
     return TN_OK;
 }
 
@@ -143,8 +172,8 @@ static tn_status bind_segment(tn_plan *plan, const compiler *source, segment *pa
             TN_TRY(bind_call(plan, from, to));
         } else {
             to->copy.uploads = from->source->space == HOST_SPACE;
-            to->copy.from = from->source->place;
-            to->copy.to = from->target->place;
+            TN_TRY(plan_point_at(plan, from->source, &to->copy.from));
+            TN_TRY(plan_point_at(plan, from->target, &to->copy.to));
             to->copy.bytes = from->source->bytes;
         }
     }
@@ -155,7 +184,7 @@ tn_status plan_bind(tn_plan *plan, compiler *source)
 {
     const struct program *program = &source->program;
     plan->constants_version = fresh_version();
-    TN_TRY(allocate_blocks(plan, program));
+    TN_TRY(allocate_blocks(plan, source));
     for (size_t i = 0; i < program->storages.count; i++)
         TN_TRY(bind_storage(plan, program->storages.items[i]));
     TN_TRY(find_segments(plan, program->steps.items));

@@ -63,6 +63,7 @@ static void list_steps(tn_plan *plan, tn_plan *inner)
         for (size_t i = 0; i < each->info.need_count; i++)
             ((uint32_t *)each->info.needs)[i] += (uint32_t)first;
     }
+    inner->first_step = first;
     plan->info.steps += inner->info.steps;
     plan->info.fallback_ops += inner->info.fallback_ops;
 }
@@ -75,7 +76,8 @@ tn_status plan_add_inner(tn_plan *plan, const tn_graph *graph, const tn_plan_opt
         const periodic_graph *from = &graph->periodic.items[i];
         periodic_plan *to = &plan->periodic.items[i];
         *to = (periodic_plan){.counter = from->counter, .period = from->period};
-        TN_TRY(tn_compile(from->graph, options, &to->plan));
+        plan_home inside = {plan->home.shares, .depth = plan->home.depth + 1};
+        TN_TRY(plan_compile(from->graph, options, inside, &to->plan));
         plan->periodic.count++;
         list_steps(plan, to->plan);
         count_resources(plan, to->plan);

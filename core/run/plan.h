@@ -2,12 +2,14 @@
 #pragma once
 
 #include "compile/program.h"
+#include "run/workspace.h"
 
 #include <tenon/plan.h>
 
 /* A step as it is executed. */
 typedef struct task {
     step_kind kind;
+    bool is_skipped; /* a set-up step whose results another plan has left */
     tn_device *device;
     union {
         struct {
@@ -69,6 +71,36 @@ typedef struct port_set {
     table by_name;
 } port_set;
 
+typedef struct plan_block {
+    uint64_t bytes;
+    memory own;           /* if the block is shared, only its device is set */
+    shared_block *shared; /* or NULL */
+    uint64_t allocation;  /* of the shared block, that the plan is bound to */
+    uint64_t contents;    /* that it needs in a shared block of set-up results */
+} plan_block;
+
+/* A pointer in the plan that has to follow a shared block. */
+typedef struct block_reference {
+    void **address;
+    const shared_block *block;
+    uint64_t offset;
+} block_reference;
+
+/* A set-up task writes to a shared block. */
+typedef struct set_up_write {
+    size_t task;
+    const plan_block *block;
+} set_up_write;
+
+/* Where a plan gets its memory. All zero: it has its own. */
+typedef struct plan_home {
+    workspace *shares;
+    unsigned depth; /* how many plans it lies inside */
+    /* Optional. May free other plans, once this one has its blocks but before any is allocated. */
+    void (*make_room)(void *user, const tn_plan *plan);
+    void *user;
+} plan_home;
+
 /* A periodic_graph, compiled. */
 typedef struct periodic_plan {
     tn_plan *plan;
@@ -83,8 +115,12 @@ struct tn_plan {
     task *tasks;
     size_t task_count;
     LIST(segment) segments;
-    size_t setup_segments; /* they come first */
-    LIST(memory) blocks;
+    size_t setup_segments, setup_tasks; /* they come first */
+    size_t first_step;                  /* its number among the steps of an outer plan */
+    plan_home home;
+    LIST(plan_block) blocks;
+    LIST(block_reference) references;
+    LIST(set_up_write) set_up_writes;
     LIST(pinned_parameter *) parameters;
     LIST(constant_binding) constants;
     tn_plan *deriving; /* writes the derived weights that it reads; NULL if there are none */
@@ -103,12 +139,26 @@ static inline bool plan_uses_device(const tn_plan *plan, size_t position)
     return plan->devices_used >> position & 1;
 }
 
+/* tn_compile, for a plan that may share its memory. */
+tn_status plan_compile(const tn_graph *graph, const tn_plan_options *options, plan_home home,
+                       tn_plan **plan);
+
 /* Makes a plan with a prepared kernel for each step, and a scratch storage for each that wants one.
  * TN_UNSUPPORTED when refusals were noted for another attempt. The caller frees the plan. */
 tn_status plan_prepare(compiler *source, tn_plan **result);
 /* Allocates the planned memory and binds every task and port to it. */
 tn_status plan_bind(tn_plan *plan, compiler *source);
 tn_status plan_bind_ports(tn_plan *plan, const struct program *program);
+/* Makes `binding` the place of a storage, now and whenever that moves. */
+tn_status plan_point_at(tn_plan *plan, storage *held, tn_binding *binding);
+
+/* share.c, for a plan with a workspace. The first is part of binding, and the second comes before
+ * each run: it grows the blocks, and binds the plan again if any has moved. */
+tn_status plan_take_blocks(tn_plan *plan, compiler *source);
+tn_status plan_follow_blocks(tn_plan *plan);
+/* Whether any set-up task has to run, with the others marked as skipped; and that they have run. */
+bool plan_find_due_set_up(tn_plan *plan);
+void plan_note_set_up(tn_plan *plan);
 /* Fills in what a bound plan tells about itself. */
 tn_status plan_describe(tn_plan *plan, const compiler *source);
 

@@ -20,7 +20,7 @@ static tn_status bind_port(tn_plan *plan, const program_port *from, port_set *in
     if (held && storage_owner(held)->is_placed) {
         port->has_memory = true;
         port->device = held->space == HOST_SPACE ? NULL : space_device(plan->context, held->space);
-        port->place = held->place;
+        TN_TRY(plan_point_at(plan, held, &port->place));
         port->place.offset += from->offset;
     }
     return TN_OK;

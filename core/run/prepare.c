@@ -171,8 +171,10 @@ void tn_plan_free(tn_plan *plan)
     for (size_t i = 0; i < plan->task_count; i++)
         if (plan->tasks[i].kind == STEP_KERNEL)
             device_release(plan->tasks[i].device, &plan->tasks[i].kernel);
-    for (size_t i = 0; i < plan->blocks.count; i++)
-        memory_free(&plan->blocks.items[i]);
+    for (size_t i = 0; i < plan->blocks.count; i++) {
+        memory_free(&plan->blocks.items[i].own);
+        workspace_drop(plan->home.shares, plan->blocks.items[i].shared);
+    }
     parameters_lock(plan->set);
     for (size_t i = 0; i < plan->parameters.count; i++)
         parameter_unpin(plan->parameters.items[i]->tensor, plan->parameters.items[i]->space);

@@ -99,7 +99,8 @@ static tn_status run_segment(tn_plan *plan, segment *part)
     TN_TRY(wait_for_host_memory(plan, part->tasks));
     if (!part->replays) {
         for (size_t i = 0; i < part->count; i++)
-            TN_TRY(run_task(plan, &part->tasks[i]));
+            if (!part->tasks[i].is_skipped)
+                TN_TRY(run_task(plan, &part->tasks[i]));
         return TN_OK;
     }
     const tn_device_table *slots = device->table;
@@ -142,7 +143,9 @@ static tn_status time_segment(tn_plan *plan, segment *part, double *clock)
 {
     tn_device *device = part->tasks->device;
     TN_TRY(wait_for_host_memory(plan, part->tasks));
-    if (part->tasks->kind == STEP_KERNEL && device->table->time && !part->checks_indices) {
+    bool may_skip = plan->home.shares && part < plan->segments.items + plan->setup_segments;
+    if (part->tasks->kind == STEP_KERNEL && device->table->time && !part->checks_indices &&
+        !may_skip) {
         tn_status status = time_on_device(plan, part, clock);
         if (status != TN_UNSUPPORTED)
             return status;
@@ -150,6 +153,8 @@ static tn_status time_segment(tn_plan *plan, segment *part, double *clock)
     if (device)
         TN_TRY(device_finish(device));
     for (task *each = part->tasks; each < part->tasks + part->count; each++) {
+        if (each->is_skipped)
+            continue;
         double start = seconds_now();
         TN_TRY(run_task(plan, each));
         if (device)
@@ -205,9 +210,12 @@ static tn_status run_once(tn_plan *plan, double *clock)
         status = refresh_parameters(plan);
     parameters_unlock(plan->set);
     TN_TRY(status);
-    if (!plan->set_up) {
+    if (plan->home.shares)
+        TN_TRY(plan_follow_blocks(plan));
+    if (plan->home.shares ? plan_find_due_set_up(plan) : !plan->set_up) {
         plan->setup_version = fresh_version();
         TN_TRY(run_segments(plan, 0, plan->setup_segments, clock));
+        plan_note_set_up(plan);
         plan->set_up = true;
     }
     TN_TRY(follow_versions(plan));

@@ -38,6 +38,11 @@ typedef struct tn_tensor tn_tensor;
 
 TN_API tn_status tn_tensor_new(tn_device *device, tn_type type, tn_shape shape, tn_tensor **tensor);
 TN_API void tn_tensor_free(tn_tensor *tensor); /* waits for the device */
+TN_API tn_type tn_tensor_type(const tn_tensor *tensor);
+TN_API tn_shape tn_tensor_shape(const tn_tensor *tensor);
+/* Gives it another type and shape, and contents that are not defined. It keeps its memory if that
+ * is large enough. If memory runs out, it is left empty. */
+TN_API tn_status tn_tensor_resize(tn_tensor *tensor, tn_type type, tn_shape shape);
 TN_API tn_status tn_tensor_zero(tn_tensor *tensor);
 /* Has taken the bytes when it returns. */
 TN_API tn_status tn_tensor_write(tn_tensor *tensor, size_t offset, const void *data, size_t bytes);
@@ -45,6 +50,9 @@ TN_API tn_status tn_tensor_write(tn_tensor *tensor, size_t offset, const void *d
 TN_API tn_status tn_tensor_read(tn_tensor *tensor, size_t offset, void *data, size_t bytes);
 /* Between tensors of equal byte size, on any two devices. */
 TN_API tn_status tn_tensor_copy(tn_tensor *target, tn_tensor *source);
+/* The same for a part of each of two different tensors. */
+TN_API tn_status tn_tensor_copy_range(tn_tensor *target, size_t target_offset, tn_tensor *source,
+                                      size_t source_offset, size_t bytes);
 
 /* TN_OK if the device runs the op, TN_UNSUPPORTED with the reason if it does not or has not
  * declared a feature that the op uses, TN_BAD_ARGUMENT if the op is malformed. */

@@ -1,13 +1,13 @@
 /* Importing ONNX models, in libtenon-io when it is built with the option `onnx`.
  *
- * A file is read once into a model, whose weights live in a parameter set. A builder then adds the
- * model's ops to an ordinary graph, for one choice of input shapes. All such graphs share the
- * weights.
+ * A file is read once into a model, whose weights live in a parameter set. A session runs it on
+ * inputs of any shape. A builder adds its ops to an ordinary graph, for one choice of input shapes,
+ * as for training. All of them share the weights.
  */
 #ifndef TENON_ONNX_H
 #define TENON_ONNX_H
 
-#include <tenon/graph.h>
+#include <tenon/session.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -20,7 +20,7 @@ typedef struct tn_onnx tn_onnx;
  * which may be taken. TN_UNSUPPORTED lists every op and type that the outputs need and Tenon
  * lacks. A file that is refused leaves the set as it was. The set must outlive the model. */
 TN_API tn_status tn_onnx_load(tn_parameters *set, const char *path, tn_onnx **model);
-/* Its builders must have been freed. Weights, graphs and plans stay valid. */
+/* Its sessions and builders must have been freed. Weights, graphs and plans stay valid. */
 TN_API void tn_onnx_free(tn_onnx *model);
 
 enum {
@@ -45,6 +45,21 @@ TN_API tn_status tn_onnx_output(const tn_onnx *model, size_t index, tn_onnx_port
 /* The same for the inputs that have a default in the file. Each keeps that unless it is given to
  * tn_onnx_bind_input or tn_onnx_bind_node. */
 TN_API tn_status tn_onnx_optional_input(const tn_onnx *model, size_t index, tn_onnx_port *port);
+
+typedef struct tn_onnx_session_options {
+    uint32_t size;
+    uint32_t flags; /* these three as in tn_session_options */
+    tn_precision precision;
+    uint32_t most_plans;
+    /* Ends with NULL, and may name any tensor of the model. Only what these need is computed, and
+     * only the inputs that it reads have to be set. NULL for the model's outputs. */
+    const char *const *outputs;
+} tn_onnx_session_options;
+
+/* A session whose inputs and outputs are the model's. tn_session_set refuses an input that does not
+ * fit the file, and one with a default keeps that unless it is set. `options` may be NULL. */
+TN_API tn_status tn_onnx_session(const tn_onnx *model, const tn_onnx_session_options *options,
+                                 tn_session **session);
 
 /* Adds one model to one graph, on the graph's thread. Bind first, then build. Building labels the
  * new nodes with the model's names, and ends any tn_graph_set_label. */

@@ -9,6 +9,7 @@
 #include <tenon/ops.h>
 #include <tenon/parameters.h>
 #include <tenon/plan.h>
+#include <tenon/session.h>
 #include <tenon/train.h>
 
 #endif

@@ -7,7 +7,7 @@ from pathlib import Path
 
 # Each library's folders under core/. A folder may include itself and those before it.
 LIBRARIES = [
-    ["base", "ops", "device", "graph", "train", "compile", "run"],
+    ["base", "ops", "device", "graph", "train", "compile", "run", "session"],
     ["formats", "data", "explain", "onnx"],
     ["mpi"],
 ]

@@ -4,11 +4,16 @@
 #include <stdio.h>
 #include <tenon/explain.h>
 
+tn_plan_options plan_options(const invocation *call)
+{
+    return (tn_plan_options){.size = sizeof(tn_plan_options),
+                             .flags = call->check_finite ? TN_PLAN_CHECK_FINITE : 0,
+                             .precision = call->precision};
+}
+
 tn_status compile_plan(const invocation *call, const tn_graph *graph, tn_plan **plan)
 {
-    tn_plan_options options = {.size = sizeof options,
-                               .flags = call->check_finite ? TN_PLAN_CHECK_FINITE : 0,
-                               .precision = call->precision};
+    tn_plan_options options = plan_options(call);
     return tn_compile(graph, &options, plan);
 }
 
@@ -75,14 +80,48 @@ static tn_status add_drawing(invocation *call, tn_plan *plan, const char *title)
     return write_text_file(call->graphviz, all);
 }
 
-tn_status run_explained(invocation *call, tn_plan *plan, const char *title)
+static tn_status report_plan(invocation *call, tn_plan *plan, const char *title)
 {
-    if (!call->explain && !call->trace && !call->graphviz)
-        return tn_plan_run(plan);
-    TN_TRY(tn_plan_profile(plan));
     if (call->explain)
         TN_TRY(add_explanation(call, plan, title));
     if (call->trace)
         TN_TRY(add_trace(call, plan, title));
     return call->graphviz ? add_drawing(call, plan, title) : TN_OK;
+}
+
+tn_status run_explained(invocation *call, tn_plan *plan, const char *title)
+{
+    if (!call->explain && !call->trace && !call->graphviz)
+        return tn_plan_run(plan);
+    TN_TRY(tn_plan_profile(plan));
+    return report_plan(call, plan, title);
+}
+
+tn_status explain_session(invocation *call, tn_session *session, const char *title)
+{
+    if (!call->explain && !call->trace && !call->graphviz)
+        return TN_OK;
+    TN_TRY(tn_session_profile(session));
+    tn_plan *plan;
+    bool has_stages = tn_session_plan(session, 1, &plan) == TN_OK;
+    tn_status status = TN_OK;
+    for (size_t i = 0; status == TN_OK && tn_session_plan(session, i, &plan) == TN_OK; i++) {
+        char *numbered = format_text("%s, stage %zu", title, i + 1);
+        status = report_plan(call, plan, has_stages ? numbered : title);
+        free(numbered);
+    }
+    return status;
+}
+
+tn_plan_info session_totals(tn_session *session)
+{
+    tn_plan_info totals = {.size = sizeof totals}, each = totals;
+    tn_plan *plan;
+    for (size_t i = 0; tn_session_plan(session, i, &plan) == TN_OK; i++) {
+        tn_plan_get_info(plan, &each);
+        totals.precision = each.precision;
+        totals.kernels += each.kernels;
+        totals.fallback_ops += each.fallback_ops;
+    }
+    return totals;
 }

@@ -19,12 +19,9 @@ typedef struct job {
     tn_context *context;
     tn_parameters *set;
     tn_onnx *model;
-    tn_archive *given;  /* as the files hold them */
-    tn_archive *inputs; /* the model's, in its types */
+    tn_archive *given; /* as the files hold them */
     tn_archive *outputs;
-    tn_graph *graph;
-    tn_onnx_builder *builder;
-    tn_plan *plan;
+    tn_session *session;
 } job;
 
 /* ---- Inputs --------------------------------------------------------------------------------- */
@@ -51,9 +48,9 @@ static bool takes_input(const tn_onnx *model, const char *name)
 
 static tn_status read_named(job *work, const char *name, const char *path)
 {
-    /* The builder's refusal lists the inputs that there are. */
+    /* The session's refusal lists the inputs that there are. */
     if (!takes_input(work->model, name))
-        return tn_onnx_bind_input(work->builder, name, TN_SCALAR, NULL);
+        return tn_session_set(work->session, name, TN_F32, TN_SHAPE(0), NULL);
     return tn_archive_read_npy(work->given, name, path);
 }
 
@@ -108,7 +105,7 @@ static tn_status convert_input(const tn_array *given, tn_type type, void *data)
     return TN_OK;
 }
 
-static tn_status bind_input(job *work, const tn_onnx_port *port, bool has_default)
+static tn_status set_input(job *work, const tn_onnx_port *port, bool has_default)
 {
     tn_array given = {.size = sizeof given};
     tn_status found = tn_archive_find(work->given, port->name, &given);
@@ -121,13 +118,16 @@ static tn_status bind_input(job *work, const tn_onnx_port *port, bool has_defaul
                        "input '%s' is missing: give --input %s=FILE.npy, or a safetensors file "
                        "with a tensor of that name",
                        port->name, port->name);
-    void *data;
-    TN_TRY(tn_archive_add(work->inputs, port->name, port->type, given.shape, &data));
-    TN_TRY(convert_input(&given, port->type, data));
-    return tn_onnx_bind_input(work->builder, port->name, given.shape, data);
+    void *data =
+        allocated(calloc((size_t)tn_shape_elements(given.shape) + 1, tn_type_size(port->type)));
+    tn_status status = convert_input(&given, port->type, data);
+    if (status == TN_OK)
+        status = tn_session_set(work->session, port->name, port->type, given.shape, data);
+    free(data);
+    return status;
 }
 
-static tn_status bind_inputs(job *work)
+static tn_status set_inputs(job *work)
 {
     for (size_t i = 0; i < work->input_flags.count; i++)
         TN_TRY(read_input_file(work, work->input_flags.items[i]));
@@ -137,9 +137,9 @@ static tn_status bind_inputs(job *work)
             say("warning: the model has no input '%s'", given.name);
     tn_onnx_port port = {.size = sizeof port};
     for (size_t i = 0; tn_onnx_input(work->model, i, &port) == TN_OK; i++)
-        TN_TRY(bind_input(work, &port, false));
+        TN_TRY(set_input(work, &port, false));
     for (size_t i = 0; tn_onnx_optional_input(work->model, i, &port) == TN_OK; i++)
-        TN_TRY(bind_input(work, &port, true));
+        TN_TRY(set_input(work, &port, true));
     return TN_OK;
 }
 
@@ -148,31 +148,24 @@ static tn_status bind_inputs(job *work)
 static tn_status prepare(job *work)
 {
     TN_TRY(tn_archive_new(&work->given));
-    TN_TRY(tn_archive_new(&work->inputs));
     TN_TRY(tn_archive_new(&work->outputs));
     TN_TRY(open_devices(work->call, NULL, &work->context));
     work->set = allocated(tn_parameters_new(work->context));
     TN_TRY(tn_onnx_load(work->set, work->model_path, &work->model));
-    work->graph = allocated(tn_graph_new(work->set));
-    TN_TRY(tn_onnx_builder_new(work->model, work->graph, &work->builder));
-    TN_TRY(bind_inputs(work));
-    TN_TRY(tn_onnx_build(work->builder));
-    return compile_plan(work->call, work->graph, &work->plan);
+    tn_plan_options plans = plan_options(work->call);
+    tn_onnx_session_options options = {sizeof options, plans.flags, .precision = plans.precision};
+    TN_TRY(tn_onnx_session(work->model, &options, &work->session));
+    return set_inputs(work);
 }
 
 static tn_status run_once(job *work)
 {
+    TN_TRY(tn_session_run(work->session));
     tn_port_info port = {.size = sizeof port};
-    for (size_t i = 0; tn_plan_input(work->plan, i, &port) == TN_OK; i++) {
-        tn_array input = {.size = sizeof input};
-        TN_TRY(tn_archive_find(work->inputs, port.name, &input));
-        TN_TRY(tn_plan_set(work->plan, port.name, input.data, input.bytes));
-    }
-    TN_TRY(tn_plan_run(work->plan));
-    for (size_t i = 0; tn_plan_output(work->plan, i, &port) == TN_OK; i++) {
+    for (size_t i = 0; tn_session_output_at(work->session, i, &port) == TN_OK; i++) {
         void *data;
         TN_TRY(tn_archive_add(work->outputs, port.name, port.type, port.shape, &data));
-        TN_TRY(tn_plan_get(work->plan, port.name, data, port.bytes));
+        TN_TRY(tn_session_get(work->session, port.name, data, port.bytes));
     }
     return TN_OK;
 }
@@ -207,8 +200,7 @@ static json_t *describe_output(const tn_array *output)
 
 static void report(job *work, double seconds)
 {
-    tn_plan_info info = {.size = sizeof info};
-    tn_plan_get_info(work->plan, &info);
+    tn_plan_info info = session_totals(work->session);
     const char *device = tn_device_id(tn_context_device(work->context, 0));
     tn_array output = {.size = sizeof output};
     if (!work->call->json) {
@@ -229,15 +221,13 @@ static void report(job *work, double seconds)
 
 static tn_status run_job(job *work)
 {
-    const invocation *call = work->call;
     double start = seconds_now();
     TN_TRY(prepare(work));
     TN_TRY(run_once(work));
     double seconds = seconds_now() - start;
     if (work->output_path)
         TN_TRY(tn_archive_write_safetensors(work->outputs, work->output_path));
-    if (call->explain || call->trace || call->graphviz)
-        TN_TRY(run_explained(work->call, work->plan, work->model_path));
+    TN_TRY(explain_session(work->call, work->session, work->model_path));
     report(work, seconds);
     return TN_OK;
 }
@@ -272,14 +262,11 @@ int command_run(invocation *call)
         check_output_path(&work);
 
     int status = exit_status(run_job(&work));
-    tn_plan_free(work.plan);
-    tn_onnx_builder_free(work.builder);
-    tn_graph_free(work.graph);
+    tn_session_free(work.session);
     tn_onnx_free(work.model);
     tn_parameters_free(work.set);
     tn_close(work.context);
     tn_archive_free(work.given);
-    tn_archive_free(work.inputs);
     tn_archive_free(work.outputs);
     free(work.input_flags.items);
     return status;

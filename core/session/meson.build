@@ -1,0 +1,1 @@
+core_sources += files('inputs.c', 'outputs.c', 'plans.c', 'session.c')
