@@ -103,6 +103,32 @@ static void bench_times_a_model(void **state)
     assert_contains(result.err, "--width changes nothing");
 }
 
+static void bench_goes_through_lengths(void **state)
+{
+    (void)state;
+    write_draft("image.onnx", "opset 13; input x f32[n,2,height,width]; tensor w f32[3,2,3,3];"
+                              "Conv x w -> y; output y f32[n,3,h,w]");
+    const char *bench = "tenon bench image.onnx --device cpu --json --lengths";
+    static const char *const ranges[] = {"3:9", "width=3:9:2 --width 3",
+                                         "3:9 --lengths batch=1:40"};
+    double peaks[COUNT_OF(ranges)];
+    for (size_t i = 0; i < COUNT_OF(ranges); i++) {
+        outcome result = assert_exits(shell("%s %s", bench, ranges[i]), 0);
+        const json_t *first = json_array_get(json_object_get(result.json, "results"), 0);
+        assert_true(number_field(first, "known_shape_ms") > 0);
+        assert_true(number_field(first, "worst_ms") >= number_field(first, "new_shape_ms"));
+        assert_true(json_is_integer(json_object_get(first, "slow_calls")));
+        assert_true(number_field(first, "error") < 1e-5);
+        peaks[i] = number_field(first, "peak_bytes");
+    }
+    assert_true(peaks[1] < peaks[0] && peaks[0] < peaks[2]);
+    assert_contains(assert_exits(shell("%s hieght=3:9", bench), 1).err, "are n, height, width");
+    assert_contains(assert_exits(shell("%s 1:9", bench), 1).err, "Conv");
+    static const char *const wrong[] = {"9:3", "0:3", "3", "3:9:0", "3:9:1:1", "3-9", "3:9 mlp"};
+    for (size_t i = 0; i < COUNT_OF(wrong); i++)
+        assert_contains(assert_exits(shell("%s %s", bench, wrong[i]), 2).err, "--lengths");
+}
+
 static void the_example_classifies(void **state)
 {
     (void)state;
@@ -171,6 +197,7 @@ int main(void)
         cmocka_unit_test(run_writes_outputs),
         cmocka_unit_test(run_names_what_is_wrong),
         cmocka_unit_test(bench_times_a_model),
+        cmocka_unit_test(bench_goes_through_lengths),
         cmocka_unit_test(the_example_classifies),
         cmocka_unit_test(a_given_input_replaces_its_default),
         cmocka_unit_test(an_input_that_overflows_gets_a_warning),

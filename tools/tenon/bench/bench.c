@@ -1,5 +1,6 @@
 /* `tenon bench`: checks and times each workload on each device. */
 #include "../networks.h"
+#include "lengths.h"
 #include "workloads.h"
 
 #include <math.h>
@@ -14,6 +15,7 @@ typedef struct settings {
     double seconds;
     bool all, csv, resident;
     const char *svg;
+    range_list lengths;
     const job *team;
 } settings;
 
@@ -100,6 +102,9 @@ static void refuse_unused_flags(const settings *options, const workload *const *
         used.gradient |= shape.gradient;
         used.recompute |= shape.recompute;
     }
+    for (size_t i = 0; i < count && options->lengths.count; i++)
+        if (chosen[i]->name)
+            wrong_usage("--lengths is for ONNX models, not for %s", chosen[i]->name);
     require_use("batch", given.batch, used.batch);
     require_use("width", given.width, used.width);
     require_use("transpose", options->transpose, used.transpose);
@@ -167,6 +172,10 @@ static tn_status explain(trial *run, const result *entry)
 
 static tn_status check_and_time(trial *run, const settings *options, result *entry)
 {
+#ifdef TENON_HAS_ONNX
+    if (options->lengths.count)
+        return time_lengths(run, &options->lengths, entry);
+#endif
     TN_TRY(trial_prepare(run));
     if (!run->workload->name) /* only a model knows which sizes it has */
         entry->shape = run->shape;
@@ -211,6 +220,7 @@ static result measure_result(invocation *call, const settings *options, const wo
     trial run = {call, chosen, name, shape, target->context, .precision = call->precision};
     result entry = {name, tn_device_id(device), target->list, info, shape, .time = {NAN, NAN, NAN}};
     entry.ranks = team->ranks;
+    entry.new_shape_time = entry.time;
     run.shape.batch = share_of_batch(team, shape.batch);
     entry.error = entry.update_error = entry.first_result_seconds = entry.resident_bytes = NAN;
 
@@ -221,7 +231,8 @@ static result measure_result(invocation *call, const settings *options, const wo
         entry.failure = format_text("%s", tn_last_error());
     entry.flops = run.flops;
     entry.bytes = run.bytes;
-    entry.peak_bytes = tn_device_take_peak_memory(device);
+    if (!entry.peak_bytes)
+        entry.peak_bytes = tn_device_take_peak_memory(device);
     if (options->resident && !entry.failure &&
         trial_measure_resident(&run, &entry.resident_bytes) != TN_OK)
         entry.failure = format_text("%s", tn_last_error());
@@ -287,6 +298,26 @@ static const char *read_size(const char *text, void *target)
     return NULL;
 }
 
+static const char *read_range(const char *text, void *target)
+{
+    range_list *list = target;
+    if (list->count == MOST_RANGES)
+        return "at most eight ranges";
+    const char *equals = strrchr(text, '=');
+    char *copy = format_text("%s", equals ? equals + 1 : text), *rest = copy;
+    int64_t numbers[3] = {0, 0, 1};
+    bool is_read = true;
+    for (size_t i = 0; is_read && rest; i++)
+        is_read = i < COUNT_OF(numbers) && !read_count(strsep(&rest, ":"), &numbers[i]);
+    free(copy);
+    if (!is_read || numbers[1] < numbers[0])
+        return "[NAME=]FIRST:LAST[:STEP], in rising order from 1 on, such as 1:512";
+    int64_t count = (numbers[1] - numbers[0]) / numbers[2] + 1;
+    list->items[list->count++] =
+        (size_range){text, equals ? (int)(equals - text) : 0, numbers[0], numbers[2], count};
+    return count <= 1000000 ? NULL : "at most a million lengths";
+}
+
 static settings read_settings(invocation *call)
 {
     settings options = {.size = SIZE_BY_DEVICE, .seconds = 0.3};
@@ -306,6 +337,9 @@ static settings read_settings(invocation *call)
          "Compute gpt's blocks again for the gradient"},
         {"transpose", "none|a|b|both", read_text, &options.transpose,
          "Which operands of gemm are stored transposed (default: b)"},
+        {"lengths", "[NAME=]A:B[:STEP]", read_range, &options.lengths,
+         "Run a model on every length from A to B, of its open sizes or of the one called NAME, "
+         "such as batch; may be repeated"},
         {"seconds", "S", read_real, &options.seconds,
          "Time each result for about S (default: 0.3)"},
         {"resident", NULL, read_switch, &options.resident,
@@ -318,6 +352,8 @@ static settings read_settings(invocation *call)
         transpose_of(options.transpose);
     if (options.csv && call->json)
         wrong_usage("--csv and --json both want standard output; choose one");
+    if (options.lengths.count && options.resident)
+        wrong_usage("--resident measures one shape, so it does not go with --lengths");
     if (options.all && call->arguments.count)
         wrong_usage("--all runs every workload, so name none");
     call->output_is_data |= options.csv;

@@ -108,6 +108,8 @@ typedef struct timing {
     double median, least, most; /* seconds for one step */
 } timing;
 
+timing summarize(double *seconds, size_t count); /* which it sorts */
+
 /* Repeats the step for about `seconds`, enqueued back to back in batches with one wait each. */
 tn_status trial_time(trial *run, double seconds, timing *time_of_step);
 
@@ -150,6 +152,8 @@ typedef struct result {
     extents shape;
     tn_precision precision;
     timing time;
+    timing new_shape_time; /* with --lengths, where `time` is that of a known shape */
+    uint64_t slow_calls;
     double flops, bytes;
     double ratio; /* its speed over the first device's */
     double first_result_seconds, error, update_error, resident_bytes;

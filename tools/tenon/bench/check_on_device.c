@@ -4,33 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-enum { CHUNK = 4096 };
-
-/* Compares how far each element has moved from `before`, weighted by `importance`. An array
- * without data stands for zeros in `before`, and for ones in `importance`. */
-static distance compare_arrays(array actual, array expected, array before, array importance)
-{
-    distance sums = {0};
-    double values[CHUNK], wanted[CHUNK], origins[CHUNK], weights[CHUNK];
-    for (size_t first = 0; first < actual.count; first += CHUNK) {
-        size_t count = actual.count - first < CHUNK ? actual.count - first : CHUNK;
-        widen(values, actual, first, count);
-        widen(wanted, expected, first, count);
-        if (before.data)
-            widen(origins, before, first, count);
-        if (importance.data)
-            widen(weights, importance, first, count);
-        for (size_t i = 0; i < count; i++) {
-            if (isinf(wanted[i]) && values[i] == wanted[i]) /* as a weight's bounds may be */
-                continue;
-            double origin = before.data ? origins[i] : 0;
-            double weight = importance.data ? weights[i] : 1;
-            add_difference(&sums, weight * (values[i] - origin), weight * (wanted[i] - origin));
-        }
-    }
-    return sums;
-}
-
 static tn_status compare_output(trial *run, const trial *baseline, size_t index)
 {
     array actual = {0}, expected = {0};
@@ -138,12 +111,10 @@ static tn_status check_whole(trial *run)
 {
     trial baseline = {run->call, run->workload, run->name, run->shape,
                       .precision = TN_PRECISION_FULL};
-    bool on_cpu = strncmp(tn_device_id(tn_context_device(run->context, 0)), "cpu:", 4) == 0;
-    run->checked_against = on_cpu ? "reference" : "cpu";
+    TN_TRY(open_baseline(run, &baseline.context));
+    bool on_cpu = strcmp(run->checked_against, "reference") == 0;
     if (run->workload->reference_samples && (on_cpu || run->workload->checked_layers))
         baseline.shape.batch = distinct_samples(run);
-    tn_open_options options = {.size = sizeof options, .flags = TN_OPEN_STRICT};
-    TN_TRY(tn_open_with(run->checked_against, &options, &baseline.context));
     tn_status status = compare_with_baseline(run, &baseline);
     char *reason = format_text("%s", tn_last_error());
     trial_free(&baseline);

@@ -2,6 +2,7 @@
 #include "checks.h"
 
 #include <math.h>
+#include <string.h>
 
 void add_difference(distance *sums, double actual, double expected)
 {
@@ -80,4 +81,37 @@ array input_array(const trial *run, size_t index)
 double *new_vector(size_t count)
 {
     return allocated(calloc(count, sizeof(double)));
+}
+
+enum { CHUNK = 4096 };
+
+distance compare_arrays(array actual, array expected, array before, array importance)
+{
+    distance sums = {0};
+    double values[CHUNK], wanted[CHUNK], origins[CHUNK], weights[CHUNK];
+    for (size_t first = 0; first < actual.count; first += CHUNK) {
+        size_t count = actual.count - first < CHUNK ? actual.count - first : CHUNK;
+        widen(values, actual, first, count);
+        widen(wanted, expected, first, count);
+        if (before.data)
+            widen(origins, before, first, count);
+        if (importance.data)
+            widen(weights, importance, first, count);
+        for (size_t i = 0; i < count; i++) {
+            if (isinf(wanted[i]) && values[i] == wanted[i]) /* as a weight's bounds may be */
+                continue;
+            double origin = before.data ? origins[i] : 0;
+            double weight = importance.data ? weights[i] : 1;
+            add_difference(&sums, weight * (values[i] - origin), weight * (wanted[i] - origin));
+        }
+    }
+    return sums;
+}
+
+tn_status open_baseline(trial *run, tn_context **context)
+{
+    bool on_cpu = strncmp(tn_device_id(tn_context_device(run->context, 0)), "cpu:", 4) == 0;
+    run->checked_against = on_cpu ? "reference" : "cpu";
+    tn_open_options options = {.size = sizeof options, .flags = TN_OPEN_STRICT};
+    return tn_open_with(run->checked_against, &options, context);
 }

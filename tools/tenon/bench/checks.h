@@ -26,3 +26,10 @@ tn_status read_parameter(const trial *run, const char *name, array *values);
 void widen(double *target, array source, size_t first, size_t count);
 array input_array(const trial *run, size_t index); /* the trial keeps its data */
 double *new_vector(size_t count);                  /* of zeros */
+
+/* Compares how far each element has moved from `before`, weighted by `importance`. An array
+ * without data stands for zeros in `before`, and for ones in `importance`. */
+distance compare_arrays(array actual, array expected, array before, array importance);
+
+/* Opens the device that the trial's is held against, and sets `checked_against`. */
+tn_status open_baseline(trial *run, tn_context **context);

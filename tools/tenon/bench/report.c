@@ -54,6 +54,11 @@ void put_marks(FILE *stream, const result *entry)
         fprintf(stream, " [fallback: %" PRIu64 " ops]", entry->fallback_ops);
 }
 
+static double worst_call(const result *entry)
+{
+    return fmax(entry->new_shape_time.most, entry->time.most);
+}
+
 /* ---- The table ------------------------------------------------------------------------------ */
 
 void print_table_heading(void)
@@ -85,6 +90,10 @@ void print_table_row(const result *entry)
            entry->error);
     if (!isnan(entry->resident_bytes))
         printf(" [resident: %s]", bytes_format((uint64_t)entry->resident_bytes).text);
+    if (!isnan(entry->new_shape_time.median))
+        printf(" [new shape: %s ms; worst: %s ms; %" PRIu64 " calls over 10 ms]",
+               milliseconds_format(entry->new_shape_time.median).text,
+               milliseconds_format(worst_call(entry)).text, entry->slow_calls);
     put_marks(stdout, entry);
     putchar('\n');
     fflush(stdout);
@@ -104,6 +113,7 @@ static json_t *rate_or_null(double work, const result *entry)
 
 static json_t *result_as_json(const result *entry)
 {
+    bool varies = !isnan(entry->new_shape_time.median);
     const struct {
         const char *key;
         json_t *value;
@@ -141,6 +151,10 @@ static json_t *result_as_json(const result *entry)
         {"vocabulary", json_integer(entry->shape.vocabulary)},
         {"gradient", json_boolean(entry->shape.gradient)},
         {"recompute", json_boolean(entry->shape.recompute)},
+        {"new_shape_ms", json_measure(entry->new_shape_time.median * 1e3)},
+        {"known_shape_ms", json_measure(varies ? entry->time.median * 1e3 : NAN)},
+        {"worst_ms", json_measure(varies ? worst_call(entry) * 1e3 : NAN)},
+        {"slow_calls", varies ? json_integer((json_int_t)entry->slow_calls) : json_null()},
     };
     json_t *object = allocated(json_object());
     for (size_t i = 0; i < COUNT_OF(fields); i++)

@@ -149,6 +149,12 @@ static int compare_doubles(const void *first, const void *second)
     return (a > b) - (a < b);
 }
 
+timing summarize(double *seconds, size_t count)
+{
+    qsort(seconds, count, sizeof *seconds, compare_doubles);
+    return (timing){seconds[count / 2], seconds[0], seconds[count - 1]};
+}
+
 tn_status trial_time(trial *run, double seconds, timing *time_of_step)
 {
     /* An idle GPU needs about 0.15 s to raise its clocks. Meanwhile the batch grows to its size. */
@@ -167,8 +173,7 @@ tn_status trial_time(trial *run, double seconds, timing *time_of_step)
         TN_TRY(time_steps(run, count, &taken));
         batches[i] = taken / (double)count;
     }
-    qsort(batches, batch_count, sizeof *batches, compare_doubles);
-    *time_of_step = (timing){batches[batch_count / 2], batches[0], batches[batch_count - 1]};
+    *time_of_step = summarize(batches, batch_count);
     return TN_OK;
 }
 
