@@ -62,6 +62,8 @@ struct onnx_op {
 extern const onnx_op onnx_elementwise_ops[], onnx_activation_ops[], onnx_generator_ops[],
     onnx_layout_ops[], onnx_index_ops[], onnx_reduce_ops[], onnx_product_ops[], onnx_window_ops[],
     onnx_normalize_ops[], onnx_loss_ops[], onnx_resize_ops[], onnx_attention_ops[];
+extern const onnx_op onnx_recurrent_ops[], onnx_sample_ops[], onnx_region_ops[], onnx_signal_ops[],
+    onnx_named_ops[], onnx_fused_ops[], onnx_fused_attention_ops[];
 
 /* roles.c: whether a shape is computed from one of the step's outputs, and whether one of them is a
  * statistic made from stored tensors. */
@@ -89,6 +91,12 @@ static inline tn_node onnx_optional(const onnx_call *call, size_t index)
 static inline int64_t onnx_rank(tn_node x)
 {
     return tn_node_shape(x).rank;
+}
+
+/* 0 for an axis that x lacks. */
+static inline int64_t onnx_size(tn_node x, int64_t axis)
+{
+    return axis >= 0 && axis < onnx_rank(x) ? tn_node_shape(x).sizes[axis] : 0;
 }
 
 static inline int64_t onnx_count(tn_node x)

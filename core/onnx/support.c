@@ -8,9 +8,11 @@
 #include <string.h>
 
 static const onnx_op *const families[] = {
-    onnx_elementwise_ops, onnx_activation_ops, onnx_generator_ops, onnx_layout_ops,
-    onnx_index_ops,       onnx_reduce_ops,     onnx_product_ops,   onnx_window_ops,
-    onnx_normalize_ops,   onnx_loss_ops,       onnx_resize_ops,    onnx_attention_ops,
+    onnx_elementwise_ops, onnx_activation_ops, onnx_generator_ops,       onnx_layout_ops,
+    onnx_index_ops,       onnx_reduce_ops,     onnx_product_ops,         onnx_window_ops,
+    onnx_normalize_ops,   onnx_loss_ops,       onnx_resize_ops,          onnx_attention_ops,
+    onnx_recurrent_ops,   onnx_sample_ops,     onnx_region_ops,          onnx_signal_ops,
+    onnx_named_ops,       onnx_fused_ops,      onnx_fused_attention_ops,
 };
 
 /* The names of the types that Tenon lacks, by TensorProto.DataType. */

@@ -1,5 +1,5 @@
 /* Convolutions and pools, over one to three axes. */
-#include "onnx/op.h"
+#include "onnx/ops/window.h"
 
 enum auto_pad { PAD_AS_GIVEN, PAD_NONE, PAD_SAME_UPPER, PAD_SAME_LOWER };
 
@@ -105,12 +105,20 @@ static tn_status read_padded_window(onnx_call *call, tn_node weights, window *re
     return TN_OK;
 }
 
-static tn_status conv(onnx_call *call)
+tn_status onnx_read_window(onnx_call *call, tn_node weights, tn_window_options *options)
 {
     window over;
-    TN_TRY(read_padded_window(call, call->inputs[1], &over));
-    return onnx_yield(
-        call, tn_conv(call->inputs[0], call->inputs[1], onnx_optional(call, 2), &over.options));
+    TN_TRY(read_padded_window(call, weights, &over));
+    *options = over.options;
+    return TN_OK;
+}
+
+static tn_status conv(onnx_call *call)
+{
+    tn_window_options options;
+    TN_TRY(onnx_read_window(call, call->inputs[1], &options));
+    return onnx_yield(call,
+                      tn_conv(call->inputs[0], call->inputs[1], onnx_optional(call, 2), &options));
 }
 
 static tn_status conv_transpose(onnx_call *call)
