@@ -89,7 +89,7 @@ static tn_status new_call(tn_onnx_builder *builder, const onnx_step *step, tn_gr
         .op = step->op,
         .proto = step->proto,
         .stored = &step->stored,
-        .opset = builder->model->opset,
+        .opset = onnx_node_opset(builder->model, step->proto),
         .graph = graph,
         .pool = &builder->pool,
         .input_count = inputs,
@@ -331,6 +331,8 @@ tn_status tn_onnx_node(tn_onnx_builder *builder, const char *name, tn_node *node
     *node = onnx_slot_of(builder, value)->node;
     FAIL_UNLESS(*node, TN_UNSUPPORTED, "not supported: the output '%.200s' of its %s", name,
                 value->step->op->name);
+    FAIL_UNLESS(onnx_may_show(builder->model, tn_node_type(*node)), TN_UNSUPPORTED,
+                "not supported: the unsigned tensor '%.200s' without TN_ONNX_UNSIGNED", name);
     return TN_OK;
 }
 

@@ -84,6 +84,14 @@ const Onnx__AttributeProto *onnx_node_attribute(const Onnx__NodeProto *node, con
     return NULL;
 }
 
+const Onnx__AttributeProto *onnx_tensor_attribute(const Onnx__NodeProto *node)
+{
+    for (size_t i = 0; i < node->n_attribute; i++)
+        if (node->attribute[i]->t)
+            return node->attribute[i];
+    return NULL;
+}
+
 const Onnx__AttributeProto *onnx_attribute(const onnx_call *call, const char *name)
 {
     return onnx_node_attribute(call->proto, name);
@@ -257,7 +265,7 @@ tn_node onnx_constant(tn_graph *graph, tn_type type, tn_shape shape, const void 
     if (tn_shape_elements(shape) == 1) {
         double value;
         tn_convert(&value, TN_F64, data, type, 1);
-        if (type != TN_I64 || fabs(value) < ONNX_EXACT_IN_DOUBLE)
+        if (type == TN_F64 || tn_type_size(type) < 8 || fabs(value) < ONNX_EXACT_IN_DOUBLE)
             return tn_fill(graph, type, shape, value);
     }
     return tn_constant(graph, type, shape, data);

@@ -124,7 +124,8 @@ static int64_t combine(tn_code code, int64_t a, int64_t b)
 
 tn_status onnx_fold_integers(onnx_call *call)
 {
-    if (tn_type_is_float(tn_node_type(call->inputs[0])) || !inputs_line_up(call, 2))
+    tn_type given = tn_node_type(call->inputs[0]);
+    if (tn_type_is_float(given) || given == TN_U64 || !inputs_line_up(call, 2))
         return TN_OK;
     char *result;
     TN_TRY(new_result(call, &result));

@@ -62,16 +62,35 @@ tn_status onnx_blame_tensor(const onnx_value *value, tn_status status)
 
 /* Scalars and short lists of integers are attributes in all but name, so they stay constants.
  * So does what a body stores, as its name need not be unique. */
-static tn_status define_initializer(tn_onnx *model, const onnx_scope *scope,
-                                    Onnx__TensorProto *proto, const onnx_origin *from)
+static tn_status classify_initializer(const tn_onnx *model, onnx_value *value, tn_status taken)
 {
-    onnx_value *value = define(model, scope, proto->name, SOURCE_WEIGHT);
-    TN_TRY(onnx_blame_tensor(value, onnx_take_initializer(proto, from, value)));
+    TN_TRY(onnx_blame_tensor(value, taken));
     bool is_float = tn_type_is_float(value->stored.type);
     int64_t count = tn_shape_elements(value->stored.shape);
-    if (scope || value->stored.shape.rank == 0 || count <= (is_float ? 0 : ONNX_SMALL))
+    if (value->scope || value->stored.shape.rank == 0 || count <= (is_float ? 0 : ONNX_SMALL) ||
+        !onnx_may_show(model, value->stored.type))
         value->source = SOURCE_CONSTANT;
     value->role = is_float ? TN_ROLE_WEIGHT : TN_ROLE_STATISTIC;
+    return TN_OK;
+}
+
+static tn_status define_initializers(tn_onnx *model, const onnx_scope *scope,
+                                     const Onnx__GraphProto *graph, const onnx_origin *from)
+{
+    for (size_t i = 0; i < graph->n_initializer; i++) {
+        Onnx__TensorProto *proto = graph->initializer[i];
+        if (!onnx_supports_tensor(proto))
+            continue;
+        onnx_value *value = define(model, scope, proto->name, SOURCE_WEIGHT);
+        TN_TRY(classify_initializer(model, value, onnx_take_initializer(proto, from, value)));
+    }
+    for (size_t i = 0; i < graph->n_sparse_initializer; i++) {
+        Onnx__SparseTensorProto *proto = graph->sparse_initializer[i];
+        if (!onnx_supports_sparse(proto))
+            continue;
+        onnx_value *value = define(model, scope, onnx_sparse_name(proto), SOURCE_WEIGHT);
+        TN_TRY(classify_initializer(model, value, onnx_take_sparse(proto, from, &value->stored)));
+    }
     return TN_OK;
 }
 
@@ -82,7 +101,8 @@ static tn_status define_constant(tn_onnx *model, const onnx_scope *scope, Onnx__
     FILE_REQUIRE(node->n_output == 1, "a Constant has %zu outputs", node->n_output);
     onnx_value *value = define(model, scope, node->output[0], SOURCE_CONSTANT);
     TN_TRY(onnx_blame_tensor(value, onnx_take_constant(node, from, value)));
-    if (!scope && tn_shape_elements(value->stored.shape) > ONNX_SMALL)
+    if (!scope && tn_shape_elements(value->stored.shape) > ONNX_SMALL &&
+        onnx_may_show(model, value->stored.type))
         value->source = SOURCE_WEIGHT;
     value->role = TN_ROLE_STATISTIC;
     return TN_OK;
@@ -107,15 +127,15 @@ static tn_status define_step(tn_onnx *model, onnx_scope *scope, Onnx__NodeProto 
                              const onnx_origin *from)
 {
     onnx_step *step = &model->steps[model->step_count++];
-    *step = (onnx_step){node, onnx_find_op(node), scope, .input_count = node->n_input,
+    *step = (onnx_step){node, onnx_model_op(model, node), scope, .input_count = node->n_input,
                         .output_count = node->n_output};
     for (size_t i = 0; i < node->n_output; i++)
         if (*node->output[i])
             define(model, scope, node->output[i], SOURCE_STEP)->step = step;
     for (size_t i = 0; i < ONNX_MOST_BODIES && step->op->bodies[i]; i++)
         TN_TRY(onnx_blame(step, define_body(model, step, i, from)));
-    const Onnx__AttributeProto *value = onnx_node_attribute(node, "value");
-    if (value && value->t)
+    const Onnx__AttributeProto *value = onnx_tensor_attribute(node);
+    if (value)
         return onnx_blame(step, onnx_take_tensor(value->t, from, &step->stored));
     return TN_OK;
 }
@@ -145,14 +165,14 @@ static tn_status define_inputs(tn_onnx *model, const Onnx__GraphProto *graph)
     sort_values(model);
     for (size_t i = 0; i < graph->n_input; i++)
         if (!onnx_find_value(model, onnx_text(graph->input[i]->name)) &&
-            onnx_supports_port(graph->input[i]))
+            onnx_supports_port(model, graph->input[i]))
             model->inputs[model->input_count++] = describe(graph->input[i]);
     model->required_input_count = model->input_count;
     FILE_REQUIRE(model->input_count <= MOST_PORTS && graph->n_output <= MOST_PORTS,
                  "it has more than %d inputs or outputs", MOST_PORTS);
     for (size_t i = 0; i < graph->n_input; i++) {
         onnx_value *stored = onnx_find_value(model, onnx_text(graph->input[i]->name));
-        if (stored && !stored->port && onnx_supports_port(graph->input[i])) {
+        if (stored && !stored->port && onnx_supports_port(model, graph->input[i])) {
             stored->port = &model->inputs[model->input_count++];
             *stored->port = describe(graph->input[i]);
         }
@@ -165,9 +185,7 @@ static tn_status define_inputs(tn_onnx *model, const Onnx__GraphProto *graph)
 static tn_status define_graph(tn_onnx *model, onnx_scope *scope, const onnx_origin *from)
 {
     const Onnx__GraphProto *graph = scope ? scope->graph : model->proto->graph;
-    for (size_t i = 0; i < graph->n_initializer; i++)
-        if (onnx_supports_tensor(graph->initializer[i]))
-            TN_TRY(define_initializer(model, scope, graph->initializer[i], from));
+    TN_TRY(define_initializers(model, scope, graph, from));
     if (!scope)
         TN_TRY(define_inputs(model, graph));
     for (size_t i = 0; i < graph->n_node; i++) {
@@ -332,7 +350,7 @@ static tn_status order_steps(tn_onnx *model)
 
 static void count_graph(const Onnx__GraphProto *graph, size_t *values, size_t *nodes)
 {
-    *values += graph->n_initializer + graph->n_input;
+    *values += graph->n_initializer + graph->n_sparse_initializer + graph->n_input;
     *nodes += graph->n_node;
     for (size_t i = 0; i < graph->n_node; i++) {
         const Onnx__NodeProto *node = graph->node[i];

@@ -16,11 +16,17 @@ if not have_onnx
   subdir_done()
 endif
 
+onnx_schema = custom_target(
+  'onnx-schema',
+  input: onnx_schema_folder / 'onnx.proto',
+  output: 'onnx.proto',
+  command: [import('python').find_installation(), files('complete_schema.py'), '@INPUT@', '@OUTPUT@'],
+)
 onnx_generated = custom_target(
   'onnx-messages',
-  input: onnx_schema_folder / 'onnx.proto',
+  input: onnx_schema,
   output: ['onnx.pb-c.c', 'onnx.pb-c.h'],
-  command: [protoc_c, '-I' + onnx_schema_folder, '--c_out=@OUTDIR@', '@INPUT@'],
+  command: [protoc_c, '-I@OUTDIR@', '--c_out=@OUTDIR@', '@INPUT@'],
 )
 onnx_messages_dep = declare_dependency(
   link_with: static_library(
@@ -36,11 +42,13 @@ onnx_messages_dep = declare_dependency(
 
 io_deps += onnx_messages_dep
 io_sources += files(
+  'attributes.c',
   'bind.c',
   'builder.c',
   'call.c',
   'external.c',
   'fold.c',
+  'functions.c',
   'link.c',
   'model.c',
   'ops/activation.c',
@@ -64,11 +72,13 @@ io_sources += files(
   'ops/sample.c',
   'ops/signal.c',
   'ops/window.c',
+  'own.c',
   'parse.c',
   'place.c',
   'pool.c',
   'roles.c',
   'session.c',
+  'sparse.c',
   'support.c',
   'tensor.c',
   'usage.c',

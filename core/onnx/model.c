@@ -3,6 +3,7 @@
 
 #include "base/sized.h"
 
+#include <inttypes.h>
 #include <search.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -44,19 +45,25 @@ static tn_status read_tensors(tn_onnx *model, const onnx_origin *from)
 /* A model that is supported as a whole keeps its unread parts, which tn_onnx_node can build. */
 static tn_status check_support(tn_onnx *model, onnx_usage *usage)
 {
-    tn_status status = onnx_check_support(model->proto, usage, &model->opset);
+    tn_status status = onnx_check_support(model, usage);
     if (status != TN_UNSUPPORTED || !model->proto->graph->n_output)
         return status;
     TN_TRY(onnx_find_usage(model->proto->graph, usage));
-    return onnx_check_support(model->proto, usage, &model->opset);
+    return onnx_check_support(model, usage);
 }
 
 static tn_status load_from(tn_onnx *model, onnx_origin *from)
 {
     TN_TRY(onnx_parse(&from->file, &model->proto));
+    TN_TRY(onnx_resolve(model));
     TN_TRY(check_support(model, &from->usage));
     TN_TRY(onnx_link(model, from));
     TN_TRY(check_names_are_free(model));
+    if (model->opset > ONNX_NEWEST_OPSET)
+        tn_log_message(TN_LOG_WARNING,
+                       "%s: its opset %" PRId64 " is newer than Tenon, so its ops are taken to "
+                       "mean what they do in opset %d",
+                       from->path, model->opset, ONNX_NEWEST_OPSET);
     return read_tensors(model, from);
 }
 
@@ -72,7 +79,23 @@ static tn_status load(tn_onnx *model, const char *path)
     return status;
 }
 
+static tn_status take_options(tn_onnx *model, const tn_onnx_load_options *given)
+{
+    tn_onnx_load_options options = {.size = sizeof options};
+    REQUIRE(!given || TN_HAS(given, flags), "the size of the options is not set");
+    if (given)
+        copy_shared_fields(&options, given);
+    model->flags = options.flags;
+    return onnx_add_own_ops(model, &options);
+}
+
 tn_status tn_onnx_load(tn_parameters *set, const char *path, tn_onnx **model)
+{
+    return tn_onnx_load_with(set, path, NULL, model);
+}
+
+tn_status tn_onnx_load_with(tn_parameters *set, const char *path,
+                            const tn_onnx_load_options *options, tn_onnx **model)
 {
     if (model)
         *model = NULL;
@@ -80,10 +103,12 @@ tn_status tn_onnx_load(tn_parameters *set, const char *path, tn_onnx **model)
     tn_onnx *loaded = calloc(1, sizeof *loaded);
     TRY_ALLOC(loaded);
     loaded->set = set;
-    tn_status status = load(loaded, path);
+    tn_status status = take_options(loaded, options);
+    if (status == TN_OK)
+        status = in_file(path, load(loaded, path));
     if (status) {
         tn_onnx_free(loaded);
-        return in_file(path, status);
+        return status;
     }
     *model = loaded;
     return TN_OK;

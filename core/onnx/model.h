@@ -6,6 +6,7 @@
 #include "formats/file.h"
 #include "onnx.pb-c.h"
 
+#include <string.h>
 #include <tenon/onnx.h>
 
 enum {
@@ -89,7 +90,7 @@ struct onnx_step {
     onnx_scope bodies[ONNX_MOST_BODIES]; /* in the order of its op's row */
     onnx_value **inputs, **outputs;
     size_t input_count, output_count;
-    onnx_tensor stored; /* its attribute `value`, if that is a tensor */
+    onnx_tensor stored; /* its first attribute that is a tensor */
 };
 
 struct tn_onnx {
@@ -97,6 +98,8 @@ struct tn_onnx {
     Onnx__ModelProto *proto; /* owns all names; stored tensors' data has been taken out */
     arena memory;            /* for the lists of steps and bodies */
     int64_t opset;
+    uint32_t flags; /* of tn_onnx_load_options */
+    LIST(const onnx_op *) own_ops;
     onnx_value *values;   /* sorted by name */
     onnx_step *steps;     /* in the order of the file, with bodies, without Constant nodes */
     onnx_step **order;    /* each after the steps that it reads */
@@ -109,6 +112,12 @@ struct tn_onnx {
 static inline const char *onnx_text(const char *text)
 {
     return text ? text : "";
+}
+
+/* The default domain has two names, of which this gives "". */
+static inline const char *onnx_domain(const char *domain)
+{
+    return domain && strcmp(domain, "ai.onnx") != 0 ? domain : "";
 }
 
 static inline const char *onnx_sparse_name(const Onnx__SparseTensorProto *tensor)
@@ -126,6 +135,7 @@ typedef struct onnx_usage {
 typedef struct onnx_external {
     void *files; /* a search tree, for tdestroy with free */
     uint64_t file_bytes, read_bytes;
+    uint64_t sparse_bytes; /* of dense tensors, beyond what their stored values account for */
 } onnx_external;
 
 /* The model's file, which is open while it is loaded. */
@@ -154,16 +164,37 @@ tn_status onnx_find_usage(const Onnx__GraphProto *graph, onnx_usage *usage);
 bool onnx_is_read(const onnx_usage *usage, const char *name);
 bool onnx_is_needed(const onnx_usage *usage, const Onnx__NodeProto *node);
 
-/* support.c: finds the opset, and refuses a model with a list of all that Tenon lacks for the part
- * of it that is read. */
-tn_status onnx_check_support(const Onnx__ModelProto *proto, const onnx_usage *usage,
-                             int64_t *opset);
+/* own.c */
+tn_status onnx_add_own_ops(tn_onnx *model, const tn_onnx_load_options *options);
+
+/* functions.c: rewrites the model's message, whose opset must be known. */
+tn_status onnx_inline_functions(tn_onnx *model);
+/* The model's opset, unless the node comes from a function that has another. Inlining gives such a
+ * node this attribute. */
+#define ONNX_OPSET_ATTRIBUTE "tenon.opset"
+int64_t onnx_node_opset(const tn_onnx *model, const Onnx__NodeProto *node);
+
+/* attributes.c */
+bool onnx_knows_attribute(const char *op, const char *attribute);
+
+/* support.c: the highest version of a domain among the imports, or 0. */
+int64_t onnx_imported_version(Onnx__OperatorSetIdProto *const *imports, size_t count,
+                              const char *domain);
+/* Finds the opset of a model that has been parsed, and inlines its functions. */
+tn_status onnx_resolve(tn_onnx *model);
+/* Refuses a resolved model with a list of all that Tenon lacks for the part of it that is read. */
+tn_status onnx_check_support(const tn_onnx *model, const onnx_usage *usage);
 bool onnx_supports_tensor(const Onnx__TensorProto *tensor);
-bool onnx_supports_port(const Onnx__ValueInfoProto *port);
+bool onnx_supports_sparse(const Onnx__SparseTensorProto *tensor);
+bool onnx_supports_port(const tn_onnx *model, const Onnx__ValueInfoProto *port);
+/* Whether the application may be handed a tensor of that type. */
+bool onnx_may_show(const tn_onnx *model, tn_type type);
 /* False for an element type that Tenon lacks. */
 bool onnx_element_type(int64_t code, tn_type *type);
-/* NULL for an op that Tenon lacks, and for Constant, which loading resolves. */
-const onnx_op *onnx_find_op(const Onnx__NodeProto *node);
+/* NULL for an op that Tenon lacks, and for Constant, which loading resolves. The second looks among
+ * the application's ops first. */
+const onnx_op *onnx_find_op(const char *domain, const char *name);
+const onnx_op *onnx_model_op(const tn_onnx *model, const Onnx__NodeProto *node);
 bool onnx_is_constant(const Onnx__NodeProto *node);
 
 /* external.c: finds and checks the data of a tensor that lies in a file beside the model, and opens
@@ -186,10 +217,15 @@ tn_status onnx_add_weight(tn_parameters *set, const onnx_origin *from, onnx_valu
 tn_status onnx_allocate(onnx_tensor *tensor);
 /* Moves the data out of the message. The caller frees tensor->data, also after a failure. */
 tn_status onnx_take_tensor(Onnx__TensorProto *proto, const onnx_origin *from, onnx_tensor *tensor);
+tn_status onnx_stored_shape(const int64_t *sizes, size_t rank, tn_shape *shape);
 /* These leave what is large in its file, at the value's place. */
 tn_status onnx_take_initializer(Onnx__TensorProto *proto, const onnx_origin *from,
                                 onnx_value *value);
 tn_status onnx_take_constant(Onnx__NodeProto *node, const onnx_origin *from, onnx_value *value);
+
+/* sparse.c: like onnx_take_tensor. */
+tn_status onnx_take_sparse(Onnx__SparseTensorProto *proto, const onnx_origin *from,
+                           onnx_tensor *dense);
 
 /* link.c: fills in the model's values and steps from its message. */
 tn_status onnx_link(tn_onnx *model, const onnx_origin *from);

@@ -55,6 +55,7 @@ struct onnx_op {
     /* Its sums pass through several nodes, so 16-bit floats are made f32 for `build`, and its
      * results are narrowed afterwards. */
     bool widens;
+    bool is_own;                          /* the application's */
     const char *domain;                   /* NULL for the default one, which `since` counts in */
     const char *bodies[ONNX_MOST_BODIES]; /* the attributes that hold its graphs */
 };
@@ -124,6 +125,7 @@ tn_node onnx_integer(tn_node like, int64_t value);
 tn_node onnx_root(tn_node sum, double power);
 
 const Onnx__AttributeProto *onnx_node_attribute(const Onnx__NodeProto *node, const char *name);
+const Onnx__AttributeProto *onnx_tensor_attribute(const Onnx__NodeProto *node); /* its first */
 const Onnx__AttributeProto *onnx_attribute(const onnx_call *call, const char *name);
 int64_t onnx_int(onnx_call *call, const char *name, int64_t otherwise);
 double onnx_float(onnx_call *call, const char *name, double otherwise);

@@ -17,14 +17,14 @@ static const onnx_op *const families[] = {
 
 /* The names of the types that Tenon lacks, by TensorProto.DataType. */
 static const char *const missing_types[] = {
-    [0] = "undefined",       [4] = "uint16",      [8] = "string",          [12] = "uint32",
-    [13] = "uint64",         [14] = "complex64",  [15] = "complex128",     [17] = "float8e4m3fn",
-    [18] = "float8e4m3fnuz", [19] = "float8e5m2", [20] = "float8e5m2fnuz", [21] = "uint4",
-    [22] = "int4",           [23] = "float4e2m1"};
+    [0] = "undefined",     [8] = "string",          [14] = "complex64",  [15] = "complex128",
+    [17] = "float8e4m3fn", [18] = "float8e4m3fnuz", [19] = "float8e5m2", [20] = "float8e5m2fnuz",
+    [21] = "uint4",        [22] = "int4",           [23] = "float4e2m1", [24] = "float8e8m0",
+    [25] = "uint2",        [26] = "int2",           [27] = "float6e2m3", [28] = "float6e3m2"};
 
 bool onnx_element_type(int64_t code, tn_type *type)
 {
-    for (size_t i = 0; i <= TN_BOOL; i++)
+    for (size_t i = 0; i < TYPE_COUNT; i++)
         if (type_records[i].onnx == code) {
             *type = (tn_type)i;
             return true;
@@ -32,36 +32,44 @@ bool onnx_element_type(int64_t code, tn_type *type)
     return false;
 }
 
-static bool is_standard(const char *domain)
+bool onnx_may_show(const tn_onnx *model, tn_type type)
 {
-    return !domain || !*domain || !strcmp(domain, "ai.onnx");
-}
-
-static bool is_same_domain(const char *a, const char *b)
-{
-    return is_standard(a) ? is_standard(b) : !strcmp(a, onnx_text(b));
+    return !is_unsigned(type) || model->flags & TN_ONNX_UNSIGNED;
 }
 
 bool onnx_is_constant(const Onnx__NodeProto *node)
 {
-    return is_standard(node->domain) && !strcmp(onnx_text(node->op_type), "Constant");
+    return !*onnx_domain(node->domain) && !strcmp(onnx_text(node->op_type), "Constant");
 }
 
-const onnx_op *onnx_find_op(const Onnx__NodeProto *node)
+static bool is_called(const onnx_op *op, const char *domain, const char *name)
+{
+    return !strcmp(op->name, onnx_text(name)) &&
+           !strcmp(onnx_domain(op->domain), onnx_domain(domain));
+}
+
+const onnx_op *onnx_find_op(const char *domain, const char *name)
 {
     for (size_t family = 0; family < COUNT_OF(families); family++)
         for (const onnx_op *op = families[family]; op->name; op++)
-            if (!strcmp(op->name, onnx_text(node->op_type)) &&
-                is_same_domain(op->domain, node->domain))
+            if (is_called(op, domain, name))
                 return op;
     return NULL;
+}
+
+const onnx_op *onnx_model_op(const tn_onnx *model, const Onnx__NodeProto *node)
+{
+    for (size_t i = 0; i < model->own_ops.count; i++)
+        if (is_called(model->own_ops.items[i], node->domain, node->op_type))
+            return model->own_ops.items[i];
+    return onnx_find_op(node->domain, node->op_type);
 }
 
 /* Each item stands between a space and a comma, so that a repeat can be found. */
 typedef struct missing_list {
     char text[800];
     bool overflowed;
-    int64_t opset;
+    const tn_onnx *model;
     const onnx_usage *usage;
 } missing_list;
 
@@ -101,6 +109,22 @@ static void note_tensor(missing_list *list, const Onnx__TensorProto *tensor)
     note_rank(list, tensor->n_dims);
 }
 
+static void note_sparse(missing_list *list, const Onnx__SparseTensorProto *tensor)
+{
+    if (tensor->values)
+        note_tensor(list, tensor->values);
+    note_rank(list, tensor->n_dims);
+}
+
+static void note_port_type(missing_list *list, int64_t code)
+{
+    tn_type type;
+    note_element_type(list, code);
+    if (onnx_element_type(code, &type) && !onnx_may_show(list->model, type))
+        note(list, "inputs and outputs of type uint%zu without TN_ONNX_UNSIGNED",
+             8 * tn_type_size(type));
+}
+
 static void note_port(missing_list *list, const Onnx__ValueInfoProto *port)
 {
     const Onnx__TypeProto *type = port->type;
@@ -109,7 +133,7 @@ static void note_port(missing_list *list, const Onnx__ValueInfoProto *port)
     } else if (type->value_case != ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE) {
         note(list, "values other than dense tensors");
     } else {
-        note_element_type(list, type->tensor_type->elem_type);
+        note_port_type(list, type->tensor_type->elem_type);
         note_rank(list, type->tensor_type->shape ? type->tensor_type->shape->n_dim : 0);
     }
 }
@@ -121,9 +145,16 @@ bool onnx_supports_tensor(const Onnx__TensorProto *tensor)
     return !*list.text;
 }
 
-bool onnx_supports_port(const Onnx__ValueInfoProto *port)
+bool onnx_supports_sparse(const Onnx__SparseTensorProto *tensor)
 {
     missing_list list = {0};
+    note_sparse(&list, tensor);
+    return !*list.text;
+}
+
+bool onnx_supports_port(const tn_onnx *model, const Onnx__ValueInfoProto *port)
+{
+    missing_list list = {.model = model};
     note_port(&list, port);
     return !*list.text;
 }
@@ -142,21 +173,35 @@ static void note_attribute(missing_list *list, const Onnx__AttributeProto *attri
     if (attribute->t)
         note_tensor(list, attribute->t);
     if (attribute->sparse_tensor)
-        note(list, "sparse tensors");
+        note_sparse(list, attribute->sparse_tensor);
     if (attribute->g)
         note_graph(list, attribute->g);
+}
+
+static void note_newer_attributes(missing_list *list, const Onnx__NodeProto *node)
+{
+    for (size_t i = 0; i < node->n_attribute; i++) {
+        const char *name = onnx_text(node->attribute[i]->name);
+        if (!onnx_knows_attribute(node->op_type, name) && strcmp(name, ONNX_OPSET_ATTRIBUTE) != 0)
+            note(list, "attribute %s of op %s", name, node->op_type);
+    }
 }
 
 static void note_node(missing_list *list, const Onnx__NodeProto *node)
 {
     const char *name = onnx_text(node->op_type);
-    const onnx_op *op = onnx_find_op(node);
-    if (!op && !is_standard(node->domain))
+    const onnx_op *op = onnx_model_op(list->model, node);
+    int64_t opset = onnx_node_opset(list->model, node);
+    if (op && op->is_own)
+        return;
+    if (!op && *onnx_domain(node->domain))
         note(list, "op %s.%s", node->domain, name);
     else if (!op && !onnx_is_constant(node))
         note(list, "op %s", name);
-    else if (op && list->opset > 0 && list->opset < op->since)
+    else if (op && opset < op->since)
         note(list, "op %s before opset %d", name, op->since);
+    else if (op && !op->domain && opset > ONNX_NEWEST_OPSET)
+        note_newer_attributes(list, node);
     for (size_t i = 1; op && i < node->n_output; i++)
         if (i > op->extra_outputs && *node->output[i] && onnx_is_read(list->usage, node->output[i]))
             note(list, "output %zu of op %s", i, name);
@@ -174,20 +219,35 @@ static void note_graph(missing_list *list, const Onnx__GraphProto *graph)
             note_tensor(list, graph->initializer[i]);
     for (size_t i = 0; i < graph->n_sparse_initializer; i++)
         if (onnx_is_read(list->usage, onnx_sparse_name(graph->sparse_initializer[i])))
-            note(list, "sparse tensors");
+            note_sparse(list, graph->sparse_initializer[i]);
 }
 
-tn_status onnx_check_support(const Onnx__ModelProto *proto, const onnx_usage *usage, int64_t *opset)
+int64_t onnx_imported_version(Onnx__OperatorSetIdProto *const *imports, size_t count,
+                              const char *domain)
 {
-    /* Files before IR version 3 name no opset. */
-    missing_list list = {.opset = proto->has_ir_version && proto->ir_version < 3, .usage = usage};
-    /* Of several imports of one domain, the highest counts. */
-    for (size_t i = 0; i < proto->n_opset_import; i++)
-        if (is_standard(proto->opset_import[i]->domain) &&
-            proto->opset_import[i]->version > list.opset)
-            list.opset = proto->opset_import[i]->version;
-    if (list.opset > ONNX_NEWEST_OPSET)
-        note(&list, "opset %" PRId64 " (the newest is %d)", list.opset, ONNX_NEWEST_OPSET);
+    int64_t highest = 0;
+    for (size_t i = 0; i < count; i++)
+        if (!strcmp(onnx_domain(imports[i]->domain), domain) && imports[i]->version > highest)
+            highest = imports[i]->version;
+    return highest;
+}
+
+tn_status onnx_resolve(tn_onnx *model)
+{
+    const Onnx__ModelProto *proto = model->proto;
+    model->opset = onnx_imported_version(proto->opset_import, proto->n_opset_import, "");
+    if (!model->opset && proto->has_ir_version && proto->ir_version < 3)
+        model->opset = 1; /* those files name none */
+    else if (!model->opset && proto->n_opset_import && *onnx_domain(proto->opset_import[0]->domain))
+        model->opset = ONNX_NEWEST_OPSET;
+    FILE_REQUIRE(model->opset, "it names no opset: it is truncated, or not an ONNX model");
+    return onnx_inline_functions(model);
+}
+
+tn_status onnx_check_support(const tn_onnx *model, const onnx_usage *usage)
+{
+    const Onnx__ModelProto *proto = model->proto;
+    missing_list list = {.model = model, .usage = usage};
     note_graph(&list, proto->graph);
     for (size_t i = 0; i < proto->graph->n_input; i++)
         if (onnx_is_read(usage, proto->graph->input[i]->name))
@@ -197,7 +257,5 @@ tn_status onnx_check_support(const Onnx__ModelProto *proto, const onnx_usage *us
     if (*list.text)
         return FAIL(TN_UNSUPPORTED, "not supported:%.*s%s", (int)strlen(list.text) - 1, list.text,
                     list.overflowed ? " and more" : "");
-    FILE_REQUIRE(list.opset > 0, "it names no opset: it is truncated, or not an ONNX model");
-    *opset = list.opset;
     return TN_OK;
 }

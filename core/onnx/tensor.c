@@ -20,14 +20,15 @@ static tn_status copy_elements(onnx_tensor *tensor, const void *source, size_t c
     return TN_OK;
 }
 
-/* Every type of up to 32 bits but f32 is stored as one int32 an element, floats by their bits. */
-static tn_status narrow_elements(onnx_tensor *tensor, const int32_t *source, size_t count)
+/* A type without a list of its own is in the low bytes of a wider one, a float by its bits. */
+static tn_status narrow_elements(onnx_tensor *tensor, const void *source, size_t count,
+                                 size_t source_size)
 {
     size_t size = tn_type_size(tensor->type);
     TN_TRY(onnx_check_length(tensor, count * size));
     TN_TRY(onnx_allocate(tensor));
     for (size_t i = 0; i < count; i++)
-        memcpy((char *)tensor->data + i * size, &source[i], size);
+        memcpy((char *)tensor->data + i * size, (const char *)source + i * source_size, size);
     return TN_OK;
 }
 
@@ -40,8 +41,11 @@ static tn_status decode(const Onnx__TensorProto *proto, onnx_tensor *tensor)
         return copy_elements(tensor, proto->double_data, proto->n_double_data);
     case TN_I64:
         return copy_elements(tensor, proto->int64_data, proto->n_int64_data);
+    case TN_U32:
+    case TN_U64:
+        return narrow_elements(tensor, proto->uint64_data, proto->n_uint64_data, sizeof(uint64_t));
     default:
-        return narrow_elements(tensor, proto->int32_data, proto->n_int32_data);
+        return narrow_elements(tensor, proto->int32_data, proto->n_int32_data, sizeof(int32_t));
     }
 }
 
@@ -58,16 +62,22 @@ static void drop_typed_data(Onnx__TensorProto *proto)
     proto->n_float_data = proto->n_double_data = proto->n_int64_data = proto->n_int32_data = 0;
 }
 
+tn_status onnx_stored_shape(const int64_t *sizes, size_t rank, tn_shape *shape)
+{
+    FILE_REQUIRE(rank <= TN_MAX_RANK, "its rank is not supported");
+    shape->rank = (int64_t)rank;
+    for (size_t axis = 0; axis < rank; axis++)
+        shape->sizes[axis] = sizes[axis];
+    FILE_REQUIRE(tn_shape_elements(*shape) >= 0, "its shape %s is negative or too large",
+                 tn_shape_format(*shape).text);
+    return TN_OK;
+}
+
 static tn_status take_or_place(Onnx__TensorProto *proto, const onnx_origin *from,
                                onnx_tensor *tensor, onnx_place *place)
 {
-    FILE_REQUIRE(onnx_element_type(proto->data_type, &tensor->type) && proto->n_dims <= TN_MAX_RANK,
-                 "its type or rank is not supported");
-    tensor->shape.rank = (int64_t)proto->n_dims;
-    for (size_t axis = 0; axis < proto->n_dims; axis++)
-        tensor->shape.sizes[axis] = proto->dims[axis];
-    FILE_REQUIRE(tn_shape_elements(tensor->shape) >= 0, "its shape %s is negative or too large",
-                 tn_shape_format(tensor->shape).text);
+    FILE_REQUIRE(onnx_element_type(proto->data_type, &tensor->type), "its type is not supported");
+    TN_TRY(onnx_stored_shape(proto->dims, proto->n_dims, &tensor->shape));
     TN_TRY(onnx_find_place(proto, from, tensor, place));
     if (!place->is_in_file)
         TN_TRY(decode(proto, tensor));
@@ -102,6 +112,8 @@ tn_status onnx_take_constant(Onnx__NodeProto *node, const onnx_origin *from, onn
     const char *name = onnx_text(value->name);
     if (value->t)
         return onnx_take_initializer(value->t, from, constant);
+    if (value->sparse_tensor)
+        return onnx_take_sparse(value->sparse_tensor, from, tensor);
     if (!strcmp(name, "value_float")) {
         *tensor = (onnx_tensor){TN_F32, TN_SCALAR, NULL};
         return copy_elements(tensor, &value->f, 1);

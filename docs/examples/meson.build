@@ -3,7 +3,9 @@ foreach name : ['device', 'train', 'infer', 'nnue', 'gpt2']
   examples += executable('example-' + name, name + '.c', dependencies: [tenon_io_dep, libm])
 endforeach
 if have_onnx
-  examples += executable('example-classify', 'classify.c', dependencies: tenon_io_dep)
+  foreach name : ['classify', 'own_op']
+    examples += executable('example-' + name, name + '.c', dependencies: tenon_io_dep)
+  endforeach
 endif
 if mpi.found()
   examples += executable('example-parallel', 'parallel.c', dependencies: tenon_mpi_dep)

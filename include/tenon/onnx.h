@@ -20,6 +20,65 @@ typedef struct tn_onnx tn_onnx;
  * which may be taken. TN_UNSUPPORTED lists every op and type that the outputs need and Tenon
  * lacks. A file that is refused leaves the set as it was. The set must outlive the model. */
 TN_API tn_status tn_onnx_load(tn_parameters *set, const char *path, tn_onnx **model);
+
+/* One node of an op that the application supplies, while it is added to a graph. It and all that it
+ * points to are valid only during the call. */
+typedef struct tn_onnx_call {
+    uint32_t size;
+    int32_t version; /* of the op's domain, as the model imports it; 0 if it does not */
+    tn_graph *graph;
+    const tn_node *inputs;     /* NULL where the node leaves one out */
+    const void *const *values; /* the row-major elements of each of the op's `constant_inputs` */
+    tn_node *outputs;          /* for the function to fill in */
+    size_t input_count, output_count;
+} tn_onnx_call;
+
+/* Builds the outputs from the inputs, once for each node and each set of shapes. Builders on
+ * several threads may call it at once. A failure gives its reason through tn_fail. */
+typedef tn_status tn_onnx_op_fn(void *user, const tn_onnx_call *call);
+
+/* The model copies all of this but what `user` points to, which must outlive it. */
+typedef struct tn_onnx_op {
+    uint32_t size;
+    uint32_t constant_inputs; /* bit i: building needs the elements of input i, as for a shape */
+    const char *domain;       /* NULL for the default one */
+    const char *name;
+    tn_onnx_op_fn *build;
+    void *user;
+} tn_onnx_op;
+
+/* An attribute as an array: i64 or f32 of rank 0 or 1, a tensor as it is, or the u8 bytes of one or
+ * more texts, each ended by a NUL. The caller sets `size`; the data lasts as long as the call. */
+typedef struct tn_onnx_attribute {
+    uint32_t size;
+    tn_type type;
+    tn_shape shape;
+    const void *data;
+} tn_onnx_attribute;
+
+/* TN_NOT_FOUND if the node has no such attribute. */
+TN_API tn_status tn_onnx_get_attribute(const tn_onnx_call *call, const char *name,
+                                       tn_onnx_attribute *attribute);
+
+enum {
+    /* Inputs, outputs and weights may be u16, u32 and u64. Without this, such inputs and outputs
+     * are refused, and such initializers are constants. */
+    TN_ONNX_UNSIGNED = 1 << 0,
+};
+
+/* Zeros are the defaults. */
+typedef struct tn_onnx_load_options {
+    uint32_t size;
+    uint32_t flags;
+    /* These take the place of any op or local function of the same domain and name. */
+    const tn_onnx_op *const *ops;
+    size_t op_count;
+} tn_onnx_load_options;
+
+/* tn_onnx_load with options, which may be NULL. */
+TN_API tn_status tn_onnx_load_with(tn_parameters *set, const char *path,
+                                   const tn_onnx_load_options *options, tn_onnx **model);
+
 /* Its sessions and builders must have been freed. Weights, graphs and plans stay valid. */
 TN_API void tn_onnx_free(tn_onnx *model);
 

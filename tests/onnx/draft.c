@@ -10,6 +10,8 @@
 
 enum { MAX_ITEMS = 256 }; /* in any one list */
 
+tn_onnx_load_options draft_options = {sizeof draft_options, .flags = TN_ONNX_UNSIGNED};
+
 /* An input, an output or a stored tensor. */
 typedef struct operand {
     char *name;
@@ -25,6 +27,8 @@ typedef struct operand {
 static struct {
     Onnx__ModelProto model;
     Onnx__GraphProto graph, *current, *branches[2];
+    Onnx__GraphProto *around; /* what a branch is in: the graph, or the latest function's nodes */
+    Onnx__FunctionProto *function;
     operand inputs[MAX_ITEMS], outputs[MAX_ITEMS];
     size_t used;
     _Alignas(16) char memory[1 << 22];
@@ -57,13 +61,13 @@ static char *next_word(char **rest)
 
 static operand read_declaration(char **rest)
 {
-    static const int onnx_types[] = {1, 10, 16, 11, 7, 6, 5, 3, 2, 9}; /* by tn_type */
+    static const int onnx_types[] = {1, 10, 16, 11, 7, 6, 5, 3, 2, 9, 4, 12, 13}; /* by tn_type */
     operand read = {.name = next_word(rest)};
     char *sizes, *type = strtok_r(next_word(rest), "[", &sizes);
-    bool is_unsigned = strcmp(type, "u32") == 0;
-    while (strcmp(tn_type_name(read.type), is_unsigned ? "i32" : type) != 0)
+    bool is_missing = strcmp(type, "c64") == 0;
+    while (strcmp(tn_type_name(read.type), is_missing ? "i64" : type) != 0)
         assert_non_null(tn_type_name(++read.type));
-    read.onnx_type = is_unsigned ? ONNX__TENSOR_PROTO__DATA_TYPE__UINT32 : onnx_types[read.type];
+    read.onnx_type = is_missing ? ONNX__TENSOR_PROTO__DATA_TYPE__COMPLEX64 : onnx_types[read.type];
     for (char *size; (size = strtok_r(NULL, ",]", &sizes)); read.shape.rank++) {
         read.symbols[read.shape.rank] = isalpha(*size) ? size : NULL;
         read.shape.sizes[read.shape.rank] = strtoll(size, NULL, 10);
@@ -77,8 +81,8 @@ static void read_values(char **rest, operand *into)
     char *data = into->data = take(MAX_ITEMS * size);
     for (char *word; (word = next_word(rest)); into->count++) {
         double value = strtod(word, NULL);
-        int64_t integer = strtoll(word, NULL, 10);
-        if (into->type == TN_I64 && !strchr(word, 'e'))
+        uint64_t integer = strtoull(word, NULL, 10);
+        if ((into->type == TN_I64 || into->type == TN_U64) && !strchr(word, 'e'))
             memcpy(data + into->count * size, &integer, size);
         else
             tn_convert(data + into->count * size, into->type, &value, TN_F64, 1);
@@ -134,6 +138,8 @@ static void store_typed(Onnx__TensorProto *tensor, const operand *from)
             memcpy(&APPEND(tensor, double_data), element, sizeof(double));
         else if (from->type == TN_I64)
             memcpy(&APPEND(tensor, int64_data), element, sizeof(int64_t));
+        else if (from->type == TN_U32 || from->type == TN_U64)
+            tn_convert(&APPEND(tensor, uint64_data), TN_U64, element, from->type, 1);
         else if (tn_type_is_float(from->type))
             memcpy(&APPEND(tensor, int32_data), element, sizeof(uint16_t));
         else
@@ -183,9 +189,27 @@ static Onnx__AttributeProto *read_attribute(char *word)
     char *value;
     attribute->name = strtok_r(word, "=", &value);
     attribute->has_type = true;
-    if (strstr(attribute->name, "_branch")) {
+    if (*value == '@') {
+        attribute->ref_attr_name = value + 1;
+    } else if (strcmp(attribute->name, "sparse_value") == 0) {
+        attribute->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__SPARSE_TENSOR;
+        attribute->sparse_tensor =
+            draft.current->sparse_initializer[--draft.current->n_sparse_initializer];
+    } else if (strstr(attribute->name, "_branch")) {
         attribute->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__GRAPH;
         attribute->g = draft.branches[*value == 'e'];
+    } else if (*value == '[' && isalpha(value[1])) {
+        attribute->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__STRINGS;
+        for (char *item; (item = strtok_r(NULL, "[,]", &value));) {
+            attribute->strings = attribute->strings ? attribute->strings
+                                                    : take(MAX_ITEMS * sizeof *attribute->strings);
+            attribute->strings[attribute->n_strings++] =
+                (ProtobufCBinaryData){strlen(item), (uint8_t *)item};
+        }
+    } else if (*value == '[' && strchr(value, '.')) {
+        attribute->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__FLOATS;
+        for (char *item; (item = strtok_r(NULL, "[,]", &value));)
+            APPEND(attribute, floats) = strtof(item, NULL);
     } else if (*value == '[') {
         attribute->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INTS;
         for (char *item; (item = strtok_r(NULL, "[,]", &value));)
@@ -209,7 +233,9 @@ static Onnx__AttributeProto *read_attribute(char *word)
 static Onnx__NodeProto *read_node(char *op, char **rest)
 {
     Onnx__NodeProto *node = new_message(&onnx__node_proto__descriptor);
-    node->op_type = op;
+    char *dot = strrchr(op, '.');
+    node->domain = dot ? op : NULL;
+    node->op_type = strtok_r(dot ? (*dot = '\0', dot + 1) : op, ":", &node->overload);
     bool after_arrow = false;
     for (char *word; (word = next_word(rest));) {
         if (strcmp(word, "_") == 0)
@@ -227,6 +253,56 @@ static Onnx__NodeProto *read_node(char *op, char **rest)
     return node;
 }
 
+static void read_opset(char **rest)
+{
+    Onnx__OperatorSetIdProto *opset = new_message(&onnx__operator_set_id_proto__descriptor);
+    opset->has_version = true;
+    opset->version = strtoll(next_word(rest), NULL, 10);
+    opset->domain = next_word(rest);
+    if (draft.function)
+        APPEND(draft.function, opset_import) = opset;
+    else
+        APPEND(&draft.model, opset_import) = opset;
+}
+
+/* Its head is written like a call. */
+static void begin_function(char **rest)
+{
+    const Onnx__NodeProto *head = read_node(next_word(rest), rest);
+    Onnx__FunctionProto *made = new_message(&onnx__function_proto__descriptor);
+    *made = (Onnx__FunctionProto){made->base,
+                                  .name = head->op_type,
+                                  .domain = head->domain,
+                                  .overload = head->overload,
+                                  .n_input = head->n_input,
+                                  .input = head->input,
+                                  .n_output = head->n_output,
+                                  .output = head->output,
+                                  .n_attribute_proto = head->n_attribute,
+                                  .attribute_proto = head->attribute};
+    draft.function = APPEND(&draft.model, functions) = made;
+    draft.current = draft.around = new_message(&onnx__graph_proto__descriptor);
+}
+
+static void end_function(void)
+{
+    draft.function->node = draft.around->node;
+    draft.function->n_node = draft.around->n_node;
+    draft.function = NULL;
+    draft.current = draft.around = &draft.graph;
+}
+
+/* Takes the two latest tensors for its values and its indices. */
+static void read_sparse(Onnx__GraphProto *graph, char **rest)
+{
+    Onnx__SparseTensorProto *sparse = new_message(&onnx__sparse_tensor_proto__descriptor);
+    sparse->indices = graph->initializer[--graph->n_initializer];
+    sparse->values = graph->initializer[--graph->n_initializer];
+    for (char *size; (size = next_word(rest));)
+        APPEND(sparse, dims) = strtoll(size, NULL, 10);
+    APPEND(graph, sparse_initializer) = sparse;
+}
+
 static void read_statement(char *statement)
 {
     Onnx__GraphProto *graph = draft.current;
@@ -235,24 +311,27 @@ static void read_statement(char *statement)
     if (!first)
         return;
     if (strcmp(first, "opset") == 0) {
-        Onnx__OperatorSetIdProto *opset = APPEND(&draft.model, opset_import) =
-            new_message(&onnx__operator_set_id_proto__descriptor);
-        opset->has_version = true;
-        opset->version = strtoll(next_word(&rest), NULL, 10);
+        read_opset(&rest);
+    } else if (strcmp(first, "function") == 0) {
+        begin_function(&rest);
+    } else if (strcmp(first, "end") == 0) {
+        end_function();
+    } else if (strcmp(first, "sparse") == 0) {
+        read_sparse(graph, &rest);
     } else if (strcmp(first, "then") == 0 || strcmp(first, "else") == 0) {
         draft.current = draft.branches[*first == 'e'] = new_message(&onnx__graph_proto__descriptor);
     } else if (strcmp(first, "yield") == 0) {
         Onnx__ValueInfoProto *result = new_message(&onnx__value_info_proto__descriptor);
         result->name = next_word(&rest);
         APPEND(graph, output) = result;
-        draft.current = &draft.graph;
+        draft.current = draft.around;
     } else if (strcmp(first, "input") == 0) {
         item = read_port(&rest, &draft.inputs[graph->n_input]);
         APPEND(graph, input) = item;
     } else if (strcmp(first, "output") == 0) {
         item = read_port(&rest, &draft.outputs[graph->n_output]);
         APPEND(graph, output) = item;
-    } else if (isupper(*first)) {
+    } else if (isupper(*first) || strchr(first, '.')) {
         APPEND(graph, node) = read_node(first, &rest);
     } else {
         item = read_tensor(first, &rest);
@@ -267,7 +346,7 @@ static void read_draft(const char *text)
     onnx__graph_proto__init(&draft.graph);
     draft.model.has_ir_version = true;
     draft.model.ir_version = 8;
-    draft.model.graph = draft.current = &draft.graph;
+    draft.model.graph = draft.current = draft.around = &draft.graph;
     draft.graph.name = "draft";
     char *rest = memcpy(take(strlen(text) + 1), text, strlen(text) + 1);
     while (rest)
@@ -295,7 +374,8 @@ tn_status session_open(session *opened, tn_context *context, const char *text)
     if (!opened->set)
         return tn_fail(TN_OUT_OF_MEMORY, "no memory for a set");
     opened->graph = tn_graph_new(opened->set);
-    TN_TRY(tn_onnx_load(opened->set, write_draft("model.onnx", text), &opened->model));
+    TN_TRY(tn_onnx_load_with(opened->set, write_draft("model.onnx", text), &draft_options,
+                             &opened->model));
     return tn_onnx_builder_new(opened->model, opened->graph, &opened->builder);
 }
 
@@ -378,4 +458,15 @@ tn_status run_draft(tn_context *context, const char *text)
         status = run_session(&run);
     session_close(&run);
     return status;
+}
+
+size_t count_failing_drafts(tn_context *context, const char *const *texts, size_t count)
+{
+    size_t failures = 0;
+    for (size_t i = 0; i < count; i++)
+        if (run_draft(context, texts[i]) != TN_OK) {
+            print_error("%s\n  in: %s\n", tn_last_error(), texts[i]);
+            failures++;
+        }
+    return failures;
 }

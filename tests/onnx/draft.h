@@ -1,14 +1,18 @@
 /* Small ONNX models for tests, written as text. Statements end with ';' and are one of:
  *
- *     opset 18                         may be repeated
+ *     opset 18                         may be repeated, and followed by a domain
  *     input x f32[batch,3] 1 2 3       the values are for run_draft; so are an output's
- *     input n u32[1]                   a type that Tenon lacks
+ *     input n c64[1]                   a type that Tenon lacks
  *     output y f32[1,3] 2 4 6
  *     tensor w f32[3] 2 2 2            an initializer in raw_data; random without values
  *     typed w i8[2] -1 1               the same in float_data, int32_data and so on
  *     external w f32[3] location=w.bin offset=4
  *     Mul x w -> y                     a node called node_y; _ is an operand left out
  *     Pad x -> y mode=edge pads=[1,1] value=0.5
+ *     my.domain.Op:overload x -> y floats=[0.5,2] texts=[a,b]
+ *     function my.F a -> b k=1.0; Elu a -> b alpha=@k; end     with a default, and its own opset
+ *     sparse 2 3                       the last two tensors are values and indices for this shape;
+ *                                      Constant -> c sparse_value=_ takes it over
  *     then; ...; yield t               a branch, like `else`, for If c -> y then_branch=then
  */
 #pragma once
@@ -19,6 +23,9 @@
 
 /* Writes the model to `name` in scratch_folder(), and gives its path, valid until the next call. */
 const char *write_draft(const char *name, const char *text);
+
+/* What session_open and run_draft load with. */
+extern tn_onnx_load_options draft_options;
 
 /* A model on its way to a plan. */
 typedef struct session {
@@ -35,3 +42,5 @@ void session_close(session *opened);
 
 /* Runs a model on its inputs' values, and gives the first failure, a wrong output included. */
 tn_status run_draft(tn_context *context, const char *text);
+/* Runs each, and prints those that fail. */
+size_t count_failing_drafts(tn_context *context, const char *const *texts, size_t count);

@@ -13,6 +13,7 @@ passing_list_define = '-DPASSING_LIST="@0@"'.format(meson.current_source_dir() /
 foreach name, devices : {
   'backend': ['cpu', 'vulkan', 'opencl'],
   'ops': ['cpu', 'vulkan'],
+  'forms': ['cpu'],
   'edges': ['cpu', 'faulty:hide=all'],
   'training': ['cpu', 'vulkan'],
   'sharing': ['cpu'],

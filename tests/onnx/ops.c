@@ -238,7 +238,7 @@ static const char *const as_exporters_save[] = {
     "opset 18; input x f32[1] -1; Abs x -> y; output y f32[1] 1; output y f32[1] 1",
     /* What nothing reads may be unsupported. */
     "opset 18;" X4 "MaxPool x -> y places kernel_shape=[4]; output y f32[1,1,1] 4",
-    "opset 18; input x f32[1] 2; input n u32[1]; tensor spare u32[1] 1; Unheard x spare -> a;"
+    "opset 18; input x f32[1] 2; input n c64[1]; tensor spare c64[1] 1; Unheard x spare -> a;"
     "Neg a -> b; Neg x -> y; output y f32[1] -2",
     "opset 18; input x f32[1] 2; tensor c bool[] 1; then; Unheard x -> u; Neg x -> t; yield t;"
     "else; Abs x -> t; yield t; If c -> y then_branch=then else_branch=else; output y f32[1] -2",
@@ -250,12 +250,7 @@ static const char *const as_exporters_save[] = {
 static void run_all(const char *const *drafts, size_t count)
 {
     tn_context *context = open_or_skip(devices, 0);
-    size_t failures = 0;
-    for (size_t i = 0; i < count; i++)
-        if (run_draft(context, drafts[i]) != TN_OK) {
-            print_error("%s\n  in: %s\n", tn_last_error(), drafts[i]);
-            failures++;
-        }
+    size_t failures = count_failing_drafts(context, drafts, count);
     tn_close(context);
     assert_int_equal(failures, 0);
 }

@@ -241,9 +241,8 @@ static tn_status pad(onnx_call *call)
     double value = onnx_float(call, "value", 0);
     if (filler && call->known[2])
         TN_TRY(onnx_input_real(call, 2, &value));
-    bool is_exact =
-        !filler ||
-        (call->known[2] && (tn_node_type(filler) != TN_I64 || fabs(value) < ONNX_EXACT_IN_DOUBLE));
+    bool is_exact = !filler || (call->known[2] && (tn_type_is_float(tn_node_type(filler)) ||
+                                                   fabs(value) < ONNX_EXACT_IN_DOUBLE));
     if (modes[mode] != TN_PAD_CONSTANT)
         x = cut_first(x, &before, &after);
     tn_node padded = tn_pad(x, before, after, modes[mode], value);

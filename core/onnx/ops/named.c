@@ -7,10 +7,8 @@
 
 tn_status onnx_build_as(onnx_call *call, const char *name, tn_node *inputs, size_t count)
 {
-    Onnx__NodeProto standard = ONNX__NODE_PROTO__INIT;
-    standard.op_type = (char *)name;
     onnx_call inner = *call;
-    inner.op = onnx_find_op(&standard);
+    inner.op = onnx_find_op(NULL, name);
     inner.inputs = inputs;
     inner.input_count = count;
     tn_status status = inner.op->build(&inner);
