@@ -148,6 +148,8 @@ static void a_given_input_replaces_its_default(void **state)
                         "y f32[1]: -7\n");
     outcome result = shell("tenon run default.onnx --device cpu --input k=half.npy");
     assert_string_equal(assert_exits(result, 0).out, "y f32[1]: -0.5\n");
+    result = shell("tenon run default.onnx --device cpu --input k=half.npy --seconds 0.001 --json");
+    assert_true(number_field(assert_exits(result, 0).json, "median_ms") > 0);
 }
 
 static void an_input_that_overflows_gets_a_warning(void **state)

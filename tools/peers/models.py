@@ -1,12 +1,14 @@
 #!/usr/bin/env python3
 """Compares ONNX models in Tenon and ONNX Runtime: results, time and peak resident memory.
 
-ONNX Runtime is on the CPU. Open sizes are 1 on an input's first axis and 128 on others, as in
-`tenon bench`.
+A model is a file, or the name of a deployed one, which is fetched or made first. Its inputs are
+in MODEL.in.safetensors. Without that file they are random, and open sizes are 1 on an input's
+first axis and 128 on others. ONNX Runtime is on the CPU.
 """
 
 import argparse
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -14,21 +16,30 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
+import deployed
 import numpy as np
 import onnxruntime
+from deployed import Tensors
 from safetensors.numpy import load_file, save_file
 
-BUILT_TENON = Path(__file__).resolve().parents[2] / "build/tools/tenon/tenon"
+BUILD = Path(__file__).resolve().parents[2] / "build"
 TYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(int32)": np.int32}
-TIMED_BATCHES = 7
-ROW = "{:<24} {:<10} {:>8} {:>9} {:>9} {:>6} {:>10} {:>8}"
-HEADINGS = ["model", "device", "error", "tenon ms", "peer ms", "ratio", "tenon MiB", "peer MiB"]
+ROW = "{:<18} {:<8} {:>8} {:>8} {:>9} {:>9} {:>6} {:>8} {:>7} {:>9} {:>8}"
+HEADINGS = "model,device,error,fallback,tenon ms,peer ms,ratio,first s,peer s,tenon MiB,peer MiB"
 
-Tensors = dict[str, Any]
+
+@dataclass
+class Round:
+    outputs: Tensors
+    first_seconds: float  # loading, and the first run
+    median_ms: float
+    peak_mib: float
+    fallback_ops: int = 0
 
 
 def status_mib(key: str) -> float:
@@ -47,86 +58,116 @@ def random_input(generator: Any, port: Any) -> Any:
     return values.astype(TYPES[port.type])
 
 
-def run_peer(model: str, seconds: float) -> tuple[Tensors, Tensors, float, float]:
-    """Inputs, outputs, milliseconds, and the MiB by which loading and running raised the peak."""
-    before = status_mib("VmRSS:")
+def inputs_for(model: Path, ports: list[Any]) -> Tensors:
+    if deployed.inputs_beside(model).exists():
+        return dict(load_file(deployed.inputs_beside(model)))
+    generator = np.random.default_rng(0)
+    return {port.name: random_input(generator, port) for port in ports}
+
+
+def run_peer(model: Path, seconds: float) -> tuple[Tensors, Round]:
+    """Also gives the inputs. The peak is what loading and running add to Python's."""
+    before, start = status_mib("VmRSS:"), time.perf_counter()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = len(os.sched_getaffinity(0))
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    generator = np.random.default_rng(0)
-    inputs = {port.name: random_input(generator, port) for port in session.get_inputs()}
+    inputs = inputs_for(model, session.get_inputs())
     outputs = dict(zip((port.name for port in session.get_outputs()), session.run(None, inputs)))
-    batches = []
-    for _ in range(1 + TIMED_BATCHES):
-        start, steps = time.perf_counter(), 0
-        while not steps or time.perf_counter() - start < seconds / TIMED_BATCHES:
-            session.run(None, inputs)
-            steps += 1
-        batches.append((time.perf_counter() - start) / steps * 1e3)
-    return inputs, outputs, statistics.median(batches[1:]), status_mib("VmHWM:") - before
+    first = time.perf_counter() - start
+    durations: list[float] = []
+    while sum(durations) < seconds:
+        start = time.perf_counter()
+        session.run(None, inputs)
+        durations.append(time.perf_counter() - start)
+    median = statistics.median(durations or [math.nan]) * 1e3
+    return inputs, Round(outputs, first, median, status_mib("VmHWM:") - before)
 
 
-def run_tenon(tenon: str, *arguments: str) -> tuple[bytes, float]:
-    """What it prints, and the whole process's peak in MiB."""
-    # A child's peak starts from its parent's, so a small program stands in between.
-    with tempfile.NamedTemporaryFile("r") as peak:
-        command = ["time", "--format=%M", f"--output={peak.name}", tenon, *arguments]
-        done = subprocess.run(command, stdout=subprocess.PIPE, check=True)
-        return done.stdout, int(peak.read()) / 1024
-
-
-def check(
-    tenon: str, model: str, device: str, inputs: Tensors, expected: Tensors
-) -> tuple[float, float]:
-    """The largest difference from any expected value, and the peak of that run."""
+def run_tenon(model: Path, device: str, inputs: Tensors, options: argparse.Namespace) -> Round:
     with tempfile.TemporaryDirectory() as folder:
-        given, made = f"{folder}/inputs.safetensors", f"{folder}/outputs.safetensors"
+        given, made, peak = (Path(folder) / name for name in ("in.safetensors", "out", "peak"))
         save_file(inputs, given)
-        _, peak = run_tenon(
-            tenon, "run", model, "--device", device, "--input", given, "--output", made
+        # A child's peak starts from its parent's, so a small program stands in between.
+        command = ["time", "--format=%M", f"--output={peak}", options.tenon, "run", str(model)]
+        command += [f"--device={device}", f"--input={given}", f"--output={made}", "--json"]
+        command += [f"--seconds={options.seconds}"]
+        result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+        return Round(
+            load_file(made),
+            result["seconds"],
+            result["median_ms"] or math.nan,
+            int(peak.read_text()) / 1024,
+            result["fallback_ops"],
         )
-        actual = load_file(made)
-    return float(np.max([np.abs(actual[name] - expected[name]).max() for name in expected])), peak
 
 
-def compare(model: str, device: str, options: argparse.Namespace) -> None:
+def error_of(actual: Any, expected: Any) -> float:
+    """norm(difference) / norm(expected)"""
+    if actual.shape != expected.shape:
+        return math.inf
+    wanted = expected.astype(np.float64)
+    return float(np.linalg.norm((actual - wanted).ravel()) / (np.linalg.norm(wanted.ravel()) or 1))
+
+
+def compare(model: Path, device: str, options: argparse.Namespace) -> tuple[float, float]:
+    """Prints a row, and gives the error and the ratio of the speeds."""
     ours, theirs = [], []
     for _ in range(options.rounds):
         # A process for each round, so that no thread of it spins while Tenon is timed.
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
-            inputs, outputs, ms, peer_peak = process.submit(
-                run_peer, model, options.seconds
-            ).result()
-        theirs.append(ms)
-        flags = [f"--device={device}", f"--seconds={options.seconds}", "--json"]
-        printed, _ = run_tenon(options.tenon, "bench", model, *flags)
-        ours.append(json.loads(printed)["results"][0]["median_ms"])
-    error, peak = check(options.tenon, model, device, inputs, outputs)
-    our_ms, peer_ms = statistics.median(ours), statistics.median(theirs)
-    cells = [f"{error:.1e}", f"{our_ms:.3f}", f"{peer_ms:.3f}", f"{peer_ms / our_ms:.2f}"]
-    print(
-        ROW.format(Path(model).name, device, *cells, f"{peak:.0f}", f"{peer_peak:.0f}"), flush=True
-    )
+            inputs, peer = process.submit(run_peer, model, options.seconds).result()
+        theirs.append(peer)
+        ours.append(run_tenon(model, device, inputs, options))
+    error = float(np.max([error_of(ours[0].outputs[name], y) for name, y in peer.outputs.items()]))
+    times = [statistics.median(one.median_ms for one in side) for side in (ours, theirs)]
+    ratio = times[1] / times[0]
+    cells = [f"{error:.1e}", ours[0].fallback_ops, *(f"{ms:.3f}" for ms in times), f"{ratio:.2f}"]
+    for side in (ours, theirs):
+        cells.append(f"{statistics.median(one.first_seconds for one in side):.2f}")
+    cells += [f"{side[0].peak_mib:.0f}" for side in (ours, theirs)]
+    print(ROW.format(model.stem, device, *cells), flush=True)
+    return error, ratio
 
 
-def main() -> None:
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("models", nargs="+", metavar="MODEL.onnx")
-    add("--tenon", default=str(BUILT_TENON), help="the program (default: the one under build/)")
-    add("--device", action="append", help="as in tenon bench; may be repeated (default: cpu)")
+    add("models", nargs="*", metavar="MODEL", help=f"default: {', '.join(deployed.MAKERS)}")
+    add("--folder", type=Path, default=BUILD / "models", help="keeps the deployed models")
+    add("--tenon", default=str(BUILD / "tools/tenon/tenon"), help="default: the one under build/")
+    add("--device", action="append", help="as in tenon run; may be repeated (default: cpu)")
     add("--seconds", type=float, default=0.5, help="of timing in each round (default: 0.5)")
     add("--rounds", type=int, default=5, help="times that the two sides alternate (default: 5)")
+    add("--tolerance", type=float, default=1e-3, help="a larger error fails (default: 1e-3)")
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
-    print(f"ONNX Runtime {onnxruntime.__version__}\n{ROW.format(*HEADINGS)}", flush=True)
-    for model in options.models:
-        for device in options.device or ["cpu"]:
+    return options
+
+
+def main() -> None:
+    options = parse_options()
+    print(f"ONNX Runtime {onnxruntime.__version__}\n{ROW.format(*HEADINGS.split(','))}", flush=True)
+    ratios: dict[str, list[float]] = {device: [] for device in options.device or ["cpu"]}
+    failures = []
+    for name in options.models or deployed.MAKERS:
+        for device in ratios:
             try:
-                compare(model, device, options)
-            except Exception as error:  # ONNX Runtime's have no common base
-                sys.exit(f"{model}: {error}")
+                is_named = name in deployed.MAKERS
+                model = deployed.provide(name, options.folder) if is_named else Path(name)
+                error, ratio = compare(model, device, options)
+            except Exception as reason:  # ONNX Runtime's have no common base
+                failures.append(f"{name} on {device}: {reason}")
+                continue
+            ratios[device].append(ratio)
+            if not error <= options.tolerance:
+                failures.append(f"{name} on {device}: the outputs differ")
+    for device, values in ratios.items():
+        if len(values) > 1 and options.seconds > 0:
+            print(
+                f"Geometric mean of the ratios on {device}: {statistics.geometric_mean(values):.2f}"
+            )
+    sys.exit("\n".join(failures) or None)
 
 
 if __name__ == "__main__":

@@ -108,6 +108,12 @@ char *printable_text(const char *text); /* the same with its line feeds; the cal
 json_t *json_text(const char *text);
 json_t *json_measure(double value);
 
+typedef struct timing {
+    double median, least, most; /* seconds for one step */
+} timing;
+
+timing summarize(double *seconds, size_t count); /* which it sorts */
+
 /* Prints the command's one JSON object, with "plans" added under --explain, and frees it. */
 void print_json(invocation *call, json_t *result);
 

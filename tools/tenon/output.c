@@ -77,6 +77,18 @@ void put_printable(FILE *stream, const char *text, int width)
     free(line);
 }
 
+static int compare_doubles(const void *first, const void *second)
+{
+    double a = *(const double *)first, b = *(const double *)second;
+    return (a > b) - (a < b);
+}
+
+timing summarize(double *seconds, size_t count)
+{
+    qsort(seconds, count, sizeof *seconds, compare_doubles);
+    return (timing){seconds[count / 2], seconds[0], seconds[count - 1]};
+}
+
 json_t *json_measure(double value)
 {
     return isfinite(value) ? allocated(json_real(value)) : json_null();

@@ -1,4 +1,4 @@
-/* `tenon run`: runs an ONNX model once, on inputs from files. */
+/* `tenon run`: runs an ONNX model on inputs from files. */
 #include "cli.h"
 
 #include <inttypes.h>
@@ -9,19 +9,21 @@
 #include <tenon/io.h>
 #include <tenon/onnx.h>
 
-enum { VALUES_SHOWN = 6 };
+enum { VALUES_SHOWN = 6, MOST_TIMED_RUNS = 10000 };
 
 typedef struct job {
     invocation *call;
     const char *model_path, *output_path;
     text_list input_flags;
+    double seconds_to_time;
 
     tn_context *context;
     tn_parameters *set;
     tn_onnx *model;
     tn_archive *given; /* as the files hold them */
-    tn_archive *outputs;
+    tn_archive *inputs, *outputs;
     tn_session *session;
+    double median_seconds; /* of the timed runs */
 } job;
 
 /* ---- Inputs --------------------------------------------------------------------------------- */
@@ -105,7 +107,7 @@ static tn_status convert_input(const tn_array *given, tn_type type, void *data)
     return TN_OK;
 }
 
-static tn_status set_input(job *work, const tn_onnx_port *port, bool has_default)
+static tn_status take_input(job *work, const tn_onnx_port *port, bool has_default)
 {
     tn_array given = {.size = sizeof given};
     tn_status found = tn_archive_find(work->given, port->name, &given);
@@ -118,16 +120,12 @@ static tn_status set_input(job *work, const tn_onnx_port *port, bool has_default
                        "input '%s' is missing: give --input %s=FILE.npy, or a safetensors file "
                        "with a tensor of that name",
                        port->name, port->name);
-    void *data =
-        allocated(calloc((size_t)tn_shape_elements(given.shape) + 1, tn_type_size(port->type)));
-    tn_status status = convert_input(&given, port->type, data);
-    if (status == TN_OK)
-        status = tn_session_set(work->session, port->name, port->type, given.shape, data);
-    free(data);
-    return status;
+    void *data;
+    TN_TRY(tn_archive_add(work->inputs, port->name, port->type, given.shape, &data));
+    return convert_input(&given, port->type, data);
 }
 
-static tn_status set_inputs(job *work)
+static tn_status read_inputs(job *work)
 {
     for (size_t i = 0; i < work->input_flags.count; i++)
         TN_TRY(read_input_file(work, work->input_flags.items[i]));
@@ -137,9 +135,9 @@ static tn_status set_inputs(job *work)
             say("warning: the model has no input '%s'", given.name);
     tn_onnx_port port = {.size = sizeof port};
     for (size_t i = 0; tn_onnx_input(work->model, i, &port) == TN_OK; i++)
-        TN_TRY(set_input(work, &port, false));
+        TN_TRY(take_input(work, &port, false));
     for (size_t i = 0; tn_onnx_optional_input(work->model, i, &port) == TN_OK; i++)
-        TN_TRY(set_input(work, &port, true));
+        TN_TRY(take_input(work, &port, true));
     return TN_OK;
 }
 
@@ -148,18 +146,23 @@ static tn_status set_inputs(job *work)
 static tn_status prepare(job *work)
 {
     TN_TRY(tn_archive_new(&work->given));
-    TN_TRY(tn_archive_new(&work->outputs));
+    TN_TRY(tn_archive_new(&work->inputs));
     TN_TRY(open_devices(work->call, NULL, &work->context));
     work->set = allocated(tn_parameters_new(work->context));
     TN_TRY(tn_onnx_load(work->set, work->model_path, &work->model));
     tn_plan_options plans = plan_options(work->call);
     tn_onnx_session_options options = {sizeof options, plans.flags, .precision = plans.precision};
     TN_TRY(tn_onnx_session(work->model, &options, &work->session));
-    return set_inputs(work);
+    return read_inputs(work);
 }
 
 static tn_status run_once(job *work)
 {
+    tn_archive_free(work->outputs);
+    TN_TRY(tn_archive_new(&work->outputs));
+    tn_array input = {.size = sizeof input};
+    for (size_t i = 0; tn_archive_at(work->inputs, i, &input) == TN_OK; i++)
+        TN_TRY(tn_session_set(work->session, input.name, input.type, input.shape, input.data));
     TN_TRY(tn_session_run(work->session));
     tn_port_info port = {.size = sizeof port};
     for (size_t i = 0; tn_session_output_at(work->session, i, &port) == TN_OK; i++) {
@@ -167,6 +170,20 @@ static tn_status run_once(job *work)
         TN_TRY(tn_archive_add(work->outputs, port.name, port.type, port.shape, &data));
         TN_TRY(tn_session_get(work->session, port.name, data, port.bytes));
     }
+    return TN_OK;
+}
+
+/* Whole calls, as an application makes them: with setting the inputs and reading the outputs. */
+static tn_status time_runs(job *work)
+{
+    static double durations[MOST_TIMED_RUNS];
+    size_t count = 0;
+    for (double spent = 0; spent < work->seconds_to_time && count < MOST_TIMED_RUNS; count++) {
+        double start = seconds_now();
+        TN_TRY(run_once(work));
+        spent += durations[count] = seconds_now() - start;
+    }
+    work->median_seconds = count ? summarize(durations, count).median : NAN;
     return TN_OK;
 }
 
@@ -206,6 +223,8 @@ static void report(job *work, double seconds)
     if (!work->call->json) {
         for (size_t i = 0; tn_archive_at(work->outputs, i, &output) == TN_OK; i++)
             print_output(&output);
+        if (work->seconds_to_time > 0)
+            printf("A further run takes %.4g ms\n", work->median_seconds * 1e3);
         if (info.fallback_ops)
             say("%" PRIu64 " ops did not run on %s; --explain says why", info.fallback_ops, device);
         return;
@@ -214,9 +233,10 @@ static void report(job *work, double seconds)
     for (size_t i = 0; tn_archive_at(work->outputs, i, &output) == TN_OK; i++)
         json_array_append_new(outputs, describe_output(&output));
     print_json(work->call,
-               json_pack("{s:s, s:s, s:o, s:I, s:o}", "device", device, "precision",
+               json_pack("{s:s, s:s, s:o, s:o, s:I, s:o}", "device", device, "precision",
                          tn_precision_name(info.precision), "seconds", json_measure(seconds),
-                         "fallback_ops", (json_int_t)info.fallback_ops, "outputs", outputs));
+                         "median_ms", json_measure(work->median_seconds * 1e3), "fallback_ops",
+                         (json_int_t)info.fallback_ops, "outputs", outputs));
 }
 
 static tn_status run_job(job *work)
@@ -225,6 +245,7 @@ static tn_status run_job(job *work)
     TN_TRY(prepare(work));
     TN_TRY(run_once(work));
     double seconds = seconds_now() - start;
+    TN_TRY(time_runs(work));
     if (work->output_path)
         TN_TRY(tn_archive_write_safetensors(work->outputs, work->output_path));
     TN_TRY(explain_session(work->call, work->session, work->model_path));
@@ -254,6 +275,7 @@ int command_run(invocation *call)
         {"input", "[NAME=]FILE", read_text_list, &work.input_flags,
          "A safetensors file of inputs, or an npy file for one; may be repeated"},
         {"output", "FILE", read_text, &work.output_path, "Write the outputs as safetensors"},
+        {"seconds", "S", read_real, &work.seconds_to_time, "Then time further runs for about S"},
     };
     parse_flags(call, flags, COUNT_OF(flags));
     work.call = call;
@@ -267,6 +289,7 @@ int command_run(invocation *call)
     tn_parameters_free(work.set);
     tn_close(work.context);
     tn_archive_free(work.given);
+    tn_archive_free(work.inputs);
     tn_archive_free(work.outputs);
     free(work.input_flags.items);
     return status;

@@ -104,12 +104,6 @@ tn_status trial_start(trial *run); /* makes the first step and waits for it */
 void trial_free(trial *run);
 void trial_reset(trial *run); /* frees it, and leaves what the caller had set */
 
-typedef struct timing {
-    double median, least, most; /* seconds for one step */
-} timing;
-
-timing summarize(double *seconds, size_t count); /* which it sorts */
-
 /* Repeats the step for about `seconds`, enqueued back to back in batches with one wait each. */
 tn_status trial_time(trial *run, double seconds, timing *time_of_step);
 

@@ -143,18 +143,6 @@ tn_status trial_start(trial *run)
     return TN_OK;
 }
 
-static int compare_doubles(const void *first, const void *second)
-{
-    double a = *(const double *)first, b = *(const double *)second;
-    return (a > b) - (a < b);
-}
-
-timing summarize(double *seconds, size_t count)
-{
-    qsort(seconds, count, sizeof *seconds, compare_doubles);
-    return (timing){seconds[count / 2], seconds[0], seconds[count - 1]};
-}
-
 tn_status trial_time(trial *run, double seconds, timing *time_of_step)
 {
     /* An idle GPU needs about 0.15 s to raise its clocks. Meanwhile the batch grows to its size. */
