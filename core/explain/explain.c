@@ -2,6 +2,7 @@
 #include "base/check.h"
 #include "base/float_mode.h"
 #include "base/printable.h"
+#include "formats/describe.h"
 
 #include <inttypes.h>
 #include <jansson.h>
@@ -26,23 +27,9 @@ static double duration(const tn_step_info *step)
     return step->time.end - step->time.start;
 }
 
-/* Names are the application's bytes. Those that are not UTF-8 lose what is not ASCII. */
-static json_t *unicode(const char *text, size_t length)
-{
-    json_t *value = json_stringn(text, length);
-    char *ascii = value ? NULL : strndup(text, length);
-    if (!ascii)
-        return value;
-    for (size_t i = 0; i < length; i++)
-        ascii[i] = (unsigned char)ascii[i] < 128 ? ascii[i] : '?';
-    value = json_string(ascii);
-    free(ascii);
-    return value;
-}
-
 static json_t *whole_text(const char *text)
 {
-    return unicode(text, strlen(text));
+    return json_from_text(text, strlen(text));
 }
 
 /* Writes `text` with `line_break` for each newline, as part of a Graphviz string if `quoted`. */
@@ -179,7 +166,7 @@ static json_t *step_as_json(report *out, const tn_step_info *step)
     json_t *refusals = json_array(), *needs = json_array();
     for (const char *line = step->refusals; *line;) {
         size_t length = strcspn(line, "\n");
-        append(out, refusals, unicode(line, length));
+        append(out, refusals, json_from_text(line, length));
         line += length + (line[length] == '\n');
     }
     for (size_t i = 0; i < step->need_count; i++)

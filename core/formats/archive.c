@@ -1,6 +1,7 @@
 /* Named arrays in host memory. */
 #include "formats/archive.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -28,26 +29,11 @@ tn_status tn_archive_new(tn_archive **archive)
 void archive_truncate(tn_archive *archive, size_t count)
 {
     while (archive->count > count) {
-        tn_array *array = &archive->arrays[--archive->count];
+        tn_array *array = &archive->entries[--archive->count].array;
         json_object_del(archive->indexes, array->name);
         free((char *)array->name);
         free(array->data);
     }
-}
-
-bool archive_widen_latest(tn_archive *archive, size_t size)
-{
-    const tn_array *array = &archive->arrays[archive->count - 1];
-    size_t wide = tn_type_size(array->type);
-    char *data = array->data;
-    for (size_t i = array->bytes / wide; i-- > 0;) {
-        uint64_t value = 0;
-        memcpy(&value, data + i * size, size);
-        if (value > INT64_MAX)
-            return false;
-        memcpy(data + i * wide, &value, wide);
-    }
-    return true;
 }
 
 void tn_archive_free(tn_archive *archive)
@@ -55,10 +41,11 @@ void tn_archive_free(tn_archive *archive)
     if (!archive)
         return;
     archive_truncate(archive, 0);
+    archive_close_files(archive, NULL);
     json_decref(archive->indexes);
     json_decref(archive->metadata);
     json_decref(archive->foreign);
-    free(archive->arrays);
+    free(archive->entries);
     free(archive);
 }
 
@@ -67,17 +54,16 @@ static tn_status make_room(tn_archive *archive)
     if (archive->count < archive->capacity)
         return TN_OK;
     size_t capacity = 2 * archive->capacity + 16;
-    tn_array *arrays = realloc(archive->arrays, capacity * sizeof *arrays);
-    TRY_ALLOC(arrays);
-    archive->arrays = arrays;
+    archive_entry *entries = realloc(archive->entries, capacity * sizeof *entries);
+    TRY_ALLOC(entries);
+    archive->entries = entries;
     archive->capacity = capacity;
     return TN_OK;
 }
 
-tn_status tn_archive_add(tn_archive *archive, const char *name, tn_type type, tn_shape shape,
-                         void **data)
+tn_status archive_add_entry(tn_archive *archive, const char *name, tn_type type, tn_shape shape,
+                            archive_entry **entry)
 {
-    REQUIRE(archive && name && data, "tn_archive_add needs an archive, a name and `data`");
     int64_t elements = tn_shape_elements(shape);
     REQUIRE(tn_type_name(type), "tensor \"%.200s\" has the unknown type %d", name, (int)type);
     REQUIRE(elements >= 0, "tensor \"%.200s\" has an impossible shape", name);
@@ -88,20 +74,37 @@ tn_status tn_archive_add(tn_archive *archive, const char *name, tn_type type, tn
         !json_object_set_new(archive->indexes, name, json_integer((json_int_t)archive->count)),
         TN_BAD_ARGUMENT, "the tensor name \"%.200s\" is not UTF-8", name);
 
-    size_t bytes = (size_t)elements * tn_type_size(type);
-    char *copy = strdup(name);
-    *data = calloc(1, bytes + 1);
-    if (!copy || !*data) {
+    *entry = &archive->entries[archive->count];
+    **entry = (archive_entry){
+        .array = {sizeof(tn_array), type, strdup(name), NULL, elements * tn_type_size(type), shape},
+        .stored_type = type};
+    if (!(*entry)->array.name) {
         json_object_del(archive->indexes, name);
-        free(copy);
-        free(*data);
-        *data = NULL;
-        return FAIL(TN_OUT_OF_MEMORY, "no host memory for the %zu bytes of \"%.200s\"", bytes,
-                    name);
+        return out_of_memory();
     }
-    archive->arrays[archive->count++] =
-        (tn_array){sizeof(tn_array), type, copy, *data, bytes, shape};
+    archive->count++;
     return TN_OK;
+}
+
+tn_status archive_allocate(tn_array *array)
+{
+    FAIL_UNLESS(array->data = calloc(1, array->bytes + 1), TN_OUT_OF_MEMORY,
+                "no host memory for the %" PRIu64 " bytes of \"%.200s\"", array->bytes,
+                array->name);
+    return TN_OK;
+}
+
+tn_status tn_archive_add(tn_archive *archive, const char *name, tn_type type, tn_shape shape,
+                         void **data)
+{
+    REQUIRE(archive && name && data, "tn_archive_add needs an archive, a name and `data`");
+    archive_entry *entry;
+    TN_TRY(archive_add_entry(archive, name, type, shape, &entry));
+    tn_status status = archive_allocate(&entry->array);
+    *data = entry->array.data;
+    if (status != TN_OK)
+        archive_truncate(archive, archive->count - 1);
+    return status;
 }
 
 size_t tn_archive_count(const tn_archive *archive)
@@ -113,17 +116,23 @@ tn_status tn_archive_at(const tn_archive *archive, size_t index, tn_array *array
 {
     REQUIRE(archive, "the archive is NULL");
     FAIL_UNLESS(index < archive->count, TN_NOT_FOUND, "there is no tensor number %zu", index);
-    return fill_sized(array, &archive->arrays[index]);
+    return fill_sized(array, &archive->entries[index].array);
+}
+
+archive_entry *archive_find_entry(const tn_archive *archive, const char *name)
+{
+    const json_t *index = json_object_get(archive->indexes, name);
+    return index ? &archive->entries[json_integer_value(index)] : NULL;
 }
 
 tn_status tn_archive_find(const tn_archive *archive, const char *name, tn_array *array)
 {
     REQUIRE(archive && name, "tn_archive_find needs an archive and a name");
-    const json_t *index = json_object_get(archive->indexes, name);
+    const archive_entry *entry = archive_find_entry(archive, name);
     const char *obstacle = json_string_value(json_object_get(archive->foreign, name));
-    FAIL_UNLESS(index || !obstacle, TN_UNSUPPORTED, "tensor \"%.200s\" %s", name, obstacle);
-    FAIL_UNLESS(index, TN_NOT_FOUND, "there is no tensor \"%.200s\"", name);
-    return tn_archive_at(archive, (size_t)json_integer_value(index), array);
+    FAIL_UNLESS(entry || !obstacle, TN_UNSUPPORTED, "tensor \"%.200s\" %s", name, obstacle);
+    FAIL_UNLESS(entry, TN_NOT_FOUND, "there is no tensor \"%.200s\"", name);
+    return fill_sized(array, &entry->array);
 }
 
 tn_status tn_archive_set_metadata(tn_archive *archive, const char *key, const char *value)

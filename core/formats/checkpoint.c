@@ -1,5 +1,6 @@
 /* Checkpoints: a parameter set as a safetensors file, with the training state under "state/". */
 #include <math.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -23,9 +24,7 @@ typedef struct transfer {
     const char
         *wrapper; /* the first `wrapper_length` bytes stand before each of the model's names */
     int wrapper_length;
-    json_t *used;    /* the names in the file that a tensor of the set has matched */
-    void *converted; /* room for the largest tensor that is converted or zeroed */
-    size_t most_bytes;
+    json_t *used;      /* the names in the file that a tensor of the set has matched */
     json_t *different; /* the names in the file that the set has in another form */
     size_t mismatches;
     char *first_mismatch; /* its reason */
@@ -71,9 +70,11 @@ static tn_status visit_tensors(transfer *work, tensor_visitor *visit)
 
 static tn_status save_tensor(transfer *work, const tn_parameter_info *tensor, const char *file_name)
 {
-    void *data;
-    TN_TRY(tn_archive_add(work->file, file_name, tensor->type, tensor->shape, &data));
-    return tn_parameters_read(work->set, tensor->name, data, tensor->bytes);
+    archive_entry *entry;
+    TN_TRY(archive_add_entry(work->file, file_name, tensor->type, tensor->shape, &entry));
+    entry->set = work->set;
+    entry->parameter = tensor->name;
+    return TN_OK;
 }
 
 static tn_status save(transfer *work, const char *path)
@@ -97,7 +98,8 @@ static tn_status find_match(const transfer *work, const char *file_name, tn_type
     FILE_REQUIRE(found != TN_UNSUPPORTED, "%s", tn_last_error());
     FILE_REQUIRE(found == TN_OK, "it has no tensor \"%.200s\"%s", file_name,
                  is_state(file_name) ? ", which is needed to resume this training" : "");
-    bool convertible = tn_type_is_float(type) && tn_type_is_float(array->type);
+    bool convertible = (tn_type_is_float(type) && tn_type_is_float(array->type)) ||
+                       archive_find_entry(work->file, file_name)->stored_type == type;
     FILE_REQUIRE((array->type == type || convertible) && tn_shape_equal(array->shape, shape),
                  "tensor \"%.200s\" is %s%s in the file, but %s%s is needed", file_name,
                  tn_type_name(array->type), tn_shape_format(array->shape).text, tn_type_name(type),
@@ -158,13 +160,9 @@ static tn_status check_tensor(transfer *work, const tn_parameter_info *tensor,
     tn_array array = {.size = sizeof array};
     tn_status status = find_match(work, file_name, tensor->type, tensor->shape, &array);
     const optional_state *absent = find_absent_state(work, file_name);
-    if (absent && absent->is_zeroed && tensor->bytes > work->most_bytes)
-        work->most_bytes = tensor->bytes;
     if (status != TN_OK)
         return absent ? TN_OK : note_unmatched(work, file_name);
     TRY_ALLOC(!json_object_set_new(work->used, file_name, json_true()));
-    if (array.type != tensor->type && tensor->bytes > work->most_bytes)
-        work->most_bytes = tensor->bytes;
     return TN_OK;
 }
 
@@ -173,7 +171,7 @@ static tn_status check_tensor(transfer *work, const tn_parameter_info *tensor,
 static tn_status note_unexpected(transfer *work)
 {
     for (size_t index = 0; index < work->file->count; index++) {
-        const char *name = work->file->arrays[index].name;
+        const char *name = work->file->entries[index].array.name;
         if (json_object_get(work->used, name) || json_object_get(work->different, name) ||
             is_state(name) || ends_in(name, "num_batches_tracked") ||
             json_object_get(work->file->foreign, name))
@@ -192,7 +190,7 @@ static int next_wrapper(transfer *work, int skipped)
     static const char *const wrappers[] = {"module.", "_orig_mod."};
     const char *shared = NULL;
     for (size_t index = 0; index < work->file->count; index++) {
-        const char *name = work->file->arrays[index].name;
+        const char *name = work->file->entries[index].array.name;
         if (is_state(name) || json_object_get(work->file->foreign, name))
             continue;
         for (size_t i = 0; !shared && i < COUNT_OF(wrappers); i++)
@@ -239,64 +237,78 @@ static tn_status check_file(transfer *work, const tn_cursor **cursor)
     if (with_state(work) && work->options.loader) {
         tn_array array = {.size = sizeof array};
         if (find_match(work, cursor_name, TN_I64, TN_SHAPE(CURSOR_WORDS), &array) == TN_OK)
-            *cursor = array.data;
+            TN_TRY(tn_archive_fetch(work->file, cursor_name, &array));
         else
             TN_TRY(note_unmatched(work, cursor_name));
+        *cursor = array.data;
     }
-    TN_TRY(judge_mismatches(work));
-    TRY_ALLOC(work->converted = malloc(work->most_bytes + 1));
+    return judge_mismatches(work);
+}
+
+/* One tensor on its way from the file, a piece for each thread. */
+typedef struct loading {
+    const archive_entry *source;
+    tn_type type;
+    _Atomic double overflow; /* a finite value that became infinite, or 0 */
+} loading;
+
+/* Infinities are rare, so only their sources are read again. */
+static tn_status find_overflow(loading *self, uint64_t first, const char *converted, size_t count)
+{
+    enum { CHUNK = 1024 };
+    for (size_t done = 0; done < count && self->overflow == 0; done += CHUNK) {
+        size_t part = count - done < CHUNK ? count - done : CHUNK, infinite = 0;
+        float after[CHUNK];
+        double before[CHUNK];
+        tn_convert(after, TN_F32, converted + done * tn_type_size(self->type), self->type, part);
+        for (size_t i = 0; i < part; i++)
+            infinite += fabsf(after[i]) == INFINITY;
+        if (infinite)
+            TN_TRY(archive_read_elements(self->source, first + done, part, TN_F64, before));
+        for (size_t i = 0; infinite && i < part && self->overflow == 0; i++)
+            if (isinf(after[i]) && isfinite(before[i]))
+                self->overflow = before[i];
+    }
     return TN_OK;
 }
 
-static void warn_of_overflow(const tn_array *source, const void *converted, tn_type type)
+static tn_status load_piece(void *user, uint64_t offset, void *data, size_t bytes)
 {
-    enum { CHUNK = 1024 };
-    const size_t source_size = tn_type_size(source->type), total = source->bytes / source_size;
-    for (size_t first = 0; first < total; first += CHUNK) {
-        size_t count = total - first < CHUNK ? total - first : CHUNK;
-        double before, after[CHUNK];
-        tn_convert(after, TN_F64, (const char *)converted + first * tn_type_size(type), type,
-                   count);
-        for (size_t i = 0; i < count; i++) {
-            if (!isinf(after[i]))
-                continue;
-            tn_convert(&before, TN_F64, (const char *)source->data + (first + i) * source_size,
-                       source->type, 1);
-            if (isfinite(before)) {
-                tn_log_message(
-                    TN_LOG_WARNING,
-                    "tensor \"%.200s\" is loaded as %s, in which its value %g is infinite",
-                    source->name, tn_type_name(type), before);
-                return;
-            }
-        }
-    }
+    loading *self = user;
+    const tn_type stored = self->source->stored_type;
+    const size_t size = tn_type_size(self->type);
+    TN_TRY(archive_read_elements(self->source, offset / size, bytes / size, self->type, data));
+    bool narrows = tn_type_is_float(stored) && stored != self->type && size <= tn_type_size(stored);
+    return narrows ? find_overflow(self, offset / size, data, bytes / size) : TN_OK;
+}
+
+static tn_status zero_piece(void *user, uint64_t offset, void *data, size_t bytes)
+{
+    (void)user, (void)offset;
+    memset(data, 0, bytes);
+    return TN_OK;
 }
 
 static tn_status load_tensor(transfer *work, const tn_parameter_info *tensor, const char *file_name)
 {
     const optional_state *absent = find_absent_state(work, file_name);
     if (absent && absent->is_zeroed)
-        return tn_parameters_write(work->set, tensor->name,
-                                   memset(work->converted, 0, tensor->bytes), tensor->bytes);
+        return tn_parameters_write_pieces(work->set, tensor->name, zero_piece, NULL);
     if (!json_object_get(work->used, file_name))
         return TN_OK;
-    tn_array array = {.size = sizeof array};
-    TN_TRY(tn_archive_find(work->file, file_name, &array));
-    if (array.type != tensor->type) {
-        tn_convert(work->converted, tensor->type, array.data, array.type,
-                   (size_t)tn_shape_elements(array.shape));
-        if (tn_type_size(tensor->type) <= tn_type_size(array.type))
-            warn_of_overflow(&array, work->converted, tensor->type);
-        array.data = work->converted;
-    }
-    return tn_parameters_write(work->set, tensor->name, array.data, tensor->bytes);
+    loading next = {archive_find_entry(work->file, file_name), tensor->type, 0};
+    TN_TRY(tn_parameters_write_pieces(work->set, tensor->name, load_piece, &next));
+    if (next.overflow != 0)
+        tn_log_message(TN_LOG_WARNING,
+                       "tensor \"%.200s\" is loaded as %s, in which its value %g is infinite",
+                       file_name, tn_type_name(tensor->type), next.overflow);
+    return TN_OK;
 }
 
 static tn_status load(transfer *work, const char *path)
 {
     const tn_cursor *cursor = NULL;
-    TN_TRY(tn_archive_read_safetensors(work->file, path));
+    TN_TRY(tn_archive_list_safetensors(work->file, path));
     TN_TRY(in_file(path, check_file(work, &cursor)));
     TN_TRY(visit_tensors(work, load_tensor));
     if (cursor)
@@ -323,7 +335,6 @@ static tn_status run_transfer(tn_status (*direction)(transfer *, const char *), 
     json_decref(work.used);
     json_decref(work.different);
     free(work.first_mismatch);
-    free(work.converted);
     return status;
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/types.h"
 #include "formats/archive.h"
+#include "formats/describe.h"
 #include "formats/fail.h"
 #include "formats/file.h"
 
@@ -12,10 +13,8 @@ enum { MAGIC_BYTES = 6, HEADER_LIMIT = 10000, DATA_ALIGNMENT = 64 };
 static const char magic[] = "\x93NUMPY";
 
 typedef struct npy_header {
-    tn_type type;
+    tn_type type; /* in the file */
     tn_shape shape;
-    size_t size;     /* of an element in the file */
-    bool is_widened; /* from an unsigned type */
     bool big_endian, fortran_order;
     uint64_t data_offset;
 } npy_header;
@@ -42,19 +41,12 @@ static tn_status parse_type(const char *value, npy_header *header)
     const char *code = value + 1 + strspn(value + 1, "<>|=");
     size_t length = strcspn(code, quote);
     header->big_endian = value[1] == '>';
-    for (size_t type = 0; type <= TN_BOOL; type++)
+    for (size_t type = 0; type < TYPE_COUNT; type++)
         if (type_records[type].npy && length == 2 &&
             !strncmp(code, type_records[type].npy, length)) {
             header->type = (tn_type)type;
-            header->size = tn_type_size(header->type);
             return TN_OK;
         }
-    if (length == 2 && code[0] == 'u' && strchr("248", code[1])) {
-        header->size = (size_t)(code[1] - '0');
-        header->type = type_for_unsigned(header->size);
-        header->is_widened = true;
-        return TN_OK;
-    }
     return FAIL(TN_BAD_FILE, "its type '%.*s' is not float16, float32, float64, an integer or bool",
                 (int)(length < 16 ? length : 16), code);
 }
@@ -109,7 +101,7 @@ static tn_status read_transposed(const input_file *file, const npy_header *heade
                                  size_t bytes)
 {
     const tn_shape *shape = &header->shape;
-    size_t size = header->size;
+    size_t size = tn_type_size(header->type);
     int64_t strides[TN_MAX_RANK] = {0}, place[TN_MAX_RANK] = {0}, target = 0;
     for (int64_t axis = shape->rank - 1, stride = size; axis >= 0; axis--) {
         strides[axis] = stride;
@@ -132,25 +124,51 @@ static tn_status read_transposed(const input_file *file, const npy_header *heade
     return TN_OK;
 }
 
+static tn_status read_and_check_header(const input_file *file, npy_header *header, uint64_t *bytes)
+{
+    TN_TRY(read_header(file, header));
+    int64_t elements = tn_shape_elements(header->shape);
+    *bytes = (uint64_t)elements * tn_type_size(header->type);
+    uint64_t present = file->size - header->data_offset;
+    FILE_REQUIRE(elements >= 0 && *bytes <= present,
+                 "the file is cut short: its %" PRIu64 " bytes of data cannot hold %s%s", present,
+                 tn_type_name(header->type), tn_shape_format(header->shape).text);
+    FILE_REQUIRE(*bytes == present, "it holds more data than its header's %s%s",
+                 tn_type_name(header->type), tn_shape_format(header->shape).text);
+    return TN_OK;
+}
+
+tn_status npy_describe(const input_file *file, json_t *result)
+{
+    npy_header header = {0};
+    uint64_t bytes;
+    TN_TRY(read_and_check_header(file, &header, &bytes));
+    TRY_ALLOC(!json_object_update_new(
+        result, json_pack("{s:s, s:s, s:o, s:I, s:b, s:b}", "format", "npy", "type",
+                          tn_type_name(header.type), "shape", json_from_shape(header.shape),
+                          "bytes", (json_int_t)bytes, "fortran_order", header.fortran_order,
+                          "big_endian", header.big_endian)));
+    return TN_OK;
+}
+
 static tn_status read_npy(tn_archive *archive, const char *name, const input_file *file)
 {
     npy_header header = {0};
-    TN_TRY(read_header(file, &header));
-    int64_t elements = tn_shape_elements(header.shape);
-    uint64_t bytes = (uint64_t)elements * header.size;
-    uint64_t present = file->size - header.data_offset;
-    FILE_REQUIRE(elements >= 0 && bytes <= present,
-                 "the file is cut short: its %" PRIu64 " bytes of data cannot hold %s%s", present,
-                 tn_type_name(header.type), tn_shape_format(header.shape).text);
-    FILE_REQUIRE(bytes == present, "it holds more data than its header's %s%s",
-                 tn_type_name(header.type), tn_shape_format(header.shape).text);
+    uint64_t bytes;
+    TN_TRY(read_and_check_header(file, &header, &bytes));
+    const tn_type type = archive_type_for(header.type);
+    const size_t size = tn_type_size(header.type), count = bytes / size;
     void *data;
-    TN_TRY(tn_archive_add(archive, name, header.type, header.shape, &data));
-    TN_TRY(header.fortran_order ? read_transposed(file, &header, data, bytes)
-                                : file_read(file, header.data_offset, data, bytes));
+    TN_TRY(tn_archive_add(archive, name, type, header.shape, &data));
+    /* What is widened lies at the end, so that no element is overwritten before it is read. */
+    char *stored = (char *)data + count * tn_type_size(type) - bytes;
+    TN_TRY(header.fortran_order ? read_transposed(file, &header, stored, bytes)
+                                : file_read(file, header.data_offset, stored, bytes));
     if (header.big_endian)
-        swap_bytes(data, bytes, header.size);
-    FILE_REQUIRE(!header.is_widened || archive_widen_latest(archive, header.size),
+        swap_bytes(stored, bytes, size);
+    if (type != header.type)
+        tn_convert(data, type, stored, header.type, count);
+    FILE_REQUIRE(header.type != TN_U64 || fit_i64(data, count),
                  "it holds a uint64 above the range of i64");
     return TN_OK;
 }
@@ -194,5 +212,6 @@ tn_status tn_archive_write_npy(const tn_archive *archive, const char *name, cons
     REQUIRE(path, "tn_archive_write_npy needs a path");
     tn_array array = {.size = sizeof array};
     TN_TRY(tn_archive_find(archive, name, &array));
+    REQUIRE(array.data, "tensor \"%.200s\" has not been fetched", name);
     return in_file(path, file_replace(path, write_npy, &array));
 }

@@ -1,44 +1,59 @@
-/* Reading and writing safetensors files: a length, a JSON header, then the tensors' bytes. */
+/* Reading the headers of safetensors files: a length, then JSON that places each tensor. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/types.h"
-#include "formats/archive.h"
+#include "formats/describe.h"
 #include "formats/fail.h"
-#include "formats/file.h"
+#include "formats/safetensors.h"
 
-enum { LENGTH_BYTES = 8, HEADER_LIMIT = 100000000, MOST_MARKS = 1 << 21, DATA_ALIGNMENT = 64 };
-static const char metadata_key[] = "__metadata__";
+enum { LENGTH_BYTES = 8, HEADER_LIMIT = 100000000, MOST_MARKS = 1 << 21 };
 
 /* A tensor as the header describes it. Offsets count from the end of the header. */
 typedef struct entry {
     const char *name;
-    tn_type type;
+    tn_type type; /* in the file */
     tn_shape shape;
     json_int_t begin, end;
-    size_t unsigned_size; /* in the file, of an unsigned type that is widened; otherwise 0 */
-    char obstacle[64];    /* why Tenon cannot hold it, or empty */
+    json_t *description;
+    char obstacle[64]; /* why Tenon cannot hold it, or empty */
 } entry;
 
 /* jansson takes up to 300 bytes for a value, and each but the first comes after such a mark. */
-static tn_status check_marks(const char *text, size_t length, tn_status refusal)
+tn_status safetensors_check_limits(const char *text, size_t length, const char *what,
+                                   tn_status refusal)
 {
+    FAIL_UNLESS(length <= HEADER_LIMIT, refusal, "its %s is over the limit of %d bytes", what,
+                HEADER_LIMIT);
     size_t marks = 0;
-    for (size_t i = 0; i < length; i++)
+    for (size_t i = 0; i < length && text[i]; i++)
         marks += text[i] == '{' || text[i] == '[' || text[i] == ',';
     FAIL_UNLESS(marks <= MOST_MARKS, refusal,
-                "its header is over the limit of %d opening brackets and commas", MOST_MARKS);
+                "its %s is over the limit of %d opening brackets and commas", what, MOST_MARKS);
     return TN_OK;
 }
 
-static tn_status parse_header(const char *text, size_t length, json_t **header)
+static tn_status parse_json(const char *text, size_t length, const char *what, json_t **object)
 {
     json_error_t error;
-    TN_TRY(check_marks(text, length, TN_BAD_FILE));
-    TRY_LIBRARY(*header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error), TN_BAD_FILE,
-                "its header is not valid JSON: %s", error.text);
-    FILE_REQUIRE(json_is_object(*header), "its header is not a JSON object");
+    TN_TRY(safetensors_check_limits(text, length, what, TN_BAD_FILE));
+    TRY_LIBRARY(*object = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error), TN_BAD_FILE,
+                "its %s is not valid JSON: %s", what, error.text);
+    FILE_REQUIRE(json_is_object(*object), "its %s is not a JSON object", what);
     return TN_OK;
+}
+
+tn_status safetensors_read_json(const input_file *file, uint64_t offset, uint64_t length,
+                                const char *what, json_t **object)
+{
+    length = length <= HEADER_LIMIT ? length : HEADER_LIMIT + 1; /* enough to be refused */
+    char *text = malloc(length + 1);
+    TRY_ALLOC(text);
+    tn_status status = file_read(file, offset, text, length);
+    if (status == TN_OK)
+        status = parse_json(text, length, what, object);
+    free(text);
+    return status;
 }
 
 static tn_status read_header(const input_file *file, json_t **header, uint64_t *data_offset)
@@ -54,27 +69,14 @@ static tn_status read_header(const input_file *file, json_t **header, uint64_t *
     }
     *data_offset = LENGTH_BYTES + length;
     FILE_REQUIRE(*data_offset <= file->size, "the file is cut short in its header");
-    char *text = malloc(length + 1);
-    TRY_ALLOC(text);
-    tn_status status = file_read(file, LENGTH_BYTES, text, length);
-    if (status == TN_OK)
-        status = parse_header(text, length, header);
-    free(text);
-    return status;
+    return safetensors_read_json(file, LENGTH_BYTES, length, "header", header);
 }
 
 static void parse_type(const char *name, entry *tensor)
 {
-    static const char *const unsigned_names[] = {"U16", "U32", "U64"};
-    for (size_t type = 0; type <= TN_BOOL; type++)
+    for (size_t type = 0; type < TYPE_COUNT; type++)
         if (!strcmp(type_records[type].safetensors, name)) {
             tensor->type = (tn_type)type;
-            return;
-        }
-    for (size_t i = 0; i < COUNT_OF(unsigned_names); i++)
-        if (!strcmp(unsigned_names[i], name)) {
-            tensor->unsigned_size = (size_t)2 << i;
-            tensor->type = type_for_unsigned(tensor->unsigned_size);
             return;
         }
     snprintf(tensor->obstacle, sizeof tensor->obstacle, "has the type %.20s, which Tenon lacks",
@@ -93,6 +95,7 @@ static tn_status parse_entry(const char *name, json_t *description, entry *tenso
     FILE_REQUIRE(tensor->begin >= 0 && tensor->begin <= tensor->end,
                  "the offsets of tensor \"%.200s\" do not fit any data", name);
     tensor->name = name;
+    tensor->description = description;
     parse_type(type_name, tensor);
     if (json_array_size(sizes) > TN_MAX_RANK)
         snprintf(tensor->obstacle, sizeof tensor->obstacle, "has more than the limit of %d axes",
@@ -107,10 +110,9 @@ static tn_status parse_entry(const char *name, json_t *description, entry *tenso
     }
     int64_t elements = tn_shape_elements(tensor->shape);
     FILE_REQUIRE(elements >= 0, "tensor \"%.200s\" has an impossible shape", name);
-    size_t size = tensor->unsigned_size ? tensor->unsigned_size : tn_type_size(tensor->type);
-    FILE_REQUIRE(tensor->end - tensor->begin == elements * (int64_t)size,
+    FILE_REQUIRE(tensor->end - tensor->begin == elements * (int64_t)tn_type_size(tensor->type),
                  "the offsets of tensor \"%.200s\" do not fit %s%s", name,
-                 tensor->unsigned_size ? type_name : tn_type_name(tensor->type),
+                 is_unsigned(tensor->type) ? type_name : tn_type_name(tensor->type),
                  tn_shape_format(tensor->shape).text);
     return TN_OK;
 }
@@ -140,7 +142,7 @@ static tn_status check_places(const entry *entries, size_t count, uint64_t data_
     return TN_OK;
 }
 
-static tn_status read_metadata(tn_archive *archive, json_t *metadata)
+static tn_status read_metadata(safetensors_listing *listing, json_t *metadata)
 {
     if (!metadata || json_is_null(metadata))
         return TN_OK;
@@ -148,142 +150,97 @@ static tn_status read_metadata(tn_archive *archive, json_t *metadata)
     for (void *at = json_object_iter(metadata); at; at = json_object_iter_next(metadata, at))
         FILE_REQUIRE(json_is_string(json_object_iter_value(at)),
                      "its metadata \"%.200s\" is not a string", json_object_iter_key(at));
-    TRY_ALLOC(!json_object_update(archive->metadata, metadata));
+    TRY_ALLOC(!json_object_update(listing->metadata, metadata));
     return TN_OK;
 }
 
-static tn_status read_tensor(tn_archive *archive, const input_file *file, uint64_t data_offset,
-                             entry *tensor)
+/* The only data that listing reads, since a value can make the tensor one that no array holds. */
+static tn_status check_range(const input_file *file, uint64_t data_offset, entry *tensor)
 {
-    void *data;
-    TN_TRY(tn_archive_add(archive, tensor->name, tensor->type, tensor->shape, &data));
-    TN_TRY(file_read(file, data_offset + tensor->begin, data, tensor->end - tensor->begin));
-    if (tensor->unsigned_size && !archive_widen_latest(archive, tensor->unsigned_size)) {
-        archive_truncate(archive, archive->count - 1);
-        snprintf(tensor->obstacle, sizeof tensor->obstacle, "holds a U64 above the range of i64");
+    int64_t values[1024];
+    for (uint64_t at = tensor->begin; at < (uint64_t)tensor->end; at += sizeof values) {
+        size_t bytes = tensor->end - at < sizeof values ? tensor->end - at : sizeof values;
+        TN_TRY(file_read(file, data_offset + at, values, bytes));
+        if (!fit_i64(values, bytes / sizeof *values))
+            snprintf(tensor->obstacle, sizeof tensor->obstacle,
+                     "holds a U64 above the range of i64");
     }
     return TN_OK;
 }
 
-static tn_status note_foreign(tn_archive *archive, const entry *entries, size_t count)
+static tn_status add_description(safetensors_listing *listing, const entry *tensor, bool is_shard)
 {
-    for (const entry *tensor = entries; tensor < entries + count; tensor++)
-        if (*tensor->obstacle || tensor->unsigned_size)
-            TRY_ALLOC(!json_object_set_new(archive->foreign, tensor->name,
-                                           *tensor->obstacle ? json_string_nocheck(tensor->obstacle)
-                                                             : json_null()));
+    char type[32];
+    snprintf(type, sizeof type, "%s",
+             json_string_value(json_object_get(tensor->description, "dtype")));
+    for (char *letter = type; *letter; letter++)
+        *letter = *letter >= 'A' && *letter <= 'Z' ? *letter - 'A' + 'a' : *letter;
+    TRY_ALLOC(!json_array_append_new(
+        listing->descriptions,
+        json_pack("{s:s, s:o, s:O, s:I, s:s*, s:s*}", "name", tensor->name, "type",
+                  json_from_text(type, strlen(type)), "shape",
+                  json_object_get(tensor->description, "shape"), "bytes",
+                  tensor->end - tensor->begin, "shard",
+                  is_shard ? listing->archive->files->path : NULL, "unsupported",
+                  *tensor->obstacle ? tensor->obstacle : NULL)));
     return TN_OK;
 }
 
-static tn_status read_tensors(tn_archive *archive, const input_file *file, json_t *header,
+static tn_status list_tensor(safetensors_listing *listing, uint64_t data_offset, entry *tensor)
+{
+    const listed_file *file = listing->archive->files;
+    if (!*tensor->obstacle && tensor->type == TN_U64)
+        TN_TRY(check_range(&file->file, data_offset, tensor));
+    if (*tensor->obstacle || is_unsigned(tensor->type))
+        TRY_ALLOC(!json_object_set_new(listing->foreign, tensor->name,
+                                       *tensor->obstacle ? json_string_nocheck(tensor->obstacle)
+                                                         : json_null()));
+    if (*tensor->obstacle)
+        return TN_OK;
+    archive_entry *added;
+    TN_TRY(archive_add_entry(listing->archive, tensor->name, archive_type_for(tensor->type),
+                             tensor->shape, &added));
+    added->stored_type = tensor->type;
+    added->file = file;
+    added->offset = data_offset + tensor->begin;
+    return TN_OK;
+}
+
+static tn_status list_tensors(safetensors_listing *listing, json_t *names, json_t *header,
                               uint64_t data_offset, entry *entries)
 {
     size_t count = 0;
-    for (void *at = json_object_iter(header); at; at = json_object_iter_next(header, at)) {
-        const char *name = json_object_iter_key(at);
-        if (strcmp(name, metadata_key) != 0)
-            TN_TRY(parse_entry(name, json_object_iter_value(at), &entries[count++]));
-    }
+    const char *name;
+    json_t *value;
+    TRY_ALLOC(entries);
+    json_object_foreach (header, name, value)
+        if (strcmp(name, METADATA_KEY) != 0)
+            TN_TRY(parse_entry(name, value, &entries[count++]));
+    json_object_foreach (names, name, value)
+        FILE_REQUIRE(json_object_get(header, name) && strcmp(name, METADATA_KEY) != 0,
+                     "it has no tensor \"%.200s\", which the index puts there", name);
     qsort(entries, count, sizeof *entries, by_place);
-    TN_TRY(check_places(entries, count, file->size - data_offset));
-    for (entry *tensor = entries; tensor < entries + count; tensor++)
-        if (!*tensor->obstacle)
-            TN_TRY(read_tensor(archive, file, data_offset, tensor));
-    TN_TRY(read_metadata(archive, json_object_get(header, metadata_key)));
-    return note_foreign(archive, entries, count);
+    TN_TRY(check_places(entries, count, listing->archive->files->file.size - data_offset));
+    for (entry *tensor = entries; tensor < entries + count; tensor++) {
+        if (names && !json_object_get(names, tensor->name))
+            continue;
+        TN_TRY(list_tensor(listing, data_offset, tensor));
+        if (listing->descriptions)
+            TN_TRY(add_description(listing, tensor, names));
+    }
+    return read_metadata(listing, json_object_get(header, METADATA_KEY));
 }
 
-static tn_status read_safetensors(tn_archive *archive, const char *name, const input_file *file)
+tn_status safetensors_list(safetensors_listing *listing, json_t *names)
 {
-    (void)name;
     json_t *header = NULL;
     uint64_t data_offset = 0;
-    tn_status status = read_header(file, &header, &data_offset);
+    tn_status status = read_header(&listing->archive->files->file, &header, &data_offset);
     if (status == TN_OK) {
         entry *entries = calloc(json_object_size(header) + 1, sizeof *entries);
-        status =
-            entries ? read_tensors(archive, file, header, data_offset, entries) : out_of_memory();
+        status = list_tensors(listing, names, header, data_offset, entries);
         free(entries);
     }
     json_decref(header);
     return status;
-}
-
-tn_status tn_archive_read_safetensors(tn_archive *archive, const char *path)
-{
-    return file_read_into(archive, "", path, read_safetensors);
-}
-
-/* The array that is written after `previous`, or first for NULL. Wider elements come first, which
- * aligns every tensor without gaps. */
-static const tn_array *next_written(const tn_archive *archive, const tn_array *previous)
-{
-    size_t index = previous ? (size_t)(previous - archive->arrays) + 1 : 0;
-    for (size_t size = previous ? tn_type_size(previous->type) : 8; size; size /= 2, index = 0)
-        for (; index < archive->count; index++)
-            if (tn_type_size(archive->arrays[index].type) == size)
-                return &archive->arrays[index];
-    return NULL;
-}
-
-static json_t *describe(const tn_array *array, json_int_t begin)
-{
-    json_t *sizes = json_array();
-    for (int axis = 0; axis < array->shape.rank; axis++)
-        if (json_array_append_new(sizes, json_integer(array->shape.sizes[axis]))) {
-            json_decref(sizes);
-            return NULL;
-        }
-    return json_pack("{s:s, s:o, s:[II]}", "dtype", type_records[array->type].safetensors, "shape",
-                     sizes, "data_offsets", begin, begin + (json_int_t)array->bytes);
-}
-
-static tn_status write_header(FILE *stream, const tn_archive *archive, json_t *header)
-{
-    TRY_ALLOC(header);
-    if (json_object_size(archive->metadata))
-        TRY_ALLOC(!json_object_set_new(header, metadata_key, json_deep_copy(archive->metadata)));
-    json_int_t begin = 0;
-    for (const tn_array *array = NULL; (array = next_written(archive, array));) {
-        REQUIRE(strcmp(array->name, metadata_key) != 0, "no tensor can be named %s", metadata_key);
-        TRY_ALLOC(!json_object_set_new(header, array->name, describe(array, begin)));
-        begin += (json_int_t)array->bytes;
-    }
-    char *text = json_dumps(header, JSON_COMPACT);
-    TRY_ALLOC(text);
-    uint64_t length = strlen(text);
-    length += -(LENGTH_BYTES + length) % DATA_ALIGNMENT;
-    tn_status status = check_marks(text, strlen(text), TN_BAD_ARGUMENT);
-    if (status == TN_OK && length > HEADER_LIMIT)
-        status = FAIL(TN_BAD_ARGUMENT, "its header is over the limit of %d bytes", HEADER_LIMIT);
-    if (status == TN_OK) {
-        fwrite(&length, sizeof length, 1, stream);
-        fprintf(stream, "%-*s", (int)length, text);
-    }
-    free(text);
-    return status;
-}
-
-static tn_status write_safetensors(FILE *stream, const void *content)
-{
-    const tn_archive *archive = content;
-    json_t *header = json_object();
-    tn_status status = write_header(stream, archive, header);
-    json_decref(header);
-    TN_TRY(status);
-    for (const tn_array *array = NULL; (array = next_written(archive, array));)
-        fwrite(array->data, 1, array->bytes, stream);
-    return TN_OK;
-}
-
-tn_status tn_archive_write_safetensors(const tn_archive *archive, const char *path)
-{
-    REQUIRE(archive && path, "tn_archive_write_safetensors needs an archive and a path");
-    const char *name;
-    json_t *obstacle;
-    json_object_foreach (archive->foreign, name, obstacle)
-        FAIL_UNLESS(json_object_get(archive->indexes, name), TN_UNSUPPORTED,
-                    "%s: it would lose tensor \"%.200s\", which %s", path, name,
-                    json_string_value(obstacle));
-    return in_file(path, file_replace(path, write_safetensors, archive));
 }

@@ -35,7 +35,7 @@ static config read_config(const char *path)
     tn_archive *file;
     tn_array array = {.size = sizeof array};
     check(tn_archive_new(&file));
-    check(tn_archive_read_safetensors(file, path));
+    check(tn_archive_list_safetensors(file, path));
     for (size_t i = 0; tn_archive_at(file, i, &array) == TN_OK; i++) {
         model.layers += ends_with(array.name, ".ln_1.weight");
         if (ends_with(array.name, "wpe.weight"))

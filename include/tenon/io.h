@@ -28,7 +28,7 @@ typedef struct tn_array {
     uint32_t size;
     tn_type type;
     const char *name;
-    void *data; /* aligned for the type, and never NULL */
+    void *data; /* aligned for the type; NULL only for an array that is listed and not fetched */
     uint64_t bytes;
     tn_shape shape;
 } tn_array;
@@ -58,12 +58,20 @@ TN_API const char *tn_archive_metadata(const tn_archive *archive, const char *ke
 /* Each adds a file's arrays, in the file's types, or nothing if it fails. An npy file may have
  * either byte order and either axis order; an IDX file may be gzipped.
  *
+ * In place of a safetensors file, here and in checkpoints, may stand the index of several shards,
+ * such as model.safetensors.index.json.
+ *
  * u16 becomes i32, and u32 and u64 become i64. A safetensors tensor that Tenon cannot hold, for its
  * type, its rank or a value, is not among the arrays. Finding it by name is TN_UNSUPPORTED, and so
  * is writing the archive as safetensors, which would lose it. */
 TN_API tn_status tn_archive_read_safetensors(tn_archive *archive, const char *path);
 TN_API tn_status tn_archive_read_npy(tn_archive *archive, const char *name, const char *path);
 TN_API tn_status tn_archive_read_idx(tn_archive *archive, const char *name, const char *path);
+
+/* Listing adds the arrays without their data, and keeps the files open until the archive is freed.
+ * Fetching is tn_archive_find, which also reads the data if that is missing. */
+TN_API tn_status tn_archive_list_safetensors(tn_archive *archive, const char *path);
+TN_API tn_status tn_archive_fetch(tn_archive *archive, const char *name, tn_array *array);
 
 TN_API tn_status tn_archive_write_safetensors(const tn_archive *archive, const char *path);
 /* npy has no bf16, which is written as f32. */
@@ -195,8 +203,9 @@ typedef struct tn_checkpoint_options {
 /* A set's tensors as a safetensors file. Loading fills the tensors that the set already has, so
  * build the graph first. It converts between float types, sees through the "module." or
  * "_orig_mod." that PyTorch's wrappers put before every name, and a refused file changes nothing.
- * Call them from any thread, or with a loader from the one it serves. A plan that trains meanwhile
- * leaves a mix of two steps. `options` may be NULL. */
+ * Tensors pass between the file and their device in pieces, so a load that the disk or the device
+ * fails may leave some changed. Call them from any thread, or with a loader from the one it serves.
+ * A plan that trains meanwhile leaves a mix of two steps. `options` may be NULL. */
 TN_API tn_status tn_checkpoint_save(tn_parameters *set, const char *path,
                                     const tn_checkpoint_options *options);
 TN_API tn_status tn_checkpoint_load(tn_parameters *set, const char *path,

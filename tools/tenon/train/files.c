@@ -39,15 +39,15 @@ static bool is_count(double value, double least, double most)
     return value >= least && value <= most && value == floor(value);
 }
 
-static tn_status find_state(const tn_archive *file, const char *name, tn_array *array)
+static tn_status find_state(tn_archive *file, const char *name, tn_array *array)
 {
     char *file_name = format_text("state/%s", name);
-    tn_status status = tn_archive_find(file, file_name, array);
+    tn_status status = tn_archive_fetch(file, file_name, array);
     free(file_name);
     return status;
 }
 
-static tn_status take_step_record(settings *flags, const tn_archive *file)
+static tn_status take_step_record(settings *flags, tn_archive *file)
 {
     tn_array array = {.size = sizeof array};
     if (find_state(file, step_record_name, &array) != TN_OK)
@@ -63,7 +63,7 @@ static tn_status take_step_record(settings *flags, const tn_archive *file)
     return TN_OK;
 }
 
-static tn_status take_record(training *run, const tn_archive *file)
+static tn_status take_record(training *run, tn_archive *file)
 {
     settings *flags = &run->flags;
     tn_array array = {.size = sizeof array};
@@ -103,7 +103,7 @@ static tn_status take_settings_from_file(training *run)
         return TN_OK;
     tn_archive *file;
     TN_TRY(tn_archive_new(&file));
-    tn_status status = tn_archive_read_safetensors(file, path);
+    tn_status status = tn_archive_list_safetensors(file, path);
     if (status == TN_OK && run->task == &gpt_task)
         status = take_gpt_sizes(&run->flags, file, path);
     else if (status == TN_OK && run->flags.width == UNSET)

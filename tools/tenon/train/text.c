@@ -32,7 +32,7 @@ static bool has_block(const tn_archive *file, int64_t index)
     return found;
 }
 
-tn_status take_gpt_sizes(settings *flags, const tn_archive *file, const char *path)
+tn_status take_gpt_sizes(settings *flags, tn_archive *file, const char *path)
 {
     tn_array array = {.size = sizeof array};
     if (tn_archive_find(file, "wpe.weight", &array) == TN_OK && array.shape.rank == 2 &&
@@ -43,7 +43,7 @@ tn_status take_gpt_sizes(settings *flags, const tn_archive *file, const char *pa
     if (flags->layers == UNSET && has_block(file, 0))
         for (flags->layers = 1; flags->layers < MOST_LAYERS && has_block(file, flags->layers);)
             flags->layers++;
-    if (tn_archive_find(file, heads_name, &array) != TN_OK)
+    if (tn_archive_fetch(file, heads_name, &array) != TN_OK)
         return TN_OK;
     float stored = array.type == TN_F32 && array.shape.rank == 0 ? *(const float *)array.data : 0;
     int heads = stored >= 1 && stored <= MOST_WIDTH ? (int)stored : 0;

@@ -108,7 +108,7 @@ tn_status find_image_file(const char *data, bool is_test, bool is_labels, char *
 /* ---- text.c ---------------------------------------------------------------------------------- */
 
 /* Takes the sizes of a GPT that are not given from its weights. */
-tn_status take_gpt_sizes(settings *flags, const tn_archive *file, const char *path);
+tn_status take_gpt_sizes(settings *flags, tn_archive *file, const char *path);
 void complete_gpt_sizes(settings *flags);
 
 /* ---- sample.c -------------------------------------------------------------------------------- */
