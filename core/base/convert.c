@@ -19,26 +19,28 @@ typedef union element {
     uint8_t u8;
 } element;
 
+/* Scaling by a power of two moves the exponent's bias. */
 static float f16_to_float(uint16_t bits)
 {
-    int exponent = bits >> 10 & 31, fraction = bits & 1023;
-    float magnitude = exponent == 31  ? (fraction ? NAN : INFINITY)
-                      : exponent == 0 ? (float)fraction * 0x1p-24F
-                                      : ldexpf((float)(fraction + 1024), exponent - 25);
-    return bits >> 15 ? -magnitude : magnitude;
+    uint32_t magnitude = bits & 0x7fff;
+    float finite = magnitude < 0x400 ? (float)magnitude * 0x1p-24F
+                                     : (element){.bits32 = magnitude << 13}.f32 * 0x1p112F;
+    float value = magnitude < 0x7c00 ? finite : magnitude == 0x7c00 ? INFINITY : NAN;
+    return (element){.bits32 = (element){.f32 = value}.bits32 | (uint32_t)(bits >> 15) << 31}.f32;
 }
 
 static uint16_t float_to_f16(float value)
 {
-    uint16_t sign = signbit(value) ? 0x8000 : 0;
-    float magnitude = fabsf(value);
+    uint32_t bits = (element){.f32 = value}.bits32, magnitude = bits & 0x7fffffff;
+    uint16_t sign = bits >> 16 & 0x8000;
     if (isnan(value))
         return sign | 0x7e00;
-    if (magnitude >= 65520)
+    if (fabsf(value) >= 65520)
         return sign | 0x7c00;
-    int exponent = magnitude < 0x1p-14F ? -14 : ilogbf(magnitude);
-    /* The implicit bit, and a carry out of the fraction, both add to the exponent field. */
-    return sign | (uint16_t)(((exponent + 14) << 10) + lrintf(ldexpf(magnitude, 10 - exponent)));
+    if (fabsf(value) < 0x1p-14F) /* the last bit of 0.5 has the value of an f16's least */
+        return sign | (uint16_t)(element){.f32 = fabsf(value) + 0.5F}.bits32;
+    /* A carry out of the fraction adds to the exponent, as it should. */
+    return sign | (uint16_t)((magnitude - (112 << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13);
 }
 
 static uint16_t float_to_bf16(float value)
@@ -136,19 +138,49 @@ static element convert(element value, tn_type from, tn_type to)
     return from_integer(to_integer(value, from), to);
 }
 
-void tn_convert(void *target, tn_type target_type, const void *source, tn_type source_type,
-                size_t count)
+static void convert_all(char *target, tn_type target_type, const char *source, tn_type source_type,
+                        size_t count)
 {
     size_t target_size = tn_type_size(target_type), source_size = tn_type_size(source_type);
+    for (size_t i = 0; i < count; i++) {
+        element value = {.i64 = 0};
+        memcpy(&value, source + i * source_size, source_size);
+        value = convert(value, source_type, target_type);
+        memcpy(target + i * target_size, &value, target_size);
+    }
+}
+
+static void convert_from(char *target, tn_type target_type, const char *source, tn_type source_type,
+                         size_t count)
+{
+    if (target_type == TN_F32)
+        convert_all(target, TN_F32, source, source_type, count);
+    else if (target_type == TN_F16)
+        convert_all(target, TN_F16, source, source_type, count);
+    else if (target_type == TN_BF16)
+        convert_all(target, TN_BF16, source, source_type, count);
+    else
+        convert_all(target, target_type, source, source_type, count);
+}
+
+/* Weights are loaded and drawn through this. With the types as constants, the compiler makes a
+ * tight loop for each pair of float types. */
+__attribute__((flatten)) void tn_convert(void *target, tn_type target_type, const void *source,
+                                         tn_type source_type, size_t count)
+{
     if (count && target_type == source_type) {
-        memmove(target, source, count * source_size);
+        memmove(target, source, count * tn_type_size(source_type));
         return;
     }
     USE_DEFAULT_FLOAT_MODE();
-    for (size_t i = 0; i < count; i++) {
-        element value = {.i64 = 0};
-        memcpy(&value, (const char *)source + i * source_size, source_size);
-        value = convert(value, source_type, target_type);
-        memcpy((char *)target + i * target_size, &value, target_size);
-    }
+    if (source_type == TN_F32)
+        convert_from(target, target_type, source, TN_F32, count);
+    else if (source_type == TN_F16)
+        convert_from(target, target_type, source, TN_F16, count);
+    else if (source_type == TN_BF16)
+        convert_from(target, target_type, source, TN_BF16, count);
+    else if (source_type == TN_F64)
+        convert_from(target, target_type, source, TN_F64, count);
+    else
+        convert_all(target, target_type, source, source_type, count);
 }

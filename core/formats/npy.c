@@ -151,26 +151,35 @@ tn_status npy_describe(const input_file *file, json_t *result)
     return TN_OK;
 }
 
+static tn_status read_data(const input_file *file, const npy_header *header, void *data,
+                           size_t bytes)
+{
+    TRY_ALLOC(data);
+    TN_TRY(header->fortran_order ? read_transposed(file, header, data, bytes)
+                                 : file_read(file, header->data_offset, data, bytes));
+    if (header->big_endian)
+        swap_bytes(data, bytes, tn_type_size(header->type));
+    FILE_REQUIRE(header->type != TN_U64 || fit_i64(data, bytes / sizeof(int64_t)),
+                 "it holds a uint64 above the range of i64");
+    return TN_OK;
+}
+
 static tn_status read_npy(tn_archive *archive, const char *name, const input_file *file)
 {
     npy_header header = {0};
     uint64_t bytes;
     TN_TRY(read_and_check_header(file, &header, &bytes));
     const tn_type type = archive_type_for(header.type);
-    const size_t size = tn_type_size(header.type), count = bytes / size;
     void *data;
     TN_TRY(tn_archive_add(archive, name, type, header.shape, &data));
-    /* What is widened lies at the end, so that no element is overwritten before it is read. */
-    char *stored = (char *)data + count * tn_type_size(type) - bytes;
-    TN_TRY(header.fortran_order ? read_transposed(file, &header, stored, bytes)
-                                : file_read(file, header.data_offset, stored, bytes));
-    if (header.big_endian)
-        swap_bytes(stored, bytes, size);
-    if (type != header.type)
-        tn_convert(data, type, stored, header.type, count);
-    FILE_REQUIRE(header.type != TN_U64 || fit_i64(data, count),
-                 "it holds a uint64 above the range of i64");
-    return TN_OK;
+    if (tn_type_size(type) == tn_type_size(header.type))
+        return read_data(file, &header, data, bytes);
+    void *narrow = malloc(bytes + 1);
+    tn_status status = read_data(file, &header, narrow, bytes);
+    if (status == TN_OK)
+        tn_convert(data, type, narrow, header.type, bytes / tn_type_size(header.type));
+    free(narrow);
+    return status;
 }
 
 tn_status tn_archive_read_npy(tn_archive *archive, const char *name, const char *path)

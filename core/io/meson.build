@@ -2,7 +2,8 @@
 # it in this folder.
 libtenon_io = shared_library(
   'tenon-io',
-  io_sources,
+  io_sources + files('describe.c'),
+  c_args: have_onnx ? '-DTENON_HAS_ONNX' : [],
   dependencies: io_deps,
   gnu_symbol_visibility: 'hidden',
   version: meson.project_version(),

@@ -59,6 +59,12 @@ static tn_status count_read(onnx_external *seen, const input_file *file, uint64_
     return TN_OK;
 }
 
+const char *onnx_external_location(const Onnx__TensorProto *proto)
+{
+    bool is_external = proto->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL;
+    return is_external ? external_entry(proto, "location") : NULL;
+}
+
 static tn_status in_external(const char *location, tn_status status)
 {
     return status ? FAIL(status, "external file '%.200s': %s", location, tn_last_error()) : TN_OK;
@@ -83,7 +89,7 @@ static tn_status check_range(const onnx_origin *from, const input_file *file,
 tn_status onnx_find_external(const Onnx__TensorProto *proto, const onnx_origin *from,
                              const onnx_tensor *tensor, onnx_place *place)
 {
-    const char *location = external_entry(proto, "location");
+    const char *location = onnx_external_location(proto);
     FILE_REQUIRE(location && *location, "its data is external, but it names no file");
     uint64_t offset = 0, length = onnx_tensor_bytes(tensor);
     TN_TRY(external_number(proto, "offset", &offset));

@@ -46,6 +46,7 @@ io_sources += files(
   'bind.c',
   'builder.c',
   'call.c',
+  'describe.c',
   'external.c',
   'fold.c',
   'functions.c',

@@ -43,20 +43,20 @@ static tn_status read_tensors(tn_onnx *model, const onnx_origin *from)
 }
 
 /* A model that is supported as a whole keeps its unread parts, which tn_onnx_node can build. */
-static tn_status check_support(tn_onnx *model, onnx_usage *usage)
+tn_status onnx_admit(tn_onnx *model, onnx_origin *from)
 {
-    tn_status status = onnx_check_support(model, usage);
+    TN_TRY(onnx_resolve(model));
+    tn_status status = onnx_check_support(model, &from->usage, from->missing);
     if (status != TN_UNSUPPORTED || !model->proto->graph->n_output)
         return status;
-    TN_TRY(onnx_find_usage(model->proto->graph, usage));
-    return onnx_check_support(model, usage);
+    TN_TRY(onnx_find_usage(model->proto->graph, &from->usage));
+    return onnx_check_support(model, &from->usage, from->missing);
 }
 
 static tn_status load_from(tn_onnx *model, onnx_origin *from)
 {
     TN_TRY(onnx_parse(&from->file, &model->proto));
-    TN_TRY(onnx_resolve(model));
-    TN_TRY(check_support(model, &from->usage));
+    TN_TRY(onnx_admit(model, from));
     TN_TRY(onnx_link(model, from));
     TN_TRY(check_names_are_free(model));
     if (model->opset > ONNX_NEWEST_OPSET)

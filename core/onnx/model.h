@@ -6,6 +6,7 @@
 #include "formats/file.h"
 #include "onnx.pb-c.h"
 
+#include <jansson.h>
 #include <string.h>
 #include <tenon/onnx.h>
 
@@ -144,6 +145,7 @@ typedef struct onnx_origin {
     input_file file;
     onnx_external *external;
     onnx_usage usage;
+    json_t *missing; /* an object that gets a key for each thing that Tenon lacks; may be NULL */
 } onnx_origin;
 
 /* Goes through a file's bytes, a window at a time. */
@@ -158,6 +160,9 @@ typedef struct onnx_reader {
  * then false. */
 tn_status onnx_parse(const input_file *file, Onnx__ModelProto **proto);
 tn_status onnx_read_varint(onnx_reader *reader, uint64_t end, uint64_t *value);
+
+/* model.c: all that lies between parsing and linking. It refuses what Tenon cannot run. */
+tn_status onnx_admit(tn_onnx *model, onnx_origin *from);
 
 /* usage.c: the caller frees the entries. A node is needed if one of its outputs is read. */
 tn_status onnx_find_usage(const Onnx__GraphProto *graph, onnx_usage *usage);
@@ -183,7 +188,7 @@ int64_t onnx_imported_version(Onnx__OperatorSetIdProto *const *imports, size_t c
 /* Finds the opset of a model that has been parsed, and inlines its functions. */
 tn_status onnx_resolve(tn_onnx *model);
 /* Refuses a resolved model with a list of all that Tenon lacks for the part of it that is read. */
-tn_status onnx_check_support(const tn_onnx *model, const onnx_usage *usage);
+tn_status onnx_check_support(const tn_onnx *model, const onnx_usage *usage, json_t *missing);
 bool onnx_supports_tensor(const Onnx__TensorProto *tensor);
 bool onnx_supports_sparse(const Onnx__SparseTensorProto *tensor);
 bool onnx_supports_port(const tn_onnx *model, const Onnx__ValueInfoProto *port);
@@ -191,6 +196,8 @@ bool onnx_supports_port(const tn_onnx *model, const Onnx__ValueInfoProto *port);
 bool onnx_may_show(const tn_onnx *model, tn_type type);
 /* False for an element type that Tenon lacks. */
 bool onnx_element_type(int64_t code, tn_type *type);
+/* Tenon's name for a type that it has, and otherwise ONNX's. */
+const char *onnx_type_name(int64_t code);
 /* NULL for an op that Tenon lacks, and for Constant, which loading resolves. The second looks among
  * the application's ops first. */
 const onnx_op *onnx_find_op(const char *domain, const char *name);
@@ -201,6 +208,7 @@ bool onnx_is_constant(const Onnx__NodeProto *node);
  * that file again. */
 tn_status onnx_find_external(const Onnx__TensorProto *proto, const onnx_origin *from,
                              const onnx_tensor *tensor, onnx_place *place);
+const char *onnx_external_location(const Onnx__TensorProto *proto); /* NULL if it names none */
 tn_status onnx_open_external(const onnx_origin *from, const char *location, input_file *file);
 
 /* place.c: checks a length against the tensor's type and shape. */

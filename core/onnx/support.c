@@ -32,6 +32,15 @@ bool onnx_element_type(int64_t code, tn_type *type)
     return false;
 }
 
+const char *onnx_type_name(int64_t code)
+{
+    tn_type type;
+    if (onnx_element_type(code, &type))
+        return tn_type_name(type);
+    bool is_named = (uint64_t)code < COUNT_OF(missing_types) && missing_types[code];
+    return is_named ? missing_types[code] : "unknown";
+}
+
 bool onnx_may_show(const tn_onnx *model, tn_type type)
 {
     return !is_unsigned(type) || model->flags & TN_ONNX_UNSIGNED;
@@ -68,7 +77,8 @@ const onnx_op *onnx_model_op(const tn_onnx *model, const Onnx__NodeProto *node)
 /* Each item stands between a space and a comma, so that a repeat can be found. */
 typedef struct missing_list {
     char text[800];
-    bool overflowed;
+    bool overflowed, is_out_of_memory;
+    json_t *all; /* gets each item as a key, however many there are; may be NULL */
     const tn_onnx *model;
     const onnx_usage *usage;
 } missing_list;
@@ -80,6 +90,7 @@ __attribute__((format(printf, 2, 3))) static void note(missing_list *list, const
     va_start(arguments, format);
     vsnprintf(name, sizeof name, format, arguments);
     va_end(arguments);
+    list->is_out_of_memory |= list->all && json_object_set_nocheck(list->all, name, json_true());
     size_t length = (size_t)snprintf(item, sizeof item, " %s,", name), used = strlen(list->text);
     if (strstr(list->text, item))
         return;
@@ -244,16 +255,18 @@ tn_status onnx_resolve(tn_onnx *model)
     return onnx_inline_functions(model);
 }
 
-tn_status onnx_check_support(const tn_onnx *model, const onnx_usage *usage)
+tn_status onnx_check_support(const tn_onnx *model, const onnx_usage *usage, json_t *missing)
 {
     const Onnx__ModelProto *proto = model->proto;
-    missing_list list = {.model = model, .usage = usage};
+    missing_list list = {.model = model, .usage = usage, .all = missing};
+    json_object_clear(missing);
     note_graph(&list, proto->graph);
     for (size_t i = 0; i < proto->graph->n_input; i++)
         if (onnx_is_read(usage, proto->graph->input[i]->name))
             note_port(&list, proto->graph->input[i]);
     for (size_t i = 0; i < proto->graph->n_output; i++)
         note_port(&list, proto->graph->output[i]);
+    TRY_ALLOC(!list.is_out_of_memory);
     if (*list.text)
         return FAIL(TN_UNSUPPORTED, "not supported:%.*s%s", (int)strlen(list.text) - 1, list.text,
                     list.overflowed ? " and more" : "");

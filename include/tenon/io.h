@@ -16,6 +16,11 @@ extern "C" {
 /* Gives a file this content, atomically like all the others. Any thread may call it. */
 TN_API tn_status tn_file_write(const char *path, const void *data, size_t bytes);
 
+/* Describes an ONNX model, a safetensors file or index, or an npy file without loading its weights,
+ * also if Tenon cannot run or hold them. The UTF-8 `json` has the fields that docs/cli.md lists for
+ * `tenon info`, and the caller frees it with free(). */
+TN_API tn_status tn_file_describe(const char *path, char **json);
+
 /* ---- Tensor files ---------------------------------------------------------------------------- */
 
 /* Named row-major arrays in host memory, with metadata. Names and metadata are UTF-8 and are

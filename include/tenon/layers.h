@@ -28,7 +28,8 @@ typedef enum tn_distribution {
     TN_TRUNCATED_NORMAL = 2, /* the same, drawn again beyond twice the spread */
 } tn_distribution;
 
-/* A trained tensor, drawn if the set does not have it yet. A spread of 0 makes it constant. */
+/* A trained tensor, drawn if the set does not have it yet. A spread of 0 makes it constant. Drawing
+ * waits for the first run or read, so a weight that is loaded before that costs nothing. */
 TN_API tn_node tn_weight(tn_graph *graph, const char *name, tn_type type, tn_shape shape,
                          tn_distribution distribution, double center, double spread);
 /* Draws a tensor that the set has, to give a layer other first values. */

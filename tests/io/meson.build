@@ -1,4 +1,4 @@
-foreach name : ['tensors', 'positions', 'loader', 'checkpoint', 'examples']
+foreach name : ['tensors', 'positions', 'loader', 'checkpoint', 'shards', 'examples']
   program = executable(
     'test-io-' + name,
     name + '.c',

@@ -1,13 +1,14 @@
 # These measure the memory of the process, which a sanitizer would swell.
 limit_tests = {'files': dependency('zlib'), 'graphs': []}
 if have_onnx
-  limit_tests += {'onnx': onnx_draft_dep}
+  limit_tests += {'loading': onnx_draft_dep, 'onnx': onnx_draft_dep}
 endif
 
 foreach name, needs : limit_tests
   test(
     'limits-' + name,
     executable('test-limits-' + name, name + '.c', dependencies: [command_dep, tenon_io_dep, needs]),
+    env: test_env,
     depends: plugin_targets,
     suite: 'unsanitized',
     timeout: 120,

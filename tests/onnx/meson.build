@@ -19,6 +19,7 @@ foreach name, devices : {
   'sharing': ['cpu'],
   'refusals': ['cpu'],
   'command': ['cpu'],
+  'info': ['cpu'],
 }
   program = executable(
     'test-onnx-' + name,

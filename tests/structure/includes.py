@@ -8,7 +8,7 @@ from pathlib import Path
 # Each library's folders under core/. A folder may include itself and those before it.
 LIBRARIES = [
     ["base", "ops", "device", "graph", "train", "compile", "run", "session"],
-    ["formats", "data", "explain", "onnx"],
+    ["formats", "data", "explain", "onnx", "io"],
     ["mpi"],
 ]
 # What may be included from outside libtenon, as it needs nothing but the public interface.

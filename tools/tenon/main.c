@@ -13,6 +13,7 @@ static const command commands[] = {
     {"bench", command_bench, COMMAND_RUNS_PLANS | COMMAND_MANY_DEVICES, "[WORKLOAD|MODEL.onnx]...",
      0, SIZE_MAX, "Check and time workloads on each device"},
     {"train", command_train, COMMAND_RUNS_PLANS, "mlp|lenet|nnue|gpt", 1, 1, "Train a network"},
+    {"info", command_info, 0, "FILE", 1, 1, "Describe a model or a tensor file without loading it"},
 #ifdef TENON_HAS_ONNX
     {"run", command_run, COMMAND_RUNS_PLANS, "MODEL.onnx", 1, 1, "Run an ONNX model"},
 #endif

@@ -13,6 +13,7 @@ tenon_cli_sources = files(
   'bench/workloads.c',
   'devices.c',
   'flags.c',
+  'info.c',
   'job.c',
   'main.c',
   'networks.c',
