@@ -7,9 +7,9 @@
 #include <stdlib.h>
 
 enum {
-    HUGE_PAGE = 2 << 20,    /* two threads that touch one at the same time would both clear it */
-    SMALL_PIECE = 1 << 18,  /* takes longer to make than a thread to start */
-    BATCH_BYTES = 16 << 20, /* of the host's buffer for a device */
+    HUGE_PAGE = 2 << 20,   /* two threads that touch one at the same time would both clear it */
+    SMALL_PIECE = 1 << 18, /* takes longer to make than a thread to start */
+    BATCH_BYTES = 8 << 20, /* of the host's buffer for a device */
 };
 
 typedef struct batch {
@@ -41,7 +41,7 @@ static void make_piece(void *context, size_t index)
 
 static tn_status make_batch(batch *self)
 {
-    self->piece_bytes = self->bytes > BATCH_BYTES ? HUGE_PAGE : SMALL_PIECE;
+    self->piece_bytes = self->bytes > 16 * (uint64_t)HUGE_PAGE ? HUGE_PAGE : SMALL_PIECE;
     in_parallel(make_piece, self, (self->bytes + self->piece_bytes - 1) / self->piece_bytes);
     return take_error(&self->failure);
 }
