@@ -1,5 +1,6 @@
 /* `tenon run`, `tenon bench MODEL.onnx` and the example, as a user would call them. */
 #include "draft.h"
+#include "support/files.h"
 
 #include <stdio.h>
 #include <tenon/io.h>
@@ -40,6 +41,34 @@ static int write_files(void **state)
     save(archive, "half", "half.npy", TN_F32, TN_SHAPE(1), (double[]){0.5});
     tn_archive_free(archive);
     return 0;
+}
+
+static void run_writes_each_output_as_npy(void **state)
+{
+    (void)state;
+    write_draft("two.onnx", "opset 13; tensor k f32[2] 1 2; Neg k -> a; Cast k -> b to=7;"
+                            "output a f32[2]; output b i64[2]");
+    write_draft("one.onnx", "opset 13; tensor k f32[2] 1 2; Neg k -> a; output a f32[2]");
+    assert_exits(
+        shell("mkdir rate=1 && HOME=$PWD tenon run two.onnx --device cpu --output a=a.npy "
+              "--output=b=~/rate=1/b.npy --output all && test -s all && "
+              "tenon run one.onnx --device cpu --output rate=1/a.npy && cmp a.npy rate=1/a.npy"),
+        0);
+    tn_archive *archive = new_archive();
+    assert_ok(tn_archive_read_npy(archive, "a", in_scratch("a.npy")));
+    assert_ok(tn_archive_read_npy(archive, "b", in_scratch("rate=1/b.npy")));
+    assert_memory_equal(array_data(archive, "a", TN_F32, TN_SHAPE(2)), ((float[]){-1, -2}), 8);
+    assert_memory_equal(array_data(archive, "b", TN_I64, TN_SHAPE(2)), ((int64_t[]){1, 2}), 16);
+    tn_archive_free(archive);
+    static const char *const mistakes[][2] = {
+        {"two.onnx --output c.npy", "with one of: a, b"},
+        {"one.onnx --output c=c.npy", "with one of: a"},
+        {"two.onnx --output a=c.npy --output b=c.npy", "twice"},
+        {"two.onnx --output a=two.onnx", "would overwrite"},
+    };
+    for (size_t i = 0; i < COUNT_OF(mistakes); i++)
+        assert_contains(assert_exits(shell("tenon run --device cpu %s", mistakes[i][0]), 2).err,
+                        mistakes[i][1]);
 }
 
 static void run_writes_outputs(void **state)
@@ -197,6 +226,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(run_writes_outputs),
+        cmocka_unit_test(run_writes_each_output_as_npy),
         cmocka_unit_test(run_names_what_is_wrong),
         cmocka_unit_test(bench_times_a_model),
         cmocka_unit_test(bench_goes_through_lengths),

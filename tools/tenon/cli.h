@@ -79,6 +79,9 @@ void parse_flags(invocation *call, const flag *flags, size_t count);
 /* Reads the common flags before the command's name, and fills in `command`, `argc` and `argv`. */
 void parse_command(invocation *call, int argc, char **argv, const command *commands, size_t count);
 
+/* A shell leaves the ~ of --data=~/images as it is. Values of flags have been through this. */
+const char *expand_home(invocation *call, const char *text);
+
 /* The position of `text` among `names`, in any letter case. Otherwise it is wrong usage, and the
  * message names `what`, such as "network", and lists the names. */
 size_t choose(const char *what, const char *text, const char *const *names, size_t count);

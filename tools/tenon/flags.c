@@ -127,8 +127,7 @@ typedef struct parsing {
     size_t flag_count;
 } parsing;
 
-/* A shell leaves the ~ of --data=~/images as it is. */
-static const char *expand_home(invocation *call, const char *text)
+const char *expand_home(invocation *call, const char *text)
 {
     const char *home = getenv("HOME");
     if (!home || strncmp(text, "~/", strlen("~/")) != 0)

@@ -1,5 +1,5 @@
 /* `tenon run`: runs an ONNX model on inputs from files. */
-#include "cli.h"
+#include "output_files.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -13,8 +13,8 @@ enum { VALUES_SHOWN = 6, MOST_TIMED_RUNS = 10000 };
 
 typedef struct job {
     invocation *call;
-    const char *model_path, *output_path;
-    text_list input_flags;
+    const char *model_path;
+    text_list input_flags, output_flags;
     double seconds_to_time;
 
     tn_context *context;
@@ -22,6 +22,7 @@ typedef struct job {
     tn_onnx *model;
     tn_archive *given; /* as the files hold them */
     tn_archive *inputs, *outputs;
+    output_file *output_files;
     tn_session *session;
     double median_seconds; /* of the timed runs */
 } job;
@@ -143,13 +144,26 @@ static tn_status read_inputs(job *work)
 
 /* ---- Running -------------------------------------------------------------------------------- */
 
+static void refuse_to_overwrite(const job *work, const char *output)
+{
+    for (size_t i = 0; i <= work->input_flags.count; i++) {
+        const char *source = i ? path_in(work->input_flags.items[i - 1]) : work->model_path;
+        if (same_file(output, source))
+            wrong_usage("--output would overwrite %s", source);
+    }
+}
+
 static tn_status prepare(job *work)
 {
     TN_TRY(tn_archive_new(&work->given));
     TN_TRY(tn_archive_new(&work->inputs));
     TN_TRY(open_devices(work->call, NULL, &work->context));
     work->set = allocated(tn_parameters_new(work->context));
-    TN_TRY(tn_onnx_load(work->set, work->model_path, &work->model));
+    tn_onnx_load_options loading = {.size = sizeof loading, .flags = TN_ONNX_UNSIGNED};
+    TN_TRY(tn_onnx_load_with(work->set, work->model_path, &loading, &work->model));
+    work->output_files = find_output_files(work->call, work->model, work->output_flags);
+    for (const output_file *file = work->output_files; file->path; file++)
+        refuse_to_overwrite(work, file->path);
     tn_plan_options plans = plan_options(work->call);
     tn_onnx_session_options options = {sizeof options, plans.flags, .precision = plans.precision};
     TN_TRY(tn_onnx_session(work->model, &options, &work->session));
@@ -246,26 +260,10 @@ static tn_status run_job(job *work)
     TN_TRY(run_once(work));
     double seconds = seconds_now() - start;
     TN_TRY(time_runs(work));
-    if (work->output_path)
-        TN_TRY(tn_archive_write_safetensors(work->outputs, work->output_path));
+    TN_TRY(write_output_files(work->output_files, work->outputs));
     TN_TRY(explain_session(work->call, work->session, work->model_path));
     report(work, seconds);
     return TN_OK;
-}
-
-static void refuse_to_overwrite(const char *output, const char *source)
-{
-    if (same_file(output, source))
-        wrong_usage("--output would overwrite %s", source);
-}
-
-static void check_output_path(const job *work)
-{
-    if (has_extension(work->output_path, ".npy"))
-        wrong_usage("--output writes a safetensors file, not npy");
-    refuse_to_overwrite(work->output_path, work->model_path);
-    for (size_t i = 0; i < work->input_flags.count; i++)
-        refuse_to_overwrite(work->output_path, path_in(work->input_flags.items[i]));
 }
 
 int command_run(invocation *call)
@@ -274,14 +272,13 @@ int command_run(invocation *call)
     const flag flags[] = {
         {"input", "[NAME=]FILE", read_text_list, &work.input_flags,
          "A safetensors file of inputs, or an npy file for one; may be repeated"},
-        {"output", "FILE", read_text, &work.output_path, "Write the outputs as safetensors"},
+        {"output", "[NAME=]FILE", read_text_list, &work.output_flags,
+         "Write the outputs as safetensors, or one as npy; may be repeated"},
         {"seconds", "S", read_real, &work.seconds_to_time, "Then time further runs for about S"},
     };
     parse_flags(call, flags, COUNT_OF(flags));
     work.call = call;
     work.model_path = call->arguments.items[0];
-    if (work.output_path)
-        check_output_path(&work);
 
     int status = exit_status(run_job(&work));
     tn_session_free(work.session);
@@ -292,5 +289,7 @@ int command_run(invocation *call)
     tn_archive_free(work.inputs);
     tn_archive_free(work.outputs);
     free(work.input_flags.items);
+    free(work.output_flags.items);
+    free(work.output_files);
     return status;
 }
