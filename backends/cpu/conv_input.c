@@ -223,8 +223,8 @@ static void image_task(cpu_job *job, char *memory, int64_t task)
 static void run_conv_input(cpu_job *job)
 {
     const conv_input_state *conv = job->state;
-    if (pack_right(job))
-        run_tasks(job, job->launch->op->outputs[0]->shape[0] * conv->blocks, image_task);
+    pack_right(job);
+    run_tasks(job, job->launch->op->outputs[0]->shape[0] * conv->blocks, image_task);
 }
 
 const cpu_recipe conv_input_recipe = {sizeof(conv_input_state), prepare_conv_input, run_conv_input};

@@ -19,8 +19,6 @@ typedef struct cpu_device {
     struct worker_pool *pool; /* NULL in the child of a fork, until it needs workers */
     pthread_mutex_t pool_lock;
     double last_stall, crowded_until; /* in seconds, under pool_lock */
-    void *packed;                     /* a search tree of packed_weights */
-    pthread_mutex_t packed_lock;
     struct cpu_device *next_open;
 } cpu_device;
 
@@ -46,7 +44,7 @@ typedef struct cpu_kernel {
     size_t shared_bytes, worker_bytes;
     bool out_of_memory;
     arena memory;
-    struct packed_weights *packed;
+    const tn_layout **layouts; /* as in tn_kernel */
     chain_code *chains;
 } cpu_kernel;
 
@@ -59,7 +57,6 @@ typedef struct cpu_job {
     char *workers; /* scratch memory of each, the caller's first */
     atomic_bool met_bad_index;
     int64_t bad_index, index_limit; /* set by the first thread to meet one */
-    tn_status status;
 } cpu_job;
 
 /* How the kinds of one file are prepared and run. */

@@ -1,7 +1,6 @@
 /* Preparing, launching and releasing kernels, whatever their op. */
 #include "device.h"
 #include "ops/list.h"
-#include "packed.h"
 #include "patches.h"
 #include "sliding.h"
 
@@ -79,8 +78,8 @@ size_t reserve_per_worker(cpu_kernel *kernel, int64_t bytes)
 
 static void release_kernel(void *device, void *state)
 {
+    (void)device;
     cpu_kernel *kernel = state;
-    packed_release(device, kernel->packed);
     release_chains(kernel);
     arena_free(&kernel->memory);
     free(kernel);
@@ -99,7 +98,7 @@ static tn_status launch_with(pool_claim *claim, const tn_launch *launch)
     claim->cycles += kernel->cycles;
     kernel->recipe->run(&job);
     if (!job.met_bad_index || claim->met_bad_index)
-        return job.status;
+        return TN_OK;
     claim->met_bad_index = true;
     return fail_bad_index(host, kernel->op, job.bad_index, job.index_limit);
 }
@@ -137,6 +136,8 @@ tn_status prepare_op(void *device, const tn_op *op, tn_kernel *prepared)
     prepared->release = release_kernel;
     prepared->state = kernel;
     prepared->name = kernel->name;
+    if (TN_HAS(prepared, layouts))
+        prepared->layouts = kernel->layouts;
     prepared->scratch_size =
         CACHE_LINE + kernel->shared_bytes + kernel_threads(kernel) * kernel->worker_bytes;
     return TN_OK;

@@ -8,6 +8,8 @@ static bool should_transpose(const cpu_kernel *kernel)
     uint32_t last = result->rank - 1;
     int64_t rows = result->shape[last - 1], columns = result->shape[last];
     int64_t lanes = kernel->routines->typed[kernel->op->inputs[0]->type]->lanes;
+    if (kernel->op->inputs[1]->flags & TN_OPERAND_PACKABLE && columns >= lanes)
+        return false;
     /* Swapping costs nothing when the first operand's rows are its contiguous axis. */
     if (columns < lanes && rows > columns)
         return kernel->op->inputs[0]->strides[last - 1] == 1;

@@ -73,6 +73,7 @@ plugins += {
       'conv_input.c',
       'cursor.c',
       'depthwise.c',
+      'filters.c',
       'finish.c',
       'kernel.c',
       'lookup.c',

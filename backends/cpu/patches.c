@@ -15,7 +15,7 @@ enum {
 bool keeps_filters(const tn_op *op)
 {
     const tn_operand *weights = op->inputs[1];
-    return op->kind != TN_OP_CONV_BACKPROP_WEIGHTS && weights->flags & TN_OPERAND_CONSTANT &&
+    return op->kind != TN_OP_CONV_BACKPROP_WEIGHTS && weights->flags & TN_OPERAND_PACKABLE &&
            weights->shape[0] * weights->shape[1] <= MOST_KEPT_FILTERS;
 }
 
@@ -47,7 +47,7 @@ bool winograd_suits(const tn_op *op)
     const int64_t positions = result->shape[0] * result->shape[2] * result->shape[3];
     if (2 * positions < blocks.count * BLOCK_AREA)
         return false;
-    if (op->inputs[1]->flags & TN_OPERAND_CONSTANT && op->kind != TN_OP_CONV_BACKPROP_WEIGHTS)
+    if (op->inputs[1]->flags & TN_OPERAND_PACKABLE && op->kind != TN_OP_CONV_BACKPROP_WEIGHTS)
         return blocks.count >=
                (keeps_filters(op) ? FEWEST_BLOCKS_IF_KEPT : FEWEST_BLOCKS_IF_CONSTANT);
     return FILTER_TAPS * positions >= BLOCK_COST * blocks.count + FILTER_COST;

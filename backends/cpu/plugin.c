@@ -1,6 +1,6 @@
 /* The entry point of tenon-cpu.so: the one device, its options and its instruction set. */
-#include "device.h"
 #include "ops/list.h"
+#include "packed.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -136,7 +136,6 @@ static void close_device(void *handle)
     cpu_device *device = handle;
     stop_workers(device);
     pthread_mutex_destroy(&device->pool_lock);
-    pthread_mutex_destroy(&device->packed_lock);
     free(device);
 }
 
@@ -148,7 +147,6 @@ static tn_status open_device(uint32_t index, const tn_option *options, size_t op
     if (!device)
         return host->fail(TN_OUT_OF_MEMORY, "no memory for a device");
     pthread_mutex_init(&device->pool_lock, NULL);
-    pthread_mutex_init(&device->packed_lock, NULL);
     device->routines = instruction_sets[newest_instruction_set()];
     device->threads = (uint32_t)smaller(allowed_cores(), MOST_THREADS);
     device->compiles_chains = true;
@@ -169,7 +167,7 @@ static tn_status open_device(uint32_t index, const tn_option *options, size_t op
                        TN_FEATURE_ALIASING | TN_FEATURE_LABEL_SMOOTHING | TN_FEATURE_WIDE_LOSS |
                        TN_FEATURE_OVERWRITES_LOGITS | TN_FEATURE_PROLOGUES | TN_FEATURE_EPILOGUES |
                        TN_FEATURE_CHECKS_INDICES | TN_FEATURE_NAMED_OPS | TN_FEATURE_THREAD_SAFE |
-                       TN_FEATURE_CHANNELS_LAST | TN_FEATURE_SERIAL;
+                       TN_FEATURE_CHANNELS_LAST | TN_FEATURE_SERIAL | TN_FEATURE_LAYOUTS;
     *handle = device;
     return TN_OK;
 }
@@ -183,6 +181,8 @@ static const tn_device_table device_table = {
     .replay = replay_launches,
     .discard = discard_launches,
     .time = time_launches,
+    .pack = pack_weights,
+    .unpack = unpack_weights,
 };
 
 #define SLOT(kind, name) .name = prepare_op,

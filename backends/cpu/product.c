@@ -2,7 +2,6 @@
 #include "product.h"
 
 #include "blas.h"
-#include "packed.h"
 
 enum { MERGE_ELEMENTS = 2048 };
 
@@ -19,13 +18,9 @@ static const char *factor_address(const cpu_job *job, const cpu_factor *factor, 
 static tile packed_panel(const cpu_job *job, int64_t batch, region area)
 {
     const cpu_product *product = job->state;
-    void *whole = product->packing == PACK_ONCE ? packed_data(product->kernel.packed)
-                                                : job->shared + product->panels;
-    tn_type type = product->right.matrix.type;
-    tile panel = tile_at((tile){whole, product->depth}, type,
-                         batch * padded_columns(product) + area.column, 0);
-    panel.pitch = round_up(area.width, product->typed->lanes);
-    return tile_at(panel, type, area.row, 0);
+    const void *whole = product->packing == PACK_ONCE ? input_address(job, product->right.input)
+                                                      : job->shared + product->panels;
+    return panel_at(&product->packed, whole, batch, area.row, area.column);
 }
 
 static void pack_panel(const cpu_job *job, int64_t batch, region area, tile target)
@@ -54,23 +49,12 @@ static void pack_task(cpu_job *job, char *memory, int64_t task)
     pack_panel(job, batch, area, packed_panel(job, batch, area));
 }
 
-static void pack_all(cpu_job *job)
+void pack_right(cpu_job *job)
 {
     const cpu_product *product = job->state;
     cpu_grid pieces = packing_grid(product);
-    run_tasks(job, product->batches * grid_count(&pieces), pack_task);
-}
-
-bool pack_right(cpu_job *job)
-{
-    const cpu_product *product = job->state;
     if (product->packing == PACK_IN_LAUNCH)
-        pack_all(job);
-    if (product->packing != PACK_ONCE)
-        return true;
-    int64_t elements = product->batches * product->depth * padded_columns(product);
-    return packed_acquire(job, &product->right, elements * value_size(product->right.matrix.type),
-                          pack_all);
+        run_tasks(job, product->batches * grid_count(&pieces), pack_task);
 }
 
 /* A panel that is not whole vectors wide can run on into the rows below, if those follow it. */
@@ -86,6 +70,15 @@ static bool can_read_in_place(const cpu_product *product, region area)
 static tile find_panel(const cpu_job *job, int64_t batch, region area, void *copy, bool is_new)
 {
     const cpu_product *product = job->state;
+    const tn_type type = product->right.matrix.type;
+    if (product->packing == PACK_ONCE && !is_stored_as_value(type)) {
+        const tile narrow = packed_panel(job, batch, area);
+        const int64_t count = area.rows * narrow.pitch;
+        if (is_new)
+            product->kernel.routines->widen[type](
+                &(transfer){{copy, count}, narrow.data, count, 1, 1, count});
+        return (tile){copy, narrow.pitch};
+    }
     if (product->packing >= PACK_IN_LAUNCH)
         return packed_panel(job, batch, area);
     if (product->packing == PACK_NEVER && can_read_in_place(product, area))
@@ -201,10 +194,12 @@ void sum_tile(const cpu_job *job, char *memory, int64_t batch, region area, int6
                       target->result);
         return;
     }
-    for (int64_t depth = start; depth < end; depth += product->block_depth) {
+    for (int64_t depth = start, steps; depth < end; depth += steps) {
+        const int64_t limit = smaller(end, band_end(&product->packed, depth));
+        steps = smaller(product->block_depth, limit - depth);
         for (int64_t row = 0; row < area.rows; row += product->strip_rows) {
             region block = {area.row + row, smaller(product->strip_rows, area.rows - row), depth,
-                            smaller(product->block_depth, end - depth)};
+                            steps};
             panel_product call = {.rows = block.rows, .depth = block.width};
             call.target = depth + call.depth == end ? *target : (sums_target){.result = running};
             move_target(&call.target, type, row, 0);
@@ -293,8 +288,7 @@ static void merge_task(cpu_job *job, char *memory, int64_t task)
 void run_product(cpu_job *job)
 {
     const cpu_product *product = job->state;
-    if (!pack_right(job))
-        return;
+    pack_right(job);
     run_tasks(job, product->slices * product->batches * grid_count(&product->tiles), tile_task);
     if (product->slices > 1) {
         cpu_grid pieces = merging_grid(product);

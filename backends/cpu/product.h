@@ -7,22 +7,17 @@
 #pragma once
 
 #include "finish.h"
+#include "packed.h"
 #include "stream.h"
 
 enum { CACHED_ELEMENTS = 1 << 17 }; /* of a factor that fits a second-level cache whole */
-
-typedef struct cpu_factor {
-    cpu_matrix matrix;
-    cpu_view batches;
-    uint32_t input;
-} cpu_factor;
 
 /* How the right factor becomes panels: strips as wide as the micro-kernel's, row after row. */
 typedef enum packing {
     PACK_NEVER,     /* its rows are contiguous already */
     PACK_IN_TASK,   /* each panel just before its first use in a tile */
     PACK_IN_LAUNCH, /* all of it first, as many tasks use each panel */
-    PACK_ONCE,      /* a constant, for all kernels of the device */
+    PACK_ONCE,      /* a constant, which the core keeps packed */
 } packing;
 
 /* The start of the state of every op that is a product. */
@@ -43,6 +38,7 @@ typedef struct cpu_product {
     int64_t tile_pitch, panel_width;
     int64_t strip_rows; /* of a tile, which pass all its panels before the next ones do */
     packing packing;
+    panel_shape packed; /* of all its panels; one band unless they are packed once */
     bool packs_left, uses_blas;
     size_t row_offsets, depth_offsets, left_block, right_panel, sums; /* of a worker */
     size_t panels, partials;                                          /* shared */
@@ -55,8 +51,7 @@ typedef struct cpu_product {
 void plan_product(cpu_product *product, const cpu_walk *result_walk, int64_t most_rows);
 void run_product(cpu_job *job);
 
-/* False if it failed, with the job's status set. */
-bool pack_right(cpu_job *job);
+void pack_right(cpu_job *job);
 /* The sums are kept in `running` between blocks of the depth, and end in the target. */
 void sum_tile(const cpu_job *job, char *memory, int64_t batch, region area, int64_t slice,
               tile running, const sums_target *target);

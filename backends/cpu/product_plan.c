@@ -80,8 +80,13 @@ static void choose_tiles(cpu_product *product, int64_t rows, int64_t columns, in
 
 static bool is_constant(const cpu_product *product)
 {
+    return product->kernel.op->inputs[product->right.input]->flags & TN_OPERAND_CONSTANT;
+}
+
+static bool is_packable(const cpu_product *product)
+{
     bool repeats = product->batches > 1 && view_stride(&product->right.batches) == 0;
-    return product->kernel.op->inputs[product->right.input]->flags & TN_OPERAND_CONSTANT &&
+    return product->kernel.op->inputs[product->right.input]->flags & TN_OPERAND_PACKABLE &&
            !repeats;
 }
 
@@ -94,10 +99,12 @@ static packing choose_packing(const cpu_product *product)
     const int64_t pitch = view_stride(&right->rows), lanes = product->typed->lanes;
     bool whole_vectors = tiles->columns % lanes == 0 || (pitch == tiles->columns && pitch < lanes &&
                                                          product->depth > product->block_depth);
-    const int64_t longest = tiles->rows > TILE_ROWS ? SHORT_STRIDE : LONG_STRIDE;
+    /* A weight is held in one form only if the choice ignores the number of rows. */
+    const int64_t longest =
+        tiles->rows > TILE_ROWS || is_packable(product) ? SHORT_STRIDE : LONG_STRIDE;
     if (product->uses_blas || (dense && pitch <= longest && whole_vectors))
         return PACK_NEVER;
-    if (is_constant(product))
+    if (is_packable(product))
         return PACK_ONCE;
     if (dense && tiles->rows <= ROW_UNIT)
         return PACK_NEVER;
@@ -108,7 +115,7 @@ static packing choose_packing(const cpu_product *product)
 
 /* A large right factor need not be packed whole if tiles are tall enough to repay packing their own
  * panels. They are narrow, so the left factor must need no packing. Sums that cannot lie in the
- * output take scratch memory, which is worth it where it saves the lasting copy of a constant. */
+ * output take scratch memory, which is worth it only where no gradients need the room. */
 static bool suits_tall_tiles(const cpu_product *product, int64_t rows, int64_t columns)
 {
     const cpu_matrix *left = &product->left.matrix, *right = &product->right.matrix;
@@ -134,7 +141,7 @@ static void try_tall_tiles(cpu_product *product)
         return;
     product->tiles = tall;
     product->strip_rows = smaller(STRIP_ROWS, tall.tile_rows);
-    product->packing = PACK_IN_TASK;
+    product->packing = product->packing == PACK_ONCE ? PACK_ONCE : PACK_IN_TASK;
 }
 
 static bool should_pack_left(const cpu_product *product)
@@ -148,8 +155,21 @@ static bool should_pack_left(const cpu_product *product)
 static bool has_small_left(const cpu_product *product, int64_t rows)
 {
     const cpu_view *depth = &product->left.matrix.columns;
-    return view_is_dense(depth) && !is_constant(product) &&
+    return view_is_dense(depth) && !is_packable(product) &&
            rows * product->depth <= CACHED_ELEMENTS;
+}
+
+static void shape_panels(cpu_product *product)
+{
+    const cpu_layout *layout =
+        product->packing == PACK_ONCE
+            ? name_layout(&product->kernel, &product->right, product->panel_width, (appendix){0})
+            : NULL;
+    product->packed =
+        layout ? layout->shape
+               : (panel_shape){product->depth,        product->tiles.columns,
+                               product->depth,        product->panel_width,
+                               product->typed->lanes, value_size(product->right.matrix.type)};
 }
 
 static void reserve_memory(cpu_product *product)
@@ -167,7 +187,8 @@ static void reserve_memory(cpu_product *product)
             kernel, product->strip_rows * round_up(product->block_depth, GROUP) * size);
     int64_t kept_columns =
         product->strip_rows < tiles->tile_rows ? product->tile_pitch : product->panel_width;
-    if (product->packing <= PACK_IN_TASK)
+    if (product->packing <= PACK_IN_TASK ||
+        (product->packing == PACK_ONCE && !is_stored_as_value(product->right.matrix.type)))
         product->right_panel =
             reserve_per_worker(kernel, product->block_depth * kept_columns * size);
     if (product->packing == PACK_IN_LAUNCH)
@@ -188,7 +209,10 @@ void plan_product(cpu_product *product, const cpu_walk *result_walk, int64_t mos
     product->batches = view_size(&product->right.batches);
     product->depth = product->slice_depth = view_size(&product->right.matrix.rows);
     product->slices = 1;
-    product->uses_blas = product->may_use_blas && blas_accepts(product);
+    product->uses_blas =
+        product->may_use_blas &&
+        !(is_packable(product) && value_size(product->left.matrix.type) == sizeof(float)) &&
+        blas_accepts(product);
     kernel->cycles += (double)product->batches * (double)(rows + 4) * (double)product->depth *
                       (double)divide_up(columns, product->typed->lanes) / 2;
     if (result_walk) {
@@ -214,5 +238,6 @@ void plan_product(cpu_product *product, const cpu_walk *result_walk, int64_t mos
     if (tall && product->packing != PACK_NEVER)
         try_tall_tiles(product);
     product->packs_left = should_pack_left(product);
+    shape_panels(product);
     reserve_memory(product);
 }

@@ -43,7 +43,6 @@ static void repair_in_child(void)
 {
     for (cpu_device *device = open_devices; device; device = device->next_open) {
         pthread_mutex_init(&device->pool_lock, NULL);
-        pthread_mutex_init(&device->packed_lock, NULL);
         workers_abandon(device->pool);
         device->pool = NULL;
     }

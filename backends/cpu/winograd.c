@@ -5,13 +5,11 @@
  * patches go first, and a task transforms its own filters, a few channels at a time. The transforms
  * would smear a NaN or an infinity over a whole block, so blocks that come out with one are summed
  * again directly. */
-#include "packed.h"
-#include "patches.h"
+#include "filters.h"
 
 enum {
     BLOCKS_IN_TASK = 24,
     BLOCKS_FOR_OWN_FILTERS = 48,
-    CHANNELS_IN_TASK = 16,
     OWN_CHANNELS = 32, /* of the filters that a task holds transformed */
     TASKS_FOR_THREAD = 3,
 };
@@ -22,14 +20,13 @@ typedef struct winograd_state {
     bool flipped, keeps_filters, owns_filters;
     int64_t group; /* filters handled together */
     square_source x;
-    cpu_factor filters;   /* channels and taps by filters */
-    int64_t filter_bytes; /* when transformed */
+    cpu_factor filters; /* channels and taps by filters */
     block_layout blocks;
     cpu_grid tasks; /* blocks by filters */
     const int64_t *block_offsets, *channel_offsets;
     cpu_stream y;
     size_t patches, sums, lines, taps; /* of a worker */
-    size_t filter_points;              /* shared, unless tasks own their filters */
+    size_t filter_points;              /* shared; or of a worker, or in the kept filters */
     size_t all_patches;                /* shared, if they do */
 } winograd_state;
 
@@ -84,13 +81,14 @@ static void prepare_winograd(void *state)
     conv->sums = reserve_per_worker(kernel, point_bytes(blocks, group));
     conv->lines = reserve_per_worker(kernel, in_strip * BLOCK_AREA * group * size);
     conv->taps = reserve_per_worker(kernel, CHANNELS_IN_TASK * FILTER_TAPS * group * size);
-    conv->filter_bytes = divide_up(filters, group) * point_bytes(channels, group);
     if (conv->owns_filters) {
         conv->filter_points = reserve_per_worker(kernel, point_bytes(OWN_CHANNELS, group));
         conv->all_patches =
             reserve_shared(kernel, point_bytes(conv->blocks.count, odd_pitch(channels)));
-    } else if (!conv->keeps_filters) {
-        conv->filter_points = reserve_shared(kernel, conv->filter_bytes);
+    } else if (conv->keeps_filters) {
+        conv->filter_points = keep_filters(kernel, &conv->filters, conv->flipped);
+    } else {
+        conv->filter_points = reserve_shared(kernel, transformed_bytes(channels, filters));
     }
 }
 
@@ -98,10 +96,19 @@ static void prepare_winograd(void *state)
 static point_matrices filter_points(const cpu_job *job, int64_t filter)
 {
     const winograd_state *conv = job->state;
-    char *all =
-        conv->keeps_filters ? packed_data(conv->kernel.packed) : job->shared + conv->filter_points;
-    return points_at(all + filter / FILTER_GROUP * point_bytes(conv->x.channels, FILTER_GROUP),
-                     conv->x.channels, FILTER_GROUP);
+    char *all = conv->keeps_filters ? (char *)input_address(job, 1) + conv->filter_points
+                                    : job->shared + conv->filter_points;
+    return group_points(all, conv->x.channels, filter);
+}
+
+static filter_source filters_of(const cpu_job *job, char *memory)
+{
+    const winograd_state *conv = job->state;
+    return (filter_source){conv->kernel.routines,
+                           &conv->filters.matrix,
+                           input_address(job, 1),
+                           conv->flipped,
+                           {memory + conv->taps, conv->group}};
 }
 
 /* Those of all blocks, from `block` on. */
@@ -113,45 +120,13 @@ static point_matrices shared_patches(const cpu_job *job, int64_t block)
         block, 0);
 }
 
-/* Reads a region of channels by filters, and lists where its first channel's taps are. The next
- * channel's are FILTER_TAPS rows further on. */
-static void read_taps(const cpu_job *job, char *memory, region area, const float **taps)
-{
-    const winograd_state *conv = job->state;
-    tile rows = {memory + conv->taps, conv->group};
-    area.row *= FILTER_TAPS;
-    area.rows *= FILTER_TAPS;
-    matrix_read(conv->kernel.routines, &conv->filters.matrix, input_address(job, 1), area, rows);
-    for (int tap = 0; tap < FILTER_TAPS; tap++)
-        taps[tap] = tile_at(rows, TN_F32, conv->flipped ? FILTER_TAPS - 1 - tap : tap, 0).data;
-}
-
-static cpu_grid filter_grid(const winograd_state *conv)
-{
-    return (cpu_grid){conv->x.channels, conv->tasks.columns, CHANNELS_IN_TASK, FILTER_GROUP};
-}
-
-/* Of a region of channels by filters. */
-static void transform_taps(const cpu_job *job, char *memory, region area, point_matrices target)
-{
-    const winograd_state *conv = job->state;
-    for (int64_t first = 0; first < area.rows; first += CHANNELS_IN_TASK) {
-        const float *taps[FILTER_TAPS];
-        float *points[POINTS];
-        read_taps(job, memory,
-                  (region){area.row + first, CHANNELS_IN_TASK, area.column, area.width}, taps);
-        list_points(points_from(target, first, 0), points);
-        conv->typed->transform(FROM_FILTER,
-                               &(square_series){taps, points, area.width, CHANNELS_IN_TASK,
-                                                FILTER_TAPS * conv->group, target.pitch});
-    }
-}
-
 static void filter_task(cpu_job *job, char *memory, int64_t task)
 {
-    const cpu_grid pieces = filter_grid(job->state);
+    const winograd_state *conv = job->state;
+    const cpu_grid pieces = filter_grid(conv->x.channels, conv->tasks.columns);
     const region area = grid_region(&pieces, task);
-    transform_taps(job, memory, area, points_from(filter_points(job, area.column), area.row, 0));
+    const filter_source filters = filters_of(job, memory);
+    transform_taps(&filters, area, points_from(filter_points(job, area.column), area.row, 0));
 }
 
 static void patch_task(cpu_job *job, char *memory, int64_t block)
@@ -180,11 +155,11 @@ static void multiply_points(const block_task *task, region area)
     const point_matrices filters =
         conv->owns_filters ? points_at(task->memory + conv->filter_points, step, conv->group)
                            : filter_points(task->job, area.column);
+    const filter_source source = filters_of(task->job, task->memory);
     for (int64_t channel = 0; channel < channels; channel += step) {
         const int64_t depth = smaller(step, channels - channel);
         if (conv->owns_filters)
-            transform_taps(task->job, task->memory,
-                           (region){channel, depth, area.column, area.width}, filters);
+            transform_taps(&source, (region){channel, depth, area.column, area.width}, filters);
         for (int point = 0; point < POINTS; point++) {
             const tile right = point_tile(filters, point);
             multiply_panels(
@@ -210,13 +185,13 @@ static void sum_directly(block_task *task, region area, float *const *places)
 {
     const winograd_state *conv = task->conv;
     const point_matrices raw = points_at(task->patches.data, area.rows, task->patches.pitch);
+    const filter_source source = filters_of(task->job, task->memory);
     task->has_patches = false;
     read_squares(task->job, task->memory, &conv->x, &conv->blocks, area.row, area.row + area.rows,
                  false, raw);
     for (int64_t channel = 0; channel < conv->x.channels; channel += CHANNELS_IN_TASK) {
         const float *taps[FILTER_TAPS];
-        read_taps(task->job, task->memory,
-                  (region){channel, CHANNELS_IN_TASK, area.column, area.width}, taps);
+        read_taps(&source, (region){channel, CHANNELS_IN_TASK, area.column, area.width}, taps);
         for (int term = 0; term < BLOCK_AREA * FILTER_TAPS; term++) {
             int place = term / FILTER_TAPS, tap = term % FILTER_TAPS;
             int point = (place / BLOCK_SIDE + tap / FILTER_SIDE) * PATCH_SIDE + place % BLOCK_SIDE +
@@ -282,21 +257,14 @@ static void blocks_task(cpu_job *job, char *memory, int64_t number)
     }
 }
 
-static void transform_filters(cpu_job *job)
-{
-    const cpu_grid pieces = filter_grid(job->state);
-    run_tasks(job, grid_count(&pieces), filter_task);
-}
-
 static void run_winograd(cpu_job *job)
 {
     const winograd_state *conv = job->state;
+    const cpu_grid pieces = filter_grid(conv->x.channels, conv->tasks.columns);
     if (conv->owns_filters)
         run_tasks(job, conv->blocks.count, patch_task);
     else if (!conv->keeps_filters)
-        transform_filters(job);
-    else if (!packed_acquire(job, &conv->filters, conv->filter_bytes, transform_filters))
-        return;
+        run_tasks(job, grid_count(&pieces), filter_task);
     run_tasks(job, grid_count(&conv->tasks), blocks_task);
 }
 

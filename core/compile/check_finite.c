@@ -4,6 +4,7 @@
  *
  * The nodes inside a composed op are not measured: they may hold what the op then discards. */
 #include "compile/passes.h"
+#include "device/derived.h"
 #include "graph/build.h"
 #include "ops/attention.h"
 
@@ -98,7 +99,7 @@ static tn_node value_input(tn_node node, uint32_t i, const tn_node *copies)
 
 static bool is_state(tn_node node)
 {
-    return node->kind == NODE_PARAMETER && !parameter_source(node->as.parameter) &&
+    return node->kind == NODE_PARAMETER && !derived_to_compute(node->as.parameter) &&
            parameter_describe(node->as.parameter).role == TN_ROLE_STATE;
 }
 

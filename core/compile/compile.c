@@ -2,6 +2,7 @@
 #include "compile/compile.h"
 
 #include "compile/passes.h"
+#include "device/derived.h"
 
 #include <stdlib.h>
 
@@ -35,6 +36,7 @@ tn_status compile_program(compiler *self)
     if (!(self->flags & TN_PLAN_NO_FUSION))
         TN_TRY(fuse(self));
     TN_TRY(schedule(self));
+    find_packable_weights(self);
     return self->flags & TN_PLAN_NO_REUSE ? TN_OK : compute_in_place(self);
 }
 
@@ -62,13 +64,19 @@ tn_status compiler_new(const tn_graph *graph, const tn_plan_options *options, bo
     self->has_autocast = graph->has_autocast;
     self->context = parameters_context(graph->set);
     TN_TRY(read_options(self, options));
-    return simplify(self, graph, as_spelled);
+    TN_TRY(simplify(self, graph, as_spelled));
+    find_recipes(self);
+    return TN_OK;
 }
 
 void compiler_free(compiler *self)
 {
     if (!self)
         return;
+    parameters_lock(self->graph.set);
+    for (size_t i = 0; i < self->held.count; i++)
+        derived_release(self->held.items[i]);
+    parameters_unlock(self->graph.set);
     arena_free(&self->program.pool);
     arena_free(&self->graph.pool);
     arena_free(&self->kept);

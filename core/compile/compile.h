@@ -13,6 +13,8 @@ void compiler_free(compiler *self);
 
 /* Makes self->program anew, in the order of execution, avoiding the refusals noted so far. */
 tn_status compile_program(compiler *self);
+/* Takes over the caller's hold on a derived weight, and gives the program's storage for it. */
+tn_status adopt_derived(compiler *self, parameter *derived, bool fixed, storage **result);
 /* Gives every storage but the parameters an offset in one of program.blocks. It comes after
  * preparing, when the kernels have asked for their scratch memory. With `is_shared`, other plans
  * will use the same memory, so each storage that outlives a run gets a block of its own. */

@@ -219,8 +219,8 @@ static tn_status lower_node(compiler *self, tn_node node)
         value->view = view_dense(NULL, node->type, &node->shape, ROW_MAJOR);
         return TN_OK;
     case NODE_ELEMENTWISE:
-        return is_derived_weight(self, node) ? lower_derived_weight(self, node)
-                                             : lower_elementwise(self, node);
+        return is_autocast_weight(self, node) ? lower_autocast_weight(self, node)
+                                              : lower_elementwise(self, node);
     case NODE_AFTER:
         return lower_after(self, node);
     case NODE_CONCAT:
@@ -239,6 +239,7 @@ tn_status lower_nodes(compiler *self, size_t first, size_t end)
             return FAIL(status, "%.100s%s%s: %s", node->label ? node->label : "",
                         node->label ? " " : "", node->name, tn_last_error());
         TN_TRY(status);
+        TN_TRY(keep_as_derived(self, node));
     }
     return TN_OK;
 }
@@ -290,7 +291,7 @@ static tn_status lower_assignment(compiler *self, const graph_assignment *assign
     if (value->view.storage && value->view.storage->kind == STORAGE_PARAMETER && !value->fixed)
         TN_TRY(take_snapshot(self, assignment->value));
     TN_TRY(copy_to(self, assignment->value, target, assignment->value));
-    return assign_derived_weights(self, assignment->value, target);
+    return assign_autocast_weights(self, assignment->value, target);
 }
 
 /* Composites may have parts that none of their wanted results need. */

@@ -16,8 +16,10 @@ tn_status lower_host(compiler *self, tn_node node);
 /* Adds a map that stores the node's value in `target`, in that view's type. */
 tn_status copy_to(compiler *self, tn_node source, const view *target, tn_node origin);
 
-/* Whether the parameter set keeps the value of a node whose inputs have been lowered. */
-bool is_derived_weight(const compiler *self, tn_node node);
-tn_status lower_derived_weight(compiler *self, tn_node node);
-/* Writes what the set derives from the parameter in `target`, which is assigned `value`. */
-tn_status assign_derived_weights(compiler *self, tn_node value, const view *target);
+/* Whether the set keeps the 16-bit copy that a node is, whose inputs have been lowered. */
+bool is_autocast_weight(const compiler *self, tn_node node);
+tn_status lower_autocast_weight(compiler *self, tn_node node);
+/* Writes the set's 16-bit copies of the parameter in `target`, which is assigned `value`. */
+tn_status assign_autocast_weights(compiler *self, tn_node value, const view *target);
+/* Makes a derived weight of a lowered node's value, if it is worth keeping. */
+tn_status keep_as_derived(compiler *self, tn_node node);

@@ -11,6 +11,7 @@ core_sources += files(
   'merge.c',
   'place.c',
   'program.c',
+  'recipe.c',
   'rematerialize.c',
   'repack.c',
   'schedule.c',

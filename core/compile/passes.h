@@ -11,6 +11,12 @@ tn_status simplify(compiler *self, const tn_graph *source, bool as_spelled);
 /* Part of that under TN_PLAN_CHECK_FINITE. `copies` has each live node's, by its id in `source`. */
 tn_status add_finite_checks(compiler *self, const tn_graph *source, const tn_node *copies);
 
+/* Adds a copy of `model`, which keeps its inputs and gets an op of its own. */
+tn_status append_node(tn_graph *graph, const struct tn_graph_node *model, tn_node *result);
+uint64_t node_hash_without_inputs(const struct tn_graph_node *node);
+/* Marks the nodes that the set should keep as derived weights. */
+void find_recipes(compiler *self);
+
 /* Turns nodes into steps, each on the first device that accepts it. */
 tn_status lower(compiler *self);
 /* Finds cheap nodes between fallen-back ones that should stay with them. Lower again if it did. */
@@ -41,5 +47,6 @@ tn_status append_map(compiler *self, const step *base, uint32_t output, const st
 tn_status schedule(compiler *self);
 /* Lets results overwrite tensors that are no longer needed. The schedule must then stay. */
 tn_status compute_in_place(compiler *self);
+void find_packable_weights(compiler *self);
 /* The end of allocate: moves storages within their blocks where that makes those smaller. */
 tn_status repack(compiler *self);

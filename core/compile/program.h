@@ -49,6 +49,7 @@ typedef struct storage {
     tn_device *device;   /* that computed it, or NULL */
     bool fixed;          /* no run changes it */
     bool is_output;      /* the application reads it after the run */
+    bool is_packable;    /* a fixed parameter, which kernels may read in a layout of their own */
     bool is_overwritten; /* by a result that is computed in place */
     struct storage
         *next_replica;        /* the next in a ring that holds the same contents in other spaces */
@@ -116,11 +117,13 @@ typedef struct program_port {
 /* What is known about a node of the simplified graph. */
 typedef struct node_state {
     /* For the whole compilation. */
-    tn_node assigned;            /* the value that a parameter gets */
-    size_t reader_count;         /* nodes, outputs and assignments */
-    tn_node *parts;              /* a composite's results as simpler ops give them, once built */
-    size_t first_part, end_part; /* the nodes that were built for that */
-    tn_device *stays_on;         /* tried before the others */
+    tn_node assigned;             /* the value that a parameter gets */
+    size_t reader_count;          /* nodes, outputs and assignments */
+    tn_node *parts;               /* a composite's results as simpler ops give them, once built */
+    size_t first_part, end_part;  /* the nodes that were built for that */
+    tn_device *stays_on;          /* tried before the others */
+    bool has_recipe, has_weights; /* it depends on fixed values alone; on a parameter */
+    bool is_worth_keeping;        /* as a derived weight, if it is computed and large */
     /* For one attempt. */
     struct node_value {
         view view;
@@ -145,6 +148,7 @@ typedef struct compiler {
     LIST(node_state *) states;
     table refused; /* reasons, by the hash of device and op */
     unsigned fusion_failures[MOST_DEVICES + 1];
+    LIST(parameter *) held; /* derived weights */
     draft draft;
     arena kept; /* what the compiler's own calls of the host use; the plan takes it over */
 

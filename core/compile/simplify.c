@@ -60,14 +60,13 @@ static bool same_node(const void *first, const void *second)
            (a->kind != NODE_OP || same_primitive(a->as.op, b->as.op));
 }
 
-static uint64_t hash_node(const struct tn_graph_node *node)
+uint64_t node_hash_without_inputs(const struct tn_graph_node *node)
 {
     byte_range bytes = payload(node);
     uint64_t hash = hash_bytes(hash_word(node->kind, node->type), bytes.data, bytes.size);
     if (node->kind == NODE_OP)
         hash = attributes_hash(hash, &node->as.op->attributes);
-    hash = hash_bytes(hash, node->shape.sizes, (size_t)node->shape.rank * sizeof(int64_t));
-    return hash_bytes(hash, node->inputs, node->input_count * sizeof(tn_node));
+    return hash_bytes(hash, node->shape.sizes, (size_t)node->shape.rank * sizeof(int64_t));
 }
 
 /* Inputs differ by name, and the application's own code may have effects. */
@@ -77,9 +76,8 @@ static bool may_merge(const struct tn_graph_node *node)
            (node->kind != NODE_OP || !op_record_of(node->as.op->attributes.kind)->is_opaque);
 }
 
-static tn_status add_node(simplifier *self, const struct tn_graph_node *model, tn_node *result)
+tn_status append_node(tn_graph *graph, const struct tn_graph_node *model, tn_node *result)
 {
-    tn_graph *graph = &self->compiler->graph;
     tn_node node = arena_copy(&graph->pool, model, sizeof *model);
     TRY_ALLOC(node);
     node->graph = graph;
@@ -109,11 +107,12 @@ static tn_status copy_node(simplifier *self, tn_node source)
     for (uint32_t i = 0; i < model.input_count; i++)
         model.inputs[i] = source->inputs[i] ? self->copies[source->inputs[i]->id] : NULL;
     if (!may_merge(&model))
-        return add_node(self, &model, copy);
-    uint64_t hash = hash_node(&model);
+        return append_node(&self->compiler->graph, &model, copy);
+    uint64_t hash = hash_bytes(node_hash_without_inputs(&model), model.inputs,
+                               model.input_count * sizeof(tn_node));
     if ((*copy = table_find(&self->distinct, hash, same_node, &model)))
         return TN_OK;
-    TN_TRY(add_node(self, &model, copy));
+    TN_TRY(append_node(&self->compiler->graph, &model, copy));
     TRY_ALLOC(table_add(pool, &self->distinct, hash, *copy));
     return TN_OK;
 }

@@ -104,8 +104,11 @@ static const tn_operand *add_port(op_image *image, const step *which, const form
     }
     tn_operand *operand =
         add_operand(image, is_output, port, is_output ? port->stores : port->loads);
-    if (!is_output && is_worth_packing(which, port->loads))
-        operand->flags |= TN_OPERAND_CONSTANT;
+    if (is_output || !is_worth_packing(which, port->loads))
+        return operand;
+    operand->flags |= TN_OPERAND_CONSTANT;
+    if (port->loads->storage->is_packable && device_has(which->device, TN_FEATURE_LAYOUTS))
+        operand->flags |= TN_OPERAND_PACKABLE;
     return operand;
 }
 

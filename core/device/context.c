@@ -47,6 +47,8 @@ static tn_status add_device(arena *pool, tn_context *context, const device_reque
     device->fork_depth = fork_depth();
     mutex_init(&device->call_lock, false);
     mutex_init(&device->state_lock, false);
+    if (!device->table->pack)
+        traits->features &= ~(uint64_t)TN_FEATURE_LAYOUTS;
     if (traits->alignment > LARGEST_ALIGNMENT || (traits->alignment & (traits->alignment - 1)))
         return FAIL(TN_BAD_FILE, "%s declares an alignment of %u, not a power of two up to %d",
                     device->found.id, traits->alignment, LARGEST_ALIGNMENT);

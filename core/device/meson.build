@@ -1,10 +1,12 @@
 core_sources += files(
   'context.c',
+  'derived.c',
   'device.c',
   'discover.c',
   'indices.c',
   'memory.c',
   'offer.c',
+  'packed.c',
   'parameters.c',
   'pieces.c',
   'registry.c',

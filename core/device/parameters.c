@@ -1,42 +1,15 @@
 /* A parameter set's tensors, and their copies in the memory of each device that uses them. A copy
  * is current while its version is the tensor's. One that no plan pins is freed as soon as another
  * is current, so a weight used on one device exists once. */
-#include "device/parameters.h"
+#include "device/parameter.h"
 
 #include "base/sized.h"
-#include "base/table.h"
 #include "device/pieces.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 enum { SMALL_BYTES = 4096 }; /* such tensors are often read by the host, as sizes or settings */
-
-typedef struct replica {
-    memory block;
-    uint64_t version;
-    size_t pins;
-} replica;
-
-struct parameter {
-    tn_parameters *set;
-    tn_parameter_info info;
-    uint64_t version;
-    bool zeros;                 /* never written, so every copy is current when it is allocated */
-    parameter *source;          /* of a derived weight */
-    uint64_t source_version;    /* that it was derived from */
-    parameter *next_derived;    /* a list of those with one source, which starts at that source */
-    deferred_contents deferred; /* while it has a `make`, no copy is current */
-    replica replicas[];
-};
-
-struct tn_parameters {
-    tn_context *context;
-    mutex lock;
-    arena pool;
-    LIST(parameter *) tensors;
-    table by_name;
-};
 
 uint64_t fresh_version(void)
 {
@@ -55,9 +28,31 @@ tn_parameters *tn_parameters_new(tn_context *context)
     return set;
 }
 
-static size_t space_count(const tn_parameters *set)
+void parameter_free_memory(parameter *tensor)
 {
-    return set->context->device_count + 1;
+    derived_free_all(&tensor->first_derived);
+    for (size_t space = 0; space < space_count(tensor->set); space++)
+        memory_free(&tensor->replicas[space].block);
+}
+
+uint64_t parameter_bytes(const parameter *tensor)
+{
+    uint64_t bytes = derived_bytes(tensor->first_derived);
+    for (size_t space = 0; space < space_count(tensor->set); space++)
+        bytes += tensor->replicas[space].block.bytes;
+    return bytes;
+}
+
+uint64_t tn_parameters_memory(tn_parameters *set)
+{
+    if (!set)
+        return 0;
+    parameters_lock(set);
+    uint64_t bytes = derived_bytes(set->sourceless);
+    for (size_t i = 0; i < set->tensors.count; i++)
+        bytes += parameter_bytes(set->tensors.items[i]);
+    parameters_unlock(set);
+    return bytes;
 }
 
 void tn_parameters_free(tn_parameters *set)
@@ -67,9 +62,8 @@ void tn_parameters_free(tn_parameters *set)
     for (size_t i = 0; i < set->context->device_count; i++)
         device_settle(&set->context->devices[i]);
     for (size_t i = 0; i < set->tensors.count; i++)
-        for (parameter *tensor = set->tensors.items[i]; tensor; tensor = tensor->next_derived)
-            for (size_t space = 0; space < space_count(set); space++)
-                memory_free(&tensor->replicas[space].block);
+        parameter_free_memory(set->tensors.items[i]);
+    derived_free_all(&set->sourceless);
     mutex_destroy(&set->lock);
     arena pool = set->pool;
     arena_free(&pool);
@@ -117,7 +111,7 @@ tn_parameter_info parameter_describe(const parameter *tensor)
     return info;
 }
 
-static tn_status allocate(parameter *tensor, size_t space)
+tn_status parameter_allocate(parameter *tensor, size_t space)
 {
     replica *copy = &tensor->replicas[space];
     if (copy->block.bytes)
@@ -130,8 +124,7 @@ static tn_status allocate(parameter *tensor, size_t space)
     return TN_OK;
 }
 
-/* The first space with a current copy; the host's if there is none at all. */
-static size_t current_space(const parameter *tensor)
+size_t parameter_current_space(const parameter *tensor)
 {
     for (size_t space = 0; space < space_count(tensor->set); space++)
         if (tensor->replicas[space].block.bytes &&
@@ -154,8 +147,8 @@ static void drop_unpinned(parameter *tensor, size_t kept)
 /* Where new contents go: to a current copy, else to any, else to `otherwise`. */
 static size_t space_to_write(const parameter *tensor, size_t otherwise)
 {
-    if (tensor->replicas[current_space(tensor)].block.bytes)
-        return current_space(tensor);
+    if (tensor->replicas[parameter_current_space(tensor)].block.bytes)
+        return parameter_current_space(tensor);
     for (size_t space = 0; space < space_count(tensor->set); space++)
         if (tensor->replicas[space].block.bytes)
             return space;
@@ -167,9 +160,9 @@ static tn_status allocate_for_pieces(parameter *tensor, size_t *space)
 {
     size_t first = device_space(&tensor->set->context->devices[0]);
     *space = space_to_write(tensor, tensor->info.bytes > SMALL_BYTES ? first : HOST_SPACE);
-    tn_status status = allocate(tensor, *space);
+    tn_status status = parameter_allocate(tensor, *space);
     if (status == TN_OUT_OF_MEMORY && *space != HOST_SPACE)
-        status = allocate(tensor, *space = HOST_SPACE);
+        status = parameter_allocate(tensor, *space = HOST_SPACE);
     return status;
 }
 
@@ -200,13 +193,17 @@ void parameter_defer(parameter *tensor, const deferred_contents *contents)
 
 bool parameter_is_deferred(const parameter *tensor)
 {
-    return tensor->deferred.make;
+    if (!is_packed(tensor))
+        return tensor->deferred.make;
+    const parameter *source = derived_source(tensor);
+    return source->derivation ? derived_is_stale(source) : source->deferred.make != NULL;
 }
 
 tn_status parameter_pin(parameter *tensor, size_t space, tn_binding *place)
 {
-    TN_TRY(allocate(tensor, space));
+    TN_TRY(parameter_allocate(tensor, space));
     tensor->replicas[space].pins++;
+    derived_hold(tensor);
     *place = memory_binding(&tensor->replicas[space].block, 0);
     return TN_OK;
 }
@@ -214,17 +211,25 @@ tn_status parameter_pin(parameter *tensor, size_t space, tn_binding *place)
 void parameter_unpin(parameter *tensor, size_t space)
 {
     tensor->replicas[space].pins--;
+    /* A plan that derived it may have kept another thread from dropping it. */
+    if (tensor->derivation && !derived_is_stale(tensor))
+        parameter_shrink(tensor);
+    derived_release(tensor);
 }
 
 tn_status parameter_refresh(parameter *tensor, size_t space, uint64_t *version)
 {
     replica *copy = &tensor->replicas[space];
+    TN_TRY(is_packed(tensor) ? packed_refresh(tensor) : TN_OK);
     *version = tensor->version;
     if (copy->version == tensor->version)
         return TN_OK;
     if (tensor->deferred.make)
         return make_deferred(tensor, space);
-    size_t source_space = current_space(tensor);
+    TN_TRY(parameter_restore(tensor));
+    if (copy->version == tensor->version)
+        return TN_OK;
+    size_t source_space = parameter_current_space(tensor);
     const memory *source = &tensor->replicas[source_space].block;
     if (space == HOST_SPACE || source_space == HOST_SPACE)
         TN_TRY(context_finish_host(tensor->set->context, NULL));
@@ -240,75 +245,22 @@ void parameter_written(parameter *tensor, size_t space)
     tensor->zeros = false;
     tensor->deferred.make = NULL;
     tensor->replicas[space].version = tensor->version = fresh_version();
+    derived_trim(&tensor->first_derived);
 }
 
 static parameter *new_tensor(tn_parameters *set, tn_parameter_info info)
 {
-    parameter *tensor =
-        arena_alloc(&set->pool, 1, sizeof *tensor + space_count(set) * sizeof(replica));
+    parameter *tensor = arena_alloc(&set->pool, 1, parameter_record_size(set));
     if (tensor)
         *tensor = (parameter){.set = set, .info = info, .version = fresh_version(), .zeros = true};
     return tensor;
-}
-
-static parameter *find_derived_locked(const parameter *source, tn_type type)
-{
-    parameter *derived = source->next_derived;
-    while (derived && derived->info.type != type)
-        derived = derived->next_derived;
-    return derived;
-}
-
-parameter *parameter_find_derived(const parameter *source, tn_type type)
-{
-    parameters_lock(source->set);
-    parameter *derived = find_derived_locked(source, type);
-    parameters_unlock(source->set);
-    return derived;
-}
-
-static tn_status derive_locked(parameter *source, tn_type type, parameter **derived)
-{
-    if ((*derived = find_derived_locked(source, type)))
-        return TN_OK;
-    tn_parameter_info info = source->info;
-    info.type = type;
-    info.bytes = (uint64_t)tn_shape_elements(info.shape) * tn_type_size(type);
-    TRY_ALLOC(*derived = new_tensor(source->set, info));
-    (*derived)->source = source;
-    (*derived)->next_derived = source->next_derived;
-    source->next_derived = *derived;
-    return TN_OK;
-}
-
-tn_status parameter_derive(parameter *source, tn_type type, parameter **derived)
-{
-    parameters_lock(source->set);
-    tn_status status = derive_locked(source, type, derived);
-    parameters_unlock(source->set);
-    return status;
-}
-
-parameter *parameter_source(const parameter *tensor)
-{
-    return tensor->source;
-}
-
-bool parameter_is_stale(const parameter *derived)
-{
-    return derived->source_version != derived->source->version;
-}
-
-void parameter_mark_derived(parameter *derived)
-{
-    derived->source_version = derived->source->version;
 }
 
 static tn_status write_locked(parameter *tensor, const void *data)
 {
     size_t space = space_to_write(tensor, HOST_SPACE);
     const memory *block = &tensor->replicas[space].block;
-    TN_TRY(allocate(tensor, space));
+    TN_TRY(parameter_allocate(tensor, space));
     if (space == HOST_SPACE)
         TN_TRY(context_finish_host(tensor->set->context, NULL));
     TN_TRY(memory_write(block->device, memory_binding(block, 0), data, tensor->info.bytes));
@@ -319,7 +271,8 @@ static tn_status write_locked(parameter *tensor, const void *data)
 /* Finds or makes a current copy, and waits if the host is about to read it. */
 static tn_status find_readable(parameter *tensor, const memory **block)
 {
-    size_t space = current_space(tensor);
+    TN_TRY(parameter_restore(tensor));
+    size_t space = parameter_current_space(tensor);
     if (tensor->deferred.make) {
         TN_TRY(allocate_for_pieces(tensor, &space));
         TN_TRY(make_deferred(tensor, space));
@@ -440,14 +393,22 @@ static tn_status find_whole(tn_parameters *set, const char *name, const void *da
     return TN_OK;
 }
 
+/* Unlocks the set after a read or a write, which may have brought a plain copy back. */
+static tn_status end_access(parameter *tensor, tn_status outcome)
+{
+    if (outcome == TN_OK)
+        outcome = parameter_shrink(tensor);
+    parameters_unlock(tensor->set);
+    return outcome;
+}
+
 tn_status tn_parameters_read(tn_parameters *set, const char *name, void *data, size_t bytes)
 {
     parameter *tensor;
     TN_TRY(find_whole(set, name, data, bytes, &tensor));
     parameters_lock(set);
     tn_status status = read_locked(tensor, data);
-    parameters_unlock(set);
-    return status;
+    return end_access(tensor, status);
 }
 
 tn_status tn_parameters_write(tn_parameters *set, const char *name, const void *data, size_t bytes)
@@ -456,8 +417,7 @@ tn_status tn_parameters_write(tn_parameters *set, const char *name, const void *
     TN_TRY(find_whole(set, name, data, bytes, &tensor));
     parameters_lock(set);
     tn_status status = write_locked(tensor, data);
-    parameters_unlock(set);
-    return status;
+    return end_access(tensor, status);
 }
 
 tn_status tn_parameters_read_pieces(tn_parameters *set, const char *name, tn_take_piece_fn *take,
@@ -472,8 +432,7 @@ tn_status tn_parameters_read_pieces(tn_parameters *set, const char *name, tn_tak
     tn_status status = tensor->zeros ? TN_OK : find_readable(tensor, &block);
     if (status == TN_OK)
         status = memory_read_pieces(block, take, user);
-    parameters_unlock(set);
-    return status;
+    return end_access(tensor, status);
 }
 
 tn_status tn_parameters_write_pieces(tn_parameters *set, const char *name, tn_make_piece_fn *make,
@@ -492,8 +451,7 @@ tn_status tn_parameters_write_pieces(tn_parameters *set, const char *name, tn_ma
         if (status == TN_OK || tensor->replicas[space].version == tensor->version)
             parameter_written(tensor, space);
     }
-    parameters_unlock(set);
-    return status;
+    return end_access(tensor, status);
 }
 
 tn_status tn_parameters_freeze(tn_parameters *set, const char *name, bool frozen)

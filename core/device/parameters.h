@@ -20,14 +20,6 @@ tn_status parameters_add_deferred(tn_parameters *set, const char *name, tn_role 
                                   tn_shape shape, const deferred_contents *contents);
 void parameter_defer(parameter *tensor, const deferred_contents *contents);
 
-/* A derived weight is computed from one tensor alone, its source: so far, the source in another
- * type. The set owns it, and neither lists nor saves it. Plans pin and write it like any other. */
-tn_status parameter_derive(parameter *source, tn_type type, parameter **derived);
-/* NULL if the set does not have it yet. */
-parameter *parameter_find_derived(const parameter *source, tn_type type);
-/* NULL unless the tensor is derived. */
-parameter *parameter_source(const parameter *tensor);
-
 tn_context *parameters_context(const tn_parameters *set);
 
 /* The set's lock must be held for everything below. */
@@ -46,11 +38,6 @@ bool parameter_is_deferred(const parameter *tensor);
 
 /* Says that queued work writes the copy in `space`, which outdates the others. */
 void parameter_written(parameter *tensor, size_t space);
-
-/* Whether the source has changed since the tensor was last derived from it. */
-bool parameter_is_stale(const parameter *derived);
-/* Says that what was last written to the tensor comes from its source as that is now. */
-void parameter_mark_derived(parameter *derived);
 
 /* A version that no contents have had. Needs no lock. */
 uint64_t fresh_version(void);

@@ -97,6 +97,7 @@ static tn_status check_slots(const tn_device_table *device, const tn_buffer_tabl
     REQUIRE(device->enumerate, "its device table lacks the required slot enumerate");
     REQUIRE(device->open, "its device table lacks the required slot open");
     REQUIRE(!device->signal == !device->wait, "it has only one of the slots signal and wait");
+    REQUIRE(!device->pack == !device->unpack, "it has only one of the slots pack and unpack");
     REQUIRE(!device->record == !device->replay && !device->record == !device->discard,
             "it has only some of the slots record, replay and discard");
     if (!buffer)

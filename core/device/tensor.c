@@ -137,7 +137,7 @@ static tn_status bind_operand(bound_op *self, const tn_device *device, const tn_
     tn_operand *operand = &self->operands[at];
     operand->size = sizeof *operand;
     copy_shared_fields(operand, given);
-    operand->flags &= ~TN_OPERAND_CONSTANT; /* the kernel runs only once */
+    operand->flags &= ~(TN_OPERAND_CONSTANT | TN_OPERAND_PACKABLE); /* the kernel runs only once */
     operand->storage = 0;
     self->pointers[at] = operand;
     if (!operand_has_memory(operand))

@@ -28,8 +28,9 @@ static tn_status check_operand(const tn_operand *operand, bool is_output)
     REQUIRE(operand->rank <= TN_MAX_RANK, "an operand has a rank above %d", TN_MAX_RANK);
     REQUIRE(tn_shape_elements(operand_shape(operand)) > 0, "the shape %s is empty or too large",
             SHAPE_TEXT(operand));
-    REQUIRE(!(operand->flags & ~(is_output ? 0 : TN_OPERAND_INDEX | TN_OPERAND_CONSTANT)),
-            "an operand has the flags %#x", operand->flags);
+    const uint32_t of_inputs = TN_OPERAND_INDEX | TN_OPERAND_CONSTANT | TN_OPERAND_PACKABLE;
+    REQUIRE(!(operand->flags & ~(is_output ? 0 : of_inputs)), "an operand has the flags %#x",
+            operand->flags);
     if (operand->expr)
         return TN_OK;
     int64_t first, last;

@@ -1,53 +1,10 @@
-/* The plans inside a plan: one that makes its derived weights, and those that a graph defers to
- * every so many runs. */
-#include "graph/build.h"
+/* The plans inside a plan that a graph defers to every so many runs. */
 #include "run/plan.h"
-
-static tn_node node_of(tn_graph *graph, parameter *tensor)
-{
-    tn_parameter_info info = parameter_describe(tensor);
-    struct tn_graph_node source = {.kind = NODE_PARAMETER,
-                                   .type = info.type,
-                                   .shape = info.shape,
-                                   .name = "parameter",
-                                   .label = info.name};
-    source.as.parameter = tensor;
-    return node_add(graph, source, NULL, 0);
-}
-
-/* A parameter is pinned once in each space, and assigned once. */
-static tn_status assign_derived(tn_graph *graph, const tn_plan *plan)
-{
-    table assigned = {0};
-    for (size_t i = 0; i < plan->parameters.count; i++) {
-        const pinned_parameter *pinned = plan->parameters.items[i];
-        parameter *source = parameter_source(pinned->tensor);
-        uint64_t hash = hash_word(0, (uintptr_t)pinned->tensor);
-        if (!source || !pinned->read || table_find(&assigned, hash, NULL, NULL))
-            continue;
-        TRY_ALLOC(table_add(&graph->pool, &assigned, hash, pinned->tensor));
-        tn_node derived = node_of(graph, pinned->tensor);
-        tn_assign(derived, tn_cast(node_of(graph, source), derived->type));
-    }
-    return tn_graph_status(graph);
-}
 
 static void count_resources(tn_plan *plan, const tn_plan *inner)
 {
     plan->info.memory += inner->info.memory;
     plan->devices_used |= inner->devices_used;
-}
-
-static tn_status add_deriving(tn_plan *plan)
-{
-    tn_graph graph = {.set = plan->set, .derives = true};
-    tn_status status = assign_derived(&graph, plan);
-    if (status == TN_OK && graph.assignments.count > 0)
-        status = tn_compile(&graph, NULL, &plan->deriving);
-    arena_free(&graph.pool);
-    if (plan->deriving)
-        count_resources(plan, plan->deriving);
-    return status;
 }
 
 /* Numbers the steps of a periodic plan on from those that its owner has so far. */
@@ -70,7 +27,7 @@ static void list_steps(tn_plan *plan, tn_plan *inner)
 
 tn_status plan_add_inner(tn_plan *plan, const tn_graph *graph, const tn_plan_options *options)
 {
-    TN_TRY(add_deriving(plan));
+    TN_TRY(plan_list_derived(plan));
     TRY_ALLOC(plan->periodic.items = ARENA_NEW(&plan->pool, periodic_plan, graph->periodic.count));
     for (size_t i = 0; i < graph->periodic.count; i++) {
         const periodic_graph *from = &graph->periodic.items[i];

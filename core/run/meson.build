@@ -1,8 +1,10 @@
 core_sources += files(
   'bind.c',
   'build.c',
+  'derive.c',
   'describe.c',
   'inner.c',
+  'pack.c',
   'ports.c',
   'prepare.c',
   'run.c',

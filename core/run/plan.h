@@ -123,7 +123,8 @@ struct tn_plan {
     LIST(set_up_write) set_up_writes;
     LIST(pinned_parameter *) parameters;
     LIST(constant_binding) constants;
-    tn_plan *deriving; /* writes the derived weights that it reads; NULL if there are none */
+    LIST(parameter *) derived; /* the derived weights that it reads and may have to compute */
+    tn_plan *deriving;         /* computes them all; NULL until their sources change */
     LIST(periodic_plan) periodic;
     port_set inputs, outputs;
     size_t unset_inputs;
@@ -146,6 +147,8 @@ tn_status plan_compile(const tn_graph *graph, const tn_plan_options *options, pl
 /* Makes a plan with a prepared kernel for each step, and a scratch storage for each that wants one.
  * TN_UNSUPPORTED when refusals were noted for another attempt. The caller frees the plan. */
 tn_status plan_prepare(compiler *source, tn_plan **result);
+/* Makes a prepared step read the packed weights whose layouts its kernel has named. */
+tn_status read_packed_inputs(compiler *source, step *user, const task *prepared);
 /* Allocates the planned memory and binds every task and port to it. */
 tn_status plan_bind(tn_plan *plan, compiler *source);
 tn_status plan_bind_ports(tn_plan *plan, const struct program *program);
@@ -164,6 +167,10 @@ tn_status plan_describe(tn_plan *plan, const compiler *source);
 
 /* Compiles the plans inside a described plan. */
 tn_status plan_add_inner(tn_plan *plan, const tn_graph *graph, const tn_plan_options *options);
+tn_status plan_list_derived(tn_plan *plan);
+/* Computes the plan's derived weights that are stale. */
+tn_status plan_derive(tn_plan *plan);
+tn_status plan_run_deriving(tn_plan *deriving);
 /* The plan's own tasks, then those of its periodic plans. NULL past the last. */
 task *plan_task(tn_plan *plan, size_t index);
 

@@ -126,6 +126,7 @@ static tn_status prepare_device(tn_plan *plan, compiler *source, tn_device *devi
     for (size_t i = 0; i < prepared->count; i++) {
         size_t at = prepared->positions[i];
         TN_TRY(add_scratch(source, source->program.steps.items[at], &plan->tasks[at]));
+        TN_TRY(read_packed_inputs(source, source->program.steps.items[at], &plan->tasks[at]));
     }
     return TN_OK;
 }

@@ -1,5 +1,6 @@
 /* Running a plan, with or without timing its steps. */
 #include "base/clock.h"
+#include "device/derived.h"
 #include "run/plan.h"
 
 #include <stdlib.h>
@@ -26,8 +27,8 @@ static void announce_writes(tn_plan *plan, tn_status outcome)
             parameter_written(plan->parameters.items[i]->tensor, plan->parameters.items[i]->space);
     for (size_t i = 0; i < plan->parameters.count && outcome == TN_OK; i++)
         if (plan->parameters.items[i]->written &&
-            parameter_source(plan->parameters.items[i]->tensor))
-            parameter_mark_derived(plan->parameters.items[i]->tensor);
+            derived_to_compute(plan->parameters.items[i]->tensor))
+            derived_mark_current(plan->parameters.items[i]->tensor);
 }
 
 void segment_discard(segment *part)
@@ -186,28 +187,30 @@ static bool has_stale_results(const tn_plan *deriving)
 {
     for (size_t i = 0; i < deriving->parameters.count; i++)
         if (deriving->parameters.items[i]->written &&
-            parameter_is_stale(deriving->parameters.items[i]->tensor))
+            derived_is_stale(deriving->parameters.items[i]->tensor))
             return true;
     return false;
 }
 
 /* The set's lock is held throughout, so that no source changes and no other thread derives too. */
-static tn_status derive_weights(tn_plan *deriving)
+tn_status plan_run_deriving(tn_plan *deriving)
 {
-    if (!deriving || !has_stale_results(deriving))
-        return TN_OK;
-    TN_TRY(refresh_parameters(deriving));
-    tn_status status = run_segments(deriving, 0, deriving->segments.count, NULL);
-    announce_writes(deriving, status);
+    parameters_lock(deriving->set);
+    const bool is_needed = has_stale_results(deriving);
+    tn_status status = is_needed ? refresh_parameters(deriving) : TN_OK;
+    if (is_needed && status == TN_OK) {
+        status = run_segments(deriving, 0, deriving->segments.count, NULL);
+        announce_writes(deriving, status);
+    }
+    parameters_unlock(deriving->set);
     return status;
 }
 
 static tn_status run_once(tn_plan *plan, double *clock)
 {
+    TN_TRY(plan_derive(plan));
     parameters_lock(plan->set);
-    tn_status status = derive_weights(plan->deriving);
-    if (status == TN_OK)
-        status = refresh_parameters(plan);
+    tn_status status = refresh_parameters(plan);
     parameters_unlock(plan->set);
     TN_TRY(status);
     if (plan->home.shares)

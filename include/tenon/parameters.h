@@ -67,6 +67,11 @@ TN_API tn_status tn_parameters_read_pieces(tn_parameters *set, const char *name,
 TN_API tn_status tn_parameters_write_pieces(tn_parameters *set, const char *name,
                                             tn_make_piece_fn *make, void *user);
 
+/* The bytes that the set holds now, on all devices: its tensors' copies, and what plans have
+ * derived from them, such as packed weights. Those are shared by the set's plans and outlive them.
+ */
+TN_API uint64_t tn_parameters_memory(tn_parameters *set);
+
 /* Optimisers added to a graph from now on leave a frozen weight alone and spend nothing on it. */
 TN_API tn_status tn_parameters_freeze(tn_parameters *set, const char *name, bool frozen);
 

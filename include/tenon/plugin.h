@@ -197,6 +197,7 @@ typedef struct tn_expr {
 enum {
     TN_OPERAND_INDEX = 1 << 0,    /* an i32 or i64 input without memory, read by TN_CODE_INDEX */
     TN_OPERAND_CONSTANT = 1 << 1, /* changes only with tn_binding.version: worth packing */
+    TN_OPERAND_PACKABLE = 1 << 2, /* a constant for which the kernel may name a tn_layout */
 };
 
 /* One input or output. Element (i, j, ...) lies offset + i * strides[0] + j * strides[1] + ...
@@ -409,6 +410,29 @@ enum {
     TN_LAUNCH_INDEPENDENT = 1 << 0,
 };
 
+enum {
+    TN_LAYOUT_LOSSLESS = 1 << 0, /* `unpack` gives back every bit of the operand's elements */
+};
+
+/* A form of the device's own in which a kernel reads a packable input. The core owns the packed
+ * bytes, keeps them current, and shares them among all kernels that name an equal layout for the
+ * same weight. So a layout should not depend on the op's other operands. */
+typedef struct tn_layout {
+    uint32_t size;
+    uint32_t flags;
+    uint64_t bytes; /* of the packed form; not 0 */
+    /* The layout's name: all that `pack` and `unpack` need to know, including the operand's type
+     * and view. The core copies it, aligned for any type, and compares its bytes. */
+    const void *data;
+    uint64_t data_size;
+} tn_layout;
+
+enum {
+    /* The operand is all of its plain memory, which is freed afterwards. A `pack` that can no
+     * longer fail may destroy what it has read, as by giving the pages back. */
+    TN_PACK_PLAIN_IS_SPARE = 1 << 0,
+};
+
 typedef struct tn_kernel tn_kernel;
 
 /* One run of a kernel. It is valid only during the call that receives it, except in `record`. */
@@ -432,6 +456,9 @@ struct tn_kernel {
     void *state;
     uint64_t scratch_size;
     const char *name; /* the variant chosen, for reports; valid until release */
+    /* NULL, or one for each of the op's inputs, valid until release. Where that is not NULL, which
+     * needs TN_OPERAND_PACKABLE, launches bind the input to its packed form. */
+    const tn_layout *const *layouts;
 };
 
 /* With kernel == NULL, says whether the device runs the op: quickly, as it is asked often.
@@ -526,6 +553,7 @@ enum {
     /* Operands of u16, u32 and u64. Only custom ops and an application's direct calls need it: in
      * all other ops of a plan, the device sees the signed type of the same width. */
     TN_FEATURE_UNSIGNED = 1 << 17,
+    TN_FEATURE_LAYOUTS = 1 << 18, /* takes TN_OPERAND_PACKABLE; needs the slot `pack` */
 };
 
 /* Filled in by `open`. The caller zeroes it and sets `size`; zero is the plainest answer. */
@@ -577,6 +605,12 @@ typedef struct tn_device_table {
     /* Makes the launches in order, waits, and reports when each ran. */
     tn_status (*time)(void *device, const tn_launch *const *launches, size_t count,
                       tn_interval *intervals);
+    /* These take their turn in the queue, and may come when no kernel of the layout exists. `plain`
+     * is bound as the operand would be, and `packed` is zeros or holds an earlier result of `pack`.
+     * Only a lossless layout is unpacked; both slots or neither. */
+    tn_status (*pack)(void *device, const tn_layout *layout, tn_binding plain, tn_binding packed,
+                      uint32_t flags);
+    tn_status (*unpack)(void *device, const tn_layout *layout, tn_binding plain, tn_binding packed);
 } tn_device_table;
 
 /* ---- The entry point ------------------------------------------------------------------------ */

@@ -33,8 +33,59 @@ static tn_status write_inner(const device *self, tn_binding to, const void *sour
     return TN_OK;
 }
 
+static tn_binding inner_binding(tn_binding outer)
+{
+    outer.buffer = ((block *)outer.buffer)->inner;
+    return outer;
+}
+
+static tn_status change_layout(const device *self, const work *item)
+{
+    const tn_device_table *table = self->inner->device;
+    const tn_binding source = inner_binding(item->source), target = inner_binding(item->target);
+    TRY(item->action == DO_PACK ? table->pack(self->handle, &item->layout, source, target, 0)
+                                : table->unpack(self->handle, &item->layout, target, source));
+    return wait_for_inner(self);
+}
+
+static tn_status enqueue_with_layout(device *self, work item, const tn_layout *layout,
+                                     tn_binding packed)
+{
+    if (!(self->traits.features & TN_FEATURE_LAYOUTS) ||
+        packed.offset + layout->bytes > ((block *)packed.buffer)->bytes)
+        return host->fail(TN_BAD_ARGUMENT, "it has no such layout, or the buffer is too small");
+    if (!(item.taken = malloc(layout->data_size + 1)))
+        return host->fail(TN_OUT_OF_MEMORY, "no host memory for a layout");
+    if (layout->data_size)
+        memcpy(item.taken, layout->data, layout->data_size);
+    item.layout =
+        (tn_layout){sizeof *layout, layout->flags, layout->bytes, item.taken, layout->data_size};
+    enqueue(self, &item);
+    return TN_OK;
+}
+
+tn_status pack(void *handle, const tn_layout *layout, tn_binding plain, tn_binding packed,
+               uint32_t flags)
+{
+    (void)flags; /* its waits can still fail, so it must not destroy the plain form */
+    TRY(count_call(handle, "pack", TN_LAUNCH_FAILED));
+    return enqueue_with_layout(handle, (work){DO_PACK, .source = plain, .target = packed}, layout,
+                               packed);
+}
+
+tn_status unpack(void *handle, const tn_layout *layout, tn_binding plain, tn_binding packed)
+{
+    TRY(count_call(handle, "unpack", TN_LAUNCH_FAILED));
+    if (!(layout->flags & TN_LAYOUT_LOSSLESS))
+        return host->fail(TN_BAD_ARGUMENT, "a layout that loses something cannot be unpacked");
+    return enqueue_with_layout(handle, (work){DO_UNPACK, .source = packed, .target = plain}, layout,
+                               packed);
+}
+
 tn_status transfer(const device *self, const work *item)
 {
+    if (item->action == DO_PACK || item->action == DO_UNPACK)
+        return change_layout(self, item);
     if (item->action == DO_COPY)
         TRY(read_inner(self, item->source, item->taken, item->bytes));
     return write_inner(self, item->target, item->taken ? item->taken : item->host_source,

@@ -55,7 +55,7 @@ typedef struct kept_launch {
     tn_binding bindings[TN_MAX_OPERANDS + 1]; /* inputs, outputs, scratch; the rest are zero */
 } kept_launch;
 
-typedef enum action { DO_LAUNCH, DO_LOAD, DO_COPY } action;
+typedef enum action { DO_LAUNCH, DO_LOAD, DO_COPY, DO_PACK, DO_UNPACK } action;
 
 typedef struct work {
     action action;
@@ -65,6 +65,7 @@ typedef struct work {
     const void *host_source; /* read when the work is done, unless there is `taken` */
     void *taken;             /* memory of its own, freed with the work */
     uint64_t bytes;
+    tn_layout layout; /* its data is `taken` */
 } work;
 
 typedef struct device {
@@ -97,7 +98,11 @@ void expect_unused(device *self, const void *object, uint64_t bytes);
 
 extern const tn_buffer_table buffer_table;
 
-/* Does a load or a copy now. */
+tn_status pack(void *handle, const tn_layout *layout, tn_binding plain, tn_binding packed,
+               uint32_t flags);
+tn_status unpack(void *handle, const tn_layout *layout, tn_binding plain, tn_binding packed);
+
+/* Does any work but a launch now. */
 tn_status transfer(const device *self, const work *item);
 tn_status wait_for_inner(const device *self);
 

@@ -44,6 +44,8 @@ static uint64_t features_of(const tn_op *op)
     for (uint32_t i = 0; i < op->input_count + op->output_count; i++) {
         const tn_operand *operand = operand_at(op, i);
         bool is_input = i < op->input_count;
+        if (operand && operand->flags & TN_OPERAND_PACKABLE)
+            used |= TN_FEATURE_LAYOUTS;
         if (operand && operand->expr)
             used |= is_input ? TN_FEATURE_PROLOGUES : TN_FEATURE_EPILOGUES;
         else if (operand && !is_row_major(operand))
@@ -152,6 +154,8 @@ static tn_status wrap_kernel(device *self, tn_op_fn *slot, const tn_op *op, bool
     kernel->state = wrapped;
     kernel->scratch_size = wrapped->inner.scratch_size;
     kernel->name = wrapped->inner.name;
+    if (wrapped->inner.layouts)
+        kernel->layouts = wrapped->inner.layouts;
     return TN_OK;
 }
 
@@ -193,6 +197,8 @@ static tn_status compile(device *self, tn_kernel *const *kernels, size_t count, 
         refused[i] = wrapped->is_doomed || *inner_refused++;
         kernels[i]->scratch_size = wrapped->inner.scratch_size;
         kernels[i]->name = wrapped->inner.name;
+        if (wrapped->inner.layouts)
+            kernels[i]->layouts = wrapped->inner.layouts;
     }
     return inner_count < count ? refuse() : status;
 }

@@ -12,7 +12,7 @@ static const uint64_t known_features =
     TN_FEATURE_PROLOGUES | TN_FEATURE_EPILOGUES | TN_FEATURE_CHECKS_INDICES |
     TN_FEATURE_CHANNELS_LAST | TN_FEATURE_SPLIT_PRECISION | TN_FEATURE_HALF_PRECISION |
     TN_FEATURE_LOST_AT_FORK | TN_FEATURE_LABEL_SMOOTHING | TN_FEATURE_WIDE_LOSS |
-    TN_FEATURE_OVERWRITES_LOGITS | TN_FEATURE_VARYING_SIZES;
+    TN_FEATURE_OVERWRITES_LOGITS | TN_FEATURE_LAYOUTS | TN_FEATURE_VARYING_SIZES;
 
 const tn_host *host;
 
@@ -42,6 +42,8 @@ static tn_status open_inner(device *self, const tn_option *options, size_t optio
     self->traits.size = sizeof self->traits;
     TRY(self->inner->device->open(0, NULL, 0, &self->traits, &self->handle));
     self->traits.features &= known_features & ~self->settings.hidden_features;
+    if (!TN_HAS(self->inner->device, unpack) || !self->inner->device->pack)
+        self->traits.features &= ~(uint64_t)TN_FEATURE_LAYOUTS;
     if (self->traits.alignment < LEAST_ALIGNMENT)
         self->traits.alignment = LEAST_ALIGNMENT;
     if (self->settings.limit)
@@ -163,6 +165,8 @@ const tn_plugin *tenon_plugin(const tn_host *given_host)
         .record = record,
         .replay = replay,
         .discard = discard,
+        .pack = pack,
+        .unpack = unpack,
     };
     static const tn_plugin plugin = {.size = sizeof plugin,
                                      .abi_major = TN_ABI_MAJOR,

@@ -17,6 +17,8 @@ typedef struct state {
     tn_kernel inner;
     tn_op_kind kind;
     void *packed; /* the first constant that the kernel saw */
+    tn_layout layout;
+    const tn_layout *layouts[TN_MAX_OPERANDS];
 } state;
 
 static bool planted(const char *name)
@@ -143,7 +145,17 @@ static tn_status prepare(void *device, const tn_op *op, tn_kernel *kernel)
     if (!self)
         return host->fail(TN_OUT_OF_MEMORY, "no memory for a kernel");
     self->kind = op->kind;
-    *kernel = (tn_kernel){kernel->size, launch_kernel, release_kernel, self, SCRATCH_BYTES, NULL};
+    if (op->kind == TN_OP_MATMUL && op->inputs[1]->flags & TN_OPERAND_PACKABLE) {
+        self->layout = (tn_layout){sizeof self->layout, TN_LAYOUT_LOSSLESS,
+                                   .bytes = bytes_spanned(op->inputs[1])};
+        self->layouts[1] = &self->layout;
+    }
+    *kernel = (tn_kernel){kernel->size,
+                          launch_kernel,
+                          release_kernel,
+                          self,
+                          .scratch_size = SCRATCH_BYTES,
+                          .layouts = self->layouts};
     return reference->ops->map(device, op, &self->inner); /* all its slots are alike */
 }
 
@@ -171,6 +183,25 @@ static tn_status time_launches(void *device, const tn_launch *const *launches, s
         intervals[i] = (tn_interval){0, 0};
     }
     return status;
+}
+
+/* The layout is a copy. */
+static tn_status pack(void *device, const tn_layout *layout, tn_binding plain, tn_binding packed,
+                      uint32_t flags)
+{
+    (void)device, (void)flags;
+    memcpy(tn_binding_address(packed), tn_binding_address(plain), layout->bytes);
+    if (planted("overruns-layout"))
+        ((char *)tn_binding_address(packed))[layout->bytes] = 0;
+    return TN_OK;
+}
+
+static tn_status unpack(void *device, const tn_layout *layout, tn_binding plain, tn_binding packed)
+{
+    (void)device;
+    memcpy(tn_binding_address(plain), tn_binding_address(packed),
+           layout->bytes - planted("lossy-layout"));
+    return TN_OK;
 }
 
 static tn_status allocate(void *device, uint64_t bytes, void **buffer)
@@ -217,7 +248,9 @@ static tn_status open_device(uint32_t index, const tn_option *options, size_t op
     if (planted("opening-crash"))
         raise(SIGKILL);
     tn_status status = host->find_plugin("reference", &reference);
-    return status ? status : reference->device->open(index, NULL, 0, traits, device);
+    status = status ? status : reference->device->open(index, NULL, 0, traits, device);
+    traits->features |= strstr(fault, "layout") ? TN_FEATURE_LAYOUTS : 0;
+    return status;
 }
 
 static void close_device(void *device)
@@ -234,7 +267,9 @@ const tn_plugin *tenon_plugin(const tn_host *given_host)
                                            open_device,
                                            close_device,
                                            .finish_preparing = finish_preparing,
-                                           .time = time_launches};
+                                           .time = time_launches,
+                                           .pack = pack,
+                                           .unpack = unpack};
     static const tn_buffer_table buffer = {sizeof buffer, allocate, free_buffer, load,
                                            .write_to_host = write_back};
     static const tn_op_table ops = {

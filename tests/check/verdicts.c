@@ -20,6 +20,8 @@ static const planted_fault faults[] = {
     {"overruns-scratch", "--op map --cases 3", "outside its scratch"},
     {"ignores-strides", "--op matmul --cases 30", "elements are wrong"},
     {"stale-constant", "--op matmul --cases 20", "elements are wrong"},
+    {"overruns-layout", "--op matmul --cases 20", "outside the layout"},
+    {"lossy-layout", "--op matmul --cases 20", "did not give back"},
     {"imprecise", "--op matmul --cases 3", "relative error"},
     {"drops-nan", "--op instructions --cases 3", "nan from"},
     {"silent-index", "--op gather", "reported a bad index 0 times"},

@@ -1,4 +1,7 @@
-cpu_tests = {'attention': {}, 'chains': {}, 'finish': {}, 'large': {}, 'packing': {}, 'threads': {}}
+cpu_tests = {}
+foreach name : ['attention', 'chains', 'derived', 'finish', 'large', 'packing', 'threads']
+  cpu_tests += {name: {}}
+endforeach
 if host_machine.cpu_family() == 'x86_64'
   cpu_tests += {'openblas': {'OPENBLAS_CORETYPE': 'Prescott'}}
 endif

@@ -216,8 +216,11 @@ void skip_input(check_case *c)
 
 void maybe_constant(check_case *c, operand *input)
 {
-    if (sometimes(c, 30))
-        input->view.flags |= TN_OPERAND_CONSTANT;
+    if (!sometimes(c, 30))
+        return;
+    input->view.flags |= TN_OPERAND_CONSTANT;
+    if (may_use(c, TN_FEATURE_LAYOUTS) && chance(&c->dice, 80))
+        input->view.flags |= TN_OPERAND_PACKABLE;
 }
 
 double maybe_huge(check_case *c, operand *input)

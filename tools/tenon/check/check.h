@@ -45,6 +45,11 @@ tn_status called(const char *name, tn_status status);
 tn_status run_trial(const target *tested, const target *reference, const check_case *c,
                     const tn_kernel *kernel);
 
+/* packing.c: replaces the bindings of inputs that have a layout. `image` is what the device holds.
+ * The caller frees `buffers`, which has a place for each input and starts as NULLs. */
+tn_status pack_inputs(const target *t, const check_case *c, const tn_kernel *kernel,
+                      const uint8_t *image, void **buffers, tn_binding *inputs);
+
 typedef tn_status table_test(const target *t, dice *d, int64_t number);
 table_test test_device_table; /* device_table.c */
 table_test test_buffer_table; /* buffer_table.c */

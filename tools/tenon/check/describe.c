@@ -51,7 +51,9 @@ static void describe_operand(const operand *x, FILE *file)
     if (x->holder)
         fprintf(file, ", storage %" PRIu64 " at byte %" PRId64, view->storage, x->holder->start);
     fprintf(file, "%s%s%s%s\n", view->flags & TN_OPERAND_INDEX ? ", without memory" : "",
-            view->flags & TN_OPERAND_CONSTANT ? ", constant" : "",
+            view->flags & TN_OPERAND_PACKABLE   ? ", packable"
+            : view->flags & TN_OPERAND_CONSTANT ? ", constant"
+                                                : "",
             x->data.specials ? ", with NaN or infinity" : "",
             x->data.bad_indices ? ", with bad indices" : "");
     describe_expression(view->expr, file);

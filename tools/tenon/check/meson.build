@@ -16,6 +16,7 @@ tenon_cli_sources += files(
   'expressions.c',
   'instructions.c',
   'layout.c',
+  'packing.c',
   'suites.c',
   'support.c',
   'supervisor.c',

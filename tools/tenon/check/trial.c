@@ -11,7 +11,7 @@ typedef struct trial {
     const tn_kernel *kernel;
     uint8_t *actual, *expected, *scratch_image;
     int64_t scratch_bytes; /* with the guards */
-    void *buffers[2], *scratch, *recording;
+    void *buffers[2], *packed[TN_MAX_OPERANDS], *scratch, *recording;
     uint64_t first_version;
     bool is_recorded;
     int bad_index_reports;
@@ -74,6 +74,7 @@ static tn_status enqueue(trial *t, int round)
     const tn_device_table *table = t->tested->plugin->device;
     void *device = t->tested->handle;
     bind(t, t->kernel, t->buffers, round);
+    TN_TRY(pack_inputs(t->tested, t->c, t->kernel, t->expected, t->packed, t->inputs));
     if (t->scratch)
         t->launch.scratch = (tn_binding){t->scratch, SCRATCH_GUARD, 0};
     if (!table->record || (round + t->c->number) % 2 == 0)
@@ -164,6 +165,8 @@ tn_status run_trial(const target *tested, const target *reference, const check_c
     target_free(tested, t.buffers[0]);
     target_free(tested, t.buffers[1]);
     target_free(tested, t.scratch);
+    for (uint32_t i = 0; i < c->op.input_count; i++)
+        target_free(tested, t.packed[i]);
     free(t.actual);
     free(t.expected);
     free(t.scratch_image);
