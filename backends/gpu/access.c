@@ -168,7 +168,8 @@ void gpu_reader(gpu_builder *builder, const char *name, const tn_operand *operan
 {
     gpu_need_value(builder, operand->type);
     emit_reader(&(accessor){builder, name, operand, view, false});
-    emit_reader(&(accessor){builder, name, operand, view, true});
+    if (!view->is_scalar)
+        emit_reader(&(accessor){builder, name, operand, view, true});
 }
 
 void gpu_octet_reader(gpu_builder *builder, const char *name, const tn_operand *operand,
@@ -185,7 +186,8 @@ void gpu_writer(gpu_builder *builder, const char *name, const tn_operand *operan
 {
     gpu_need_value(builder, operand->type);
     emit_writer(&(accessor){builder, name, operand, view, false});
-    emit_writer(&(accessor){builder, name, operand, view, true});
+    if (!view->is_scalar)
+        emit_writer(&(accessor){builder, name, operand, view, true});
 }
 
 void gpu_adder(gpu_builder *builder, const char *name, const tn_operand *operand,

@@ -70,8 +70,8 @@ static void define_band(gpu_builder *builder, const tn_op *op)
     const tn_attention_settings *settings = op->attention;
     int64_t far = op->inputs[ATTENTION_Q]->shape[1] + op->inputs[ATTENTION_K]->shape[1];
     int64_t reach = settings->window ? gpu_min(settings->window - 1, far) : far;
-    gpu_define(builder, "BEHIND", reach);
-    gpu_define(builder, "AHEAD", settings->flags & TN_ATTENTION_CAUSAL ? 0 : reach);
+    gpu_define_size(builder, "BEHIND", reach);
+    gpu_define_size(builder, "AHEAD", settings->flags & TN_ATTENTION_CAUSAL ? 0 : reach);
     gpu_define(builder, "ALIGNS_END", (settings->flags & TN_ATTENTION_ALIGN_END) != 0);
 }
 
@@ -81,32 +81,33 @@ static void define_sizes(gpu_builder *builder, const gpu_attention_pass *pass,
     const tn_operand *const *inputs = pass->op->inputs;
     const int64_t *q = inputs[ATTENTION_Q]->shape, *k = inputs[ATTENTION_K]->shape;
     int64_t own = pass->own[GPU_QK]->shape[1], walked = pass->walked[GPU_QK]->shape[1];
-    gpu_define(builder, "BATCH", q[0]);
-    gpu_define(builder, "QUERIES", q[1]);
+    gpu_define_size(builder, "BATCH", q[0]);
+    gpu_define_size(builder, "QUERIES", q[1]);
     gpu_define(builder, "HEADS", q[2]);
-    gpu_define(builder, "KEYS", k[1]);
+    gpu_define_size(builder, "KEYS", k[1]);
     gpu_define(builder, "KEY_HEADS", k[2]);
     gpu_define(builder, "DEPTH", gpu_side_size(pass, GPU_QK));
     gpu_define(builder, "WIDTH", gpu_side_size(pass, GPU_YV));
-    gpu_define(builder, "OWN_TOKENS", own);
+    gpu_define_size(builder, "OWN_TOKENS", own);
     gpu_define(builder, "TILE_ROWS", tile.rows);
     gpu_define(builder, "TILE_COLUMNS", tile.columns);
     gpu_define(builder, "HELD_ROWS", tile.held_rows);
     gpu_define(builder, "HELD_COLUMNS", tile.held_columns);
     gpu_define(builder, "IS_RAGGED",
-               inputs[ATTENTION_LENGTH] || own % tile.rows || walked % tile.columns);
+               gpu_sizes_vary(pass->op) || inputs[ATTENTION_LENGTH] || own % tile.rows ||
+                   walked % tile.columns);
 
     int64_t heads = head_count(pass);
     int64_t bytes = gpu_footprint(pass->walked[GPU_QK]) + gpu_footprint(pass->walked[GPU_YV]);
     int64_t cache =
         gpu_tuning_for(pass->target)->tiled->unit_cache_bytes * pass->target->compute_units;
-    gpu_define(builder, "HEAD_BAND", gpu_divide_up(heads, gpu_divide_up(bytes, cache)));
+    gpu_define_size(builder, "HEAD_BAND", gpu_divide_up(heads, gpu_divide_up(bytes, cache)));
 }
 
 static void emit_optional_inputs(gpu_builder *builder, const tn_op *op)
 {
     const tn_operand *mask = op->inputs[ATTENTION_MASK], *length = op->inputs[ATTENTION_LENGTH];
-    gpu_view scores = gpu_view_of_axes(4, 3), batch = gpu_view_of_axes(1, 0);
+    gpu_view scores = gpu_scalar_view(4), batch = gpu_scalar_view(1);
     gpu_define(builder, "HAS_MASK", mask != NULL);
     gpu_define(builder, "HAS_LENGTH", length != NULL);
     if (mask) {
@@ -122,7 +123,7 @@ static void emit_optional_inputs(gpu_builder *builder, const tn_op *op)
 
 static void emit_statistic_writers(gpu_builder *builder, const tn_operand *const *outputs)
 {
-    gpu_view view = gpu_view_of_axes(3, 2);
+    gpu_view view = gpu_scalar_view(3);
     gpu_define(builder, "HAS_MAXIMUM", outputs[ATTENTION_MAXIMUM] != NULL);
     gpu_define(builder, "HAS_SUM", outputs[ATTENTION_SUM] != NULL);
     if (outputs[ATTENTION_MAXIMUM])
@@ -135,7 +136,7 @@ static void emit_statistics(gpu_builder *builder, const gpu_attention_pass *pass
                             gpu_attention_tile tile)
 {
     const tn_op *op = pass->op;
-    gpu_view view = gpu_view_of_axes(3, 2);
+    gpu_view view = gpu_scalar_view(3);
     if (pass->owns_keys)
         gpu_shared(builder, "float4", 16, "statistics", shared_statistics(pass, tile));
     if (is_backward(pass)) {
@@ -186,12 +187,12 @@ static void split_keys(gpu_builder *builder, gpu_attention_pass *pass, gpu_atten
 static tn_status join_splits(gpu_builder *builder, const gpu_attention_pass *pass)
 {
     const tn_operand *y = pass->op->outputs[ATTENTION_Y];
-    gpu_view tokens = gpu_view_of_axes(4, 3), rows = gpu_view_of_axes(3, 2);
+    gpu_view tokens = gpu_scalar_view(4), rows = gpu_scalar_view(3);
     gpu_begin_lanes(builder, pass->target, "attention_splits", TN_F32, tn_operand_elements(y), 1);
     gpu_loops(builder, 2 * pass->splits);
-    gpu_define(builder, "SPLITS", pass->splits);
-    gpu_define(builder, "BATCH", y->shape[0]);
-    gpu_define(builder, "QUERIES", y->shape[1]);
+    gpu_define_several(builder, "SPLITS", pass->splits);
+    gpu_define_size(builder, "BATCH", y->shape[0]);
+    gpu_define_size(builder, "QUERIES", y->shape[1]);
     gpu_define(builder, "HEADS", y->shape[2]);
     gpu_define(builder, "WIDTH", y->shape[3]);
     gpu_define(builder, "NAN_IF_EMPTY", gives_nan_if_empty(pass));
@@ -218,7 +219,7 @@ void gpu_begin_attention(gpu_builder *builder, gpu_attention_pass *pass, gpu_att
     define_band(builder, op);
     gpu_define_float(builder, "SCALE", (float)op->attention->scale);
     gpu_define(builder, "FOLDS_SCALE", on_matrices && may_fold_scale(op));
-    gpu_define(builder, "SPLITS", pass->splits);
+    gpu_define_several(builder, "SPLITS", pass->splits);
     gpu_define(builder, "NAN_IF_EMPTY", pass->splits == 1 && gives_nan_if_empty(pass));
     gpu_define(builder, "IS_BACKWARD", is_backward(pass));
     gpu_define(builder, "OWNS_KEYS", pass->owns_keys);

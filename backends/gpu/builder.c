@@ -42,7 +42,8 @@ static void add_given(gpu_builder *builder)
 void gpu_builder_init(gpu_builder *builder, const gpu_target *target, const tn_op *op,
                       gpu_program *program)
 {
-    *builder = (gpu_builder){.target = target, .program = program, .given = op, .op = *op};
+    *builder = (gpu_builder){.target = target, .program = program, .given = op};
+    memcpy(&builder->op, op, (size_t)gpu_min(op->size, sizeof *op));
     builder->op.inputs = builder->inputs;
     builder->op.outputs = builder->outputs;
     add_given(builder);
@@ -204,12 +205,11 @@ void gpu_include(gpu_builder *builder, const char *file)
     gpu_include_for(builder, file, NULL);
 }
 
-void gpu_define(gpu_builder *builder, const char *name, int64_t value)
+gpu_macro_name gpu_name_for(const char *first, const char *second)
 {
-    if (value > INT32_MAX || value < -INT32_MAX)
-        GPU_FAIL(builder, TN_UNSUPPORTED, "a size of %" PRId64 " is beyond 32-bit kernels", value);
-    gpu_emit(builder, value < 0 ? "#define %s (%" PRId64 ")\n" : "#define %s %" PRId64 "\n", name,
-             value);
+    gpu_macro_name name;
+    snprintf(name.text, sizeof name.text, "%s_%s", first, second);
+    return name;
 }
 
 void gpu_define_float(gpu_builder *builder, const char *name, float value)
@@ -296,17 +296,22 @@ static void fold_grid(gpu_builder *builder, int64_t groups)
     }
     if (left > 1)
         GPU_FAIL(builder, TN_UNSUPPORTED, "%" PRId64 " groups are too many", groups);
-    gpu_emit(builder, "#define group_index() (group_x()");
-    if (counts[1] > 1 || counts[2] > 1)
-        gpu_emit(builder, " + %uu * (group_y() + %uu * group_z())", counts[0], counts[1]);
-    gpu_emit(builder, ")\n");
+    if (!gpu_is_folded(&builder->draft.dispatch)) {
+        gpu_emit(builder, "#define group_index() group_x()\n");
+        return;
+    }
+    gpu_define_size(builder, "GRID_WIDTH", counts[0]);
+    gpu_define_size(builder, "GRID_HEIGHT", counts[1]);
+    gpu_emit(
+        builder,
+        "#define group_index() (group_x() + GRID_WIDTH * (group_y() + GRID_HEIGHT * group_z()))\n");
 }
 
 void gpu_begin(gpu_builder *builder, const char *name, uint32_t group_size, int64_t groups)
 {
     gpu_draft *draft = &builder->draft;
     free(gpu_text_take(&draft->body));
-    *draft = (gpu_draft){.groups = groups, .dispatch.group_size = group_size};
+    *draft = (gpu_draft){.dispatch.group_size = group_size};
     draft->dispatch.independent = builder->starts_part;
     builder->starts_part = false;
     snprintf(draft->name, sizeof draft->name, "%s", name);
@@ -318,7 +323,9 @@ void gpu_begin(gpu_builder *builder, const char *name, uint32_t group_size, int6
     if (group_size > builder->target->max_group_size)
         GPU_FAIL(builder, TN_UNSUPPORTED, "needs groups of %u threads", group_size);
     gpu_define(builder, "GROUP_SIZE", group_size);
-    gpu_define(builder, "GROUP_COUNT", groups);
+    gpu_emit(builder, "#define KNOWN(condition) (%s)\n",
+             gpu_sizes_vary(&builder->op) ? "0 != 0" : "condition");
+    gpu_define_size(builder, "GROUP_COUNT", groups);
     fold_grid(builder, gpu_max(groups, 1));
 }
 

@@ -5,7 +5,7 @@
  * written once. kernels/gpu/README.md describes the language of the files.
  *
  *     gpu_begin(builder, "copy", 256, gpu_divide_up(count, 256));
- *     gpu_define(builder, "COUNT", count);
+ *     gpu_define_size(builder, "COUNT", count);
  *     gpu_reader(builder, "x", op->inputs[0], &view);
  *     gpu_writer(builder, "y", op->outputs[0], &view);
  *     gpu_include(builder, "copy.kernel");
@@ -79,6 +79,22 @@ void gpu_loops(gpu_builder *builder, int64_t iterations);
 void gpu_define(gpu_builder *builder, const char *name, int64_t value);
 void gpu_define_float(gpu_builder *builder, const char *name, float value);
 void gpu_define_type(gpu_builder *builder, const char *name, tn_type stored);
+/* An int that follows from the op's sizes. Where those vary it is an argument, so `#if` can test it
+ * only inside KNOWN. */
+void gpu_define_size(gpu_builder *builder, const char *name, int64_t value);
+/* One that is read only inside KNOWN, and so needs no argument. */
+void gpu_define_known(gpu_builder *builder, const char *name, int64_t value);
+/* A size that is the constant 1 unless the flag HAS_NAME is set. */
+void gpu_define_several(gpu_builder *builder, const char *name, int64_t count);
+typedef void gpu_definer(gpu_builder *builder, const char *name, int64_t value);
+
+typedef struct gpu_macro_name {
+    char text[48];
+} gpu_macro_name;
+
+/* FIRST_SECOND, for macros that several sides or axes each have. */
+gpu_macro_name gpu_name_for(const char *first, const char *second);
+
 /* Declares `name[count]` in shared memory. `type` is a type of the kernel language, or a macro for
  * one, of `bytes` each. */
 void gpu_shared(gpu_builder *builder, const char *type, size_t bytes, const char *name,
@@ -122,6 +138,7 @@ typedef struct gpu_view {
     uint32_t count;
     uint32_t vector; /* the coordinate along which the 4-wide functions run */
     gpu_coordinate coordinates[TN_MAX_RANK];
+    bool is_scalar; /* no 4-wide functions, whose text would change with the alignment */
 } gpu_view;
 
 /* The axes in a bit mask, in row-major order. */
@@ -130,6 +147,8 @@ gpu_coordinate gpu_axes(uint32_t mask);
 gpu_coordinate gpu_axes_by_stride(const tn_op *op, const tn_operand *operand, uint32_t mask);
 /* A coordinate for each axis. */
 gpu_view gpu_view_of_axes(uint32_t rank, uint32_t vector);
+/* The same for a kernel that takes one element at a time. */
+gpu_view gpu_scalar_view(uint32_t rank);
 /* The number of positions of a coordinate. */
 int64_t gpu_extent(const tn_operand *operand, gpu_coordinate coordinate);
 /* The operand itself if it has memory, else the one that takes most memory among those that its

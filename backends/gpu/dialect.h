@@ -22,6 +22,7 @@ typedef struct gpu_kernel_parts {
     const char *call; /* the statements with which the entry point ends, which call `run` */
     uint32_t group_size;
     uint32_t buffer_count; /* the body refers to them as buffer0, buffer1 and so on */
+    uint32_t size_count;   /* and to these ints as size0, size1 and so on */
     const gpu_shared_array *shared;
     uint32_t shared_count;
 } gpu_kernel_parts;
@@ -67,8 +68,8 @@ struct gpu_dialect {
 };
 
 /* Writes a kernel in a language of the C family, by the dialect's spellings. Buffer i is parameters
- * 2i, a pointer, and 2i + 1, a byte offset. Any number of kernels with different names can be
- * compiled as one program. */
+ * 2i, a pointer, and 2i + 1, a byte offset. The sizes, if any, follow as one struct of ints. Any
+ * number of kernels with different names can be compiled as one program. */
 void gpu_write_c_kernel(gpu_text *text, const gpu_target *target, const gpu_kernel_parts *kernel);
 
 static inline bool gpu_lacks_f64_function(const gpu_target *target, tn_code code)

@@ -1,23 +1,32 @@
 /* The dialect for GLSL 4.60 under Vulkan 1.2, where a buffer is its device address. */
 #include "dialect.h"
 
-/* The addresses are push constants. If they do not all fit, the last push constant is the address
- * of a table that holds the rest. */
+static void append_pair(gpu_text *text, uint32_t index, uint32_t direct)
+{
+    if (index < direct)
+        gpu_text_append(text, "pairs[%u]", index);
+    else
+        gpu_text_append(text, "READ(uint2, pairs[%u], %u)", direct, index - direct);
+}
+
+/* program.h says how the arguments lie in the push constants. */
 static void write_kernel(gpu_text *text, const gpu_target *target, const gpu_kernel_parts *kernel)
 {
-    uint32_t count = kernel->buffer_count;
-    uint32_t direct = count > target->push_addresses ? target->push_addresses - 1 : count;
+    uint32_t count = gpu_count_pairs(kernel->buffer_count, kernel->size_count);
+    uint32_t direct = count > target->push_pairs ? target->push_pairs - 1 : count;
     gpu_text_append(text, "layout(local_size_x = %u) in;\n", kernel->group_size);
-    gpu_text_append(text, "layout(push_constant) uniform arguments { uvec2 addresses[%u]; };\n",
+    gpu_text_append(text, "layout(push_constant) uniform arguments { uvec2 pairs[%u]; };",
                     direct < count ? direct + 1 : count);
-    for (uint32_t i = 0; i < count; i++) {
-        if (i < direct)
-            gpu_text_append(text, "#define buffer%u addresses[%u]\n", i, i);
-        else
-            gpu_text_append(text, "#define buffer%u READ(uint2, addresses[%u], %u)\n", i, direct,
-                            i - direct);
+    for (uint32_t i = 0; i < kernel->buffer_count; i++) {
+        gpu_text_append(text, "\n#define buffer%u ", i);
+        append_pair(text, i, direct);
     }
-    gpu_text_append(text, "%s\nvoid main()\n{\n%s}\n", kernel->body, kernel->call);
+    for (uint32_t i = 0; i < kernel->size_count; i++) {
+        gpu_text_append(text, "\n#define size%u int(", i);
+        append_pair(text, kernel->buffer_count + i / 2, direct);
+        gpu_text_append(text, ".%c)", "xy"[i % 2]);
+    }
+    gpu_text_append(text, "\n%s\nvoid main()\n{\n%s}\n", kernel->body, kernel->call);
 }
 
 /* GLSL has no exact remainder and no transcendental functions for doubles. */

@@ -43,8 +43,7 @@ char *gpu_prelude(const gpu_target *target)
 /* A grid of several axes may have more groups than were asked for. Those must do nothing. */
 static const char *call_of(const gpu_draft *draft)
 {
-    const uint32_t *counts = draft->dispatch.group_count;
-    if ((int64_t)counts[0] * counts[1] * counts[2] == draft->groups)
+    if (!gpu_is_folded(&draft->dispatch))
         return "    run(PASS);\n";
     return "    if (group_index() >= GROUP_COUNT)\n        return;\n    run(PASS);\n";
 }
@@ -57,6 +56,7 @@ static char *wrap(const gpu_target *target, const gpu_draft *draft, const char *
                                .call = call_of(draft),
                                .group_size = draft->dispatch.group_size,
                                .buffer_count = draft->dispatch.argument_count,
+                               .size_count = draft->dispatch.size_count,
                                .shared = draft->shared,
                                .shared_count = draft->shared_count};
     gpu_text text = {0};

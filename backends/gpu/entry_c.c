@@ -40,9 +40,11 @@ static void append_renames(gpu_text *text, const char *body, const char *entry)
     }
 }
 
-static void append_undefines(gpu_text *text, const char *body)
+static void append_undefines(gpu_text *text, const gpu_kernel_parts *kernel)
 {
-    for (const char *line = body; *line; line = next_line(line)) {
+    for (uint32_t i = 0; i < kernel->size_count; i++)
+        gpu_text_append(text, "#undef size%u\n", i);
+    for (const char *line = kernel->body; *line; line = next_line(line)) {
         const char *name = strncmp(line, "#define ", 8) == 0 ? line + 8 : declared_name(line);
         if (name)
             gpu_text_append(text, "#undef %.*s\n", (int)strspn(name, identifier_characters), name);
@@ -50,7 +52,23 @@ static void append_undefines(gpu_text *text, const char *body)
     gpu_text_append(text, "#undef CONTEXT\n#undef PASS\n");
 }
 
-/* Buffers and shared arrays are not visible at file scope, so every function is handed them. */
+static void append_sizes(gpu_text *text, const gpu_kernel_parts *kernel)
+{
+    if (kernel->size_count)
+        gpu_text_append(text, "typedef struct { int of[%u]; } %s_sizes;\n", kernel->size_count,
+                        kernel->name);
+    for (uint32_t i = 0; i < kernel->size_count; i++)
+        gpu_text_append(text, "#define size%u sizes.of[%u]\n", i, i);
+}
+
+static void append_sizes_parameter(gpu_text *text, const gpu_kernel_parts *kernel)
+{
+    if (kernel->size_count)
+        gpu_text_append(text, ", const %s_sizes sizes", kernel->name);
+}
+
+/* Buffers, sizes and shared arrays are not visible at file scope, so every function is handed them.
+ */
 static void append_context(gpu_text *text, const gpu_spellings *spellings,
                            const gpu_kernel_parts *kernel)
 {
@@ -60,24 +78,27 @@ static void append_context(gpu_text *text, const gpu_spellings *spellings,
     for (uint32_t i = 0; i < kernel->shared_count; i++)
         gpu_text_append(text, ", %s%s *%s", spellings->shared_pointer, kernel->shared[i].type,
                         kernel->shared[i].name);
+    append_sizes_parameter(text, kernel);
     gpu_text_append(text, "\n#define PASS ");
     for (uint32_t i = 0; i < kernel->buffer_count; i++)
         gpu_text_append(text, "%sbuffer%u", i ? ", " : "", i);
     for (uint32_t i = 0; i < kernel->shared_count; i++)
         gpu_text_append(text, ", %s", kernel->shared[i].name);
-    gpu_text_append(text, "\n");
+    gpu_text_append(text, kernel->size_count ? ", sizes\n" : "\n");
 }
 
 void gpu_write_c_kernel(gpu_text *text, const gpu_target *target, const gpu_kernel_parts *kernel)
 {
     const gpu_spellings *spellings = &target->dialect->spellings;
     append_renames(text, kernel->body, kernel->name);
+    append_sizes(text, kernel);
     append_context(text, spellings, kernel);
     gpu_text_append(text, "%s\n%s%u%s%s(", kernel->body, spellings->entry_before_size,
                     kernel->group_size, spellings->entry_after_size, kernel->name);
     for (uint32_t i = 0; i < kernel->buffer_count; i++)
         gpu_text_append(text, "%s%s%sbase%u, %soffset%u", i ? ", " : "", spellings->buffer_pointer,
                         spellings->no_alias, i, spellings->buffer_offset, i);
+    append_sizes_parameter(text, kernel);
     gpu_text_append(text, ")\n{\n");
     for (uint32_t i = 0; i < kernel->shared_count; i++)
         gpu_text_append(text, "    %s%s %s[%" PRId64 "];\n", spellings->shared_array,
@@ -86,5 +107,5 @@ void gpu_write_c_kernel(gpu_text *text, const gpu_target *target, const gpu_kern
         gpu_text_append(text, "    %sbuffer%u = base%u + offset%u;\n", spellings->buffer_pointer, i,
                         i, i);
     gpu_text_append(text, "%s}\n", kernel->call);
-    append_undefines(text, kernel->body);
+    append_undefines(text, kernel);
 }

@@ -1,7 +1,7 @@
 /* Turns a tn_expr into statements of the kernel language. */
 #include "generator.h"
 
-#include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 const char *gpu_value_name(tn_type stored)
@@ -91,22 +91,37 @@ static const char *operator_of(const tn_instruction *instruction)
     }
 }
 
-/* Bit patterns survive every compiler and locale. */
-static void emit_constant(gpu_builder *builder, const tn_instruction *instruction)
+/* Whether a constant may come from a size, as a mean's divisor does. An exponent does not, nor do
+ * zeros and infinities, and the compiler gains most from knowing those. */
+static bool may_vary(const tn_expr *expr, const tn_instruction *constant)
 {
+    for (uint32_t i = 0; i < expr->length; i++)
+        if (expr->code[i].code == TN_CODE_POW && &expr->code[expr->code[i].b] == constant)
+            return false;
+    if (tn_type_is_float(constant->type))
+        return isnormal(constant->immediate.real);
+    return constant->type != TN_BOOL && constant->immediate.integer != 0;
+}
+
+/* Bit patterns survive every compiler and locale. */
+static void emit_constant(gpu_builder *builder, const tn_expr *expr,
+                          const tn_instruction *instruction)
+{
+    gpu_origin origin = {may_vary(expr, instruction) ? instruction : NULL, 0};
     uint64_t bits = (uint64_t)instruction->immediate.integer;
-    uint32_t high = (uint32_t)(bits >> 32), low = (uint32_t)bits;
+    uint32_t word = instruction->type == TN_BOOL ? bits != 0 : (uint32_t)bits;
     if (instruction->type == TN_F32) {
         float value = (float)instruction->immediate.real;
-        memcpy(&low, &value, sizeof low);
-        gpu_emit(builder, "bits_float(0x%" PRIx32 "u)", low);
-    } else if (instruction->type == TN_F64 || instruction->type == TN_I64) {
-        gpu_emit(builder, "join_%s(0x%" PRIx32 "u, 0x%" PRIx32 "u)",
-                 gpu_value_name(instruction->type), high, low);
-    } else {
-        gpu_emit(builder, "CAST(int, 0x%" PRIx32 "u)",
-                 instruction->type == TN_BOOL ? bits != 0 : low);
+        memcpy(&word, &value, sizeof word);
     }
+    if (instruction->type == TN_F64 || instruction->type == TN_I64) {
+        gpu_emit(builder, "join_%s(", gpu_value_name(instruction->type));
+        gpu_emit_words(builder, origin, bits);
+    } else {
+        gpu_emit(builder, instruction->type == TN_F32 ? "bits_float(" : "CAST(int, ");
+        gpu_emit_word(builder, origin, word);
+    }
+    gpu_emit(builder, ")");
 }
 
 static void emit_cast(gpu_builder *builder, const tn_expr *expr, uint32_t value, tn_type to)
@@ -161,7 +176,7 @@ static void emit_value(gpu_builder *builder, const tn_expr *expr, const tn_instr
     unsigned a = instruction->a, b = instruction->b, c = instruction->c;
     switch (instruction->code) {
     case TN_CODE_CONSTANT:
-        emit_constant(builder, instruction);
+        emit_constant(builder, expr, instruction);
         break;
     case TN_CODE_LOAD:
     case TN_CODE_INDEX:

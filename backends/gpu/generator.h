@@ -15,11 +15,17 @@ typedef struct gpu_known_operand {
     uint32_t index;
 } gpu_known_operand;
 
+/* What a number of a kernel stands for: some part of an operand or an instruction. */
+typedef struct gpu_origin {
+    const void *owner;
+    uint64_t part;
+} gpu_origin;
+
 /* The dispatch being written. */
 typedef struct gpu_draft {
     gpu_dispatch dispatch;
     char name[40];
-    int64_t groups;
+    gpu_origin origins[GPU_MAX_SIZES]; /* of the dispatch's sizes */
     gpu_text body;
     gpu_shared_array shared[GPU_MAX_SHARED_ARRAYS];
     uint32_t shared_count;
@@ -59,6 +65,12 @@ void gpu_builder_init(gpu_builder *builder, const gpu_target *target, const tn_o
 uint32_t gpu_bind(gpu_builder *builder, const tn_operand *operand, bool written);
 /* Whether the op writes to the operand's binding, so that reads may not assume it is constant. */
 bool gpu_is_overwritten(const gpu_builder *builder, const tn_operand *operand);
+
+/* sizes.c: expressions for an int, a uint, and the high and low uint of 64 bits with a comma
+ * between them. Numbers of one origin share an argument. Words without an owner are constants. */
+void gpu_emit_size(gpu_builder *builder, gpu_origin origin, int32_t value);
+void gpu_emit_word(gpu_builder *builder, gpu_origin origin, uint32_t bits);
+void gpu_emit_words(gpu_builder *builder, gpu_origin origin, uint64_t bits);
 
 /* entry.c: wraps the draft's body into its dispatch's source and entry. False without memory. */
 bool gpu_wrap(const gpu_target *target, gpu_draft *draft, const char *body);

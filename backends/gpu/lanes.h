@@ -24,6 +24,6 @@ static inline void gpu_begin_lanes(gpu_builder *builder, const gpu_target *targe
     int64_t threads = elements / lanes;
     uint32_t group_size = gpu_group_size(target, threads / 256 > target->compute_units ? 256 : 64);
     gpu_begin(builder, name, group_size, gpu_divide_up(threads, group_size));
-    gpu_define(builder, "THREADS", threads);
+    gpu_define_size(builder, "THREADS", threads);
     gpu_include_lanes(builder, type, lanes);
 }

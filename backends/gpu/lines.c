@@ -28,10 +28,10 @@ void gpu_begin_lines(gpu_builder *builder, const char *name, const gpu_line_tili
     gpu_begin(builder, name, tiling->group_size,
               gpu_divide_up(tiling->lines, together) * gpu_segments(tiling));
     gpu_define(builder, "ITEMS", GPU_LINE_ITEMS);
-    gpu_define(builder, "LINES", tiling->lines);
-    gpu_define(builder, "LENGTH", tiling->length);
-    gpu_define(builder, "SEGMENT", tiling->segment);
-    gpu_define(builder, "SEGMENTS", gpu_segments(tiling));
+    gpu_define_size(builder, "LINES", tiling->lines);
+    gpu_define_size(builder, "LENGTH", tiling->length);
+    gpu_define_size(builder, "SEGMENT_BITS", __builtin_ctzll((uint64_t)tiling->segment));
+    gpu_define_size(builder, "SEGMENTS", gpu_segments(tiling));
     gpu_define(builder, "INTERLEAVES", tiling->interleaves);
     gpu_include(builder, "lines.kernel");
 }

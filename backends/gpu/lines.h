@@ -18,7 +18,7 @@ typedef struct gpu_line_tiling {
 /* The coordinates (line, position), of an operand [A,N,B] or of scratch memory [lines, N, 1]. */
 static inline gpu_view gpu_view_of_lines(void)
 {
-    return (gpu_view){.count = 2, .vector = 1, .coordinates = {gpu_axes(5), gpu_axes(2)}};
+    return (gpu_view){.count = 2, .coordinates = {gpu_axes(5), gpu_axes(2)}, .is_scalar = true};
 }
 
 static inline int64_t gpu_segments(const gpu_line_tiling *tiling)

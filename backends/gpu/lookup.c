@@ -40,14 +40,14 @@ static tn_status dispatch(gpu_builder *builder, const gpu_target *target, const 
                           direction way)
 {
     static const char *const names[] = {"lookup", "add_rows", "add_rows_atomically"};
-    gpu_view table_view = gpu_view_of_axes(3, 2), index_view = gpu_view_of_axes(1, 0);
+    gpu_view table_view = gpu_view_of_axes(3, 2), index_view = gpu_scalar_view(1);
     int64_t inner = moved->table->shape[2];
     gpu_begin_lanes(builder, target, names[way], moved->list->type,
                     tn_operand_elements(moved->list),
                     way == ADDING_ATOMICALLY ? 1 : gpu_lanes_for(inner));
-    gpu_define(builder, "ROWS", moved->table->shape[1]);
-    gpu_define(builder, "PICKS", gpu_extent(moved->list, moved->list_view.coordinates[1]));
-    gpu_define(builder, "INNER", inner);
+    gpu_define_size(builder, "ROWS", moved->table->shape[1]);
+    gpu_define_size(builder, "PICKS", gpu_extent(moved->list, moved->list_view.coordinates[1]));
+    gpu_define_size(builder, "INNER", inner);
     gpu_define(builder, "INDEXED_BY_OUTER", moved->indexed_by_outer);
     gpu_define(builder, "READS_TABLE", way == READING);
     gpu_define(builder, "ROWS_COLLIDE", way == ADDING_ATOMICALLY);
@@ -66,7 +66,7 @@ static tn_status dispatch(gpu_builder *builder, const gpu_target *target, const 
 static tn_status convert(gpu_builder *builder, const gpu_target *target, const tn_operand *x,
                          const tn_operand *y)
 {
-    gpu_view view = {.count = 1, .coordinates = {gpu_axes((1u << x->rank) - 1)}};
+    gpu_view view = {.count = 1, .coordinates = {gpu_axes((1u << x->rank) - 1)}, .is_scalar = true};
     gpu_begin_lanes(builder, target, "add_rows_in_f32", x->type, tn_operand_elements(x), 1);
     gpu_reader(builder, "x", x, &view);
     gpu_writer(builder, "y", y, &view);

@@ -53,13 +53,13 @@ static tn_status plan_threads(gpu_builder *builder, const gpu_target *target, co
     int64_t columns = gpu_extent(result, view.coordinates[2]);
     int64_t patch_rows = across ? PATCH_ROWS : 1;
     int64_t threads = layers * gpu_round_up(rows, patch_rows) * gpu_divide_up(columns, 4);
-    uint32_t group_size = gpu_group_size(target, threads > 32768 ? 256 : 64);
+    uint32_t group_size = gpu_group_size(target, threads / 256 >= target->compute_units ? 256 : 64);
 
     gpu_begin(builder, across ? "map_transposing" : "map", group_size,
               gpu_divide_up(threads, group_size));
-    gpu_define(builder, "THREADS", threads);
-    gpu_define(builder, "ROWS", rows);
-    gpu_define(builder, "COLUMNS", columns);
+    gpu_define_size(builder, "THREADS", threads);
+    gpu_define_size(builder, "ROWS", rows);
+    gpu_define_size(builder, "COLUMNS", columns);
     gpu_define(builder, "PATCH_ROWS", patch_rows);
     gpu_writer(builder, "y", result, &view);
     gpu_include(builder, "map.kernel");

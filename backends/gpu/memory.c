@@ -65,15 +65,37 @@ static int64_t elements_in(arithmetic kind)
     return kind == IN_OCTETS ? 8 : kind == IN_VECTORS ? 4 : 1;
 }
 
-static void emit_number(gpu_builder *builder, int64_t value, arithmetic kind)
+/* The numbers in an address, of which each run of each coordinate has its own. */
+typedef enum role { OFFSET, STRIDE, RUN_SIZE, INNER_SIZE } role;
+
+static gpu_origin origin_of(const tn_operand *operand, gpu_coordinate coordinate, uint32_t run,
+                            role which)
 {
-    if (kind == WRAPPING_64)
-        gpu_emit(builder, "CAST(uint64_t, join_int64_t(%uu, %uu))",
-                 (unsigned)((uint64_t)value >> 32), (unsigned)value);
-    else if (kind == WRAPPING_32)
-        gpu_emit(builder, "%uu", (unsigned)value);
-    else
-        gpu_emit(builder, "%" PRId64, value / elements_in(kind));
+    uint64_t part = 0;
+    for (uint32_t i = 0; i < coordinate.count; i++)
+        part = part << 4 | (coordinate.axes[i] + 1u);
+    return (gpu_origin){operand, part << 8 | run << 4 | which};
+}
+
+/* An offset or a stride. Those of 0 and 1 come from the layout, whatever the sizes are. */
+static void emit_number(gpu_builder *builder, gpu_origin origin, int64_t value, arithmetic kind)
+{
+    bool is_plain = value == 0 || value == 1;
+    if (is_plain)
+        origin.owner = NULL;
+    if (kind == WRAPPING_64) {
+        gpu_emit(builder, "CAST(uint64_t, join_int64_t(");
+        gpu_emit_words(builder, origin, (uint64_t)value);
+        gpu_emit(builder, "))");
+    } else if (kind == WRAPPING_32) {
+        gpu_emit_word(builder, origin, (uint32_t)value);
+    } else if (is_plain) {
+        gpu_emit(builder, value ? "1" : "0");
+    } else {
+        gpu_emit(builder, "(");
+        gpu_emit_size(builder, origin, (int32_t)value);
+        gpu_emit(builder, kind == IN_OCTETS ? " >> 3)" : kind == IN_VECTORS ? " >> 2)" : ")");
+    }
 }
 
 /* Whether an aligned four along the vector coordinate always lie evenly spaced. */
@@ -82,50 +104,54 @@ static bool lanes_are_even(const gpu_runs *runs)
     return runs->count <= 1 || runs->size[0] % 4 == 0;
 }
 
-static void emit_terms(gpu_builder *builder, const gpu_runs *runs, uint32_t coordinate,
-                       uint32_t shift, bool is_vector, arithmetic kind)
+/* One coordinate's share of the position of the element `lane` steps along it. Where the lanes are
+ * evenly spaced they differ only in a last term, so the compiler divides once for all four. */
+static void emit_terms(gpu_builder *builder, const tn_operand *operand, const gpu_view *view,
+                       uint32_t number, uint32_t lane, arithmetic kind)
 {
     const char *type = kind == WRAPPING_64 ? "uint64_t" : kind == WRAPPING_32 ? "uint" : "int";
+    gpu_coordinate coordinate = view->coordinates[number];
+    gpu_runs runs = gpu_runs_of(operand, coordinate);
+    uint32_t shift = lanes_are_even(&runs) ? 0 : lane;
     int64_t inner = 1;
-    for (uint32_t run = 0; run < runs->count; inner *= runs->size[run++]) {
-        if (runs->stride[run] == 0)
+    for (uint32_t run = 0; run < runs.count; inner *= runs.size[run++]) {
+        if (runs.stride[run] == 0)
             continue;
-        gpu_emit(builder, shift ? " + CAST(%s, (c%u + %uu)" : " + CAST(%s, c%u", type, coordinate,
+        gpu_emit(builder, shift ? " + CAST(%s, (c%u + %uu)" : " + CAST(%s, c%u", type, number,
                  shift);
-        if (inner > 1)
-            gpu_emit(builder, " / %" PRId64 "u", inner);
-        if (run + 1 < runs->count)
-            gpu_emit(builder, " %% %" PRId64 "u", runs->size[run]);
-        if (elements_in(kind) > 1 && is_vector && run == 0) {
-            gpu_emit(builder, " / %" PRId64 "u)", elements_in(kind));
-        } else {
-            gpu_emit(builder, ") * ");
-            emit_number(builder, runs->stride[run], kind);
+        if (run > 0) {
+            gpu_emit(builder, " / ");
+            gpu_emit_word(builder, origin_of(operand, coordinate, run, INNER_SIZE),
+                          (uint32_t)inner);
         }
+        if (run + 1 < runs.count) {
+            gpu_emit(builder, " %% ");
+            gpu_emit_word(builder, origin_of(operand, coordinate, run, RUN_SIZE),
+                          (uint32_t)runs.size[run]);
+        }
+        if (elements_in(kind) > 1 && number == view->vector && run == 0) {
+            gpu_emit(builder, " / %" PRId64 "u)", elements_in(kind));
+            continue;
+        }
+        gpu_emit(builder, ") * ");
+        emit_number(builder, origin_of(operand, coordinate, run, STRIDE), runs.stride[run], kind);
+    }
+    if (lane > shift) {
+        gpu_emit(builder, " + CAST(%s, %u) * ", type, lane);
+        emit_number(builder, origin_of(operand, coordinate, 0, STRIDE), runs.stride[0], kind);
     }
     if (inner > INT32_MAX)
         GPU_FAIL(builder, TN_UNSUPPORTED, "2^31 elements or more");
 }
 
-/* The position of the element `lane` steps along the vector coordinate. Where the lanes are evenly
- * spaced they differ only in the constant, so the compiler divides once for all four. */
+/* The position of the element `lane` steps along the vector coordinate. */
 static void emit_position(gpu_builder *builder, const tn_operand *operand, const gpu_view *view,
                           uint32_t lane, arithmetic kind)
 {
-    uint64_t constant = (uint64_t)operand->offset;
     gpu_emit(builder, "(");
-    emit_number(builder, 0, kind);
-    for (uint32_t i = 0; i < view->count; i++) {
-        gpu_runs runs = gpu_runs_of(operand, view->coordinates[i]);
-        uint32_t shift = i == view->vector ? lane : 0;
-        if (lanes_are_even(&runs)) {
-            constant += shift * (uint64_t)runs.stride[0];
-            shift = 0;
-        }
-        emit_terms(builder, &runs, i, shift, i == view->vector, kind);
-    }
-    gpu_emit(builder, " + ");
-    emit_number(builder, (int64_t)constant, kind);
+    emit_number(builder, origin_of(operand, gpu_axes(0), 0, OFFSET), operand->offset, kind);
+    for (uint32_t i = 0; i < view->count; i++)
+        emit_terms(builder, operand, view, i, i == view->vector ? lane : 0, kind);
     gpu_emit(builder, ")");
 }
 

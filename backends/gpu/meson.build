@@ -36,6 +36,7 @@ gpu_library = static_library(
   'reduce.c',
   'scan.c',
   'scatter.c',
+  'sizes.c',
   'softmax.c',
   'sort.c',
   'sparse.c',

@@ -49,8 +49,8 @@ static tn_status dispatch(const normalising *plan, const gpu_sweep *sweep, int s
     gpu_define(builder, "MERGES", (stages & MERGES) != 0);
     gpu_define(builder, "APPLIES", (stages & APPLIES) != 0);
     gpu_define(builder, "CENTRES", plan->op->method != TN_METHOD_RMS);
-    gpu_define(builder, "POPULATION", plan->whole.reduced);
-    gpu_define(builder, "MEASURED_PART", gpu_sweep_part_length(&plan->whole));
+    gpu_define_size(builder, "POPULATION", plan->whole.reduced);
+    gpu_define_size(builder, "MEASURED_PART", gpu_sweep_part_length(&plan->whole));
     gpu_define_float(builder, "EPSILON", plan->op->epsilon);
     if (stages != MERGES)
         bind_elements(plan, sweep, stages);

@@ -2,7 +2,6 @@
 #include "lanes.h"
 #include "planners.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 enum { AXES = 3, LARGEST_CELL = 9, SEARCHES_PER_UNIT = 2048 };
@@ -25,28 +24,31 @@ static window_axis axis_of(const tn_window *window, const tn_operand *input,
         window->dilation[own], window->pad_before[own], window->pad_after[own], 1u << axis};
 }
 
-static void define_for_axis(gpu_builder *builder, const char *name, size_t index, int64_t value)
+static void define_for_axis(gpu_builder *builder, gpu_definer *define, const char *name,
+                            size_t index, int64_t value)
 {
-    char full[32];
-    snprintf(full, sizeof full, "%s_%c", name, "DHW"[index]);
-    gpu_define(builder, full, value);
+    static const char *const letters[] = {"D", "H", "W"};
+    define(builder, gpu_name_for(name, letters[index]).text, value);
 }
 
 static void define_axis(gpu_builder *builder, tn_method method, size_t index,
-                        const window_axis *axis)
+                        const window_axis *axis, int64_t across)
 {
     bool padded = method == TN_METHOD_MEAN_PADDED;
-    define_for_axis(builder, "INPUT", index, axis->input);
-    define_for_axis(builder, "OUTPUT", index, axis->output);
-    define_for_axis(builder, "EXTENT", index, axis->extent);
-    define_for_axis(builder, "STRIDE", index, axis->stride);
-    define_for_axis(builder, "DILATION", index, axis->dilation);
-    define_for_axis(builder, "PAD", index, axis->pad_before);
-    define_for_axis(builder, "COUNTED_FROM", index, padded ? -axis->pad_before : 0);
-    define_for_axis(builder, "COUNTED_TO", index, axis->input + (padded ? axis->pad_after : 0));
+    gpu_definer *size = axis->mask ? gpu_define_size : gpu_define;
+    define_for_axis(builder, gpu_define, "EXTENT", index, axis->extent);
+    define_for_axis(builder, gpu_define, "STRIDE", index, axis->stride);
+    define_for_axis(builder, gpu_define, "DILATION", index, axis->dilation);
+    define_for_axis(builder, size, "INPUT", index, axis->input);
+    define_for_axis(builder, size, "OUTPUT", index, axis->output);
+    define_for_axis(builder, size, "ACROSS", index, across);
+    define_for_axis(builder, size, "PAD", index, axis->pad_before);
+    define_for_axis(builder, size, "COUNTED_FROM", index, padded ? -axis->pad_before : 0);
+    define_for_axis(builder, size, "COUNTED_TO", index,
+                    axis->input + (padded ? axis->pad_after : 0));
     /* No kernel reads this macro. Defining it refuses the op if a position would overflow an int.
      */
-    define_for_axis(builder, "FURTHEST", index,
+    define_for_axis(builder, gpu_define_known, "FURTHEST", index,
                     axis->output * axis->stride + axis->extent * axis->dilation + axis->input +
                         axis->pad_before + axis->pad_after);
 }
@@ -63,13 +65,12 @@ static gpu_view begin(gpu_builder *builder, const gpu_target *target, const tn_o
     gpu_begin_lanes(builder, target, name, input->type,
                     input->shape[0] * channels * across[0] * across[1] * across[2],
                     channels_last ? gpu_lanes_for(channels) : 1);
-    gpu_define(builder, "CHANNELS", channels);
+    gpu_define_size(builder, "CHANNELS", channels);
     gpu_define(builder, "CHANNELS_LAST", channels_last);
     gpu_define(builder, "IS_MAXIMUM", op->method == TN_METHOD_MAX);
     gpu_view view = gpu_view_of_axes(2 + AXES, 1);
     for (size_t i = 0; i < AXES; i++) {
-        define_axis(builder, op->method, i, &axes[i]);
-        define_for_axis(builder, "ACROSS", i, across[i]);
+        define_axis(builder, op->method, i, &axes[i], across[i]);
         view.coordinates[2 + i] = gpu_axes(axes[i].mask);
     }
     gpu_include(builder, "window.kernel");
@@ -143,8 +144,8 @@ tn_status gpu_plan_pool_backprop(gpu_builder *builder, const gpu_target *target,
     gpu_loops(builder, iterations + 2 * cell_size);
     gpu_work(builder, (double)iterations * (double)tn_operand_elements(dx) / (double)cell_size);
     for (size_t i = 0; i < AXES; i++) {
-        define_for_axis(builder, "CELL", i, cell[i]);
-        define_for_axis(builder, "REACH", i, reach[i]);
+        define_for_axis(builder, gpu_define, "CELL", i, cell[i]);
+        define_for_axis(builder, gpu_define, "REACH", i, reach[i]);
     }
     gpu_define(builder, "LOADS_MAXIMA", maxima != NULL);
     if (is_maximum) {

@@ -3,8 +3,6 @@
 #include "product.h"
 #include "tuning.h"
 
-#include <stdio.h>
-
 enum {
     /* One f32 sum has at most this many terms, for a relative error well under 1e-5. */
     MOST_TERMS = 16384,
@@ -12,6 +10,8 @@ enum {
     LOOPS_FOR_A_TERM = 32,
     /* A convolution's patch of at most this many elements counts as small. */
     SMALL_PATCH = 64,
+    /* So does a run of this many channels under one tap. */
+    SHORT_RUN = 8,
     /* The lines of a packed factor are padded to a multiple of this many elements. */
     PACKED_LINE = 32,
 };
@@ -59,13 +59,6 @@ gpu_view gpu_factor_view(const gpu_factor *factor, bool along_depth)
                       .coordinates = {factor->batch, factor->outer, factor->depth}};
 }
 
-void gpu_define_for(gpu_builder *builder, const char *side, const char *name, int64_t value)
-{
-    char joined[48];
-    snprintf(joined, sizeof joined, "%s_%s", side, name);
-    gpu_define(builder, joined, value);
-}
-
 /* A window of two axes gets a first one of size 1. */
 static void define_window_axis(gpu_builder *builder, const gpu_factor *factor, const char *name,
                                int axis)
@@ -77,15 +70,16 @@ static void define_window_axis(gpu_builder *builder, const gpu_factor *factor, c
     int64_t positions = real ? patches->positions[axis] : 1, taps = real ? window->extent[axis] : 1;
     int64_t stride = real ? window->stride[axis] : 1, dilation = real ? window->dilation[axis] : 1;
     int64_t pad = real ? window->pad_before[axis] : 0;
+    gpu_definer *define_size = real ? gpu_define_size : gpu_define;
     int64_t windows = patches->transposed ? size : positions;
     int64_t reach = (windows - 1) * stride + (taps - 1) * dilation + 1;
-    gpu_define_for(builder, name, "SIZE", size);
-    gpu_define_for(builder, name, "POSITIONS", positions);
-    gpu_define_for(builder, name, "TAPS", taps);
-    gpu_define_for(builder, name, "STRIDE", stride);
-    gpu_define_for(builder, name, "DILATION", dilation);
-    gpu_define_for(builder, name, "PAD", pad);
-    gpu_define_for(builder, name, "REACH", reach);
+    define_size(builder, gpu_name_for(name, "SIZE").text, size);
+    define_size(builder, gpu_name_for(name, "POSITIONS").text, positions);
+    gpu_define(builder, gpu_name_for(name, "TAPS").text, taps);
+    gpu_define(builder, gpu_name_for(name, "STRIDE").text, stride);
+    gpu_define(builder, gpu_name_for(name, "DILATION").text, dilation);
+    define_size(builder, gpu_name_for(name, "PAD").text, pad);
+    gpu_define_known(builder, gpu_name_for(name, "REACH").text, reach);
 }
 
 /* (image, group, channel, z, y, x), with vectors along the channels. */
@@ -121,15 +115,19 @@ void gpu_emit_octets(gpu_builder *builder, const char *side, const gpu_factor *f
     gpu_octet_reader(builder, patches->window ? "image" : side, factor->operand, &view);
 }
 
-static void emit_patches(gpu_builder *builder, const char *side, const gpu_factor *factor)
+static void emit_patches(gpu_builder *builder, const char *side, const gpu_factor *factor,
+                         bool has_quads)
 {
     static const char *const names[] = {"Z", "Y", "X"};
     const gpu_patches *patches = &factor->patches;
     gpu_view view = image_view(patches);
+    view.is_scalar = !has_quads;
     for (int i = 0; i < 3; i++)
         define_window_axis(builder, factor, names[i], i + (int)patches->window->rank - 3);
-    gpu_define(builder, "CHANNEL_RUN", patches->channel_run);
-    gpu_define(builder, "CHANNELS", factor->operand->shape[2]);
+    /* Short runs are divided by most often, and come in few lengths. */
+    (patches->channel_run > SHORT_RUN ? gpu_define_size : gpu_define)(builder, "CHANNEL_RUN",
+                                                                      patches->channel_run);
+    gpu_define(builder, "HAS_CHANNEL_RUNS", patches->channel_run < factor->operand->shape[2]);
     gpu_define(builder, "TRANSPOSED", patches->transposed);
     gpu_define(builder, "SUMS_POSITIONS", patches->sums_positions);
     gpu_reader(builder, "image", factor->operand, &view);
@@ -145,35 +143,43 @@ void gpu_emit_factor(gpu_builder *builder, const char *side, const gpu_factor *f
     if (patches->window) {
         has_quads = patches->channels_innermost && along_depth != patches->sums_positions &&
                     factor->operand->shape[2] % 4 == 0;
-        emit_patches(builder, side, factor);
+        emit_patches(builder, side, factor, has_quads);
     } else {
+        view.is_scalar = !has_quads;
         gpu_reader(builder, side, factor->operand, &view);
     }
-    gpu_define_for(builder, side, "EXTENT", factor->extent);
-    gpu_define_for(builder, side, "STORED_DEPTH",
-                   patches->window ? 0 : gpu_extent(factor->operand, factor->depth));
-    gpu_define_for(builder, side, "TILE", tile);
-    gpu_define_for(builder, side, "ALONG_DEPTH", along_depth);
-    gpu_define_for(builder, side, "HAS_QUADS", has_quads);
+    gpu_define_size(builder, gpu_name_for(side, "EXTENT").text, factor->extent);
+    gpu_define_known(builder, gpu_name_for(side, "STORED_DEPTH").text,
+                     patches->window ? 0 : gpu_extent(factor->operand, factor->depth));
+    gpu_define(builder, gpu_name_for(side, "TILE").text, tile);
+    gpu_define(builder, gpu_name_for(side, "ALONG_DEPTH").text, along_depth);
+    gpu_define(builder, gpu_name_for(side, "HAS_QUADS").text, has_quads);
     gpu_include_for(builder, "factor.kernel", side);
 }
 
 /* ---- The result ----------------------------------------------------------------------------- */
 
+static void define_stored_columns(gpu_builder *builder, int64_t columns)
+{
+    gpu_define_size(builder, "STORED_COLUMNS", columns);
+    gpu_define(builder, "STORES_QUADS", columns >= 4);
+    gpu_define(builder, "STORES_TAIL", columns % 4 != 0);
+}
+
 static void emit_result(gpu_builder *builder, const gpu_product *product)
 {
     gpu_view view = {
         .count = 3, .vector = 2, .coordinates = {product->batch, product->rows, product->columns}};
-    gpu_define(builder, "STORED_COLUMNS", product->right.extent);
+    define_stored_columns(builder, product->right.extent);
     gpu_writer(builder, "result", product->result, &view);
 }
 
 static void define_sizes(gpu_builder *builder, const gpu_product *product)
 {
     gpu_define_type(builder, "number", product->result->type);
-    gpu_define(builder, "BATCH", product->batch_size);
-    gpu_define(builder, "ROWS", product->left.extent);
-    gpu_define(builder, "COLUMNS", product->right.extent);
+    gpu_define_several(builder, "BATCH", product->batch_size);
+    gpu_define_size(builder, "ROWS", product->left.extent);
+    gpu_define_size(builder, "COLUMNS", product->right.extent);
 }
 
 const tn_operand *gpu_emit_product(gpu_builder *builder, const gpu_product *product, gpu_tile tile)
@@ -181,20 +187,20 @@ const tn_operand *gpu_emit_product(gpu_builder *builder, const gpu_product *prod
     int64_t rows = product->left.extent, columns = product->right.extent;
     gpu_work(builder, (double)(product->batch_size * rows * columns) * (double)product->depth);
     define_sizes(builder, product);
-    gpu_define(builder, "DEPTH", product->depth);
+    gpu_define_size(builder, "DEPTH", product->depth);
     gpu_define(builder, "TILE_ROWS", tile.rows);
     gpu_define(builder, "TILE_COLUMNS", tile.columns);
     gpu_define(builder, "TILE_DEPTH", tile.depth);
-    gpu_define(builder, "TILE_COUNT", gpu_tile_count(product, tile));
-    gpu_define(builder, "SPLITS", tile.splits);
-    gpu_define(builder, "STEPS", gpu_divide_up(product->depth, tile.depth * tile.splits));
+    gpu_define_size(builder, "TILE_COUNT", gpu_tile_count(product, tile));
+    gpu_define_several(builder, "SPLITS", tile.splits);
+    gpu_define_size(builder, "STEPS", gpu_divide_up(product->depth, tile.depth * tile.splits));
 
     const tn_operand *partials = NULL;
     if (tile.splits > 1) {
         int64_t shape[] = {tile.splits * product->batch_size, rows, gpu_round_up(columns, 4)};
         gpu_view view = gpu_view_of_axes(3, 2);
         partials = gpu_scratch(builder, tn_type_widen(product->result->type), 3, shape);
-        gpu_define(builder, "STORED_COLUMNS", shape[2]);
+        define_stored_columns(builder, shape[2]);
         gpu_writer(builder, "result", partials, &view);
     } else {
         emit_result(builder, product);
@@ -251,8 +257,8 @@ tn_status gpu_end_product(gpu_builder *builder, const gpu_target *target,
     gpu_begin(builder, "sum_splits", group_size, gpu_divide_up(quads, group_size / parts));
     gpu_loops(builder, splits / parts + parts + 8);
     define_sizes(builder, product);
-    gpu_define(builder, "SPLITS", splits);
-    gpu_define(builder, "PARTS", parts);
+    gpu_define_several(builder, "SPLITS", splits);
+    gpu_define_size(builder, "PARTS", parts);
     gpu_shared(builder, "number4", (size_t)quad_bytes, "parts", group_size);
     gpu_reader(builder, "partial", partials, &view);
     emit_result(builder, &stored);
@@ -279,10 +285,10 @@ static void pack(gpu_builder *builder, const gpu_target *target, const gpu_produ
 
     gpu_begin(builder, "pack", group_size, gpu_divide_up(quads, group_size));
     gpu_define_type(builder, "number", type);
-    gpu_define(builder, "QUADS", quads);
-    gpu_define(builder, "LINES", shape[1]);
-    gpu_define(builder, "LINE", shape[2]);
-    gpu_define(builder, "DEPTH", product->depth);
+    gpu_define_size(builder, "QUADS", quads);
+    gpu_define_size(builder, "LINES", shape[1]);
+    gpu_define_size(builder, "LINE", shape[2]);
+    gpu_define_size(builder, "DEPTH", product->depth);
     gpu_define(builder, "RAGGED_DEPTH", true);
     gpu_emit_factor(builder, "given", factor, PACKED_LINE, along_depth);
     gpu_writer(builder, "packed", packed, &view);

@@ -75,8 +75,6 @@ const tn_operand *gpu_emit_product(gpu_builder *builder, const gpu_product *prod
 /* After that: defines what factor.kernel needs for `side`, "left" or "right", and includes it. */
 void gpu_emit_factor(gpu_builder *builder, const char *side, const gpu_factor *factor, int64_t tile,
                      bool along_depth);
-/* Defines the macro SIDE_NAME. */
-void gpu_define_for(gpu_builder *builder, const char *side, const char *name, int64_t value);
 /* Ends the dispatch, and adds one that sums `partials` if there are any. */
 tn_status gpu_end_product(gpu_builder *builder, const gpu_target *target,
                           const gpu_product *product, const tn_operand *partials);

@@ -199,9 +199,9 @@ static const tn_operand *plan_magnitudes(gpu_builder *builder, const gpu_target 
         gpu_independent(builder);
     gpu_loops(builder, depth / parts * across / group_size + group_size);
     gpu_define_type(builder, "number", TN_F32);
-    gpu_define(builder, "DEPTH", depth);
+    gpu_define_size(builder, "DEPTH", depth);
     gpu_define(builder, "RAGGED_DEPTH", true);
-    gpu_define(builder, "PARTS", parts);
+    gpu_define_size(builder, "PARTS", parts);
     gpu_define(builder, "ACROSS", across);
     gpu_shared(builder, "float4", 16, "largest", group_size);
     gpu_emit_factor(builder, "source", &factor, tile, along_depth);
@@ -219,9 +219,10 @@ static void emit_scales(gpu_builder *builder, const char *side, const gpu_factor
     bool interleaved = patches->sums_positions && patches->channels_innermost;
     char name[32];
     gpu_view view = gpu_view_of_axes(3, 2);
-    gpu_define_for(builder, side, "SCALES", scales);
-    gpu_define_for(builder, side, "SCALE_RUN", interleaved ? 1 : factor->extent / scales);
-    gpu_define_for(builder, side, "SCALE_PARTS", magnitudes->shape[1]);
+    gpu_define_size(builder, gpu_name_for(side, "SCALES").text, scales);
+    gpu_define_size(builder, gpu_name_for(side, "SCALE_RUN").text,
+                    interleaved ? 1 : factor->extent / scales);
+    gpu_define_size(builder, gpu_name_for(side, "SCALE_PARTS").text, magnitudes->shape[1]);
     snprintf(name, sizeof name, "magnitude_%s", side);
     gpu_reader(builder, name, magnitudes, &view);
     snprintf(name, sizeof name, "exponents_%s", side);
@@ -311,12 +312,12 @@ static const tn_operand *plan_packing(gpu_builder *builder, const plan *choice, 
         gpu_independent(builder);
     gpu_define_type(builder, "number", TN_F32);
     gpu_define(builder, "IS_LEFT", is_left);
-    gpu_define(builder, "DEPTH", product->depth);
-    gpu_define(builder, "RAGGED_DEPTH", packed_depth(choice) * size - product->depth);
+    gpu_define_size(builder, "DEPTH", product->depth);
+    gpu_define_known(builder, "RAGGED_DEPTH", packed_depth(choice) * size - product->depth);
     gpu_define(builder, "TILE_DEPTH", side);
-    gpu_define(builder, "PACKED_DEPTH", packed_depth(choice));
-    gpu_define(builder, "PACKED_EXTENT", shape[1]);
-    gpu_define(builder, "packed_START", packed->offset / 4);
+    gpu_define_size(builder, "PACKED_DEPTH", packed_depth(choice));
+    gpu_define_size(builder, "PACKED_EXTENT", shape[1]);
+    gpu_define_size(builder, "packed_START", packed->offset / 4);
     gpu_buffer(builder, "packed", packed, true);
     emit_fragments(builder, choice, octets, planes * plane_bytes(factor, side, side));
     emit_side(builder, "given", factor, magnitudes, side, octets);
@@ -329,10 +330,10 @@ static void emit_packed_side(gpu_builder *builder, const char *side, const gpu_f
                              const tn_operand *packed, const tn_operand *magnitudes, int64_t tile)
 {
     gpu_buffer(builder, side, packed, false);
-    gpu_define_for(builder, side, "START", packed->offset / 4);
-    gpu_define_for(builder, side, "PACKED_EXTENT", packed->shape[1]);
-    gpu_define_for(builder, side, "EXTENT", factor->extent);
-    gpu_define_for(builder, side, "TILE", tile);
+    gpu_define_size(builder, gpu_name_for(side, "START").text, packed->offset / 4);
+    gpu_define_size(builder, gpu_name_for(side, "PACKED_EXTENT").text, packed->shape[1]);
+    gpu_define_size(builder, gpu_name_for(side, "EXTENT").text, factor->extent);
+    gpu_define(builder, gpu_name_for(side, "TILE").text, tile);
     if (magnitudes)
         emit_scales(builder, side, factor, magnitudes, tile);
 }
@@ -344,7 +345,7 @@ static tn_status plan_packed(gpu_builder *builder, const plan *choice,
     const tn_operand *left = plan_packing(builder, choice, true, magnitudes[0]);
     const tn_operand *right = plan_packing(builder, choice, false, magnitudes[1]);
     const tn_operand *partials = begin_product(builder, choice, true);
-    gpu_define(builder, "PACKED_DEPTH", packed_depth(choice));
+    gpu_define_size(builder, "PACKED_DEPTH", packed_depth(choice));
     emit_packed_side(builder, "left", &product->left, left, magnitudes[0], choice->tile.rows);
     emit_packed_side(builder, "right", &product->right, right, magnitudes[1], choice->tile.columns);
     gpu_include(builder, "fragment_sums.glsl");

@@ -201,6 +201,20 @@ static void try_splits(search *state, tiling choice)
     }
 }
 
+/* Completes a choice that lacks only its stages and splits. */
+static void try_stages(search *state, tiling choice)
+{
+    const gpu_target *target = state->target;
+    const gpu_product *product = state->product;
+    choice.stages = choice.tile.depth < product->depth || gpu_sizes_vary(product->op) ? 2 : 1;
+    int64_t groups =
+        runs_in_pairs(target, product, &choice) ? 1 : state->tuning->double_buffered_groups;
+    if (shared_quads(&choice) * quad_bytes(product) > target->shared_bytes / groups)
+        choice.stages = 1;
+    if (shared_quads(&choice) * quad_bytes(product) <= target->shared_bytes)
+        try_splits(state, choice);
+}
+
 /* Completes a choice whose tile and thread shapes are set. */
 static void try_shape(search *state, tiling choice)
 {
@@ -216,22 +230,28 @@ static void try_shape(search *state, tiling choice)
                     gpu_min(tuning->depth_per_slice * choice.slices, tuning->most_depth));
         for (int64_t depth = shallowest; depth <= deepest; depth *= 2) {
             choice.tile.depth = depth;
-            choice.stages = depth < state->product->depth ? 2 : 1;
-            int64_t groups =
-                runs_in_pairs(target, state->product, &choice) ? 1 : tuning->double_buffered_groups;
-            if (shared_quads(&choice) * quad_bytes(state->product) > target->shared_bytes / groups)
-                choice.stages = 1;
-            if (shared_quads(&choice) * quad_bytes(state->product) <= target->shared_bytes)
-                try_splits(state, choice);
+            try_stages(state, choice);
         }
     }
 }
 
-static bool choose(const gpu_target *target, const gpu_product *product, tiling *choice)
+static void try_usual(search *state)
 {
-    const gpu_tiled_tuning *tuning = gpu_tuning_for(target)->tiled;
-    search state = {
-        .target = target, .tuning = tuning, .product = product, .best_cycles = INFINITY};
+    for (const gpu_tiling *row = state->tuning->usual; row->rows; row++) {
+        tiling choice = {{row->rows, row->columns, row->depth, 1},
+                         row->thread.rows,
+                         row->thread.columns,
+                         row->slices,
+                         1};
+        if (group_size_of(&choice) <= state->target->max_group_size)
+            try_stages(state, choice);
+    }
+}
+
+static void try_all(search *state)
+{
+    const gpu_tiled_tuning *tuning = state->tuning;
+    const gpu_product *product = state->product;
     int64_t most_rows =
         gpu_min(tuning->most_extent, gpu_power_of_two(gpu_max(product->left.extent, 4)));
     int64_t most_columns =
@@ -239,9 +259,21 @@ static bool choose(const gpu_target *target, const gpu_product *product, tiling 
     for (const gpu_thread_shape *shape = tuning->thread_shapes; shape->rows; shape++) {
         for (int64_t rows = shape->rows; rows <= most_rows; rows *= 2)
             for (int64_t columns = shape->columns; columns <= most_columns; columns *= 2)
-                try_shape(&state,
+                try_shape(state,
                           (tiling){{rows, columns, 0, 1}, shape->rows, shape->columns, 1, 1});
     }
+}
+
+static bool choose(const gpu_target *target, const gpu_product *product, tiling *choice)
+{
+    search state = {.target = target,
+                    .tuning = gpu_tuning_for(target)->tiled,
+                    .product = product,
+                    .best_cycles = INFINITY};
+    if (gpu_sizes_vary(product->op))
+        try_usual(&state);
+    if (state.best_cycles == INFINITY)
+        try_all(&state);
     *choice = state.best;
     return choice->thread_rows > 0;
 }

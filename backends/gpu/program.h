@@ -47,7 +47,7 @@ typedef struct gpu_target {
      * and shuffles work. Otherwise 0. */
     uint32_t subgroup_size;
     uint32_t max_loop_iterations; /* of one thread, all loops together; 0 for no limit */
-    uint32_t push_addresses;      /* GLSL: maxPushConstantsSize / 8 */
+    uint32_t push_pairs;          /* GLSL: maxPushConstantsSize / 8 */
     bool has_8bit_storage, has_16bit_storage; /* always, in OpenCL */
     bool has_i64, has_f64;
     bool is_software; /* compiling takes longer than running, so kernels are kept short */
@@ -78,15 +78,29 @@ typedef struct gpu_argument {
 } gpu_argument;
 
 #define GPU_MAX_ARGUMENTS (TN_MAX_OPERANDS + 2)
+#define GPU_MAX_SIZES 112 /* any further ones are constants */
+
+/* Whether the op's kernels are to take its sizes as arguments. */
+static inline bool gpu_sizes_vary(const tn_op *op)
+{
+    return TN_HAS(op, hints) && op->hints & TN_HINT_VARYING_SIZES;
+}
+
+/* The pairs of 32-bit words that so many addresses and sizes take. */
+static inline uint32_t gpu_count_pairs(uint32_t addresses, uint32_t sizes)
+{
+    return addresses + (sizes + 1) / 2;
+}
 
 /* One kernel and its grid. It has at least one argument.
  *
  * GLSL: compile the prelude followed by `source`; the entry point is "main". The push constants are
- * the arguments' 64-bit addresses in order. With more arguments than push_addresses, the last push
- * constant is instead the address of a table that holds the remaining addresses.
+ * the arguments' 64-bit addresses in order, and then the sizes. With more pairs of words than
+ * push_pairs, the last one is instead the address of a table that holds the rest.
  *
  * OpenCL: compile the prelude followed by any number of sources, leaving out repeats of one
- * `entry`. Argument i is kernel parameters 2i, a cl_mem, and 2i + 1, a cl_ulong byte offset. */
+ * `entry`. Argument i is kernel parameters 2i, a cl_mem, and 2i + 1, a cl_ulong byte offset. Any
+ * sizes are one further parameter. */
 typedef struct gpu_dispatch {
     char *source;
     char entry[64]; /* holds a hash of the source, so equal entries mean equal kernels */
@@ -94,9 +108,17 @@ typedef struct gpu_dispatch {
     uint32_t group_count[3];
     uint32_t argument_count;
     gpu_argument arguments[GPU_MAX_ARGUMENTS];
+    uint32_t size_count;
+    int32_t sizes[GPU_MAX_SIZES];
     bool independent; /* needs no barrier after the dispatch before it */
     double work;      /* rough count of multiply-adds or elements, for cutting up long submits */
 } gpu_dispatch;
+
+/* Whether its groups lie along several axes. */
+static inline bool gpu_is_folded(const gpu_dispatch *dispatch)
+{
+    return dispatch->group_count[1] > 1 || dispatch->group_count[2] > 1;
+}
 
 /* What an op becomes: dispatches that run in order. */
 typedef struct gpu_program {

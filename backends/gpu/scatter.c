@@ -24,15 +24,15 @@ static tn_status dispatch(gpu_builder *builder, const gpu_target *target, const 
                     replaces ? gpu_lanes_for(inner) : 1);
     gpu_define(builder, "STARTS", which == PASS_START);
     gpu_define(builder, "COMBINES", which == PASS_COMBINE);
-    gpu_define(builder, "ROWS", table->shape[1]);
-    gpu_define(builder, "PICKS", index->shape[0]);
-    gpu_define(builder, "INNER", inner);
-    gpu_define(builder, "FIRST_CELL", cells->offset);
+    gpu_define_size(builder, "ROWS", table->shape[1]);
+    gpu_define_size(builder, "PICKS", index->shape[0]);
+    gpu_define_size(builder, "INNER", inner);
+    gpu_define_size(builder, "FIRST_CELL", cells->offset);
     define_method(builder, op->method, cells->type);
     gpu_define_type(builder, "INDEX", index->type);
     gpu_checks_indices(builder);
 
-    gpu_view view = gpu_view_of_axes(3, 2), index_view = gpu_view_of_axes(1, 0);
+    gpu_view view = gpu_view_of_axes(3, 2), index_view = gpu_scalar_view(1);
     gpu_reader(builder, "index", index, &index_view);
     gpu_reader(builder, "list", list, &view);
     (which == PASS_STORE ? gpu_writer : gpu_reader)(builder, "table", table, &view);

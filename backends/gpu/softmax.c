@@ -62,13 +62,13 @@ static const tn_operand *span_of(gpu_builder *builder, const tn_operand *matrix)
 static void define_spans(gpu_builder *builder, row_operands rows)
 {
     gpu_view line = gpu_view_of_axes(1, 0);
-    gpu_define(builder, "X_OFFSET", rows.x->offset);
-    gpu_define(builder, "X_STRIDE", rows.x->strides[0]);
+    gpu_define_size(builder, "X_OFFSET", rows.x->offset);
+    gpu_define_size(builder, "X_STRIDE", rows.x->strides[0]);
     gpu_reader(builder, "all_x", span_of(builder, rows.x), &line);
     if (!rows.y)
         return;
-    gpu_define(builder, "Y_OFFSET", rows.y->offset);
-    gpu_define(builder, "Y_STRIDE", rows.y->strides[0]);
+    gpu_define_size(builder, "Y_OFFSET", rows.y->offset);
+    gpu_define_size(builder, "Y_STRIDE", rows.y->strides[0]);
     gpu_writer(builder, "all_y", span_of(builder, rows.y), &line);
 }
 
@@ -78,6 +78,16 @@ static int64_t count_streamed(const gpu_sweep *sweep)
     int64_t room = (sweep->team > LARGE_TEAM ? LARGE_TEAM_REGISTER_STEPS : REGISTER_STEPS) /
                    (sweep->type == TN_F64 ? 2 : 1);
     return sweep->steps <= room ? 0 : gpu_round_up(sweep->steps - (room - 1), BATCH);
+}
+
+/* The same for sizes that vary. It adds steps past the edge, so that one of a few counts is held.
+ */
+static int64_t pad_and_count_streamed(gpu_sweep *sweep)
+{
+    int64_t held = sweep->steps == 1 ? 1 : sweep->steps <= BATCH ? BATCH : 2 * BATCH;
+    int64_t streamed = gpu_round_up(gpu_max(sweep->steps - held, 0), BATCH);
+    sweep->steps = streamed + held;
+    return streamed;
 }
 
 static void define_labels(gpu_builder *builder, const tn_op *op)
@@ -93,6 +103,11 @@ static tn_status plan_rows(gpu_builder *builder, const gpu_target *target, const
 {
     GPU_TRY(check_maths(target, rows.x));
     gpu_sweep sweep = gpu_sweep_over(op, rows.x, 1u << 1, true);
+    /* A length that varies is aligned only by chance. */
+    if (sweep.sizes_vary && (rows.x->shape[1] < SHORTEST_SHIFTED || can_shift(target, rows))) {
+        sweep.vectors = false;
+        sweep.view.is_scalar = true;
+    }
     bool is_shifted = !sweep.vectors && can_shift(target, rows);
     if (is_shifted) {
         sweep.vectors = true;
@@ -102,13 +117,14 @@ static tn_status plan_rows(gpu_builder *builder, const gpu_target *target, const
     if (sweep.steps > REGISTER_STEPS)
         gpu_sweep_set_team(&sweep, target,
                            gpu_power_of_two(gpu_divide_up(sweep.reduced, 4 * REGISTER_STEPS)));
-    int64_t streamed = count_streamed(&sweep);
+    int64_t streamed = sweep.sizes_vary ? pad_and_count_streamed(&sweep) : count_streamed(&sweep);
     bool has_labels = rows.targets && !tn_type_is_float(rows.targets->type);
 
     gpu_sweep_begin(builder, target, streamed ? "softmax_streamed" : "softmax_in_registers", &sweep,
                     PASSES);
-    gpu_define(builder, "COLUMNS", rows.x->shape[1]);
-    gpu_define(builder, "STREAMED", streamed);
+    gpu_define_size(builder, "COLUMNS", rows.x->shape[1]);
+    gpu_define(builder, "STREAMS", streamed > 0);
+    (streamed ? gpu_define_size : gpu_define)(builder, "STREAMED", streamed);
     gpu_define(builder, "HELD", sweep.steps - streamed);
     gpu_define(builder, "BATCH", BATCH);
     gpu_define(builder, "SHIFTED", is_shifted);

@@ -72,7 +72,7 @@ static tn_status end_pass(gpu_builder *builder, const tn_op *op, uint32_t group_
     gpu_define_type(builder, "KEY", key_type(op));
     gpu_define(builder, "KEY_BITS", 8 * (int64_t)key_size);
     gpu_define(builder, "DESCENDS", op->method == TN_METHOD_MAX);
-    gpu_define(builder, "NEXT_RUN", to->run);
+    gpu_define_size(builder, "NEXT_RUN", to->run);
     gpu_shared(builder, "KEY", key_size, "keys", gpu_line_slots(group_size));
     gpu_shared(builder, "int", sizeof(int32_t), "positions", gpu_line_slots(group_size));
     add_operands(builder, op, from, to);
@@ -91,9 +91,9 @@ static void begin_merge(gpu_builder *builder, gpu_line_tiling tiling, const sort
     tiling.interleaves = false;
     gpu_begin_lines(builder, "sort_merge", &tiling);
     gpu_define(builder, "MERGES", 1);
-    gpu_define(builder, "PIECES", pieces);
-    gpu_define(builder, "RUN", from->run);
-    gpu_define(builder, "ALL_RUNS", from->length);
+    gpu_define_size(builder, "PIECES", pieces);
+    gpu_define_size(builder, "RUN", from->run);
+    gpu_define_size(builder, "ALL_RUNS", from->length);
     gpu_shared(builder, "uint", sizeof(uint32_t), "splits", 2);
 }
 

@@ -27,9 +27,9 @@ static size_t vector_bytes(tn_type type)
 static void include_lists(gpu_builder *builder, const tn_operand *index, int64_t rows)
 {
     gpu_view view = gpu_view_of_axes(2, 1);
-    gpu_define(builder, "ITEMS", index->shape[0]);
-    gpu_define(builder, "SLOTS", index->shape[1]);
-    gpu_define(builder, "ROWS", rows);
+    gpu_define_size(builder, "ITEMS", index->shape[0]);
+    gpu_define_size(builder, "SLOTS", index->shape[1]);
+    gpu_define_size(builder, "ROWS", rows);
     gpu_define_type(builder, "INDEX", index->type);
     gpu_checks_indices(builder);
     gpu_reader(builder, "index", index, &view);
@@ -43,7 +43,7 @@ tn_status gpu_plan_sparse_to_dense(gpu_builder *builder, const gpu_target *targe
     int64_t lanes = gpu_lanes_for(y->shape[1]);
     int64_t team = gpu_power_of_two(gpu_divide_up(y->shape[1], MASK_BITS));
     gpu_begin_lanes(builder, target, "sparse_to_dense", y->type, y->shape[0] * team * lanes, lanes);
-    gpu_define(builder, "TEAM", team);
+    gpu_define_size(builder, "TEAM", team);
     gpu_loops(builder, index->shape[1] + MASK_BITS);
     gpu_work(builder, (double)(y->shape[0] * team) * (double)(index->shape[1] + MASK_BITS));
     include_lists(builder, index, y->shape[1]);
@@ -77,10 +77,10 @@ static void begin_slices(gpu_builder *builder, const tn_op *op, const char *name
               slices->count * groups_per_slice);
     gpu_work(builder, (double)tn_operand_elements(op->inputs[1]) * (double)slices->columns);
     gpu_include_lanes(builder, op->inputs[0]->type, slices->lanes);
-    gpu_define(builder, "COLUMNS", slices->columns);
+    gpu_define_size(builder, "COLUMNS", slices->columns);
     gpu_define(builder, "SLICE", slices->width);
-    gpu_define(builder, "SLICES", slices->count);
-    gpu_define(builder, "TURNS", turns);
+    gpu_define_size(builder, "SLICES", slices->count);
+    gpu_define_size(builder, "TURNS", turns);
     gpu_define(builder, "HAS_VALUES", op->inputs[2] != NULL);
 }
 
@@ -96,7 +96,8 @@ tn_status gpu_plan_sparse_affine(gpu_builder *builder, const gpu_target *target,
 {
     const tn_operand *w = op->inputs[0], *index = op->inputs[1];
     int64_t rows = w->shape[0], items = index->shape[0], slots = index->shape[1];
-    slicing slices = slice_columns(target, w->shape[1], LINE_THREADS, items);
+    slicing slices = slice_columns(target, w->shape[1], LINE_THREADS,
+                                   gpu_sizes_vary(op) ? LARGEST_GROUP : items);
     int64_t rounds = gpu_divide_up(items, slices.teams);
     int64_t turns = rounds_per_group(target, rounds, slices.count);
     bool staged = rows * slices.width * (int64_t)vector_bytes(w->type) <= target->shared_bytes &&
@@ -131,7 +132,7 @@ static void bind_chunks(gpu_builder *builder, const transposed *lists, binder *b
 {
     gpu_view view = gpu_view_of_axes(2, 1);
     gpu_define(builder, "CHUNK", lists->chunk);
-    gpu_define(builder, "CHUNKS", lists->chunks);
+    gpu_define_size(builder, "CHUNKS", lists->chunks);
     gpu_define(builder, "CAPACITY", lists->capacity);
     bind(builder, "owners", lists->owners, &view);
     bind(builder, "ranges", lists->ranges, &view);
@@ -154,7 +155,9 @@ static tn_status make_chunks(gpu_builder *builder, const gpu_target *target, con
     largest_chunk = gpu_min(largest_chunk, most_keys / padded_slots(op));
     if (largest_chunk == 0)
         return gpu_host->fail(TN_UNSUPPORTED, "too many indices for each sample");
-    lists->chunk = gpu_min(gpu_power_of_two(items), gpu_power_of_two(largest_chunk / 2 + 1));
+    lists->chunk = gpu_power_of_two(largest_chunk / 2 + 1);
+    if (!gpu_sizes_vary(op))
+        lists->chunk = gpu_min(lists->chunk, gpu_power_of_two(items));
     int64_t chunks = lists->chunks = gpu_divide_up(items, lists->chunk);
     int64_t capacity = lists->capacity = lists->chunk * padded_slots(op);
     lists->owners = gpu_scratch(builder, TN_I32, 2, (int64_t[]){chunks, capacity / 4});
@@ -217,10 +220,10 @@ static tn_status gather_rows(gpu_builder *builder, const gpu_target *target, con
     begin_slices(builder, op, "sparse_affine_backprop", &plan->slices, plan->blocks * parts, turns);
     gpu_name(builder, "sparse_affine_backprop%s", plan->staged ? "_staged" : "");
     gpu_loops(builder, turns * chunk_loops);
-    gpu_define(builder, "ITEMS", dy->shape[0]);
-    gpu_define(builder, "ROWS", dw->shape[0]);
+    gpu_define_size(builder, "ITEMS", dy->shape[0]);
+    gpu_define_size(builder, "ROWS", dw->shape[0]);
     gpu_define(builder, "OWNED", plan->owned);
-    gpu_define(builder, "PARTS", parts);
+    gpu_define_size(builder, "PARTS", parts);
     gpu_define(builder, "STAGED", plan->staged);
     if (plan->staged) {
         gpu_shared(builder, "VALUE4", vector_bytes(dy->type), "tile",
@@ -231,7 +234,9 @@ static tn_status gather_rows(gpu_builder *builder, const gpu_target *target, con
     bind_chunks(builder, lists, gpu_reader);
     gpu_view view = gpu_view_of_axes(2, 1);
     gpu_reader(builder, "dy", dy, &view);
-    view = (gpu_view){3, 2, {gpu_axes(0), gpu_axes(1u << 0), gpu_axes(1u << 1)}};
+    view = (gpu_view){.count = 3,
+                      .vector = 2,
+                      .coordinates = {gpu_axes(0), gpu_axes(1u << 0), gpu_axes(1u << 1)}};
     if (parts > 1) {
         sums = gpu_scratch(builder, tn_type_widen(dw->type), 3,
                            (int64_t[]){parts, dw->shape[0], dw->shape[1]});

@@ -27,11 +27,13 @@ gpu_sweep gpu_sweep_over(const tn_op *op, const tn_operand *x, uint32_t axes, bo
         .kept = gpu_extent(x, kept),
         .reduced = gpu_extent(x, reduced),
         .along_rows = along_rows || gpu_spacing(dominant, reduced) <= gpu_spacing(dominant, kept),
+        .sizes_vary = gpu_sizes_vary(op),
         .kept_view = {.count = 2, .coordinates = {kept}},
     };
     sweep.view = (gpu_view){.count = 2, .vector = sweep.along_rows, .coordinates = {kept, reduced}};
     sweep.vectors = (sweep.along_rows ? sweep.reduced : sweep.kept) % 4 == 0 && !dominant->expr &&
                     gpu_has_vectors(dominant, &sweep.view);
+    sweep.view.is_scalar = !sweep.vectors;
     return sweep;
 }
 
@@ -39,6 +41,12 @@ gpu_sweep gpu_sweep_over(const tn_op *op, const tn_operand *x, uint32_t axes, bo
 static int64_t count_teams(const gpu_sweep *sweep)
 {
     return sweep->along_rows ? sweep->kept : gpu_divide_up(sweep->kept, 4);
+}
+
+/* Across columns it is neighbouring teams that share a cache line. */
+static int64_t count_adjacent(const gpu_sweep *sweep)
+{
+    return sweep->along_rows ? 1 : gpu_min(gpu_power_of_two(count_teams(sweep)), LINE_THREADS);
 }
 
 /* The steps that one thread alone would take. */
@@ -57,6 +65,16 @@ static size_t cell_bytes(const gpu_sweep *sweep, tn_type type)
     return tn_type_size(tn_type_widen(type)) * (sweep->along_rows ? 1 : 4);
 }
 
+/* A team's size is a constant of its kernel, so sizes that vary get one of a few. */
+static int64_t usual_team(int64_t team)
+{
+    return team == 1              ? 1
+           : team <= LINE_THREADS ? LINE_THREADS
+           : team <= 32           ? 32
+           : team <= USUAL_GROUP  ? USUAL_GROUP / 2
+                                  : LARGEST_GROUP;
+}
+
 void gpu_sweep_set_team(gpu_sweep *sweep, const gpu_target *target, int64_t team)
 {
     size_t thread_bytes =
@@ -64,9 +82,8 @@ void gpu_sweep_set_team(gpu_sweep *sweep, const gpu_target *target, int64_t team
     int64_t largest = gpu_group_size(
         target, gpu_min(LARGEST_GROUP, gpu_max(target->shared_bytes / thread_bytes, 1)));
     int64_t teams = gpu_power_of_two(count_teams(sweep));
-    /* Across columns it is neighbouring teams that share a cache line. */
-    int64_t adjacent_teams = sweep->along_rows ? 1 : gpu_min(gpu_min(teams, LINE_THREADS), largest);
-    team = gpu_min(team, largest / adjacent_teams);
+    int64_t adjacent_teams = gpu_min(count_adjacent(sweep), largest);
+    team = gpu_min(sweep->sizes_vary ? usual_team(team) : team, largest / adjacent_teams);
     int64_t usual =
         teams * team >= (int64_t)USUAL_GROUP * target->compute_units ? USUAL_GROUP : SMALLEST_GROUP;
     sweep->team = (uint32_t)team;
@@ -86,12 +103,11 @@ void gpu_sweep_divide(gpu_sweep *sweep, const gpu_target *target, bool may_split
 {
     int64_t wanted_threads = (int64_t)THREADS_PER_UNIT * target->compute_units;
     int64_t teams = count_teams(sweep), items = count_items(sweep);
-    int64_t adjacent_teams = sweep->along_rows ? 1 : gpu_min(gpu_power_of_two(teams), LINE_THREADS);
     int64_t team = gpu_divide_up(wanted_threads, teams);
     if (sweep->along_rows)
         team = gpu_max(team, gpu_max(items / TARGET_STEPS, LINE_THREADS));
     team = gpu_power_of_two(gpu_min(team, items));
-    gpu_sweep_set_team(sweep, target, gpu_min(team, USUAL_GROUP / adjacent_teams));
+    gpu_sweep_set_team(sweep, target, gpu_min(team, USUAL_GROUP / count_adjacent(sweep)));
     if (sweep->steps <= TARGET_STEPS)
         return;
 
@@ -152,14 +168,14 @@ void gpu_sweep_begin(gpu_builder *builder, const gpu_target *target, const char 
     gpu_begin(builder, name, sweep->group_size, count_blocks(sweep) * sweep->parts);
     gpu_loops(builder, passes * sweep->steps + COMBINING_ITERATIONS);
     gpu_define_type(builder, "VALUE", sweep->type);
-    gpu_define(builder, "KEPT", sweep->kept);
-    gpu_define(builder, "REDUCED", sweep->reduced);
-    gpu_define(builder, "PART_LENGTH", gpu_sweep_part_length(sweep));
+    gpu_define_size(builder, "KEPT", sweep->kept);
+    gpu_define_size(builder, "REDUCED", sweep->reduced);
+    gpu_define_size(builder, "PART_LENGTH", gpu_sweep_part_length(sweep));
     gpu_define(builder, "ALONG_ROWS", sweep->along_rows);
     gpu_define(builder, "VECTORS", sweep->vectors);
     gpu_define(builder, "TEAM", sweep->team);
-    gpu_define(builder, "STEPS", sweep->steps);
-    gpu_define(builder, "PARTS", sweep->parts);
+    gpu_define_size(builder, "STEPS", sweep->steps);
+    gpu_define_several(builder, "PARTS", sweep->parts);
     gpu_define(builder, "SHUFFLES", shuffled > 1);
     gpu_define(builder, "SHUFFLED", gpu_max(shuffled, 1));
     if (sweep->team > gpu_max(shuffled, 1)) {

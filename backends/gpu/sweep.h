@@ -12,7 +12,7 @@ typedef struct gpu_sweep {
     gpu_view view;      /* (kept, reduced), for operands of its shape */
     gpu_view kept_view; /* (kept, 0), for those with size 1 on the reduced axes */
     int64_t kept, reduced;
-    bool along_rows, vectors;
+    bool along_rows, vectors, sizes_vary;
     bool finds_position; /* the teams also combine an int */
     /* Set by gpu_sweep_divide. */
     uint32_t group_size, team;

@@ -22,7 +22,16 @@ static const gpu_product_tuning product = {
 
 static const gpu_thread_shape thread_shapes[] = {{4, 4}, {8, 4}, {8, 8}, {0}};
 
+static const gpu_tiling usual_tilings[] = {
+    {16, 16, 128, {4, 4}, 16},
+    {32, 32, 64, {4, 4}, 4},
+    {64, 64, 32, {8, 4}, 2},
+    {128, 128, 16, {8, 8}, 1},
+    {0},
+};
+
 static const gpu_tiled_tuning tiled = {
+    .usual = usual_tilings,
     .thread_shapes = thread_shapes,
     .most_extent = 256,
     .group_size = 256,
@@ -167,11 +176,11 @@ enum { HARDWARE, SOFTWARE };
 
 static const gpu_tuning table[] = {
     [HARDWARE] = {&product, &tiled, &cooperative, &attention, .most_prefetched = INFINITY,
-                  .packed_least_uses = 1024},
+                  .packed_least_uses = 1024, .foreseen_range = 128},
     /* A software driver spends longer compiling than running, so its kernels are short. It follows
      * the GPUs at smaller sizes, so that tests on it reach the kernels they use. */
     [SOFTWARE] = {&product, &tiled, &cooperative, &short_attention, .most_prefetched = 16,
-                  .packed_least_uses = 256},
+                  .packed_least_uses = 256, .foreseen_range = 1},
 };
 
 const gpu_tuning *gpu_tuning_for(const gpu_target *target)

@@ -42,10 +42,19 @@ typedef struct gpu_thread_shape {
     int64_t rows, columns;
 } gpu_thread_shape;
 
+/* One choice for the tiled kernel: a group's tile, a thread's, and the teams that share its k. */
+typedef struct gpu_tiling {
+    int64_t rows, columns, depth;
+    gpu_thread_shape thread;
+    int64_t slices;
+} gpu_tiling;
+
 /* For the tiled kernel: which tilings are tried, and the model that ranks them. */
 typedef struct gpu_tiled_tuning {
     /* These shapes are tried in order, and the first wins a tie. A shape of zeros ends the list. */
     const gpu_thread_shape *thread_shapes;
+    /* Sizes that vary get one of these few, so that most find it compiled. Zeros end the list. */
+    const gpu_tiling *usual;
     /* A tile has at most this many rows, and at most this many columns. */
     int64_t most_extent;
     /* Groups of this many threads are tried, and groups of half as many. */
@@ -217,6 +226,9 @@ typedef struct gpu_tuning {
     /* Packing both factors of a cooperative product pays if each element that it copies then takes
      * part in this many multiply-adds. */
     double packed_least_uses;
+    /* When an op of varying sizes has to be compiled, so are the kernels that it would get with up
+     * to this many times its work, or as small a part. Its other sizes then need not wait. */
+    uint32_t foreseen_range;
 } gpu_tuning;
 
 /* The row for the target's kind of device. It is never NULL, and lives as long as the plugin. */

@@ -41,6 +41,13 @@ gpu_view gpu_view_of_axes(uint32_t rank, uint32_t vector)
     return view;
 }
 
+gpu_view gpu_scalar_view(uint32_t rank)
+{
+    gpu_view view = gpu_view_of_axes(rank, 0);
+    view.is_scalar = true;
+    return view;
+}
+
 int64_t gpu_extent(const tn_operand *operand, gpu_coordinate coordinate)
 {
     int64_t extent = 1;

@@ -97,13 +97,13 @@ static void begin_transform(gpu_builder *builder, const gpu_target *target, cons
     const int64_t *shape = cut.tensor->shape;
     gpu_begin_lanes(builder, target, name, TN_F32, count_of(cut) * shape[1], 1);
     gpu_define(builder, "SQUARE", cut.side);
-    gpu_define(builder, "SQUARES_DOWN", cut.down);
-    gpu_define(builder, "SQUARES_ACROSS", cut.across);
+    gpu_define_size(builder, "SQUARES_DOWN", cut.down);
+    gpu_define_size(builder, "SQUARES_ACROSS", cut.across);
     gpu_define(builder, "PAD_TOP", cut.pad_top);
     gpu_define(builder, "PAD_LEFT", cut.pad_left);
-    gpu_define(builder, "CHANNELS", shape[1]);
-    gpu_define(builder, "HEIGHT", shape[2]);
-    gpu_define(builder, "WIDTH", shape[3]);
+    gpu_define_size(builder, "CHANNELS", shape[1]);
+    gpu_define_size(builder, "HEIGHT", shape[2]);
+    gpu_define_size(builder, "WIDTH", shape[3]);
     gpu_include(builder, "winograd.kernel");
 }
 
@@ -112,7 +112,7 @@ static gpu_factor plan_to_points(gpu_builder *builder, const gpu_target *target,
                                  bool sums_squares)
 {
     const tn_operand *points = points_of(builder, cut);
-    gpu_view tensor_view = gpu_view_of_axes(4, 1), points_view = gpu_view_of_axes(3, 2);
+    gpu_view tensor_view = gpu_scalar_view(4), points_view = gpu_scalar_view(3);
     begin_transform(builder, target, "winograd_to_points", cut);
     /* The patches are transformed first, and the other factor need not wait for them. */
     if (cut.side != PATCH)
@@ -144,7 +144,7 @@ static void begin_result(gpu_builder *builder, const gpu_target *target, const t
                                    .columns = gpu_axes(4)});
     gpu_prefix_name(builder, "Winograd");
 
-    gpu_view tensor_view = gpu_view_of_axes(4, 1), points_view = gpu_view_of_axes(3, 2);
+    gpu_view tensor_view = gpu_scalar_view(4), points_view = gpu_scalar_view(3);
     begin_transform(builder, target, "winograd_from_points", cut);
     gpu_reader(builder, "points", points, &points_view);
     gpu_writer(builder, "tensor", cut.tensor, &tensor_view);
@@ -179,13 +179,13 @@ tn_status gpu_plan_winograd(gpu_builder *builder, const gpu_target *target, cons
     } else {
         const tn_operand *filters = filters_to_apply(builder, op);
         gpu_factor weights = plan_to_points(builder, target, filters_of(filters), true);
-        gpu_view view = gpu_view_of_axes(4, 1);
+        gpu_view view = gpu_scalar_view(4);
         begin_result(builder, target, op, source, weights, blocks);
         gpu_work(builder, (double)tn_operand_elements(blocks.tensor) * FILTER * FILTER *
                               (double)filters->shape[0]);
-        gpu_define(builder, "DEPTH", filters->shape[0]);
-        gpu_define(builder, "SOURCE_HEIGHT", patches.tensor->shape[2]);
-        gpu_define(builder, "SOURCE_WIDTH", patches.tensor->shape[3]);
+        gpu_define_size(builder, "DEPTH", filters->shape[0]);
+        gpu_define_size(builder, "SOURCE_HEIGHT", patches.tensor->shape[2]);
+        gpu_define_size(builder, "SOURCE_WIDTH", patches.tensor->shape[3]);
         gpu_define(builder, "SOURCE_PAD_TOP", patches.pad_top);
         gpu_define(builder, "SOURCE_PAD_LEFT", patches.pad_left);
         gpu_reader(builder, "source", patches.tensor, &view);

@@ -12,7 +12,11 @@ typedef struct recording {
 
 static tn_status set_arguments(cl_kernel kernel, const gpu_command *command)
 {
-    for (cl_uint i = 0; i < command->dispatch->argument_count; i++) {
+    const gpu_dispatch *dispatch = command->dispatch;
+    if (dispatch->size_count)
+        OCL_TRY(clSetKernelArg, kernel, 2 * dispatch->argument_count,
+                dispatch->size_count * sizeof dispatch->sizes[0], dispatch->sizes);
+    for (cl_uint i = 0; i < dispatch->argument_count; i++) {
         cl_mem memory = command->arguments[i].memory;
         cl_ulong offset = command->arguments[i].offset;
         OCL_TRY(clSetKernelArg, kernel, 2 * i, sizeof(cl_mem), &memory);

@@ -185,7 +185,7 @@ static void read_limits(vk_adapter *adapter)
                                               limits->maxComputeWorkGroupInvocations),
         .shared_bytes = limits->maxComputeSharedMemorySize,
         .max_loop_iterations = lavapipe ? LAVAPIPE_LOOP_ITERATIONS : 0,
-        .push_addresses =
+        .push_pairs =
             (uint32_t)gpu_least(limits->maxPushConstantsSize / sizeof(uint64_t), GPU_MAX_ARGUMENTS),
         .has_8bit_storage = features->core12.storageBuffer8BitAccess,
         .has_16bit_storage = features->core11.storageBuffer16BitAccess,

@@ -11,32 +11,38 @@ typedef struct recording {
     VkCommandBuffer submits[];
 } recording;
 
-static bool needs_table(const gpu_driver *driver, const gpu_command *command)
+static uint32_t count_pairs(const gpu_command *command)
 {
-    return command->dispatch->argument_count > driver->adapter.limits.target.push_addresses;
+    return gpu_count_pairs(command->dispatch->argument_count, command->dispatch->size_count);
 }
 
-/* Addresses that do not fit the push constants go into the `slot`-th of `tables`. */
+static bool needs_table(const gpu_driver *driver, const gpu_command *command)
+{
+    return count_pairs(command) > driver->adapter.limits.target.push_pairs;
+}
+
+/* Arguments that do not fit the push constants go into the `slot`-th of `tables`. */
 static void dispatch(const gpu_driver *driver, VkCommandBuffer commands, const gpu_command *command,
                      const vk_range *tables, size_t slot)
 {
-    VkDeviceAddress addresses[GPU_MAX_ARGUMENTS];
-    uint32_t count = command->dispatch->argument_count;
-    for (uint32_t i = 0; i < count; i++)
-        addresses[i] = ((const vk_range *)command->arguments[i].memory)->address +
-                       command->arguments[i].offset;
+    uint64_t pairs[VK_MOST_PAIRS];
+    uint32_t addresses = command->dispatch->argument_count, count = count_pairs(command);
+    for (uint32_t i = 0; i < addresses; i++)
+        pairs[i] = ((const vk_range *)command->arguments[i].memory)->address +
+                   command->arguments[i].offset;
+    memcpy(pairs + addresses, command->dispatch->sizes, (count - addresses) * sizeof pairs[0]);
     if (tables && needs_table(driver, command)) {
-        uint32_t direct = driver->adapter.limits.target.push_addresses - 1;
-        memcpy(tables->mapped + slot * VK_TABLE_BYTES, addresses + direct,
-               (count - direct) * sizeof addresses[0]);
-        addresses[direct] = tables->address + slot * VK_TABLE_BYTES;
+        uint32_t direct = driver->adapter.limits.target.push_pairs - 1;
+        memcpy(tables->mapped + slot * VK_TABLE_BYTES, pairs + direct,
+               (count - direct) * sizeof pairs[0]);
+        pairs[direct] = tables->address + slot * VK_TABLE_BYTES;
         count = direct + 1;
     }
     const uint32_t *first = command->first_group, *groups = command->group_count;
     vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE,
                       ((const vk_pipeline *)command->compiled)->handle);
     vkCmdPushConstants(commands, driver->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
-                       count * sizeof addresses[0], addresses);
+                       count * sizeof pairs[0], pairs);
     vkCmdDispatchBase(commands, first[0], first[1], first[2], groups[0], groups[1], groups[2]);
 }
 

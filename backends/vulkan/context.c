@@ -27,7 +27,7 @@ static tn_status create_device(gpu_driver *driver)
 static tn_status create_layout(gpu_driver *driver)
 {
     VkPushConstantRange range = {.stageFlags = VK_SHADER_STAGE_COMPUTE_BIT,
-                                 .size = driver->adapter.limits.target.push_addresses *
+                                 .size = driver->adapter.limits.target.push_pairs *
                                          sizeof(VkDeviceAddress)};
     VkPipelineLayoutCreateInfo info = {.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
                                        .pushConstantRangeCount = 1,

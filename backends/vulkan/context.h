@@ -5,7 +5,8 @@
 #include "queue.h"
 
 /* Room for the addresses of one dispatch that do not fit its push constants. */
-#define VK_TABLE_BYTES (GPU_MAX_ARGUMENTS * sizeof(VkDeviceAddress))
+#define VK_MOST_PAIRS (GPU_MAX_ARGUMENTS + GPU_MAX_SIZES / 2)
+#define VK_TABLE_BYTES (VK_MOST_PAIRS * sizeof(VkDeviceAddress))
 
 struct gpu_driver {
     vk_adapter adapter;

@@ -32,7 +32,7 @@ void fetch_tile_SIDE(uint batch, uint outer, uint k)
     UNROLL for (uint turn = 0u; turn < SIDE_TURNS; turn++) {
         uvec2 at = uvec2(outer, k) + chunk_place_SIDE(turn);
 #if CHUNK == 8
-        if (SIDE_EXTENT % SIDE_TILE != 0)
+        if (!KNOWN(SIDE_EXTENT % SIDE_TILE == 0))
             at.x = min(at.x, SIDE_ALONG_DEPTH != 0 ? SIDE_EXTENT - 1u : (SIDE_EXTENT - 1u) & ~7u);
         staged_SIDE[turn] = SIDE_LACKS(at.y) ? uvec4(0) : load8_SIDE(batch, at.x, at.y);
 #else

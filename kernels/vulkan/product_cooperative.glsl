@@ -42,7 +42,7 @@ void multiply_steps(tile_origin origin, uvec2 corner, uint first, uint end)
         group_barrier();
         /* Without a branch the loads mingle with the multiplying. That repays fetching the last
          * tiles twice, unless their values are converted on the way. */
-        if (CHUNK == 8 ? STEPS > 1 : turn + 1u < origin.steps)
+        if (CHUNK == 8 ? !KNOWN(STEPS == 1) : turn + 1u < origin.steps)
             fetch_tiles(origin, min(turn + 1u, origin.steps - 1u));
         multiply_tiles(left_AT(corner.x, 0u), RIGHT_START + right_AT(corner.y, 0u));
         group_barrier();

@@ -105,6 +105,8 @@ static tn_plan_options draw_options(uint64_t seed, bool for_gpu)
                                .flags = chance(&d, for_gpu ? 90 : 70) ? 0 : roll(&d, 1, 3)};
     if (chance(&d, is_large(seed, for_gpu) ? 70 : 15))
         options.precision = chance(&d, 60) ? TN_PRECISION_SPLIT : TN_PRECISION_HALF;
+    if (for_gpu && chance(&d, 30))
+        options.flags |= TN_PLAN_VARYING_SIZES;
     return options;
 }
 

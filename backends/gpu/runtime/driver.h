@@ -100,7 +100,7 @@ tn_status gpu_driver_download(gpu_driver *driver, const gpu_pinned *target, uint
 
 /* One dispatch to compile, and what came of it. */
 typedef struct gpu_build {
-    const gpu_dispatch *dispatch;
+    gpu_dispatch dispatch;
     void *compiled;    /* NULL after a failure */
     tn_status status;  /* TN_UNSUPPORTED if the compiler or a limit turned it down */
     char problem[400]; /* why */

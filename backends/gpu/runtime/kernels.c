@@ -1,6 +1,7 @@
 /* The op table: planning an op, and compiling the dispatches of many ops together. */
 #include "kernels.h"
 
+#include "../tuning.h"
 #include "launch.h"
 #include "ops/list.h"
 #include "probe.h"
@@ -8,10 +9,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Code that outlives its kernels, for a plan that is compiled again or an op that is run again. */
-enum { IDLE_CODES = 128 };
+/* Code without a kernel: for an op that comes again, perhaps with other sizes. */
+enum { IDLE_CODES = 1024 };
 
-static gpu_code *use_code(gpu_device *device, const gpu_dispatch *dispatch)
+/* Moves the dispatch's code to the front of the list, or adds it there. NULL without memory. */
+static gpu_code *find_code(gpu_device *device, const gpu_dispatch *dispatch)
 {
     gpu_code **link = &device->codes;
     while (*link && strcmp((*link)->entry, dispatch->entry) != 0)
@@ -27,7 +29,6 @@ static gpu_code *use_code(gpu_device *device, const gpu_dispatch *dispatch)
     }
     code->next = device->codes;
     device->codes = code;
-    code->users++;
     return code;
 }
 
@@ -70,15 +71,17 @@ static tn_status prepare(void *handle, const tn_op *op, tn_kernel *kernel)
         gpu_program_free(&program);
         return gpu_no_host_memory();
     }
+    state->op = op;
     state->program = program;
     if (program.checks_indices)
         state->report_place = gpu_reports_claim(&device->reports, op);
     for (uint32_t i = 0; i < program.dispatch_count; i++) {
-        state->codes[i] = use_code(device, &program.dispatches[i]);
+        state->codes[i] = find_code(device, &program.dispatches[i]);
         if (!state->codes[i]) {
             release(device, state);
             return gpu_no_host_memory();
         }
+        state->codes[i]->users++;
     }
     kernel->launch = gpu_launch;
     kernel->release = release;
@@ -88,33 +91,79 @@ static tn_status prepare(void *handle, const tn_op *op, tn_kernel *kernel)
     return TN_OK;
 }
 
-/* Gives each code that the kernels still lack one of `builds`, and counts them. */
-static size_t list_builds(tn_kernel *const *kernels, size_t count, gpu_build *builds)
+/* The dispatches that are compiled together. */
+typedef struct batch {
+    gpu_build *builds;
+    size_t count;
+} batch;
+
+/* Adds a copy of the dispatch, if its code has yet to be built. */
+static tn_status add_build(batch *wanted, gpu_code *code, const gpu_dispatch *dispatch)
 {
-    size_t listed = 0;
-    for (size_t i = 0; i < count; i++) {
-        const gpu_kernel *kernel = kernels[i]->state;
-        for (uint32_t j = 0; j < kernel->program.dispatch_count; j++) {
-            gpu_code *code = kernel->codes[j];
-            if (code->compiled || code->pending)
-                continue;
-            builds[listed].dispatch = &kernel->program.dispatches[j];
-            code->pending = &builds[listed++];
-        }
+    if (code->compiled || code->pending)
+        return TN_OK;
+    gpu_build *builds = realloc(wanted->builds, (wanted->count + 1) * sizeof *builds);
+    if (!builds)
+        return gpu_no_host_memory();
+    wanted->builds = builds;
+    builds[wanted->count] = (gpu_build){.dispatch = *dispatch};
+    builds[wanted->count].dispatch.source = strdup(dispatch->source);
+    if (!builds[wanted->count].dispatch.source)
+        return gpu_no_host_memory();
+    code->pending = ++wanted->count;
+    return TN_OK;
+}
+
+static tn_status add_program(gpu_device *device, batch *wanted, const gpu_program *program)
+{
+    for (uint32_t i = 0; i < program->dispatch_count; i++) {
+        gpu_code *code = find_code(device, &program->dispatches[i]);
+        if (!code)
+            return gpu_no_host_memory();
+        GPU_TRY(add_build(wanted, code, &program->dispatches[i]));
     }
-    return listed;
+    return TN_OK;
+}
+
+/* Adds the kernels that the op will get at other sizes. Planners weigh an op's work against the
+ * number of multiprocessors, so fewer of those stand for a larger op, and more for a smaller. */
+static tn_status foresee(gpu_device *device, batch *wanted, const tn_op *op)
+{
+    gpu_target imagined = device->limits.target;
+    uint32_t units = imagined.compute_units, range = gpu_tuning_for(&imagined)->foreseen_range;
+    for (imagined.compute_units = (units + range - 1) / range;
+         imagined.compute_units <= units * range; imagined.compute_units *= 2) {
+        gpu_program program;
+        tn_status status = gpu_plan(&imagined, op, &program);
+        if (status == TN_OK)
+            status = add_program(device, wanted, &program);
+        gpu_program_free(&program);
+        if (status != TN_OK && status != TN_UNSUPPORTED)
+            return status;
+    }
+    return TN_OK;
+}
+
+static tn_status list_builds(gpu_device *device, batch *wanted, const gpu_kernel *kernel)
+{
+    size_t before = wanted->count;
+    GPU_TRY(add_program(device, wanted, &kernel->program));
+    return wanted->count > before && gpu_sizes_vary(kernel->op)
+               ? foresee(device, wanted, kernel->op)
+               : TN_OK;
 }
 
 /* Marks the kernels with a dispatch that was not built. A refusal is reported only if nothing worse
  * happened. */
-static tn_status judge(tn_kernel *const *kernels, size_t count, bool *refused)
+static tn_status judge(const batch *built, tn_kernel *const *kernels, size_t count, bool *refused)
 {
     tn_status status = TN_OK;
     for (size_t i = 0; i < count; i++) {
         const gpu_kernel *kernel = kernels[i]->state;
         refused[i] = false;
         for (uint32_t j = 0; j < kernel->program.dispatch_count; j++) {
-            const gpu_build *build = kernel->codes[j]->pending;
+            size_t number = kernel->codes[j]->pending;
+            const gpu_build *build = number ? &built->builds[number - 1] : NULL;
             if (!build || build->compiled)
                 continue;
             refused[i] = true;
@@ -128,25 +177,39 @@ static tn_status judge(tn_kernel *const *kernels, size_t count, bool *refused)
     return status;
 }
 
+static bool is_built(const gpu_kernel *kernel)
+{
+    for (uint32_t i = 0; i < kernel->program.dispatch_count; i++)
+        if (!kernel->codes[i]->compiled)
+            return false;
+    return true;
+}
+
 tn_status gpu_finish_preparing(void *handle, tn_kernel *const *kernels, size_t count, bool *refused)
 {
     gpu_device *device = handle;
-    size_t dispatches = 0;
-    for (size_t i = 0; i < count; i++)
-        dispatches += ((const gpu_kernel *)kernels[i]->state)->program.dispatch_count;
-    gpu_build *builds = calloc(dispatches + 1, sizeof *builds);
-    if (!builds)
-        return gpu_no_host_memory();
-    size_t listed = list_builds(kernels, count, builds);
-    if (listed > 0)
-        gpu_driver_build(device->driver, device->prelude, &device->cache, builds, listed);
-    tn_status status = judge(kernels, count, refused);
-    for (gpu_code *code = device->codes; code; code = code->next) {
-        if (code->pending)
-            code->compiled = code->pending->compiled;
-        code->pending = NULL;
+    batch wanted = {0};
+    tn_status status = TN_OK;
+    for (size_t i = 0; i < count && status == TN_OK; i++) {
+        const gpu_kernel *kernel = kernels[i]->state;
+        if (!is_built(kernel))
+            status = list_builds(device, &wanted, kernel);
     }
-    free(builds);
+    if (status == TN_OK && wanted.count > 0) {
+        gpu_host->log(TN_LOG_DEBUG, "%s: building %zu kernels", gpu_driver_name, wanted.count);
+        gpu_driver_build(device->driver, device->prelude, &device->cache, wanted.builds,
+                         wanted.count);
+    }
+    if (status == TN_OK)
+        status = judge(&wanted, kernels, count, refused);
+    for (gpu_code *code = device->codes; code && wanted.count > 0; code = code->next) {
+        if (code->pending)
+            code->compiled = wanted.builds[code->pending - 1].compiled;
+        code->pending = 0;
+    }
+    for (size_t i = 0; i < wanted.count; i++)
+        free(wanted.builds[i].dispatch.source);
+    free(wanted.builds);
     gpu_forget_codes(device, IDLE_CODES);
     return status;
 }

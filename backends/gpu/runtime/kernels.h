@@ -8,11 +8,12 @@ struct gpu_code {
     char entry[sizeof((gpu_dispatch *)0)->entry];
     void *compiled; /* NULL until it has been built */
     size_t users;
-    const gpu_build *pending; /* during gpu_finish_preparing */
+    size_t pending; /* during gpu_finish_preparing: the number of its build, from 1 */
 };
 
 /* tn_kernel.state */
 typedef struct gpu_kernel {
+    const tn_op *op;
     gpu_program program;
     uint32_t report_place; /* for a bad index */
     gpu_code *codes[];     /* one for each dispatch */

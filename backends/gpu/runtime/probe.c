@@ -4,7 +4,7 @@
 static tn_status run_probe(gpu_device *device, const gpu_build *build, void *scratch,
                            const gpu_pinned *found, uint64_t bytes)
 {
-    gpu_command command = {.dispatch = build->dispatch,
+    gpu_command command = {.dispatch = &build->dispatch,
                            .compiled = build->compiled,
                            .group_count = {1, 1, 1},
                            .barrier = true,
@@ -41,7 +41,7 @@ tn_status gpu_probe_layout(gpu_device *device, const tn_op *op)
         return TN_OK;
     gpu_program program;
     GPU_TRY(gpu_plan_layout_probe(&device->limits.target, &program));
-    gpu_build build = {.dispatch = program.dispatches};
+    gpu_build build = {.dispatch = program.dispatches[0]};
     gpu_driver_build(device->driver, device->prelude, &device->cache, &build, 1);
     tn_status status = TN_OK;
     if (build.compiled) {

@@ -29,6 +29,8 @@ void start_case(check_case *c, tn_op_kind kind, const profile *device, dice seed
     if (number % 10 == 0)
         return;
     c->plain = false;
+    if (number % 3 == 1 && may_use(c, TN_FEATURE_VARYING_SIZES))
+        c->op.hints = TN_HINT_VARYING_SIZES;
     c->aligned = chance(d, c->size == SIZE_LARGE ? 50 : 25);
     c->layout = PICK(d, LAYOUT_ROW_MAJOR, LAYOUT_USUAL, LAYOUT_USUAL, LAYOUT_ANY, LAYOUT_ANY);
     c->rare_types = chance(d, 15);

@@ -70,6 +70,8 @@ static void describe_attributes(const tn_op *op, FILE *file)
         fprintf(file, ", axes 0x%x", op->axes);
     if (op->epsilon != 0)
         fprintf(file, ", epsilon %g", op->epsilon);
+    if (op->hints & TN_HINT_VARYING_SIZES)
+        fprintf(file, ", varying sizes");
     if (op->precision != TN_PRECISION_FULL)
         fprintf(file, ", precision %s", tn_precision_name(op->precision));
     if (op->attention)
