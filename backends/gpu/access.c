@@ -163,12 +163,18 @@ static void emit_writer(const accessor *access)
     gpu_emit(builder, "), result);\n}\n");
 }
 
+/* They need nothing of a device that the others do not, so a mere question passes over them. */
+static bool has_wide_forms(const gpu_builder *builder, const gpu_view *view)
+{
+    return builder->program && !view->is_scalar;
+}
+
 void gpu_reader(gpu_builder *builder, const char *name, const tn_operand *operand,
                 const gpu_view *view)
 {
     gpu_need_value(builder, operand->type);
     emit_reader(&(accessor){builder, name, operand, view, false});
-    if (!view->is_scalar)
+    if (has_wide_forms(builder, view))
         emit_reader(&(accessor){builder, name, operand, view, true});
 }
 
@@ -186,7 +192,7 @@ void gpu_writer(gpu_builder *builder, const char *name, const tn_operand *operan
 {
     gpu_need_value(builder, operand->type);
     emit_writer(&(accessor){builder, name, operand, view, false});
-    if (!view->is_scalar)
+    if (has_wide_forms(builder, view))
         emit_writer(&(accessor){builder, name, operand, view, true});
 }
 

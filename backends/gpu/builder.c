@@ -195,9 +195,12 @@ void gpu_include_for(gpu_builder *builder, const char *file, const char *side)
         GPU_FAIL(builder, TN_UNSUPPORTED, "the kernel %s is not part of this build", file);
     if (!rest || !builder->program)
         return;
-    for (const char *found; side && (found = strstr(rest, marker)); rest = found + strlen(marker))
-        gpu_emit(builder, "%.*s%s", (int)(found - rest), rest, side);
-    gpu_emit(builder, "%s", rest);
+    gpu_text *body = &builder->draft.body;
+    for (const char *found; side && (found = strstr(rest, marker)); rest = found + strlen(marker)) {
+        gpu_text_add(body, rest, (size_t)(found - rest));
+        gpu_text_add(body, side, strlen(side));
+    }
+    gpu_text_add(body, rest, strlen(rest));
 }
 
 void gpu_include(gpu_builder *builder, const char *file)
@@ -232,12 +235,12 @@ void gpu_shared(gpu_builder *builder, const char *type, size_t bytes, const char
     gpu_draft *draft = &builder->draft;
     draft->shared_bytes += gpu_round_up((int64_t)bytes * count, 16);
     if (draft->shared_bytes > builder->target->shared_bytes ||
-        draft->shared_count == GPU_MAX_SHARED_ARRAYS) {
+        draft->dispatch.shared_count == GPU_MAX_SHARED_ARRAYS) {
         GPU_FAIL(builder, TN_UNSUPPORTED, "needs more than the %u bytes of shared memory",
                  builder->target->shared_bytes);
         return;
     }
-    gpu_shared_array *array = &draft->shared[draft->shared_count++];
+    gpu_shared_array *array = &draft->dispatch.shared[draft->dispatch.shared_count++];
     snprintf(array->type, sizeof array->type, "%s", type);
     snprintf(array->name, sizeof array->name, "%s", name);
     array->count = count;
@@ -329,7 +332,8 @@ void gpu_begin(gpu_builder *builder, const char *name, uint32_t group_size, int6
     fold_grid(builder, gpu_max(groups, 1));
 }
 
-static bool append_dispatch(gpu_builder *builder, const char *body)
+/* Takes the body if it succeeds. */
+static bool append_dispatch(gpu_builder *builder, char *body)
 {
     gpu_program *program = builder->program;
     gpu_dispatch *grown =
@@ -337,8 +341,7 @@ static bool append_dispatch(gpu_builder *builder, const char *body)
     if (!grown)
         return false;
     program->dispatches = grown;
-    if (!gpu_wrap(builder->target, &builder->draft, body))
-        return false;
+    gpu_finish_draft(&builder->draft, body);
     grown[program->dispatch_count++] = builder->draft.dispatch;
     return true;
 }
@@ -346,8 +349,11 @@ static bool append_dispatch(gpu_builder *builder, const char *body)
 tn_status gpu_end(gpu_builder *builder)
 {
     char *body = gpu_text_take(&builder->draft.body);
-    if (builder->program && builder->status == TN_OK && !(body && append_dispatch(builder, body)))
+    if (builder->program && builder->status == TN_OK) {
+        if (body && append_dispatch(builder, body))
+            return TN_OK;
         GPU_FAIL(builder, TN_OUT_OF_MEMORY, "no host memory for a kernel's source");
+    }
     free(body);
     return builder->status;
 }

@@ -8,25 +8,6 @@
 #include "program.h"
 #include "text.h"
 
-enum { GPU_MAX_SHARED_ARRAYS = 12 };
-
-typedef struct gpu_shared_array {
-    char type[32], name[32];
-    int64_t count;
-} gpu_shared_array;
-
-/* A kernel that lacks only its entry point. */
-typedef struct gpu_kernel_parts {
-    const char *name; /* for the entry point, where the language lets it be chosen */
-    const char *body; /* constants, operand functions and kernel files; it defines run(CONTEXT) */
-    const char *call; /* the statements with which the entry point ends, which call `run` */
-    uint32_t group_size;
-    uint32_t buffer_count; /* the body refers to them as buffer0, buffer1 and so on */
-    uint32_t size_count;   /* and to these ints as size0, size1 and so on */
-    const gpu_shared_array *shared;
-    uint32_t shared_count;
-} gpu_kernel_parts;
-
 /* The words that the generator writes itself. Each ends with any space that must follow it. A
  * dialect with a `write_kernel` of its own needs only `shared_array`. */
 typedef struct gpu_spellings {
@@ -50,9 +31,9 @@ struct gpu_dialect {
     /* An embedded file of maths functions that are built on numbers.kernel, and so must follow it.
      * Without one, the prelude defines them. */
     const char *maths_file;
-    /* Appends a whole kernel: its body, and an entry point that gives it its buffers. The default
-     * is gpu_write_c_kernel. */
-    void (*write_kernel)(gpu_text *text, const gpu_target *target, const gpu_kernel_parts *kernel);
+    /* Appends a whole kernel: its body, and an entry point that gives it its arguments and ends
+     * with gpu_call_of. The default is gpu_write_c_kernel. */
+    void (*write_kernel)(gpu_text *text, const gpu_target *target, const gpu_dispatch *kernel);
     /* Shared arrays are declared in the body, at file scope. Otherwise write_kernel does it. */
     bool has_file_scope_shared;
 
@@ -70,7 +51,16 @@ struct gpu_dialect {
 /* Writes a kernel in a language of the C family, by the dialect's spellings. Buffer i is parameters
  * 2i, a pointer, and 2i + 1, a byte offset. The sizes, if any, follow as one struct of ints. Any
  * number of kernels with different names can be compiled as one program. */
-void gpu_write_c_kernel(gpu_text *text, const gpu_target *target, const gpu_kernel_parts *kernel);
+void gpu_write_c_kernel(gpu_text *text, const gpu_target *target, const gpu_dispatch *kernel);
+
+/* The statements that call `run`. A grid of several axes may have more groups than were asked for,
+ * and those must do nothing. */
+static inline const char *gpu_call_of(const gpu_dispatch *kernel)
+{
+    return gpu_is_folded(kernel)
+               ? "    if (group_index() >= GROUP_COUNT)\n        return;\n    run(PASS);\n"
+               : "    run(PASS);\n";
+}
 
 static inline bool gpu_lacks_f64_function(const gpu_target *target, tn_code code)
 {

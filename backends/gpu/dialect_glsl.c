@@ -10,23 +10,23 @@ static void append_pair(gpu_text *text, uint32_t index, uint32_t direct)
 }
 
 /* program.h says how the arguments lie in the push constants. */
-static void write_kernel(gpu_text *text, const gpu_target *target, const gpu_kernel_parts *kernel)
+static void write_kernel(gpu_text *text, const gpu_target *target, const gpu_dispatch *kernel)
 {
-    uint32_t count = gpu_count_pairs(kernel->buffer_count, kernel->size_count);
+    uint32_t count = gpu_count_pairs(kernel->argument_count, kernel->size_count);
     uint32_t direct = count > target->push_pairs ? target->push_pairs - 1 : count;
     gpu_text_append(text, "layout(local_size_x = %u) in;\n", kernel->group_size);
     gpu_text_append(text, "layout(push_constant) uniform arguments { uvec2 pairs[%u]; };",
                     direct < count ? direct + 1 : count);
-    for (uint32_t i = 0; i < kernel->buffer_count; i++) {
+    for (uint32_t i = 0; i < kernel->argument_count; i++) {
         gpu_text_append(text, "\n#define buffer%u ", i);
         append_pair(text, i, direct);
     }
     for (uint32_t i = 0; i < kernel->size_count; i++) {
         gpu_text_append(text, "\n#define size%u int(", i);
-        append_pair(text, kernel->buffer_count + i / 2, direct);
+        append_pair(text, kernel->argument_count + i / 2, direct);
         gpu_text_append(text, ".%c)", "xy"[i % 2]);
     }
-    gpu_text_append(text, "\n%s\nvoid main()\n{\n%s}\n", kernel->body, kernel->call);
+    gpu_text_append(text, "\n%s\nvoid main()\n{\n%s}\n", kernel->body, gpu_call_of(kernel));
 }
 
 /* GLSL has no exact remainder and no transcendental functions for doubles. */

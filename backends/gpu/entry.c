@@ -40,42 +40,21 @@ char *gpu_prelude(const gpu_target *target)
     return gpu_text_take(&text);
 }
 
-/* A grid of several axes may have more groups than were asked for. Those must do nothing. */
-static const char *call_of(const gpu_draft *draft)
+char *gpu_source_of(const gpu_target *target, const gpu_dispatch *dispatch)
 {
-    if (!gpu_is_folded(&draft->dispatch))
-        return "    run(PASS);\n";
-    return "    if (group_index() >= GROUP_COUNT)\n        return;\n    run(PASS);\n";
-}
-
-static char *wrap(const gpu_target *target, const gpu_draft *draft, const char *body,
-                  const char *entry)
-{
-    gpu_kernel_parts kernel = {.name = entry,
-                               .body = body,
-                               .call = call_of(draft),
-                               .group_size = draft->dispatch.group_size,
-                               .buffer_count = draft->dispatch.argument_count,
-                               .size_count = draft->dispatch.size_count,
-                               .shared = draft->shared,
-                               .shared_count = draft->shared_count};
     gpu_text text = {0};
-    if (target->dialect->write_kernel)
-        target->dialect->write_kernel(&text, target, &kernel);
-    else
-        gpu_write_c_kernel(&text, target, &kernel);
+    (target->dialect->write_kernel ? target->dialect->write_kernel
+                                   : gpu_write_c_kernel)(&text, target, dispatch);
     return gpu_text_take(&text);
 }
 
-bool gpu_wrap(const gpu_target *target, gpu_draft *draft, const char *body)
+void gpu_finish_draft(gpu_draft *draft, char *body)
 {
     gpu_dispatch *dispatch = &draft->dispatch;
-    char *unnamed = wrap(target, draft, body, draft->name);
-    if (!unnamed)
-        return false;
-    snprintf(dispatch->entry, sizeof dispatch->entry, "%s_%016" PRIx64, draft->name,
-             (uint64_t)XXH64(unnamed, strlen(unnamed), 0));
-    free(unnamed);
-    dispatch->source = wrap(target, draft, body, dispatch->entry);
-    return dispatch->source != NULL;
+    int64_t counts[2 + GPU_MAX_SHARED_ARRAYS] = {dispatch->argument_count, dispatch->size_count};
+    for (uint32_t i = 0; i < dispatch->shared_count; i++)
+        counts[2 + i] = dispatch->shared[i].count;
+    uint64_t hash = XXH3_64bits_withSeed(body, strlen(body), XXH3_64bits(counts, sizeof counts));
+    snprintf(dispatch->entry, sizeof dispatch->entry, "%s_%016" PRIx64, draft->name, hash);
+    dispatch->body = body;
 }

@@ -40,7 +40,7 @@ static void append_renames(gpu_text *text, const char *body, const char *entry)
     }
 }
 
-static void append_undefines(gpu_text *text, const gpu_kernel_parts *kernel)
+static void append_undefines(gpu_text *text, const gpu_dispatch *kernel)
 {
     for (uint32_t i = 0; i < kernel->size_count; i++)
         gpu_text_append(text, "#undef size%u\n", i);
@@ -52,50 +52,50 @@ static void append_undefines(gpu_text *text, const gpu_kernel_parts *kernel)
     gpu_text_append(text, "#undef CONTEXT\n#undef PASS\n");
 }
 
-static void append_sizes(gpu_text *text, const gpu_kernel_parts *kernel)
+static void append_sizes(gpu_text *text, const gpu_dispatch *kernel)
 {
     if (kernel->size_count)
         gpu_text_append(text, "typedef struct { int of[%u]; } %s_sizes;\n", kernel->size_count,
-                        kernel->name);
+                        kernel->entry);
     for (uint32_t i = 0; i < kernel->size_count; i++)
         gpu_text_append(text, "#define size%u sizes.of[%u]\n", i, i);
 }
 
-static void append_sizes_parameter(gpu_text *text, const gpu_kernel_parts *kernel)
+static void append_sizes_parameter(gpu_text *text, const gpu_dispatch *kernel)
 {
     if (kernel->size_count)
-        gpu_text_append(text, ", const %s_sizes sizes", kernel->name);
+        gpu_text_append(text, ", const %s_sizes sizes", kernel->entry);
 }
 
 /* Buffers, sizes and shared arrays are not visible at file scope, so every function is handed them.
  */
 static void append_context(gpu_text *text, const gpu_spellings *spellings,
-                           const gpu_kernel_parts *kernel)
+                           const gpu_dispatch *kernel)
 {
     gpu_text_append(text, "#define CONTEXT ");
-    for (uint32_t i = 0; i < kernel->buffer_count; i++)
+    for (uint32_t i = 0; i < kernel->argument_count; i++)
         gpu_text_append(text, "%s%sbuffer%u", i ? ", " : "", spellings->buffer_pointer, i);
     for (uint32_t i = 0; i < kernel->shared_count; i++)
         gpu_text_append(text, ", %s%s *%s", spellings->shared_pointer, kernel->shared[i].type,
                         kernel->shared[i].name);
     append_sizes_parameter(text, kernel);
     gpu_text_append(text, "\n#define PASS ");
-    for (uint32_t i = 0; i < kernel->buffer_count; i++)
+    for (uint32_t i = 0; i < kernel->argument_count; i++)
         gpu_text_append(text, "%sbuffer%u", i ? ", " : "", i);
     for (uint32_t i = 0; i < kernel->shared_count; i++)
         gpu_text_append(text, ", %s", kernel->shared[i].name);
     gpu_text_append(text, kernel->size_count ? ", sizes\n" : "\n");
 }
 
-void gpu_write_c_kernel(gpu_text *text, const gpu_target *target, const gpu_kernel_parts *kernel)
+void gpu_write_c_kernel(gpu_text *text, const gpu_target *target, const gpu_dispatch *kernel)
 {
     const gpu_spellings *spellings = &target->dialect->spellings;
-    append_renames(text, kernel->body, kernel->name);
+    append_renames(text, kernel->body, kernel->entry);
     append_sizes(text, kernel);
     append_context(text, spellings, kernel);
     gpu_text_append(text, "%s\n%s%u%s%s(", kernel->body, spellings->entry_before_size,
-                    kernel->group_size, spellings->entry_after_size, kernel->name);
-    for (uint32_t i = 0; i < kernel->buffer_count; i++)
+                    kernel->group_size, spellings->entry_after_size, kernel->entry);
+    for (uint32_t i = 0; i < kernel->argument_count; i++)
         gpu_text_append(text, "%s%s%sbase%u, %soffset%u", i ? ", " : "", spellings->buffer_pointer,
                         spellings->no_alias, i, spellings->buffer_offset, i);
     append_sizes_parameter(text, kernel);
@@ -103,9 +103,9 @@ void gpu_write_c_kernel(gpu_text *text, const gpu_target *target, const gpu_kern
     for (uint32_t i = 0; i < kernel->shared_count; i++)
         gpu_text_append(text, "    %s%s %s[%" PRId64 "];\n", spellings->shared_array,
                         kernel->shared[i].type, kernel->shared[i].name, kernel->shared[i].count);
-    for (uint32_t i = 0; i < kernel->buffer_count; i++)
+    for (uint32_t i = 0; i < kernel->argument_count; i++)
         gpu_text_append(text, "    %sbuffer%u = base%u + offset%u;\n", spellings->buffer_pointer, i,
                         i, i);
-    gpu_text_append(text, "%s}\n", kernel->call);
+    gpu_text_append(text, "%s}\n", gpu_call_of(kernel));
     append_undefines(text, kernel);
 }

@@ -27,8 +27,6 @@ typedef struct gpu_draft {
     char name[40];
     gpu_origin origins[GPU_MAX_SIZES]; /* of the dispatch's sizes */
     gpu_text body;
-    gpu_shared_array shared[GPU_MAX_SHARED_ARRAYS];
-    uint32_t shared_count;
     int64_t shared_bytes;
 } gpu_draft;
 
@@ -72,8 +70,8 @@ void gpu_emit_size(gpu_builder *builder, gpu_origin origin, int32_t value);
 void gpu_emit_word(gpu_builder *builder, gpu_origin origin, uint32_t bits);
 void gpu_emit_words(gpu_builder *builder, gpu_origin origin, uint64_t bits);
 
-/* entry.c: wraps the draft's body into its dispatch's source and entry. False without memory. */
-bool gpu_wrap(const gpu_target *target, gpu_draft *draft, const char *body);
+/* entry.c: gives the draft's dispatch its body and its entry. */
+void gpu_finish_draft(gpu_draft *draft, char *body);
 
 /* expression.c */
 /* The kernel language's name for the widened type, and for four of them. */

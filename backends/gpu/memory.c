@@ -77,20 +77,14 @@ static gpu_origin origin_of(const tn_operand *operand, gpu_coordinate coordinate
     return (gpu_origin){operand, part << 8 | run << 4 | which};
 }
 
-/* An offset or a stride. Those of 0 and 1 come from the layout, whatever the sizes are. */
 static void emit_number(gpu_builder *builder, gpu_origin origin, int64_t value, arithmetic kind)
 {
-    bool is_plain = value == 0 || value == 1;
-    if (is_plain)
-        origin.owner = NULL;
     if (kind == WRAPPING_64) {
         gpu_emit(builder, "CAST(uint64_t, join_int64_t(");
         gpu_emit_words(builder, origin, (uint64_t)value);
         gpu_emit(builder, "))");
     } else if (kind == WRAPPING_32) {
         gpu_emit_word(builder, origin, (uint32_t)value);
-    } else if (is_plain) {
-        gpu_emit(builder, value ? "1" : "0");
     } else {
         gpu_emit(builder, "(");
         gpu_emit_size(builder, origin, (int32_t)value);
@@ -104,6 +98,27 @@ static bool lanes_are_even(const gpu_runs *runs)
     return runs->count <= 1 || runs->size[0] % 4 == 0;
 }
 
+/* A stride of 1 comes from the layout, whatever the sizes are. */
+static void emit_stride(gpu_builder *builder, gpu_origin origin, int64_t stride, arithmetic kind)
+{
+    if (stride == 1)
+        return;
+    gpu_emit(builder, " * ");
+    emit_number(builder, origin, stride, kind);
+}
+
+/* Whether a coordinate has one position only for now, as in a batch of one. It then keeps its term,
+ * with a stride of 0, so that the kernel serves the other sizes. */
+static bool may_grow(const gpu_builder *builder, const tn_operand *operand, const gpu_view *view,
+                     uint32_t number)
+{
+    gpu_coordinate coordinate = view->coordinates[number];
+    return gpu_sizes_vary(&builder->op) && coordinate.count == 1 &&
+           operand->shape[coordinate.axes[0]] == 1 && (view->is_scalar || number != view->vector) &&
+           gpu_footprint(operand) ==
+               tn_operand_elements(operand) * (int64_t)tn_type_size(operand->type);
+}
+
 /* One coordinate's share of the position of the element `lane` steps along it. Where the lanes are
  * evenly spaced they differ only in a last term, so the compiler divides once for all four. */
 static void emit_terms(gpu_builder *builder, const tn_operand *operand, const gpu_view *view,
@@ -113,9 +128,10 @@ static void emit_terms(gpu_builder *builder, const tn_operand *operand, const gp
     gpu_coordinate coordinate = view->coordinates[number];
     gpu_runs runs = gpu_runs_of(operand, coordinate);
     uint32_t shift = lanes_are_even(&runs) ? 0 : lane;
+    bool grows = may_grow(builder, operand, view, number);
     int64_t inner = 1;
-    for (uint32_t run = 0; run < runs.count; inner *= runs.size[run++]) {
-        if (runs.stride[run] == 0)
+    for (uint32_t run = 0; run < runs.count + grows; inner *= runs.size[run++]) {
+        if (runs.stride[run] == 0 && !grows)
             continue;
         gpu_emit(builder, shift ? " + CAST(%s, (c%u + %uu)" : " + CAST(%s, c%u", type, number,
                  shift);
@@ -133,12 +149,12 @@ static void emit_terms(gpu_builder *builder, const tn_operand *operand, const gp
             gpu_emit(builder, " / %" PRId64 "u)", elements_in(kind));
             continue;
         }
-        gpu_emit(builder, ") * ");
-        emit_number(builder, origin_of(operand, coordinate, run, STRIDE), runs.stride[run], kind);
+        gpu_emit(builder, ")");
+        emit_stride(builder, origin_of(operand, coordinate, run, STRIDE), runs.stride[run], kind);
     }
     if (lane > shift) {
-        gpu_emit(builder, " + CAST(%s, %u) * ", type, lane);
-        emit_number(builder, origin_of(operand, coordinate, 0, STRIDE), runs.stride[0], kind);
+        gpu_emit(builder, " + CAST(%s, %u)", type, lane);
+        emit_stride(builder, origin_of(operand, coordinate, 0, STRIDE), runs.stride[0], kind);
     }
     if (inner > INT32_MAX)
         GPU_FAIL(builder, TN_UNSUPPORTED, "2^31 elements or more");

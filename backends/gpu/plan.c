@@ -41,7 +41,7 @@ tn_status gpu_plan(const gpu_target *target, const tn_op *op, gpu_program *progr
 void gpu_program_free(gpu_program *program)
 {
     for (uint32_t i = 0; i < program->dispatch_count; i++)
-        free(program->dispatches[i].source);
+        free(program->dispatches[i].body);
     free(program->dispatches);
     *program = (gpu_program){0};
 }

@@ -6,7 +6,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 
 /* The kernel files are written for these sizes, so they are not in the tuning table. */
 enum {
@@ -217,16 +216,13 @@ static void emit_scales(gpu_builder *builder, const char *side, const gpu_factor
     const gpu_patches *patches = &factor->patches;
     int64_t scales = gpu_extent(factor->operand, factor->outer);
     bool interleaved = patches->sums_positions && patches->channels_innermost;
-    char name[32];
     gpu_view view = gpu_view_of_axes(3, 2);
     gpu_define_size(builder, gpu_name_for(side, "SCALES").text, scales);
     gpu_define_size(builder, gpu_name_for(side, "SCALE_RUN").text,
                     interleaved ? 1 : factor->extent / scales);
     gpu_define_size(builder, gpu_name_for(side, "SCALE_PARTS").text, magnitudes->shape[1]);
-    snprintf(name, sizeof name, "magnitude_%s", side);
-    gpu_reader(builder, name, magnitudes, &view);
-    snprintf(name, sizeof name, "exponents_%s", side);
-    gpu_shared(builder, "int", 4, name, tile);
+    gpu_reader(builder, gpu_name_for("magnitude", side).text, magnitudes, &view);
+    gpu_shared(builder, "int", 4, gpu_name_for("exponents", side).text, tile);
     gpu_include_for(builder, "exponents.glsl", side);
 }
 

@@ -92,18 +92,29 @@ static inline uint32_t gpu_count_pairs(uint32_t addresses, uint32_t sizes)
     return addresses + (sizes + 1) / 2;
 }
 
+enum { GPU_MAX_SHARED_ARRAYS = 12 };
+
+typedef struct gpu_shared_array {
+    char type[16], name[24];
+    int64_t count;
+} gpu_shared_array;
+
 /* One kernel and its grid. It has at least one argument.
  *
- * GLSL: compile the prelude followed by `source`; the entry point is "main". The push constants are
- * the arguments' 64-bit addresses in order, and then the sizes. With more pairs of words than
- * push_pairs, the last one is instead the address of a table that holds the rest.
+ * GLSL: compile the prelude followed by its gpu_source_of; the entry point is "main". The push
+ * constants are the arguments' 64-bit addresses in order, and then the sizes. With more pairs of
+ * words than push_pairs, the last one is instead the address of a table that holds the rest.
  *
  * OpenCL: compile the prelude followed by any number of sources, leaving out repeats of one
  * `entry`. Argument i is kernel parameters 2i, a cl_mem, and 2i + 1, a cl_ulong byte offset. Any
  * sizes are one further parameter. */
 typedef struct gpu_dispatch {
-    char *source;
-    char entry[64]; /* holds a hash of the source, so equal entries mean equal kernels */
+    /* Constants, operand functions and kernel files, which define run(CONTEXT). It calls the
+     * arguments buffer0, buffer1 and so on, and the sizes size0, size1 and so on. */
+    char *body;
+    char entry[64]; /* holds a hash, so equal entries mean equal kernels */
+    uint32_t shared_count;
+    gpu_shared_array shared[GPU_MAX_SHARED_ARRAYS];
     uint32_t group_size;
     uint32_t group_count[3];
     uint32_t argument_count;
@@ -148,3 +159,5 @@ uint64_t gpu_features(const gpu_target *target);
 
 /* The text that precedes every source for this target, for free(). NULL when out of memory. */
 char *gpu_prelude(const gpu_target *target);
+/* Likewise a dispatch's body with its entry point. */
+char *gpu_source_of(const gpu_target *target, const gpu_dispatch *dispatch);

@@ -106,7 +106,9 @@ void gpu_sweep_divide(gpu_sweep *sweep, const gpu_target *target, bool may_split
     int64_t team = gpu_divide_up(wanted_threads, teams);
     if (sweep->along_rows)
         team = gpu_max(team, gpu_max(items / TARGET_STEPS, LINE_THREADS));
-    team = gpu_power_of_two(gpu_min(team, items));
+    /* Idle members cost less than a kernel for each length. */
+    bool keeps_idle = sweep->sizes_vary && items > 2;
+    team = gpu_power_of_two(keeps_idle ? team : gpu_min(team, items));
     gpu_sweep_set_team(sweep, target, gpu_min(team, USUAL_GROUP / count_adjacent(sweep)));
     if (sweep->steps <= TARGET_STEPS)
         return;

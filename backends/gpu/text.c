@@ -5,12 +5,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { USUAL_PIECE = 256 };
+
 static bool make_room(gpu_text *text, size_t extra)
 {
     size_t needed = text->length + extra + 1;
-    if (needed <= text->capacity)
-        return true;
+    if (text->failed || needed <= text->capacity)
+        return !text->failed;
     char *grown = realloc(text->data, 2 * needed);
+    text->failed = !grown;
     if (!grown)
         return false;
     text->data = grown;
@@ -18,18 +21,35 @@ static bool make_room(gpu_text *text, size_t extra)
     return true;
 }
 
+void gpu_text_add(gpu_text *text, const char *start, size_t length)
+{
+    if (!make_room(text, length))
+        return;
+    memcpy(text->data + text->length, start, length);
+    text->length += length;
+    text->data[text->length] = '\0';
+}
+
 void gpu_text_append_list(gpu_text *text, const char *format, va_list arguments)
 {
-    va_list measured;
-    va_copy(measured, arguments);
-    int length = vsnprintf(NULL, 0, format, measured);
-    va_end(measured);
-    if (text->failed || length < 0 || !make_room(text, (size_t)length)) {
-        text->failed = true;
+    if (!strchr(format, '%')) {
+        gpu_text_add(text, format, strlen(format));
         return;
     }
-    vsnprintf(text->data + text->length, (size_t)length + 1, format, arguments);
-    text->length += (size_t)length;
+    /* The first try nearly always fits, and otherwise gives the length. */
+    for (size_t length = USUAL_PIECE; make_room(text, length);) {
+        size_t room = text->capacity - text->length;
+        va_list copy;
+        va_copy(copy, arguments);
+        int written = vsnprintf(text->data + text->length, room, format, copy);
+        va_end(copy);
+        text->failed = written < 0;
+        length = (size_t)written;
+        if (length < room) {
+            text->length += length;
+            return;
+        }
+    }
 }
 
 void gpu_text_append(gpu_text *text, const char *format, ...)

@@ -12,6 +12,7 @@ typedef struct gpu_text {
     bool failed;
 } gpu_text;
 
+void gpu_text_add(gpu_text *text, const char *start, size_t length);
 void gpu_text_append(gpu_text *text, const char *format, ...) __attribute__((format(printf, 2, 3)));
 void gpu_text_append_list(gpu_text *text, const char *format, va_list arguments);
 

@@ -21,7 +21,7 @@ static gpu_hash key_of(const batch *sources)
 {
     gpu_hash key = gpu_hash_text((gpu_hash){0}, build_options);
     for (size_t i = 0; i < sources->count; i++)
-        key = gpu_hash_text(key, sources->builds[i].dispatch.source);
+        key = gpu_hash_text(key, sources->builds[i].source);
     return key;
 }
 
@@ -65,7 +65,7 @@ static cl_int create_from_sources(const batch *sources, cl_program *program)
         return CL_OUT_OF_HOST_MEMORY;
     texts[0] = sources->prelude;
     for (size_t i = 0; i < sources->count; i++)
-        texts[i + 1] = sources->builds[i].dispatch.source;
+        texts[i + 1] = sources->builds[i].source;
     cl_int error;
     *program = clCreateProgramWithSource(sources->driver->context, (cl_uint)sources->count + 1,
                                          texts, NULL, &error);
@@ -99,12 +99,12 @@ static bool fits(const gpu_driver *driver, cl_kernel kernel, gpu_build *build)
     size_t largest = 0;
     clGetKernelWorkGroupInfo(kernel, driver->device, CL_KERNEL_WORK_GROUP_SIZE, sizeof largest,
                              &largest, NULL);
-    if (driver->is_nvidia || build->dispatch.group_size <= largest)
+    if (driver->is_nvidia || build->group_size <= largest)
         return true;
     build->status = TN_UNSUPPORTED;
     snprintf(build->problem, sizeof build->problem,
              "the driver runs it in groups of at most %zu, not %u; try the option group_size=%zu",
-             largest, build->dispatch.group_size, largest);
+             largest, build->group_size, largest);
     return false;
 }
 
@@ -112,7 +112,7 @@ static void extract(const gpu_driver *driver, cl_program program, gpu_build *bui
 {
     cl_int error = CL_OUT_OF_HOST_MEMORY;
     ocl_kernel *kernel = malloc(sizeof *kernel);
-    cl_kernel handle = kernel ? clCreateKernel(program, build->dispatch.entry, &error) : NULL;
+    cl_kernel handle = kernel ? clCreateKernel(program, build->entry, &error) : NULL;
     if (handle && fits(driver, handle, build)) {
         *kernel = (ocl_kernel){program, handle}; /* a kernel keeps its program alive */
         build->compiled = kernel;

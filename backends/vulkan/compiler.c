@@ -69,9 +69,9 @@ uint32_t *vk_compile(const vk_adapter *adapter, const char *prelude, gpu_build *
 {
     char *source;
     shaderc_compilation_result_t result = NULL;
-    if (asprintf(&source, "%s%s", prelude, build->dispatch.source) >= 0) {
-        result = translate(shaderc_compile_into_spv, adapter->properties.apiVersion,
-                           build->dispatch.entry, source);
+    if (asprintf(&source, "%s%s", prelude, build->source) >= 0) {
+        result = translate(shaderc_compile_into_spv, adapter->properties.apiVersion, build->entry,
+                           source);
         free(source);
     }
     uint32_t *code = NULL;

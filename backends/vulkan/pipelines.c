@@ -83,8 +83,8 @@ static void create(const build_job *job, gpu_build *build, gpu_hash key, const s
     if (result == VK_SUCCESS)
         result = vkCreatePipelineCache(device, &cache_info, NULL, &cache);
     if (result == VK_SUCCESS)
-        result = create_from_module(job->driver, build->dispatch.group_size, module, cache,
-                                    &pipeline->handle);
+        result =
+            create_from_module(job->driver, build->group_size, module, cache, &pipeline->handle);
     if (result == VK_SUCCESS) {
         build->compiled = pipeline;
         if (!made->driver_data)
@@ -116,7 +116,7 @@ static void build_one(void *context, size_t index)
 {
     const build_job *job = context;
     gpu_build *build = &job->builds[index];
-    gpu_hash key = gpu_hash_text((gpu_hash){0}, build->dispatch.source);
+    gpu_hash key = gpu_hash_text((gpu_hash){0}, build->source);
     create_from_cache(job, build, key);
     if (build->compiled)
         return;

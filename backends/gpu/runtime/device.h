@@ -5,6 +5,9 @@
 #include "transfer.h"
 
 typedef struct gpu_code gpu_code;
+typedef struct gpu_planned gpu_planned;
+
+#define GPU_PLANNED_CHAINS 1024
 
 /* What the core holds as a buffer. */
 typedef struct gpu_buffer_handle {
@@ -23,7 +26,8 @@ typedef struct gpu_device {
 
     char *prelude;
     gpu_cache cache;
-    gpu_code *codes; /* compiled dispatches, the latest used first */
+    gpu_code *codes;                          /* compiled dispatches, the latest used first */
+    gpu_planned *planned[GPU_PLANNED_CHAINS]; /* a hash table of the prepared ops */
 
     gpu_reports reports;
 } gpu_device;

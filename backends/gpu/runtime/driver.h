@@ -100,7 +100,9 @@ tn_status gpu_driver_download(gpu_driver *driver, const gpu_pinned *target, uint
 
 /* One dispatch to compile, and what came of it. */
 typedef struct gpu_build {
-    gpu_dispatch dispatch;
+    char *source;
+    char entry[sizeof((gpu_dispatch *)0)->entry];
+    uint32_t group_size;
     void *compiled;    /* NULL after a failure */
     tn_status status;  /* TN_UNSUPPORTED if the compiler or a limit turned it down */
     char problem[400]; /* why */

@@ -1,28 +1,26 @@
-/* Prepared ops. Equal dispatches are compiled once for a device, whichever ops they belong to. */
+/* Prepared ops. */
 #pragma once
 
-#include "device.h"
+#include "codes.h"
 
-struct gpu_code {
-    gpu_code *next;
-    char entry[sizeof((gpu_dispatch *)0)->entry];
-    void *compiled; /* NULL until it has been built */
+/* An op's dispatches. Equal ops, as in the layers of a model, share them. */
+struct gpu_planned {
+    gpu_planned *next;
+    gpu_hash key; /* of the op */
     size_t users;
-    size_t pending; /* during gpu_finish_preparing: the number of its build, from 1 */
+    bool is_foreseen; /* the kernels for its other sizes have been in a batch */
+    gpu_program program;
+    gpu_code *codes[]; /* one for each dispatch */
 };
 
 /* tn_kernel.state */
 typedef struct gpu_kernel {
     const tn_op *op;
-    gpu_program program;
+    gpu_planned *planned;
     uint32_t report_place; /* for a bad index */
-    gpu_code *codes[];     /* one for each dispatch */
 } gpu_kernel;
 
 extern const tn_op_table gpu_op_table;
 
 tn_status gpu_finish_preparing(void *device, tn_kernel *const *kernels, size_t count,
                                bool *refused);
-
-/* Frees compiled code that no kernel uses, but for the latest `kept`. */
-void gpu_forget_codes(gpu_device *device, size_t kept);

@@ -1,6 +1,7 @@
 # Compiled into each GPU plugin, against that plugin's own definitions of driver.h.
 gpu_runtime_sources = files(
   'cache.c',
+  'codes.c',
   'device.c',
   'kernels.c',
   'launch.c',

@@ -1,0 +1,105 @@
+/* A device's list of compiled dispatches, and the batches in which they are compiled. */
+#include "codes.h"
+
+#include "../tuning.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Code without a kernel: for an op that comes again, perhaps with other sizes. */
+enum { IDLE_CODES = 1024 };
+
+gpu_code *gpu_find_code(gpu_device *device, const gpu_dispatch *dispatch)
+{
+    gpu_code **link = &device->codes;
+    while (*link && strcmp((*link)->entry, dispatch->entry) != 0)
+        link = &(*link)->next;
+    gpu_code *code = *link;
+    if (code) {
+        *link = code->next;
+    } else {
+        code = calloc(1, sizeof *code);
+        if (!code)
+            return NULL;
+        memcpy(code->entry, dispatch->entry, sizeof code->entry);
+    }
+    code->next = device->codes;
+    device->codes = code;
+    return code;
+}
+
+void gpu_forget_codes(gpu_device *device, size_t kept)
+{
+    size_t idle = 0;
+    for (gpu_code **link = &device->codes; *link;) {
+        gpu_code *code = *link;
+        if (code->users > 0 || ++idle <= kept) {
+            link = &code->next;
+            continue;
+        }
+        *link = code->next;
+        if (code->compiled)
+            gpu_driver_release(device->driver, code->compiled);
+        free(code);
+    }
+}
+
+tn_status gpu_start_build(const gpu_device *device, const gpu_dispatch *dispatch, gpu_build *build)
+{
+    *build = (gpu_build){.source = gpu_source_of(&device->limits.target, dispatch),
+                         .group_size = dispatch->group_size};
+    memcpy(build->entry, dispatch->entry, sizeof build->entry);
+    return build->source ? TN_OK : gpu_no_host_memory();
+}
+
+tn_status gpu_batch_add(gpu_device *device, gpu_batch *batch, const gpu_program *program)
+{
+    for (uint32_t i = 0; i < program->dispatch_count; i++) {
+        gpu_code *code = gpu_find_code(device, &program->dispatches[i]);
+        if (code && (code->compiled || code->pending))
+            continue;
+        gpu_build *builds =
+            code ? realloc(batch->builds, (batch->count + 1) * sizeof *builds) : NULL;
+        if (!builds)
+            return gpu_no_host_memory();
+        batch->builds = builds;
+        GPU_TRY(gpu_start_build(device, &program->dispatches[i], &builds[batch->count]));
+        code->pending = ++batch->count;
+    }
+    return TN_OK;
+}
+
+/* Planners weigh an op's work against the number of multiprocessors. So a device with fewer of them
+ * stands for a larger op, and one with more for a smaller. */
+tn_status gpu_batch_foresee(gpu_device *device, gpu_batch *batch, const tn_op *op)
+{
+    gpu_target imagined = device->limits.target;
+    uint32_t units = imagined.compute_units, range = gpu_tuning_for(&imagined)->foreseen_range;
+    for (imagined.compute_units = (units + range - 1) / range;
+         imagined.compute_units <= units * range;
+         imagined.compute_units += (imagined.compute_units + 1) / 2) {
+        gpu_program program;
+        tn_status status = gpu_plan(&imagined, op, &program);
+        if (status == TN_OK)
+            status = gpu_batch_add(device, batch, &program);
+        gpu_program_free(&program);
+        if (status != TN_OK && status != TN_UNSUPPORTED)
+            return status;
+    }
+    return TN_OK;
+}
+
+void gpu_batch_finish(gpu_device *device, gpu_batch *batch)
+{
+    if (!batch->builds)
+        return;
+    for (gpu_code *code = device->codes; code; code = code->next) {
+        if (code->pending)
+            code->compiled = batch->builds[code->pending - 1].compiled;
+        code->pending = 0;
+    }
+    for (size_t i = 0; i < batch->count; i++)
+        free(batch->builds[i].source);
+    free(batch->builds);
+    gpu_forget_codes(device, IDLE_CODES);
+}
