@@ -51,7 +51,7 @@ void multiply_steps(tile_origin origin, uvec2 corner, uint first, uint end)
 
 void run(CONTEXT)
 {
-    tile_origin origin = locate_tile(group_index());
+    tile_origin origin = locate_tile(PASS, group_index());
     fetch_tiles(origin, 0u);
 #if PLANES == 2
     choose_exponents_left(origin.batch, origin.row);

@@ -57,7 +57,7 @@ void multiply_steps(tile_origin origin, uvec2 corner, uint first, uint end)
 
 void run(CONTEXT)
 {
-    tile_origin origin = locate_tile(group_index());
+    tile_origin origin = locate_tile(PASS, group_index());
     uint first = origin.batch * PACKED_DEPTH + origin.k / FRAGMENT_K;
     uint row = origin.row / FRAGMENT_M + subgroup_index() / SUBGROUPS_ACROSS * FRAGMENT_ROWS;
     uint column =
