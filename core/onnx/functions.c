@@ -1,6 +1,7 @@
 /* Replacing each call of a model's local functions by a copy of the function's nodes. This is done
- * in the message, so the rest of the importer never sees a function. */
-#include "onnx/op.h"
+ * in the message, so the rest of the importer never sees a function. An op that is split into
+ * parts is replaced in the same way. */
+#include "onnx/parts.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,6 +17,7 @@ enum {
 
 typedef struct inliner {
     const tn_onnx *model;
+    bool splits_ops; /* in place of looking for the model's functions */
     size_t calls, nodes;
     uint64_t bytes, data_bytes;
 } inliner;
@@ -286,6 +288,21 @@ static tn_status expand_call(inliner *work, const Onnx__NodeProto *caller,
     return status;
 }
 
+struct onnx_replacement {
+    inliner *work;
+    const Onnx__NodeProto *node;
+    Onnx__GraphProto *to;
+    int level;
+};
+
+/* The function takes the node's name, so that messages about the parts lead back to it. */
+tn_status onnx_replace_by(onnx_replacement *place, Onnx__FunctionProto *function)
+{
+    const Onnx__NodeProto *node = place->node;
+    function->name = *onnx_text(node->name) || !node->n_output ? node->name : node->output[0];
+    return expand_call(place->work, node, function, place->to, place->level);
+}
+
 static tn_status expand_graph(inliner *work, Onnx__GraphProto *graph, int level)
 {
     FILE_REQUIRE(level < MOST_LEVELS, "its functions nest bodies over %d deep", MOST_LEVELS);
@@ -302,7 +319,13 @@ static tn_status move_nodes(inliner *work, Onnx__GraphProto *from, Onnx__GraphPr
 {
     for (size_t i = 0; i < from->n_node; i++) {
         Onnx__NodeProto *node = from->node[i];
-        const Onnx__FunctionProto *function = find_function(work->model, node);
+        const onnx_op *op = work->splits_ops ? onnx_model_op(work->model, node) : NULL;
+        if (op && op->split) {
+            TN_TRY(op->split(node, &(onnx_replacement){work, node, to, level}));
+            continue;
+        }
+        const Onnx__FunctionProto *function =
+            work->splits_ops ? NULL : find_function(work->model, node);
         if (function) {
             TN_TRY(expand_call(work, node, function, to, level));
             continue;
@@ -323,6 +346,11 @@ tn_status onnx_inline_functions(tn_onnx *model)
         return TN_OK;
     qsort(proto->functions, proto->n_functions, sizeof(void *), compare_functions);
     return expand_graph(&(inliner){.model = model}, proto->graph, 0);
+}
+
+tn_status onnx_split_ops(tn_onnx *model)
+{
+    return expand_graph(&(inliner){.model = model, .splits_ops = true}, model->proto->graph, 0);
 }
 
 int64_t onnx_node_opset(const tn_onnx *model, const Onnx__NodeProto *node)

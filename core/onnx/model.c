@@ -53,10 +53,21 @@ tn_status onnx_admit(tn_onnx *model, onnx_origin *from)
     return onnx_check_support(model, &from->usage, from->missing);
 }
 
+/* The parts have names of their own, which are read too. */
+static tn_status split_ops(tn_onnx *model, onnx_usage *usage)
+{
+    bool has_unread_parts = usage->entries;
+    free(usage->entries);
+    *usage = (onnx_usage){0};
+    TN_TRY(onnx_split_ops(model));
+    return has_unread_parts ? onnx_find_usage(model->proto->graph, usage) : TN_OK;
+}
+
 static tn_status load_from(tn_onnx *model, onnx_origin *from)
 {
     TN_TRY(onnx_parse(&from->file, &model->proto));
     TN_TRY(onnx_admit(model, from));
+    TN_TRY(split_ops(model, &from->usage));
     TN_TRY(onnx_link(model, from));
     TN_TRY(check_names_are_free(model));
     if (model->opset > ONNX_NEWEST_OPSET)

@@ -174,6 +174,8 @@ tn_status onnx_add_own_ops(tn_onnx *model, const tn_onnx_load_options *options);
 
 /* functions.c: rewrites the model's message, whose opset must be known. */
 tn_status onnx_inline_functions(tn_onnx *model);
+/* Replaces the nodes of ops that have a `split`. */
+tn_status onnx_split_ops(tn_onnx *model);
 /* The model's opset, unless the node comes from a function that has another. Inlining gives such a
  * node this attribute. */
 #define ONNX_OPSET_ATTRIBUTE "tenon.opset"

@@ -34,6 +34,7 @@ typedef struct onnx_call {
 } onnx_call;
 
 typedef tn_status onnx_op_fn(onnx_call *call);
+typedef struct onnx_replacement onnx_replacement;
 
 /* Each family lists its ops in an array that ends with a row of zeros. */
 struct onnx_op {
@@ -58,6 +59,8 @@ struct onnx_op {
     bool is_own;                          /* the application's */
     const char *domain;                   /* NULL for the default one, which `since` counts in */
     const char *bodies[ONNX_MOST_BODIES]; /* the attributes that hold its graphs */
+    /* In place of `build`: replaces a node by its parts, as parts.h describes. */
+    tn_status (*split)(const Onnx__NodeProto *node, onnx_replacement *place);
 };
 
 extern const onnx_op onnx_elementwise_ops[], onnx_activation_ops[], onnx_generator_ops[],

@@ -205,7 +205,9 @@ static void note_node(missing_list *list, const Onnx__NodeProto *node)
     int64_t opset = onnx_node_opset(list->model, node);
     if (op && op->is_own)
         return;
-    if (!op && *onnx_domain(node->domain))
+    if (!op && !strcmp(onnx_domain(node->domain), "com.microsoft.nchwc"))
+        note(list, "one processor's nchwc layout (save the model at ORT_ENABLE_EXTENDED instead)");
+    else if (!op && *onnx_domain(node->domain))
         note(list, "op %s.%s", node->domain, name);
     else if (!op && !onnx_is_constant(node))
         note(list, "op %s", name);

@@ -1,5 +1,12 @@
-/* RoiAlign. Each bin of a region averages a grid of samples, which is a weighted sum of pixels. */
-#include "onnx/op.h"
+/* RoiAlign. Each bin of a region averages a grid of samples, which is a weighted sum of pixels.
+ *
+ * Without a sampling ratio the grid depends on the region. One part of the op then finds the
+ * largest grid, and the other is built for that, so its plan serves all regions with the same
+ * largest. */
+#include "onnx/parts.h"
+
+#define GRID_PART "tenon.grid"
+#define SAMPLING_PART "tenon.sampling"
 
 enum { X, BOXES, IMAGES, GRID };
 enum { MOST_SAMPLES = 1 << 10 }; /* of a bin, along one axis */
@@ -101,14 +108,44 @@ static tn_status align_regions(onnx_call *call, const int64_t *most)
     return onnx_yield(call, tn_permute(tn_reshape(y, shape), TN_SHAPE(0, 3, 1, 2)));
 }
 
-static tn_status roi_align(onnx_call *call)
+static tn_status largest_grid(onnx_call *call)
+{
+    tn_node most[2];
+    for (int64_t axis = 0; axis < 2; axis++) {
+        region_axis along;
+        TN_TRY(read_axis(call, axis, &along));
+        tn_node counts = tn_cast(along.samples, TN_I32);
+        counts = tn_reduce(counts, TN_METHOD_MAX, onnx_axis_range(0, onnx_rank(counts)), false);
+        most[axis] = tn_maximum(counts, tn_scalar(counts, 1));
+    }
+    return onnx_yield(call, tn_stack(most, 2, 0));
+}
+
+static tn_status sample_regions(onnx_call *call)
 {
     int64_t ratio = onnx_int(call, "sampling_ratio", 0);
-    FAIL_UNLESS(ratio > 0, TN_UNSUPPORTED, "not supported: a sampling ratio of 0");
-    return align_regions(call, (const int64_t[]){ratio, ratio});
+    onnx_list grid;
+    TN_TRY(onnx_input_ints(call, GRID, &grid));
+    return align_regions(call, grid.count == 2 ? grid.items : (const int64_t[]){ratio, ratio});
+}
+
+static tn_status split_roi_align(const Onnx__NodeProto *node, onnx_replacement *place)
+{
+    const Onnx__AttributeProto *ratio = onnx_node_attribute(node, "sampling_ratio");
+    bool adapts = !ratio || ratio->i <= 0;
+    char *inputs[] = {[X] = "x", [BOXES] = "boxes", [IMAGES] = "images", [GRID] = "grid"};
+    char *output = "y";
+    Onnx__NodeProto parts[] = {onnx_part(node, SAMPLING_PART, GRID + adapts, inputs, 1, &output),
+                               onnx_part(node, GRID_PART, BOXES + 1, inputs, 1, &inputs[GRID])};
+    Onnx__NodeProto *listed[] = {&parts[0], &parts[1]};
+    Onnx__FunctionProto function = onnx_function(1 + adapts, listed, GRID, inputs, 1, &output);
+    return onnx_replace_by(place, &function);
 }
 
 const onnx_op onnx_region_ops[] = {
-    {"RoiAlign", 1, 3, 3, roi_align, .widens = true},
+    {"RoiAlign", 1, 3, 3, .split = split_roi_align},
+    {"RoiAlign", 1, 2, 2, largest_grid, .unread = INPUT(X), .domain = GRID_PART},
+    {"RoiAlign", 1, 3, 4, sample_regions, .known = INPUT(GRID), .widens = true,
+     .domain = SAMPLING_PART},
     {0},
 };
