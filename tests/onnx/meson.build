@@ -4,7 +4,7 @@ endif
 
 onnx_test_deps = [command_dep, tenon_io_dep, onnx_messages_dep]
 onnx_draft_dep = declare_dependency(
-  link_with: static_library('test-onnx-draft', 'draft.c', dependencies: onnx_test_deps),
+  link_with: static_library('test-onnx-draft', 'draft.c', 'evaluate.c', dependencies: onnx_test_deps),
   dependencies: onnx_test_deps,
 )
 passing_list_define = '-DPASSING_LIST="@0@"'.format(meson.current_source_dir() / 'backend_passing.txt')
@@ -14,6 +14,8 @@ foreach name, devices : {
   'backend': ['cpu', 'vulkan', 'opencl'],
   'ops': ['cpu', 'vulkan'],
   'forms': ['cpu'],
+  'fused': ['cpu'],
+  'signals': ['cpu'],
   'edges': ['cpu', 'faulty:hide=all'],
   'training': ['cpu', 'vulkan'],
   'sharing': ['cpu'],
