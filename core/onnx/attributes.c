@@ -7,6 +7,9 @@
 static const struct {
     const char *ops, *attributes;
 } known[] = {
+    {"TfIdfVectorizer",
+     "max_gram_length max_skip_count min_gram_length mode ngram_counts ngram_indexes "
+     "pool_int64s weights"},
     {"AffineGrid", "align_corners"},
     {"ArgMax ArgMin", "axis keepdims select_last_index"},
     {"Attention", "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode "

@@ -88,7 +88,7 @@ static tn_status new_call(tn_onnx_builder *builder, const onnx_step *step, tn_gr
     *call = (onnx_call){
         .op = step->op,
         .proto = step->proto,
-        .stored = &step->stored,
+        .stored = step->stored,
         .opset = onnx_node_opset(builder->model, step->proto),
         .graph = graph,
         .pool = &builder->pool,

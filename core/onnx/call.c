@@ -84,14 +84,6 @@ const Onnx__AttributeProto *onnx_node_attribute(const Onnx__NodeProto *node, con
     return NULL;
 }
 
-const Onnx__AttributeProto *onnx_tensor_attribute(const Onnx__NodeProto *node)
-{
-    for (size_t i = 0; i < node->n_attribute; i++)
-        if (node->attribute[i]->t)
-            return node->attribute[i];
-    return NULL;
-}
-
 const Onnx__AttributeProto *onnx_attribute(const onnx_call *call, const char *name)
 {
     return onnx_node_attribute(call->proto, name);
@@ -148,6 +140,56 @@ tn_status onnx_type(onnx_call *call, const char *name, tn_type *type)
     REQUIRE(!onnx_attribute(call, name) || onnx_element_type(onnx_int(call, name, 0), type),
             "attribute '%s' is not an element type", name);
     return TN_OK;
+}
+
+static tn_status join_texts(const onnx_call *call, const ProtobufCBinaryData *texts, size_t count,
+                            onnx_tensor *joined)
+{
+    size_t bytes = count;
+    for (size_t i = 0; i < count; i++)
+        bytes += texts[i].len;
+    char *next = onnx_pool_alloc(call->pool, bytes, 1);
+    TRY_ALLOC(next);
+    *joined = (onnx_tensor){TN_U8, TN_SHAPE((int64_t)bytes), next};
+    for (size_t i = 0; i < count; next += texts[i++].len + 1)
+        if (texts[i].len)
+            memcpy(next, texts[i].data, texts[i].len);
+    return TN_OK;
+}
+
+tn_status onnx_array(const onnx_call *call, const char *name, onnx_tensor *array)
+{
+    const Onnx__AttributeProto *from = onnx_attribute(call, name);
+    FAIL_UNLESS(from, TN_NOT_FOUND, "attribute '%.200s' is missing", name);
+    for (size_t i = 0; from->t && i < call->proto->n_attribute; i++)
+        if (call->proto->attribute[i] == from)
+            return *array = call->stored[i], TN_OK;
+    switch (from->type) {
+    case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INT:
+        return *array = (onnx_tensor){TN_I64, TN_SCALAR, (void *)&from->i}, TN_OK;
+    case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__FLOAT:
+        return *array = (onnx_tensor){TN_F32, TN_SCALAR, (void *)&from->f}, TN_OK;
+    case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INTS:
+        return *array = (onnx_tensor){TN_I64, TN_SHAPE((int64_t)from->n_ints), from->ints}, TN_OK;
+    case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__FLOATS:
+        return *array = (onnx_tensor){TN_F32, TN_SHAPE((int64_t)from->n_floats), from->floats},
+               TN_OK;
+    case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__STRING:
+        return join_texts(call, &from->s, 1, array);
+    case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__STRINGS:
+        return join_texts(call, from->strings, from->n_strings, array);
+    default:
+        return FAIL(TN_UNSUPPORTED, "not supported: the type of attribute '%.200s'", name);
+    }
+}
+
+tn_status onnx_vector(const onnx_call *call, const char *name, tn_type type, tn_node *vector)
+{
+    onnx_tensor array;
+    TN_TRY(onnx_array(call, name, &array));
+    tn_shape list = TN_SHAPE(tn_shape_elements(array.shape));
+    *vector = tn_cast(tn_constant(call->graph, array.type, list, array.data), type);
+    return tn_graph_status(call->graph);
 }
 
 static tn_status convert_input(onnx_call *call, size_t index, tn_type type, void **items,

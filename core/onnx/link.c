@@ -123,6 +123,19 @@ static tn_status define_body(tn_onnx *model, onnx_step *step, size_t index, cons
     return define_graph(model, body, from);
 }
 
+static tn_status take_attributes(tn_onnx *model, onnx_step *step, const onnx_origin *from)
+{
+    const Onnx__NodeProto *node = step->proto;
+    for (size_t i = 0; i < node->n_attribute; i++) {
+        if (!node->attribute[i]->t)
+            continue;
+        if (!step->stored)
+            TRY_ALLOC(step->stored = ARENA_NEW(&model->memory, onnx_tensor, node->n_attribute));
+        TN_TRY(onnx_take_tensor(node->attribute[i]->t, from, &step->stored[i]));
+    }
+    return TN_OK;
+}
+
 static tn_status define_step(tn_onnx *model, onnx_scope *scope, Onnx__NodeProto *node,
                              const onnx_origin *from)
 {
@@ -134,10 +147,7 @@ static tn_status define_step(tn_onnx *model, onnx_scope *scope, Onnx__NodeProto 
             define(model, scope, node->output[i], SOURCE_STEP)->step = step;
     for (size_t i = 0; i < ONNX_MOST_BODIES && step->op->bodies[i]; i++)
         TN_TRY(onnx_blame(step, define_body(model, step, i, from)));
-    const Onnx__AttributeProto *value = onnx_tensor_attribute(node);
-    if (value)
-        return onnx_blame(step, onnx_take_tensor(value->t, from, &step->stored));
-    return TN_OK;
+    return onnx_blame(step, take_attributes(model, step, from));
 }
 
 static tn_onnx_port describe(const Onnx__ValueInfoProto *info)

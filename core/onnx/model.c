@@ -134,7 +134,8 @@ void tn_onnx_free(tn_onnx *model)
         free(model->values[i].place.marks);
     }
     for (size_t i = 0; i < model->step_count; i++)
-        free(model->steps[i].stored.data);
+        for (size_t k = 0; model->steps[i].stored && k < model->steps[i].proto->n_attribute; k++)
+            free(model->steps[i].stored[k].data);
     arena_free(&model->memory);
     free(model->values);
     free(model->steps);

@@ -91,7 +91,7 @@ struct onnx_step {
     onnx_scope bodies[ONNX_MOST_BODIES]; /* in the order of its op's row */
     onnx_value **inputs, **outputs;
     size_t input_count, output_count;
-    onnx_tensor stored; /* its first attribute that is a tensor */
+    onnx_tensor *stored; /* by position, its attributes that are tensors; NULL if none is */
 };
 
 struct tn_onnx {

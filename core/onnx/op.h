@@ -10,6 +10,8 @@
 #define INPUT(index) (1u << (index))
 #define ONNX_MANY UINT32_MAX
 #define ONNX_MICROSOFT "com.microsoft"
+#define ONNX_ML "ai.onnx.ml"
+#define ONNX_NO_AXIS (-1)
 #define ONNX_EXACT_IN_DOUBLE 0x1p53 /* every integer below this */
 
 static inline bool onnx_has_bit(uint32_t mask, size_t index)
@@ -31,6 +33,11 @@ typedef struct onnx_call {
     tn_node *outputs;     /* for the op to fill in; it may fill in all that the op can have */
     const void *result;   /* the first output's elements, if the op or its `fold` knows them */
     const char *mistyped; /* an attribute that was read as a type it does not have */
+    /* For an op that `is_counted` to fill in: how many positions are meant, as an i64 of rank 0,
+     * and on which axis of each output. That is 0 by default, and ONNX_NO_AXIS for all of an
+     * output. */
+    tn_node count;
+    int64_t counted_axes[4];
 } onnx_call;
 
 typedef tn_status onnx_op_fn(onnx_call *call);
@@ -56,8 +63,10 @@ struct onnx_op {
     /* Its sums pass through several nodes, so 16-bit floats are made f32 for `build`, and its
      * results are narrowed afterwards. */
     bool widens;
-    bool is_own;                          /* the application's */
-    const char *domain;                   /* NULL for the default one, which `since` counts in */
+    bool is_own;        /* the application's */
+    bool is_random;     /* its results differ from run to run */
+    bool is_counted;    /* its results are padded, as their length depends on data */
+    const char *domain; /* NULL for the default one, which `since` counts in */
     const char *bodies[ONNX_MOST_BODIES]; /* the attributes that hold its graphs */
     /* In place of `build`: replaces a node by its parts, as parts.h describes. */
     tn_status (*split)(const Onnx__NodeProto *node, onnx_replacement *place);
@@ -68,6 +77,8 @@ extern const onnx_op onnx_elementwise_ops[], onnx_activation_ops[], onnx_generat
     onnx_normalize_ops[], onnx_loss_ops[], onnx_resize_ops[], onnx_attention_ops[];
 extern const onnx_op onnx_recurrent_ops[], onnx_sample_ops[], onnx_region_ops[], onnx_signal_ops[],
     onnx_named_ops[], onnx_fused_ops[], onnx_fused_attention_ops[];
+extern const onnx_op onnx_bit_ops[], onnx_feature_ops[], onnx_matrix_ops[], onnx_optimizer_ops[],
+    onnx_patch_ops[], onnx_random_ops[], onnx_select_ops[], onnx_stateful_ops[], onnx_tree_ops[];
 
 /* roles.c: whether a shape is computed from one of the step's outputs, and whether one of them is a
  * statistic made from stored tensors. */
@@ -76,6 +87,7 @@ bool onnx_makes_statistic(const onnx_step *step);
 
 /* The `build` of an op that is its row's `unary`. */
 onnx_op_fn onnx_unary;
+onnx_op_fn onnx_suppress_overlaps; /* suppress.c */
 
 /* Ends a `build` with its first output. */
 static inline tn_status onnx_yield(onnx_call *call, tn_node result)
@@ -128,7 +140,6 @@ tn_node onnx_integer(tn_node like, int64_t value);
 tn_node onnx_root(tn_node sum, double power);
 
 const Onnx__AttributeProto *onnx_node_attribute(const Onnx__NodeProto *node, const char *name);
-const Onnx__AttributeProto *onnx_tensor_attribute(const Onnx__NodeProto *node); /* its first */
 const Onnx__AttributeProto *onnx_attribute(const onnx_call *call, const char *name);
 int64_t onnx_int(onnx_call *call, const char *name, int64_t otherwise);
 double onnx_float(onnx_call *call, const char *name, double otherwise);
@@ -136,6 +147,11 @@ double onnx_float(onnx_call *call, const char *name, double otherwise);
 tn_status onnx_choice(onnx_call *call, const char *name, const char *const *choices, int *index);
 /* The element type that an attribute names; leaves `type` alone if there is none. */
 tn_status onnx_type(onnx_call *call, const char *name, tn_type *type);
+
+/* An attribute of numbers, a tensor, or the bytes of texts with a NUL after each; or TN_NOT_FOUND.
+ * The second makes a constant of it, as a list of that type. */
+tn_status onnx_array(const onnx_call *call, const char *name, onnx_tensor *array);
+tn_status onnx_vector(const onnx_call *call, const char *name, tn_type type, tn_node *vector);
 
 /* `items` is NULL for a list that is left out. */
 typedef struct onnx_list {

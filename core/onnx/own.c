@@ -66,56 +66,12 @@ tn_status onnx_add_own_ops(tn_onnx *model, const tn_onnx_load_options *options)
     return TN_OK;
 }
 
-static tn_status join_texts(const onnx_call *call, const ProtobufCBinaryData *texts, size_t count,
-                            onnx_tensor *joined)
-{
-    size_t bytes = count;
-    for (size_t i = 0; i < count; i++)
-        bytes += texts[i].len;
-    char *next = onnx_pool_alloc(call->pool, bytes, 1);
-    TRY_ALLOC(next);
-    *joined = (onnx_tensor){TN_U8, TN_SHAPE((int64_t)bytes), next};
-    for (size_t i = 0; i < count; next += texts[i++].len + 1)
-        if (texts[i].len)
-            memcpy(next, texts[i].data, texts[i].len);
-    return TN_OK;
-}
-
-static tn_status as_array(const onnx_call *call, const Onnx__AttributeProto *from,
-                          onnx_tensor *array)
-{
-    switch (from->type) {
-    case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INT:
-        return *array = (onnx_tensor){TN_I64, TN_SCALAR, (void *)&from->i}, TN_OK;
-    case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__FLOAT:
-        return *array = (onnx_tensor){TN_F32, TN_SCALAR, (void *)&from->f}, TN_OK;
-    case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INTS:
-        return *array = (onnx_tensor){TN_I64, TN_SHAPE((int64_t)from->n_ints), from->ints}, TN_OK;
-    case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__FLOATS:
-        return *array = (onnx_tensor){TN_F32, TN_SHAPE((int64_t)from->n_floats), from->floats},
-               TN_OK;
-    case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__STRING:
-        return join_texts(call, &from->s, 1, array);
-    case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__STRINGS:
-        return join_texts(call, from->strings, from->n_strings, array);
-    default:
-        FAIL_UNLESS(from == onnx_tensor_attribute(call->proto), TN_UNSUPPORTED,
-                    "not supported: attribute '%.200s', which is not numbers, text or the node's "
-                    "first tensor",
-                    from->name);
-        return *array = *call->stored, TN_OK;
-    }
-}
-
 tn_status tn_onnx_get_attribute(const tn_onnx_call *call, const char *name,
                                 tn_onnx_attribute *attribute)
 {
     REQUIRE(call && name, "tn_onnx_get_attribute: an argument is NULL");
-    const onnx_call *inner = ((const own_call *)call)->call;
-    const Onnx__AttributeProto *found = onnx_attribute(inner, name);
-    FAIL_UNLESS(found, TN_NOT_FOUND, "attribute '%.200s' is missing", name);
     onnx_tensor array;
-    TN_TRY(as_array(inner, found, &array));
+    TN_TRY(onnx_array(((const own_call *)call)->call, name, &array));
     return fill_sized(attribute,
                       &(tn_onnx_attribute){sizeof *attribute, array.type, array.shape, array.data});
 }

@@ -27,7 +27,7 @@ static void mark_shape_sources(const onnx_step *step)
 
 static void mark_varying(const onnx_step *step)
 {
-    bool varies = false;
+    bool varies = step->op->is_random;
     for (size_t i = 0; i < step->input_count; i++)
         if (step->inputs[i] && !onnx_has_bit(step->op->unread, i))
             varies |= step->inputs[i]->varies || step->inputs[i]->source == SOURCE_INPUT;

@@ -8,11 +8,33 @@
 #include <string.h>
 
 static const onnx_op *const families[] = {
-    onnx_elementwise_ops, onnx_activation_ops, onnx_generator_ops,       onnx_layout_ops,
-    onnx_index_ops,       onnx_reduce_ops,     onnx_product_ops,         onnx_window_ops,
-    onnx_normalize_ops,   onnx_loss_ops,       onnx_resize_ops,          onnx_attention_ops,
-    onnx_recurrent_ops,   onnx_sample_ops,     onnx_region_ops,          onnx_signal_ops,
-    onnx_named_ops,       onnx_fused_ops,      onnx_fused_attention_ops,
+    onnx_elementwise_ops,
+    onnx_activation_ops,
+    onnx_generator_ops,
+    onnx_layout_ops,
+    onnx_index_ops,
+    onnx_reduce_ops,
+    onnx_product_ops,
+    onnx_window_ops,
+    onnx_normalize_ops,
+    onnx_loss_ops,
+    onnx_resize_ops,
+    onnx_attention_ops,
+    onnx_recurrent_ops,
+    onnx_sample_ops,
+    onnx_region_ops,
+    onnx_signal_ops,
+    onnx_named_ops,
+    onnx_fused_ops,
+    onnx_fused_attention_ops,
+    onnx_bit_ops,
+    onnx_feature_ops,
+    onnx_matrix_ops,
+    onnx_optimizer_ops,
+    onnx_patch_ops,
+    onnx_random_ops,
+    onnx_stateful_ops,
+    onnx_tree_ops,
 };
 
 /* The names of the types that Tenon lacks, by TensorProto.DataType. */
@@ -179,7 +201,7 @@ static void note_attribute(missing_list *list, const Onnx__AttributeProto *attri
         !strcmp(name, "to") || !strcmp(name, "dtype") || !strcmp(name, "output_datatype");
     if (names_type && attribute->has_i)
         note_element_type(list, attribute->i);
-    if (!strcmp(name, "value_string") || !strcmp(name, "value_strings"))
+    if (strstr(name, "_string"))
         note(list, "type string");
     if (attribute->t)
         note_tensor(list, attribute->t);

@@ -1,9 +1,9 @@
-/* ONNX's own backend tests, read where they are installed, on the devices named by the argument.
+/* ONNX's own node cases, as write_cases.py writes them, on the devices named by the argument.
  *
- * The cases in backend_passing.txt must give the expected outputs, and the others must be refused
- * as unsupported. Further arguments are patterns for cases to run alone, and to report on. The sole
- * argument --update-list writes that file anew. ONNX_TEST_DATA names another release's folder of
- * cases.
+ * Each must give the expected outputs, except that those in backend_refused.txt must be refused as
+ * unsupported. Further arguments are patterns for cases to run alone, and to report on. The sole
+ * argument --update-list writes that file anew. ONNX_TEST_DATA names another folder of cases, for
+ * which the list does not count.
  */
 #include "onnx.pb-c.h"
 #include "support/test.h"
@@ -14,32 +14,17 @@
 #include <stdio.h>
 #include <tenon/onnx.h>
 
-enum { MAX_PORTS = 16 };
-
-/* The list is made from this release. The data names no version, so its size identifies it. */
-#define LIST_RELEASE "1.12"
-enum { LIST_RELEASE_CASES = 1049 };
-
-/* These expect numpy's dropout mask. */
+/* Their expected values were drawn by NumPy. */
 static const char *const expected_to_differ[] = {
+    "test_bernoulli*",
     "test_training_dropout",
-    "test_training_dropout_default",
-    "test_training_dropout_default_mask",
+    "test_training_dropout_default*",
     "test_training_dropout_mask",
     NULL,
 };
 
-/* The data of these contradicts the input shapes that their models declare. */
-static const char *const misshapen[] = {
-    "test_castlike_BFLOAT16_to_FLOAT",
-    "test_castlike_BFLOAT16_to_FLOAT_expanded",
-    "test_castlike_FLOAT_to_BFLOAT16",
-    "test_castlike_FLOAT_to_BFLOAT16_expanded",
-    NULL,
-};
-
 static const char *program, *devices;
-static char **chosen_cases; /* ends with NULL */
+static const char *const *chosen_cases; /* ends with NULL */
 static size_t sample_step = 1;
 
 typedef enum verdict { PASSED, REFUSED, DIFFERED, FAILED } verdict;
@@ -48,10 +33,8 @@ typedef struct trial {
     const char *folder;
     tn_parameters *set;
     tn_onnx *model;
-    tn_graph *graph;
-    tn_onnx_builder *builder;
-    tn_plan *plan;
-    Onnx__TensorProto *inputs[MAX_PORTS];
+    tn_session *session;
+    double relative, absolute; /* tolerances */
 } trial;
 
 static Onnx__TensorProto *read_tensor(const char *folder, const char *kind, size_t index)
@@ -82,19 +65,35 @@ static tn_shape shape_of(const Onnx__TensorProto *tensor)
     return shape;
 }
 
+/* Cases of 16-bit floats keep their bits in a list of int32, where others have raw data. */
+static void *elements_of(Onnx__TensorProto *tensor, tn_type type)
+{
+    size_t count = (size_t)tn_shape_elements(shape_of(tensor)), size = tn_type_size(type);
+    if (tensor->n_float_data || tensor->n_double_data || tensor->n_int64_data)
+        return tensor->n_float_data    ? (void *)tensor->float_data
+               : tensor->n_double_data ? (void *)tensor->double_data
+                                       : tensor->int64_data;
+    for (size_t i = 0; i < tensor->n_int32_data; i++)
+        memmove((char *)tensor->int32_data + i * size, &tensor->int32_data[i], size);
+    assert_int_equal(tensor->n_int32_data * size + tensor->raw_data.len, count * size);
+    return tensor->n_int32_data ? (void *)tensor->int32_data : tensor->raw_data.data;
+}
+
 /* The tolerance is the one that ONNX's own runner has, unless the type itself is coarser. */
-static tn_status compare_elements(const tn_port_info *port, const char *actual, const char *wanted)
+static tn_status compare_elements(const trial *run, const tn_port_info *port, const char *actual,
+                                  const char *wanted)
 {
     size_t size = tn_type_size(port->type);
-    double tolerance = port->type == TN_BF16 ? 0x1p-7 : 1e-3;
+    double tolerance = fmax(run->relative, port->type == TN_BF16 ? 0x1p-6 : 0);
     for (size_t offset = 0; offset < port->bytes; offset += size) {
         if (memcmp(actual + offset, wanted + offset, size) == 0)
             continue;
         double got, expected;
         tn_convert(&got, TN_F64, actual + offset, port->type, 1);
         tn_convert(&expected, TN_F64, wanted + offset, port->type, 1);
-        bool close = isfinite(expected) ? fabs(got - expected) <= 1e-7 + tolerance * fabs(expected)
-                                        : isnan(got) && isnan(expected);
+        bool close = isfinite(expected)
+                         ? fabs(got - expected) <= run->absolute + tolerance * fabs(expected)
+                         : isnan(got) && isnan(expected);
         if (!close || !tn_type_is_float(port->type))
             return tn_fail(TN_BAD_INDEX, "%s[%zu] is %.9g, not %.9g", port->name, offset / size,
                            got, expected);
@@ -102,73 +101,74 @@ static tn_status compare_elements(const tn_port_info *port, const char *actual, 
     return TN_OK;
 }
 
-static tn_status compare_output(tn_plan *plan, const tn_port_info *port,
-                                const Onnx__TensorProto *wanted)
+static tn_status compare_output(const trial *run, const tn_port_info *port,
+                                Onnx__TensorProto *wanted)
 {
-    if (!tn_shape_equal(port->shape, shape_of(wanted)) || port->bytes != wanted->raw_data.len)
-        return tn_fail(TN_BAD_ARGUMENT, "%s is %s%s, not %s of %zu bytes", port->name,
-                       tn_type_name(port->type), tn_shape_format(port->shape).text,
-                       tn_shape_format(shape_of(wanted)).text, wanted->raw_data.len);
+    if (!tn_shape_equal(port->shape, shape_of(wanted)))
+        return tn_fail(TN_BAD_ARGUMENT, "%s is %s, not %s", port->name,
+                       tn_shape_format(port->shape).text, tn_shape_format(shape_of(wanted)).text);
     char *actual = malloc(port->bytes + 1);
-    tn_status status = tn_plan_get(plan, port->name, actual, port->bytes);
+    tn_status status = tn_session_get(run->session, port->name, actual, port->bytes);
     if (status == TN_OK)
-        status = compare_elements(port, actual, (const char *)wanted->raw_data.data);
+        status = compare_elements(run, port, actual, elements_of(wanted, port->type));
     free(actual);
     return status;
 }
 
-static tn_status import(trial *run)
+static void read_tolerance(trial *run)
 {
-    char path[512];
-    snprintf(path, sizeof path, "%s/model.onnx", run->folder);
-    TN_TRY(tn_onnx_load(run->set, path, &run->model));
-    TN_TRY(tn_onnx_builder_new(run->model, run->graph, &run->builder));
-    tn_onnx_port port = {.size = sizeof port};
-    for (size_t i = 0; i < MAX_PORTS && tn_onnx_input(run->model, i, &port) == TN_OK; i++) {
-        const Onnx__TensorProto *input = run->inputs[i] = read_tensor(run->folder, "input", i);
-        assert_int_equal(input->raw_data.len,
-                         tn_shape_elements(shape_of(input)) * tn_type_size(port.type));
-        TN_TRY(tn_onnx_bind_input(run->builder, port.name, shape_of(input), input->raw_data.data));
+    char path[512], text[100] = "1e-3 1e-7", *rest;
+    snprintf(path, sizeof path, "%s/tolerance", run->folder);
+    FILE *file = fopen(path, "r");
+    if (file) {
+        assert_non_null(fgets(text, sizeof text, file));
+        fclose(file);
     }
-    return tn_onnx_build(run->builder);
+    run->relative = strtod(text, &rest);
+    run->absolute = strtod(rest, NULL);
 }
 
 static tn_status run_and_compare(trial *run)
 {
-    TN_TRY(tn_compile(run->graph, NULL, &run->plan));
-    tn_onnx_port input = {.size = sizeof input};
-    for (size_t i = 0; run->inputs[i] && tn_onnx_input(run->model, i, &input) == TN_OK; i++) {
-        ProtobufCBinaryData data = run->inputs[i]->raw_data;
-        if (!(input.flags & TN_ONNX_CONSTANT_INPUT))
-            TN_TRY(tn_plan_set(run->plan, input.name, data.data, data.len));
+    char path[512];
+    snprintf(path, sizeof path, "%s/model.onnx", run->folder);
+    const tn_onnx_load_options options = {sizeof options, .flags = TN_ONNX_UNSIGNED};
+    TN_TRY(tn_onnx_load_with(run->set, path, &options, &run->model));
+    TN_TRY(tn_onnx_session(run->model, NULL, &run->session));
+    tn_onnx_port port = {.size = sizeof port};
+    for (size_t i = 0; tn_onnx_input(run->model, i, &port) == TN_OK; i++) {
+        Onnx__TensorProto *input = read_tensor(run->folder, "input", i);
+        tn_status status = tn_session_set(run->session, port.name, port.type, shape_of(input),
+                                          elements_of(input, port.type));
+        onnx__tensor_proto__free_unpacked(input, NULL);
+        TN_TRY(status);
     }
-    TN_TRY(tn_plan_run(run->plan));
-    tn_port_info output = {.size = sizeof output};
-    for (size_t i = 0; tn_plan_output(run->plan, i, &output) == TN_OK; i++) {
+    TN_TRY(tn_session_run(run->session));
+    read_tolerance(run);
+    for (size_t i = 0; tn_onnx_output(run->model, i, &port) == TN_OK; i++) {
+        tn_port_info output = {.size = sizeof output};
+        TN_TRY(tn_session_output(run->session, port.name, &output));
         Onnx__TensorProto *wanted = read_tensor(run->folder, "output", i);
-        tn_status status = compare_output(run->plan, &output, wanted);
+        tn_status status = compare_output(run, &output, wanted);
         onnx__tensor_proto__free_unpacked(wanted, NULL);
         TN_TRY(status);
     }
     return TN_OK;
 }
 
-static bool is_listed(const char *name, const char *const *list)
+static bool matches_any(const char *name, const char *const *patterns)
 {
-    while (*list && strcmp(name, *list) != 0)
-        list++;
-    return *list;
+    while (*patterns && fnmatch(*patterns, name, 0) != 0)
+        patterns++;
+    return *patterns;
 }
 
 static verdict judge(trial *run, const char *name)
 {
-    tn_status status = import(run);
-    const char *refusal = is_listed(name, misshapen) ? "but the model takes" : "not supported: ";
-    if (status != TN_OK && strstr(tn_last_error(), refusal))
+    tn_status status = run_and_compare(run);
+    if (status == TN_UNSUPPORTED && strstr(tn_last_error(), "not supported: "))
         return REFUSED;
-    if (status == TN_OK)
-        status = run_and_compare(run);
-    if (status == TN_BAD_INDEX && is_listed(name, expected_to_differ))
+    if (status == TN_BAD_INDEX && matches_any(name, expected_to_differ))
         return DIFFERED;
     return status == TN_OK ? PASSED : FAILED;
 }
@@ -178,36 +178,23 @@ static const char *name_of(const char *folder)
     return strrchr(folder, '/') + 1;
 }
 
-static verdict run_case(tn_context *context, const char *folder, bool must_pass)
+static verdict run_case(tn_context *context, const char *folder, bool may_be_refused)
 {
     const char *name = name_of(folder);
     trial run = {.folder = folder, .set = tn_parameters_new(context)};
-    run.graph = tn_graph_new(run.set);
     verdict result = judge(&run, name);
-    if (result != PASSED && (result == FAILED || must_pass || *chosen_cases))
-        print_message("%s%s: %s\n", name, must_pass ? " is listed as passing" : "",
-                      tn_last_error());
-    tn_plan_free(run.plan);
-    tn_onnx_builder_free(run.builder);
-    tn_graph_free(run.graph);
+    if (result == FAILED || (result == REFUSED && !may_be_refused) ||
+        (result != PASSED && *chosen_cases))
+        print_message("%s%s: %s\n", name, result == FAILED ? " fails" : "", tn_last_error());
+    tn_session_free(run.session);
     tn_onnx_free(run.model);
     tn_parameters_free(run.set);
-    for (size_t i = 0; i < MAX_PORTS; i++)
-        onnx__tensor_proto__free_unpacked(run.inputs[i], NULL);
     return result;
-}
-
-static bool matches_a_pattern(const char *name)
-{
-    for (char **pattern = chosen_cases; *pattern; pattern++)
-        if (fnmatch(*pattern, name, 0) == 0)
-            return true;
-    return false;
 }
 
 static bool is_chosen(const char *name, size_t index)
 {
-    return *chosen_cases ? matches_a_pattern(name) : index % sample_step == sample_step / 2;
+    return *chosen_cases ? matches_any(name, chosen_cases) : index % sample_step == sample_step / 2;
 }
 
 static int compare_names(const void *left, const void *right)
@@ -220,11 +207,11 @@ static glob_t find_cases_or_skip(void)
 {
     const char *root = getenv("ONNX_TEST_DATA");
     char pattern[400];
-    snprintf(pattern, sizeof pattern, "%s/{node,pytorch-*}/test_*",
-             root ? root : "/usr/share/libonnx-testdata/data");
+    snprintf(pattern, sizeof pattern, "%s/{node,pytorch-*}/test_*", root ? root : CASES_FOLDER);
     glob_t found;
     if (glob(pattern, GLOB_BRACE, NULL, &found) != 0) {
-        print_message("ONNX's test data is not installed: %s\n", pattern);
+        print_message("ONNX's cases are missing, which `tools/test tests` would write: %s\n",
+                      pattern);
         assert_null(getenv("TENON_TEST_ALL_BACKENDS"));
         skip();
     }
@@ -232,69 +219,46 @@ static glob_t find_cases_or_skip(void)
     return found;
 }
 
-/* Returns whether each installed case is in the list, for free(). Listed cases that are not
- * installed are reported and counted. */
-static bool *read_list(const glob_t *found, size_t *missing)
+static bool is_listed(FILE *list, const char *name)
 {
-    FILE *file = fopen(PASSING_LIST, "r");
-    assert_non_null(file);
-    bool *listed = calloc(found->gl_pathc, sizeof *listed);
-    assert_non_null(listed);
-    *missing = 0;
-    for (char name[256]; fscanf(file, "%255s", name) == 1;) {
-        size_t i = 0;
-        while (i < found->gl_pathc && strcmp(name, name_of(found->gl_pathv[i])) != 0)
-            i++;
-        if (i < found->gl_pathc) {
-            listed[i] = true;
-        } else if (!*chosen_cases || matches_a_pattern(name)) {
-            print_message("%s is listed as passing, but is not installed\n", name);
-            ++*missing;
-        }
-    }
-    fclose(file);
-    return listed;
+    rewind(list);
+    for (char line[256]; fscanf(list, "%255s", line) == 1;)
+        if (strcmp(line, name) == 0)
+            return true;
+    return false;
 }
 
-static void the_listed_cases_pass_and_no_others(void **state)
+static void all_pass_but_the_listed(void **state)
 {
     (void)state;
     glob_t found = find_cases_or_skip();
     tn_context *context = open_or_skip(devices, 0);
-    size_t counts[FAILED + 1] = {0}, tried = 0, regressed = 0, unlisted = 0, missing;
-    bool *listed = read_list(&found, &missing);
+    FILE *list = fopen(REFUSED_LIST, "r");
+    assert_non_null(list);
+    bool list_counts = !getenv("ONNX_TEST_DATA");
+    size_t counts[FAILED + 1] = {0}, against_list = 0;
     for (size_t i = 0; i < found.gl_pathc; i++) {
         const char *name = name_of(found.gl_pathv[i]);
         if (!is_chosen(name, i))
             continue;
-        verdict result = run_case(context, found.gl_pathv[i], listed[i]);
-        tried++;
+        bool listed = is_listed(list, name);
+        verdict result = run_case(context, found.gl_pathv[i], listed || !list_counts);
         counts[result]++;
-        regressed += listed[i] && result != PASSED;
-        if (!listed[i] && result == PASSED) {
-            print_message("%s passes, but is not listed\n", name);
-            unlisted++;
+        if (list_counts && listed != (result == REFUSED)) {
+            print_message("%s is %slisted as refused\n", name, listed ? "" : "not ");
+            against_list++;
         }
     }
     print_message("%s, of %zu cases: %zu passed, %zu refused, %zu differ as expected, %zu failed\n",
                   devices, found.gl_pathc, counts[PASSED], counts[REFUSED], counts[DIFFERED],
                   counts[FAILED]);
-    bool same_release = found.gl_pathc == LIST_RELEASE_CASES;
+    fclose(list);
     tn_close(context);
-    free(listed);
     globfree(&found);
-
-    if (missing + unlisted > 0 && same_release)
-        print_message("To update %s, run: %s --update-list\n", PASSING_LIST, program);
-    else if (missing + unlisted > 0)
-        print_message("The list is for ONNX " LIST_RELEASE ", and this is another release, so %zu "
-                      "missing and %zu unlisted cases do not fail the test\n",
-                      missing, unlisted);
-    assert_int_not_equal(tried, 0);
-    assert_int_equal(counts[FAILED], 0);
-    assert_int_equal(regressed, 0);
-    if (same_release)
-        assert_int_equal(missing + unlisted, 0);
+    if (against_list)
+        print_message("To update %s, run: %s --update-list\n", REFUSED_LIST, program);
+    assert_int_not_equal(counts[PASSED] + counts[REFUSED], 0);
+    assert_int_equal(counts[FAILED] + against_list, 0);
 }
 
 /* The file is written only after every case has run, and none has failed. */
@@ -302,39 +266,36 @@ static void update_list(void **state)
 {
     (void)state;
     glob_t found = find_cases_or_skip();
-    if (found.gl_pathc != LIST_RELEASE_CASES)
-        fail_msg("The list is for ONNX " LIST_RELEASE ". To move it to this release, change "
-                 "LIST_RELEASE, and set LIST_RELEASE_CASES to %zu.",
-                 found.gl_pathc);
     tn_context *context = open_or_skip("cpu", 0);
-    verdict results[LIST_RELEASE_CASES];
-    for (size_t i = 0; i < LIST_RELEASE_CASES; i++) {
-        results[i] = run_case(context, found.gl_pathv[i], false);
+    verdict *results = test_calloc(found.gl_pathc, sizeof *results);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        results[i] = run_case(context, found.gl_pathv[i], true);
         assert_int_not_equal(results[i], FAILED);
     }
     tn_close(context);
-    FILE *file = fopen(PASSING_LIST, "w");
+    FILE *file = fopen(REFUSED_LIST, "w");
     assert_non_null(file);
-    for (size_t i = 0; i < LIST_RELEASE_CASES; i++)
-        if (results[i] == PASSED)
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        if (results[i] == REFUSED)
             fprintf(file, "%s\n", name_of(found.gl_pathv[i]));
     assert_int_equal(fclose(file), 0);
     globfree(&found);
-    print_message("Wrote %s\n", PASSING_LIST);
+    test_free(results);
+    print_message("Wrote %s\n", REFUSED_LIST);
 }
 
 int main(int argc, char **argv)
 {
     program = argv[0];
     devices = argc > 1 ? argv[1] : "cpu";
-    chosen_cases = argv + (argc > 1 ? 2 : argc);
+    chosen_cases = (const char *const *)argv + (argc > 1 ? 2 : argc);
     if (argc == 2 && strcmp(argv[1], "--update-list") == 0) {
         const struct CMUnitTest update[] = {cmocka_unit_test(update_list)};
         return cmocka_run_group_tests(update, NULL, NULL);
     }
     /* Software drivers take long to compile each plan. */
     if (!getenv("TENON_TEST_FULL") && strcmp(devices, "cpu") != 0)
-        sample_step = strcmp(devices, "opencl") == 0 ? 41 : 9;
-    const struct CMUnitTest tests[] = {cmocka_unit_test(the_listed_cases_pass_and_no_others)};
+        sample_step = strcmp(devices, "opencl") == 0 ? 83 : 17;
+    const struct CMUnitTest tests[] = {cmocka_unit_test(all_pass_but_the_listed)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

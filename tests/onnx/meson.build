@@ -7,7 +7,11 @@ onnx_draft_dep = declare_dependency(
   link_with: static_library('test-onnx-draft', 'draft.c', 'evaluate.c', dependencies: onnx_test_deps),
   dependencies: onnx_test_deps,
 )
-passing_list_define = '-DPASSING_LIST="@0@"'.format(meson.current_source_dir() / 'backend_passing.txt')
+# tools/test writes the cases.
+suite_defines = [
+  '-DCASES_FOLDER="@0@"'.format(meson.project_source_root() / 'build-onnx-cases'),
+  '-DREFUSED_LIST="@0@"'.format(meson.current_source_dir() / 'backend_refused.txt'),
+]
 
 # Each test, with the devices that it puts first. PoCL takes about a second for each plan.
 foreach name, devices : {
@@ -26,7 +30,7 @@ foreach name, devices : {
   program = executable(
     'test-onnx-' + name,
     name + '.c',
-    c_args: [example_folder_define, passing_list_define],
+    c_args: [example_folder_define, suite_defines],
     include_directories: include_directories('../../tools/tenon'),
     dependencies: onnx_draft_dep,
   )

@@ -237,7 +237,7 @@ static const char *const as_exporters_save[] = {
     "0.5 0.5",
     "opset 18; input x f32[1] -1; Abs x -> y; output y f32[1] 1; output y f32[1] 1",
     /* What nothing reads may be unsupported. */
-    "opset 18;" X4 "MaxPool x -> y places kernel_shape=[4]; output y f32[1,1,1] 4",
+    "opset 18;" X4 "MaxPool x -> y places more kernel_shape=[4]; output y f32[1,1,1] 4",
     "opset 18; input x f32[1] 2; input n c64[1]; tensor spare c64[1] 1; Unheard x spare -> a;"
     "Neg a -> b; Neg x -> y; output y f32[1] -2",
     "opset 18; input x f32[1] 2; tensor c bool[] 1; then; Unheard x -> u; Neg x -> t; yield t;"

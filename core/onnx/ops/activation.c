@@ -30,6 +30,24 @@ static tn_status gelu(onnx_call *call)
     return onnx_yield(call, (approximate ? tn_gelu_tanh : tn_gelu)(call->inputs[0]));
 }
 
+static tn_status swish(onnx_call *call)
+{
+    tn_node x = call->inputs[0];
+    double alpha = onnx_float(call, "alpha", 1);
+    return onnx_yield(call,
+                      alpha == 1 ? tn_silu(x) : tn_multiply(x, tn_sigmoid(onnx_times(x, alpha))));
+}
+
+enum { BY_GELU, BY_SWISH };
+
+static tn_status gate(onnx_call *call)
+{
+    REQUIRE(tn_shape_equal(tn_node_shape(call->inputs[0]), tn_node_shape(call->inputs[1])),
+            "its inputs differ in shape");
+    TN_TRY((call->op->variant == BY_GELU ? gelu : swish)(call));
+    return onnx_yield(call, tn_multiply(call->outputs[0], call->inputs[1]));
+}
+
 static tn_status hard_sigmoid(onnx_call *call)
 {
     tn_node scaled = onnx_times(call->inputs[0], onnx_float(call, "alpha", 0.2));
@@ -135,6 +153,7 @@ const onnx_op onnx_activation_ops[] = {
     {"Clip", 1, 1, 3, .build = clip},
     {"Dropout", 1, 1, 3, dropout, .extra_outputs = 1, .known = INPUT(1) | INPUT(2)},
     {"Elu", 1, 1, 1, .build = elu},
+    {"GeGLU", 1, 2, 2, gate, .variant = BY_GELU, .widens = true},
     {"Gelu", 1, 1, 1, .build = gelu},
     {"HardSigmoid", 1, 1, 1, .build = hard_sigmoid},
     {"HardSwish", 1, 1, 1, onnx_unary, .unary = hard_swish},
@@ -147,6 +166,8 @@ const onnx_op onnx_activation_ops[] = {
     {"Sigmoid", 1, 1, 1, onnx_unary, .unary = tn_sigmoid},
     {"Softplus", 1, 1, 1, onnx_unary, .unary = tn_softplus},
     {"Softsign", 1, 1, 1, onnx_unary, .unary = softsign},
+    {"SwiGLU", 1, 2, 2, gate, .variant = BY_SWISH, .widens = true},
+    {"Swish", 1, 1, 1, .build = swish},
     {"ThresholdedRelu", 1, 1, 1, .build = thresholded_relu},
     {0},
 };

@@ -67,15 +67,13 @@ static tn_node power(tn_node base, tn_node exponent)
 static tn_status mod(onnx_call *call)
 {
     tn_node a = call->inputs[0], b = call->inputs[1];
-    return onnx_yield(call, onnx_int(call, "fmod", 0) ? tn_mod(a, b) : tn_floor_mod(a, b));
-}
-
-static tn_status bit_shift(onnx_call *call)
-{
-    int right;
-    TN_TRY(onnx_choice(call, "direction", (const char *[]){"LEFT", "RIGHT", NULL}, &right));
-    return onnx_yield(call,
-                      (right ? tn_shift_right : tn_shift_left)(call->inputs[0], call->inputs[1]));
+    if (onnx_int(call, "fmod", 0))
+        return onnx_yield(call, tn_mod(a, b));
+    tn_node rest = tn_floor_mod(a, b), zero = tn_scalar(rest, 0);
+    if (tn_type_is_float(tn_node_type(rest))) /* even a zero has the divisor's sign */
+        rest = tn_where(tn_equal(rest, zero),
+                        tn_where(tn_less(b, zero), tn_scalar(rest, -0.0), zero), rest);
+    return onnx_yield(call, rest);
 }
 
 static tn_status is_inf(onnx_call *call)
@@ -133,9 +131,11 @@ const onnx_op onnx_elementwise_ops[] = {
     UNARY("Cosh", tn_cosh),
     UNARY("Erf", tn_erf),
     UNARY("Exp", tn_exp),
+    UNARY("Expm1", tn_expm1),
     UNARY("Floor", tn_floor),
     UNARY("IsNaN", tn_is_nan),
     UNARY("Log", tn_log),
+    UNARY("Log1p", tn_log1p),
     UNARY("Neg", tn_negate),
     UNARY("Not", tn_not),
     UNARY("Reciprocal", tn_reciprocal),
@@ -162,7 +162,6 @@ const onnx_op onnx_elementwise_ops[] = {
     BINARY("Or", tn_or),
     BINARY("Pow", power),
     BINARY("Xor", tn_xor),
-    {"BitShift", 1, 2, 2, .build = bit_shift},
     {"Cast", 6, 1, 1, cast, .fold = onnx_fold_cast},
     {"CastLike", 1, 2, 2, cast_like, .unread = INPUT(1), .fold = onnx_fold_cast},
     {"IsInf", 1, 1, 1, .build = is_inf},

@@ -39,8 +39,9 @@ static tn_status size_of(onnx_call *call)
 static tn_status constant_of_shape(onnx_call *call)
 {
     static const float zero = 0;
-    const onnx_tensor value =
-        call->stored->data ? *call->stored : (onnx_tensor){TN_F32, TN_SCALAR, (void *)&zero};
+    onnx_tensor value = {TN_F32, TN_SCALAR, (void *)&zero};
+    if (onnx_attribute(call, "value"))
+        TN_TRY(onnx_array(call, "value", &value));
     REQUIRE(tn_shape_elements(value.shape) == 1, "'value' must be one number");
     onnx_list sizes;
     tn_shape shape;

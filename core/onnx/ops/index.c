@@ -101,19 +101,50 @@ static tn_status gather_nd(onnx_call *call)
     return onnx_yield(call, tn_reshape(gathered, found.looked_up));
 }
 
+/* Each value is divided before it is added, so that no sum overflows. Integers round down, and
+ * their remainders are added apart. */
+static tn_node scatter_mean(tn_node matrix, tn_node index, tn_node updates)
+{
+    tn_graph *graph = tn_node_graph(matrix);
+    tn_type type = tn_node_type(matrix);
+    tn_type wide = tn_type_is_float(type) || type == TN_U64 ? tn_type_widen(type) : TN_I64;
+    tn_node counts =
+        tn_scatter_add(tn_fill(graph, wide, TN_SHAPE(onnx_size(matrix, 0), 1), 1), index,
+                       tn_fill(graph, wide, TN_SHAPE(onnx_count(index), 1), 1), 0);
+    tn_node shares = tn_gather(counts, index, 0);
+    matrix = tn_cast(matrix, wide);
+    updates = tn_cast(updates, wide);
+    tn_node mean = tn_scatter_add(tn_divide(matrix, counts), index, tn_divide(updates, shares), 0);
+    if (!tn_type_is_float(type)) {
+        tn_node rests = tn_scatter_add(tn_mod(matrix, counts), index, tn_mod(updates, shares), 0);
+        mean = tn_add(mean, tn_floor_divide(rests, counts));
+    }
+    return tn_cast(mean, type);
+}
+
+static tn_node scatter_by(tn_method method, tn_node matrix, tn_node index, tn_node updates)
+{
+    if (method == TN_METHOD_MEAN)
+        return scatter_mean(matrix, index, updates);
+    if (method == TN_METHOD_REPLACE || tn_node_type(matrix) != TN_BOOL)
+        return tn_scatter(matrix, index, updates, 0, method);
+    return tn_cast(tn_scatter(tn_cast(matrix, TN_I32), index, tn_cast(updates, TN_I32), 0, method),
+                   TN_BOOL);
+}
+
 /* Puts the node's updates, which must have the shape looked up, at those rows of its data. */
 static tn_status scatter_rows(onnx_call *call, rows found)
 {
-    static const char *const reductions[] = {"none", "add", "mul", "min", "max", NULL};
+    static const char *const reductions[] = {"none", "add", "mul", "min", "max", "mean", NULL};
     static const tn_method methods[] = {TN_METHOD_REPLACE, TN_METHOD_SUM, TN_METHOD_PRODUCT,
-                                        TN_METHOD_MIN, TN_METHOD_MAX};
+                                        TN_METHOD_MIN,     TN_METHOD_MAX, TN_METHOD_MEAN};
     int reduction;
     TN_TRY(onnx_choice(call, "reduction", reductions, &reduction));
     tn_node x = call->inputs[0], updates = call->inputs[2], matrix = tn_reshape(x, found.matrix);
     REQUIRE(tn_shape_equal(tn_node_shape(updates), found.looked_up), "the updates are %s, not %s",
             tn_shape_format(tn_node_shape(updates)).text, tn_shape_format(found.looked_up).text);
     updates = tn_reshape(updates, TN_SHAPE(onnx_count(found.index), found.matrix.sizes[1]));
-    matrix = tn_scatter(matrix, found.index, updates, 0, methods[reduction]);
+    matrix = scatter_by(methods[reduction], matrix, found.index, updates);
     return onnx_yield(call, tn_reshape(matrix, tn_node_shape(x)));
 }
 
@@ -145,6 +176,51 @@ static tn_status scatter_elements(onnx_call *call)
                         (rows){onnx_along(row, 0, 1), TN_SHAPE(tn_shape_elements(data), 1), shape});
 }
 
+/* Writes each sample's new rows into its cache, from a position of its own. */
+static tn_status tensor_scatter(onnx_call *call)
+{
+    tn_node cache = call->inputs[0], update = call->inputs[1], starts = onnx_optional(call, 2);
+    tn_shape shape = tn_node_shape(cache), part = shape;
+    int circular;
+    int64_t axis;
+    TN_TRY(onnx_choice(call, "mode", (const char *[]){"linear", "circular", NULL}, &circular));
+    TN_TRY(onnx_axis(onnx_int(call, "axis", -2), shape.rank, &axis));
+    int64_t batch = shape.sizes[0], length = shape.sizes[axis],
+            count = part.sizes[axis] = onnx_size(update, axis);
+    REQUIRE(axis > 0 && count <= length && tn_shape_equal(tn_node_shape(update), part),
+            "the update %s does not fit the cache %s along its axis",
+            tn_shape_format(tn_node_shape(update)).text, tn_shape_format(shape).text);
+    tn_node places = tn_range(call->graph, TN_I64, count, 0, 1);
+    if (starts)
+        places = tn_add(places, tn_reshape(tn_cast(starts, TN_I64), TN_SHAPE(batch, 1, 1)));
+    if (circular)
+        places = tn_floor_mod(places, onnx_integer(places, length));
+    int64_t lines = onnx_span(shape, 1, axis), width = onnx_span(shape, axis + 1, shape.rank);
+    tn_node firsts = tn_reshape(tn_range(call->graph, TN_I64, batch * lines, 0, (double)length),
+                                TN_SHAPE(batch, lines, 1));
+    places = tn_where(is_below(places, length), tn_add(firsts, places), tn_scalar(places, -1));
+    cache =
+        tn_scatter(tn_reshape(cache, TN_SHAPE(batch * lines * length, width)), places,
+                   tn_reshape(update, TN_SHAPE(batch, lines, count, width)), 0, TN_METHOD_REPLACE);
+    return onnx_yield(call, tn_reshape(cache, shape));
+}
+
+static tn_status reverse_sequence(onnx_call *call)
+{
+    tn_node x = call->inputs[0], lengths = tn_cast(call->inputs[1], TN_I64);
+    int64_t time = onnx_int(call, "time_axis", 0), batch = onnx_int(call, "batch_axis", 1),
+            rank = onnx_rank(x);
+    REQUIRE(rank >= 2 && (time == 0 || time == 1) && batch == 1 - time &&
+                onnx_count(lengths) == onnx_size(x, batch),
+            "time and batch must be the first two axes, with a length for each sample");
+    lengths = onnx_along(lengths, batch, rank);
+    tn_node steps = onnx_along(tn_range(call->graph, TN_I64, onnx_size(x, time), 0, 1), time, rank);
+    tn_node sources =
+        tn_where(tn_less(steps, lengths), tn_subtract(onnx_plus(lengths, -1), steps), steps);
+    return onnx_yield(call,
+                      tn_gather_elements(x, tn_broadcast(sources, tn_node_shape(x)), (int)time));
+}
+
 static tn_status one_hot(onnx_call *call)
 {
     tn_node index = call->inputs[0], values = tn_reshape(call->inputs[2], TN_SHAPE(2));
@@ -167,8 +243,10 @@ const onnx_op onnx_index_ops[] = {
     {"GatherElements", 1, 2, 2, .build = gather_elements},
     {"GatherND", 1, 2, 2, .build = gather_nd},
     {"OneHot", 1, 3, 3, one_hot, .known = INPUT(1)},
+    {"ReverseSequence", 1, 2, 2, .build = reverse_sequence},
     {"Scatter", 1, 3, 3, .build = scatter_elements},
     {"ScatterElements", 1, 3, 3, .build = scatter_elements},
     {"ScatterND", 1, 3, 3, .build = scatter_nd},
+    {"TensorScatter", 1, 2, 3, .build = tensor_scatter},
     {0},
 };

@@ -253,20 +253,39 @@ static tn_status pad(onnx_call *call)
     return onnx_yield(call, tn_where(inside, padded, tn_reshape(filler, TN_SCALAR)));
 }
 
-static tn_status read_block_size(onnx_call *call, int64_t *block)
+/* Of an odd difference, the greater part is at the end. */
+static tn_status center_crop_pad(onnx_call *call)
+{
+    tn_shape from = tn_node_shape(call->inputs[0]), axes, before = {.rank = from.rank},
+             after = before;
+    onnx_list sizes;
+    TN_TRY(onnx_input_ints(call, 1, &sizes));
+    TN_TRY(onnx_axes(onnx_ints(call, "axes"), from.rank, &axes));
+    axes = axes.rank ? axes : onnx_axis_range(0, from.rank);
+    REQUIRE(sizes.count == axes.rank, "it has %" PRId64 " sizes for %" PRId64 " axes", sizes.count,
+            axes.rank);
+    for (int64_t i = 0; i < axes.rank; i++) {
+        REQUIRE(sizes.items[i] >= 0, "a size is negative");
+        int64_t axis = axes.sizes[i], added = sizes.items[i] - from.sizes[axis];
+        before.sizes[axis] = added / 2;
+        after.sizes[axis] = added - added / 2;
+    }
+    return onnx_yield(call, tn_pad(call->inputs[0], before, after, TN_PAD_CONSTANT, 0));
+}
+
+static tn_status read_blocks(onnx_call *call, int64_t *block, int *channels_first)
 {
     *block = onnx_int(call, "blocksize", 0);
     REQUIRE(onnx_rank(call->inputs[0]) == 4, "the input must have rank 4");
     REQUIRE(*block > 0 && *block <= INT32_MAX, "'blocksize' is missing or out of range");
-    return TN_OK;
+    return onnx_choice(call, "mode", (const char *[]){"DCR", "CRD", NULL}, channels_first);
 }
 
 static tn_status depth_to_space(onnx_call *call)
 {
     int64_t block;
     int channels_first;
-    TN_TRY(read_block_size(call, &block));
-    TN_TRY(onnx_choice(call, "mode", (const char *[]){"DCR", "CRD", NULL}, &channels_first));
+    TN_TRY(read_blocks(call, &block, &channels_first));
     tn_node x = call->inputs[0];
     tn_shape from = tn_node_shape(x);
     int64_t batch = from.sizes[0], depth = from.sizes[1] / (block * block);
@@ -285,7 +304,8 @@ static tn_status depth_to_space(onnx_call *call)
 static tn_status space_to_depth(onnx_call *call)
 {
     int64_t block;
-    TN_TRY(read_block_size(call, &block));
+    int channels_first;
+    TN_TRY(read_blocks(call, &block, &channels_first));
     tn_node x = call->inputs[0];
     tn_shape from = tn_node_shape(x);
     int64_t batch = from.sizes[0], depth = from.sizes[1];
@@ -293,11 +313,12 @@ static tn_status space_to_depth(onnx_call *call)
     REQUIRE(height && width && height * block == from.sizes[2] && width * block == from.sizes[3],
             "the height and width of %s do not make whole blocks", tn_shape_format(from).text);
     x = tn_permute(tn_reshape(x, TN_SHAPE(batch, depth, height, block, width, block)),
-                   TN_SHAPE(0, 3, 5, 1, 2, 4));
+                   channels_first ? TN_SHAPE(0, 1, 3, 5, 2, 4) : TN_SHAPE(0, 3, 5, 1, 2, 4));
     return onnx_yield(call, tn_reshape(x, TN_SHAPE(batch, depth * block * block, height, width)));
 }
 
 const onnx_op onnx_layout_ops[] = {
+    {"CenterCropPad", 1, 2, 2, center_crop_pad, .known = INPUT(1)},
     {"Concat", 1, 1, ONNX_MANY, concat, .fold = onnx_fold_concat},
     {"DepthToSpace", 1, 1, 1, .build = depth_to_space},
     {"Expand", 1, 2, 2, expand, .known = INPUT(1), .fold = onnx_fold_broadcast},

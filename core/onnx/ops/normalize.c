@@ -125,13 +125,15 @@ static tn_status rms_norm(onnx_call *call)
 
 static tn_status mean_variance_norm(onnx_call *call)
 {
-    onnx_list given = onnx_ints(call, "axes");
+    tn_node x = call->inputs[0];
     tn_shape axes = TN_SHAPE(0, 2, 3);
-    if (given.count)
-        TN_TRY(onnx_axes(given, onnx_rank(call->inputs[0]), &axes));
-    /* ONNX adds 1e-9 to the deviation, to the same end. */
-    return onnx_yield(
-        call, tn_normalize(call->inputs[0], NULL, NULL, TN_METHOD_STANDARD, axes, 1e-18, NULL));
+    if (onnx_attribute(call, "axes"))
+        TN_TRY(onnx_axes(onnx_ints(call, "axes"), onnx_rank(x), &axes));
+    if (!axes.rank)
+        axes = onnx_axis_range(0, onnx_rank(x));
+    x = tn_subtract(x, tn_reduce(x, TN_METHOD_MEAN, axes, true));
+    tn_node deviation = onnx_root(tn_reduce(tn_square(x), TN_METHOD_MEAN, axes, true), 2);
+    return onnx_yield(call, tn_divide(x, onnx_plus(deviation, onnx_float(call, "epsilon", 1e-9))));
 }
 
 static tn_status lp_norm(onnx_call *call)
@@ -205,7 +207,7 @@ const onnx_op onnx_normalize_ops[] = {
     {"LogSoftmax", 1, 1, 1, softmax, .variant = LOG_SOFTMAX},
     {"LpNormalization", 1, 1, 1, lp_norm, .widens = true},
     {"LRN", 1, 1, 1, local_response_norm, .widens = true},
-    {"MeanVarianceNormalization", 9, 1, 1, .build = mean_variance_norm},
+    {"MeanVarianceNormalization", 9, 1, 1, mean_variance_norm, .widens = true},
     {"RMSNormalization", 1, 2, 2, .build = rms_norm},
     {"Softmax", 1, 1, 1, softmax, .variant = SOFTMAX},
     {0},

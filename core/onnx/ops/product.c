@@ -11,9 +11,10 @@ static tn_status matmul(onnx_call *call)
 static tn_status gemm(onnx_call *call)
 {
     tn_node a = call->inputs[0], b = call->inputs[1];
-    REQUIRE(onnx_rank(a) == 2 && onnx_rank(b) == 2, "it takes matrices, not %s and %s",
+    bool has_rows = call->opset >= 29 ? onnx_rank(a) >= 1 : onnx_rank(a) == 2;
+    REQUIRE(has_rows && onnx_rank(b) == 2, "it takes matrices, not %s and %s",
             tn_shape_format(tn_node_shape(a)).text, tn_shape_format(tn_node_shape(b)).text);
-    uint32_t flags = (onnx_int(call, "transA", 0) ? TN_GEMM_TRANSPOSE_A : 0) |
+    uint32_t flags = (onnx_int(call, "transA", 0) && onnx_rank(a) > 1 ? TN_GEMM_TRANSPOSE_A : 0) |
                      (onnx_int(call, "transB", 0) ? TN_GEMM_TRANSPOSE_B : 0);
     return onnx_yield(call, tn_gemm(a, b, onnx_optional(call, 2), onnx_float(call, "alpha", 1),
                                     onnx_float(call, "beta", 1), flags));

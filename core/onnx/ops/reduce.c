@@ -1,5 +1,7 @@
-/* Reductions and cumulative sums. */
+/* Reductions, running sums and products, and the largest few. */
 #include "onnx/op.h"
+
+#include <math.h>
 
 enum reduction { SUM, MEAN, PRODUCT, MIN, MAX, L1, L2, SUM_SQUARE, LOG_SUM, LOG_SUM_EXP };
 
@@ -70,7 +72,15 @@ static tn_status find_extreme(onnx_call *call)
     return onnx_yield(call, tn_cast(index, TN_I64));
 }
 
-static tn_status cumulative_sum(onnx_call *call)
+static tn_node shifted(tn_node x, int64_t axis, int64_t distance, double filler)
+{
+    tn_shape before = {.rank = onnx_rank(x)}, after = before;
+    before.sizes[axis] = distance;
+    after.sizes[axis] = -distance;
+    return onnx_count(x) ? tn_pad(x, before, after, TN_PAD_CONSTANT, filler) : x;
+}
+
+static tn_status accumulate(onnx_call *call)
 {
     tn_node x = call->inputs[0];
     int64_t axis = 0;
@@ -79,20 +89,51 @@ static tn_status cumulative_sum(onnx_call *call)
     bool reverse = onnx_int(call, "reverse", 0);
     if (reverse)
         x = reversed(x, axis);
-    if (onnx_int(call, "exclusive", 0) && onnx_count(x) > 0) {
-        tn_shape before = {.rank = onnx_rank(x)}, after = before;
-        before.sizes[axis] = 1;
-        after.sizes[axis] = -1;
-        x = tn_pad(x, before, after, TN_PAD_CONSTANT, 0);
-    }
-    x = tn_cumulative_sum(x, (int)axis);
+    tn_method method = (tn_method)call->op->variant;
+    if (onnx_int(call, "exclusive", 0))
+        x = shifted(x, axis, 1, method == TN_METHOD_PRODUCT);
+    x = tn_scan(x, method, (int)axis);
     return onnx_yield(call, reverse ? reversed(x, axis) : x);
+}
+
+static tn_node log_add_exp(tn_node a, tn_node b)
+{
+    tn_node high = tn_maximum(a, b), gap = tn_subtract(tn_minimum(a, b), high);
+    gap = tn_where(tn_is_finite(high), gap, tn_scalar(gap, 0));
+    return tn_add(high, tn_log1p(tn_exp(gap)));
+}
+
+/* One shift for a whole line would lose its small prefixes, so each round doubles what a result
+ * covers. */
+static tn_status log_cumulative_sum_exp(onnx_call *call)
+{
+    tn_node x = call->inputs[0];
+    int64_t axis;
+    TN_TRY(onnx_axis(onnx_int(call, "axis", 0), onnx_rank(x), &axis));
+    for (int64_t distance = 1; distance < onnx_size(x, axis); distance *= 2)
+        x = log_add_exp(x, shifted(x, axis, distance, -INFINITY));
+    return onnx_yield(call, x);
+}
+
+static tn_status top_k(onnx_call *call)
+{
+    tn_node x = call->inputs[0], places;
+    int64_t axis, k = onnx_int(call, "k", -1);
+    TN_TRY(onnx_axis(onnx_int(call, "axis", -1), onnx_rank(x), &axis));
+    REQUIRE((call->opset >= 10) == (onnx_optional(call, 1) != NULL),
+            "'k' is an input from opset 10, and an attribute before");
+    TN_TRY(onnx_input_int(call, 1, &k));
+    call->outputs[0] = tn_top_k(x, k, (int)axis, onnx_int(call, "largest", 1), &places);
+    call->outputs[1] = tn_cast(places, TN_I64);
+    return TN_OK;
 }
 
 const onnx_op onnx_reduce_ops[] = {
     {"ArgMax", 1, 1, 1, find_extreme, .variant = TN_METHOD_ARGMAX},
     {"ArgMin", 1, 1, 1, find_extreme, .variant = TN_METHOD_ARGMIN},
-    {"CumSum", 1, 2, 2, cumulative_sum, .known = INPUT(1)},
+    {"CumProd", 1, 2, 2, accumulate, .known = INPUT(1), .variant = TN_METHOD_PRODUCT},
+    {"CumSum", 1, 2, 2, accumulate, .known = INPUT(1), .variant = TN_METHOD_SUM},
+    {"LogCumSumExp", 1, 1, 1, log_cumulative_sum_exp, .widens = true},
     {"ReduceL1", 1, 1, 2, reduce, .known = INPUT(1), .variant = L1},
     {"ReduceL2", 1, 1, 2, reduce, .known = INPUT(1), .variant = L2},
     {"ReduceLogSum", 1, 1, 2, reduce, .known = INPUT(1), .variant = LOG_SUM},
@@ -103,5 +144,6 @@ const onnx_op onnx_reduce_ops[] = {
     {"ReduceProd", 1, 1, 2, reduce, .known = INPUT(1), .variant = PRODUCT},
     {"ReduceSum", 1, 1, 2, reduce, .known = INPUT(1), .variant = SUM},
     {"ReduceSumSquare", 1, 1, 2, reduce, .known = INPUT(1), .widens = true, .variant = SUM_SQUARE},
+    {"TopK", 1, 1, 2, top_k, .extra_outputs = 1, .known = INPUT(1)},
     {0},
 };

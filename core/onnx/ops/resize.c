@@ -135,11 +135,6 @@ static tn_status read_changes(onnx_call *call, const method *how, axis_change *c
         axis_change *change = &changes[axes.sizes[i]];
         /* In f32, like the scale itself, so that 10 times 0.7 is 7. */
         float exact = (float)scales[i] * (float)change->from;
-        /* For these opsets ONNX's tests align to the fractional size, and runtimes do not. */
-        FAIL_UNLESS(how->mapping != ALIGN_CORNERS || call->opset >= 18 || exact == floorf(exact),
-                    TN_UNSUPPORTED,
-                    "not supported: align_corners with a scale that gives no whole size, which is "
-                    "ambiguous before opset 18");
         if (scales[i] != 1)
             TN_TRY(set_length(change, scales[i], exact, floorf(exact)));
     }

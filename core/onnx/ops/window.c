@@ -10,9 +10,8 @@ typedef struct window {
     int auto_pad;
 } window;
 
-/* Leaves `items` alone if the attribute is absent. The bound keeps all arithmetic below exact. */
-static tn_status read_per_axis(onnx_call *call, const char *name, int64_t count, int64_t lowest,
-                               int64_t *items)
+tn_status onnx_read_per_axis(onnx_call *call, const char *name, int64_t count, int64_t lowest,
+                             int64_t *items)
 {
     onnx_list list = onnx_ints(call, name);
     REQUIRE(!list.count || list.count == count, "'%s' has %" PRId64 " values, not %" PRId64, name,
@@ -28,7 +27,7 @@ static tn_status read_per_axis(onnx_call *call, const char *name, int64_t count,
 static tn_status read_extents(onnx_call *call, tn_node weights, window *read)
 {
     int64_t *extent = read->options.extent;
-    TN_TRY(read_per_axis(call, "kernel_shape", read->rank, 1, extent));
+    TN_TRY(onnx_read_per_axis(call, "kernel_shape", read->rank, 1, extent));
     if (!weights) {
         REQUIRE(extent[0], "attribute 'kernel_shape' is missing");
         return TN_OK;
@@ -60,10 +59,10 @@ static tn_status read_window(onnx_call *call, tn_node weights, window *read)
     int64_t pads[6] = {0};
     TN_TRY(onnx_choice(call, "auto_pad", auto_pads, &read->auto_pad));
     TN_TRY(read_extents(call, weights, read));
-    TN_TRY(read_per_axis(call, "strides", read->rank, 1, options->stride));
-    TN_TRY(read_per_axis(call, "dilations", read->rank, 1, options->dilation));
+    TN_TRY(onnx_read_per_axis(call, "strides", read->rank, 1, options->stride));
+    TN_TRY(onnx_read_per_axis(call, "dilations", read->rank, 1, options->dilation));
     if (read->auto_pad == PAD_AS_GIVEN)
-        TN_TRY(read_per_axis(call, "pads", 2 * read->rank, 0, pads));
+        TN_TRY(onnx_read_per_axis(call, "pads", 2 * read->rank, 0, pads));
     for (int64_t i = 0; i < read->rank; i++) {
         read->length[i] = shape.sizes[i + 2];
         REQUIRE(read->length[i] <= INT32_MAX, "input %s is too long", tn_shape_format(shape).text);
@@ -126,10 +125,10 @@ static tn_status conv_transpose(onnx_call *call)
     window over;
     int64_t extra[3] = {0}, wanted[5] = {0};
     TN_TRY(read_window(call, call->inputs[1], &over));
-    TN_TRY(read_per_axis(call, "output_padding", over.rank, 0, extra));
+    TN_TRY(onnx_read_per_axis(call, "output_padding", over.rank, 0, extra));
     /* Some exporters put the batch and the channels in front. */
     int64_t skipped = onnx_ints(call, "output_shape").count == over.rank + 2 ? 2 : 0;
-    TN_TRY(read_per_axis(call, "output_shape", skipped + over.rank, 1, wanted));
+    TN_TRY(onnx_read_per_axis(call, "output_shape", skipped + over.rank, 1, wanted));
     for (int64_t i = 0; i < over.rank; i++) {
         int64_t length = wanted[skipped + i];
         if (!length && over.auto_pad >= PAD_SAME_UPPER)
@@ -149,7 +148,12 @@ static tn_status max_pool(onnx_call *call)
     TN_TRY(read_padded_window(call, NULL, &over));
     tn_type type = tn_node_type(call->inputs[0]);
     tn_node x = tn_cast(call->inputs[0], tn_type_size(type) == 1 ? TN_F32 : type);
-    return onnx_yield(call, tn_cast(tn_pool(x, TN_METHOD_MAX, &over.options), type));
+    tn_node maxima = tn_pool(x, TN_METHOD_MAX, &over.options);
+    TN_TRY(tn_graph_status(call->graph));
+    if (call->output_count > 1)
+        call->outputs[1] =
+            onnx_find_maxima(x, maxima, &over.options, onnx_int(call, "storage_order", 0));
+    return onnx_yield(call, tn_cast(maxima, type));
 }
 
 static tn_status average_pool(onnx_call *call)
@@ -205,6 +209,6 @@ const onnx_op onnx_window_ops[] = {
     {"GlobalLpPool", 2, 1, 1, global_lp_pool, .widens = true},
     {"GlobalMaxPool", 1, 1, 1, global_pool, .variant = TN_METHOD_MAX},
     {"LpPool", 2, 1, 1, lp_pool, .widens = true},
-    {"MaxPool", 1, 1, 1, .build = max_pool},
+    {"MaxPool", 1, 1, 1, max_pool, .extra_outputs = 1},
     {0},
 };
