@@ -18,7 +18,7 @@ optional_packages=(
 test_packages=(
     libcmocka-dev git xz-utils locales
     vulkan-validationlayers pocl-opencl-icd
-    libonnx-testdata libopenmpi-dev openmpi-bin
+    libopenmpi-dev openmpi-bin
     graphviz libxml2-utils man-db abigail-tools
     clang-format clang-tidy shellcheck mypy python3-venv ca-certificates
 )

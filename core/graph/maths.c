@@ -1,5 +1,5 @@
 /* Functions of floats, each after its derivative. */
-#include "graph/build.h"
+#include "graph/recognize.h"
 
 #include <math.h>
 
@@ -75,9 +75,30 @@ static tn_node log_derivative(derivative_at at)
     return tn_divide(at.dy, at.x);
 }
 
+/* The sum in a log-softmax has a term of exactly 1, beside which the small ones would be rounded
+ * away. They are its whole logarithm, so such terms are counted apart. NULL for any other x. */
+static tn_node log_of_shifted_exponentials(tn_node x)
+{
+    tn_node sum = primitive_behind(under_reshapes(x), TN_OP_REDUCE);
+    if (!sum || sum->as.op->attributes.method != TN_METHOD_SUM ||
+        !is_instruction(sum->inputs[0], TN_CODE_EXP) ||
+        !is_instruction(sum->inputs[0]->inputs[0], TN_CODE_SUBTRACT))
+        return NULL;
+    uint32_t axes = sum->as.op->attributes.axes;
+    tn_node terms = widen(sum->inputs[0]), is_one = equals(sum->inputs[0]->inputs[0], 0);
+    tn_node ones = reduce_axes(tn_cast(is_one, terms->type), TN_METHOD_SUM, axes);
+    tn_node others = reduce_axes(zero_where(is_one, terms), TN_METHOD_SUM, axes);
+    tn_node y = tn_where(equals(ones, 0), unary_op("log", TN_CODE_LOG, FLOATS, NULL, others),
+                         tn_log1p(tn_add(others, plus(ones, -1))));
+    return with_derivative(tn_reshape(y, x->shape), x, log_derivative, NULL);
+}
+
 tn_node tn_log(tn_node x)
 {
-    return unary_op("log", TN_CODE_LOG, FLOATS, log_derivative, autocast_widen(x));
+    x = autocast_widen(x);
+    BEGIN_OP("log", x);
+    tn_node exact = log_of_shifted_exponentials(x);
+    return exact ? exact : unary_op("log", TN_CODE_LOG, FLOATS, log_derivative, x);
 }
 
 static tn_node log1p_derivative(derivative_at at)

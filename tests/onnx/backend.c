@@ -14,12 +14,17 @@
 #include <stdio.h>
 #include <tenon/onnx.h>
 
-/* Their expected values were drawn by NumPy. */
 static const char *const expected_to_differ[] = {
+    /* NumPy has drawn their values. */
     "test_bernoulli*",
     "test_training_dropout",
     "test_training_dropout_default*",
     "test_training_dropout_mask",
+    /* These expect NumPy's rounding error of 2e-7, where the exact result is 0. */
+    "test_dft_inverse",
+    "test_dft_inverse_opset19",
+    /* This counts the taps beyond the padding, which ONNX Runtime and PyTorch do not. */
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
     NULL,
 };
 
