@@ -49,6 +49,12 @@ void tn_archive_free(tn_archive *archive)
     free(archive);
 }
 
+void tn_archive_keep_unsigned(tn_archive *archive)
+{
+    if (archive)
+        archive->keeps_unsigned = true;
+}
+
 static tn_status make_room(tn_archive *archive)
 {
     if (archive->count < archive->capacity)

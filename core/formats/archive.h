@@ -28,10 +28,11 @@ struct tn_archive {
     size_t count, capacity;
     json_t *indexes;  /* each array's place in `entries`, by name */
     json_t *metadata; /* strings */
-    /* By name, the tensors that a file held in a form which no array has: null for one that was
-     * widened into an array, and otherwise the reason why it is not among them. */
+    /* By name, the tensors that a file held in a form which no array has: null for an unsigned one,
+     * which may have been widened, and otherwise the reason why it is not among them. */
     json_t *foreign;
     listed_file *files; /* the latest first */
+    bool keeps_unsigned;
 };
 
 /* Adds an array without data. `entry` is valid until the next is added. */
@@ -55,10 +56,15 @@ tn_status archive_fetch(archive_entry *entry);
 /* Writes an array's bytes, wherever they are. */
 tn_status archive_write_data(const archive_entry *entry, FILE *stream);
 
-/* Arrays have no unsigned types of over 8 bits, which older programs do not know. */
-static inline tn_type archive_type_for(tn_type stored)
+/* What a file's type becomes for a program that may not know the unsigned ones. */
+static inline tn_type archive_signed_type(tn_type stored)
 {
     return stored == TN_U16 ? TN_I32 : stored == TN_U32 || stored == TN_U64 ? TN_I64 : stored;
+}
+
+static inline tn_type archive_type_for(const tn_archive *archive, tn_type stored)
+{
+    return archive->keeps_unsigned ? stored : archive_signed_type(stored);
 }
 
 /* Whether u64 values are all within the range of i64. */

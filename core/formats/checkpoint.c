@@ -99,7 +99,7 @@ static tn_status find_match(const transfer *work, const char *file_name, tn_type
     FILE_REQUIRE(found == TN_OK, "it has no tensor \"%.200s\"%s", file_name,
                  is_state(file_name) ? ", which is needed to resume this training" : "");
     bool convertible = (tn_type_is_float(type) && tn_type_is_float(array->type)) ||
-                       archive_find_entry(work->file, file_name)->stored_type == type;
+                       (array->type != TN_U64 && archive_signed_type(array->type) == type);
     FILE_REQUIRE((array->type == type || convertible) && tn_shape_equal(array->shape, shape),
                  "tensor \"%.200s\" is %s%s in the file, but %s%s is needed", file_name,
                  tn_type_name(array->type), tn_shape_format(array->shape).text, tn_type_name(type),
@@ -330,6 +330,7 @@ static tn_status run_transfer(tn_status (*direction)(transfer *, const char *), 
     REQUIRE(!(work.options.flags & ~(uint32_t)(TN_CHECKPOINT_WEIGHTS | TN_CHECKPOINT_MATCHING)),
             "the checkpoint flags %#x are unknown", work.options.flags);
     TN_TRY(tn_archive_new(&work.file));
+    tn_archive_keep_unsigned(work.file);
     tn_status status = direction(&work, path);
     tn_archive_free(work.file);
     json_decref(work.used);

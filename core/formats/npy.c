@@ -159,8 +159,6 @@ static tn_status read_data(const input_file *file, const npy_header *header, voi
                                  : file_read(file, header->data_offset, data, bytes));
     if (header->big_endian)
         swap_bytes(data, bytes, tn_type_size(header->type));
-    FILE_REQUIRE(header->type != TN_U64 || fit_i64(data, bytes / sizeof(int64_t)),
-                 "it holds a uint64 above the range of i64");
     return TN_OK;
 }
 
@@ -169,11 +167,15 @@ static tn_status read_npy(tn_archive *archive, const char *name, const input_fil
     npy_header header = {0};
     uint64_t bytes;
     TN_TRY(read_and_check_header(file, &header, &bytes));
-    const tn_type type = archive_type_for(header.type);
+    const tn_type type = archive_type_for(archive, header.type);
     void *data;
     TN_TRY(tn_archive_add(archive, name, type, header.shape, &data));
-    if (tn_type_size(type) == tn_type_size(header.type))
-        return read_data(file, &header, data, bytes);
+    if (tn_type_size(type) == tn_type_size(header.type)) {
+        TN_TRY(read_data(file, &header, data, bytes));
+        FILE_REQUIRE(type == header.type || fit_i64(data, bytes / sizeof(int64_t)),
+                     "it holds a uint64 above the range of i64");
+        return TN_OK;
+    }
     void *narrow = malloc(bytes + 1);
     tn_status status = read_data(file, &header, narrow, bytes);
     if (status == TN_OK)

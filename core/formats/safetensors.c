@@ -189,7 +189,7 @@ static tn_status add_description(safetensors_listing *listing, const entry *tens
 static tn_status list_tensor(safetensors_listing *listing, uint64_t data_offset, entry *tensor)
 {
     const listed_file *file = listing->archive->files;
-    if (!*tensor->obstacle && tensor->type == TN_U64)
+    if (!*tensor->obstacle && tensor->type == TN_U64 && !listing->archive->keeps_unsigned)
         TN_TRY(check_range(&file->file, data_offset, tensor));
     if (*tensor->obstacle || is_unsigned(tensor->type))
         TRY_ALLOC(!json_object_set_new(listing->foreign, tensor->name,
@@ -198,8 +198,9 @@ static tn_status list_tensor(safetensors_listing *listing, uint64_t data_offset,
     if (*tensor->obstacle)
         return TN_OK;
     archive_entry *added;
-    TN_TRY(archive_add_entry(listing->archive, tensor->name, archive_type_for(tensor->type),
-                             tensor->shape, &added));
+    TN_TRY(archive_add_entry(listing->archive, tensor->name,
+                             archive_type_for(listing->archive, tensor->type), tensor->shape,
+                             &added));
     added->stored_type = tensor->type;
     added->file = file;
     added->offset = data_offset + tensor->begin;

@@ -40,6 +40,8 @@ typedef struct tn_array {
 
 TN_API tn_status tn_archive_new(tn_archive **archive);
 TN_API void tn_archive_free(tn_archive *archive);
+/* From now on, a file's u16, u32 and u64 keep their types. */
+TN_API void tn_archive_keep_unsigned(tn_archive *archive);
 
 /* Adds an array of zeros under a new name, and gives its memory, the archive's, to fill. */
 TN_API tn_status tn_archive_add(tn_archive *archive, const char *name, tn_type type, tn_shape shape,
@@ -66,9 +68,9 @@ TN_API const char *tn_archive_metadata(const tn_archive *archive, const char *ke
  * In place of a safetensors file, here and in checkpoints, may stand the index of several shards,
  * such as model.safetensors.index.json.
  *
- * u16 becomes i32, and u32 and u64 become i64. A safetensors tensor that Tenon cannot hold, for its
- * type, its rank or a value, is not among the arrays. Finding it by name is TN_UNSUPPORTED, and so
- * is writing the archive as safetensors, which would lose it. */
+ * By default u16 becomes i32, and u32 and u64 become i64. A safetensors tensor that Tenon cannot
+ * hold, for its type, its rank or a value, is not among the arrays. Finding it by name is
+ * TN_UNSUPPORTED, and so is writing the archive as safetensors, which would lose it. */
 TN_API tn_status tn_archive_read_safetensors(tn_archive *archive, const char *path);
 TN_API tn_status tn_archive_read_npy(tn_archive *archive, const char *name, const char *path);
 TN_API tn_status tn_archive_read_idx(tn_archive *archive, const char *name, const char *path);

@@ -164,6 +164,26 @@ static void every_type_survives_both_formats(void **state)
     }
 }
 
+static void unsigned_types_are_kept_on_request(void **state)
+{
+    (void)state;
+    static const uint64_t bits[] = {UINT64_MAX, UINT64_MAX - 1};
+    for (tn_type type = TN_U16; type <= TN_U64; type++) {
+        tn_archive *written = new_archive(), *read = new_archive();
+        void *data;
+        assert_ok(tn_archive_add(written, "x", type, TN_SHAPE(2), &data));
+        tn_convert(data, type, bits, TN_U64, 2);
+        tn_archive_keep_unsigned(read);
+        assert_ok(tn_archive_write_safetensors(written, "file"));
+        assert_ok(tn_archive_read_safetensors(read, "file"));
+        assert_ok(tn_archive_write_npy(read, "x", "file"));
+        assert_ok(tn_archive_read_npy(read, "y", "file"));
+        assert_memory_equal(array_data(read, "y", type, TN_SHAPE(2)), data, 2 * tn_type_size(type));
+        tn_archive_free(written);
+        tn_archive_free(read);
+    }
+}
+
 static void put_npy(int version, const char *header, const void *data, size_t bytes)
 {
     uint32_t length = (uint32_t)strlen(header);
@@ -302,6 +322,7 @@ int main(void)
         cmocka_unit_test(safetensors_may_be_unaligned_scalar_or_empty),
         cmocka_unit_test(wrong_safetensors_headers_are_refused),
         cmocka_unit_test(written_safetensors_are_as_documented),
+        cmocka_unit_test(unsigned_types_are_kept_on_request),
         cmocka_unit_test(every_type_survives_both_formats),
         cmocka_unit_test(npy_is_read_as_meant),
         cmocka_unit_test(only_using_an_unreadable_tensor_is_an_error),

@@ -158,6 +158,21 @@ static void bench_goes_through_lengths(void **state)
         assert_contains(assert_exits(shell("%s %s", bench, wrong[i]), 2).err, "--lengths");
 }
 
+static void run_keeps_the_highest_u64(void **state)
+{
+    (void)state;
+    write_draft("not.onnx", "opset 18; input x u64[1]; BitwiseNot x -> y; output y u64[1]");
+    tn_archive *archive = new_archive();
+    save(archive, "two", "two.npy", TN_U16, TN_SHAPE(1), (double[]){2});
+    save(archive, "negative", "negative.npy", TN_I64, TN_SHAPE(1), (double[]){-1});
+    tn_archive_free(archive);
+    const char *run = "tenon run not.onnx --device cpu --input";
+    assert_contains(assert_exits(shell("%s two.npy --output y=y.npy", run), 0).out,
+                    "u64[1]: 18446744073709551613");
+    assert_contains(assert_exits(shell("%s y.npy", run), 0).out, "u64[1]: 2\n");
+    assert_contains(assert_exits(shell("%s negative.npy", run), 1).err, "cannot hold");
+}
+
 static void the_example_classifies(void **state)
 {
     (void)state;
@@ -230,6 +245,7 @@ int main(void)
         cmocka_unit_test(run_names_what_is_wrong),
         cmocka_unit_test(bench_times_a_model),
         cmocka_unit_test(bench_goes_through_lengths),
+        cmocka_unit_test(run_keeps_the_highest_u64),
         cmocka_unit_test(the_example_classifies),
         cmocka_unit_test(a_given_input_replaces_its_default),
         cmocka_unit_test(an_input_that_overflows_gets_a_warning),

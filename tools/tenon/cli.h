@@ -7,6 +7,7 @@
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <tenon/onnx.h>
 #include <tenon/tenon.h>
 
 #define PRINTF_LIKE(position) __attribute__((format(printf, position, (position) + 1)))
@@ -159,3 +160,10 @@ int command_info(invocation *call);
 int command_ops(invocation *call);
 int command_run(invocation *call);
 int command_train(invocation *call);
+
+/* Only for a build with the ONNX importer. */
+static inline tn_status load_model(tn_parameters *set, const char *path, tn_onnx **model)
+{
+    const tn_onnx_load_options options = {sizeof options, .flags = TN_ONNX_UNSIGNED};
+    return tn_onnx_load_with(set, path, &options, model);
+}

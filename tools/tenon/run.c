@@ -81,12 +81,12 @@ static double element_of(const void *data, tn_type type, size_t index)
     return value;
 }
 
-/* 2^63 saturates to an i64 that reads back as 2^63 again. */
+/* 2^63 saturates to an i64 that reads back as 2^63 again, and so does 2^64 to a u64. */
 static bool keeps_value(const tn_array *given, const void *data, tn_type type, size_t index)
 {
     double value = element_of(given->data, given->type, index);
     return element_of(data, type, index) == value &&
-           (type != TN_I64 || !tn_type_is_float(given->type) || value < 0x1p63);
+           (!tn_type_is_float(given->type) || value < (type == TN_U64 ? 0x1p64 : 0x1p63));
 }
 
 /* Floats may be rounded; anything else must keep its value. */
@@ -156,11 +156,11 @@ static void refuse_to_overwrite(const job *work, const char *output)
 static tn_status prepare(job *work)
 {
     TN_TRY(tn_archive_new(&work->given));
+    tn_archive_keep_unsigned(work->given);
     TN_TRY(tn_archive_new(&work->inputs));
     TN_TRY(open_devices(work->call, NULL, &work->context));
     work->set = allocated(tn_parameters_new(work->context));
-    tn_onnx_load_options loading = {.size = sizeof loading, .flags = TN_ONNX_UNSIGNED};
-    TN_TRY(tn_onnx_load_with(work->set, work->model_path, &loading, &work->model));
+    TN_TRY(load_model(work->set, work->model_path, &work->model));
     work->output_files = find_output_files(work->call, work->model, work->output_flags);
     for (const output_file *file = work->output_files; file->path; file++)
         refuse_to_overwrite(work, file->path);
@@ -214,6 +214,8 @@ static void print_output(const tn_array *output)
                    output->type, 1);
         if (tn_type_is_float(output->type))
             printf(" %g", element_of(output->data, output->type, (size_t)i));
+        else if (output->type == TN_U64)
+            printf(" %" PRIu64, (uint64_t)integer);
         else
             printf(" %" PRId64, integer);
     }
