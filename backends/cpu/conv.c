@@ -3,8 +3,7 @@
  * One dimension of the left factor walks the output positions and the other a window's taps and
  * channels; the gradient swaps the two. Vectors run along the filters, which in a depthwise
  * gradient are the channels. Only an input that needs padding or widening is copied first. */
-#include "product.h"
-#include "sliding.h"
+#include "conv_taps.h"
 
 enum {
     PADDING_TASK = 8192,  /* elements */
@@ -12,12 +11,12 @@ enum {
 };
 
 typedef struct conv_state {
-    cpu_product product;
-    sliding_axis axes[SLIDING_AXES];
-    cpu_matrix x;                 /* positions by channels; of a planar copy, the transpose */
-    int64_t plane_pitch;          /* of a copy with a plane for each channel, else 0 */
-    int64_t padded[SLIDING_AXES]; /* sizes of the copy */
-    int64_t lines, lines_in_task; /* of the copy, along its last axis */
+    conv_product base;
+    cpu_matrix x;                      /* positions by channels; of a planar copy, the transpose */
+    int64_t plane_pitch;               /* of a copy with a plane for each channel, else 0 */
+    sliding_axis copied[SLIDING_AXES]; /* without padding if single taps are summed */
+    int64_t padded[SLIDING_AXES];      /* sizes of the copy */
+    int64_t lines, lines_in_task;      /* of the copy, along its last axis */
 } conv_state;
 
 static const tn_operand *weights_of(const tn_op *op)
@@ -33,17 +32,17 @@ static const tn_operand *result_of(const tn_op *op)
 static bool needs_copy(const conv_state *conv, const tn_operand *x)
 {
     bool needed = !is_stored_as_value(x->type);
-    for (int i = 0; i < SLIDING_AXES; i++)
-        needed |= conv->axes[i].pad_before != 0 || conv->padded[i] > conv->axes[i].inputs;
+    for (int i = 0; i < SLIDING_AXES && !conv->base.product.sum; i++)
+        needed |= conv->base.axes[i].pad_before != 0 || conv->padded[i] > conv->base.axes[i].inputs;
     /* The lanewise kernel loads whole vectors of channels. */
-    return needed || (conv->product.lanewise && (x->strides[1] != 1 || x->shape[1] % GROUP));
+    return needed || (conv->base.product.lanewise && (x->strides[1] != 1 || x->shape[1] % GROUP));
 }
 
 /* Whether a gradient is made in the order of its memory, each channel's taps together. */
 static bool has_taps_last(const conv_state *conv)
 {
-    const tn_op *op = conv->product.kernel.op;
-    if (op->kind == TN_OP_CONV || conv->product.lanewise)
+    const tn_op *op = conv->base.product.kernel.op;
+    if (op->kind == TN_OP_CONV || conv->base.product.lanewise)
         return false;
     const tn_operand *dw = stored_result(op), *dy = op->inputs[1];
     return dw->shape[1] >= GROUP && dw->strides[1] > 1 &&
@@ -54,15 +53,19 @@ static bool has_taps_last(const conv_state *conv)
  * unless they are few and lie in planes, or the product takes them one by one. */
 static tn_operand plan_input(conv_state *conv)
 {
-    cpu_kernel *kernel = &conv->product.kernel;
+    cpu_kernel *kernel = &conv->base.product.kernel;
     tn_operand x = *kernel->op->inputs[0];
-    for (int i = 0; i < SLIDING_AXES; i++)
-        conv->padded[i] = padded_size(&conv->axes[i]);
+    for (int i = 0; i < SLIDING_AXES; i++) {
+        conv->copied[i] = conv->base.axes[i];
+        conv->copied[i].pad_before *= !conv->base.product.sum;
+        conv->padded[i] =
+            conv->base.product.sum ? conv->copied[i].inputs : padded_size(&conv->copied[i]);
+    }
     if (!needs_copy(conv, &x) && !has_taps_last(conv))
         return x;
     const int64_t channels = x.shape[1];
-    const bool planar =
-        has_taps_last(conv) || (x.strides[1] != 1 && channels < GROUP && !conv->product.lanewise);
+    const bool planar = has_taps_last(conv) ||
+                        (x.strides[1] != 1 && channels < GROUP && !conv->base.product.lanewise);
     cpu_walk order = walk_channels_last(x.rank);
     order = planar ? walk_transposed(&order) : order;
     conv->x = matrix_of(&x, &order);
@@ -78,9 +81,9 @@ static tn_operand plan_input(conv_state *conv)
     x.strides[0] = stride;
     conv->lines = x.shape[0] * conv->padded[0] * conv->padded[1];
     conv->lines_in_task = divide_up(PADDING_TASK, conv->padded[2] * channels + 64);
-    conv->product.left_is_shared = true;
+    conv->base.product.left_is_shared = true;
     const int64_t elements = planar ? channels * conv->plane_pitch : x.shape[0] * stride;
-    conv->product.left_copy = reserve_shared(kernel, (elements + GROUP) * value_size(x.type));
+    conv->base.product.left_copy = reserve_shared(kernel, (elements + GROUP) * value_size(x.type));
     return x;
 }
 
@@ -98,15 +101,18 @@ static cpu_factor factor_by_filters(const tn_op *op, const cpu_walk *order, int6
 static void prepare_conv(void *state)
 {
     conv_state *conv = state;
-    cpu_product *product = &conv->product;
+    cpu_product *product = &conv->base.product;
     const tn_op *op = product->kernel.op;
     const tn_window *window = op->window;
     const tn_operand *weights = weights_of(op), *y = result_of(op);
-    describe_sliding(conv->axes, window, op->inputs[0], y);
+    describe_sliding(conv->base.axes, window, op->inputs[0], y);
     product->lanewise = is_depthwise(window, weights);
-    product->kernel.name = product->lanewise ? "depthwise" : "direct";
+    product->sum = suits_single_taps(&conv->base) ? sum_single_taps : NULL;
+    product->kernel.name = product->lanewise ? "depthwise"
+                           : product->sum    ? "direct, by taps"
+                                             : "direct";
     int64_t groups = product->lanewise ? 1 : window->groups;
-    tn_operand x = plan_input(conv);
+    const tn_operand x = conv->base.x = plan_input(conv);
 
     cpu_view positions = ONE_POSITION, taps = ONE_POSITION;
     const bool taps_last = has_taps_last(conv);
@@ -130,6 +136,8 @@ static void prepare_conv(void *state)
     product->batches_in_columns = true;
     plan_product(product, forward ? &by_positions : &by_taps,
                  view_size(&product->left.matrix.rows));
+    if (product->sum)
+        plan_single_taps(&conv->base);
 }
 
 /* Clears some positions of the copy, or fills them from x's that start at `source`. */
@@ -140,11 +148,12 @@ static void fill_copy(const cpu_job *job, int64_t first, int64_t count, const in
     const bool planar = conv->plane_pitch;
     const region area =
         planar ? (region){0, channels, from, count} : (region){from, count, 0, channels};
-    const tile copy = {job->shared + conv->product.left_copy,
+    const tile copy = {job->shared + conv->base.product.left_copy,
                        planar ? conv->plane_pitch : channels};
     const tile target = tile_at(copy, conv->x.type, planar ? 0 : first, planar ? first : 0);
     if (source)
-        matrix_read(conv->product.kernel.routines, &conv->x, input_address(job, 0), area, target);
+        matrix_read(conv->base.product.kernel.routines, &conv->x, input_address(job, 0), area,
+                    target);
     else
         tile_clear(target, conv->x.type, area.rows, area.width);
 }
@@ -153,7 +162,7 @@ static void pad_task(cpu_job *job, char *memory, int64_t task)
 {
     (void)memory;
     const conv_state *conv = job->state;
-    const sliding_axis *axes = conv->axes;
+    const sliding_axis *axes = conv->copied;
     const int64_t width = conv->padded[2];
     const interval inside = steps_inside(-axes[2].pad_before, 1, width, axes[2].inputs);
     const int64_t first = task * conv->lines_in_task;
@@ -175,7 +184,7 @@ static void pad_task(cpu_job *job, char *memory, int64_t task)
 static void run_conv(cpu_job *job)
 {
     const conv_state *conv = job->state;
-    if (conv->product.left_is_shared)
+    if (conv->base.product.left_is_shared)
         run_tasks(job, divide_up(conv->lines, conv->lines_in_task), pad_task);
     run_product(job);
 }

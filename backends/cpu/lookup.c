@@ -15,6 +15,7 @@ typedef struct lookup_state {
     int64_t tables, table_stride, entries, picks, width;
     uint32_t index_input;
     bool shares_indices; /* all tables have the same picks */
+    bool picks_elements; /* and they are the columns of the tasks */
     cpu_stream picked;
     cpu_grid tasks;
     size_t rows_buffer, table_buffer;
@@ -63,25 +64,46 @@ static void prepare_gather(void *state)
     lookup_state *lookup = state;
     cpu_kernel *kernel = &lookup->kernel;
     const tn_operand *y = kernel->op->outputs[0];
-    const cpu_walk order = walk_in_order(y->rank, y->rank - 1);
     kernel->name = op_kind_name(kernel->op->kind);
     lookup->index_input = 1;
     describe_tables(lookup, kernel->op->inputs[0], y);
+    lookup->picks_elements = lookup->shares_indices && lookup->width == 1 &&
+                             tn_type_size(y->type) == sizeof(uint32_t) && lookup->picks >= GROUP;
+    const cpu_walk order = walk_in_order(y->rank, y->rank - 1 - lookup->picks_elements);
     stream_of_output(kernel, &lookup->picked, 0, &order);
     lookup->tasks =
-        grid_of(lookup->tables * lookup->picks, lookup->width, LOOKUP_TILE, LOOKUP_TILE);
+        lookup->picks_elements
+            ? grid_of(lookup->tables, lookup->picks, MOST_PICKS, LOOKUP_TILE)
+            : grid_of(lookup->tables * lookup->picks, lookup->width, LOOKUP_TILE, LOOKUP_TILE);
     lookup->rows_buffer = reserve_per_worker(
         kernel, lookup->tasks.tile_rows * lookup->tasks.tile_width * value_size(y->type));
 }
 
-static void gather_task(cpu_job *job, char *memory, int64_t task)
+/* Of 32-bit elements along the last axis, whose indices are then checked once for many tables. */
+static void gather_elements(cpu_job *job, region area, tile rows)
+{
+    const lookup_state *lookup = job->state;
+    const index_row indices = index_vector_of(job, lookup->index_input);
+    int64_t offsets[MOST_PICKS];
+    uint32_t masks[MOST_PICKS];
+    for (int64_t i = 0; i < area.width; i++) {
+        const int64_t index = index_in_row(indices, area.column + i);
+        masks[i] = check_index(job, index, lookup->entries) ? UINT32_MAX : 0;
+        offsets[i] = masks[i] ? index * view_stride(&lookup->table.rows) : 0;
+    }
+    for (int64_t row = 0; row < area.rows; row++) {
+        const uint32_t *table = (const uint32_t *)input_address(job, 0) + lookup->table.offset +
+                                (area.row + row) * lookup->table_stride;
+        uint32_t *picked = tile_at(rows, TN_I32, row, 0).data;
+        for (int64_t i = 0; i < area.width; i++)
+            picked[i] = table[offsets[i]] & masks[i];
+    }
+}
+
+static void gather_rows(cpu_job *job, region area, tile rows)
 {
     const lookup_state *lookup = job->state;
     const cpu_matrix *table = &lookup->table;
-    const region area = grid_region(&lookup->tasks, task);
-    cpu_cursor y;
-    cursor_open(&y, &lookup->picked, job, memory);
-    tile rows = cursor_target(&y, area, (tile){memory + lookup->rows_buffer, area.width});
     transfer copy = {.column_stride = area.width > 1 ? view_stride(&table->columns) : 1,
                      .rows = 1,
                      .width = area.width};
@@ -103,6 +125,16 @@ static void gather_task(cpu_job *job, char *memory, int64_t task)
         else
             lookup->kernel.routines->widen[table->type](&copy);
     }
+}
+
+static void gather_task(cpu_job *job, char *memory, int64_t task)
+{
+    const lookup_state *lookup = job->state;
+    const region area = grid_region(&lookup->tasks, task);
+    cpu_cursor y;
+    cursor_open(&y, &lookup->picked, job, memory);
+    tile rows = cursor_target(&y, area, (tile){memory + lookup->rows_buffer, area.width});
+    (lookup->picks_elements ? gather_elements : gather_rows)(job, area, rows);
     cursor_write(&y, area, rows);
 }
 

@@ -5,7 +5,7 @@
 
 enum { MERGE_ELEMENTS = 2048 };
 
-static const char *factor_address(const cpu_job *job, const cpu_factor *factor, int64_t batch)
+const char *factor_address(const cpu_job *job, const cpu_factor *factor, int64_t batch)
 {
     const cpu_product *product = job->state;
     bool shared = factor == &product->left && product->left_is_shared;
@@ -155,14 +155,12 @@ static const char *next_panel(const cpu_job *job, int64_t batch, region tile_are
     return panel.width > 0 ? packed_panel(job, batch, panel).data : NULL;
 }
 
-/* Multiplies a block of the left factor by each of the tile's panels. */
-static void multiply_strip(const cpu_job *job, char *memory, int64_t batch, region area,
-                           region block, int64_t depth_end, panel_product *call)
+void multiply_block(const cpu_job *job, char *memory, int64_t batch, region area, region block,
+                    int64_t depth_end, panel_product *call)
 {
     const cpu_product *product = job->state;
     const tn_type type = tn_type_widen(product->left.matrix.type);
     const bool keeps_panels = product->strip_rows < product->tiles.tile_rows;
-    find_left(job, memory, batch, block, call);
     if (product->lanewise)
         call->left = element_at(call->left, type, area.column);
     for (int64_t column = 0; column < area.width; column += call->width) {
@@ -205,7 +203,8 @@ void sum_tile(const cpu_job *job, char *memory, int64_t batch, region area, int6
             move_target(&call.target, type, row, 0);
             if (depth > start)
                 call.earlier = tile_at(running, type, row, 0);
-            multiply_strip(job, memory, batch, area, block, end, &call);
+            find_left(job, memory, batch, block, &call);
+            multiply_block(job, memory, batch, area, block, end, &call);
         }
     }
 }
@@ -249,19 +248,19 @@ static void tile_task(cpu_job *job, char *memory, int64_t task)
         sum_tile(job, memory, batch, area, slice, sums, &(sums_target){.result = sums});
         return;
     }
+    sum_fn *sum = product->sum ? product->sum : sum_tile;
     region place = result_region(product, batch, area);
     tile sums = {memory + product->sums, area.width};
     if (product->finish.applies) {
         sums_target target = finish_at(&product->finish, job, place.row, place.column);
-        sum_tile(job, memory, batch, area, 0, sums_in_place(product) ? target.result : sums,
-                 &target);
+        sum(job, memory, batch, area, 0, sums_in_place(product) ? target.result : sums, &target);
         return;
     }
     cpu_cursor result;
     cursor_open(&result, &product->result, job, memory);
     if (!product->uses_blas)
         sums = cursor_target(&result, place, sums);
-    sum_tile(job, memory, batch, area, 0, sums, &(sums_target){.result = sums});
+    sum(job, memory, batch, area, 0, sums, &(sums_target){.result = sums});
     cursor_write(&result, place, sums);
 }
 

@@ -20,6 +20,10 @@ typedef enum packing {
     PACK_ONCE,      /* a constant, which the core keeps packed */
 } packing;
 
+/* The sums are kept in `running` between blocks of the depth, and end in the target. */
+typedef void sum_fn(const cpu_job *job, char *memory, int64_t batch, region area, int64_t slice,
+                    tile running, const sums_target *target);
+
 /* The start of the state of every op that is a product. */
 typedef struct cpu_product {
     cpu_kernel kernel;
@@ -31,6 +35,7 @@ typedef struct cpu_product {
     bool lanewise;           /* each column has a left factor of its own, next to the others */
     bool batches_in_columns; /* of the result; else they are the outermost rows */
     bool may_use_blas;
+    sum_fn *sum; /* unless NULL, takes the place of sum_tile, and there are no slices */
 
     const typed_routines *typed;
     int64_t batches, depth, block_depth, slice_depth, slices;
@@ -52,9 +57,13 @@ void plan_product(cpu_product *product, const cpu_walk *result_walk, int64_t mos
 void run_product(cpu_job *job);
 
 void pack_right(cpu_job *job);
-/* The sums are kept in `running` between blocks of the depth, and end in the target. */
-void sum_tile(const cpu_job *job, char *memory, int64_t batch, region area, int64_t slice,
-              tile running, const sums_target *target);
+sum_fn sum_tile;
+
+/* For a `sum` of the op's own. The second multiplies a block of the left factor, as rows by depth,
+ * to which the call points already, by each of the tile's panels. */
+const char *factor_address(const cpu_job *job, const cpu_factor *factor, int64_t batch);
+void multiply_block(const cpu_job *job, char *memory, int64_t batch, region area, region block,
+                    int64_t depth_end, panel_product *call);
 
 static inline int64_t padded_columns(const cpu_product *product)
 {

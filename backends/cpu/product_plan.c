@@ -217,11 +217,12 @@ void plan_product(cpu_product *product, const cpu_walk *result_walk, int64_t mos
                       (double)divide_up(columns, product->typed->lanes) / 2;
     if (result_walk) {
         stream_of_output(kernel, &product->result, 0, result_walk);
-        choose_slices(product, rows, columns);
+        if (!product->sum)
+            choose_slices(product, rows, columns);
         if (product->slices == 1 && !product->uses_blas)
             product->finish = plan_finish(kernel->op, result_walk);
     }
-    const bool tall = result_walk && suits_tall_tiles(product, rows, columns);
+    const bool tall = result_walk && !product->sum && suits_tall_tiles(product, rows, columns);
     const bool deep = tall || columns <= GROUP || has_small_left(product, rows);
     product->block_depth = even_share(product->slice_depth, deep ? DEEP_BLOCK : BLOCK_DEPTH, GROUP);
     const int64_t lanes = product->typed->lanes;

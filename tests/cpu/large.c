@@ -7,6 +7,8 @@ static const tn_window strided = {sizeof strided, 2, {3, 3}, {2, 2}, {1, 1}, {1,
 static const tn_window depthwise = {sizeof depthwise, 2,      {3, 3}, {1, 1},
                                     {1, 1},           {1, 1}, {1, 1}, 72};
 
+static const tn_window dilated = {sizeof dilated, 2, {3, 3}, {1, 2}, {7, 20}, {7, 20}, {6, 20}, 2};
+
 /* Shapes for Winograd's transforms, with partial blocks and a partial group of filters. */
 #define X SIZES(3, 32, 10, 16)
 #define W SIZES(80, 32, 3, 3)
@@ -42,6 +44,10 @@ static const sample samples[] = {
      {OP(CONV_BACKPROP_INPUT, 2, 1), .window = &uneven},
      {SIZES(13, 48, 7, 7), SIZES(48, 80, 3, 3)},
      .result = SIZES(13, 80, 6, 8)},
+    {"single taps",
+     {OP(CONV, 2, 1), .window = &dilated},
+     {SIZES(2, 128, 13, 21), SIZES(42, 64, 3, 3)},
+     .result = SIZES(2, 42, 12, 11)},
     {"strided dx",
      {OP(CONV_BACKPROP_INPUT, 2, 1), .window = &strided},
      {SIZES(2, 20, 15, 15), SIZES(20, 128, 3, 3)},

@@ -131,12 +131,19 @@ def minilm_optimized(path: Path) -> Tensors:
     return inputs
 
 
+def minilm(path: Path) -> Tensors:
+    fetch("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", path)
+    ids = np.random.default_rng(0).integers(1000, 20_000, (1, 128))
+    return {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+
+
 MAKERS: dict[str, Callable[[Path], Tensors]] = {
     "piper": piper,
     "kokoro": kokoro,
     "ssdlite": ssdlite,
     "bilstm": lambda path: lstm(path, 128, num_layers=2, bidirectional=True),
     "long-lstm": lambda path: lstm(path, 10_000),
+    "minilm": minilm,
     "minilm-optimized": minilm_optimized,
     "deeplabv3": deeplabv3,
 }

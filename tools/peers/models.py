@@ -9,12 +9,12 @@ first axis and 128 on others. ONNX Runtime is on the CPU.
 import argparse
 import json
 import math
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from multiprocessing import get_context
@@ -24,6 +24,7 @@ from typing import Any
 import deployed
 import numpy as np
 import onnxruntime
+import stream
 from deployed import Tensors
 from safetensors.numpy import load_file, save_file
 
@@ -68,9 +69,7 @@ def inputs_for(model: Path, ports: list[Any]) -> Tensors:
 def run_peer(model: Path, seconds: float) -> tuple[Tensors, Round]:
     """Also gives the inputs. The peak is what loading and running add to Python's."""
     before, start = status_mib("VmRSS:"), time.perf_counter()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = len(os.sched_getaffinity(0))
-    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    session = stream.open_peer(model)
     inputs = inputs_for(model, session.get_inputs())
     outputs = dict(zip((port.name for port in session.get_outputs()), session.run(None, inputs)))
     first = time.perf_counter() - start
@@ -109,13 +108,33 @@ def error_of(actual: Any, expected: Any) -> float:
     return float(np.linalg.norm((actual - wanted).ravel()) / (np.linalg.norm(wanted.ravel()) or 1))
 
 
+def in_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """One of its own, so that no thread of one side spins while the other is timed."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+def compare_stream(model: Path, device: str, options: argparse.Namespace) -> tuple[float, float]:
+    """Like `compare`. The times are those of the whole stream."""
+    library = Path(options.tenon).resolve().parents[2] / "core/io/libtenon-io.so"
+    ours, theirs = [], []
+    for _ in range(options.rounds):
+        sentences, expected, seconds = in_process(stream.run_peer, model, options.stream)
+        theirs.append(seconds * 1e3)
+        outputs, seconds = in_process(stream.run_tenon, library, model, device, sentences)
+        ours.append(seconds * 1e3)
+    error = float(np.max([error_of(*pair) for pair in zip(outputs, expected)]))
+    our_ms, peer_ms = statistics.median(ours), statistics.median(theirs)
+    cells = [f"{error:.1e}", "-", f"{our_ms:.0f}", f"{peer_ms:.0f}", f"{peer_ms / our_ms:.2f}"]
+    print(ROW.format(model.stem, device, *cells, *"----"), flush=True)
+    return error, peer_ms / our_ms
+
+
 def compare(model: Path, device: str, options: argparse.Namespace) -> tuple[float, float]:
     """Prints a row, and gives the error and the ratio of the speeds."""
     ours, theirs = [], []
     for _ in range(options.rounds):
-        # A process for each round, so that no thread of it spins while Tenon is timed.
-        with ProcessPoolExecutor(1, get_context("spawn")) as process:
-            inputs, peer = process.submit(run_peer, model, options.seconds).result()
+        inputs, peer = in_process(run_peer, model, options.seconds)
         theirs.append(peer)
         ours.append(run_tenon(model, device, inputs, options))
     error = float(np.max([error_of(ours[0].outputs[name], y) for name, y in peer.outputs.items()]))
@@ -138,10 +157,13 @@ def parse_options() -> argparse.Namespace:
     add("--device", action="append", help="as in tenon run; may be repeated (default: cpu)")
     add("--seconds", type=float, default=0.5, help="of timing in each round (default: 0.5)")
     add("--rounds", type=int, default=5, help="times that the two sides alternate (default: 5)")
+    add("--stream", type=int, metavar="N", help="time N sentences of mixed lengths instead")
     add("--tolerance", type=float, default=1e-3, help="a larger error fails (default: 1e-3)")
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
+    if options.stream is not None and (options.stream < 1 or not options.models):
+        parser.error("--stream needs at least one sentence, and a text encoder such as minilm")
     return options
 
 
@@ -155,7 +177,9 @@ def main() -> None:
             try:
                 is_named = name in deployed.MAKERS
                 model = deployed.provide(name, options.folder) if is_named else Path(name)
-                error, ratio = compare(model, device, options)
+                error, ratio = (compare_stream if options.stream else compare)(
+                    model, device, options
+                )
             except Exception as reason:  # ONNX Runtime's have no common base
                 failures.append(f"{name} on {device}: {reason}")
                 continue

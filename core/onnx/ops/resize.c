@@ -182,6 +182,11 @@ static int32_t nearest(const method *how, const axis_change *change, int64_t at)
     return clamp_to_axis(up ? ceil(position) : floor(position), change);
 }
 
+enum {
+    MOST_SINGLE_TAPS = 4,
+    MANY_CHANNELS = 32, /* such an image lies between convolutions, which keep its channels last */
+};
+
 /* These work on x [A, from, B], and give [A, to, B]. */
 static tn_status pick_nearest(onnx_call *call, const method *how, const axis_change *change,
                               tn_node *x)
@@ -239,11 +244,22 @@ static tn_status interpolate(onnx_call *call, const method *how, const axis_chan
     void *narrow = onnx_pool_alloc(call->pool, (size_t)(taps * to), tn_type_size(type));
     TRY_ALLOC(narrow);
     tn_convert(narrow, type, weights, TN_F64, (size_t)(taps * to));
-    tn_node read =
-        tn_gather(*x, tn_constant(call->graph, TN_I32, TN_SHAPE(taps, to), positions), 1);
-    tn_node weighted =
-        tn_multiply(read, tn_constant(call->graph, type, TN_SHAPE(taps, to, 1), narrow));
-    *x = tn_reduce(weighted, TN_METHOD_SUM, TN_SHAPE(1), false);
+    /* A few taps are gathered one by one, so that each adds its term as it goes. */
+    const int64_t together = taps <= MOST_SINGLE_TAPS ? 1 : taps;
+    tn_node sum = NULL;
+    for (int64_t first = 0; first < taps * to; first += together * to) {
+        tn_node index =
+            tn_constant(call->graph, TN_I32, TN_SHAPE(together * to), positions + first);
+        tn_node factors = tn_constant(call->graph, type, TN_SHAPE(together * to, 1),
+                                      (char *)narrow + first * tn_type_size(type));
+        tn_node terms = tn_multiply(tn_gather(*x, index, 1), factors);
+        sum = sum ? tn_add(sum, terms) : terms;
+    }
+    const tn_shape shape = tn_node_shape(*x);
+    *x = together == 1
+             ? sum
+             : tn_reduce(tn_reshape(sum, TN_SHAPE(shape.sizes[0], taps, to, shape.sizes[2])),
+                         TN_METHOD_SUM, TN_SHAPE(1), false);
     return TN_OK;
 }
 
@@ -305,9 +321,13 @@ static tn_status resize(onnx_call *call)
     if (how.mode != NEAREST)
         x = tn_cast(x, rounds ? TN_F32 : tn_type_widen(type));
     /* The last axis first: its gather moves single elements, so it should see the fewest. */
+    const bool channels_last =
+        rank == 4 && !changes_axis(&how, &changes[1]) && tn_node_shape(x).sizes[1] >= MANY_CHANNELS;
+    x = channels_last ? tn_permute(x, TN_SHAPE(0, 2, 3, 1)) : x;
     for (int64_t axis = rank; axis-- > 0;)
         if (changes_axis(&how, &changes[axis]))
-            TN_TRY(resize_axis(call, &how, &changes[axis], axis, &x));
+            TN_TRY(resize_axis(call, &how, &changes[axis], axis - (channels_last && axis > 1), &x));
+    x = channels_last ? tn_permute(x, TN_SHAPE(0, 3, 1, 2)) : x;
     for (int64_t axis = 0; how.mapping == CROP && axis < rank; axis++)
         if (changes_axis(&how, &changes[axis]))
             TN_TRY(extrapolate(call, &how, &changes[axis], axis, &x));
