@@ -76,31 +76,38 @@ static tn_node count_grams(tn_node rows, tn_node grams, int64_t distance)
     return tn_reduce(tn_cast(matches, TN_F32), TN_METHOD_SUM, TN_SHAPE(2), false);
 }
 
-/* Adds to `counts` [rows, outputs]. The pool holds the 1-grams, then the 2-grams, and so on. */
+/* For one length of n-gram, with every allowed distance: [rows, count]. */
+static tn_node count_with_skips(onnx_call *call, tn_node rows, tn_node grams)
+{
+    int64_t n = onnx_size(grams, 1), skips = n > 1 ? onnx_int(call, "max_skip_count", 0) : 0;
+    tn_node counts =
+        tn_fill(call->graph, TN_F32, TN_SHAPE(onnx_size(rows, 0), onnx_size(grams, 0)), 0);
+    if (n < onnx_int(call, "min_gram_length", 0) || n > onnx_int(call, "max_gram_length", 0))
+        return counts;
+    for (int64_t skip = 0; skip <= skips && (n - 1) * (skip + 1) < onnx_size(rows, 1) &&
+                           !tn_graph_status(call->graph);
+         skip++)
+        counts = tn_add(counts, count_grams(rows, grams, skip + 1));
+    return counts;
+}
+
+/* The pool holds the 1-grams, then the 2-grams, and so on. `counts` gets a column for each. */
 static tn_status count_pool(onnx_call *call, tn_node rows, tn_node *counts)
 {
-    tn_node pool, places;
+    tn_node pool;
     TN_TRY(onnx_vector(call, "pool_int64s", TN_I64, &pool));
-    TN_TRY(onnx_vector(call, "ngram_indexes", TN_I64, &places));
     onnx_list starts = onnx_ints(call, "ngram_counts");
-    int64_t skips = onnx_int(call, "max_skip_count", 0), first = 0;
-    for (int64_t n = 1; n <= starts.count && n <= onnx_int(call, "max_gram_length", 0); n++) {
+    tn_node *parts = onnx_pool_alloc(call->pool, (size_t)starts.count, sizeof(tn_node));
+    TRY_ALLOC(parts);
+    for (int64_t n = 1; n <= starts.count; n++) {
         int64_t start = starts.items[n - 1],
                 end = n < starts.count ? starts.items[n] : onnx_count(pool);
         REQUIRE(start >= 0 && end >= start, "'ngram_counts' does not rise");
-        int64_t count = (end - start) / n;
-        tn_node grams = tn_reshape(tn_slice(pool, 0, start, end - start, 1), TN_SHAPE(count, n));
-        tn_node own_places = tn_slice(places, 0, first, count, 1);
-        TN_TRY(tn_graph_status(call->graph));
-        first += count;
-        if (n < onnx_int(call, "min_gram_length", 0))
-            continue;
-        for (int64_t skip = 0;
-             skip <= (n > 1 ? skips : 0) && (n - 1) * (skip + 1) < onnx_size(rows, 1); skip++) {
-            *counts = tn_scatter_add(*counts, own_places, count_grams(rows, grams, skip + 1), 1);
-            TN_TRY(tn_graph_status(call->graph));
-        }
+        tn_node grams = tn_slice(pool, 0, start, end - start, 1);
+        parts[n - 1] =
+            count_with_skips(call, rows, tn_reshape(grams, TN_SHAPE((end - start) / n, n)));
     }
+    *counts = tn_concat(parts, (size_t)starts.count, 1);
     return TN_OK;
 }
 
@@ -109,20 +116,22 @@ static tn_status vectorize_grams(onnx_call *call)
     enum { TF, IDF };
     int mode;
     TN_TRY(onnx_choice(call, "mode", (const char *[]){"TF", "IDF", "TFIDF", NULL}, &mode));
-    tn_node x = tn_cast(call->inputs[0], TN_I64), rows = onnx_rank(x) < 2 ? onnx_along(x, 1, 2) : x,
-            weights;
+    tn_node x = tn_cast(call->inputs[0], TN_I64), counts, weights, places;
+    tn_node rows = onnx_rank(x) < 2 ? onnx_along(x, 1, 2) : x;
     REQUIRE(onnx_rank(rows) == 2, "the input must be a list, or a matrix of them");
-    onnx_list places = onnx_ints(call, "ngram_indexes");
-    int64_t last = -1;
-    for (int64_t i = 0; i < places.count; i++)
-        last = places.items[i] > last && places.items[i] < INT32_MAX ? places.items[i] : last;
-    tn_node y = tn_fill(call->graph, TN_F32, TN_SHAPE(onnx_size(rows, 0), last + 1), 0);
-    TN_TRY(count_pool(call, rows, &y));
-    y = mode == IDF ? tn_clamp(y, 0, 1) : y;
+    TN_TRY(count_pool(call, rows, &counts));
+    counts = mode == IDF ? tn_clamp(counts, 0, 1) : counts;
     if (mode != TF && onnx_attribute(call, "weights")) {
         TN_TRY(onnx_vector(call, "weights", TN_F32, &weights));
-        y = tn_multiply(y, weights);
+        counts = tn_multiply(counts, weights);
     }
+    TN_TRY(onnx_vector(call, "ngram_indexes", TN_I64, &places));
+    onnx_list listed = onnx_ints(call, "ngram_indexes");
+    int64_t last = -1;
+    for (int64_t i = 0; i < listed.count; i++)
+        last = listed.items[i] > last && listed.items[i] < INT32_MAX ? listed.items[i] : last;
+    tn_node y = tn_fill(call->graph, TN_F32, TN_SHAPE(onnx_size(rows, 0), last + 1), 0);
+    y = tn_scatter_add(y, places, counts, 1);
     return onnx_yield(call, onnx_rank(x) < 2 ? onnx_remove_axis(y, 0) : y);
 }
 
