@@ -164,7 +164,7 @@ tn_status tn_onnx_bind_input(tn_onnx_builder *builder, const char *input, tn_sha
     TN_TRY(find_input(builder, input, &value));
     TN_TRY(bind_shape(builder, value, shape));
     size_t count = (size_t)tn_shape_elements(shape), size = tn_type_size(value->port->type);
-    if (!value->decides_shape || (count && !data))
+    if (!onnx_mark_of(builder, value)->is_known || (count && !data))
         return TN_OK;
     void *copy = onnx_pool_alloc(&builder->pool, count, size);
     if (!copy)
@@ -184,7 +184,7 @@ tn_status tn_onnx_bind_node(tn_onnx_builder *builder, const char *input, tn_node
     TN_TRY(tn_graph_status(builder->graph));
     REQUIRE(node && tn_node_graph(node) == builder->graph,
             "the node for input '%.200s' is not of the builder's graph", input);
-    REQUIRE(!value->decides_shape,
+    REQUIRE(!onnx_mark_of(builder, value)->is_known,
             "shapes are computed from input '%.200s', so it cannot be a node", input);
     node = onnx_as_declared(node, value->port->type);
     REQUIRE(tn_node_type(node) == value->port->type, "input '%.200s' is %s, but the node is %s",
@@ -198,7 +198,7 @@ tn_status onnx_build_input(tn_onnx_builder *builder, const onnx_value *input)
 {
     const tn_onnx_port *port = input->port;
     tn_shape shape = *shape_of(builder, port);
-    REQUIRE(!input->decides_shape,
+    REQUIRE(!onnx_mark_of(builder, input)->is_known,
             "shapes are computed from input '%.200s', but its value is not bound", port->name);
     REQUIRE(shape.rank >= 0, "input '%.200s' has no shape in the file, and none is bound",
             port->name);

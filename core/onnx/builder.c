@@ -22,7 +22,7 @@ tn_status tn_onnx_builder_new(const tn_onnx *model, tn_graph *graph, tn_onnx_bui
             "the graph is not of the parameter set that holds the model's weights");
     tn_onnx_builder *made = calloc(1, sizeof *made);
     TRY_ALLOC(made);
-    *made = (tn_onnx_builder){.model = model, .graph = graph};
+    *made = (tn_onnx_builder){.model = model, .graph = graph, .marks = model->marks};
     made->slots = onnx_pool_alloc(&made->pool, model->value_count, sizeof(onnx_slot));
     made->progress = onnx_pool_alloc(&made->pool, model->step_count, sizeof(onnx_progress));
     made->input_shapes = onnx_pool_alloc(&made->pool, model->input_count, sizeof(tn_shape));
@@ -74,7 +74,7 @@ static tn_status build_source(tn_onnx_builder *builder, const onnx_value *value)
         slot->known = stored->data;
     } else {
         slot->node = tn_parameter(builder->graph, value->name);
-        if (value->decides_shape && !tn_graph_status(builder->graph))
+        if (onnx_mark_of(builder, value)->is_known && !tn_graph_status(builder->graph))
             TN_TRY(onnx_pool_explain(&builder->pool, read_weight(builder, value)));
     }
     return tn_graph_status(builder->graph);
@@ -85,23 +85,22 @@ static tn_status new_call(tn_onnx_builder *builder, const onnx_step *step, tn_gr
                           onnx_call *call)
 {
     size_t inputs = step->input_count, outputs = step->output_count;
-    *call = (onnx_call){
-        .op = step->op,
-        .proto = step->proto,
-        .stored = step->stored,
-        .opset = onnx_node_opset(builder->model, step->proto),
-        .graph = graph,
-        .pool = &builder->pool,
-        .input_count = inputs,
-        .output_count = outputs,
-        .inputs = onnx_pool_alloc(&builder->pool, inputs, sizeof(tn_node)),
-        .known = onnx_pool_alloc(&builder->pool, inputs, sizeof(void *)),
-        .outputs = onnx_pool_alloc(&builder->pool, outputs + MOST_FIXED_OUTPUTS, sizeof(tn_node)),
-    };
+    *call = onnx_call_for(builder->model, step);
+    call->graph = graph;
+    call->pool = &builder->pool;
+    call->input_count = inputs;
+    call->output_count = outputs;
+    call->inputs = onnx_pool_alloc(&builder->pool, inputs, sizeof(tn_node));
+    call->known = onnx_pool_alloc(&builder->pool, inputs, sizeof(void *));
+    call->outputs = onnx_pool_alloc(&builder->pool, outputs + MOST_FIXED_OUTPUTS, sizeof(tn_node));
     TRY_ALLOC(call->inputs && call->known && call->outputs);
-    for (size_t i = 0; i < inputs; i++)
-        if (step->inputs[i])
-            call->known[i] = onnx_slot_of(builder, step->inputs[i])->known;
+    for (size_t i = 0; i < inputs; i++) {
+        if (!step->inputs[i])
+            continue;
+        call->known[i] = onnx_slot_of(builder, step->inputs[i])->known;
+        if (onnx_has_bit(step->op->known, i))
+            TN_TRY(onnx_require_known(call->known[i]));
+    }
     return TN_OK;
 }
 
@@ -122,11 +121,23 @@ static tn_status build_widened(onnx_call *call)
     return TN_OK;
 }
 
+/* Puts the outputs of an op that `is_counted` in the order in which onnx_trim_op takes them. */
+static void add_count(onnx_call *call)
+{
+    for (size_t i = call->output_count; i-- > ONNX_TRIM_PADDED;)
+        call->outputs[i] = call->outputs[i - ONNX_TRIM_PADDED];
+    call->outputs[ONNX_TRIM_COUNT] = call->count;
+    call->outputs[ONNX_TRIM_AXES] = tn_constant(
+        call->graph, TN_I64, TN_SHAPE(COUNT_OF(call->counted_axes)), call->counted_axes);
+}
+
 static tn_status make_call(const onnx_step *step, onnx_call *call)
 {
     tn_status status = (call->op->widens ? build_widened : call->op->build)(call);
+    if (call->op->is_counted)
+        add_count(call);
     /* Either of these would be the cause of whatever the op complained about afterwards. */
-    REQUIRE(!call->mistyped, "attribute '%.200s' has the wrong type", call->mistyped);
+    TN_TRY(onnx_check_attributes(call, TN_OK));
     TN_TRY(tn_graph_status(call->graph));
     TN_TRY(status);
     for (size_t i = 0; i < call->output_count; i++)
@@ -183,6 +194,8 @@ static tn_status evaluate_in(tn_graph *graph, tn_onnx_builder *builder, const on
         if (!original)
             continue;
         TN_TRY(check_evaluated(original));
+        if (!onnx_has_bit(step->op->unread, i))
+            TN_TRY(onnx_require_known(call.known[i]));
         tn_type type = tn_node_type(original);
         tn_shape shape = tn_node_shape(original);
         call.inputs[i] = call.known[i] ? onnx_constant(graph, type, shape, call.known[i])
@@ -230,8 +243,12 @@ static tn_node operand_of(const tn_onnx_builder *builder, const onnx_step *step,
     return slot->node;
 }
 
-static tn_status build_step(tn_onnx_builder *builder, const onnx_step *step)
+static tn_status build_step(tn_onnx_builder *builder, const onnx_step *step, bool is_folded)
 {
+    if (step->op->unroll)
+        return step->op->unroll(builder, step);
+    FAIL_UNLESS(step->op->build, TN_UNSUPPORTED,
+                "not supported in one graph: sequences and optionals; a session runs them");
     onnx_call call;
     TN_TRY(new_call(builder, step, builder->graph, &call));
     for (size_t i = 0; i < call.input_count; i++)
@@ -245,7 +262,7 @@ static tn_status build_step(tn_onnx_builder *builder, const onnx_step *step)
             onnx_slot_of(builder, step->outputs[i])->node = call.outputs[i];
     if (call.result && call.output_count == 1 && step->outputs[0])
         TN_TRY(set_known(builder, step->outputs[0], call.result));
-    else if (onnx_decides_shape(step))
+    else if (is_folded)
         TN_TRY(evaluate(builder, step));
     return tn_graph_status(builder->graph);
 }
@@ -253,10 +270,10 @@ static tn_status build_step(tn_onnx_builder *builder, const onnx_step *step)
 /* The branch that an If does not take may not even fit the shapes, so it is never built. */
 static bool is_needed(const tn_onnx_builder *builder, const onnx_step *step, size_t input)
 {
-    if (input < step->proto->n_input)
-        return step->inputs[input];
+    if (input < step->operand_count || onnx_is_loop(step))
+        return step->reads[input];
     const onnx_slot *condition = onnx_slot_of(builder, step->inputs[0]);
-    bool holds = onnx_count(condition->node) && *(const char *)condition->known;
+    bool holds = onnx_count(condition->node) && condition->known && *(const char *)condition->known;
     return holds == (input <= step->output_count);
 }
 
@@ -264,9 +281,10 @@ static tn_status build_labelled(tn_onnx_builder *builder, const onnx_step *step)
 {
     tn_graph_set_label(builder->graph, onnx_step_name(step));
     tn_type autocast = tn_graph_autocast(builder->graph);
-    if (onnx_decides_shape(step)) /* a size must not be rounded to 16 bits */
+    bool is_folded = onnx_is_folded(builder->model, builder->marks, step);
+    if (is_folded) /* a size must not be rounded to 16 bits */
         tn_graph_set_autocast(builder->graph, TN_F32);
-    tn_status status = onnx_pool_explain(&builder->pool, build_step(builder, step));
+    tn_status status = onnx_pool_explain(&builder->pool, build_step(builder, step, is_folded));
     tn_graph_set_autocast(builder->graph, autocast);
     tn_graph_set_label(builder->graph, NULL);
     builder->failed_step = status ? step : NULL;
@@ -282,7 +300,9 @@ static tn_status build_value(tn_onnx_builder *builder, const onnx_value *value)
     builder->progress[step - steps] = (onnx_progress){0};
     while (step) {
         onnx_progress *at = &builder->progress[step - steps];
-        if (at->next_input == step->input_count) {
+        /* A loop builds its body itself, once all that it captures is there. */
+        bool is_loop = onnx_is_loop(step);
+        if (at->next_input == (is_loop ? step->read_count : step->input_count)) {
             TN_TRY(build_labelled(builder, step));
             step = at->reader;
             continue;
@@ -290,7 +310,7 @@ static tn_status build_value(tn_onnx_builder *builder, const onnx_value *value)
         size_t index = at->next_input++;
         if (!is_needed(builder, step, index))
             continue;
-        const onnx_value *input = step->inputs[index];
+        const onnx_value *input = (is_loop ? step->reads : step->inputs)[index];
         if (input->step && !onnx_slot_of(builder, input)->node) {
             builder->progress[input->step - steps] = (onnx_progress){.reader = step};
             step = input->step;
@@ -298,6 +318,15 @@ static tn_status build_value(tn_onnx_builder *builder, const onnx_value *value)
             TN_TRY(build_source(builder, input));
         }
     }
+    return TN_OK;
+}
+
+tn_status onnx_build_node(tn_onnx_builder *builder, const onnx_value *value, tn_node *node)
+{
+    TN_TRY(build_value(builder, value));
+    *node = onnx_slot_of(builder, value)->node;
+    FAIL_UNLESS(*node, TN_UNSUPPORTED, "not supported: the output '%.200s' of its %s", value->name,
+                value->step->op->name);
     return TN_OK;
 }
 
@@ -314,7 +343,8 @@ static const onnx_value *find_named(const tn_onnx *model, const char *name)
 {
     const onnx_value *value = onnx_find_value(model, name);
     for (size_t i = 0; !value && *name && i < model->step_count; i++)
-        if (!model->steps[i].scope && !strcmp(onnx_text(model->steps[i].proto->name), name))
+        if (!model->steps[i].scope && !model->steps[i].op->is_counted &&
+            !strcmp(onnx_text(model->steps[i].proto->name), name))
             value = model->steps[i].outputs[0];
     return value;
 }
@@ -327,12 +357,16 @@ tn_status tn_onnx_node(tn_onnx_builder *builder, const char *name, tn_node *node
     if (!value)
         return FAIL(TN_NOT_FOUND, "the model has no tensor or node called '%.200s'", name);
     USE_DEFAULT_FLOAT_MODE();
-    TN_TRY(build_value(builder, value));
-    *node = onnx_slot_of(builder, value)->node;
-    FAIL_UNLESS(*node, TN_UNSUPPORTED, "not supported: the output '%.200s' of its %s", name,
-                value->step->op->name);
+    TN_TRY(onnx_build_node(builder, value, node));
     FAIL_UNLESS(onnx_may_show(builder->model, tn_node_type(*node)), TN_UNSUPPORTED,
                 "not supported: the unsigned tensor '%.200s' without TN_ONNX_UNSIGNED", name);
+    return TN_OK;
+}
+
+tn_status onnx_check_declared(const tn_onnx_port *output, tn_type computed)
+{
+    FILE_REQUIRE(computed == output->type, "output '%.200s' is declared %s but computed as %s",
+                 output->name, tn_type_name(output->type), tn_type_name(computed));
     return TN_OK;
 }
 
@@ -342,9 +376,7 @@ static tn_status add_output(tn_onnx_builder *builder, const tn_onnx_port *port)
     TN_TRY(build_value(builder, value));
     onnx_slot *slot = onnx_slot_of(builder, value);
     tn_node node = onnx_as_declared(slot->node, port->type);
-    FILE_REQUIRE(tn_node_type(node) == port->type,
-                 "output '%.200s' is declared %s but computed as %s", port->name,
-                 tn_type_name(port->type), tn_type_name(tn_node_type(node)));
+    TN_TRY(onnx_check_declared(port, tn_node_type(node)));
     if (!slot->is_output) /* a file may list one twice */
         tn_output(node, port->name);
     slot->is_output = true;

@@ -23,13 +23,34 @@ struct tn_onnx_builder {
     onnx_slot *slots;        /* one for each value */
     onnx_progress *progress; /* one for each step */
     tn_shape *input_shapes;  /* one for each input; -1 where still open */
+    const onnx_mark *marks;  /* the model's, or a session's */
     const onnx_step *failed_step;
+    size_t unrolled;            /* ONNX nodes so far */
+    int64_t session_loop_limit; /* 0 unless a session can run the loops that are too long */
+    const onnx_step *long_loop; /* that building has failed at */
 };
 
 static inline onnx_slot *onnx_slot_of(const tn_onnx_builder *builder, const onnx_value *value)
 {
     return &builder->slots[value - builder->model->values];
 }
+
+static inline const onnx_mark *onnx_mark_of(const tn_onnx_builder *builder, const onnx_value *value)
+{
+    return &builder->marks[value - builder->model->values];
+}
+
+/* The marks make sure of it, except across a Scan along another axis than the first. */
+static inline tn_status onnx_require_known(const void *elements)
+{
+    FAIL_UNLESS(elements, TN_UNSUPPORTED,
+                "not supported: a shape that is computed from what cannot be known while building");
+    return TN_OK;
+}
+
+/* builder.c: builds a value and no more than it needs, unless it is built already. */
+tn_status onnx_build_node(tn_onnx_builder *builder, const onnx_value *value, tn_node *node);
+tn_status onnx_check_declared(const tn_onnx_port *output, tn_type computed);
 
 /* Autocast changes the types inside a model, but not those of its inputs and outputs. */
 static inline tn_node onnx_as_declared(tn_node node, tn_type declared)

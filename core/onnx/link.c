@@ -118,8 +118,11 @@ static tn_status define_body(tn_onnx *model, onnx_step *step, size_t index, cons
     onnx_scope *body = &step->bodies[index];
     *body = (onnx_scope){.outer = step->scope, .graph = attribute->g, .owner = step};
     step->input_count += body->graph->n_output;
-    for (size_t i = 0; i < body->graph->n_input; i++)
-        define(model, body, body->graph->input[i]->name, SOURCE_ARGUMENT)->varies = true;
+    for (size_t i = 0; i < body->graph->n_input; i++) {
+        onnx_value *argument = define(model, body, body->graph->input[i]->name, SOURCE_ARGUMENT);
+        argument->position = i;
+        argument->varies = true;
+    }
     return define_graph(model, body, from);
 }
 
@@ -136,17 +139,55 @@ static tn_status take_attributes(tn_onnx *model, onnx_step *step, const onnx_ori
     return TN_OK;
 }
 
+static void define_output(tn_onnx *model, onnx_step *step, const char *name, size_t position)
+{
+    onnx_value *output = define(model, step->scope, name, SOURCE_STEP);
+    output->step = step;
+    output->position = position;
+}
+
+/* It is not UTF-8, so no name of a file is the same. */
+static const char *padded_name(tn_onnx *model, const onnx_step *step, size_t position)
+{
+    return arena_format(&model->memory, "\xff%zu.%zu", (size_t)(step - model->steps), position);
+}
+
+/* Adds the step that trims the results of `padded`, and gives the node's outputs in its place. */
+static tn_status define_trimming(tn_onnx *model, onnx_step *padded, onnx_step **trimming)
+{
+    FILE_REQUIRE(padded->output_count <= 1 + padded->op->extra_outputs, "a %s has too many outputs",
+                 padded->op->name);
+    *trimming = &model->steps[model->step_count++];
+    **trimming = *padded;
+    (*trimming)->op = &onnx_trim_op;
+    padded->output_count += ONNX_TRIM_PADDED;
+    (*trimming)->input_count = (*trimming)->operand_count = padded->output_count;
+    for (size_t i = 0; i < padded->output_count; i++) {
+        const char *name = padded_name(model, padded, i);
+        TRY_ALLOC(name);
+        define_output(model, padded, name, i);
+    }
+    return TN_OK;
+}
+
 static tn_status define_step(tn_onnx *model, onnx_scope *scope, Onnx__NodeProto *node,
                              const onnx_origin *from)
 {
     onnx_step *step = &model->steps[model->step_count++];
-    *step = (onnx_step){node, onnx_model_op(model, node), scope, .input_count = node->n_input,
-                        .output_count = node->n_output};
+    *step = (onnx_step){node,
+                        onnx_model_op(model, node),
+                        scope,
+                        .input_count = node->n_input,
+                        .output_count = node->n_output,
+                        .operand_count = node->n_input};
+    if (step->op->is_counted)
+        TN_TRY(define_trimming(model, step, &step));
     for (size_t i = 0; i < node->n_output; i++)
         if (*node->output[i])
-            define(model, scope, node->output[i], SOURCE_STEP)->step = step;
+            define_output(model, step, node->output[i], i);
     for (size_t i = 0; i < ONNX_MOST_BODIES && step->op->bodies[i]; i++)
         TN_TRY(onnx_blame(step, define_body(model, step, i, from)));
+    step->inner_count = (size_t)(model->steps + model->step_count - step) - 1;
     return onnx_blame(step, take_attributes(model, step, from));
 }
 
@@ -238,40 +279,46 @@ static tn_status link_body(tn_onnx *model, onnx_scope *body, onnx_value **output
     return TN_OK;
 }
 
-/* Two bodies are the branches of a choice. */
-static tn_status check_branches(const onnx_step *step)
+static tn_status link_operands(tn_onnx *model, onnx_step *step)
 {
-    for (size_t side = 0; step->bodies[1].graph && side < 2; side++) {
-        const Onnx__GraphProto *branch = step->bodies[side].graph;
-        FILE_REQUIRE(!branch->n_input && branch->n_output == step->output_count,
-                     "its %s has inputs, or another number of outputs", step->op->bodies[side]);
+    const Onnx__NodeProto *node = step->proto;
+    const onnx_op *op = step->op;
+    FILE_REQUIRE(node->n_input >= op->min_inputs && node->n_input <= op->max_inputs,
+                 "it cannot have %zu inputs", node->n_input);
+    FILE_REQUIRE(node->n_output, "it has no output");
+    if (op->bodies[0])
+        TN_TRY(onnx_lay_out_bodies(model, step));
+    for (size_t i = 0; i < node->n_input; i++) {
+        const char *name = node->input[i];
+        bool is_optional =
+            i < step->loop.first_operand || (i >= op->min_inputs && op->max_inputs != ONNX_MANY);
+        FILE_REQUIRE(*name || is_optional, "its input %zu is left out", i);
+        step->inputs[i] = look_up(model, step->scope, name);
+        FILE_REQUIRE(step->inputs[i] || !*name, "nothing defines its input '%.200s'", name);
     }
     return TN_OK;
 }
 
 static tn_status link_step(tn_onnx *model, onnx_step *step)
 {
-    const Onnx__NodeProto *node = step->proto;
-    const onnx_op *op = step->op;
-    bool variadic = op->max_inputs == ONNX_MANY;
-    FILE_REQUIRE(node->n_input >= op->min_inputs && node->n_input <= op->max_inputs,
-                 "it cannot have %zu inputs", node->n_input);
-    FILE_REQUIRE(node->n_output, "it has no output");
     TRY_ALLOC(step->inputs = new_list(model, step->input_count + step->output_count));
     step->outputs = step->inputs + step->input_count;
-    for (size_t i = 0; i < node->n_input; i++) {
-        const char *name = node->input[i];
-        FILE_REQUIRE(*name || (i >= op->min_inputs && !variadic), "its input %zu is left out", i);
-        step->inputs[i] = look_up(model, step->scope, name);
-        FILE_REQUIRE(step->inputs[i] || !*name, "nothing defines its input '%.200s'", name);
+    step->reads = step->inputs;
+    step->read_count = step->operand_count;
+    if (step->op == &onnx_trim_op)
+        memcpy(step->inputs, step[-1].outputs, step->input_count * sizeof(onnx_value *));
+    else
+        TN_TRY(link_operands(model, step));
+    for (size_t i = 0; i < step->output_count; i++) {
+        const char *name =
+            step->op->is_counted ? padded_name(model, step, i) : step->proto->output[i];
+        TRY_ALLOC(name);
+        step->outputs[i] = look_up(model, step->scope, name);
     }
-    for (size_t i = 0; i < node->n_output; i++)
-        step->outputs[i] = look_up(model, step->scope, node->output[i]);
-    onnx_value **next = step->inputs + node->n_input;
+    onnx_value **next = step->inputs + step->operand_count;
     for (onnx_scope *body = step->bodies; body < step->bodies + ONNX_MOST_BODIES && body->graph;
          next += body++->graph->n_output)
         TN_TRY(link_body(model, body, next));
-    TN_TRY(check_branches(step));
     for (size_t i = 0; i < step->input_count; i++)
         if (step->inputs[i])
             step->inputs[i]->is_read = true;
@@ -292,24 +339,33 @@ static tn_status capture(tn_onnx *model, onnx_scope *body, onnx_value *const *va
  */
 static tn_status find_captures_of(tn_onnx *model, onnx_scope *body)
 {
-    const onnx_step *end = model->steps + model->step_count;
-    for (const onnx_step *step = body->owner + 1;
-         step < end && step->scope && step->scope->owner >= body->owner; step++) {
-        if (step->scope != body)
-            continue;
-        TN_TRY(capture(model, body, step->inputs, step->proto->n_input));
-        for (size_t i = 0; i < ONNX_MOST_BODIES; i++)
-            TN_TRY(capture(model, body, step->bodies[i].captures.items,
-                           step->bodies[i].captures.count));
-    }
+    const onnx_step *owner = body->owner;
+    for (const onnx_step *step = owner + 1; step <= owner + owner->inner_count; step++)
+        if (step->scope == body)
+            TN_TRY(capture(model, body, step->reads, step->read_count));
     return capture(model, body, body->outputs, body->graph->n_output);
+}
+
+static tn_status add_reads(tn_onnx *model, onnx_step *step, onnx_value *const *values, size_t count)
+{
+    onnx_value **longer = new_list(model, step->read_count + count);
+    TRY_ALLOC(longer);
+    for (size_t i = 0; i < step->read_count + count; i++)
+        longer[i] = i < step->read_count ? step->reads[i] : values[i - step->read_count];
+    step->reads = longer;
+    step->read_count += count;
+    return TN_OK;
 }
 
 static tn_status find_captures(tn_onnx *model)
 {
     for (size_t position = model->step_count; position-- > 0;)
-        for (size_t i = 0; i < ONNX_MOST_BODIES && model->steps[position].bodies[i].graph; i++)
-            TN_TRY(find_captures_of(model, &model->steps[position].bodies[i]));
+        for (size_t i = 0; i < ONNX_MOST_BODIES && model->steps[position].bodies[i].graph; i++) {
+            onnx_step *step = &model->steps[position];
+            onnx_scope *body = &step->bodies[i];
+            TN_TRY(find_captures_of(model, body));
+            TN_TRY(add_reads(model, step, body->captures.items, body->captures.count));
+        }
     return TN_OK;
 }
 
@@ -326,13 +382,17 @@ static tn_status place(tn_onnx *model, visit *visits, onnx_step *step, size_t *p
     while (step) {
         visit *at = &visits[step - model->steps];
         at->state = OPEN;
-        if (at->next_input == step->input_count) {
+        /* What it reads comes first, and then the results of its bodies. */
+        size_t next = at->next_input++, results = step->input_count - step->operand_count;
+        if (next == step->read_count + results) {
             at->state = PLACED;
             model->order[(*placed)++] = step;
             step = at->reader;
             continue;
         }
-        const onnx_value *input = step->inputs[at->next_input++];
+        const onnx_value *input = next < step->read_count
+                                      ? step->reads[next]
+                                      : step->inputs[step->operand_count + next - step->read_count];
         if (!input || !input->step)
             continue;
         visit *producer = &visits[input->step - model->steps];
@@ -358,23 +418,27 @@ static tn_status order_steps(tn_onnx *model)
     return status;
 }
 
-static void count_graph(const Onnx__GraphProto *graph, size_t *values, size_t *nodes)
+static void count_graph(const tn_onnx *model, const Onnx__GraphProto *graph, size_t *values,
+                        size_t *nodes)
 {
     *values += graph->n_initializer + graph->n_sparse_initializer + graph->n_input;
     *nodes += graph->n_node;
     for (size_t i = 0; i < graph->n_node; i++) {
         const Onnx__NodeProto *node = graph->node[i];
-        *values += node->n_output;
+        const onnx_op *op = onnx_model_op(model, node);
+        bool is_counted = op && op->is_counted;
+        *values += is_counted ? 2 * node->n_output + ONNX_TRIM_PADDED : node->n_output;
+        *nodes += is_counted;
         for (size_t j = 0; j < node->n_attribute; j++)
             if (node->attribute[j]->g)
-                count_graph(node->attribute[j]->g, values, nodes);
+                count_graph(model, node->attribute[j]->g, values, nodes);
     }
 }
 
 static tn_status allocate_lists(tn_onnx *model, const Onnx__GraphProto *graph)
 {
     size_t values = 1, nodes = 1; /* never none, for which calloc may give NULL */
-    count_graph(graph, &values, &nodes);
+    count_graph(model, graph, &values, &nodes);
     model->value_count = model->step_count = 0;
     TRY_ALLOC(model->values = calloc(values, sizeof(onnx_value)));
     TRY_ALLOC(model->steps = calloc(nodes, sizeof(onnx_step)));
@@ -401,6 +465,5 @@ tn_status onnx_link(tn_onnx *model, const onnx_origin *from)
     }
     TN_TRY(find_captures(model));
     TN_TRY(order_steps(model));
-    onnx_assign_roles(model);
-    return TN_OK;
+    return onnx_assign_roles(model);
 }

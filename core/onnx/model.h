@@ -64,13 +64,13 @@ struct onnx_value {
     const onnx_scope *scope;
     onnx_source source;
     tn_role role;                         /* of a weight */
-    bool decides_shape;                   /* building needs its elements, not only its shape */
     bool is_read;                         /* by a step, or as an output */
     bool varies;                          /* it is computed from an input */
     bool is_statistic, has_other_readers; /* read as a statistic or to make one; and otherwise */
     onnx_tensor stored;
     onnx_place place; /* of `stored`, whose data is NULL meanwhile; only while loading */
     onnx_step *step;
+    size_t position;               /* among its step's outputs, or its body's inputs */
     const onnx_scope *last_captor; /* while linking */
     tn_onnx_port *port; /* of an input, or of a stored tensor that is an input's default */
 };
@@ -82,6 +82,23 @@ static inline bool onnx_doubles_as_statistic(const onnx_value *value)
     return value->source == SOURCE_WEIGHT && value->role == TN_ROLE_WEIGHT && value->is_statistic;
 }
 
+/* What building has to know about a value. A model has one for each, in which nothing varies, as a
+ * plain builder is given the value of every input that decides a shape. A session has its own. */
+typedef struct onnx_mark {
+    bool varies;       /* with the data of the session's inputs */
+    bool is_container; /* it may be a sequence or an optional */
+    bool is_known;     /* building needs its elements, not only its shape */
+    bool is_folded;    /* and computes them, where otherwise an earlier stage does */
+    bool is_wanted;    /* by a stage or an action, which finds it in a register */
+} onnx_mark;
+
+/* Of a step with one body. The values that it carries from one iteration to the next start at these
+ * places. Operands and arguments that are scanned follow them, as do results that are stacked. */
+typedef struct onnx_loop {
+    size_t first_operand, first_argument, first_result;
+    size_t carried, scanned, stacked;
+} onnx_loop;
+
 /* An ONNX node, with its names looked up. Operands that it leaves out are NULL. The node's own
  * inputs are followed by the outputs of each of its bodies. */
 struct onnx_step {
@@ -91,6 +108,11 @@ struct onnx_step {
     onnx_scope bodies[ONNX_MOST_BODIES]; /* in the order of its op's row */
     onnx_value **inputs, **outputs;
     size_t input_count, output_count;
+    size_t operand_count; /* its first inputs, which are not results of its bodies */
+    onnx_value **reads;   /* its operands, and then what its bodies capture */
+    size_t read_count;
+    size_t inner_count; /* the steps after it that are in its bodies, at any depth */
+    onnx_loop loop;
     onnx_tensor *stored; /* by position, its attributes that are tensors; NULL if none is */
 };
 
@@ -101,7 +123,8 @@ struct tn_onnx {
     int64_t opset;
     uint32_t flags; /* of tn_onnx_load_options */
     LIST(const onnx_op *) own_ops;
-    onnx_value *values;   /* sorted by name */
+    onnx_value *values; /* sorted by name */
+    onnx_mark *marks;
     onnx_step *steps;     /* in the order of the file, with bodies, without Constant nodes */
     onnx_step **order;    /* each after the steps that it reads */
     tn_onnx_port *inputs; /* those with a default come last */
@@ -241,7 +264,13 @@ tn_status onnx_take_sparse(Onnx__SparseTensorProto *proto, const onnx_origin *fr
 tn_status onnx_link(tn_onnx *model, const onnx_origin *from);
 onnx_value *onnx_find_value(const tn_onnx *model, const char *name); /* outside all bodies */
 /* roles.c: the end of linking. */
-void onnx_assign_roles(tn_onnx *model);
+tn_status onnx_assign_roles(tn_onnx *model);
+/* Fills in `is_known` and `is_folded`. */
+tn_status onnx_find_known(const tn_onnx *model, onnx_mark *marks);
+/* loops.c: checks that a step and its bodies fit together, and fills in `loop`. */
+tn_status onnx_lay_out_bodies(const tn_onnx *model, onnx_step *step);
+/* Where an argument, or an output of a step with bodies, gets its value. Either may be NULL. */
+void onnx_body_sources(const onnx_value *value, const onnx_value *sources[2]);
 /* The node's own name, or else its first output's. */
 const char *onnx_step_name(const onnx_step *step);
 /* Puts the step's op and name before the reason of a failure. */

@@ -43,6 +43,13 @@ typedef struct onnx_call {
 typedef tn_status onnx_op_fn(onnx_call *call);
 typedef struct onnx_replacement onnx_replacement;
 
+typedef struct onnx_runner onnx_runner;
+typedef struct onnx_action onnx_action;
+typedef tn_status onnx_unroll_fn(tn_onnx_builder *builder, const onnx_step *step);
+typedef tn_status onnx_run_fn(onnx_runner *runner, const onnx_action *action);
+
+enum { ONNX_IF, ONNX_LOOP, ONNX_SCAN, ONNX_MAP }; /* the `variant` of an op with bodies */
+
 /* Each family lists its ops in an array that ends with a row of zeros. */
 struct onnx_op {
     const char *name;
@@ -70,6 +77,11 @@ struct onnx_op {
     const char *bodies[ONNX_MOST_BODIES]; /* the attributes that hold its graphs */
     /* In place of `build`: replaces a node by its parts, as parts.h describes. */
     tn_status (*split)(const Onnx__NodeProto *node, onnx_replacement *place);
+    /* In place of `build`: the first adds an op with bodies to a graph, and the second runs an op
+     * between a session's stages. */
+    onnx_unroll_fn *unroll;
+    onnx_run_fn *run;
+    bool gives_container; /* a sequence or an optional */
 };
 
 extern const onnx_op onnx_elementwise_ops[], onnx_activation_ops[], onnx_generator_ops[],
@@ -79,10 +91,23 @@ extern const onnx_op onnx_recurrent_ops[], onnx_sample_ops[], onnx_region_ops[],
     onnx_named_ops[], onnx_fused_ops[], onnx_fused_attention_ops[];
 extern const onnx_op onnx_bit_ops[], onnx_feature_ops[], onnx_matrix_ops[], onnx_optimizer_ops[],
     onnx_patch_ops[], onnx_random_ops[], onnx_select_ops[], onnx_stateful_ops[], onnx_tree_ops[];
+extern const onnx_op onnx_control_ops[], onnx_sequence_ops[];
+/* Linking adds a step of this op after each that `is_counted`. That one gives it the count, the
+ * counted axes and the padded results, and this one gives the node's outputs. */
+extern const onnx_op onnx_trim_op;
+enum { ONNX_TRIM_COUNT, ONNX_TRIM_AXES, ONNX_TRIM_PADDED };
 
-/* roles.c: whether a shape is computed from one of the step's outputs, and whether one of them is a
- * statistic made from stored tensors. */
-bool onnx_decides_shape(const onnx_step *step);
+static inline bool onnx_is_loop(const onnx_step *step)
+{
+    return step->op->bodies[0] && step->op->variant != ONNX_IF;
+}
+
+/* roles.c: whether the step cannot be built without the elements of one of its inputs. */
+bool onnx_must_know(const onnx_step *step, size_t input);
+/* Whether building computes the elements of its outputs. */
+bool onnx_is_folded(const tn_onnx *model, const onnx_mark *marks, const onnx_step *step);
+bool onnx_is_identity(const onnx_step *step);
+/* Whether one of its outputs is a statistic made from stored tensors. */
 bool onnx_makes_statistic(const onnx_step *step);
 
 /* The `build` of an op that is its row's `unary`. */
@@ -97,6 +122,20 @@ static inline tn_status onnx_yield(onnx_call *call, tn_node result)
 }
 
 /* ---- call.c: reading a node ----------------------------------------------------------------- */
+
+/* A call that serves only for reading a step's attributes. */
+static inline onnx_call onnx_call_for(const tn_onnx *model, const onnx_step *step)
+{
+    return (onnx_call){step->op, step->proto, step->stored,
+                       .opset = onnx_node_opset(model, step->proto)};
+}
+
+/* Passes a status on, unless a mistyped attribute would be its cause. */
+static inline tn_status onnx_check_attributes(const onnx_call *call, tn_status status)
+{
+    REQUIRE(!call->mistyped, "attribute '%.200s' has the wrong type", call->mistyped);
+    return status;
+}
 
 /* NULL for an optional input that is left out. */
 static inline tn_node onnx_optional(const onnx_call *call, size_t index)

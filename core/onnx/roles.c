@@ -2,27 +2,92 @@
  * are statistics that training must leave alone. */
 #include "onnx/op.h"
 
-bool onnx_decides_shape(const onnx_step *step)
+#include <stdlib.h>
+
+bool onnx_must_know(const onnx_step *step, size_t input)
 {
-    for (size_t i = 0; i < step->output_count; i++)
-        if (step->outputs[i] && step->outputs[i]->decides_shape)
+    /* A Loop's count and condition, the condition that its body gives, and an old Scan's lengths.
+     */
+    if (onnx_is_loop(step))
+        return input < step->loop.first_operand ||
+               (input == step->operand_count && step->loop.first_result);
+    return input < step->operand_count && onnx_has_bit(step->op->known, input);
+}
+
+bool onnx_is_folded(const tn_onnx *model, const onnx_mark *marks, const onnx_step *step)
+{
+    for (size_t i = 0; !step->op->bodies[0] && i < step->output_count; i++)
+        if (step->outputs[i] && marks[step->outputs[i] - model->values].is_folded)
             return true;
     return false;
 }
 
-static void mark_shape_sources(const onnx_step *step)
+bool onnx_is_identity(const onnx_step *step)
 {
-    bool folded = onnx_decides_shape(step);
-    for (size_t i = 0; i < step->input_count; i++) {
-        onnx_value *input = step->inputs[i];
-        bool read = folded && !onnx_has_bit(step->op->unread, i);
-        if (!input || !(read || onnx_has_bit(step->op->known, i)))
-            continue;
-        input->decides_shape = true;
-        input->role = TN_ROLE_STATISTIC;
-        if (input->port)
-            input->port->flags |= TN_ONNX_CONSTANT_INPUT;
+    return step->op->fold == onnx_fold_same && !strcmp(step->op->name, "Identity");
+}
+
+/* Whether the step's inputs are no larger than its result, and change only when that does. Building
+ * on their values then takes no more plans, and may save a stage. */
+static bool passes_data_on(const onnx_step *step)
+{
+    const onnx_op *op = step->op;
+    return op->fold == onnx_fold_same || op->fold == onnx_fold_concat ||
+           (op->fold == onnx_fold_integers &&
+            (op->variant == TN_CODE_ADD || op->variant == TN_CODE_SUBTRACT ||
+             op->variant == TN_CODE_MULTIPLY));
+}
+
+/* Goes backwards from the values that have to be known. */
+typedef struct search {
+    const tn_onnx *model;
+    onnx_mark *marks;
+    const onnx_value **pending;
+    size_t pending_count;
+} search;
+
+static void mark_known(search *self, const onnx_value *value)
+{
+    onnx_mark *mark = value ? &self->marks[value - self->model->values] : NULL;
+    if (!mark || mark->is_known)
+        return;
+    mark->is_known = true;
+    mark->is_folded = !mark->varies || (value->step && passes_data_on(value->step));
+    if (mark->is_folded)
+        self->pending[self->pending_count++] = value;
+}
+
+static void mark_sources(search *self, const onnx_value *value)
+{
+    const onnx_step *step = value->step;
+    if (step ? step->op->bodies[0] != NULL : value->source == SOURCE_ARGUMENT) {
+        const onnx_value *sources[2];
+        onnx_body_sources(value, sources);
+        mark_known(self, sources[0]);
+        mark_known(self, sources[1]);
+        return;
     }
+    for (size_t i = 0; step && i < step->input_count; i++)
+        if (!onnx_has_bit(step->op->unread, i))
+            mark_known(self, step->inputs[i]);
+}
+
+tn_status onnx_find_known(const tn_onnx *model, onnx_mark *marks)
+{
+    search self = {model, marks, .pending = calloc(model->value_count + 1, sizeof(onnx_value *))};
+    TRY_ALLOC(self.pending);
+    for (const onnx_step *step = model->steps; step < model->steps + model->step_count; step++) {
+        /* These are not built if such an operand varies, but run, and then read it themselves. */
+        bool is_run = step->op->run && (!step->op->unroll || step->op->variant == ONNX_LOOP);
+        for (size_t i = 0; i < step->input_count; i++)
+            if (step->inputs[i] && onnx_must_know(step, i) &&
+                !(is_run && marks[step->inputs[i] - model->values].varies))
+                mark_known(&self, step->inputs[i]);
+    }
+    while (self.pending_count)
+        mark_sources(&self, self.pending[--self.pending_count]);
+    free(self.pending);
+    return TN_OK;
 }
 
 static void mark_varying(const onnx_step *step)
@@ -61,15 +126,20 @@ static void mark_statistics(const onnx_step *step)
     }
 }
 
-void onnx_assign_roles(tn_onnx *model)
+tn_status onnx_assign_roles(tn_onnx *model)
 {
+    TRY_ALLOC(model->marks = ARENA_NEW(&model->memory, onnx_mark, model->value_count));
+    TN_TRY(onnx_find_known(model, model->marks));
     for (size_t position = 0; position < model->step_count; position++)
         mark_varying(model->order[position]);
-    for (size_t position = model->step_count; position-- > 0;) {
-        mark_shape_sources(model->order[position]);
+    for (size_t position = model->step_count; position-- > 0;)
         mark_statistics(model->order[position]);
-    }
-    for (onnx_value *value = model->values; value < model->values + model->value_count; value++)
-        if (value->is_statistic && !value->has_other_readers)
+    for (size_t i = 0; i < model->value_count; i++) {
+        onnx_value *value = &model->values[i];
+        if (model->marks[i].is_known || (value->is_statistic && !value->has_other_readers))
             value->role = TN_ROLE_STATISTIC;
+        if (model->marks[i].is_known && value->port)
+            value->port->flags |= TN_ONNX_CONSTANT_INPUT;
+    }
+    return TN_OK;
 }

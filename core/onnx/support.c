@@ -35,6 +35,9 @@ static const onnx_op *const families[] = {
     onnx_random_ops,
     onnx_stateful_ops,
     onnx_tree_ops,
+    onnx_select_ops,
+    onnx_control_ops,
+    onnx_sequence_ops,
 };
 
 /* The names of the types that Tenon lacks, by TensorProto.DataType. */

@@ -152,6 +152,9 @@ static tn_status build_plan(tn_session *session, kept_plan *made)
     TN_TRY(tn_graph_status(session->graph));
     TN_TRY(list_outputs(made, session->graph));
     tn_plan_options options = {sizeof options, session->options.flags, session->options.precision};
+    /* A graph that only ever has one shape keeps the kernels that are made for it alone. */
+    if (session->plans_made > 0 || session->is_stages)
+        options.flags |= TN_PLAN_VARYING_SIZES;
     plan_home home = {&session->memory, 0, drop_old_plans, session};
     TN_TRY(plan_compile(session->graph, &options, home, &made->plan));
     return connect_ports(session, made);

@@ -28,7 +28,6 @@ tn_status tn_session_new(tn_parameters *set, tn_build_fn *build, void *user,
     tn_session_options options = {.size = sizeof options};
     if (given)
         copy_shared_fields(&options, given);
-    options.flags |= TN_PLAN_VARYING_SIZES;
     options.most_plans = options.most_plans ? options.most_plans : TN_SESSION_PLANS;
 
     tn_session *stages = NULL;

@@ -40,8 +40,9 @@ TN_API tn_status tn_tensor_new(tn_device *device, tn_type type, tn_shape shape, 
 TN_API void tn_tensor_free(tn_tensor *tensor); /* waits for the device */
 TN_API tn_type tn_tensor_type(const tn_tensor *tensor);
 TN_API tn_shape tn_tensor_shape(const tn_tensor *tensor);
-/* Gives it another type and shape, and contents that are not defined. It keeps its memory if that
- * is large enough. If memory runs out, it is left empty. */
+/* Gives it another type and shape. Its bytes stay if there are no more of them than before, and are
+ * otherwise not defined. It allocates only to grow beyond what it has been. If memory runs out, it
+ * is left empty. */
 TN_API tn_status tn_tensor_resize(tn_tensor *tensor, tn_type type, tn_shape shape);
 TN_API tn_status tn_tensor_zero(tn_tensor *tensor);
 /* Has taken the bytes when it returns. */

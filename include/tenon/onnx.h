@@ -113,10 +113,16 @@ typedef struct tn_onnx_session_options {
     /* Ends with NULL, and may name any tensor of the model. Only what these need is computed, and
      * only the inputs that it reads have to be set. NULL for the model's outputs. */
     const char *const *outputs;
+    /* A run fails once its Loop nodes have made so many iterations in all; 0 for the default. */
+    int64_t loop_limit;
 } tn_onnx_session_options;
 
+enum { TN_ONNX_LOOP_LIMIT = 1000000 };
+
 /* A session whose inputs and outputs are the model's. tn_session_set refuses an input that does not
- * fit the file, and one with a default keeps that unless it is set. `options` may be NULL. */
+ * fit the file, and one with a default keeps that unless it is set. Shapes and branches may depend
+ * on computed data; tn_session_run then waits for the few values that decide. `options` may be
+ * NULL. */
 TN_API tn_status tn_onnx_session(const tn_onnx *model, const tn_onnx_session_options *options,
                                  tn_session **session);
 

@@ -26,8 +26,12 @@ typedef struct operand {
 /* The latest draft, and all its memory. */
 static struct {
     Onnx__ModelProto model;
-    Onnx__GraphProto graph, *current, *branches[2];
-    Onnx__GraphProto *around; /* what a branch is in: the graph, or the latest function's nodes */
+    Onnx__GraphProto graph, *current;
+    struct {
+        const char *name;
+        Onnx__GraphProto *graph, *around;
+    } bodies[MAX_ITEMS];
+    size_t body_count;
     Onnx__FunctionProto *function;
     operand inputs[MAX_ITEMS], outputs[MAX_ITEMS];
     size_t used;
@@ -115,6 +119,7 @@ static Onnx__ValueInfoProto *read_port(char **rest, operand *port)
     tensor->has_elem_type = true;
     tensor->elem_type = port->onnx_type;
     tensor->shape = new_message(&onnx__tensor_shape_proto__descriptor);
+    int64_t *open_size = NULL; /* the last, which the values decide */
     for (int64_t axis = 0; axis < port->shape.rank; axis++) {
         Onnx__TensorShapeProto__Dimension *size = APPEND(tensor->shape, dim) =
             new_message(&onnx__tensor_shape_proto__dimension__descriptor);
@@ -123,8 +128,12 @@ static Onnx__ValueInfoProto *read_port(char **rest, operand *port)
         if (port->symbols[axis]) {
             size->value_case = ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_PARAM;
             size->dim_param = port->symbols[axis];
+            port->shape.sizes[axis] = 1;
+            open_size = &port->shape.sizes[axis];
         }
     }
+    if (open_size && port->count)
+        *open_size = (int64_t)port->count / tn_shape_elements(port->shape);
     return info;
 }
 
@@ -195,9 +204,11 @@ static Onnx__AttributeProto *read_attribute(char *word)
         attribute->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__SPARSE_TENSOR;
         attribute->sparse_tensor =
             draft.current->sparse_initializer[--draft.current->n_sparse_initializer];
-    } else if (strstr(attribute->name, "_branch")) {
+    } else if (strstr(attribute->name, "_branch") || strcmp(attribute->name, "body") == 0) {
         attribute->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__GRAPH;
-        attribute->g = draft.branches[*value == 'e'];
+        for (size_t i = 0; i < draft.body_count; i++)
+            attribute->g =
+                strcmp(draft.bodies[i].name, value) ? attribute->g : draft.bodies[i].graph;
     } else if (*value == '[' && isalpha(value[1])) {
         attribute->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__STRINGS;
         for (char *item; (item = strtok_r(NULL, "[,]", &value));) {
@@ -281,15 +292,15 @@ static void begin_function(char **rest)
                                   .n_attribute_proto = head->n_attribute,
                                   .attribute_proto = head->attribute};
     draft.function = APPEND(&draft.model, functions) = made;
-    draft.current = draft.around = new_message(&onnx__graph_proto__descriptor);
+    draft.current = new_message(&onnx__graph_proto__descriptor);
 }
 
 static void end_function(void)
 {
-    draft.function->node = draft.around->node;
-    draft.function->n_node = draft.around->n_node;
+    draft.function->node = draft.current->node;
+    draft.function->n_node = draft.current->n_node;
     draft.function = NULL;
-    draft.current = draft.around = &draft.graph;
+    draft.current = &draft.graph;
 }
 
 /* Takes the two latest tensors for its values and its indices. */
@@ -301,6 +312,33 @@ static void read_sparse(Onnx__GraphProto *graph, char **rest)
     for (char *size; (size = next_word(rest));)
         APPEND(sparse, dims) = strtoll(size, NULL, 10);
     APPEND(graph, sparse_initializer) = sparse;
+}
+
+static Onnx__ValueInfoProto *untyped_port(char *name)
+{
+    Onnx__ValueInfoProto *port = new_message(&onnx__value_info_proto__descriptor);
+    port->name = name;
+    return port;
+}
+
+static void begin_body(const char *name, char **rest)
+{
+    Onnx__GraphProto *body = new_message(&onnx__graph_proto__descriptor);
+    for (char *input; (input = next_word(rest));)
+        APPEND(body, input) = untyped_port(input);
+    draft.bodies[draft.body_count].name = name;
+    draft.bodies[draft.body_count].around = draft.current;
+    draft.current = draft.bodies[draft.body_count++].graph = body;
+}
+
+static void end_body(char **rest)
+{
+    Onnx__GraphProto *body = draft.current;
+    for (char *output; (output = next_word(rest));)
+        APPEND(body, output) = untyped_port(output);
+    for (size_t i = 0; i < draft.body_count; i++)
+        if (draft.bodies[i].graph == body)
+            draft.current = draft.bodies[i].around;
 }
 
 static void read_statement(char *statement)
@@ -319,12 +357,11 @@ static void read_statement(char *statement)
     } else if (strcmp(first, "sparse") == 0) {
         read_sparse(graph, &rest);
     } else if (strcmp(first, "then") == 0 || strcmp(first, "else") == 0) {
-        draft.current = draft.branches[*first == 'e'] = new_message(&onnx__graph_proto__descriptor);
+        begin_body(first, &rest);
+    } else if (strcmp(first, "body") == 0) {
+        begin_body(next_word(&rest), &rest);
     } else if (strcmp(first, "yield") == 0) {
-        Onnx__ValueInfoProto *result = new_message(&onnx__value_info_proto__descriptor);
-        result->name = next_word(&rest);
-        APPEND(graph, output) = result;
-        draft.current = draft.around;
+        end_body(&rest);
     } else if (strcmp(first, "input") == 0) {
         item = read_port(&rest, &draft.inputs[graph->n_input]);
         APPEND(graph, input) = item;
@@ -341,12 +378,12 @@ static void read_statement(char *statement)
 
 static void read_draft(const char *text)
 {
-    draft.used = 0;
+    draft.used = draft.body_count = 0;
     onnx__model_proto__init(&draft.model);
     onnx__graph_proto__init(&draft.graph);
     draft.model.has_ir_version = true;
     draft.model.ir_version = 8;
-    draft.model.graph = draft.current = draft.around = &draft.graph;
+    draft.model.graph = draft.current = &draft.graph;
     draft.graph.name = "draft";
     char *rest = memcpy(take(strlen(text) + 1), text, strlen(text) + 1);
     while (rest)
@@ -381,6 +418,7 @@ tn_status session_open(session *opened, tn_context *context, const char *text)
 
 void session_close(session *opened)
 {
+    tn_session_free(opened->running);
     tn_plan_free(opened->plan);
     tn_onnx_builder_free(opened->builder);
     tn_graph_free(opened->graph);
@@ -404,13 +442,11 @@ static bool has_default(const char *input)
     return false;
 }
 
-static tn_status check_output(tn_plan *plan, const tn_port_info *port, const operand *wanted)
+static tn_status check_output(const tn_port_info *port, const void *data, const operand *wanted)
 {
     if (port->type != wanted->type || !tn_shape_equal(port->shape, wanted->shape))
         return tn_fail(TN_BAD_ARGUMENT, "%s is %s%s", port->name, tn_type_name(port->type),
                        tn_shape_format(port->shape).text);
-    void *data = take(wanted->bytes);
-    TN_TRY(tn_plan_get(plan, port->name, data, wanted->bytes));
     if (!tn_type_is_float(port->type) && memcmp(data, wanted->data, wanted->bytes) != 0)
         return tn_fail(TN_BAD_ARGUMENT, "%s has other integers", port->name);
     double got[MAX_ITEMS], expected[MAX_ITEMS];
@@ -445,7 +481,26 @@ static tn_status run_session(session *run)
         do
             TN_TRY(tn_plan_output(run->plan, at++, &port));
         while (strcmp(port.name, draft.outputs[i].name) != 0);
-        TN_TRY(check_output(run->plan, &port, &draft.outputs[i]));
+        void *data = take(port.bytes);
+        TN_TRY(tn_plan_get(run->plan, port.name, data, port.bytes));
+        TN_TRY(check_output(&port, data, &draft.outputs[i]));
+    }
+    return TN_OK;
+}
+
+tn_status check_draft(tn_session *running, const char *text)
+{
+    read_draft(text);
+    for (const operand *input = draft.inputs; input < draft.inputs + draft.graph.n_input; input++)
+        if (input->count || !has_default(input->name))
+            TN_TRY(tn_session_set(running, input->name, input->type, input->shape, input->data));
+    TN_TRY(tn_session_run(running));
+    for (size_t i = 0; i < draft.graph.n_output; i++) {
+        tn_port_info port = {.size = sizeof port};
+        TN_TRY(tn_session_output(running, draft.outputs[i].name, &port));
+        void *data = take(port.bytes);
+        TN_TRY(tn_session_get(running, port.name, data, port.bytes));
+        TN_TRY(check_output(&port, data, &draft.outputs[i]));
     }
     return TN_OK;
 }

@@ -14,6 +14,7 @@
  *     sparse 2 3                       the last two tensors are values and indices for this shape;
  *                                      Constant -> c sparse_value=_ takes it over
  *     then; ...; yield t               a branch, like `else`, for If c -> y then_branch=then
+ *     body b i c x; ...; yield c y     a graph with inputs, for Loop n _ x -> y body=b; they nest
  */
 #pragma once
 
@@ -34,6 +35,7 @@ typedef struct session {
     tn_graph *graph;
     tn_onnx_builder *builder;
     tn_plan *plan;
+    tn_session *running; /* for a test to make, in place of a plan */
 } session;
 
 /* Writes and loads a model, and makes a builder for it. Close the session whatever this returns. */
@@ -42,5 +44,7 @@ void session_close(session *opened);
 
 /* Runs a model on its inputs' values, and gives the first failure, a wrong output included. */
 tn_status run_draft(tn_context *context, const char *text);
+/* Runs a session on the inputs that `text` declares, and holds it against the outputs there. */
+tn_status check_draft(tn_session *running, const char *text);
 /* Runs each, and prints those that fail. */
 size_t count_failing_drafts(tn_context *context, const char *const *texts, size_t count);

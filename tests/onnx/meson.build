@@ -22,6 +22,7 @@ foreach name, devices : {
   'signals': ['cpu'],
   'edges': ['cpu', 'faulty:hide=all'],
   'training': ['cpu', 'vulkan'],
+  'stages': ['cpu', 'faulty:late=1', 'vulkan'],
   'sharing': ['cpu'],
   'refusals': ['cpu'],
   'command': ['cpu'],

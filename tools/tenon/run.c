@@ -15,6 +15,7 @@ typedef struct job {
     invocation *call;
     const char *model_path;
     text_list input_flags, output_flags;
+    int64_t loop_limit;
     double seconds_to_time;
 
     tn_context *context;
@@ -165,7 +166,8 @@ static tn_status prepare(job *work)
     for (const output_file *file = work->output_files; file->path; file++)
         refuse_to_overwrite(work, file->path);
     tn_plan_options plans = plan_options(work->call);
-    tn_onnx_session_options options = {sizeof options, plans.flags, .precision = plans.precision};
+    tn_onnx_session_options options = {sizeof options, plans.flags, .precision = plans.precision,
+                                       .loop_limit = work->loop_limit};
     TN_TRY(tn_onnx_session(work->model, &options, &work->session));
     return read_inputs(work);
 }
@@ -276,6 +278,8 @@ int command_run(invocation *call)
          "A safetensors file of inputs, or an npy file for one; may be repeated"},
         {"output", "[NAME=]FILE", read_text_list, &work.output_flags,
          "Write the outputs as safetensors, or one as npy; may be repeated"},
+        {"loop-limit", "N", read_count, &work.loop_limit,
+         "Fail after N iterations of the model's loops (default: 1000000)"},
         {"seconds", "S", read_real, &work.seconds_to_time, "Then time further runs for about S"},
     };
     parse_flags(call, flags, COUNT_OF(flags));

@@ -8,19 +8,6 @@ static tn_status identity(onnx_call *call)
     return onnx_yield(call, call->inputs[0]);
 }
 
-/* The builder has built the branch that is taken. */
-static tn_status choose_branch(onnx_call *call)
-{
-    int64_t holds = 0;
-    REQUIRE(tn_node_type(call->inputs[0]) == TN_BOOL, "the condition is not a bool");
-    TN_TRY(onnx_input_int(call, 0, &holds));
-    size_t first = holds ? 1 : 1 + call->output_count;
-    for (size_t i = 0; i < call->output_count; i++)
-        call->outputs[i] = call->inputs[first + i];
-    call->result = call->known[first];
-    return TN_OK;
-}
-
 static tn_status reshape(onnx_call *call)
 {
     onnx_list sizes;
@@ -324,8 +311,6 @@ const onnx_op onnx_layout_ops[] = {
     {"Expand", 1, 2, 2, expand, .known = INPUT(1), .fold = onnx_fold_broadcast},
     {"Flatten", 1, 1, 1, flatten, .fold = onnx_fold_same},
     {"Identity", 1, 1, 1, identity, .fold = onnx_fold_same},
-    {"If", 1, 1, 1, choose_branch, .extra_outputs = ONNX_MANY, .known = INPUT(0),
-     .bodies = {"then_branch", "else_branch"}},
     {"Pad", 2, 1, 4, pad, .known = INPUT(1) | INPUT(3)},
     {"Reshape", 1, 1, 2, reshape, .known = INPUT(1), .fold = onnx_fold_same},
     {"Slice", 1, 1, 5, slice, .known = INPUT(1) | INPUT(2) | INPUT(3) | INPUT(4)},

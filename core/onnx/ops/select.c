@@ -122,6 +122,24 @@ static tn_status unique(onnx_call *call)
     return onnx_yield(call, tn_gather(x, firsts, (int)axis));
 }
 
+static tn_status trim(onnx_call *call)
+{
+    int64_t count = 0;
+    onnx_list axes;
+    TN_TRY(onnx_input_int(call, ONNX_TRIM_COUNT, &count));
+    TN_TRY(onnx_input_ints(call, ONNX_TRIM_AXES, &axes));
+    for (size_t i = 0; i < call->output_count; i++) {
+        tn_node padded = call->inputs[ONNX_TRIM_PADDED + i];
+        call->outputs[i] = axes.items[i] == ONNX_NO_AXIS
+                               ? padded
+                               : tn_slice(padded, (int)axes.items[i], 0, count, 1);
+    }
+    return TN_OK;
+}
+
+const onnx_op onnx_trim_op = {"Trim", .build = trim,
+                              .known = INPUT(ONNX_TRIM_COUNT) | INPUT(ONNX_TRIM_AXES)};
+
 const onnx_op onnx_select_ops[] = {
     {"Compress", 1, 2, 2, .build = compress, .is_counted = true},
     {"NonMaxSuppression", 1, 2, 5, onnx_suppress_overlaps, .known = INPUT(2), .is_counted = true},
