@@ -17,6 +17,7 @@ suite_defines = [
 foreach name, devices : {
   'backend': ['cpu', 'vulkan', 'opencl'],
   'ops': ['cpu', 'vulkan'],
+  'composed': ['cpu'],
   'forms': ['cpu'],
   'fused': ['cpu'],
   'signals': ['cpu'],
