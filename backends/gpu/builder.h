@@ -139,6 +139,7 @@ typedef struct gpu_view {
     uint32_t vector; /* the coordinate along which the 4-wide functions run */
     gpu_coordinate coordinates[TN_MAX_RANK];
     bool is_scalar; /* no 4-wide functions, whose text would change with the alignment */
+    bool is_fixed;  /* the axes keep their sizes when the op's vary, so it divides by constants */
 } gpu_view;
 
 /* The axes in a bit mask, in row-major order. */

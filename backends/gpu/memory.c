@@ -128,6 +128,7 @@ static void emit_terms(gpu_builder *builder, const tn_operand *operand, const gp
     gpu_coordinate coordinate = view->coordinates[number];
     gpu_runs runs = gpu_runs_of(operand, coordinate);
     uint32_t shift = lanes_are_even(&runs) ? 0 : lane;
+    const tn_operand *divided = view->is_fixed ? NULL : operand;
     bool grows = may_grow(builder, operand, view, number);
     int64_t inner = 1;
     for (uint32_t run = 0; run < runs.count + grows; inner *= runs.size[run++]) {
@@ -137,12 +138,12 @@ static void emit_terms(gpu_builder *builder, const tn_operand *operand, const gp
                  shift);
         if (run > 0) {
             gpu_emit(builder, " / ");
-            gpu_emit_word(builder, origin_of(operand, coordinate, run, INNER_SIZE),
+            gpu_emit_word(builder, origin_of(divided, coordinate, run, INNER_SIZE),
                           (uint32_t)inner);
         }
         if (run + 1 < runs.count) {
             gpu_emit(builder, " %% ");
-            gpu_emit_word(builder, origin_of(operand, coordinate, run, RUN_SIZE),
+            gpu_emit_word(builder, origin_of(divided, coordinate, run, RUN_SIZE),
                           (uint32_t)runs.size[run]);
         }
         if (elements_in(kind) > 1 && number == view->vector && run == 0) {

@@ -10,8 +10,6 @@ enum {
     LOOPS_FOR_A_TERM = 32,
     /* A convolution's patch of at most this many elements counts as small. */
     SMALL_PATCH = 64,
-    /* So does a run of this many channels under one tap. */
-    SHORT_RUN = 8,
     /* The lines of a packed factor are padded to a multiple of this many elements. */
     PACKED_LINE = 32,
 };
@@ -56,7 +54,8 @@ gpu_view gpu_factor_view(const gpu_factor *factor, bool along_depth)
 {
     return (gpu_view){.count = 3,
                       .vector = along_depth ? 2 : 1,
-                      .coordinates = {factor->batch, factor->outer, factor->depth}};
+                      .coordinates = {factor->batch, factor->outer, factor->depth},
+                      .is_fixed = factor->is_filters};
 }
 
 /* A window of two axes gets a first one of size 1. */
@@ -124,9 +123,7 @@ static void emit_patches(gpu_builder *builder, const char *side, const gpu_facto
     view.is_scalar = !has_quads;
     for (int i = 0; i < 3; i++)
         define_window_axis(builder, factor, names[i], i + (int)patches->window->rank - 3);
-    /* Short runs are divided by most often, and come in few lengths. */
-    (patches->channel_run > SHORT_RUN ? gpu_define_size : gpu_define)(builder, "CHANNEL_RUN",
-                                                                      patches->channel_run);
+    gpu_define(builder, "CHANNEL_RUN", patches->channel_run);
     gpu_define(builder, "HAS_CHANNEL_RUNS", patches->channel_run < factor->operand->shape[2]);
     gpu_define(builder, "TRANSPOSED", patches->transposed);
     gpu_define(builder, "SUMS_POSITIONS", patches->sums_positions);

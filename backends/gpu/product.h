@@ -25,6 +25,7 @@ typedef struct gpu_factor {
     gpu_coordinate batch, outer, depth;
     int64_t extent; /* of the outer index: the result's rows or columns */
     gpu_patches patches;
+    bool is_filters; /* a convolution's weights, whose sizes stay the same */
 } gpu_factor;
 
 typedef struct gpu_product {

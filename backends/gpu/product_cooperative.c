@@ -173,12 +173,9 @@ static const tn_operand *plan_magnitudes(gpu_builder *builder, const gpu_target 
                                          const gpu_factor *given, bool independent)
 {
     const gpu_cooperative_tuning *tuning = gpu_tuning_for(target)->cooperative;
-    gpu_factor factor = {given->operand,
-                         given->batch,
-                         given->outer,
-                         given->depth,
-                         gpu_extent(given->operand, given->outer),
-                         {0}};
+    gpu_factor factor = *given;
+    factor.extent = gpu_extent(given->operand, given->outer);
+    factor.patches = (gpu_patches){0};
     bool along_depth = gpu_runs_along_depth(&factor);
     int64_t batch = gpu_extent(factor.operand, factor.batch);
     int64_t depth = gpu_extent(factor.operand, factor.depth);

@@ -39,11 +39,9 @@ tn_status gpu_plan_direct(gpu_builder *builder, const gpu_target *target,
               gpu_divide_up(gpu_tile_count(product, tile), group_size));
     gpu_name(builder, "direct, %" PRId64 " splits", tile.splits);
     gpu_define(builder, "BATCH_INNERMOST", batch_is_innermost(product));
-    /* A convolution's short sum is over its weights, whose size stays the same. */
     int64_t steps = gpu_divide_up(product->depth, tile.splits);
-    bool sums_weights =
-        product->op->kind == TN_OP_CONV || product->op->kind == TN_OP_CONV_BACKPROP_INPUT;
-    bool unrolls = steps <= MOST_UNROLLED && (sums_weights || !gpu_sizes_vary(product->op));
+    bool sums_filters = product->left.is_filters || product->right.is_filters;
+    bool unrolls = steps <= MOST_UNROLLED && (sums_filters || !gpu_sizes_vary(product->op));
     gpu_define(builder, "UNROLLED_STEPS", unrolls ? steps : 0);
     const tn_operand *partials = gpu_emit_product(builder, product, tile);
     gpu_emit_factor(builder, "left", &product->left, tile.rows, false);

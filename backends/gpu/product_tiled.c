@@ -124,8 +124,6 @@ static double load_latency(const gpu_target *target, const gpu_product *product)
 
 static double estimate(const gpu_target *target, const gpu_product *product, const tiling *choice)
 {
-    if (prefetches_too_much(target, product, choice))
-        return INFINITY;
     const gpu_tiled_tuning *tuning = gpu_tuning_for(target)->tiled;
     const gpu_tile *tile = &choice->tile;
     double rows = (double)tile->rows, columns = (double)tile->columns, depth = (double)tile->depth;
@@ -186,13 +184,13 @@ static void try_splits(search *state, tiling choice)
     const gpu_product *product = state->product;
     int64_t least = gpu_least_splits(state->target, product, choice.slices);
     int64_t tiles = gpu_tile_count(product, choice.tile);
-    for (int64_t groups_each = 0; groups_each <= state->tuning->most_groups_per_unit;
+    for (int64_t groups_each = 0, tried = 0; groups_each <= state->tuning->most_groups_per_unit;
          groups_each++) {
-        int64_t splits = groups_each * state->target->compute_units / tiles;
-        if (groups_each > 0 && splits <= least)
-            continue;
-        choice.tile.splits = gpu_max(least, splits);
+        choice.tile.splits = gpu_max(least, groups_each * state->target->compute_units / tiles);
         choice.tile = gpu_even_splits(product, choice.tile);
+        if (choice.tile.splits == tried)
+            continue;
+        tried = choice.tile.splits;
         double cycles = estimate(state->target, product, &choice);
         if (cycles < state->best_cycles) {
             state->best = choice;
@@ -211,7 +209,8 @@ static void try_stages(search *state, tiling choice)
         runs_in_pairs(target, product, &choice) ? 1 : state->tuning->double_buffered_groups;
     if (shared_quads(&choice) * quad_bytes(product) > target->shared_bytes / groups)
         choice.stages = 1;
-    if (shared_quads(&choice) * quad_bytes(product) <= target->shared_bytes)
+    if (shared_quads(&choice) * quad_bytes(product) <= target->shared_bytes &&
+        !prefetches_too_much(target, product, &choice))
         try_splits(state, choice);
 }
 

@@ -23,11 +23,10 @@ static const gpu_product_tuning product = {
 static const gpu_thread_shape thread_shapes[] = {{4, 4}, {8, 4}, {8, 8}, {0}};
 
 static const gpu_tiling usual_tilings[] = {
-    {16, 16, 128, {4, 4}, 16},
-    {32, 32, 64, {4, 4}, 4},
-    {64, 64, 32, {8, 4}, 2},
-    {128, 128, 16, {8, 8}, 1},
-    {0},
+    {8, 16, 128, {4, 4}, 32},  {16, 16, 128, {4, 4}, 16},
+    {16, 32, 64, {8, 4}, 8},   {32, 32, 64, {8, 4}, 8},
+    {32, 64, 32, {8, 4}, 4},   {128, 64, 8, {8, 8}, 1},
+    {128, 128, 16, {8, 8}, 1}, {0},
 };
 
 static const gpu_tiled_tuning tiled = {
@@ -176,11 +175,11 @@ enum { HARDWARE, SOFTWARE };
 
 static const gpu_tuning table[] = {
     [HARDWARE] = {&product, &tiled, &cooperative, &attention, .most_prefetched = INFINITY,
-                  .packed_least_uses = 1024, .foreseen_range = 128},
+                  .packed_least_uses = 1024, .foreseen_doublings = 7},
     /* A software driver spends longer compiling than running, so its kernels are short. It follows
      * the GPUs at smaller sizes, so that tests on it reach the kernels they use. */
     [SOFTWARE] = {&product, &tiled, &cooperative, &short_attention, .most_prefetched = 16,
-                  .packed_least_uses = 256, .foreseen_range = 1},
+                  .packed_least_uses = 256, .foreseen_doublings = 0},
 };
 
 const gpu_tuning *gpu_tuning_for(const gpu_target *target)

@@ -14,6 +14,6 @@ plugins += {
       'platforms.c',
       'programs.c',
     ),
-    'dependencies': [gpu_dep, opencl, xxhash, libm, threads],
+    'dependencies': [base_dep, gpu_dep, opencl, xxhash, libm, threads],
   },
 }

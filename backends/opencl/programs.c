@@ -1,5 +1,6 @@
 /* Builds many kernels as one program, since a compiler's start costs more than a kernel does. An
- * entry of the kernel cache is such a program's binary. */
+ * entry of the kernel cache is such a program's binary, or for one kernel the key of its program,
+ * so that a kernel is found whichever others are wanted with it. */
 #include "context.h"
 
 #include <stdio.h>
@@ -13,15 +14,22 @@ typedef struct batch {
     const gpu_driver *driver;
     const char *prelude;
     const gpu_cache *cache;
-    gpu_build *builds;
+    gpu_build **builds;
     size_t count;
 } batch;
 
-static gpu_hash key_of(const batch *sources)
+static gpu_hash key_of_kernel(const gpu_build *build)
 {
-    gpu_hash key = gpu_hash_text((gpu_hash){0}, build_options);
-    for (size_t i = 0; i < sources->count; i++)
-        key = gpu_hash_text(key, sources->builds[i].source);
+    return gpu_hash_text(gpu_hash_text((gpu_hash){0}, build_options), build->source);
+}
+
+static gpu_hash key_of_program(const batch *sources)
+{
+    gpu_hash key = {0};
+    for (size_t i = 0; i < sources->count; i++) {
+        gpu_hash kernel = key_of_kernel(sources->builds[i]);
+        key = gpu_hash_bytes(key, &kernel, sizeof kernel);
+    }
     return key;
 }
 
@@ -30,11 +38,11 @@ static cl_int compile(const gpu_driver *driver, cl_program program)
     return clBuildProgram(program, 1, &driver->device, build_options, NULL, NULL);
 }
 
-static cl_program load(const batch *sources)
+static cl_program load(const batch *sources, gpu_hash key)
 {
     const gpu_driver *driver = sources->driver;
     size_t bytes;
-    unsigned char *binary = gpu_cache_load(sources->cache, key_of(sources), &bytes);
+    unsigned char *binary = gpu_cache_load(sources->cache, key, &bytes);
     if (!binary)
         return NULL;
     cl_program program = clCreateProgramWithBinary(driver->context, 1, &driver->device, &bytes,
@@ -52,9 +60,13 @@ static void store_in_cache(const batch *sources, cl_program program)
     if (sources->cache->folder)
         clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof bytes, &bytes, NULL);
     unsigned char *binary = bytes > 0 ? malloc(bytes) : NULL;
-    if (binary &&
-        clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL) == CL_SUCCESS)
-        gpu_cache_store(sources->cache, key_of(sources), binary, bytes);
+    if (binary && clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL) ==
+                      CL_SUCCESS) {
+        gpu_hash key = key_of_program(sources);
+        gpu_cache_store(sources->cache, key, binary, bytes);
+        for (size_t i = 0; i < sources->count; i++)
+            gpu_cache_store(sources->cache, key_of_kernel(sources->builds[i]), &key, sizeof key);
+    }
     free(binary);
 }
 
@@ -65,7 +77,7 @@ static cl_int create_from_sources(const batch *sources, cl_program *program)
         return CL_OUT_OF_HOST_MEMORY;
     texts[0] = sources->prelude;
     for (size_t i = 0; i < sources->count; i++)
-        texts[i + 1] = sources->builds[i].source;
+        texts[i + 1] = sources->builds[i]->source;
     cl_int error;
     *program = clCreateProgramWithSource(sources->driver->context, (cl_uint)sources->count + 1,
                                          texts, NULL, &error);
@@ -128,31 +140,66 @@ static void extract(const gpu_driver *driver, cl_program program, gpu_build *bui
 /* False if the sources do not compile together. The first build then holds the reason. */
 static bool build_together(const batch *sources)
 {
-    cl_int error = CL_SUCCESS;
-    cl_program program = load(sources);
-    if (!program) {
-        error = create_from_sources(sources, &program);
-        if (error == CL_SUCCESS)
-            error = compile(sources->driver, program);
-        if (error == CL_SUCCESS)
-            store_in_cache(sources, program);
-        else
-            fail_with_log(sources->driver, program, sources->builds, error);
-    }
+    cl_program program = NULL;
+    cl_int error = create_from_sources(sources, &program);
+    if (error == CL_SUCCESS)
+        error = compile(sources->driver, program);
+    if (error == CL_SUCCESS)
+        store_in_cache(sources, program);
+    else
+        fail_with_log(sources->driver, program, sources->builds[0], error);
     for (size_t i = 0; error == CL_SUCCESS && i < sources->count; i++)
-        extract(sources->driver, program, &sources->builds[i]);
+        extract(sources->driver, program, sources->builds[i]);
     if (program)
         clReleaseProgram(program);
     return error == CL_SUCCESS;
 }
 
+/* A program that the cache has named, or NULL if it could not be loaded. */
+typedef struct kept_program {
+    gpu_hash key;
+    cl_program program;
+} kept_program;
+
+/* `kept` has room for one more. */
+static void find_in_cache(const batch *sources, gpu_build *build, kept_program *kept, size_t *count)
+{
+    size_t bytes, at = 0;
+    gpu_hash *key = gpu_cache_load(sources->cache, key_of_kernel(build), &bytes);
+    if (key && bytes == sizeof *key) {
+        while (at < *count && !gpu_hash_equal(kept[at].key, *key))
+            at++;
+        if (at == *count)
+            kept[(*count)++] = (kept_program){*key, load(sources, *key)};
+        if (kept[at].program)
+            extract(sources->driver, kept[at].program, build);
+    }
+    free(key);
+}
+
 void gpu_driver_build(gpu_driver *driver, const char *prelude, const gpu_cache *cache,
                       gpu_build *builds, size_t count)
 {
+    batch missing = {driver, prelude, cache, (gpu_build **)calloc(count, sizeof(gpu_build *)), 0};
+    kept_program *kept = calloc(count, sizeof *kept);
+    size_t kept_count = 0;
+    for (gpu_build *build = builds; build < builds + count; build++) {
+        if (kept && missing.builds)
+            find_in_cache(&missing, build, kept, &kept_count);
+        else
+            fail(build, CL_OUT_OF_HOST_MEMORY, "out of host memory");
+        if (!build->compiled && build->status == TN_OK)
+            missing.builds[missing.count++] = build;
+    }
+    for (size_t i = 0; i < kept_count; i++)
+        if (kept[i].program)
+            clReleaseProgram(kept[i].program);
     /* After a failure the kernels are built one by one, so that only those at fault are refused. */
-    if (!build_together(&(batch){driver, prelude, cache, builds, count}) && count > 1)
-        for (size_t i = 0; i < count; i++)
-            build_together(&(batch){driver, prelude, cache, &builds[i], 1});
+    if (missing.count > 0 && !build_together(&missing) && missing.count > 1)
+        for (size_t i = 0; i < missing.count; i++)
+            build_together(&(batch){driver, prelude, cache, &missing.builds[i], 1});
+    free(kept);
+    free((void *)missing.builds);
 }
 
 void gpu_driver_release(gpu_driver *driver, void *compiled)

@@ -4,7 +4,6 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
-#include <stdbool.h>
 
 enum { MOST_THREADS = 127 };
 
@@ -23,12 +22,16 @@ static void *work(void *argument)
     return NULL;
 }
 
+size_t count_cores(void)
+{
+    cpu_set_t allowed;
+    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? (size_t)CPU_COUNT(&allowed) : 1;
+}
+
 void in_parallel(void (*task)(void *context, size_t index), void *context, size_t count)
 {
     task_list list = {task, context, count, 0};
-    cpu_set_t allowed;
-    bool is_shared = count > 1 && sched_getaffinity(0, sizeof allowed, &allowed) == 0;
-    size_t cores = is_shared ? CPU_COUNT(&allowed) : 1;
+    size_t cores = count > 1 ? count_cores() : 1;
     /* The calling thread takes tasks too, so all get done even if no other thread starts. */
     pthread_t others[MOST_THREADS];
     size_t started = 0;

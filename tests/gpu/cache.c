@@ -31,7 +31,7 @@ static void damaged_entries_are_built_again(void **state)
     static const char *const damages[] = {
         "truncate -s -1 $entry",
         "truncate -s 0 $entry",
-        "printf '\\377\\376' | dd of=$entry bs=1 seek=200 conv=notrunc",
+        "printf '\\377\\376' | dd of=$entry bs=1 seek=10 conv=notrunc",
         /* A sound entry, but of another kernel. */
         "cp \"$(ls other/* | head -n 1)\" $entry",
     };

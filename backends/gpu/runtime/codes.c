@@ -3,6 +3,7 @@
 
 #include "../tuning.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -69,17 +70,50 @@ tn_status gpu_batch_add(gpu_device *device, gpu_batch *batch, const gpu_program 
     return TN_OK;
 }
 
-/* Planners weigh an op's work against the number of multiprocessors. So a device with fewer of them
- * stands for a larger op, and one with more for a smaller. */
-tn_status gpu_batch_foresee(gpu_device *device, gpu_batch *batch, const tn_op *op)
+/* Plans the op as if it had `factor` times its work. Planners weigh that against the number of
+ * multiprocessors, so a device with fewer of them stands for a larger op. */
+static tn_status plan_scaled(const gpu_device *device, const tn_op *op, double factor,
+                             gpu_program *program)
 {
     gpu_target imagined = device->limits.target;
-    uint32_t units = imagined.compute_units, range = gpu_tuning_for(&imagined)->foreseen_range;
-    for (imagined.compute_units = (units + range - 1) / range;
-         imagined.compute_units <= units * range;
-         imagined.compute_units += (imagined.compute_units + 1) / 2) {
+    imagined.compute_units = (uint32_t)ceil(imagined.compute_units / factor);
+    return gpu_plan(&imagined, op, program);
+}
+
+static bool is_built(gpu_device *device, const gpu_program *program)
+{
+    for (uint32_t i = 0; i < program->dispatch_count; i++) {
+        const gpu_code *code = gpu_find_code(device, &program->dispatches[i]);
+        if (!code || !code->compiled)
+            return false;
+    }
+    return true;
+}
+
+tn_status gpu_plan_from_built(gpu_device *device, const tn_op *op, gpu_program *program)
+{
+    static const double nearby[] = {1.25, 1 / 1.25, 1.6, 1 / 1.6, 2, 1 / 2.0};
+    GPU_TRY(gpu_plan(&device->limits.target, op, program));
+    if (!gpu_sizes_vary(op) || is_built(device, program))
+        return TN_OK;
+    for (size_t i = 0; i < sizeof nearby / sizeof *nearby; i++) {
+        gpu_program other;
+        if (plan_scaled(device, op, nearby[i], &other) == TN_OK && is_built(device, &other)) {
+            gpu_program_free(program);
+            *program = other;
+            break;
+        }
+        gpu_program_free(&other);
+    }
+    return TN_OK;
+}
+
+tn_status gpu_batch_foresee(gpu_device *device, gpu_batch *batch, const tn_op *op)
+{
+    int doublings = gpu_tuning_for(&device->limits.target)->foreseen_doublings;
+    for (int power = -doublings; power <= doublings; power++) {
         gpu_program program;
-        tn_status status = gpu_plan(&imagined, op, &program);
+        tn_status status = plan_scaled(device, op, ldexp(1, power), &program);
         if (status == TN_OK)
             status = gpu_batch_add(device, batch, &program);
         gpu_program_free(&program);

@@ -31,7 +31,9 @@ tn_status gpu_drain(gpu_device *device)
     GPU_TRY(gpu_reports_fetch(&device->reports, device->driver));
     uint64_t ticket;
     GPU_TRY(gpu_driver_signal(device->driver, &ticket));
-    return gpu_wait(device, ticket);
+    GPU_TRY(gpu_wait(device, ticket));
+    device->transfers.filled = 0; /* the slot is free, and its start is still in cache */
+    return TN_OK;
 }
 
 static tn_status synchronize(void *handle)

@@ -48,7 +48,7 @@ static tn_status plan(gpu_device *device, const tn_op *op, gpu_planned **result)
 {
     GPU_TRY(gpu_probe_layout(device, op));
     gpu_program program;
-    GPU_TRY(gpu_plan(&device->limits.target, op, &program));
+    GPU_TRY(gpu_plan_from_built(device, op, &program));
     gpu_planned *planned = calloc(1, sizeof *planned + program.dispatch_count * sizeof(gpu_code *));
     if (!planned) {
         gpu_program_free(&program);
@@ -70,7 +70,7 @@ static tn_status plan(gpu_device *device, const tn_op *op, gpu_planned **result)
 /* Where the device's table has the key, or would get it. */
 static gpu_planned **link_to(gpu_device *device, gpu_hash key)
 {
-    gpu_planned **link = &device->planned[key.low % GPU_PLANNED_CHAINS];
+    gpu_planned **link = &device->planned[key.low % GPU_OP_SLOTS];
     while (*link && !gpu_hash_equal((*link)->key, key))
         link = &(*link)->next;
     return link;
@@ -89,15 +89,25 @@ static void release(void *handle, void *state)
     free_planned(planned);
 }
 
+/* Fusion asks about the same op in each layer of a model. */
+static tn_status answer(gpu_device *device, const tn_op *op, gpu_hash key)
+{
+    gpu_hash *accepted = &device->accepted[key.low % GPU_OP_SLOTS];
+    if (!gpu_hash_equal(*accepted, key))
+        GPU_TRY(gpu_plan(&device->limits.target, op, NULL));
+    *accepted = key;
+    return TN_OK;
+}
+
 static tn_status prepare(void *handle, const tn_op *op, tn_kernel *kernel)
 {
     gpu_device *device = handle;
+    gpu_hash key = hash_op(op);
     if (!kernel)
-        return gpu_plan(&device->limits.target, op, NULL);
+        return answer(device, op, key);
     gpu_kernel *state = malloc(sizeof *state);
     if (!state)
         return gpu_no_host_memory();
-    gpu_hash key = hash_op(op);
     gpu_planned **link = link_to(device, key);
     tn_status status = *link ? TN_OK : plan(device, op, link);
     if (status != TN_OK) {

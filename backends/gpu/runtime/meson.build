@@ -2,6 +2,7 @@
 gpu_runtime_sources = files(
   'cache.c',
   'codes.c',
+  'copier.c',
   'device.c',
   'kernels.c',
   'launch.c',

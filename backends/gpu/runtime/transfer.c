@@ -4,9 +4,12 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { SLOT_BYTES = 4 << 20, SLOT_ALIGNMENT = 256 };
+
+/* A transfer is cut into this many pieces or more, so that little of the staging and the device's
+ * copy stands alone. A smaller piece would not repay its submit. */
+enum { LEAST_PIECES = 4, SMALLEST_PIECE = 512 << 10 };
 
 static void *memory_of(void *buffer)
 {
@@ -119,11 +122,12 @@ typedef struct piece {
     uint64_t offset, bytes;
 } piece;
 
-/* Finds room for as many of `bytes` as one slot holds. */
-static tn_status stage(gpu_device *device, uint64_t bytes, piece *staged)
+/* Finds room for the next piece of a transfer of `whole` bytes, of which `left` remain. */
+static tn_status stage(gpu_device *device, uint64_t whole, uint64_t left, piece *staged)
 {
     gpu_transfers *transfers = &device->transfers;
-    bytes = bytes < SLOT_BYTES ? bytes : SLOT_BYTES;
+    uint64_t usual = gpu_pad(gpu_pad(whole, LEAST_PIECES) / LEAST_PIECES, SMALLEST_PIECE);
+    uint64_t bytes = gpu_least(left, gpu_least(usual, SLOT_BYTES));
     if (transfers->filled + bytes > SLOT_BYTES)
         GPU_TRY(next_slot(device));
     gpu_pinned *slot = &transfers->slots[transfers->current].memory;
@@ -140,8 +144,11 @@ static tn_status load_from_host(void *handle, void *buffer, uint64_t offset, con
     gpu_device *device = handle;
     piece staged;
     for (uint64_t done = 0; done < bytes; done += staged.bytes) {
-        GPU_TRY(stage(device, bytes - done, &staged));
-        memcpy(staged.slot->address + staged.offset, (const char *)source + done, staged.bytes);
+        if (done > 0)
+            GPU_TRY(gpu_driver_flush(device->driver));
+        GPU_TRY(stage(device, bytes, bytes - done, &staged));
+        gpu_copy(&device->transfers.copier, staged.slot->address + staged.offset,
+                 (const char *)source + done, staged.bytes);
         GPU_TRY(gpu_driver_upload(device->driver, (gpu_address){memory_of(buffer), offset + done},
                                   staged.slot, staged.offset, staged.bytes));
     }
@@ -159,32 +166,31 @@ static tn_status load_from_host_async(void *handle, void *buffer, uint64_t offse
                              (uint64_t)((const char *)source - pinned->address), bytes);
 }
 
-static tn_status request_piece(gpu_device *device, gpu_address source, uint64_t bytes,
-                               piece *staged)
-{
-    GPU_TRY(stage(device, bytes, staged));
-    return gpu_driver_download(device->driver, staged->slot, staged->offset, source, staged->bytes);
-}
-
 /* Each piece is requested before the one ahead of it is copied out. */
 static tn_status download_staged(gpu_device *device, gpu_address source, char *target,
                                  uint64_t bytes)
 {
-    piece ready, next;
-    GPU_TRY(request_piece(device, source, bytes, &ready));
-    for (bytes -= ready.bytes; bytes > 0; bytes -= ready.bytes) {
-        uint64_t ticket;
-        source.offset += ready.bytes;
-        GPU_TRY(gpu_driver_signal(device->driver, &ticket));
-        GPU_TRY(request_piece(device, source, bytes, &next));
-        GPU_TRY(gpu_driver_flush(device->driver));
-        GPU_TRY(gpu_wait(device, ticket));
-        memcpy(target, ready.slot->address + ready.offset, ready.bytes);
+    gpu_copier *copier = &device->transfers.copier;
+    piece ready = {0}, next;
+    uint64_t ready_ticket = 0;
+    for (uint64_t left = bytes; left > 0; left -= next.bytes) {
+        uint64_t ticket = 0;
+        GPU_TRY(stage(device, bytes, left, &next));
+        GPU_TRY(gpu_driver_download(device->driver, next.slot, next.offset, source, next.bytes));
+        source.offset += next.bytes;
+        if (next.bytes < bytes)
+            GPU_TRY(gpu_driver_signal(device->driver, &ticket));
+        if (ready.bytes) {
+            GPU_TRY(gpu_wait(device, ready_ticket));
+            gpu_copy(copier, target, ready.slot->address + ready.offset, ready.bytes);
+        }
         target += ready.bytes;
         ready = next;
+        ready_ticket = ticket;
     }
     GPU_TRY(gpu_drain(device));
-    memcpy(target, ready.slot->address + ready.offset, ready.bytes);
+    if (ready.bytes)
+        gpu_copy(copier, target, ready.slot->address + ready.offset, ready.bytes);
     return TN_OK;
 }
 
@@ -201,7 +207,6 @@ static tn_status write_to_host(void *handle, void *buffer, uint64_t offset, void
     } else {
         GPU_TRY(download_staged(device, source, target, bytes));
     }
-    device->transfers.filled = 0; /* the queue is empty, and the slot's start is still in cache */
     return gpu_reports_take(&device->reports, device->driver);
 }
 
@@ -213,6 +218,7 @@ void gpu_transfers_free(gpu_transfers *transfers, gpu_driver *driver)
     for (size_t i = 0; i < transfers->host_allocation_count; i++)
         gpu_driver_unpin(driver, &transfers->host_allocations[i]);
     free(transfers->host_allocations);
+    gpu_copier_close(&transfers->copier);
 }
 
 const tn_buffer_table gpu_buffer_table = {

@@ -1,6 +1,7 @@
 /* Moving bytes between the host and a device, through memory that the device can reach. */
 #pragma once
 
+#include "copier.h"
 #include "driver.h"
 
 #define GPU_STAGING_SLOTS 4
@@ -17,6 +18,7 @@ typedef struct gpu_transfers {
     uint64_t filled;              /* bytes of it */
     gpu_pinned *host_allocations; /* what alloc_host has handed out */
     size_t host_allocation_count;
+    gpu_copier copier;
 } gpu_transfers;
 
 void gpu_transfers_free(gpu_transfers *transfers, gpu_driver *driver);
