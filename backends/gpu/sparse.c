@@ -100,7 +100,8 @@ tn_status gpu_plan_sparse_affine(gpu_builder *builder, const gpu_target *target,
                                    gpu_sizes_vary(op) ? LARGEST_GROUP : items);
     int64_t rounds = gpu_divide_up(items, slices.teams);
     int64_t turns = rounds_per_group(target, rounds, slices.count);
-    bool staged = rows * slices.width * (int64_t)vector_bytes(w->type) <= target->shared_bytes &&
+    int64_t slice = (gpu_sizes_vary(op) ? gpu_power_of_two(rows) : rows) * slices.width;
+    bool staged = slice * (int64_t)vector_bytes(w->type) <= target->shared_bytes &&
                   turns * slices.teams * slots >= 4 * rows;
 
     gpu_view view = gpu_view_of_axes(2, 1);
@@ -109,7 +110,7 @@ tn_status gpu_plan_sparse_affine(gpu_builder *builder, const gpu_target *target,
     gpu_loops(builder, turns * (slots + 4) + (staged ? rows / slices.teams + 1 : 0));
     gpu_define(builder, "STAGED", staged);
     if (staged)
-        gpu_shared(builder, "VALUE4", vector_bytes(w->type), "slice", rows * slices.width);
+        gpu_shared(builder, "VALUE4", vector_bytes(w->type), "slice", slice);
     include_lists(builder, index, rows);
     gpu_reader(builder, "w", w, &view);
     if (op->inputs[2])

@@ -23,6 +23,7 @@ if 'vulkan' in plugins
   vulkan_headers = vulkan.partial_dependency(compile_args: true, includes: true)
   gpu_tests += {
     'barriers': vulkan_headers,
+    'sizes': vulkan_headers,
     'vulkan_adapters': vulkan_headers,
     'vulkan_calls': vulkan_headers,
   }
@@ -46,7 +47,7 @@ if 'vulkan' in plugins
   newer_lavapipe = sdk != '/usr' and import('fs').is_file(manifest) ? manifest : ''
 endif
 
-slow_gpu_tests = ['attention', 'convolutions', 'limits', 'lowered', 'products', 'validation']
+slow_gpu_tests = ['attention', 'convolutions', 'limits', 'lowered', 'products', 'sizes', 'validation']
 foreach name, headers : gpu_tests
   program = executable(
     'test-' + name,

@@ -38,7 +38,8 @@ void rig_need_matrices(rig *test, uint64_t feature)
 void rig_compile(rig *test, tn_node result)
 {
     tn_output(result, "y");
-    tn_plan_options options = {.size = sizeof options, .precision = test->precision};
+    tn_plan_options options = {
+        .size = sizeof options, .flags = test->flags, .precision = test->precision};
     assert_ok(tn_compile(test->graph, &options, &test->plan));
     for (size_t i = 0; i < test->input_count; i++) {
         tn_port_info port = {.size = sizeof port};

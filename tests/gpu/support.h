@@ -17,7 +17,8 @@ typedef struct rig {
     tn_graph *graph;
     tn_plan *plan;
     tn_precision precision; /* to compile with */
-    void *inputs[32];       /* the value of each input that rig_tensor made, until compiling */
+    uint32_t flags;
+    void *inputs[32]; /* the value of each input that rig_tensor made, until compiling */
     size_t input_count;
 } rig;
 
