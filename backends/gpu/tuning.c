@@ -175,11 +175,11 @@ enum { HARDWARE, SOFTWARE };
 
 static const gpu_tuning table[] = {
     [HARDWARE] = {&product, &tiled, &cooperative, &attention, .most_prefetched = INFINITY,
-                  .packed_least_uses = 1024, .foreseen_doublings = 7},
+                  .packed_least_uses = 1024, .foreseen_factor = 4},
     /* A software driver spends longer compiling than running, so its kernels are short. It follows
      * the GPUs at smaller sizes, so that tests on it reach the kernels they use. */
     [SOFTWARE] = {&product, &tiled, &cooperative, &short_attention, .most_prefetched = 16,
-                  .packed_least_uses = 256, .foreseen_doublings = 0},
+                  .packed_least_uses = 256, .foreseen_factor = 1},
 };
 
 const gpu_tuning *gpu_tuning_for(const gpu_target *target)

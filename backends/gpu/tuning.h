@@ -226,9 +226,9 @@ typedef struct gpu_tuning {
     /* Packing both factors of a cooperative product pays if each element that it copies then takes
      * part in this many multiply-adds. */
     double packed_least_uses;
-    /* When an op of varying sizes has to be compiled, so are the kernels that it would get if its
-     * work were doubled or halved up to this many times. Its other sizes then need not wait. */
-    int foreseen_doublings;
+    /* When an op of varying sizes has to be compiled, so are the kernels that it would get with
+     * this many times its work, and as small a part. That makes the waits fewer and longer. */
+    double foreseen_factor;
 } gpu_tuning;
 
 /* The row for the target's kind of device. It is never NULL, and lives as long as the plugin. */

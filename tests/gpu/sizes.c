@@ -125,7 +125,7 @@ static void a_new_size_finds_its_kernels(void **state)
 static void a_gpu_compiles_the_tilings_of_other_sizes_at_once(void **state)
 {
     (void)state;
-    static const int64_t sizes[] = {100, 30, 300, 10, 1000, 55, 600, 170};
+    static const int64_t sizes[] = {160, 40, 640, 80, 320};
     poses_as_gpu = true;
     rig test = rig_open("vulkan", ":compute_units=16");
     assert_int_equal(run_sizes(test.context, product, sizes, COUNT_OF(sizes)), 1);

@@ -110,10 +110,10 @@ tn_status gpu_plan_from_built(gpu_device *device, const tn_op *op, gpu_program *
 
 tn_status gpu_batch_foresee(gpu_device *device, gpu_batch *batch, const tn_op *op)
 {
-    int doublings = gpu_tuning_for(&device->limits.target)->foreseen_doublings;
-    for (int power = -doublings; power <= doublings; power++) {
+    double factor = gpu_tuning_for(&device->limits.target)->foreseen_factor;
+    for (int side = 0; side < 2; side++) {
         gpu_program program;
-        tn_status status = plan_scaled(device, op, ldexp(1, power), &program);
+        tn_status status = plan_scaled(device, op, side ? factor : 1 / factor, &program);
         if (status == TN_OK)
             status = gpu_batch_add(device, batch, &program);
         gpu_program_free(&program);
