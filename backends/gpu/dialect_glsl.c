@@ -6,7 +6,7 @@ static void append_pair(gpu_text *text, uint32_t index, uint32_t direct)
     if (index < direct)
         gpu_text_append(text, "pairs[%u]", index);
     else
-        gpu_text_append(text, "READ(uint2, pairs[%u], %u)", direct, index - direct);
+        gpu_text_append(text, "table_pair%u", index);
 }
 
 /* program.h says how the arguments lie in the push constants. */
@@ -17,6 +17,8 @@ static void write_kernel(gpu_text *text, const gpu_target *target, const gpu_dis
     gpu_text_append(text, "layout(local_size_x = %u) in;\n", kernel->group_size);
     gpu_text_append(text, "layout(push_constant) uniform arguments { uvec2 pairs[%u]; };",
                     direct < count ? direct + 1 : count);
+    for (uint32_t i = direct; i < count; i++)
+        gpu_text_append(text, "\nuvec2 table_pair%u;", i);
     for (uint32_t i = 0; i < kernel->argument_count; i++) {
         gpu_text_append(text, "\n#define buffer%u ", i);
         append_pair(text, i, direct);
@@ -26,7 +28,12 @@ static void write_kernel(gpu_text *text, const gpu_target *target, const gpu_dis
         append_pair(text, kernel->argument_count + i / 2, direct);
         gpu_text_append(text, ".%c)", "xy"[i % 2]);
     }
-    gpu_text_append(text, "\n%s\nvoid main()\n{\n%s}\n", kernel->body, gpu_call_of(kernel));
+    gpu_text_append(text, "\n%s\nvoid main()\n{\n", kernel->body);
+    /* The table is read before any branch, inside which lavapipe can take such a load for 0. */
+    for (uint32_t i = direct; i < count; i++)
+        gpu_text_append(text, "    table_pair%u = READ(uint2, pairs[%u], %u);\n", i, direct,
+                        i - direct);
+    gpu_text_append(text, "%s}\n", gpu_call_of(kernel));
 }
 
 /* GLSL has no exact remainder and no transcendental functions for doubles. */

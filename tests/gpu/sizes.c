@@ -44,6 +44,16 @@ static tn_node product(rig *test, int64_t n)
                      rig_pattern(test, "w", TN_SHAPE(64, 96)));
 }
 
+/* Its sizes overflow the push constants, and its last two columns are stored in a branch. */
+static tn_node crowded_product(rig *test, int64_t n)
+{
+    tn_node y =
+        tn_matmul(rig_pattern(test, "x", TN_SHAPE(n, 6)), rig_pattern(test, "w", TN_SHAPE(6, 6)));
+    for (char name[] = "a"; name[0] < 'g'; name[0]++)
+        y = tn_add(y, rig_pattern(test, name, TN_SHAPE(n, 6)));
+    return y;
+}
+
 static tn_node windows(rig *test, int64_t n)
 {
     tn_window_options taps = tn_square_window(3, 1, 1), halving = tn_square_window(2, 2, 0);
@@ -113,7 +123,8 @@ static int run_sizes(tn_context *device, network *build, const int64_t *sizes, s
 
 static void a_new_size_finds_its_kernels(void **state)
 {
-    static network *const networks[] = {product, windows, rows, attention, lookups, order};
+    static network *const networks[] = {crowded_product, product, windows, rows,
+                                        attention,       lookups, order};
     static const int64_t sizes[] = {41, 49, 57};
     rig test = rig_open(*state, ":compute_units=1");
     for (size_t i = 0; i < COUNT_OF(networks); i++)
