@@ -70,6 +70,18 @@ static void frames_are_windowed(void **state)
     evaluation_free(&run);
 }
 
+/* Speech models take phases from these, by a quotient and a comparison with 0. */
+static void a_negative_mean_has_the_phase_pi(void **state)
+{
+    (void)state;
+    evaluation run = evaluate("opset 20; tensor x f32[4,1] -1 -2 -2 -1; DFT x -> y onesided=1;"
+                              "output y f32[]");
+    const double complex *y = (const double complex *)elements(&run, "y");
+    assert_true(cimag(y[0]) > 0 && cimag(y[0]) < 1e-15);
+    assert_true(y[2] != 0 && cabs(y[2]) < 1e-14);
+    evaluation_free(&run);
+}
+
 enum { SIDE = 5, AREA = SIDE * SIDE };
 
 /* With zeros round the plane. */
@@ -194,6 +206,10 @@ static void check_lstm(int steps)
     assert_output(&run, "y", TN_SHAPE(SAMPLES, steps, 2, 1), y);
     assert_output(&run, "h", TN_SHAPE(SAMPLES, 2, 1), h);
     assert_output(&run, "c", TN_SHAPE(SAMPLES, 2, 1), c);
+    tn_plan *plan;
+    tn_plan_info info = {.size = sizeof info};
+    for (size_t i = 0; tn_session_plan(run.session, i, &plan) == TN_OK; i++)
+        assert_true(tn_plan_get_info(plan, &info) == TN_OK && info.steps < 300);
     evaluation_free(&run);
 }
 
@@ -202,7 +218,32 @@ static void recurrent_layers_of_any_length(void **state)
     (void)state;
     check_lstm(0);
     check_lstm(5);
-    check_lstm(71); /* in blocks, the last with padding */
+    check_lstm(1001); /* in a loop over blocks, the last with padding */
+}
+
+/* With r = 1 and no activation to speak of, the last state is w times the sum of the inputs. */
+static void a_builder_unrolls_the_blocks_for_training(void **state)
+{
+    (void)state;
+    tn_context *context = open_or_skip(evaluated_on, 0);
+    session run;
+    assert_ok(session_open(&run, context,
+                           "opset 7; input x f32[71,1,1]; tensor w f32[1,1,1] 3;"
+                           "tensor r f32[1,1,1] 1; RNN x w r -> _ h activations=[Relu];"
+                           "output h f32[1,1,1]"));
+    assert_ok(
+        tn_onnx_bind_node(run.builder, "x", tn_fill(run.graph, TN_F32, TN_SHAPE(71, 1, 1), 2)));
+    tn_node last, weight = tn_parameter(run.graph, "w"), gradient;
+    assert_ok(tn_onnx_node(run.builder, "h", &last));
+    tn_gradients(last, &weight, 1, &gradient);
+    tn_output(gradient, "slope");
+    assert_ok(tn_compile(run.graph, NULL, &run.plan));
+    assert_ok(tn_plan_run(run.plan));
+    float slope;
+    assert_ok(tn_plan_get(run.plan, "slope", &slope, sizeof slope));
+    assert_true(slope == 2 * 71);
+    session_close(&run);
+    tn_close(context);
 }
 
 int main(int argc, char **argv)
@@ -212,9 +253,11 @@ int main(int argc, char **argv)
         cmocka_unit_test(transforms_of_every_kind_of_length),
         cmocka_unit_test(a_long_signal_comes_back_in_linear_memory),
         cmocka_unit_test(frames_are_windowed),
+        cmocka_unit_test(a_negative_mean_has_the_phase_pi),
         cmocka_unit_test(regions_have_grids_of_their_own),
         cmocka_unit_test(deformed_taps_follow_strides_and_groups),
         cmocka_unit_test(recurrent_layers_of_any_length),
+        cmocka_unit_test(a_builder_unrolls_the_blocks_for_training),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -54,11 +54,26 @@ def piper(path: Path) -> Tensors:
 
 
 def kokoro(path: Path) -> Tensors:
+    """Where its source is silent, the phases of that source's spectrum are rounding noise, which
+    no two runtimes share. So they are scaled by 0, as Piper's noise is."""
+    import onnx
+
     fetch("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx", path)
+    model = onnx.load(path)
+    nodes = model.graph.node
+    at = next(i for i, node in enumerate(nodes) if node.name.endswith("/generator/Concat_3"))
+    scaling = onnx.helper.make_node("Mul", [nodes[at].input[1], "phase_scale"], ["scaled_phases"])
+    nodes[at].input[1] = "scaled_phases"
+    nodes.insert(at, scaling)
+    model.graph.input.append(
+        onnx.helper.make_tensor_value_info("phase_scale", onnx.TensorProto.FLOAT, [1])
+    )
+    onnx.save(model, path)
     generator = np.random.default_rng(0)
     tokens = np.pad(generator.integers(43, 69, (1, 18)), ((0, 0), (1, 1)))
     style = generator.normal(0, 0.1, (1, 256)).astype(np.float32)
-    return {"input_ids": tokens, "style": style, "speed": np.ones(1, np.float32)}
+    speed, phase_scale = np.ones(1, np.float32), np.zeros(1, np.float32)
+    return {"input_ids": tokens, "style": style, "speed": speed, "phase_scale": phase_scale}
 
 
 def calibrate(network: Any, images: Any) -> None:
@@ -147,6 +162,10 @@ MAKERS: dict[str, Callable[[Path], Tensors]] = {
     "minilm-optimized": minilm_optimized,
     "deeplabv3": deeplabv3,
 }
+
+# Kokoro sums its pitch to angles of thousands, which f32 holds only to 5e-4. ONNX Runtime differs
+# from itself by 2e-3 there when its optimiser is turned off.
+TOLERANCES = {"kokoro": 1e-2}
 
 
 def inputs_beside(model: Path) -> Path:

@@ -10,15 +10,12 @@
 /* Up to a matrix of this many elements, one product is faster than the copies between smaller. */
 enum { LARGEST_BASIS = 1 << 18 };
 
-/* The point at numerator / denominator of a full turn. Quarter turns are exact, so that a real
- * signal's first and middle frequencies stay real. */
-static void turn(int64_t numerator, int64_t denominator, bool inverse, double *point)
+/* Rounds an angle up, also 0, so that no frequency of a real signal is exactly real. Exporters
+ * spell a phase as atan(imaginary / real) and a test for imaginary > 0. An exact 0 would give -pi
+ * for a negative mean, where PyTorch and ONNX Runtime have pi, or even divide 0 by 0. */
+static double overshoot(double angle)
 {
-    int64_t quarters = 4 * numerator / denominator;
-    double angle = M_PI_2 * (double)(4 * numerator % denominator) / (double)denominator;
-    const double round[] = {cos(angle), 0 - sin(angle), -cos(angle), sin(angle)};
-    point[0] = round[quarters];
-    point[1] = round[(quarters + (inverse ? 3 : 1)) % 4];
+    return nextafter(angle, INFINITY) + 0x1p-64;
 }
 
 /* [length, 2]: the powers of the root of unity or, for a chirp, its powers to half the squares. */
@@ -29,8 +26,9 @@ static tn_node roots(onnx_call *call, tn_type type, int64_t length, bool inverse
     if (!data)
         return tn_graph_fail(call->graph, TN_OUT_OF_MEMORY, "no memory for a transform's factors");
     for (int64_t i = 0; i < length; i++) {
-        double point[2];
-        turn(is_chirp ? i * i % (2 * length) : i, is_chirp ? 2 * length : length, inverse, point);
+        int64_t halves = is_chirp ? i * i % (2 * length) : 2 * i;
+        double angle = overshoot(M_PI * ((double)halves / (double)length));
+        const double point[] = {cos(angle), inverse ? sin(angle) : -sin(angle)};
         tn_convert(data + (size_t)i * size, type, point, TN_F64, 2);
     }
     return tn_constant(call->graph, type, TN_SHAPE(length, 2), data);
