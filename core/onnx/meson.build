@@ -61,6 +61,7 @@ io_sources += files(
   'ops/control.c',
   'ops/elementwise.c',
   'ops/features.c',
+  'ops/flex_attention.c',
   'ops/fourier.c',
   'ops/fused.c',
   'ops/fused_attention.c',
