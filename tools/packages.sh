@@ -23,7 +23,7 @@ test_packages=(
     clang-format clang-tidy shellcheck mypy python3-venv ca-certificates
 )
 
-fuzz_packages=(clang libclang-rt-dev llvm libcmocka-dev libonnx-testdata)
+fuzz_packages=(clang libclang-rt-dev llvm libcmocka-dev python3-venv ca-certificates)
 
 as_root() {
     if ((EUID == 0)); then
@@ -80,4 +80,15 @@ configure() {
 build_in() {
     configure "$@"
     meson compile -C "$1"
+}
+
+# ONNX's own cases. The package has only the Python that makes them.
+onnx_version=1.24.0
+write_onnx_cases() {
+    local folder=build-onnx-cases
+    [[ -f $folder/version && $(<"$folder/version") == "$onnx_version" ]] && return
+    echo "Installing onnx $onnx_version from PyPI into $folder/, and writing its cases" >&2
+    /usr/bin/python3 -m venv "$folder/venv"
+    "$folder/venv/bin/pip" install --quiet "onnx==$onnx_version"
+    "$folder/venv/bin/python" tests/onnx/write_cases.py "$folder"
 }

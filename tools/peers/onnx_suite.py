@@ -56,7 +56,9 @@ def is_numeric(case: Any) -> bool:
 
 def named_arrays(ports: Any, values: Any) -> Arrays:
     return {
-        port.name: numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.array(value, order="C")
+        port.name: numpy_helper.to_array(value)
+        if isinstance(value, TensorProto)
+        else np.array(value, order="C")
         for port, value in zip(ports, values)
     }
 
@@ -70,7 +72,11 @@ def write_safetensors(path: Path, arrays: Arrays) -> None:
     header, data = {}, b""
     for name, array in arrays.items():
         offsets = [len(data), len(data) + array.nbytes]
-        header[name] = {"dtype": TYPE_NAMES[type_code(array)], "shape": array.shape, "data_offsets": offsets}
+        header[name] = {
+            "dtype": TYPE_NAMES[type_code(array)],
+            "shape": array.shape,
+            "data_offsets": offsets,
+        }
         data += array.tobytes()
     text = json.dumps(header).encode()
     path.write_bytes(struct.pack("<Q", len(text)) + text + data)
@@ -82,7 +88,10 @@ def read_safetensors(path: Path) -> Iterator[tuple[str, Any]]:
     for name, entry in json.loads(content[8:start]).items():
         if name != "__metadata__":
             begin, end = (start + offset for offset in entry["data_offsets"])
-            yield name, np.frombuffer(content[begin:end], DTYPES[entry["dtype"]]).reshape(entry["shape"])
+            yield (
+                name,
+                np.frombuffer(content[begin:end], DTYPES[entry["dtype"]]).reshape(entry["shape"]),
+            )
 
 
 def run_tenon(model: Path, inputs: Arrays, tenon: str, device: str) -> Arrays:
@@ -98,7 +107,9 @@ def run_tenon(model: Path, inputs: Arrays, tenon: str, device: str) -> Arrays:
 def run_peer(model: Path, inputs: Arrays, wanted: Arrays) -> Arrays:
     """Through OrtValues, as the plain call has no bf16 either."""
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
-    if all(type_code(array) != TensorProto.BFLOAT16 for array in [*inputs.values(), *wanted.values()]):
+    if all(
+        type_code(array) != TensorProto.BFLOAT16 for array in [*inputs.values(), *wanted.values()]
+    ):
         return dict(zip(wanted, session.run(list(wanted), inputs)))
     outputs = {name: np.zeros_like(array) for name, array in wanted.items()}
     binding = session.io_binding()
@@ -119,7 +130,9 @@ def find_difference(case: Any, outputs: Arrays, wanted: Arrays) -> str:
         else:
             # ONNX's own runner allows bf16 two units in the last place.
             relative = max(case.rtol, 2**-6 if type_code(expected) == TensorProto.BFLOAT16 else 0)
-            right = np.isclose(actual.astype(float), expected.astype(float), relative, case.atol, True)
+            right = np.isclose(
+                actual.astype(float), expected.astype(float), relative, case.atol, True
+            )
         if not np.all(right):
             at = int(np.argmin(right))
             return f"{name}[{at}] is {actual.flat[at]}, not {expected.flat[at]}"
@@ -143,7 +156,9 @@ def judge(case: Any, model: Path, runtime: str, tenon: str) -> tuple[str, str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("patterns", nargs="*", default=["*"], help="of cases, such as 'test_top_k*'")
+    parser.add_argument(
+        "patterns", nargs="*", default=["*"], help="of cases, such as 'test_top_k*'"
+    )
     parser.add_argument("--tenon", default="build/tools/tenon/tenon")
     parser.add_argument("--device", action="append", help="may be repeated; default: cpu")
     options = parser.parse_args()
@@ -167,7 +182,8 @@ def main() -> int:
                 counts[runtime]["peer's only"] += peer_passes and verdict != "passed"
                 if verdict == "wrong" or (verdict == "refused" and peer_passes):
                     print(f"{runtime}, {verdict}: {case.name}: {reason}", flush=True)
-    print(f"\n{len(cases)} numeric cases of onnx {onnx.__version__}; ONNX Runtime {onnxruntime.__version__}")
+    print(f"\nonnx {onnx.__version__} has {len(cases)} numeric cases.", end=" ")
+    print(f"ONNX Runtime is {onnxruntime.__version__}.")
     columns = ["passed", "refused", "wrong", "peer's only"]
     print(f"{'':<20}", *(f"{column:>11}" for column in columns))
     for runtime, count in counts.items():
