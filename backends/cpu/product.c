@@ -155,6 +155,23 @@ static const char *next_panel(const cpu_job *job, int64_t batch, region tile_are
     return panel.width > 0 ? packed_panel(job, batch, panel).data : NULL;
 }
 
+/* Multiplies by the first few panels of a region if it can, and leaves their width in the call. */
+static bool multiply_few_rows(const cpu_job *job, int64_t batch, region panels, panel_product *call)
+{
+    const cpu_product *product = job->state;
+    const panel_shape *shape = &product->packed;
+    if (call->rows > FEW_ROWS || product->packing != PACK_ONCE || !product->typed->multiply_few ||
+        product->panel_width != product->typed->panel_width)
+        return false;
+    const int64_t top = quotient(panels.row, shape->band_depth) * shape->band_depth;
+    call->right = packed_panel(job, batch, panels);
+    call->width = panels.width;
+    call->width = product->typed->multiply_few(call, product->right.matrix.type,
+                                               (band_end(shape, top) - top) * shape->panel_width *
+                                                   shape->element_bytes);
+    return call->width > 0;
+}
+
 void multiply_block(const cpu_job *job, char *memory, int64_t batch, region area, region block,
                     int64_t depth_end, panel_product *call)
 {
@@ -164,13 +181,16 @@ void multiply_block(const cpu_job *job, char *memory, int64_t batch, region area
     if (product->lanewise)
         call->left = element_at(call->left, type, area.column);
     for (int64_t column = 0; column < area.width; column += call->width) {
-        call->width = smaller(product->panel_width, area.width - column);
-        region panel = {block.column, block.width, area.column + column, call->width};
-        void *copy = element_at(memory + product->right_panel, type,
-                                keeps_panels ? column * block.width : 0);
-        call->right = find_panel(job, batch, panel, copy, block.row == area.row);
-        call->upcoming = next_panel(job, batch, area, panel, depth_end);
-        (product->lanewise ? product->typed->multiply_lanewise : product->typed->multiply)(call);
+        region panel = {block.column, block.width, area.column + column, area.width - column};
+        if (!multiply_few_rows(job, batch, panel, call)) {
+            call->width = panel.width = smaller(product->panel_width, panel.width);
+            void *copy = element_at(memory + product->right_panel, type,
+                                    keeps_panels ? column * block.width : 0);
+            call->right = find_panel(job, batch, panel, copy, block.row == area.row);
+            call->upcoming = next_panel(job, batch, area, panel, depth_end);
+            (product->lanewise ? product->typed->multiply_lanewise
+                               : product->typed->multiply)(call);
+        }
         move_target(&call->target, type, 0, call->width);
         if (call->earlier.data)
             call->earlier = tile_at(call->earlier, type, 0, call->width);

@@ -18,7 +18,9 @@ enum {
     SHORT_STRIDE = 64,       /* the same for a panel that many rows pass */
     CACHED_STEPS = 64,       /* of such a stride, which are still cheaper to read than to pack */
     TASKS_FOR_THREAD = 8,
+    FEW_ROWS_TASKS = 2,          /* for a thread, as they are so short */
     SMALLEST_UNPACKED = 1 << 18, /* elements of a right factor that earns tall tiles */
+    MANY_COLUMNS = 256,          /* from here on, panels have the full width */
     TALL_ROWS = 1056,
     TALL_WIDTH = 64,
     STRIP_ROWS = 48,
@@ -47,9 +49,28 @@ static bool is_costly_to_read(const cpu_product *product)
     return !is_stored_as_value(product->left.matrix.type) || has_long_steps(product);
 }
 
+static bool is_constant(const cpu_product *product)
+{
+    return product->kernel.op->inputs[product->right.input]->flags & TN_OPERAND_CONSTANT;
+}
+
+static bool is_packable(const cpu_product *product)
+{
+    bool repeats = product->batches > 1 && view_stride(&product->right.batches) == 0;
+    return product->kernel.op->inputs[product->right.input]->flags & TN_OPERAND_PACKABLE &&
+           !repeats;
+}
+
+static bool has_few_rows(const cpu_product *product, int64_t rows)
+{
+    return rows <= FEW_ROWS && product->typed->multiply_few && is_packable(product) &&
+           view_size(&product->right.matrix.columns) >= MANY_COLUMNS;
+}
+
 static void choose_tiles(cpu_product *product, int64_t rows, int64_t columns, int64_t tasks)
 {
-    const int64_t panel = product->panel_width;
+    const int64_t panel = has_few_rows(product, rows) ? FEW_ROWS_VECTORS * product->typed->lanes
+                                                      : product->panel_width;
     /* A result that is mostly memory traffic is best written in long pieces. */
     int64_t width = even_share(columns, product->depth <= GROUP ? BLOCK : TILE_WIDTH, panel);
     int64_t most_rows = TILE_ROWS * larger(1, 64 / round_up(width, GROUP));
@@ -76,18 +97,6 @@ static void choose_tiles(cpu_product *product, int64_t rows, int64_t columns, in
         else
             break;
     }
-}
-
-static bool is_constant(const cpu_product *product)
-{
-    return product->kernel.op->inputs[product->right.input]->flags & TN_OPERAND_CONSTANT;
-}
-
-static bool is_packable(const cpu_product *product)
-{
-    bool repeats = product->batches > 1 && view_stride(&product->right.batches) == 0;
-    return product->kernel.op->inputs[product->right.input]->flags & TN_OPERAND_PACKABLE &&
-           !repeats;
 }
 
 static packing choose_packing(const cpu_product *product)
@@ -223,15 +232,16 @@ void plan_product(cpu_product *product, const cpu_walk *result_walk, int64_t mos
             product->finish = plan_finish(kernel->op, result_walk);
     }
     const bool tall = result_walk && !product->sum && suits_tall_tiles(product, rows, columns);
-    const bool deep = tall || columns <= GROUP || has_small_left(product, rows);
+    const bool deep =
+        tall || columns <= GROUP || has_few_rows(product, rows) || has_small_left(product, rows);
     product->block_depth = even_share(product->slice_depth, deep ? DEEP_BLOCK : BLOCK_DEPTH, GROUP);
     const int64_t lanes = product->typed->lanes;
     product->panel_width = even_share(round_up(columns, lanes), product->typed->panel_width, lanes);
     /* Tiles decide the order of OpenBLAS's sums, and of those of an op that adds tiles up itself,
      * so there they ignore the threads. */
     const int64_t threads = result_walk && !product->uses_blas ? kernel_threads(kernel) : 1;
-    choose_tiles(product, rows, columns,
-                 threads > 1 || product->uses_blas ? TASKS_FOR_THREAD * threads : 1);
+    const int64_t tasks = has_few_rows(product, rows) ? FEW_ROWS_TASKS : TASKS_FOR_THREAD;
+    choose_tiles(product, rows, columns, threads > 1 || product->uses_blas ? tasks * threads : 1);
     if (most_rows < rows)
         product->tiles.tile_rows = even_share(most_rows, product->tiles.tile_rows, ROW_UNIT);
     product->packing = choose_packing(product);

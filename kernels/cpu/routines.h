@@ -50,8 +50,10 @@ typedef struct sums_target {
 
 /* How many rows the micro-kernel takes at a time. */
 enum {
-    FULL_PANEL_ROWS = 6, /* of the widest panel, whose sums take three quarters of the registers */
-    MOST_ROWS = 8,       /* of others: each row's pointer takes a general register */
+    FULL_PANEL_ROWS = 6,  /* of the widest panel, whose sums take three quarters of the registers */
+    MOST_ROWS = 8,        /* of others: each row's pointer takes a general register */
+    FEW_ROWS = 4,         /* the most of multiply_few */
+    FEW_ROWS_VECTORS = 8, /* the most that it takes side by side */
 };
 
 /* The range of panel_product's `run`. A length in it divides the rows of the usual filters. */
@@ -201,6 +203,9 @@ typedef struct typed_routines {
     void (*add_at)(void *target, const int64_t *offsets, tile source, int64_t rows, int64_t width);
 
     /* The rest is for f32 only. */
+    /* Like multiply, for whole panels of a stored type that lie `panel_bytes` apart. Does the first
+     * few within the width, and gives their width, which may be 0. */
+    int64_t (*multiply_few)(const panel_product *product, tn_type type, int64_t panel_bytes);
     /* Applies a Winograd transform. Returns false if TO_BLOCK gave a NaN or an infinity. */
     bool (*transform)(transform_kind kind, const square_series *squares);
 } typed_routines;

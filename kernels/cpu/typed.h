@@ -14,6 +14,7 @@
 #include "windows.h"
 #endif
 #if SCALAR_IS_FLOAT && SCALAR_BYTES == 4
+#include "few_rows.h"
 #include "transforms.h"
 #endif
 
@@ -90,6 +91,7 @@ const typed_routines TABLE_NAME = {
     .instructions[TN_CODE_SHIFT_RIGHT] = shift_right_values,
 #endif
 #if SCALAR_IS_FLOAT && SCALAR_BYTES == 4
+    .multiply_few = multiply_few,
     .transform = transform,
 #endif
 };

@@ -1,0 +1,93 @@
+/* The micro-kernel for a few rows by packed weights, which the speed of memory limits.
+ *
+ * One row by one panel has too few sums to cover the latency of a multiply-add, so several panels
+ * go side by side. 16-bit weights are widened in registers. Each sum has the order that it has in
+ * multiply.h. */
+#pragma once
+
+#include "multiply.h"
+
+enum { MOST_PANELS = FEW_ROWS_VECTORS / PANEL_VECTORS, AHEAD_BYTES = 512 };
+
+typedef uint16_t stored_halves
+    __attribute__((vector_size(VECTOR_BYTES / 2), aligned(1), may_alias));
+typedef uint32_t lane_bits __attribute__((vector_size(VECTOR_BYTES)));
+
+INLINE vector load_weights(const tn_type type, const char *source)
+{
+    if (type == TN_F32)
+        return load((const scalar *)source);
+    const stored_halves halves = *(const stored_halves *)source;
+#if defined(__AVX512F__)
+    return type == TN_F16 ? (vector)_mm512_cvtph_ps((__m256i)halves)
+                          : (vector)((lane_bits)_mm512_cvtepu16_epi32((__m256i)halves) << 16);
+#elif defined(__AVX2__)
+    return type == TN_F16 ? (vector)_mm256_cvtph_ps((__m128i)halves)
+                          : (vector)((lane_bits)_mm256_cvtepu16_epi32((__m128i)halves) << 16);
+#else
+#if defined(__ARM_NEON)
+    if (type == TN_F16)
+        return (vector)vcvt_f32_f16((float16x4_t)halves);
+#endif
+    return (vector)(__builtin_convertvector(halves, lane_bits) << 16);
+#endif
+}
+
+/* Gives the width that it has done. */
+INLINE int64_t multiply_side_by_side(const panel_product *product, const tn_type type,
+                                     int64_t panel_bytes, const int rows, const int panels)
+{
+    if (product->width < panels * PANEL_WIDTH)
+        return 0;
+    const int64_t size = (int64_t)tn_type_size(type);
+    const scalar *left[FEW_ROWS];
+    vector sums[MOST_PANELS][FEW_ROWS][PANEL_VECTORS] = {0};
+    UNROLLED
+    for (int row = 0; row < rows; row++)
+        left[row] =
+            (const scalar *)product->left + product->row_offsets[smaller(row, product->rows - 1)];
+    const char *right = product->right.data;
+    const int64_t *offset = product->depth_offsets, *end = offset + product->depth;
+    for (; NEARLY_ALWAYS(offset < end); offset++, right += PANEL_WIDTH * size) {
+        UNROLLED
+        for (int i = 0; i < panels * PANEL_VECTORS; i++) {
+            const int panel = i / PANEL_VECTORS, column = i % PANEL_VECTORS;
+            const char *source = right + panel * panel_bytes + column * LANES * size;
+            if (column * LANES * size % CACHE_LINE == 0)
+                __builtin_prefetch(source + AHEAD_BYTES);
+            const vector weights = load_weights(type, source);
+            UNROLLED
+            for (int row = 0; row < rows; row++)
+                sums[panel][row][column] += splat(left[row][*offset]) * weights;
+        }
+    }
+    UNROLLED
+    for (int panel = 0; panel < panels; panel++) {
+        const sums_place place = {0, product->rows, panel * PANEL_WIDTH, PANEL_WIDTH};
+        if (product->earlier.data)
+            add_to_sums(product->earlier, 1, sums[panel], place, rows, PANEL_VECTORS);
+        store_sums(&product->target, sums[panel], place, rows, PANEL_VECTORS);
+    }
+    return panels * PANEL_WIDTH;
+}
+
+INLINE int64_t multiply_few_of(const panel_product *product, const tn_type type,
+                               int64_t panel_bytes)
+{
+    if (product->rows == 1)
+        return multiply_side_by_side(product, type, panel_bytes, 1, MOST_PANELS);
+    if (product->rows == 2)
+        return multiply_side_by_side(product, type, panel_bytes, 2, MOST_PANELS / 2);
+    return multiply_side_by_side(product, type, panel_bytes, FEW_ROWS, 1);
+}
+
+static int64_t multiply_few(const panel_product *product, tn_type type, int64_t panel_bytes)
+{
+    if (type == TN_F32)
+        return multiply_few_of(product, TN_F32, panel_bytes);
+#if defined(__AVX2__) || defined(__ARM_NEON)
+    if (type == TN_F16)
+        return multiply_few_of(product, TN_F16, panel_bytes);
+#endif
+    return type == TN_BF16 ? multiply_few_of(product, TN_BF16, panel_bytes) : 0;
+}
