@@ -3,7 +3,7 @@
  * One dimension of the left factor walks the output positions and the other a window's taps and
  * channels; the gradient swaps the two. Vectors run along the filters, which in a depthwise
  * gradient are the channels. Only an input that needs padding or widening is copied first. */
-#include "conv_taps.h"
+#include "conv_lines.h"
 
 enum {
     PADDING_TASK = 8192,  /* elements */
@@ -11,7 +11,10 @@ enum {
 };
 
 typedef struct conv_state {
-    conv_product base;
+    union {
+        conv_product base;
+        conv_lines winograd;
+    };
     cpu_matrix x;                      /* positions by channels; of a planar copy, the transpose */
     int64_t plane_pitch;               /* of a copy with a plane for each channel, else 0 */
     sliding_axis copied[SLIDING_AXES]; /* without padding if single taps are summed */
@@ -34,8 +37,9 @@ static bool needs_copy(const conv_state *conv, const tn_operand *x)
     bool needed = !is_stored_as_value(x->type);
     for (int i = 0; i < SLIDING_AXES && !conv->base.product.sum; i++)
         needed |= conv->base.axes[i].pad_before != 0 || conv->padded[i] > conv->base.axes[i].inputs;
-    /* The lanewise kernel loads whole vectors of channels. */
-    return needed || (conv->base.product.lanewise && (x->strides[1] != 1 || x->shape[1] % GROUP));
+    /* These kernels load whole vectors of channels. */
+    const bool by_vectors = conv->base.product.lanewise || conv->base.product.sum == sum_lines;
+    return needed || (by_vectors && (x->strides[1] != 1 || x->shape[1] % GROUP));
 }
 
 /* Whether a gradient is made in the order of its memory, each channel's taps together. */
@@ -98,6 +102,20 @@ static cpu_factor factor_by_filters(const tn_op *op, const cpu_walk *order, int6
     return result;
 }
 
+static void choose_sum(conv_state *conv)
+{
+    cpu_product *product = &conv->base.product;
+    product->kernel.name = product->lanewise ? "depthwise" : "direct";
+    if (suits_lines(&conv->base)) {
+        product->kernel.name = "Winograd along a line";
+        product->sum = sum_lines;
+        product->has_own_tiles = true;
+    } else if (suits_single_taps(&conv->base)) {
+        product->kernel.name = "direct, by taps";
+        product->sum = sum_single_taps;
+    }
+}
+
 static void prepare_conv(void *state)
 {
     conv_state *conv = state;
@@ -107,10 +125,7 @@ static void prepare_conv(void *state)
     const tn_operand *weights = weights_of(op), *y = result_of(op);
     describe_sliding(conv->base.axes, window, op->inputs[0], y);
     product->lanewise = is_depthwise(window, weights);
-    product->sum = suits_single_taps(&conv->base) ? sum_single_taps : NULL;
-    product->kernel.name = product->lanewise ? "depthwise"
-                           : product->sum    ? "direct, by taps"
-                                             : "direct";
+    choose_sum(conv);
     int64_t groups = product->lanewise ? 1 : window->groups;
     const tn_operand x = conv->base.x = plan_input(conv);
 
@@ -134,10 +149,14 @@ static void prepare_conv(void *state)
     view_append(&product->left.batches, groups, weights->shape[1] * x.strides[1]);
     product->right = factor_by_filters(op, forward ? &by_taps : &by_positions, groups);
     product->batches_in_columns = true;
+    if (product->sum == sum_lines)
+        choose_line_tiles(&conv->winograd);
     plan_product(product, forward ? &by_positions : &by_taps,
                  view_size(&product->left.matrix.rows));
     if (product->sum)
         plan_single_taps(&conv->base);
+    if (product->sum == sum_lines)
+        plan_lines(&conv->winograd);
 }
 
 /* Clears some positions of the copy, or fills them from x's that start at `source`. */
@@ -186,6 +205,8 @@ static void run_conv(cpu_job *job)
     const conv_state *conv = job->state;
     if (conv->base.product.left_is_shared)
         run_tasks(job, divide_up(conv->lines, conv->lines_in_task), pad_task);
+    if (conv->base.product.sum == sum_lines)
+        transform_line_filters(job);
     run_product(job);
 }
 

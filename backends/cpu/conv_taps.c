@@ -1,8 +1,6 @@
 /* Sums a convolution's tiles tap by tap, without a padded copy and without multiplying by zeros. */
 #include "conv_taps.h"
 
-#include <string.h>
-
 enum { FEWEST_CHANNELS = 64 }; /* each tap costs a pass over the sums */
 
 static const double most_inside =
@@ -114,19 +112,5 @@ void sum_single_taps(const cpu_job *job, char *memory, int64_t group, region are
         multiply_tap(job, memory, group, area, tap, rows, own);
         product->typed->add_at(running.data, places, own, rows, area.width);
     }
-    /* A product without depth applies the target's epilogue. */
-    panel_product call = {.left = own.data,
-                          .row_offsets = places,
-                          .depth_offsets = places,
-                          .right = own,
-                          .earlier = running,
-                          .target = *target,
-                          .rows = area.rows};
-    memset(places, 0, area.rows * sizeof *places);
-    for (int64_t column = 0; column < area.width; column += call.width) {
-        call.width = smaller(product->panel_width, area.width - column);
-        product->typed->multiply(&call);
-        move_target(&call.target, conv->x.type, 0, call.width);
-        call.earlier = tile_at(call.earlier, conv->x.type, 0, call.width);
-    }
+    store_tile(job, memory, area, running, target);
 }

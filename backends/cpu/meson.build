@@ -71,6 +71,7 @@ plugins += {
       'combine.c',
       'conv.c',
       'conv_input.c',
+      'conv_lines.c',
       'conv_taps.c',
       'cursor.c',
       'depthwise.c',

@@ -3,6 +3,8 @@
 
 #include "blas.h"
 
+#include <string.h>
+
 enum { MERGE_ELEMENTS = 2048 };
 
 const char *factor_address(const cpu_job *job, const cpu_factor *factor, int64_t batch)
@@ -66,8 +68,7 @@ static bool can_read_in_place(const cpu_product *product, region area)
                            excess <= (product->depth - area.row - area.rows) * pitch);
 }
 
-/* `copy` is where a task packs the panel, and has done so already unless `is_new`. */
-static tile find_panel(const cpu_job *job, int64_t batch, region area, void *copy, bool is_new)
+tile find_panel(const cpu_job *job, int64_t batch, region area, void *copy, bool is_new)
 {
     const cpu_product *product = job->state;
     const tn_type type = product->right.matrix.type;
@@ -226,6 +227,22 @@ void sum_tile(const cpu_job *job, char *memory, int64_t batch, region area, int6
             find_left(job, memory, batch, block, &call);
             multiply_block(job, memory, batch, area, block, end, &call);
         }
+    }
+}
+
+/* As a product without depth. */
+void store_tile(const cpu_job *job, char *memory, region area, tile sums, const sums_target *target)
+{
+    const cpu_product *product = job->state;
+    if (!product->finish.applies)
+        return;
+    const int64_t *offsets = memset(memory + product->row_offsets, 0, area.rows * sizeof *offsets);
+    panel_product call = {sums.data, offsets, offsets, sums, sums, *target, .rows = area.rows};
+    for (int64_t column = 0; column < area.width; column += call.width) {
+        call.width = smaller(product->panel_width, area.width - column);
+        product->typed->multiply(&call);
+        move_target(&call.target, TN_F32, 0, call.width);
+        call.earlier = tile_at(call.earlier, TN_F32, 0, call.width);
     }
 }
 

@@ -35,7 +35,8 @@ typedef struct cpu_product {
     bool lanewise;           /* each column has a left factor of its own, next to the others */
     bool batches_in_columns; /* of the result; else they are the outermost rows */
     bool may_use_blas;
-    sum_fn *sum; /* unless NULL, takes the place of sum_tile, and there are no slices */
+    sum_fn *sum;        /* unless NULL, takes the place of sum_tile, and there are no slices */
+    bool has_own_tiles; /* `tiles` is set, and `sum` takes panels one by one with find_panel */
 
     const typed_routines *typed;
     int64_t batches, depth, block_depth, slice_depth, slices;
@@ -59,9 +60,14 @@ void run_product(cpu_job *job);
 void pack_right(cpu_job *job);
 sum_fn sum_tile;
 
-/* For a `sum` of the op's own. The second multiplies a block of the left factor, as rows by depth,
- * to which the call points already, by each of the tile's panels. */
+/* The following serve a `sum` of the op's own. */
 const char *factor_address(const cpu_job *job, const cpu_factor *factor, int64_t batch);
+/* `copy` is where a task packs the panel, and has done so already unless `is_new`. */
+tile find_panel(const cpu_job *job, int64_t batch, region area, void *copy, bool is_new);
+/* Takes finished sums to the target, through its epilogue. */
+void store_tile(const cpu_job *job, char *memory, region area, tile sums,
+                const sums_target *target);
+/* Multiplies a block of the left factor, to which the call points, by each of the tile's panels. */
 void multiply_block(const cpu_job *job, char *memory, int64_t batch, region area, region block,
                     int64_t depth_end, panel_product *call);
 

@@ -112,9 +112,11 @@ static packing choose_packing(const cpu_product *product)
     const int64_t longest =
         tiles->rows > TILE_ROWS || is_packable(product) ? SHORT_STRIDE : LONG_STRIDE;
     if (product->uses_blas || (dense && pitch <= longest && whole_vectors))
-        return PACK_NEVER;
+        return product->has_own_tiles ? PACK_IN_TASK : PACK_NEVER;
     if (is_packable(product))
         return PACK_ONCE;
+    if (product->has_own_tiles)
+        return PACK_IN_TASK;
     if (dense && tiles->rows <= ROW_UNIT)
         return PACK_NEVER;
     bool reused = tiles->rows > (product->slices == 1 ? 1 : 2) * tiles->tile_rows;
@@ -241,7 +243,12 @@ void plan_product(cpu_product *product, const cpu_walk *result_walk, int64_t mos
      * so there they ignore the threads. */
     const int64_t threads = result_walk && !product->uses_blas ? kernel_threads(kernel) : 1;
     const int64_t tasks = has_few_rows(product, rows) ? FEW_ROWS_TASKS : TASKS_FOR_THREAD;
-    choose_tiles(product, rows, columns, threads > 1 || product->uses_blas ? tasks * threads : 1);
+    if (product->has_own_tiles)
+        product->tiles.tile_width =
+            smaller(columns, round_up(product->tiles.tile_width, product->panel_width));
+    else
+        choose_tiles(product, rows, columns,
+                     threads > 1 || product->uses_blas ? tasks * threads : 1);
     if (most_rows < rows)
         product->tiles.tile_rows = even_share(most_rows, product->tiles.tile_rows, ROW_UNIT);
     product->packing = choose_packing(product);

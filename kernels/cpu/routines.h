@@ -147,6 +147,13 @@ typedef struct square_series {
     int64_t width, count, source_step, target_step;
 } square_series;
 
+/* A small matrix: target i is the sum of factors[i][j] * source j. */
+enum { MOST_MIXED = 8 };
+typedef struct mixing {
+    int64_t sources, targets; /* at least FILTER_SIDE sources */
+    float factors[MOST_MIXED][MOST_MIXED];
+} mixing;
+
 /* What exists for one value type. */
 typedef struct typed_routines {
     int64_t lanes, panel_width;
@@ -208,6 +215,10 @@ typedef struct typed_routines {
     int64_t (*multiply_few)(const panel_product *product, tn_type type, int64_t panel_bytes);
     /* Applies a Winograd transform. Returns false if TO_BLOCK gave a NaN or an infinity. */
     bool (*transform)(transform_kind kind, const square_series *squares);
+    /* Reads its sources in whole vectors, each before it writes there. Returns false if a target
+     * got a NaN or an infinity. */
+    bool (*mix_rows)(const mixing *by, const float *const *sources, float *const *targets,
+                     int64_t width);
 } typed_routines;
 
 typedef struct cpu_routines {

@@ -104,3 +104,38 @@ static bool transform(transform_kind kind, const square_series *squares)
         return transform_with(block_matrix, BLOCK_SIDE, true, *squares);
     }
 }
+
+INLINE bool mix_sources(const mixing *by, const float *const *sources, float *const *targets,
+                        int64_t width, const int count)
+{
+    vector spoilt = {0}; /* stays 0 while it meets only finite numbers */
+    for (int64_t at = 0; at < width; at += LANES) {
+        vector values[MOST_MIXED], total = {0};
+        UNROLLED
+        for (int i = 0; i < count; i++)
+            values[i] = load(sources[i] + at);
+        for (int64_t target = 0; target < by->targets; target++) {
+            vector sum = by->factors[target][0] * values[0];
+            UNROLLED
+            for (int i = 1; i < count; i++)
+                sum += by->factors[target][i] * values[i];
+            store_part(targets[target] + at, sum, width - at);
+            total += sum;
+        }
+        spoilt += choose(first_lanes(width - at), total - total, (vector){0});
+    }
+    bool is_finite = true;
+    for (int lane = 0; lane < LANES; lane++)
+        is_finite &= spoilt[lane] == 0;
+    return is_finite;
+}
+
+static bool mix_rows(const mixing *by, const float *const *sources, float *const *targets,
+                     int64_t width)
+{
+    UNROLLED
+    for (int count = FILTER_SIDE; count < MOST_MIXED; count++)
+        if (by->sources == count)
+            return mix_sources(by, sources, targets, width, count);
+    return mix_sources(by, sources, targets, width, MOST_MIXED);
+}

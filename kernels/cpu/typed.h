@@ -93,5 +93,6 @@ const typed_routines TABLE_NAME = {
 #if SCALAR_IS_FLOAT && SCALAR_BYTES == 4
     .multiply_few = multiply_few,
     .transform = transform,
+    .mix_rows = mix_rows,
 #endif
 };

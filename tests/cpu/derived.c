@@ -133,7 +133,7 @@ static void one_copy_serves_every_number_of_rows(void **state)
     static const tn_type types[] = {TN_F32, TN_F16, TN_BF16, TN_I16};
     for (size_t i = 0; i < 2 * COUNT_OF(types); i++) {
         fixture f = start(*state, types[i / 2], DEPTH, WIDTH);
-        for (int64_t rows = 1; rows <= MOST_ROWS; rows = 3 * rows + 2) {
+        for (int64_t rows = 1; rows <= MOST_ROWS; rows = rows < 4 ? rows + 1 : 4 * rows + 1) {
             check_product(&f, rows, i % 2, as_it_is);
             assert_copies(f, 1);
         }

@@ -9,6 +9,10 @@ static const tn_window depthwise = {sizeof depthwise, 2,      {3, 3}, {1, 1},
 
 static const tn_window dilated = {sizeof dilated, 2, {3, 3}, {1, 2}, {7, 20}, {7, 20}, {6, 20}, 2};
 
+#define LINE(taps, stride, dilation, before, after)                                                \
+    (&(const tn_window){                                                                           \
+        sizeof(tn_window), 2, {1, taps}, {1, stride}, {1, dilation}, {0, before}, {0, after}, 1})
+
 /* Shapes for Winograd's transforms, with partial blocks and a partial group of filters. */
 #define X SIZES(3, 32, 10, 16)
 #define W SIZES(80, 32, 3, 3)
@@ -48,6 +52,31 @@ static const sample samples[] = {
      {OP(CONV, 2, 1), .window = &dilated},
      {SIZES(2, 128, 13, 21), SIZES(42, 64, 3, 3)},
      .result = SIZES(2, 42, 12, 11)},
+    {"line of three taps",
+     {OP(CONV, 2, 1), .window = LINE(3, 1, 1, 2, 0)},
+     {SIZES(3, 32, 1, 101), SIZES(22, 32, 1, 3)},
+     .result = SIZES(3, 22, 1, 101)},
+    {"line of five taps",
+     {OP(CONV, 2, 1), .window = LINE(5, 1, 6, 12, 12)},
+     {SIZES(1, 80, 1, 230), SIZES(72, 80, 1, 5)},
+     .result = SIZES(1, 72, 1, 230)},
+    {"line in pieces",
+     {OP(CONV, 2, 1), .window = LINE(11, 1, 3, 0, 7)},
+     {SIZES(2, 32, 1, 233), SIZES(16, 32, 1, 11)},
+     .result = SIZES(2, 16, 1, 210)},
+    {"line with an infinity",
+     {OP(CONV, 2, 1), .window = LINE(7, 1, 1, 3, 3)},
+     {SIZES(1, 32, 1, 400), SIZES(16, 32, 1, 7)},
+     SIZES(1, 16, 1, 400),
+     .planted = INFINITY},
+    {"dx in bands of a line",
+     {OP(CONV_BACKPROP_INPUT, 2, 1), .window = LINE(8, 4, 1, 2, 2)},
+     {SIZES(1, 20, 1, 300), SIZES(20, 5, 1, 8)},
+     .result = SIZES(1, 5, 1, 1201)},
+    {"dx in bands of an image",
+     {OP(CONV_BACKPROP_INPUT, 2, 1), .window = &strided},
+     {SIZES(2, 8, 25, 9), SIZES(8, 16, 3, 3)},
+     .result = SIZES(2, 16, 50, 17)},
     {"strided dx",
      {OP(CONV_BACKPROP_INPUT, 2, 1), .window = &strided},
      {SIZES(2, 20, 15, 15), SIZES(20, 128, 3, 3)},
