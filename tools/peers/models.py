@@ -184,7 +184,7 @@ def main() -> None:
                 failures.append(f"{name} on {device}: {reason}")
                 continue
             ratios[device].append(ratio)
-            if not error <= max(options.tolerance, deployed.TOLERANCES.get(name, 0)):
+            if not error <= max(options.tolerance, deployed.TOLERANCES.get(model.stem, 0)):
                 failures.append(f"{name} on {device}: the outputs differ")
     for device, values in ratios.items():
         if len(values) > 1 and options.seconds > 0:
