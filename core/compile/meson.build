@@ -19,4 +19,5 @@ core_sources += files(
   'stay.c',
   'translate.c',
   'view.c',
+  'walk.c',
 )

@@ -210,6 +210,7 @@ static void expand_by_slices(tn_node node, void (*compute)(const slice *, tn_nod
     s.wants_statistics = wanted[ATTENTION_MAXIMUM] || wanted[ATTENTION_SUM];
     int64_t height = SLICE_SCORES / q[0] / q[2] / node->inputs[ATTENTION_K]->shape.sizes[1];
     height = height < SLICE_QUERIES ? SLICE_QUERIES : height;
+    height = node->graph->ignores_memory ? q[1] : height;
     size_t count = (size_t)((q[1] + height - 1) / height);
     tn_node *parts = ARENA_NEW(&node->graph->pool, tn_node, ATTENTION_OUTPUTS * count);
     if (!parts)

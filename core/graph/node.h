@@ -171,7 +171,8 @@ struct tn_graph {
     LIST(uint32_t) open_stretches; /* the first id of each; none may be left for the compiler */
 
     bool derives; /* it runs only after its parameters have changed, so set-up would save nothing */
-    bool has_autocast; /* it has been on, so float types mix */
+    bool ignores_memory; /* its simpler forms are for export, and are not cut into slices */
+    bool has_autocast;   /* it has been on, so float types mix */
 
     /* The rest is the builder's own. */
     graph_context context;

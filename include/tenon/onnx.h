@@ -1,4 +1,4 @@
-/* Importing ONNX models, in libtenon-io when it is built with the option `onnx`.
+/* Importing and exporting ONNX models, in libtenon-io when it is built with the option `onnx`.
  *
  * A file is read once into a model, whose weights live in a parameter set. A session runs it on
  * inputs of any shape. A builder adds its ops to an ordinary graph, for one choice of input shapes,
@@ -151,6 +151,27 @@ TN_API tn_status tn_onnx_bind_node(tn_onnx_builder *builder, const char *input, 
 TN_API tn_status tn_onnx_node(tn_onnx_builder *builder, const char *name, tn_node *node);
 /* Builds the whole model, once, and makes its outputs the graph's, under their own names. */
 TN_API tn_status tn_onnx_build(tn_onnx_builder *builder);
+
+/* ---- Export --------------------------------------------------------------------------------- */
+
+enum {
+    /* Puts the weights in the file PATH.data, as happens anyway from 2 GB on. */
+    TN_ONNX_EXTERNAL_DATA = 1 << 0,
+};
+
+/* Writes a graph's outputs as a standard ONNX model, with the set's weights as they are now. Custom
+ * ops, calls of the host and assignments are TN_UNSUPPORTED. After a failure or a kill the path
+ * still holds the model that it held, or the new one. docs/export.md says what is written. */
+TN_API tn_status tn_onnx_export(const tn_graph *graph, const char *path, uint32_t flags);
+
+/* Fills an empty graph, for inputs of that batch size. */
+typedef tn_status tn_onnx_batch_fn(void *user, tn_graph *graph, int64_t batch);
+
+/* The same for a model that takes any batch size, which its ports call "batch". `build` is called
+ * for several sizes from 5 to 58, and its graphs are not run. It is TN_UNSUPPORTED if they differ
+ * by more than sizes and numbers that follow from the batch size by a simple formula. */
+TN_API tn_status tn_onnx_export_batched(tn_parameters *set, tn_onnx_batch_fn *build, void *user,
+                                        const char *path, uint32_t flags);
 
 #ifdef __cplusplus
 }

@@ -11,5 +11,6 @@
 #include <tenon/plan.h>
 #include <tenon/session.h>
 #include <tenon/train.h>
+#include <tenon/walk.h>
 
 #endif

@@ -1,5 +1,6 @@
 /* Fails each allocation, protobuf-c's too, while a model is loaded, built, compiled and run. */
 #include "onnx/draft.h"
+#include "support/files.h"
 #include "turns.h"
 
 /* Weights of each kind of storage, a branch, and shapes that are folded and that are run. */
@@ -18,6 +19,37 @@ static tn_status import(tn_context *context, float *result)
     return run_draft(context, model);
 }
 
+static tn_status build_layers(void *user, tn_graph *graph, int64_t batch)
+{
+    (void)user;
+    tn_node x = tn_linear(tn_input(graph, "x", TN_F32, TN_SHAPE(batch, 2, 32)), "l", 32);
+    x = tn_attention(x, x, tn_layer_norm(tn_gelu(x), "n", 1e-5), NULL, NULL);
+    tn_output(tn_concat((tn_node[]){x, tn_fill(graph, TN_F32, tn_node_shape(x), 1)}, 2, 0), "y");
+    return TN_OK;
+}
+
+static tn_status export_and_describe(tn_context *context, float *result)
+{
+    char *description = NULL;
+    tn_parameters *set = tn_parameters_new(context);
+    tn_status status = set ? tn_onnx_export_batched(set, build_layers, NULL, "exported.onnx",
+                                                    TN_ONNX_EXTERNAL_DATA)
+                           : tn_fail(TN_OUT_OF_MEMORY, "no set");
+    if (status == TN_OK)
+        status = tn_file_describe("exported.onnx", &description);
+    *result = description && strstr(description, "\"Gelu\": 1");
+    free(description);
+    tn_parameters_free(set);
+    return status;
+}
+
+static void each_allocation_of_an_export_fails(void **state)
+{
+    (void)state;
+    trials plan = prepare_trials("cpu:threads=1", export_and_describe);
+    fail_in_turn(&plan, FAULT_ALLOCATION, 1, 20);
+}
+
 static void each_allocation_fails(void **state)
 {
     (void)state;
@@ -29,6 +61,8 @@ static void each_allocation_fails(void **state)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test_teardown(each_allocation_fails, say_where)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_teardown(each_allocation_fails, say_where),
+        cmocka_unit_test_teardown(each_allocation_of_an_export_fails, say_where)};
+    return cmocka_run_group_tests(tests, enter_scratch_folder, NULL);
 }

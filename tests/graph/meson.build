@@ -1,21 +1,20 @@
-graph_ops = executable(
-  'test-graph-ops',
-  [
-    'ops.c',
-    'probe.c',
-    'attention.c',
-    'edges.c',
-    'elementwise.c',
-    'norms.c',
-    'order.c',
-    'products.c',
-    'recurrent.c',
-    'runs.c',
-    'sampling.c',
-    'shapes.c',
-  ],
+probes = static_library(
+  'test-probes',
+  'probe.c',
+  'attention.c',
+  'edges.c',
+  'elementwise.c',
+  'norms.c',
+  'order.c',
+  'products.c',
+  'recurrent.c',
+  'sampling.c',
+  'shapes.c',
   dependencies: test_dep,
 )
+probes_dep = declare_dependency(link_with: probes, dependencies: test_dep)
+
+graph_ops = executable('test-graph-ops', 'ops.c', 'runs.c', dependencies: probes_dep)
 foreach device, types : {
   'reference': ['f64'],
   'plain': ['f64', 'f32'],

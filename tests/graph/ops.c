@@ -4,58 +4,6 @@
  */
 #include "graph/probes.h"
 
-enum {
-    WIDE_ONLY = 1 << 0, /* its numbers do not fit 16 bits */
-    /* On a software driver, where each kernel takes long to compile, only these run unless
-     * TENON_TEST_FULL is set. `tenon check` covers the kernels themselves. */
-    SAMPLED = 1 << 1,
-};
-
-typedef struct probe_case {
-    const char *name;
-    probe_fn *build;
-    int flags;
-} probe_case;
-
-#define CASE(build, flags)                                                                         \
-    {                                                                                              \
-#build, build, flags                                                                       \
-    }
-
-static const probe_case cases[] = {
-    CASE(unary_functions, 0),
-    CASE(activations, 0),
-    CASE(binary_functions, 0),
-    CASE(logic, 0),
-    CASE(integers, SAMPLED),
-    CASE(views, 0),
-    CASE(joins, 0),
-    CASE(reductions, 0),
-    CASE(sorts, 0),
-    CASE(scans, 0),
-    CASE(lookups, 0),
-    CASE(sparse_lists, 0),
-    CASE(matrix_products, 0),
-    CASE(convolutions, 0),
-    CASE(pools, 0),
-    CASE(norms, 0),
-    CASE(softmaxes, 0),
-    CASE(losses, 0),
-    CASE(losses_with_options, 0),
-    CASE(rotations, 0),
-    CASE(attentions, 0),
-    CASE(attention_edges, SAMPLED),
-    CASE(lowest_masks, SAMPLED | WIDE_ONLY),
-    CASE(recurrences, 0),
-    CASE(recurrent_layers, 0),
-    CASE(grid_samples, 0),
-    CASE(hard_numbers, SAMPLED | WIDE_ONLY),
-    CASE(special_values, SAMPLED),
-    CASE(kinks, SAMPLED),
-    CASE(empty_tensors, SAMPLED),
-    CASE(narrow_floats, SAMPLED),
-};
-
 static devices on;
 static char **type_names; /* ends with NULL */
 
@@ -103,12 +51,13 @@ int main(int count, char **arguments)
     type_names = arguments + 2;
     bool is_slow = strcmp(on.name, "vulkan") == 0 || strcmp(on.name, "opencl") == 0;
 
-    struct CMUnitTest probes[COUNT_OF(cases)];
+    struct CMUnitTest probes[COUNT_OF(probe_cases)];
     size_t used = 0;
-    for (size_t i = 0; i < COUNT_OF(cases); i++)
-        if (!is_slow || cases[i].flags & SAMPLED || getenv("TENON_TEST_FULL"))
-            probes[used++] = (struct CMUnitTest){
-                .name = cases[i].name, .test_func = run_case, .initial_state = (void *)&cases[i]};
+    for (size_t i = 0; i < COUNT_OF(probe_cases); i++)
+        if (!is_slow || probe_cases[i].flags & SAMPLED || getenv("TENON_TEST_FULL"))
+            probes[used++] = (struct CMUnitTest){.name = probe_cases[i].name,
+                                                 .test_func = run_case,
+                                                 .initial_state = (void *)&probe_cases[i]};
     const struct CMUnitTest runs[] = {
         cmocka_unit_test_prestate(bad_indices_fail_once, &on),
         cmocka_unit_test_prestate(updates_leave_old_weights_to_gradients, &on),

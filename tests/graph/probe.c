@@ -44,17 +44,17 @@ double *zeros(probe *p, tn_shape shape)
     return block;
 }
 
-static port *add_port(port *ports, size_t *count)
+static port *add_port(port *ports, size_t *count, const char *prefix)
 {
     assert_true(*count < MOST);
-    snprintf(ports[*count].name, sizeof ports->name, "%zu", *count);
+    snprintf(ports[*count].name, sizeof ports->name, "%s%zu", prefix, *count);
     return &ports[(*count)++];
 }
 
 tn_node given_values(probe *p, tn_type type, tn_shape shape, const double *values, size_t count)
 {
     assert_int_equal(count, tn_shape_elements(shape));
-    port *input = add_port(p->state->inputs, &p->state->input_count);
+    port *input = add_port(p->state->inputs, &p->state->input_count, "");
     input->node = tn_input(p->graph, input->name, type, shape);
     input->count = count;
     input->values = zeros(p, shape);
@@ -81,6 +81,11 @@ static const port *input_of(const probe *p, tn_node node)
     return &p->state->inputs[strtoul(tn_node_label(node), NULL, 10)];
 }
 
+tn_node input_at(const probe *p, size_t index)
+{
+    return index < p->state->input_count ? p->state->inputs[index].node : NULL;
+}
+
 const double *values_of(const probe *p, tn_node input)
 {
     return input_of(p, input)->values;
@@ -89,7 +94,7 @@ const double *values_of(const probe *p, tn_node input)
 static port *add_output(place where, probe *p, tn_node node)
 {
     check_status(tn_graph_status(p->graph), TN_OK, NULL, where.file, where.line);
-    port *output = add_port(p->state->outputs, &p->state->output_count);
+    port *output = add_port(p->state->outputs, &p->state->output_count, "y");
     output->node = node;
     output->count = (size_t)tn_shape_elements(tn_node_shape(node));
     output->where = where;
@@ -153,7 +158,7 @@ static double *read_output(probe *p, const port *output)
     return values;
 }
 
-static double accuracy_of(tn_type type)
+double accuracy_of(tn_type type)
 {
     return type == TN_F64 ? 1e-10 : type == TN_F32 ? 1e-5 : type == TN_F16 ? 2e-3 : 1.6e-2;
 }
@@ -266,6 +271,13 @@ static int compare_with_reference(probe *p, probe_fn *build, tn_context *referen
     }
     finish(&twin);
     return failures;
+}
+
+void probe_use(probe_fn *build, tn_context *context, tn_type type, probe_fn *use)
+{
+    probe p = start(build, context, type, type);
+    use(&p);
+    finish(&p);
 }
 
 void probe_run(probe_fn *build, tn_context *context, tn_context *reference, tn_type type)

@@ -18,6 +18,11 @@ typedef void probe_fn(probe *p);
 
 void probe_run(probe_fn *build, tn_context *context, tn_context *reference, tn_type type);
 
+/* Builds a probe for a test that does something else with its graph. */
+void probe_use(probe_fn *build, tn_context *context, tn_type type, probe_fn *use);
+tn_node input_at(const probe *p, size_t index); /* NULL past the last */
+double accuracy_of(tn_type type);
+
 /* Inputs of the plan, so that nothing is folded. */
 tn_node drawn(probe *p, tn_shape shape, double low, double high);
 tn_node given_values(probe *p, tn_type type, tn_shape shape, const double *values, size_t count);

@@ -13,6 +13,58 @@ probe_fn recurrences, recurrent_layers;                                     /* r
 probe_fn grid_samples;                                                      /* sampling.c */
 probe_fn hard_numbers, special_values, kinks, empty_tensors, narrow_floats; /* edges.c */
 
+enum {
+    WIDE_ONLY = 1 << 0, /* its numbers do not fit 16 bits */
+    /* On a software driver, where each kernel takes long to compile, only these run unless
+     * TENON_TEST_FULL is set. `tenon check` covers the kernels themselves. */
+    SAMPLED = 1 << 1,
+};
+
+typedef struct probe_case {
+    const char *name;
+    probe_fn *build;
+    int flags;
+} probe_case;
+
+#define CASE(build, flags)                                                                         \
+    {                                                                                              \
+#build, build, flags                                                                       \
+    }
+
+static const probe_case probe_cases[] = {
+    CASE(unary_functions, 0),
+    CASE(activations, 0),
+    CASE(binary_functions, 0),
+    CASE(logic, 0),
+    CASE(integers, SAMPLED),
+    CASE(views, 0),
+    CASE(joins, 0),
+    CASE(reductions, 0),
+    CASE(sorts, 0),
+    CASE(scans, 0),
+    CASE(lookups, 0),
+    CASE(sparse_lists, 0),
+    CASE(matrix_products, 0),
+    CASE(convolutions, 0),
+    CASE(pools, 0),
+    CASE(norms, 0),
+    CASE(softmaxes, 0),
+    CASE(losses, 0),
+    CASE(losses_with_options, 0),
+    CASE(rotations, 0),
+    CASE(attentions, 0),
+    CASE(attention_edges, SAMPLED),
+    CASE(lowest_masks, SAMPLED | WIDE_ONLY),
+    CASE(recurrences, 0),
+    CASE(recurrent_layers, 0),
+    CASE(grid_samples, 0),
+    CASE(hard_numbers, SAMPLED | WIDE_ONLY),
+    CASE(special_values, SAMPLED),
+    CASE(kinks, SAMPLED),
+    CASE(empty_tensors, SAMPLED),
+    CASE(narrow_floats, SAMPLED),
+};
+
 /* The devices of the running tests. */
 typedef struct devices {
     const char *name;

@@ -95,8 +95,8 @@ static tn_node feature_weight(tn_graph *graph, const char *name, tn_shape shape)
     return tn_weight(graph, name, TN_F32, shape, TN_UNIFORM, 0, 1 / sqrt(NNUE_FEATURES));
 }
 
-tn_node nnue_prediction(tn_node ours, tn_node theirs, tn_node bucket, int64_t width,
-                        int64_t king_buckets)
+tn_node nnue_logit(tn_node ours, tn_node theirs, tn_node bucket, int64_t width,
+                   int64_t king_buckets)
 {
     tn_graph *graph = tn_node_graph(ours);
     tn_node table =
@@ -112,7 +112,13 @@ tn_node nnue_prediction(tn_node ours, tn_node theirs, tn_node bucket, int64_t wi
     views = tn_reshape(views, TN_SHAPE(-1, tn_node_shape(ours).sizes[1]));
     tn_node hidden = tn_screlu(tn_sparse_affine(table, views, NULL, bias));
     tn_node scores = tn_linear(tn_reshape(hidden, TN_SHAPE(-1, 2 * width)), "l2", NNUE_OUTPUTS);
-    return tn_sigmoid(tn_select(scores, bucket, 1));
+    return tn_select(scores, bucket, 1);
+}
+
+tn_node nnue_prediction(tn_node ours, tn_node theirs, tn_node bucket, int64_t width,
+                        int64_t king_buckets)
+{
+    return tn_sigmoid(nnue_logit(ours, theirs, bucket, width, king_buckets));
 }
 
 tn_node nnue_loss(tn_node prediction, tn_node target)

@@ -32,6 +32,9 @@ enum {
  * l1.weight plus l1.shared, which all of them have in common. */
 tn_node nnue_prediction(tn_node ours, tn_node theirs, tn_node bucket, int64_t width,
                         int64_t king_buckets);
+/* The same before the sigmoid. */
+tn_node nnue_logit(tn_node ours, tn_node theirs, tn_node bucket, int64_t width,
+                   int64_t king_buckets);
 
 /* The mean squared error, with targets [B] or [B, 1]. */
 tn_node nnue_loss(tn_node prediction, tn_node target);

@@ -59,6 +59,18 @@ static tn_node add_loss(const training *run, tn_graph *graph, int64_t rows)
     return nnue_loss(nnue_prediction(mover, opponent, bucket, run->flags.width, 1), target);
 }
 
+/* x holds both views. Each piece is one of the mover's features, so their count gives the bucket.
+ */
+static tn_node add_network(const training *run, tn_graph *graph, int64_t rows)
+{
+    tn_node views[2], x = tn_input(graph, "x", TN_I32, TN_SHAPE(rows, 2, TN_POSITION_PIECES));
+    tn_split(tn_reshape(x, TN_SHAPE(rows, -1)), 1, NULL, 2, views);
+    tn_node is_piece = tn_cast(tn_greater_equal(views[0], tn_scalar(x, 0)), TN_I32);
+    tn_node pieces = tn_reduce(is_piece, TN_METHOD_SUM, TN_SHAPE(1), false);
+    tn_node bucket = tn_divide(tn_subtract(pieces, tn_scalar(x, 2)), tn_scalar(x, 4));
+    return nnue_logit(views[0], views[1], bucket, run->flags.width, 1);
+}
+
 /* The target is a chance to win: 3/4 from the game's result and 1/4 from the search's score. */
 static float target_of(const tn_position *position)
 {
@@ -80,7 +92,7 @@ static tn_status fill_positions(void *file, const tn_batch *batch)
 }
 
 static const data_kind chess_positions = {open_positions, close_positions, add_loss,
-                                          .fill = fill_positions};
+                                          .fill = fill_positions, .add_network = add_network};
 
 const task nnue_task = {"nnue",       &chess_positions, tn_adamw,         .batch = 16384,
                         .width = 256, .rate = 0.001,    .epoch_factor = 1};

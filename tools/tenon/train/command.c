@@ -59,6 +59,10 @@ static void read_settings(invocation *call, settings *into)
         {"save-every", "N", read_count, &into->save_every, "Also save after every N steps"},
         {"save-weights", "FILE", read_text, &into->save_weights,
          "Save the weights alone at the end, as a state_dict"},
+#ifdef TENON_HAS_ONNX
+        {"save-onnx", "FILE", read_text, &into->save_onnx,
+         "Save the network at the end, as an ONNX model"},
+#endif
         {"width", "N", read_count, &into->width,
          "Of gpt (default: 128), or of nnue's first layer (256); or that of the file loaded"},
         {"layers", "N", read_count, &into->layers, "gpt: its blocks (default: 4)"},
@@ -84,6 +88,12 @@ static void check_outputs_apart(const settings *flags)
         {flags->save_weights, flags->data, "--save-weights and --data"},
         {flags->save_weights, flags->save, "--save-weights and --save"},
         {flags->save_weights, flags->resume, "--save-weights and --resume"},
+        {flags->save_onnx, flags->data, "--save-onnx and --data"},
+        {flags->save_onnx, flags->load, "--save-onnx and --load"},
+        {flags->save_onnx, flags->resume, "--save-onnx and --resume"},
+        {flags->save_onnx, flags->save, "--save-onnx and --save"},
+        {flags->save_onnx, flags->save_weights, "--save-onnx and --save-weights"},
+        {flags->save_onnx, flags->export, "--save-onnx and --export"},
         {flags->export, flags->data, "--export and --data"},
         {flags->export, flags->load, "--export and --load"},
         {flags->export, flags->resume, "--export and --resume"},

@@ -7,6 +7,7 @@
 #include <math.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <tenon/onnx.h>
 #include <unistd.h>
 
 /* What a checkpoint keeps of the command, as one f64 state tensor. */
@@ -118,6 +119,7 @@ tn_status inspect_files(training *run)
 {
     TN_TRY(check_writable(run->flags.save));
     TN_TRY(check_writable(run->flags.save_weights));
+    TN_TRY(check_writable(run->flags.save_onnx));
     TN_TRY(check_writable(run->flags.export));
     return take_settings_from_file(run);
 }
@@ -178,6 +180,16 @@ tn_status save_checkpoint(training *run)
     return tn_checkpoint_save(run->set, run->flags.save, &options);
 }
 
+#ifdef TENON_HAS_ONNX
+/* Without autocast, since the weights are f32 either way. */
+static tn_status build_network(void *user, tn_graph *graph, int64_t rows)
+{
+    const training *run = user;
+    tn_output(run->task->kind->add_network(run, graph, rows), "y");
+    return TN_OK;
+}
+#endif
+
 /* The export comes last, so that the other files are saved even if a weight overflows in it. */
 tn_status save_results(training *run)
 {
@@ -189,5 +201,9 @@ tn_status save_results(training *run)
     tn_checkpoint_options weights = {.size = sizeof weights, .flags = TN_CHECKPOINT_WEIGHTS};
     if (run->flags.save_weights)
         TN_TRY(tn_checkpoint_save(run->set, run->flags.save_weights, &weights));
+#ifdef TENON_HAS_ONNX
+    if (run->flags.save_onnx)
+        TN_TRY(tn_onnx_export_batched(run->set, build_network, run, run->flags.save_onnx, 0));
+#endif
     return run->flags.export ? export_integers(run) : TN_OK;
 }

@@ -158,14 +158,23 @@ static tn_status fill_test(void *user, const tn_batch *batch)
     return fill_from(&((image_data *)run->data)->test, batch);
 }
 
+static tn_node classify(const training *run, tn_node images)
+{
+    return (run->task == &mlp_task ? mlp_logits : lenet_logits)(images, CLASSES);
+}
+
+static tn_node add_network(const training *run, tn_graph *graph, int64_t rows)
+{
+    return classify(run, tn_input(graph, "x", TN_F32, TN_SHAPE(rows, 1, SIDE, SIDE)));
+}
+
 /* Pixels are sent to the device as bytes, which are a quarter of the size of floats. */
 static tn_node add_logits(const training *run, tn_graph *graph, int64_t rows, tn_node *labels)
 {
     tn_node pixels = tn_input(graph, "pixels", TN_U8, TN_SHAPE(rows, 1, SIDE, SIDE));
     *labels = tn_input(graph, "labels", TN_I32, TN_SHAPE(rows));
     tn_node images = tn_cast(pixels, TN_F32);
-    images = tn_divide(images, tn_scalar(images, 255));
-    return (run->task == &mlp_task ? mlp_logits : lenet_logits)(images, CLASSES);
+    return classify(run, tn_divide(images, tn_scalar(images, 255)));
 }
 
 static tn_node add_loss(const training *run, tn_graph *graph, int64_t rows)
@@ -202,8 +211,9 @@ static tn_status test_images(training *run)
     return TN_OK;
 }
 
-static const data_kind labelled_images = {open_images, close_images, add_loss, fill_training,
-                                          .test = test_images};
+static const data_kind labelled_images = {
+    open_images,   close_images,        add_loss,
+    fill_training, .test = test_images, .add_network = add_network};
 
 const task mlp_task = {"mlp",        &labelled_images, tn_sgd,
                        .batch = 128, .rate = 0.1,      .epoch_factor = 0.8};

@@ -185,15 +185,25 @@ static tn_status fill_test(void *user, const tn_batch *batch)
 
 /* ---- Graphs --------------------------------------------------------------------------------- */
 
+static tn_node predict(const settings *flags, tn_node tokens)
+{
+    gpt_sizes sizes = {flags->layers, flags->width, flags->heads, .vocabulary = BYTE_VALUES};
+    return gpt_logits(tokens, &sizes);
+}
+
+static tn_node add_network(const training *run, tn_graph *graph, int64_t rows)
+{
+    return predict(&run->flags, tn_input(graph, "x", TN_I64, TN_SHAPE(rows, run->flags.tokens)));
+}
+
 static tn_node add_logits(const training *run, tn_graph *graph, int64_t rows)
 {
     const settings *flags = &run->flags;
     if (tn_parameters_add(run->set, heads_name, TN_ROLE_STATISTIC, TN_F32, TN_SCALAR,
                           &(float){(float)flags->heads}) != TN_OK)
         tn_graph_fail(graph, TN_OUT_OF_MEMORY, "%s", tn_last_error());
-    gpt_sizes sizes = {flags->layers, flags->width, flags->heads, .vocabulary = BYTE_VALUES};
     tn_node bytes = tn_input(graph, "text", TN_U8, TN_SHAPE(rows, flags->tokens));
-    return gpt_logits(tn_cast(bytes, TN_I32), &sizes);
+    return predict(flags, tn_cast(bytes, TN_I32));
 }
 
 static tn_node add_labels(const training *run, tn_graph *graph, int64_t rows)
@@ -245,8 +255,8 @@ static tn_status finish_text(training *run)
     return status;
 }
 
-static const data_kind bytes_of_text = {open_text,     close_text, add_loss,
-                                        fill_training, test_text,  finish_text};
+static const data_kind bytes_of_text = {open_text, close_text,  add_loss,   fill_training,
+                                        test_text, finish_text, add_network};
 
 const task gpt_task = {"gpt",        &bytes_of_text, tn_adamw,         .batch = 32,
                        .width = 128, .rate = 0.001,  .epoch_factor = 1};

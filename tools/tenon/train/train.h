@@ -11,7 +11,7 @@ enum { UNSET = -1, MOST_WIDTH = 1 << 14, MOST_LAYERS = 1 << 10, MOST_TOKENS = 1 
 
 /* The flags. A number that was not given is UNSET until a checkpoint or a default fills it in. */
 typedef struct settings {
-    const char *data, *load, *resume, *save, *save_weights, *export;
+    const char *data, *load, *resume, *save, *save_weights, *save_onnx, *export;
     int64_t epochs, steps; /* stay UNSET for no limit */
     int64_t batch, accumulate, save_every;
     int64_t width, layers, heads, tokens;
@@ -35,6 +35,8 @@ typedef struct data_kind {
     /* Optional, and on rank 0 only: ends a run that was not interrupted, after its files are saved.
      * A kind that has it is tested wherever such a run stops. */
     tn_status (*finish)(training *run);
+    /* The logits of a new input "x", for --save-onnx. */
+    tn_node (*add_network)(const training *run, tn_graph *graph, int64_t rows);
 } data_kind;
 
 /* A network with its defaults. */
