@@ -12,7 +12,7 @@ fuzz_targets = {
 if have_onnx
   fuzz_targets += {
     'onnx': {
-      'seeds': ['onnx-ops', 'onnx-refusals'],
+      'seeds': ['onnx-ops', 'onnx-refusals', 'onnx-forms', 'onnx-composed', 'onnx-stages'],
       'sources': files('onnx_mutator.c'),
       'dependencies': onnx_messages_dep,
     },
@@ -31,7 +31,7 @@ foreach name, target : fuzz_targets
     'fuzz-' + name,
     name + '.c',
     target.get('sources', []),
-    include_directories: '../../backends',
+    include_directories: ['../../backends', '../../core'],
     link_whole: fuzz_support,
     link_args: get_option('fuzz') ? '-fsanitize=fuzzer' : [],
     dependencies: [command_dep, tenon_io_dep, target.get('dependencies', [])],
