@@ -76,6 +76,7 @@ io_sources += files(
   'ops/fourier.c',
   'ops/fused.c',
   'ops/fused_attention.c',
+  'ops/fused_gates.c',
   'ops/generator.c',
   'ops/index.c',
   'ops/layout.c',

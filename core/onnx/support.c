@@ -8,14 +8,14 @@
 #include <string.h>
 
 static const onnx_op *const families[] = {
-    onnx_elementwise_ops,    onnx_activation_ops, onnx_generator_ops,       onnx_layout_ops,
-    onnx_index_ops,          onnx_reduce_ops,     onnx_product_ops,         onnx_window_ops,
-    onnx_normalize_ops,      onnx_loss_ops,       onnx_resize_ops,          onnx_attention_ops,
-    onnx_recurrent_ops,      onnx_sample_ops,     onnx_region_ops,          onnx_signal_ops,
-    onnx_named_ops,          onnx_fused_ops,      onnx_fused_attention_ops, onnx_bit_ops,
-    onnx_flex_attention_ops, onnx_feature_ops,    onnx_matrix_ops,          onnx_optimizer_ops,
-    onnx_patch_ops,          onnx_random_ops,     onnx_stateful_ops,        onnx_tree_ops,
-    onnx_select_ops,         onnx_control_ops,    onnx_sequence_ops,
+    onnx_elementwise_ops, onnx_activation_ops,     onnx_generator_ops,       onnx_layout_ops,
+    onnx_index_ops,       onnx_reduce_ops,         onnx_product_ops,         onnx_window_ops,
+    onnx_normalize_ops,   onnx_loss_ops,           onnx_resize_ops,          onnx_attention_ops,
+    onnx_recurrent_ops,   onnx_sample_ops,         onnx_region_ops,          onnx_signal_ops,
+    onnx_named_ops,       onnx_fused_ops,          onnx_fused_attention_ops, onnx_fused_gate_ops,
+    onnx_bit_ops,         onnx_flex_attention_ops, onnx_feature_ops,         onnx_matrix_ops,
+    onnx_optimizer_ops,   onnx_patch_ops,          onnx_random_ops,          onnx_stateful_ops,
+    onnx_tree_ops,        onnx_select_ops,         onnx_control_ops,         onnx_sequence_ops,
 };
 
 /* The names of the types that Tenon lacks, by TensorProto.DataType. */
@@ -208,6 +208,8 @@ static void note_node(missing_list *list, const Onnx__NodeProto *node)
     int64_t opset = onnx_node_opset(list->model, node);
     if (op && op->is_own)
         return;
+    if (!strncmp(onnx_domain(node->domain), ONNX_PARTS, strlen(ONNX_PARTS)))
+        op = NULL;
     if (!op && !strcmp(onnx_domain(node->domain), "com.microsoft.nchwc"))
         note(list, "one processor's nchwc layout (save the model at ORT_ENABLE_EXTENDED instead)");
     else if (!op && *onnx_domain(node->domain))

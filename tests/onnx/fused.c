@@ -62,6 +62,25 @@ static const spelling norms[] = {
      "yzs"},
 };
 
+static const spelling gates[] = {
+    {"x[2,6] g[2,6] s[3] r[2,1] t[6] d[6]",
+     MS "GatedRMSNorm x s g -> y;" MS "GatedAdd x g r -> z;" MS
+        "LinearAttentionGate x t d g -> a b",
+     "tensor runs i64[2] 4 3; Reshape x runs -> u; RMSNormalization u s -> n; Shape x -> whole;"
+     "Reshape n whole -> m; Swish g -> w; Mul m w -> y; Mul g r -> p; Add x p -> z; Add x t -> e;"
+     "Softplus e -> f; Mul d f -> a; Sigmoid g -> b",
+     "yzab"},
+    {"x[5,3] r[5,4] u[4,4,3] d[4,3,2] b[4,3]",
+     MS
+     "MoE x r u _ d b -> y k=2 activation_type=swiglu swiglu_fusion=2 normalize_routing_weights=1",
+     "tensor k i64[1] 2; TopK r k -> best at; Softmax best -> share; Gather u at -> us;"
+     "Gather d at -> ds; Gather b at -> bs; Einsum x us -> both equation=ti,tkji->tkj;"
+     "Split both -> gate up axis=2 num_outputs=2; Swish gate -> open; Mul open up -> h;"
+     "Einsum h ds -> o equation=tkj,tkij->tki; Add o bs -> each;"
+     "Einsum share each -> y equation=tk,tki->ti",
+     "y"},
+};
+
 /* From q, k and v, [2, tokens, 2 * size], and a bias to y, with two heads and a scale of 1. */
 #define ATTEND                                                                                     \
     "tensor heads i64[4] 0 0 2 -1; tensor flat i64[3] 0 0 -1; Reshape q heads -> qh;"              \
@@ -98,6 +117,14 @@ static const spelling attentions[] = {
     {"x[1,2,8] c[5,2] s[5,2]",
      "tensor at i64[1] 2;" MS "RotaryEmbedding x at c s -> y interleaved=1",
      "tensor at i64[1,2] 2 3; RotaryEmbedding x c s at -> y interleaved=1 num_heads=2", "y"},
+    {"x[1,1,8] c[3,4] s[3,4]",
+     "tensor at i64[3,1,1] 0 1 2;" MS "MRotaryEmbedding x at c s -> y mrope_section=[2,1,1];" MS
+     "MRotaryEmbedding x at c s -> z mrope_section=[2,1,1] mrope_layout=1",
+     "tensor rows i64[1,4] 0 0 1 2; tensor mixed i64[1,4] 0 1 2 0; tensor at i64[1,1] 0;"
+     "GatherElements c rows -> c1; GatherElements s rows -> s1; GatherElements c mixed -> c2;"
+     "GatherElements s mixed -> s2; RotaryEmbedding x c1 s1 at -> y num_heads=1;"
+     "RotaryEmbedding x c2 s2 at -> z num_heads=1",
+     "yz"},
 };
 
 static void fused_ops_equal_their_parts(void **state)
@@ -106,6 +133,7 @@ static void fused_ops_equal_their_parts(void **state)
     assert_spellings(activations, COUNT_OF(activations));
     assert_spellings(products, COUNT_OF(products));
     assert_spellings(norms, COUNT_OF(norms));
+    assert_spellings(gates, COUNT_OF(gates));
     assert_spellings(attentions, COUNT_OF(attentions));
 }
 
@@ -219,6 +247,9 @@ static void what_cannot_run_is_named(void **state)
                            "GroupQueryAttention x x x old old last total -> y "
                            "num_heads=1 kv_num_heads=1"),
                  TN_BAD_INDEX, "node_y");
+    assert_fails(run_draft(context, "opset 21; tensor x f32[1]; output y f32[1];"
+                                    "tenon.block.LSTM x x x -> y"),
+                 TN_UNSUPPORTED, "op tenon.block.LSTM");
     tn_close(context);
 }
 

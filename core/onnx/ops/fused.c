@@ -227,12 +227,6 @@ static tn_status group_norm(onnx_call *call)
     return onnx_yield(call, onnx_int(call, "activation", 0) ? tn_silu(x) : x);
 }
 
-/* An op that the standard took over later. */
-static tn_status as_standard(onnx_call *call)
-{
-    return onnx_build_as(call, call->op->name, call->inputs, call->input_count);
-}
-
 const onnx_op onnx_fused_ops[] = {
     {"BiasAdd", 1, 3, 3, bias_add, .domain = MICROSOFT},
     {"BiasGelu", 1, 2, 2, biased_activation, .unary = tn_gelu, .domain = MICROSOFT},
@@ -246,7 +240,7 @@ const onnx_op onnx_fused_ops[] = {
     {"FusedMatMulActivation", 1, 2, 2, fused_matmul, .domain = MICROSOFT},
     {"Gelu", 1, 1, 1, onnx_unary, .unary = tn_gelu, .domain = MICROSOFT},
     {"GemmFastGelu", 1, 2, 3, gemm_fast_gelu, .domain = MICROSOFT},
-    {"GridSample", 1, 2, 2, as_standard, .domain = MICROSOFT},
+    {"GridSample", 1, 2, 2, onnx_as_standard, .domain = MICROSOFT},
     {"GroupNorm", 1, 3, 3, group_norm, .domain = MICROSOFT},
     {"NhwcConv", 1, 2, 3, fused_conv, .variant = LAST_IN_IMAGES | LAST_IN_WEIGHTS,
      .domain = MICROSOFT},
@@ -259,6 +253,6 @@ const onnx_op onnx_fused_ops[] = {
     {"SkipSimplifiedLayerNormalization", 1, 3, 4, skip_norm, .extra_outputs = 3,
      .variant = TN_METHOD_RMS, .domain = MICROSOFT},
     {"TransposeMatMul", 1, 2, 2, fused_matmul, .domain = MICROSOFT},
-    {"Trilu", 1, 1, 2, as_standard, .known = INPUT(1), .domain = MICROSOFT},
+    {"Trilu", 1, 1, 2, onnx_as_standard, .known = INPUT(1), .domain = MICROSOFT},
     {0},
 };

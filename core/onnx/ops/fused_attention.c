@@ -10,12 +10,6 @@ static tn_status refuse_input(const onnx_call *call, size_t index, const char *n
     return TN_OK;
 }
 
-static tn_status refuse_attribute(onnx_call *call, const char *name)
-{
-    FAIL_UNLESS(!onnx_int(call, name, 0), TN_UNSUPPORTED, "not supported: its attribute %s", name);
-    return TN_OK;
-}
-
 static tn_node positions_from(tn_node first, int64_t count)
 {
     return tn_add(first, tn_range(tn_node_graph(first), tn_node_type(first), count, 0, 1));
@@ -63,8 +57,8 @@ static tn_status attend_masked(onnx_call *call, attention_parts *parts, tn_node 
 static tn_status projected_attention(onnx_call *call)
 {
     enum { TOKENS, WEIGHTS, BIAS, MASK, PAST, SCORE_BIAS };
-    TN_TRY(refuse_attribute(call, "past_present_share_buffer"));
-    TN_TRY(refuse_attribute(call, "do_rotary"));
+    TN_TRY(onnx_refuse_attribute(call, "past_present_share_buffer"));
+    TN_TRY(onnx_refuse_attribute(call, "do_rotary"));
     onnx_list sizes = onnx_ints(call, "qkv_hidden_sizes");
     REQUIRE(sizes.count == 0 || sizes.count == 3, "'qkv_hidden_sizes' must hold three sizes");
     REQUIRE(onnx_rank(call->inputs[TOKENS]) == 3, "its input must be [batch, tokens, size]");
@@ -132,25 +126,56 @@ static tn_status multi_head_attention(onnx_call *call)
 
 /* ---- RotaryEmbedding ------------------------------------------------------------------------ */
 
-/* `positions` is [batch, tokens], or the first token's alone. */
-static tn_status rotate_at(tn_node *x, tn_node positions, const tn_node *tables, int64_t turned,
-                           bool interleaved)
+/* In the cosines and sines from input `tables` on. `positions` is [batch, tokens], or the first
+ * token's alone. */
+static tn_status look_up_rotation(const onnx_call *call, size_t tables, tn_node positions,
+                                  int64_t tokens, tn_node *rotation)
 {
-    REQUIRE(tables[0] && tables[1], "its cosines or sines are left out");
     if (onnx_count(positions) == 1)
-        positions = positions_from(tn_reshape(positions, TN_SHAPE(1, 1)), onnx_size(*x, 2));
-    const tn_node rotation[] = {tn_gather(tables[0], positions, 0),
-                                tn_gather(tables[1], positions, 0)};
-    return onnx_rotate(x, rotation, turned ? turned : 2 * onnx_size(tables[0], 1), interleaved);
+        positions = positions_from(tn_reshape(positions, TN_SHAPE(1, 1)), tokens);
+    for (size_t i = 0; i < 2; i++) {
+        REQUIRE(onnx_optional(call, tables + i), "its cosines or sines are left out");
+        rotation[i] = tn_gather(call->inputs[tables + i], positions, 0);
+    }
+    return TN_OK;
 }
+
+/* Each pair turns by one of a token's three positions: in time, down or across. */
+static tn_status multimodal_rotation(onnx_call *call, tn_node *rotation)
+{
+    onnx_list sections = onnx_ints(call, "mrope_section");
+    REQUIRE(sections.count == 3, "'mrope_section' must hold three sizes");
+    tn_node pair = tn_range(call->graph, TN_I32, onnx_size(call->inputs[2], 1), 0, 1), takes[3];
+    double start = 0;
+    for (int axis = 0; axis < 3; start += (double)sections.items[axis++])
+        takes[axis] =
+            onnx_int(call, "mrope_layout", 0)
+                ? tn_and(tn_equal(tn_mod(pair, tn_scalar(pair, 3)), tn_scalar(pair, axis)),
+                         tn_less(pair, tn_scalar(pair, 3 * (double)sections.items[axis])))
+                : tn_greater_equal(pair, tn_scalar(pair, start));
+    for (size_t i = 0; i < 2; i++) {
+        tn_node by_axis[3];
+        tn_split(tn_gather(call->inputs[2 + i], call->inputs[1], 0), 0, NULL, 3, by_axis);
+        tn_node chosen = tn_where(takes[2], by_axis[2], tn_where(takes[1], by_axis[1], by_axis[0]));
+        rotation[i] = onnx_times(onnx_remove_axis(chosen, 0), onnx_float(call, "scale", 1));
+    }
+    return TN_OK;
+}
+
+enum { ONE_POSITION, THREE_POSITIONS };
 
 static tn_status rotary_embedding(onnx_call *call)
 {
-    tn_node x = call->inputs[0];
+    tn_node x = call->inputs[0], rotation[2];
     int64_t heads = onnx_int(call, "num_heads", 0), pairs = onnx_size(call->inputs[2], 1);
     TN_TRY(onnx_split_heads(x, heads || !pairs ? heads : onnx_size(x, 2) / (2 * pairs), &x));
-    TN_TRY(rotate_at(&x, call->inputs[1], &call->inputs[2],
-                     onnx_int(call, "rotary_embedding_dim", 0), onnx_int(call, "interleaved", 0)));
+    if (call->op->variant == THREE_POSITIONS)
+        TN_TRY(multimodal_rotation(call, rotation));
+    else
+        TN_TRY(look_up_rotation(call, 2, call->inputs[1], onnx_size(x, 2), rotation));
+    int64_t turned = onnx_int(call, "rotary_embedding_dim", 0);
+    TN_TRY(
+        onnx_rotate(&x, rotation, turned ? turned : 2 * pairs, onnx_int(call, "interleaved", 0)));
     return onnx_yield(call, onnx_rank(call->inputs[0]) == 4 ? x : onnx_join_heads(x));
 }
 
@@ -208,9 +233,10 @@ static tn_status prepare_heads(onnx_call *call, int which, tn_node positions, tn
         *x = tn_normalize(*x, scale, NULL, TN_METHOD_RMS, TN_SHAPE(-1), epsilon, NULL);
     if (!onnx_int(call, "do_rotary", 0))
         return TN_OK;
-    return rotate_at(x, positions,
-                     (tn_node[]){onnx_optional(call, ROTATION), onnx_optional(call, ROTATION + 1)},
-                     0, onnx_int(call, "rotary_interleaved", 0));
+    tn_node rotation[2];
+    TN_TRY(look_up_rotation(call, ROTATION, positions, onnx_size(*x, 2), rotation));
+    return onnx_rotate(x, rotation, 2 * onnx_size(call->inputs[ROTATION], 1),
+                       onnx_int(call, "rotary_interleaved", 0));
 }
 
 /* The cache with `rows` from each sample's `first` position on. It grows if it lacks room for the
@@ -264,7 +290,7 @@ static tn_status group_query_attention(onnx_call *call)
     TN_TRY(refuse_input(call, CACHE_SCALES, "k_scale"));
     TN_TRY(refuse_input(call, CACHE_SCALES + 1, "v_scale"));
     TN_TRY(refuse_input(call, QUERY_LENGTHS, "query_seqlens"));
-    TN_TRY(refuse_attribute(call, "sliding_window_cache"));
+    TN_TRY(onnx_refuse_attribute(call, "sliding_window_cache"));
     REQUIRE(onnx_optional(call, LAST_POSITIONS) && onnx_optional(call, LONGEST),
             "its lengths are left out");
     tn_node heads[3];
@@ -274,8 +300,10 @@ static tn_status group_query_attention(onnx_call *call)
     int64_t batch = onnx_size(heads[QUERY], 0), count = onnx_size(heads[QUERY], 2);
     int64_t held = call->inputs[CACHES] ? onnx_size(call->inputs[CACHES], 2) : 0;
     int64_t capacity = held > longest ? held : longest;
-    REQUIRE(capacity >= count && capacity <= INT32_MAX,
-            "a total length of %" PRId64 " cannot hold %" PRId64 " tokens", longest, count);
+    REQUIRE(capacity >= count, "a total length of %" PRId64 " cannot hold %" PRId64 " tokens",
+            longest, count);
+    FAIL_UNLESS((double)batch * (double)onnx_size(heads[KEYS], 1) * (double)capacity <= INT32_MAX,
+                TN_UNSUPPORTED, "not supported: a cache of 2^31 rows or more");
     tn_node length = tn_reshape(tn_cast(call->inputs[LAST_POSITIONS], TN_I32), TN_SHAPE(batch));
     length = onnx_plus(length, 1);
     tn_node first = tn_maximum(onnx_plus(length, -(double)count), tn_scalar(length, 0));
@@ -298,6 +326,8 @@ const onnx_op onnx_fused_attention_ops[] = {
     {"GroupQueryAttention", 1, 1, QUERY_LENGTHS + 1, group_query_attention, .extra_outputs = 2,
      .known = INPUT(LONGEST), .statistics = INPUT(ROTATION) | INPUT(ROTATION + 1),
      .domain = MICROSOFT},
+    {"MRotaryEmbedding", 1, 4, 4, rotary_embedding, .statistics = INPUT(2) | INPUT(3),
+     .variant = THREE_POSITIONS, .domain = MICROSOFT},
     {"MultiHeadAttention", 1, 1, 10, multi_head_attention, .extra_outputs = 3, .domain = MICROSOFT},
     {"RotaryEmbedding", 1, 4, 4, rotary_embedding, .statistics = INPUT(2) | INPUT(3),
      .domain = MICROSOFT},

@@ -16,6 +16,17 @@ tn_status onnx_build_as(onnx_call *call, const char *name, tn_node *inputs, size
     return status;
 }
 
+tn_status onnx_as_standard(onnx_call *call)
+{
+    return onnx_build_as(call, call->op->name, call->inputs, call->input_count);
+}
+
+tn_status onnx_refuse_attribute(onnx_call *call, const char *name)
+{
+    FAIL_UNLESS(!onnx_int(call, name, 0), TN_UNSUPPORTED, "not supported: its attribute %s", name);
+    return TN_OK;
+}
+
 static const struct {
     const char *op, *first, *second;
 } activations[] = {

@@ -9,6 +9,10 @@
 /* Builds the standard op of that name on other inputs, with the call's own attributes and outputs.
  * An input whose elements the op reads must be the call's own, in its place. */
 tn_status onnx_build_as(onnx_call *call, const char *name, tn_node *inputs, size_t count);
+/* The `build` of an op that the standard has under the same name. */
+onnx_op_fn onnx_as_standard;
+/* Fails unless an integer attribute is 0 or left out. */
+tn_status onnx_refuse_attribute(onnx_call *call, const char *name);
 
 typedef struct named_activation {
     const char *op;

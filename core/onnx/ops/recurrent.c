@@ -9,9 +9,9 @@
 
 #include <math.h>
 
-#define CUTTING_PART "tenon.cutting"
-#define BLOCK_PART "tenon.block"
-#define JOINING_PART "tenon.joining"
+#define CUTTING_PART ONNX_PARTS "cutting"
+#define BLOCK_PART ONNX_PARTS "block"
+#define JOINING_PART ONNX_PARTS "joining"
 
 enum { LONGEST_BLOCK = 32 };
 

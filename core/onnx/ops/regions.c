@@ -5,8 +5,8 @@
  * largest. */
 #include "onnx/parts.h"
 
-#define GRID_PART "tenon.grid"
-#define SAMPLING_PART "tenon.sampling"
+#define GRID_PART ONNX_PARTS "grid"
+#define SAMPLING_PART ONNX_PARTS "sampling"
 
 enum { X, BOXES, IMAGES, GRID };
 enum { MOST_SAMPLES = 1 << 10 }; /* of a bin, along one axis */
