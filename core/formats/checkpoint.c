@@ -113,8 +113,8 @@ static bool ends_in(const char *name, const char *last_part)
     return !strcmp(dot ? dot + 1 : name, last_part);
 }
 
-/* State that only some optimisers save. Where a file lacks it the set keeps what it has, but
- * gradients that were accumulated for other weights are dropped. */
+/* State that only some optimisers and imported models have. Where a file lacks it the set keeps
+ * what it has, but gradients that were accumulated for other weights are dropped. */
 typedef struct optional_state {
     const char *last_part;
     bool is_zeroed;
@@ -125,7 +125,7 @@ static const optional_state *find_absent_state(const transfer *work, const char 
     static const optional_state optional[] = {
         {"settings", false},      {"loss_scale", false},      {"finite_steps", false},
         {"skipped_steps", false}, {"gradient_norm", false},   {"batch_loss", false},
-        {"gradient_sum", true},   {"accumulated_runs", true},
+        {"gradient_sum", true},   {"accumulated_runs", true}, {"body_constant", false},
     };
     if (!is_state(file_name) || json_object_get(work->file->indexes, file_name))
         return NULL;

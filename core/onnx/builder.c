@@ -57,7 +57,7 @@ static tn_status read_weight(tn_onnx_builder *builder, const onnx_value *weight)
     size_t bytes;
     TN_TRY(new_buffer(builder, slot->node, &data, &bytes));
     slot->known = data;
-    return tn_parameters_read(builder->model->set, weight->name, data, bytes);
+    return tn_parameters_read(builder->model->set, weight->parameter, data, bytes);
 }
 
 /* Builds a value that is not the result of a step, unless it is built already. */
@@ -73,7 +73,7 @@ static tn_status build_source(tn_onnx_builder *builder, const onnx_value *value)
         slot->node = onnx_constant(builder->graph, stored->type, stored->shape, stored->data);
         slot->known = stored->data;
     } else {
-        slot->node = tn_parameter(builder->graph, value->name);
+        slot->node = tn_parameter(builder->graph, value->parameter);
         if (onnx_mark_of(builder, value)->is_known && !tn_graph_status(builder->graph))
             TN_TRY(onnx_pool_explain(&builder->pool, read_weight(builder, value)));
     }

@@ -61,7 +61,7 @@ tn_status onnx_blame_tensor(const onnx_value *value, tn_status status)
 }
 
 /* Scalars and short lists of integers are attributes in all but name, so they stay constants.
- * So does what a body stores, as its name need not be unique. */
+ * So does what a body stores, until model.c finds it large. */
 static tn_status classify_initializer(const tn_onnx *model, onnx_value *value, tn_status taken)
 {
     TN_TRY(onnx_blame_tensor(value, taken));

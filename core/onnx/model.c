@@ -8,14 +8,22 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-static tn_status check_names_are_free(const tn_onnx *model)
+/* What a body stores goes into the set too if it is large, as each graph would otherwise hold a
+ * copy. It is no part of the trained model, and its name need not be unique. */
+static tn_status name_weight(tn_onnx *model, onnx_value *value)
 {
-    for (size_t i = 0; i < model->value_count; i++) {
-        const onnx_value *value = &model->values[i];
-        if (value->source == SOURCE_WEIGHT && !tn_parameters_find(model->set, value->name, NULL))
-            return FAIL(TN_BAD_ARGUMENT, "the parameter set already has a tensor called '%.200s'",
-                        value->name);
+    value->parameter = value->name;
+    if (value->scope && value->source == SOURCE_CONSTANT &&
+        tn_shape_elements(value->stored.shape) > ONNX_SMALL &&
+        onnx_may_show(model, value->stored.type)) {
+        value->source = SOURCE_WEIGHT;
+        value->role = TN_ROLE_STATE;
+        TRY_ALLOC(value->parameter = arena_format(&model->memory, "%s.%td.body_constant",
+                                                  value->name, value - model->values));
     }
+    REQUIRE(value->source != SOURCE_WEIGHT ||
+                tn_parameters_find(model->set, value->parameter, NULL),
+            "the parameter set already has a tensor called '%.200s'", value->parameter);
     return TN_OK;
 }
 
@@ -69,7 +77,8 @@ static tn_status load_from(tn_onnx *model, onnx_origin *from)
     TN_TRY(onnx_admit(model, from));
     TN_TRY(split_ops(model, &from->usage));
     TN_TRY(onnx_link(model, from));
-    TN_TRY(check_names_are_free(model));
+    for (size_t i = 0; i < model->value_count; i++)
+        TN_TRY(name_weight(model, &model->values[i]));
     if (model->opset > ONNX_NEWEST_OPSET)
         tn_log_message(TN_LOG_WARNING,
                        "%s: its opset %" PRId64 " is newer than Tenon, so its ops are taken to "

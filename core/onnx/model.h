@@ -63,6 +63,7 @@ struct onnx_value {
     const char *name;
     const onnx_scope *scope;
     onnx_source source;
+    const char *parameter;                /* a weight's name in the set */
     tn_role role;                         /* of a weight */
     bool is_read;                         /* by a step, or as an output */
     bool varies;                          /* it is computed from an input */

@@ -101,8 +101,9 @@ tn_status onnx_fetch(const onnx_origin *from, onnx_place *place, onnx_tensor *te
 tn_status onnx_add_weight(tn_parameters *set, const onnx_origin *from, onnx_value *weight)
 {
     const onnx_tensor *stored = &weight->stored;
-    TN_TRY(tn_parameters_add(set, weight->name, weight->role, stored->type, stored->shape,
+    TN_TRY(tn_parameters_add(set, weight->parameter, weight->role, stored->type, stored->shape,
                              stored->data));
-    return weight->place.is_in_file ? read_place(from, &weight->place, stored, set, weight->name)
-                                    : TN_OK;
+    return weight->place.is_in_file
+               ? read_place(from, &weight->place, stored, set, weight->parameter)
+               : TN_OK;
 }

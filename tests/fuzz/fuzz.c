@@ -48,8 +48,10 @@ bool read_tensors(tensor_reader *read, const char *path, size_t most_bytes)
     tn_archive *archive;
     MUST(tn_archive_new(&archive) == TN_OK);
     tn_status status = read(archive, "x", path);
+    bool is_refused =
+        status == TN_BAD_FILE || (status != TN_OK && strstr(tn_last_error(), "shard"));
     MUST(status == TN_OK ||
-         (status == TN_BAD_FILE && strstr(tn_last_error(), path) && !tn_archive_count(archive)));
+         (is_refused && strstr(tn_last_error(), path) && !tn_archive_count(archive)));
     size_t total = 0;
     for (size_t i = 0; i < tn_archive_count(archive); i++) {
         tn_array array = {.size = sizeof array}, found = array;

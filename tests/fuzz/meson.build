@@ -7,12 +7,20 @@ fuzz_targets = {
   'idx': {'seeds': ['io-tensors'], 'dependencies': dependency('zlib')},
   'npy': {'seeds': ['io-tensors']},
   'positions': {'seeds': ['io-positions']},
-  'safetensors': {'seeds': ['io-tensors', 'io-checkpoint']},
+  'safetensors': {'seeds': ['io-tensors', 'io-checkpoint', 'io-shards']},
 }
 if have_onnx
   fuzz_targets += {
     'onnx': {
-      'seeds': ['onnx-ops', 'onnx-refusals', 'onnx-forms', 'onnx-composed', 'onnx-stages'],
+      'seeds': [
+        'onnx-ops',
+        'onnx-refusals',
+        'onnx-composed',
+        'onnx-forms',
+        'onnx-fused',
+        'onnx-signals',
+        'onnx-stages',
+      ],
       'sources': files('onnx_mutator.c'),
       'dependencies': onnx_messages_dep,
     },
@@ -31,7 +39,7 @@ foreach name, target : fuzz_targets
     'fuzz-' + name,
     name + '.c',
     target.get('sources', []),
-    include_directories: ['../../backends', '../../core'],
+    include_directories: '../../backends',
     link_whole: fuzz_support,
     link_args: get_option('fuzz') ? '-fsanitize=fuzzer' : [],
     dependencies: [command_dep, tenon_io_dep, target.get('dependencies', [])],

@@ -102,6 +102,8 @@ static tn_status compile_as_graph(trial *run)
                                   is_read ? some_values(port.type, shape) : NULL));
     }
     TN_TRY(tn_onnx_build(run->builder));
+    if (small_number() < 0) /* only now and then, as it waits for the disk */
+        succeeds(tn_onnx_export(run->graph, put_file("exported.onnx", "", 0), 0));
     return tn_compile(run->graph, NULL, &run->plan);
 }
 
@@ -146,6 +148,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     dice = size;
     const char *path = put_file("model.onnx", data, size);
+    char *description;
+    succeeds(tn_file_describe(path, &description));
+    free(description);
     if (try_model(path, any_size, compile_as_graph))
         try_model(path, small_only, run_in_session);
     return 0;

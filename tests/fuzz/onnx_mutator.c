@@ -1,7 +1,10 @@
 /* Changes an ONNX model field by field. Changed bytes seldom get past the parser, and these reach
- * the ops: with other numbers, operands and attributes, and with parts of earlier models. */
+ * the ops: with other numbers, operands and attributes, with parts of earlier models, and inside
+ * branches and loops. */
 #include "onnx.pb-c.h"
 #include "support/test.h"
+
+#include <stdio.h>
 
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed);
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t capacity) __attribute__((weak));
@@ -160,6 +163,134 @@ static void change_list(place at)
     change_value(at);
 }
 
+/* Any message of that kind in a model, or NULL. */
+static void *some_message(const model *from, const ProtobufCMessageDescriptor *kind)
+{
+    for (size_t tries = from->place_count; tries > 0; tries--) {
+        const place *other = &from->places[roll(from->place_count)];
+        if (other->field->descriptor == kind)
+            return *(void **)other->value;
+    }
+    return NULL;
+}
+
+/* The edits below start with half of the model's memory free, which is many times what they need.
+ */
+static void *keep_copy(const void *items, size_t bytes)
+{
+    return memcpy(take(NULL, bytes), items, bytes);
+}
+
+#define KEEP(type, ...) ((type *)keep_copy((type[]){__VA_ARGS__}, sizeof((type[]){__VA_ARGS__})))
+
+/* A copy of a list of pointers, with `before` empty places in front and one behind. */
+static void *with_room(const void *list, size_t count, size_t before)
+{
+    void **longer = take(NULL, (before + count + 1) * sizeof *longer);
+    if (count)
+        memcpy(longer + before, list, count * sizeof *longer);
+    return longer;
+}
+
+/* Ends a graph, which may be a body, with a node from any model that reads this one's tensors. The
+ * seeds have mostly one op each, and so their ops meet. */
+static void graft_node(Onnx__GraphProto *graph)
+{
+    const Onnx__NodeProto *donor =
+        some_message(&models[roll(EARLIER_MODELS)], &onnx__node_proto__descriptor);
+    uint8_t *packed = donor ? take(NULL, onnx__node_proto__get_packed_size(donor)) : NULL;
+    Onnx__NodeProto *node =
+        packed ? onnx__node_proto__unpack(&allocator, onnx__node_proto__pack(donor, packed), packed)
+               : NULL;
+    if (!node || !node->n_output || current->used > MODEL_BYTES / 2)
+        return;
+    Onnx__ValueInfoProto *output = graph->output[roll(graph->n_output)];
+    for (size_t i = 0; i < node->n_input; i++) {
+        const Onnx__ValueInfoProto *port =
+            some_message(current, &onnx__value_info_proto__descriptor);
+        const Onnx__TensorProto *stored =
+            roll(2) ? some_message(current, &onnx__tensor_proto__descriptor) : NULL;
+        char *name = i == 0 || !port ? output->name : stored ? stored->name : port->name;
+        node->input[i] = name ? name : "";
+    }
+    snprintf(output->name = node->output[0] = take(NULL, 16), 16, "graft%zu", roll(1000));
+    graph->node = with_room(graph->node, graph->n_node, 0);
+    graph->node[graph->n_node++] = node;
+}
+
+static Onnx__ValueInfoProto *new_scalar(char *name, Onnx__TensorProto__DataType element)
+{
+    Onnx__ValueInfoProto *port = KEEP(Onnx__ValueInfoProto, ONNX__VALUE_INFO_PROTO__INIT);
+    Onnx__TypeProto__Tensor *tensor = KEEP(Onnx__TypeProto__Tensor, ONNX__TYPE_PROTO__TENSOR__INIT);
+    tensor->has_elem_type = true;
+    tensor->elem_type = element;
+    tensor->shape = KEEP(Onnx__TensorShapeProto, ONNX__TENSOR_SHAPE_PROTO__INIT);
+    port->name = name;
+    port->type = KEEP(Onnx__TypeProto, ONNX__TYPE_PROTO__INIT);
+    port->type->value_case = ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE;
+    port->type->tensor_type = tensor;
+    return port;
+}
+
+static Onnx__AttributeProto *new_body(char *name, Onnx__GraphProto *body)
+{
+    Onnx__AttributeProto *attribute = KEEP(Onnx__AttributeProto, ONNX__ATTRIBUTE_PROTO__INIT);
+    attribute->name = name;
+    attribute->has_type = true;
+    attribute->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__GRAPH;
+    attribute->g = body;
+    return attribute;
+}
+
+/* Moves a graph's nodes into an If or a Loop, which a new input of the model decides. */
+static void wrap_nodes(Onnx__GraphProto *top, Onnx__GraphProto *graph, bool loops)
+{
+    Onnx__GraphProto *body = KEEP(Onnx__GraphProto, ONNX__GRAPH_PROTO__INIT);
+    Onnx__NodeProto *owner = KEEP(Onnx__NodeProto, ONNX__NODE_PROTO__INIT);
+    Onnx__ValueInfoProto *goes_on = new_scalar("goes on", ONNX__TENSOR_PROTO__DATA_TYPE__BOOL);
+    char *decider = take(NULL, 16);
+    snprintf(decider, 16, "decider%zu", roll(1000));
+    body->node = graph->node;
+    body->n_node = graph->n_node;
+    body->output = with_room(graph->output, graph->n_output, loops);
+    body->n_output = graph->n_output + loops;
+    if (loops) {
+        body->input = KEEP(Onnx__ValueInfoProto *,
+                           new_scalar("turn", ONNX__TENSOR_PROTO__DATA_TYPE__INT64), goes_on);
+        body->n_input = 2;
+        body->output[0] = goes_on;
+    }
+    owner->op_type = loops ? "Loop" : "If";
+    owner->input = KEEP(char *, decider, "");
+    owner->n_input = loops ? 2 : 1;
+    owner->output = take(NULL, graph->n_output * sizeof(char *));
+    for (; owner->n_output < graph->n_output; owner->n_output++) {
+        char *name = graph->output[owner->n_output]->name;
+        owner->output[owner->n_output] = name ? name : "";
+    }
+    owner->attribute = KEEP(Onnx__AttributeProto *, new_body(loops ? "body" : "then_branch", body),
+                            new_body("else_branch", body));
+    owner->n_attribute = loops ? 1 : 2;
+    graph->node = KEEP(Onnx__NodeProto *, owner);
+    graph->n_node = 1;
+    top->input = with_room(top->input, top->n_input, 0);
+    top->input[top->n_input++] = new_scalar(decider, loops ? ONNX__TENSOR_PROTO__DATA_TYPE__INT64
+                                                           : ONNX__TENSOR_PROTO__DATA_TYPE__BOOL);
+}
+
+static void change_model(Onnx__ModelProto *proto)
+{
+    Onnx__GraphProto *graph =
+        roll(6) ? NULL : some_message(current, &onnx__graph_proto__descriptor);
+    place at = current->places[roll(current->place_count)];
+    if (!graph || !graph->n_output || !proto->graph || current->used > MODEL_BYTES / 2)
+        (at.count && roll(3) == 0 ? change_list : change_value)(at);
+    else if (roll(3))
+        graft_node(graph);
+    else
+        wrap_nodes(proto->graph, graph, roll(2));
+}
+
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed)
 {
     dice = seed;
@@ -170,8 +301,7 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsi
         list_places(&proto->base);
     if (!current->place_count || roll(8) == 0)
         return LLVMFuzzerMutate(data, size, capacity);
-    place at = current->places[roll(current->place_count)];
-    (at.count && roll(3) == 0 ? change_list : change_value)(at);
+    change_model(proto);
     bool fits = onnx__model_proto__get_packed_size(proto) <= capacity;
     size = fits ? onnx__model_proto__pack(proto, data) : size;
     /* It may now point into other models, so nothing may be borrowed from it. */

@@ -1,6 +1,7 @@
-/* Fuzzes the reading of safetensors files, as arrays and as checkpoints. */
+/* Fuzzes the reading of safetensors files and indexes, as arrays and as checkpoints. */
 #include "fuzz.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <tenon/ops.h>
 
@@ -38,6 +39,9 @@ void set_up_target(void)
     tn_context *context;
     MUST(tn_open("cpu:threads=1", &context) == TN_OK);
     set = tn_parameters_new(context);
+    static const char shard[] =
+        "\x34\0\0\0\0\0\0\0{\"a\":{\"dtype\":\"U8\",\"shape\":[],\"data_offsets\":[0,1]}}1";
+    put_file("one.safetensors", shard, sizeof shard - 1); /* as tests/io/shards.c names it */
     for (int i = 0; i < TENSORS; i++)
         MUST(!tn_parameters_add(set, tensors[i].name, tensors[i].role, TN_F32, tensors[i].shape,
                                 NULL));
@@ -75,7 +79,10 @@ static void load(const char *path, uint32_t flags, tn_loader *with_cursor)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const char *path = put_file("input", data, size);
-    if (!read_tensors(read_safetensors, path, size))
+    char *description;
+    succeeds(tn_file_describe(path, &description));
+    free(description);
+    if (!read_tensors(read_safetensors, path, 2 * size))
         return 0;
     load(path, 0, loader);
     load(path, TN_CHECKPOINT_WEIGHTS, NULL);

@@ -7,6 +7,7 @@
 
 #include <math.h>
 #include <pthread.h>
+#include <tenon/io.h>
 #include <tenon/layers.h>
 #include <tenon/train.h>
 
@@ -234,6 +235,32 @@ static void a_new_last_layer_trains_alone(void **state)
     unload(&loaded);
 }
 
+static void a_branch_s_large_tensors_lie_in_the_set(void **state)
+{
+    (void)state;
+    tn_context *context = open_or_skip("cpu", 0);
+    session opened;
+    assert_ok(
+        session_open(&opened, context,
+                     "opset 13; tensor c bool[] 1; then; tensor w f32[2000]; Neg w -> a; yield a;"
+                     "else; tensor w f32[2000]; Abs w -> b; yield b;"
+                     "If c -> y then_branch=then else_branch=else; output y f32[2000]"));
+    assert_ok(tn_onnx_build(opened.builder));
+    assert_int_equal(tn_parameters_count(opened.set), 2);
+    tn_node y;
+    assert_ok(tn_onnx_node(opened.builder, "y", &y));
+    assert_int_equal(tn_trainable(tn_sum(y), NULL, 0), 0);
+    /* A checkpoint may lack them, as those of the first release do. */
+    char path[200];
+    snprintf(path, sizeof path, "%s/checkpoint", scratch_folder());
+    assert_ok(tn_checkpoint_save(
+        opened.set, path,
+        &(tn_checkpoint_options){sizeof(tn_checkpoint_options), .flags = TN_CHECKPOINT_WEIGHTS}));
+    assert_ok(tn_checkpoint_load(opened.set, path, NULL));
+    session_close(&opened);
+    tn_close(context);
+}
+
 static void inference_is_fused(void **state)
 {
     (void)state;
@@ -275,6 +302,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(threads_share_a_model),
         cmocka_unit_test(a_new_last_layer_trains_alone),
+        cmocka_unit_test(a_branch_s_large_tensors_lie_in_the_set),
         cmocka_unit_test(inference_is_fused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
