@@ -39,7 +39,7 @@ foreach name, target : fuzz_targets
     'fuzz-' + name,
     name + '.c',
     target.get('sources', []),
-    include_directories: '../../backends',
+    include_directories: ['../../backends', '../../core'],
     link_whole: fuzz_support,
     link_args: get_option('fuzz') ? '-fsanitize=fuzzer' : [],
     dependencies: [command_dep, tenon_io_dep, target.get('dependencies', [])],
