@@ -67,14 +67,15 @@ struct onnx_op {
     /* For a `build` that serves several ops. */
     tn_node (*unary)(tn_node x);
     tn_node (*binary)(tn_node a, tn_node b);
-    int variant;
+    uint8_t variant;
     /* Its sums pass through several nodes, so 16-bit floats are made f32 for `build`, and its
      * results are narrowed afterwards. */
     bool widens;
-    bool is_own;        /* the application's */
-    bool is_random;     /* its results differ from run to run */
-    bool is_counted;    /* its results are padded, as their length depends on data */
-    const char *domain; /* NULL for the default one, which `since` counts in */
+    bool gives_container; /* a sequence or an optional */
+    bool is_own;          /* the application's */
+    bool is_random;       /* its results differ from run to run */
+    bool is_counted;      /* its results are padded, as their length depends on data */
+    const char *domain;   /* NULL for the default one, which `since` counts in */
     const char *bodies[ONNX_MOST_BODIES]; /* the attributes that hold its graphs */
     /* In place of `build`: replaces a node by its parts, as parts.h describes. */
     tn_status (*split)(const Onnx__NodeProto *node, onnx_replacement *place);
@@ -82,7 +83,6 @@ struct onnx_op {
      * between a session's stages. */
     onnx_unroll_fn *unroll;
     onnx_run_fn *run;
-    bool gives_container; /* a sequence or an optional */
 };
 
 extern const onnx_op onnx_elementwise_ops[], onnx_activation_ops[], onnx_generator_ops[],

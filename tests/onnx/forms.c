@@ -68,8 +68,8 @@ static void sparse_tensors_become_dense(void **state)
     static const char *const drafts[] = {
         "opset 18; tensor w f32[2] 5 7; tensor i i64[2] 1 2; sparse 2 2;" X
         "MatMul x w -> y; output y f32[2] 14 -5",
-        "opset 18; typed v i8[2] 5 -7; typed i i64[2,2] 0 2 1 0; sparse 2 3;"
-        "Constant -> y sparse_value=_; output y i8[2,3] 0 0 5 -7 0 0",
+        ("opset 18; typed v i8[2] 5 -7; typed i i64[2,2] 0 2 1 0; sparse 2 3;"
+         "Constant -> y sparse_value=_; output y i8[2,3] 0 0 5 -7 0 0"),
         "opset 18; tensor y i32[0]; tensor i i64[0]; sparse 2; output y i32[2] 0 0",
     };
     run_all(drafts, COUNT_OF(drafts));

@@ -147,7 +147,7 @@ static tn_status columns_to_image(onnx_call *call)
     patches taps = find_patches(call->graph, axes, image.count);
     TN_TRY(tn_graph_status(call->graph));
     int64_t tap_count = onnx_size(taps.positions, 0), windows = onnx_size(taps.positions, 1);
-    shape.sizes[1] = onnx_size(columns, 1) / tap_count;
+    shape.sizes[1] = tap_count ? onnx_size(columns, 1) / tap_count : 0;
     REQUIRE(tn_shape_equal(tn_node_shape(columns),
                            TN_SHAPE(shape.sizes[0], shape.sizes[1] * tap_count, windows)) &&
                 tn_shape_elements(shape) >= 0,
