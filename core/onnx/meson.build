@@ -78,6 +78,7 @@ io_sources += files(
   'ops/fused_attention.c',
   'ops/fused_gates.c',
   'ops/generator.c',
+  'ops/grouped_attention.c',
   'ops/index.c',
   'ops/layout.c',
   'ops/loss.c',

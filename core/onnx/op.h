@@ -89,7 +89,8 @@ extern const onnx_op onnx_elementwise_ops[], onnx_activation_ops[], onnx_generat
     onnx_layout_ops[], onnx_index_ops[], onnx_reduce_ops[], onnx_product_ops[], onnx_window_ops[],
     onnx_normalize_ops[], onnx_loss_ops[], onnx_resize_ops[], onnx_attention_ops[];
 extern const onnx_op onnx_recurrent_ops[], onnx_sample_ops[], onnx_region_ops[], onnx_signal_ops[],
-    onnx_named_ops[], onnx_fused_ops[], onnx_fused_attention_ops[], onnx_fused_gate_ops[];
+    onnx_named_ops[], onnx_fused_ops[], onnx_fused_attention_ops[], onnx_fused_gate_ops[],
+    onnx_grouped_attention_ops[];
 extern const onnx_op onnx_bit_ops[], onnx_flex_attention_ops[], onnx_feature_ops[],
     onnx_matrix_ops[], onnx_optimizer_ops[], onnx_patch_ops[], onnx_random_ops[], onnx_select_ops[],
     onnx_stateful_ops[], onnx_tree_ops[];

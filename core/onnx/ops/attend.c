@@ -24,6 +24,23 @@ tn_node onnx_join_heads(tn_node x)
     return tn_reshape(tn_transpose(x, 1, 2), shape);
 }
 
+tn_node onnx_positions_from(tn_node first, int64_t count)
+{
+    return tn_add(first, tn_range(tn_node_graph(first), tn_node_type(first), count, 0, 1));
+}
+
+tn_status onnx_look_up_rotation(const onnx_call *call, size_t tables, tn_node positions,
+                                int64_t tokens, tn_node *rotation)
+{
+    if (onnx_count(positions) == 1)
+        positions = onnx_positions_from(tn_reshape(positions, TN_SHAPE(1, 1)), tokens);
+    for (size_t i = 0; i < 2; i++) {
+        REQUIRE(onnx_optional(call, tables + i), "its cosines or sines are left out");
+        rotation[i] = tn_gather(call->inputs[tables + i], positions, 0);
+    }
+    return TN_OK;
+}
+
 tn_status onnx_rotate(tn_node *x, const tn_node rotation[2], int64_t turned, bool interleaved)
 {
     tn_shape shape = tn_node_shape(*x);

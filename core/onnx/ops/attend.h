@@ -7,6 +7,12 @@
 tn_status onnx_split_heads(tn_node x, int64_t heads, tn_node *split);
 tn_node onnx_join_heads(tn_node x);
 
+/* `first` plus 0, 1, ... along its last axis. */
+tn_node onnx_positions_from(tn_node first, int64_t count);
+/* Gathers from the cosines and sines from input `tables` on. `positions` is [batch, tokens], or the
+ * first token's alone. */
+tn_status onnx_look_up_rotation(const onnx_call *call, size_t tables, tn_node positions,
+                                int64_t tokens, tn_node *rotation);
 /* Turns pairs among the first `turned` values of each head, by angles whose cosines and sines are
  * [batch, positions, turned / 2] or longer. */
 tn_status onnx_rotate(tn_node *x, const tn_node rotation[2], int64_t turned, bool interleaved);

@@ -1,19 +1,8 @@
-/* ONNX Runtime's own attention ops, and its rotary embedding. */
+/* ONNX Runtime's Attention and MultiHeadAttention, and its rotary embeddings. */
 #include "onnx/ops/attend.h"
 #include "onnx/ops/named.h"
 
 enum { QUERY, KEYS, VALUES };
-
-static tn_status refuse_input(const onnx_call *call, size_t index, const char *name)
-{
-    FAIL_UNLESS(!onnx_optional(call, index), TN_UNSUPPORTED, "not supported: its input %s", name);
-    return TN_OK;
-}
-
-static tn_node positions_from(tn_node first, int64_t count)
-{
-    return tn_add(first, tn_range(tn_node_graph(first), tn_node_type(first), count, 0, 1));
-}
 
 /* ---- Attention and MultiHeadAttention ------------------------------------------------------- */
 
@@ -102,8 +91,8 @@ static tn_status unpack_inputs(const onnx_call *call, tn_node *inputs)
 static tn_status multi_head_attention(onnx_call *call)
 {
     enum { BIAS = VALUES + 1, MASK, SCORE_BIAS, PAST_KEYS, PAST_VALUES, PAST_LENGTH, BEAMS };
-    TN_TRY(refuse_input(call, PAST_LENGTH, "past_sequence_length"));
-    TN_TRY(refuse_input(call, BEAMS, "cache_indirection"));
+    TN_TRY(onnx_refuse_input(call, PAST_LENGTH, "past_sequence_length"));
+    TN_TRY(onnx_refuse_input(call, BEAMS, "cache_indirection"));
     tn_node heads[3], bias = onnx_optional(call, BIAS);
     TN_TRY(unpack_inputs(call, heads));
     int64_t width = onnx_size(heads[QUERY], 2);
@@ -125,20 +114,6 @@ static tn_status multi_head_attention(onnx_call *call)
 }
 
 /* ---- RotaryEmbedding ------------------------------------------------------------------------ */
-
-/* In the cosines and sines from input `tables` on. `positions` is [batch, tokens], or the first
- * token's alone. */
-static tn_status look_up_rotation(const onnx_call *call, size_t tables, tn_node positions,
-                                  int64_t tokens, tn_node *rotation)
-{
-    if (onnx_count(positions) == 1)
-        positions = positions_from(tn_reshape(positions, TN_SHAPE(1, 1)), tokens);
-    for (size_t i = 0; i < 2; i++) {
-        REQUIRE(onnx_optional(call, tables + i), "its cosines or sines are left out");
-        rotation[i] = tn_gather(call->inputs[tables + i], positions, 0);
-    }
-    return TN_OK;
-}
 
 /* Each pair turns by one of a token's three positions: in time, down or across. */
 static tn_status multimodal_rotation(onnx_call *call, tn_node *rotation)
@@ -172,160 +147,15 @@ static tn_status rotary_embedding(onnx_call *call)
     if (call->op->variant == THREE_POSITIONS)
         TN_TRY(multimodal_rotation(call, rotation));
     else
-        TN_TRY(look_up_rotation(call, 2, call->inputs[1], onnx_size(x, 2), rotation));
+        TN_TRY(onnx_look_up_rotation(call, 2, call->inputs[1], onnx_size(x, 2), rotation));
     int64_t turned = onnx_int(call, "rotary_embedding_dim", 0);
     TN_TRY(
         onnx_rotate(&x, rotation, turned ? turned : 2 * pairs, onnx_int(call, "interleaved", 0)));
     return onnx_yield(call, onnx_rank(call->inputs[0]) == 4 ? x : onnx_join_heads(x));
 }
 
-/* ---- GroupQueryAttention -------------------------------------------------------------------- */
-
-enum grouped_input {
-    CACHES = VALUES + 1,
-    LAST_POSITIONS = CACHES + 2,
-    LONGEST,
-    ROTATION,
-    POSITIONS = ROTATION + 2,
-    GROUPED_BIAS,
-    SINK,
-    CACHE_SCALES,
-    NORM_SCALES = CACHE_SCALES + 2,
-    QUERY_LENGTHS = NORM_SCALES + 2,
-};
-
-static tn_status grouped_heads(onnx_call *call, tn_node *heads)
-{
-    int64_t groups = onnx_int(call, "kv_num_heads", 0);
-    const int64_t counts[] = {onnx_int(call, "num_heads", 0), groups, groups};
-    REQUIRE(counts[QUERY] > 0 && counts[QUERY] <= INT32_MAX && groups > 0 &&
-                groups <= counts[QUERY],
-            "'num_heads' or 'kv_num_heads' is missing or out of range");
-    REQUIRE(onnx_rank(call->inputs[QUERY]) == 3, "its queries must be [batch, tokens, size]");
-    if (!call->inputs[KEYS] && !call->inputs[VALUES]) {
-        TN_TRY(onnx_split_heads(call->inputs[QUERY], counts[QUERY] + 2 * groups, heads));
-        tn_split(heads[QUERY], 1, counts, 3, heads);
-        return TN_OK;
-    }
-    REQUIRE(call->inputs[KEYS] && call->inputs[VALUES], "its keys or values are left out");
-    for (int i = QUERY; i <= VALUES; i++)
-        TN_TRY(onnx_split_heads(call->inputs[i], counts[i], &heads[i]));
-    return TN_OK;
-}
-
-/* Where the new tokens stand for their rotation. Of a prompt's own ids only the first counts. */
-static tn_node turning_positions(const onnx_call *call, tn_node first, int64_t count,
-                                 bool is_prompt)
-{
-    tn_node given = onnx_optional(call, POSITIONS);
-    if (!given)
-        return positions_from(onnx_along(first, 0, 2), count);
-    return is_prompt ? tn_slice(onnx_along(given, 0, 1), 0, 0, 1, 1) : given;
-}
-
-/* Normalises and turns the queries or the new keys. */
-static tn_status prepare_heads(onnx_call *call, int which, tn_node positions, tn_node *x)
-{
-    tn_node scale = onnx_optional(call, (size_t)(NORM_SCALES + which));
-    double epsilon = onnx_float(call, which == QUERY ? "q_norm_epsilon" : "k_norm_epsilon",
-                                onnx_float(call, "qk_norm_epsilon", 1e-6));
-    if (scale)
-        *x = tn_normalize(*x, scale, NULL, TN_METHOD_RMS, TN_SHAPE(-1), epsilon, NULL);
-    if (!onnx_int(call, "do_rotary", 0))
-        return TN_OK;
-    tn_node rotation[2];
-    TN_TRY(look_up_rotation(call, ROTATION, positions, onnx_size(*x, 2), rotation));
-    return onnx_rotate(x, rotation, 2 * onnx_size(call->inputs[ROTATION], 1),
-                       onnx_int(call, "rotary_interleaved", 0));
-}
-
-/* The cache with `rows` from each sample's `first` position on. It grows if it lacks room for the
- * longest sample, and is otherwise only written to. */
-static tn_node write_cache(tn_node cache, tn_node rows, tn_node first, int64_t capacity)
-{
-    tn_graph *graph = tn_node_graph(rows);
-    tn_shape shape = tn_node_shape(rows);
-    int64_t batch = shape.sizes[0], heads = shape.sizes[1], count = shape.sizes[2];
-    int64_t held = cache ? onnx_size(cache, 2) : 0;
-    shape.sizes[2] = capacity;
-    if (count == capacity)
-        return rows;
-    first = onnx_along(first, 0, 4);
-    if (!cache) {
-        cache = tn_fill(graph, tn_node_type(rows), shape, 0);
-    } else if (held < capacity) {
-        tn_node is_written = tn_less(onnx_along(tn_range(graph, TN_I32, held, 0, 1), 2, 4), first);
-        cache = tn_pad(tn_where(is_written, cache, tn_scalar(cache, 0)), TN_SHAPE(0, 0, 0, 0),
-                       TN_SHAPE(0, 0, capacity - held, 0), TN_PAD_CONSTANT, 0);
-    }
-    tn_node starts = tn_range(graph, TN_I32, batch * heads, 0, (double)capacity);
-    tn_node index = tn_add(tn_reshape(starts, TN_SHAPE(batch, heads, 1, 1)), first);
-    /* A position past the capacity is reported, and does not reach the next head. */
-    tn_node fits = tn_less_equal(first, tn_scalar(first, (double)(capacity - count)));
-    index = tn_where(fits, positions_from(index, count), tn_scalar(first, -1));
-    tn_node flat = tn_reshape(cache, TN_SHAPE(batch * heads * capacity, shape.sizes[3]));
-    return tn_reshape(tn_scatter(flat, onnx_remove_axis(index, 2), rows, 0, TN_METHOD_REPLACE),
-                      shape);
-}
-
-static tn_status attend_grouped(onnx_call *call, attention_parts *parts)
-{
-    int64_t window = onnx_int(call, "local_window_size", -1), keys = onnx_size(parts->keys, 2);
-    parts->behind = window > 0 ? window - 1 : -1;
-    parts->sink = onnx_optional(call, SINK);
-    if (!parts->sink && onnx_int(call, "smooth_softmax", 0) == 1)
-        parts->sink = tn_scalar(parts->query, 0);
-    tn_node bias = onnx_optional(call, GROUPED_BIAS), y;
-    if (bias)
-        parts->mask = tn_pad(bias, TN_SHAPE(0, 0, 0, 0),
-                             TN_SHAPE(0, 0, 0, keys - onnx_size(bias, 3)), TN_PAD_CONSTANT, 0);
-    TN_TRY(onnx_attend(parts, &y));
-    return onnx_yield(call, onnx_join_heads(y));
-}
-
-/* The samples' lengths stay on the device, so one plan serves every step of a cache that has room.
- * A sample shorter than the queries is a prompt with padding after it. */
-static tn_status group_query_attention(onnx_call *call)
-{
-    TN_TRY(refuse_input(call, CACHE_SCALES, "k_scale"));
-    TN_TRY(refuse_input(call, CACHE_SCALES + 1, "v_scale"));
-    TN_TRY(refuse_input(call, QUERY_LENGTHS, "query_seqlens"));
-    TN_TRY(onnx_refuse_attribute(call, "sliding_window_cache"));
-    REQUIRE(onnx_optional(call, LAST_POSITIONS) && onnx_optional(call, LONGEST),
-            "its lengths are left out");
-    tn_node heads[3];
-    int64_t longest = 0;
-    TN_TRY(grouped_heads(call, heads));
-    TN_TRY(onnx_input_int(call, LONGEST, &longest));
-    int64_t batch = onnx_size(heads[QUERY], 0), count = onnx_size(heads[QUERY], 2);
-    int64_t held = call->inputs[CACHES] ? onnx_size(call->inputs[CACHES], 2) : 0;
-    int64_t capacity = held > longest ? held : longest;
-    REQUIRE(capacity >= count, "a total length of %" PRId64 " cannot hold %" PRId64 " tokens",
-            longest, count);
-    FAIL_UNLESS((double)batch * (double)onnx_size(heads[KEYS], 1) * (double)capacity <= INT32_MAX,
-                TN_UNSUPPORTED, "not supported: a cache of 2^31 rows or more");
-    tn_node length = tn_reshape(tn_cast(call->inputs[LAST_POSITIONS], TN_I32), TN_SHAPE(batch));
-    length = onnx_plus(length, 1);
-    tn_node first = tn_maximum(onnx_plus(length, -(double)count), tn_scalar(length, 0));
-    tn_node positions = turning_positions(call, first, count, longest == count);
-    for (int i = QUERY; i <= KEYS; i++)
-        TN_TRY(prepare_heads(call, i, positions, &heads[i]));
-    TN_TRY(tn_graph_status(call->graph));
-    for (int i = KEYS; i <= VALUES; i++)
-        call->outputs[i] = write_cache(call->inputs[CACHES + i - KEYS], heads[i], first, capacity);
-    attention_parts parts =
-        onnx_attention_of(call, heads[QUERY], call->outputs[KEYS], call->outputs[VALUES]);
-    parts.ahead = onnx_int(call, "causal", 1) ? 0 : -1;
-    parts.ends_at_length = parts.ahead == 0 && longest > count;
-    parts.length = parts.ends_at_length ? onnx_plus(first, (double)count) : length;
-    return attend_grouped(call, &parts);
-}
-
 const onnx_op onnx_fused_attention_ops[] = {
     {"Attention", 1, 2, 7, projected_attention, .extra_outputs = 1, .domain = MICROSOFT},
-    {"GroupQueryAttention", 1, 1, QUERY_LENGTHS + 1, group_query_attention, .extra_outputs = 2,
-     .known = INPUT(LONGEST), .statistics = INPUT(ROTATION) | INPUT(ROTATION + 1),
-     .domain = MICROSOFT},
     {"MRotaryEmbedding", 1, 4, 4, rotary_embedding, .statistics = INPUT(2) | INPUT(3),
      .variant = THREE_POSITIONS, .domain = MICROSOFT},
     {"MultiHeadAttention", 1, 1, 10, multi_head_attention, .extra_outputs = 3, .domain = MICROSOFT},

@@ -21,6 +21,12 @@ tn_status onnx_as_standard(onnx_call *call)
     return onnx_build_as(call, call->op->name, call->inputs, call->input_count);
 }
 
+tn_status onnx_refuse_input(const onnx_call *call, size_t index, const char *name)
+{
+    FAIL_UNLESS(!onnx_optional(call, index), TN_UNSUPPORTED, "not supported: its input %s", name);
+    return TN_OK;
+}
+
 tn_status onnx_refuse_attribute(onnx_call *call, const char *name)
 {
     FAIL_UNLESS(!onnx_int(call, name, 0), TN_UNSUPPORTED, "not supported: its attribute %s", name);

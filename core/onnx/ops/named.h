@@ -11,8 +11,9 @@
 tn_status onnx_build_as(onnx_call *call, const char *name, tn_node *inputs, size_t count);
 /* The `build` of an op that the standard has under the same name. */
 onnx_op_fn onnx_as_standard;
-/* Fails unless an integer attribute is 0 or left out. */
+/* These fail unless an integer attribute is 0 or left out, and unless an input is left out. */
 tn_status onnx_refuse_attribute(onnx_call *call, const char *name);
+tn_status onnx_refuse_input(const onnx_call *call, size_t index, const char *name);
 
 typedef struct named_activation {
     const char *op;

@@ -79,7 +79,8 @@ static tn_status align_regions(onnx_call *call, const int64_t *most)
             tn_shape_format(tn_node_shape(x)).text);
     int64_t regions = onnx_size(call->inputs[BOXES], 0), channels = onnx_size(x, 1);
     tn_shape shape = TN_SHAPE(regions, 0, 0, channels);
-    tn_type index = onnx_count(x) / channels <= INT32_MAX ? TN_I32 : TN_I64;
+    tn_type index =
+        onnx_size(x, 0) * onnx_span(tn_node_shape(x), 2, 4) <= INT32_MAX ? TN_I32 : TN_I64;
     tn_node rows = onnx_along(tn_cast(call->inputs[IMAGES], index), 0, 5);
     for (int64_t axis = 0; axis < 2; axis++) {
         region_axis along;
