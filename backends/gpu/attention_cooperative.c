@@ -57,12 +57,13 @@ static const gpu_attention_fragments *choose(const gpu_attention_pass *pass)
     return chosen;
 }
 
+/* A head that does not fill a fragment gains nothing from them, and would lose precision. */
 bool gpu_suits_cooperative_attention(const gpu_target *target, const tn_op *op)
 {
     tn_type type = op->inputs[0]->type;
     bool is_split = type == TN_F32 && op->precision == TN_PRECISION_SPLIT;
     return gpu_has_matrices_for(target, type, op->precision) && !is_split &&
-           gpu_can_open_fragments(target);
+           op->inputs[0]->shape[3] >= target->matrices.k && gpu_can_open_fragments(target);
 }
 
 static bool has_octets(const gpu_attention_pass *pass)
