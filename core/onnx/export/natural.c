@@ -38,7 +38,7 @@ static source *with_number(const source *node, tn_code code, double wanted)
 
 static value find_clip(const source *node)
 {
-    double low, high;
+    double low = 0, high = 0;
     source *x = with_number(node, TN_CODE_MAX, 0);
     if (x)
         return EMIT("Relu", whole(x));
@@ -49,7 +49,7 @@ static value find_clip(const source *node)
 
 static value find_leaky_relu(const source *node)
 {
-    double zero, slope;
+    double zero = 0, slope = 0;
     source *const *in = operands(node, TN_CODE_WHERE), *const *test = operands(in[0], TN_CODE_LESS);
     source *x = in[1];
     bool is_leaky = test[0] && is_number(test[0], &zero) && zero == 0 && test[1] == x &&

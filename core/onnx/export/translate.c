@@ -71,7 +71,7 @@ static tn_status record(void *user, const tn_node_info *info)
     for (uint32_t i = 0; i < info->input_count; i++)
         node->inputs[i] = info->inputs[i] < 0 ? NULL : self->nodes.items[info->inputs[i]];
     if (info->kind == TN_NODE_RESULT && info->output < COUNT_OF(node->results))
-        node->inputs[0]->results[info->output] = node;
+        self->nodes.items[info->inputs[0]]->results[info->output] = node;
     take_data(self->target, node);
     if (info->kind == TN_NODE_INPUT)
         TRY_ALLOC(LIST_PUSH(pool, self->target->inputs, node->held));
