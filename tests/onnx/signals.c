@@ -218,7 +218,8 @@ static void recurrent_layers_of_any_length(void **state)
     (void)state;
     check_lstm(0);
     check_lstm(5);
-    check_lstm(1001); /* in a loop over blocks, the last with padding */
+    check_lstm(1000); /* in a loop over blocks */
+    check_lstm(1009); /* the last with padding */
 }
 
 /* With r = 1 and no activation to speak of, the last state is w times the sum of the inputs. */
@@ -228,11 +229,11 @@ static void a_builder_unrolls_the_blocks_for_training(void **state)
     tn_context *context = open_or_skip(evaluated_on, 0);
     session run;
     assert_ok(session_open(&run, context,
-                           "opset 7; input x f32[71,1,1]; tensor w f32[1,1,1] 3;"
+                           "opset 7; input x f32[72,1,1]; tensor w f32[1,1,1] 3;"
                            "tensor r f32[1,1,1] 1; RNN x w r -> _ h activations=[Relu];"
                            "output h f32[1,1,1]"));
     assert_ok(
-        tn_onnx_bind_node(run.builder, "x", tn_fill(run.graph, TN_F32, TN_SHAPE(71, 1, 1), 2)));
+        tn_onnx_bind_node(run.builder, "x", tn_fill(run.graph, TN_F32, TN_SHAPE(72, 1, 1), 2)));
     tn_node last, weight = tn_parameter(run.graph, "w"), gradient;
     assert_ok(tn_onnx_node(run.builder, "h", &last));
     tn_gradients(last, &weight, 1, &gradient);
@@ -241,7 +242,7 @@ static void a_builder_unrolls_the_blocks_for_training(void **state)
     assert_ok(tn_plan_run(run.plan));
     float slope;
     assert_ok(tn_plan_get(run.plan, "slope", &slope, sizeof slope));
-    assert_true(slope == 2 * 71);
+    assert_true(slope == 2 * 72);
     session_close(&run);
     tn_close(context);
 }

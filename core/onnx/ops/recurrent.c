@@ -83,7 +83,7 @@ static tn_status run_pass(onnx_call *call, size_t pass, bool is_reverse, tn_node
         .cell = (tn_cell)call->op->variant,
         .input_bias = biases[0],
         .hidden_bias = biases[1],
-        .lengths = lengths,
+        .lengths = onnx_count(lengths) ? lengths : NULL,
         .peepholes = entry_of(onnx_optional(call, PEEPHOLES), pass),
         .activation = activate,
         .user = &activations,
@@ -109,8 +109,22 @@ static tn_status read_form(onnx_call *call, layer_form *form)
     return TN_OK;
 }
 
+/* A divisor needs no padding. Otherwise even shares leave little, and even numbers make for few
+ * plans. */
+static int64_t block_length(int64_t steps)
+{
+    if (steps <= LONGEST_BLOCK)
+        return steps;
+    for (int64_t each = LONGEST_BLOCK; 2 * each >= LONGEST_BLOCK; each--)
+        if (steps % each == 0)
+            return each;
+    int64_t blocks = (steps - 1) / LONGEST_BLOCK + 1;
+    return ((steps - 1) / (2 * blocks) + 1) * 2;
+}
+
 /* Gives the first state [states, passes, batch, hidden], the steps [blocks, steps, batch, size] and
- * how many of each block's steps each sample has, [blocks, batch]. */
+ * how many of each block's steps each sample has, [blocks, batch]. That is empty if all have all.
+ */
 static tn_status cut_into_blocks(onnx_call *call)
 {
     layer_form form;
@@ -126,12 +140,11 @@ static tn_status cut_into_blocks(onnx_call *call)
                         : tn_fill(call->graph, tn_node_type(x), shape, 0);
     call->outputs[0] = tn_stack(states, form.states, 0);
 
-    /* Even shares leave little padding, and even numbers make for few plans. */
-    int64_t blocks = steps ? (steps - 1) / LONGEST_BLOCK + 1 : 1;
-    int64_t each = blocks == 1 ? steps : ((steps - 1) / (2 * blocks) + 1) * 2;
+    int64_t each = block_length(steps), blocks = steps ? (steps - 1) / each + 1 : 1;
     x = tn_pad(x, TN_SHAPE(0, 0, 0), TN_SHAPE(blocks * each - steps, 0, 0), TN_PAD_CONSTANT, 0);
     call->outputs[1] = tn_reshape(x, TN_SHAPE(blocks, each, batch, onnx_size(x, 2)));
-    tn_node lengths = tn_fill(call->graph, TN_I32, TN_SHAPE(batch), (double)steps);
+    bool is_ragged = onnx_optional(call, LENGTHS) || blocks * each > steps;
+    tn_node lengths = tn_fill(call->graph, TN_I32, TN_SHAPE(is_ragged ? batch : 0), (double)steps);
     if (onnx_optional(call, LENGTHS))
         lengths = tn_minimum(lengths, tn_cast(call->inputs[LENGTHS], TN_I32));
     tn_node starts = tn_range(call->graph, TN_I32, blocks, 0, (double)each);
