@@ -4,12 +4,15 @@
 #include "assembler.h"
 #include "stream.h"
 
+#include <stdatomic.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 
 enum {
     FEWEST_ELEMENTS = 1024,        /* of a stream, to repay a page of code */
     PREFETCHED_ELEMENTS = 1 << 16, /* a smaller stream is likely to be in cache */
     INTERLEAVED = 4,               /* vectors; one alone would wait for each step's latency */
+    MOST_SHARED = 256,             /* pieces of code that outlast their kernels */
     MOST_SLOTS = 32,
     NO_SLOT = -1,
 };
@@ -208,23 +211,67 @@ static void list_prefetches(chain_builder *builder, const tn_op *op)
     }
 }
 
-/* The memory is never writable and executable at once. False if the system refuses either. */
+/* The memory is never writable and executable at once. NULL if the system refuses either. */
+static void *map_code(const void *text, size_t size)
+{
+    char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
+        return NULL;
+    memcpy(memory, text, size);
+    __builtin___clear_cache(memory, memory + size);
+    if (mprotect(memory, size, PROT_READ | PROT_EXEC) == 0)
+        return memory;
+    munmap(memory, size);
+    return NULL;
+}
+
+static void release_code(chain_code *list)
+{
+    for (chain_code *next; list; list = next) {
+        next = list->next;
+        munmap(list->memory, list->size);
+        free(list);
+    }
+}
+
+/* A model's layers, and its plans for other sizes, have the same few chains. So the device keeps
+ * the first that are made, in a list that only grows and needs no lock. */
+static void *find_or_map_code(cpu_kernel *kernel, const void *text, size_t size)
+{
+    _Atomic(chain_code *) *shared = &kernel->device->chains;
+    size_t count = 0;
+    for (const chain_code *known = *shared; known; known = known->next, count++)
+        if (known->size == size && memcmp(known->memory, text, size) == 0)
+            return known->memory;
+    chain_code *code = malloc(sizeof *code);
+    void *memory = code ? map_code(text, size) : NULL;
+    if (!memory) {
+        free(code);
+        return NULL;
+    }
+    *code = (chain_code){count < MOST_SHARED ? *shared : kernel->chains, memory, size};
+    if (count >= MOST_SHARED)
+        kernel->chains = code;
+    while (count < MOST_SHARED && !atomic_compare_exchange_weak(shared, &code->next, code))
+        continue;
+    return memory;
+}
+
 static bool make_code(cpu_kernel *kernel, chain_builder *builder)
 {
-    chain_code *code = kernel_allocate(kernel, sizeof *code);
     emit_chains(builder);
-    const size_t size = builder->out.size;
-    char *memory =
-        code ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
-             : MAP_FAILED;
-    if (memory == MAP_FAILED)
+    uint8_t *text = builder->out.code = malloc(builder->out.size);
+    if (!text)
         return false;
-    *code = (chain_code){kernel->chains, memory, size};
-    kernel->chains = code;
-    builder->out.code = code->memory;
     emit_chains(builder);
-    __builtin___clear_cache(memory, memory + size);
-    return mprotect(memory, size, PROT_READ | PROT_EXEC) == 0;
+    uint8_t *memory = find_or_map_code(kernel, text, builder->out.size);
+    const cpu_stream *stream = builder->stream;
+    for (uint32_t i = stream->column_end; memory && i < stream->varying_end; i++)
+        if (stream->steps[i].chain)
+            stream->steps[i].chain =
+                (chain_fn *)(memory + ((uint8_t *)stream->steps[i].chain - text));
+    free(text);
+    return memory != NULL;
 }
 
 void join_chains(cpu_kernel *kernel, cpu_stream *stream, const tn_expr *expr)
@@ -254,6 +301,10 @@ void join_chains(cpu_kernel *kernel, cpu_stream *stream, const tn_expr *expr)
 
 void release_chains(cpu_kernel *kernel)
 {
-    for (const chain_code *code = kernel->chains; code; code = code->next)
-        munmap(code->memory, code->size);
+    release_code(kernel->chains);
+}
+
+void release_shared_chains(cpu_device *device)
+{
+    release_code(device->chains);
 }

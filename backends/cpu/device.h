@@ -10,17 +10,22 @@
 
 extern const tn_host *host;
 
+typedef struct chain_code chain_code;
+
 typedef struct cpu_device {
     const cpu_routines *routines;
     bool gains_past_cache; /* by writing large results past the cache */
     bool compiles_chains;
-    int64_t cache_bytes; /* of one core's second level */
+    _Atomic(chain_code *) chains; /* that its kernels share */
+    int64_t cache_bytes;          /* of one core's second level */
     uint32_t threads;
     struct worker_pool *pool; /* NULL in the child of a fork, until it needs workers */
     pthread_mutex_t pool_lock;
     double last_stall, crowded_until; /* in seconds, under pool_lock */
     struct cpu_device *next_open;
 } cpu_device;
+
+void release_shared_chains(cpu_device *device);
 
 /* One thread's claim on the device's pool of workers, for a series of launches. It takes the pool
  * when a kernel first needs it, and keeps it until the series ends. */
@@ -30,8 +35,6 @@ typedef struct pool_claim {
     double cycles;      /* estimated, of the launches so far */
     bool met_bad_index; /* one of them has, and its report is the one to keep */
 } pool_claim;
-
-typedef struct chain_code chain_code;
 
 /* The start of every op's state. */
 typedef struct cpu_kernel {

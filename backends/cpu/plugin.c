@@ -136,6 +136,7 @@ static void close_device(void *handle)
     cpu_device *device = handle;
     stop_workers(device);
     pthread_mutex_destroy(&device->pool_lock);
+    release_shared_chains(device);
     free(device);
 }
 
@@ -166,7 +167,8 @@ static tn_status open_device(uint32_t index, const tn_option *options, size_t op
     traits->features = TN_FEATURE_STRIDED_INPUTS | TN_FEATURE_STRIDED_OUTPUTS |
                        TN_FEATURE_ALIASING | TN_FEATURE_LABEL_SMOOTHING | TN_FEATURE_WIDE_LOSS |
                        TN_FEATURE_OVERWRITES_LOGITS | TN_FEATURE_PROLOGUES | TN_FEATURE_EPILOGUES |
-                       TN_FEATURE_CHECKS_INDICES | TN_FEATURE_NAMED_OPS | TN_FEATURE_THREAD_SAFE |
+                       TN_FEATURE_CHECKS_INDICES | TN_FEATURE_NAMED_OPS |
+                       TN_FEATURE_SHARED_KERNELS | TN_FEATURE_THREAD_SAFE |
                        TN_FEATURE_CHANNELS_LAST | TN_FEATURE_SERIAL | TN_FEATURE_LAYOUTS;
     *handle = device;
     return TN_OK;

@@ -7,7 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SMALLEST_BLOCK = 2 << 10, LARGEST_BLOCK = 1 << 20 };
+/* Each block is an eighth larger than the last, so little of an arena is unused: a session keeps
+ * thousands. malloc would map a block above the largest anew each time, which is slow. */
+enum { SMALLEST_BLOCK = 1 << 10, LARGEST_BLOCK = 64 << 10 };
 
 typedef struct arena_block {
     struct arena_block *previous;
@@ -20,8 +22,7 @@ void *arena_alloc(arena *pool, size_t count, size_t size)
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 2)
         return NULL;
-    bytes = (bytes / alignof(max_align_t) + (bytes % alignof(max_align_t) != 0 || bytes == 0)) *
-            alignof(max_align_t);
+    bytes = (bytes + (bytes == 0) + alignof(max_align_t) - 1) & -alignof(max_align_t);
     if (!pool->next || bytes > (size_t)(pool->end - pool->next)) {
         size_t usual = pool->blocks ? pool->blocks->next_size : SMALLEST_BLOCK;
         bool oversized = bytes > usual / 4;
@@ -29,7 +30,7 @@ void *arena_alloc(arena *pool, size_t count, size_t size)
         if (!block)
             return NULL;
         block->previous = pool->blocks;
-        block->next_size = usual < LARGEST_BLOCK ? usual * 2 : usual;
+        block->next_size = usual < LARGEST_BLOCK ? usual + usual / 8 : usual;
         pool->blocks = block;
         if (oversized)
             return block->bytes;

@@ -1,8 +1,7 @@
 /* Counting, comparing and printing shapes. */
 #include <tenon/base.h>
 
-#include <inttypes.h>
-#include <stdio.h>
+#include <string.h>
 
 int64_t tn_shape_elements(tn_shape shape)
 {
@@ -12,10 +11,10 @@ int64_t tn_shape_elements(tn_shape shape)
     bool empty = false;
     for (int axis = 0; axis < shape.rank; axis++) {
         int64_t size = shape.sizes[axis];
-        if (size < 0 || size > (INT64_C(1) << 56) / count)
+        if (size < 0 || __builtin_mul_overflow(count, size ? size : 1, &count) ||
+            count > INT64_C(1) << 56)
             return -1;
         empty |= size == 0;
-        count *= size ? size : 1;
     }
     return empty ? 0 : count;
 }
@@ -30,13 +29,27 @@ bool tn_shape_equal(tn_shape a, tn_shape b)
     return true;
 }
 
+/* Every step of a new plan has its shapes described, and snprintf would take a tenth of the time.
+ */
+static char *put_size(char *to, int64_t size)
+{
+    char digits[20];
+    size_t count = 0;
+    for (uint64_t rest = size < 0 ? -(uint64_t)size : (uint64_t)size; rest || !count; rest /= 10)
+        digits[count++] = (char)('0' + rest % 10);
+    if (size < 0)
+        *to++ = '-';
+    while (count)
+        *to++ = digits[--count];
+    return to;
+}
+
 tn_shape_text tn_shape_format(tn_shape shape)
 {
     tn_shape_text result = {"["};
-    size_t used = 1;
+    char *end = result.text + 1;
     for (int axis = 0; axis < shape.rank && axis < TN_MAX_RANK; axis++)
-        used += (size_t)snprintf(result.text + used, sizeof result.text - used, "%s%" PRId64,
-                                 axis ? ", " : "", shape.sizes[axis]);
-    result.text[used] = ']';
+        end = put_size(axis ? stpcpy(end, ", ") : end, shape.sizes[axis]);
+    *end = ']';
     return result;
 }

@@ -46,7 +46,7 @@ static tn_status read_options(compiler *self, const tn_plan_options *options)
         return TN_OK;
     REQUIRE(TN_HAS(options, precision), "the size of the tn_plan_options is not set");
     REQUIRE(!(options->flags & ~(TN_PLAN_NO_FUSION | TN_PLAN_NO_REUSE | TN_PLAN_CHECK_FINITE |
-                                 TN_PLAN_VARYING_SIZES)),
+                                 TN_PLAN_VARYING_SIZES | TN_PLAN_PREFER_HOST)),
             "unknown flags %#x in the tn_plan_options", options->flags);
     REQUIRE(tn_precision_name(options->precision), "%d is no precision", options->precision);
     self->flags = options->flags;

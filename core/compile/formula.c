@@ -134,7 +134,8 @@ static void find_needed(const draft *self, value_id value, bool *needed, formula
 
 tn_status draft_finish(draft *self, arena *pool, value_id value, formula **result)
 {
-    bool needed[DRAFT_LENGTH] = {false};
+    bool needed[DRAFT_LENGTH];
+    memset(needed, false, self->length);
     formula made = {.shape = self->shape, .type = self->type, .store_count = self->store_count};
     find_needed(self, value, needed, &made);
     if (self->overflowed || made.length + made.store_count > TN_MAX_INSTRUCTIONS ||
@@ -145,7 +146,8 @@ tn_status draft_finish(draft *self, arena *pool, value_id value, formula **resul
     TRY_ALLOC(made.stored = ARENA_NEW(pool, value_id, made.store_count));
     made.stores = made.loads + made.load_count;
 
-    value_id values[DRAFT_LENGTH] = {0}, length = 0, loads = 0;
+    value_id values[DRAFT_LENGTH], length = 0, loads = 0;
+    memset(values, 0, self->length * sizeof *values);
     for (uint32_t i = 0; i < self->length; i++) {
         if (!needed[i])
             continue;

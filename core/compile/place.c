@@ -1,6 +1,8 @@
 /* Putting steps on devices, with the copies that bring them their inputs. */
 #include "compile/place.h"
 
+#include <tenon/plan.h>
+
 tn_status new_temporary(compiler *self, tn_node node, layout order, bool fixed, view *result)
 {
     storage *made = storage_new(self, STORAGE_TEMPORARY, node_bytes(node), fixed);
@@ -95,6 +97,8 @@ tn_status place_step(compiler *self, step *placed, tn_device *device, tn_node or
 
 search search_start(const compiler *self, tn_device *favourite)
 {
+    if (!favourite && self->flags & TN_PLAN_PREFER_HOST)
+        favourite = space_device(self->context, HOST_SPACE);
     const char *inherited = self->program.composite_refusals;
     return (search){.favourite = favourite, .refusals = inherited ? inherited : ""};
 }

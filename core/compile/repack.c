@@ -69,6 +69,22 @@ static void try_order(memory *block, piece *pieces, size_t count, ordering order
         pieces[i].held->offset = pieces[i].offset;
 }
 
+/* The most bytes that are needed at once, below which no order can go. `changes` is zeroed, and has
+ * room for each step and one more. */
+static uint64_t least_bytes(const piece *pieces, size_t count, uint64_t *changes, size_t steps)
+{
+    for (size_t i = 0; i < count; i++) {
+        changes[pieces[i].first] += pieces[i].size;
+        changes[pieces[i].last < steps ? pieces[i].last + 1 : steps] -= pieces[i].size;
+    }
+    uint64_t needed = 0, most = 0;
+    for (size_t at = 0; at <= steps; changes[at++] = 0) {
+        needed += changes[at];
+        most = needed > most ? needed : most;
+    }
+    return most;
+}
+
 tn_status repack(compiler *self)
 {
     struct program *program = &self->program;
@@ -79,7 +95,8 @@ tn_status repack(compiler *self)
     if (placed.count > MOST_REPACKED)
         return TN_OK;
     piece *pieces = ARENA_NEW(&program->pool, piece, placed.count);
-    TRY_ALLOC(pieces);
+    uint64_t *changes = ARENA_NEW(&program->pool, uint64_t, program->steps.count + 1);
+    TRY_ALLOC(pieces && changes);
     for (size_t block = 0; block < program->blocks.count; block++) {
         size_t count = 0;
         for (size_t i = 0; i < placed.count; i++) {
@@ -87,7 +104,11 @@ tn_status repack(compiler *self)
             if (held->block == block)
                 pieces[count++] = (piece){held, i, held->first, held->last, .size = held->padded};
         }
-        for (ordering order = 0; count > 1 && order < ORDERINGS; order++)
+        if (count < 2)
+            continue;
+        uint64_t least = least_bytes(pieces, count, changes, program->steps.count);
+        for (ordering order = 0; order < ORDERINGS && program->blocks.items[block].bytes > least;
+             order++)
             try_order(&program->blocks.items[block], pieces, count, order);
     }
     return TN_OK;

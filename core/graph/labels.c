@@ -11,7 +11,12 @@ static const char *scope_path(const tn_graph *graph)
 const char *scoped_name(tn_graph *graph, const char *name)
 {
     const char *path = scope_path(graph);
-    return path ? graph_format(graph, "%s.%s", path, name) : graph_format(graph, "%s", name);
+    if (path || graph_failed(graph))
+        return graph_format(graph, "%s.%s", path ? path : "", name);
+    const char *copy = arena_text(&graph->pool, name);
+    if (!copy)
+        graph_keep(graph, out_of_memory());
+    return copy ? copy : "";
 }
 
 static tn_status push_scope(tn_graph *graph, const char *format, va_list arguments)

@@ -6,6 +6,7 @@ core_sources += files(
   'autocast.c',
   'custom.c',
   'elementwise.c',
+  'evaluate.c',
   'gradient.c',
   'graph.c',
   'index.c',

@@ -10,6 +10,7 @@
 enum {
     MOST_FIXED_OUTPUTS = 4,   /* an op may fill in this many, whatever the node asks for */
     MOST_EVALUATED = 1 << 22, /* elements in an operand of a step that is run while building */
+    MOST_FOLDED_UNASKED = 16, /* elements in a result that no shape needs, such as a scale */
 };
 
 tn_status tn_onnx_builder_new(const tn_onnx *model, tn_graph *graph, tn_onnx_builder **builder)
@@ -85,7 +86,7 @@ static tn_status new_call(tn_onnx_builder *builder, const onnx_step *step, tn_gr
                           onnx_call *call)
 {
     size_t inputs = step->input_count, outputs = step->output_count;
-    *call = onnx_call_for(builder->model, step);
+    *call = onnx_call_for(step);
     call->graph = graph;
     call->pool = &builder->pool;
     call->input_count = inputs;
@@ -209,7 +210,8 @@ static tn_status evaluate_in(tn_graph *graph, tn_onnx_builder *builder, const on
         tn_output(call.outputs[i], step->outputs[i]->name);
     }
     tn_plan *plan;
-    TN_TRY(tn_compile(graph, NULL, &plan));
+    tn_plan_options options = {.size = sizeof options, .flags = TN_PLAN_PREFER_HOST};
+    TN_TRY(tn_compile(graph, &options, &plan));
     tn_status status = read_results(builder, step, plan);
     tn_plan_free(plan);
     return status;
@@ -224,12 +226,30 @@ static tn_status evaluate(tn_onnx_builder *builder, const onnx_step *step)
     return status;
 }
 
-static bool can_fold(const onnx_call *call)
+static bool has_known_operands(const onnx_call *call)
 {
     for (size_t i = 0; i < call->input_count; i++)
         if (call->inputs[i] && !call->known[i] && !onnx_has_bit(call->op->unread, i))
             return false;
-    return call->op->fold && call->outputs[0] && onnx_count(call->outputs[0]) <= ONNX_SMALL;
+    return true;
+}
+
+/* Finds the outputs' elements without a plan, or answers TN_UNSUPPORTED. */
+static tn_status fold(tn_onnx_builder *builder, const onnx_step *step, int64_t most_elements)
+{
+    for (size_t i = 0; i < step->output_count; i++) {
+        tn_node node = step->outputs[i] ? onnx_slot_of(builder, step->outputs[i])->node : NULL;
+        if (!node)
+            continue;
+        if (onnx_count(node) > most_elements)
+            return TN_UNSUPPORTED;
+        void *data;
+        size_t bytes;
+        TN_TRY(new_buffer(builder, node, &data, &bytes));
+        TN_TRY(tn_node_evaluate(node, data, bytes));
+        TN_TRY(set_known(builder, step->outputs[i], data));
+    }
+    return TN_OK;
 }
 
 static tn_node operand_of(const tn_onnx_builder *builder, const onnx_step *step,
@@ -255,16 +275,19 @@ static tn_status build_step(tn_onnx_builder *builder, const onnx_step *step, boo
         if (step->inputs[i])
             call.inputs[i] = operand_of(builder, step, step->inputs[i]);
     TN_TRY(make_call(step, &call));
-    if (can_fold(&call))
-        TN_TRY(call.op->fold(&call));
     for (size_t i = 0; i < call.output_count; i++)
         if (step->outputs[i])
             onnx_slot_of(builder, step->outputs[i])->node = call.outputs[i];
-    if (call.result && call.output_count == 1 && step->outputs[0])
-        TN_TRY(set_known(builder, step->outputs[0], call.result));
-    else if (is_folded)
-        TN_TRY(evaluate(builder, step));
-    return tn_graph_status(builder->graph);
+    if (call.result && step->outputs[0]) {
+        onnx_slot_of(builder, step->outputs[0])->known = call.result;
+        return TN_OK;
+    }
+    if (!is_folded && !has_known_operands(&call))
+        return TN_OK;
+    tn_status status = fold(builder, step, is_folded ? ONNX_SMALL : MOST_FOLDED_UNASKED);
+    if (status == TN_UNSUPPORTED)
+        status = is_folded ? evaluate(builder, step) : TN_OK;
+    return status == TN_OK ? tn_graph_status(builder->graph) : status;
 }
 
 /* The branch that an If does not take may not even fit the shapes, so it is never built. */
@@ -279,11 +302,12 @@ static bool is_needed(const tn_onnx_builder *builder, const onnx_step *step, siz
 
 static tn_status build_labelled(tn_onnx_builder *builder, const onnx_step *step)
 {
-    tn_graph_set_label(builder->graph, onnx_step_name(step));
     tn_type autocast = tn_graph_autocast(builder->graph);
     bool is_folded = onnx_is_folded(builder->model, builder->marks, step);
-    if (is_folded) /* a size must not be rounded to 16 bits */
+    if (is_folded) /* a size must not be rounded to 16 bits, and leaves no node to label */
         tn_graph_set_autocast(builder->graph, TN_F32);
+    else
+        tn_graph_set_label(builder->graph, step->name);
     tn_status status = onnx_pool_explain(&builder->pool, build_step(builder, step, is_folded));
     tn_graph_set_autocast(builder->graph, autocast);
     tn_graph_set_label(builder->graph, NULL);

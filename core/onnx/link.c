@@ -7,18 +7,18 @@
 
 enum { MOST_PORTS = 4096 }; /* each is found by going through all of them */
 
-const char *onnx_step_name(const onnx_step *step)
+static const char *name_of(const Onnx__NodeProto *node)
 {
-    const char *name = onnx_text(step->proto->name);
-    return *name || !step->proto->n_output ? name : step->proto->output[0];
+    const char *name = onnx_text(node->name);
+    return *name || !node->n_output ? name : node->output[0];
 }
 
 tn_status onnx_blame(const onnx_step *step, tn_status status)
 {
     if (status == TN_OK)
         return TN_OK;
-    return FAIL(status, "%s node '%.200s': %s", onnx_text(step->proto->op_type),
-                onnx_step_name(step), tn_last_error());
+    return FAIL(status, "%s node '%.200s': %s", onnx_text(step->proto->op_type), step->name,
+                tn_last_error());
 }
 
 static int compare_values(const void *first, const void *second)
@@ -177,6 +177,8 @@ static tn_status define_step(tn_onnx *model, onnx_scope *scope, Onnx__NodeProto 
     *step = (onnx_step){node,
                         onnx_model_op(model, node),
                         scope,
+                        name_of(node),
+                        onnx_node_opset(model, node),
                         .input_count = node->n_input,
                         .output_count = node->n_output,
                         .operand_count = node->n_input};
@@ -287,7 +289,7 @@ static tn_status link_operands(tn_onnx *model, onnx_step *step)
                  "it cannot have %zu inputs", node->n_input);
     FILE_REQUIRE(node->n_output, "it has no output");
     if (op->bodies[0])
-        TN_TRY(onnx_lay_out_bodies(model, step));
+        TN_TRY(onnx_lay_out_bodies(step));
     for (size_t i = 0; i < node->n_input; i++) {
         const char *name = node->input[i];
         bool is_optional =

@@ -11,12 +11,12 @@ static tn_status check_branches(const onnx_step *step)
     return TN_OK;
 }
 
-tn_status onnx_lay_out_bodies(const tn_onnx *model, onnx_step *step)
+tn_status onnx_lay_out_bodies(onnx_step *step)
 {
     if (step->op->variant == ONNX_IF)
         return check_branches(step);
     onnx_loop *loop = &step->loop;
-    onnx_call call = onnx_call_for(model, step);
+    onnx_call call = onnx_call_for(step);
     if (step->op->variant == ONNX_LOOP)
         *loop = (onnx_loop){.first_operand = 2, .first_argument = 2, .first_result = 1};
     else if (step->op->variant == ONNX_SCAN)

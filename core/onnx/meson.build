@@ -59,7 +59,6 @@ io_sources += files(
   'export/windows.c',
   'export/write.c',
   'external.c',
-  'fold.c',
   'functions.c',
   'held.c',
   'link.c',

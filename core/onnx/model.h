@@ -106,6 +106,8 @@ struct onnx_step {
     const Onnx__NodeProto *proto;
     const onnx_op *op;
     onnx_scope *scope;
+    const char *name; /* the node's own, or else its first output's */
+    int64_t opset;
     onnx_scope bodies[ONNX_MOST_BODIES]; /* in the order of its op's row */
     onnx_value **inputs, **outputs;
     size_t input_count, output_count;
@@ -269,11 +271,9 @@ tn_status onnx_assign_roles(tn_onnx *model);
 /* Fills in `is_known` and `is_folded`. */
 tn_status onnx_find_known(const tn_onnx *model, onnx_mark *marks);
 /* loops.c: checks that a step and its bodies fit together, and fills in `loop`. */
-tn_status onnx_lay_out_bodies(const tn_onnx *model, onnx_step *step);
+tn_status onnx_lay_out_bodies(onnx_step *step);
 /* Where an argument, or an output of a step with bodies, gets its value. Either may be NULL. */
 void onnx_body_sources(const onnx_value *value, const onnx_value *sources[2]);
-/* The node's own name, or else its first output's. */
-const char *onnx_step_name(const onnx_step *step);
 /* Puts the step's op and name before the reason of a failure. */
 tn_status onnx_blame(const onnx_step *step, tn_status status);
 tn_status onnx_blame_tensor(const onnx_value *value, tn_status status);

@@ -32,7 +32,7 @@ typedef struct onnx_call {
     tn_node *inputs;      /* NULL where left out */
     const void **known;   /* each input's elements, or NULL if only a run will tell */
     tn_node *outputs;     /* for the op to fill in; it may fill in all that the op can have */
-    const void *result;   /* the first output's elements, if the op or its `fold` knows them */
+    const void *result;   /* the first output's elements, if the op knows them */
     const char *mistyped; /* an attribute that was read as a type it does not have */
     /* For an op that `is_counted` to fill in: how many positions are meant, as an i64 of rank 0,
      * and on which axis of each output. That is 0 by default, and ONNX_NO_AXIS for all of an
@@ -61,9 +61,9 @@ struct onnx_op {
     uint32_t known;      /* inputs whose elements `build` reads */
     uint32_t unread;     /* inputs of which the result depends on the type and shape only */
     uint32_t statistics; /* inputs that are not trained */
-    /* Optional, after `build`, when every input is known and everything is small: may set
-     * call->result. That is much quicker than compiling and running the op. */
-    onnx_op_fn *fold;
+    /* Its result is no smaller than its inputs, and changes when they do. A session may then build
+     * on their values in place of its own, which takes no more plans and may save a stage. */
+    bool passes_on;
     /* For a `build` that serves several ops. */
     tn_node (*unary)(tn_node x);
     tn_node (*binary)(tn_node a, tn_node b);
@@ -127,10 +127,9 @@ static inline tn_status onnx_yield(onnx_call *call, tn_node result)
 /* ---- call.c: reading a node ----------------------------------------------------------------- */
 
 /* A call that serves only for reading a step's attributes. */
-static inline onnx_call onnx_call_for(const tn_onnx *model, const onnx_step *step)
+static inline onnx_call onnx_call_for(const onnx_step *step)
 {
-    return (onnx_call){step->op, step->proto, step->stored,
-                       .opset = onnx_node_opset(model, step->proto)};
+    return (onnx_call){step->op, step->proto, step->stored, .opset = step->opset};
 }
 
 /* Passes a status on, unless a mistyped attribute would be its cause. */
@@ -224,10 +223,3 @@ tn_status onnx_list_shape(onnx_list list, tn_shape *shape);
 
 /* A constant that, if it is one number, reaches kernels as an immediate. */
 tn_node onnx_constant(tn_graph *graph, tn_type type, tn_shape shape, const void *data);
-
-/* ---- fold.c: shape arithmetic on the host --------------------------------------------------- */
-
-onnx_op_fn onnx_fold_same, onnx_fold_cast, onnx_fold_concat, onnx_fold_gather, onnx_fold_where,
-    onnx_fold_broadcast;
-tn_status onnx_fold_slice(onnx_call *call, int64_t start, int64_t step); /* of a known vector */
-onnx_op_fn onnx_fold_integers; /* the op's `variant` is a tn_code */

@@ -24,18 +24,7 @@ bool onnx_is_folded(const tn_onnx *model, const onnx_mark *marks, const onnx_ste
 
 bool onnx_is_identity(const onnx_step *step)
 {
-    return step->op->fold == onnx_fold_same && !strcmp(step->op->name, "Identity");
-}
-
-/* Whether the step's inputs are no larger than its result, and change only when that does. Building
- * on their values then takes no more plans, and may save a stage. */
-static bool passes_data_on(const onnx_step *step)
-{
-    const onnx_op *op = step->op;
-    return op->fold == onnx_fold_same || op->fold == onnx_fold_concat ||
-           (op->fold == onnx_fold_integers &&
-            (op->variant == TN_CODE_ADD || op->variant == TN_CODE_SUBTRACT ||
-             op->variant == TN_CODE_MULTIPLY));
+    return step->op->passes_on && !strcmp(step->op->name, "Identity");
 }
 
 /* Goes backwards from the values that have to be known. */
@@ -52,7 +41,7 @@ static void mark_known(search *self, const onnx_value *value)
     if (!mark || mark->is_known)
         return;
     mark->is_known = true;
-    mark->is_folded = !mark->varies || (value->step && passes_data_on(value->step));
+    mark->is_folded = !mark->varies || (value->step && value->step->op->passes_on);
     if (mark->is_folded)
         self->pending[self->pending_count++] = value;
 }

@@ -96,7 +96,7 @@ tn_status onnx_helper_output(onnx_runner *runner, tn_node result)
 
 static tn_status build_helper(onnx_runner *runner, tn_onnx_builder *builder)
 {
-    onnx_call call = onnx_call_for(builder->model, runner->helper.step);
+    onnx_call call = onnx_call_for(runner->helper.step);
     call.graph = builder->graph;
     call.pool = &builder->pool;
     call.input_count = runner->ports_set;
@@ -104,7 +104,7 @@ static tn_status build_helper(onnx_runner *runner, tn_onnx_builder *builder)
     TRY_ALLOC(call.known = onnx_pool_alloc(call.pool, call.input_count, sizeof(void *)));
     for (size_t i = 0; i < call.input_count; i++)
         call.inputs[i] = tn_session_node(runner->stages, runner->ports.items[i].name);
-    tn_graph_set_label(call.graph, onnx_step_name(runner->helper.step));
+    tn_graph_set_label(call.graph, runner->helper.step->name);
     runner->helper.output_count = 0;
     return onnx_check_attributes(&call,
                                  runner->helper.build(runner, &call, runner->helper.variant));

@@ -22,7 +22,7 @@ static onnx_slot operand_of(const unrolling *self, size_t index)
 
 static tn_status start(tn_onnx_builder *builder, const onnx_step *step, unrolling *self)
 {
-    *self = (unrolling){builder, step, onnx_call_for(builder->model, step),
+    *self = (unrolling){builder, step, onnx_call_for(step),
                         onnx_pool_alloc(&builder->pool, step->loop.carried, sizeof(onnx_slot)),
                         onnx_pool_alloc(&builder->pool, step->loop.stacked, sizeof(slot_list))};
     TRY_ALLOC(self->carried && self->stacked);

@@ -139,8 +139,8 @@ static tn_status bind_kernel(tn_plan *plan, const compiler *source, const step *
                        source->program.steps.items[from->rank - 1]->level == from->level;
     to->launch = (tn_launch){.size = sizeof to->launch,
                              .flags = independent ? TN_LAUNCH_INDEPENDENT : 0,
-                             .op = &to->op,
-                             .kernel = &to->kernel,
+                             .op = to->twin ? &to->twin->op : &to->op,
+                             .kernel = to->twin ? &to->twin->kernel : &to->kernel,
                              .inputs = bindings,
                              .outputs = bindings + inputs};
     return from->scratch ? plan_point_at(plan, from->scratch, &to->launch.scratch) : TN_OK;

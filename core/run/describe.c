@@ -3,8 +3,7 @@
 #include "ops/record.h"
 #include "run/plan.h"
 
-#include <stdarg.h>
-#include <stdio.h>
+#include <string.h>
 
 /* Text that is cut short when it gets too long. */
 typedef struct line {
@@ -12,14 +11,18 @@ typedef struct line {
     size_t length;
 } line;
 
-__attribute__((format(printf, 2, 3))) static void append(line *to, const char *format, ...)
+static void append_part(line *to, const char *text, size_t length)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    size_t room = sizeof to->text - to->length;
-    size_t wanted = (size_t)vsnprintf(to->text + to->length, room, format, arguments);
-    va_end(arguments);
-    to->length += wanted < room ? wanted : room - 1;
+    size_t room = sizeof to->text - 1 - to->length;
+    length = length < room ? length : room;
+    memcpy(to->text + to->length, text, length);
+    to->length += length;
+    to->text[to->length] = '\0';
+}
+
+static void append(line *to, const char *text)
+{
+    append_part(to, text, strlen(text));
 }
 
 /* At most 60 bytes of a label, ending with a whole UTF-8 character. */
@@ -41,20 +44,23 @@ static const char *describe_nodes(arena *pool, const step *from)
         if (!new_label && strcmp(node->name, name) == 0)
             continue;
         name = node->name;
-        append(&names, "%s", names.length ? ", " : "");
+        append(&names, names.length ? ", " : "");
         if (new_label) {
             label = node->label;
-            append(&names, "%.*s ", shown_length(label), label);
+            append_part(&names, label, (size_t)shown_length(label));
+            append(&names, " ");
         }
-        append(&names, "%s", name);
+        append(&names, name);
     }
-    append(&names, "%s", from->origin_count > MOST_ORIGINS ? ", ..." : "");
+    append(&names, from->origin_count > MOST_ORIGINS ? ", ..." : "");
     return arena_text(pool, names.text);
 }
 
 static void append_shape(line *to, tn_type type, tn_shape shape, bool first)
 {
-    append(to, "%s%s%s", first ? "" : ", ", tn_type_name(type), tn_shape_format(shape).text);
+    append(to, first ? "" : ", ");
+    append(to, tn_type_name(type));
+    append(to, tn_shape_format(shape).text);
 }
 
 static const char *describe_shapes(arena *pool, const step *from)

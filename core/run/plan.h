@@ -9,7 +9,8 @@
 /* A step as it is executed. */
 typedef struct task {
     step_kind kind;
-    bool is_skipped; /* a set-up step whose results another plan has left */
+    const struct task *twin; /* an earlier one with an equal op, whose kernel it borrows */
+    bool is_skipped;         /* a set-up step whose results another plan has left */
     tn_device *device;
     union {
         struct {

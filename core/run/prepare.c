@@ -54,14 +54,51 @@ static tn_status name_op(arena *pool, const step *from, tn_op *op)
     return TN_OK;
 }
 
-static tn_status prepare_task(tn_plan *plan, const compiler *source, const step *from, task *to)
+static bool same_expr(const tn_expr *a, const tn_expr *b)
+{
+    return a && b ? a->length == b->length && !memcmp(a->code, b->code, a->length * sizeof *a->code)
+                  : a == b;
+}
+
+static bool same_operands(const tn_operand *const *ours, const tn_operand *const *theirs,
+                          uint32_t count)
+{
+    for (uint32_t i = 0; i < count; i++) {
+        const tn_operand *a = ours[i], *b = theirs[i];
+        if (a && b ? memcmp(a, b, offsetof(tn_operand, expr)) || !same_expr(a->expr, b->expr)
+                   : a != b)
+            return false;
+    }
+    return true;
+}
+
+static bool has_op(const void *prepared, const void *op)
+{
+    const tn_op *a = &((const task *)prepared)->op, *b = op;
+    return a->kind == b->kind && a->input_count == b->input_count &&
+           a->output_count == b->output_count && attributes_equal(a, b) &&
+           same_expr(a->expr, b->expr) && same_operands(a->inputs, b->inputs, a->input_count) &&
+           same_operands(a->outputs, b->outputs, a->output_count);
+}
+
+/* A model's layers are mostly alike. `distinct` has the device's tasks that may be twins. */
+static tn_status prepare_task(tn_plan *plan, compiler *source, table *distinct, const step *from,
+                              task *to)
 {
     op_image image;
     TN_TRY(step_translate(source, from, from->device, &image));
+    TN_TRY(name_op(&plan->pool, from, &image.op));
+    bool may_share = device_has(from->device, TN_FEATURE_SHARED_KERNELS) && !image.op.name;
+    uint64_t hash = may_share ? hash_offer(from->device, &image.op) : 0;
+    if (may_share && (to->twin = table_find(distinct, hash, has_op, &image.op))) {
+        to->op = to->twin->op;
+        return TN_OK;
+    }
     to->op = image.op;
     TN_TRY(keep_op(&plan->pool, &to->op));
-    TN_TRY(name_op(&plan->pool, from, &to->op));
-    return device_offer(from->device, &to->op, &to->kernel);
+    TN_TRY(device_offer(from->device, &to->op, &to->kernel));
+    TRY_ALLOC(!may_share || table_add(&source->program.pool, distinct, hash, to));
+    return TN_OK;
 }
 
 typedef struct batch {
@@ -105,28 +142,35 @@ static tn_status add_scratch(compiler *source, step *user, const task *prepared)
 static tn_status prepare_device(tn_plan *plan, compiler *source, tn_device *device, batch *prepared)
 {
     bool refused = false;
+    table distinct = {0};
     prepared->count = 0;
     for (size_t at = 0; at < source->program.steps.count; at++) {
         const step *from = source->program.steps.items[at];
         if (from->kind != STEP_KERNEL || from->device != device)
             continue;
-        tn_status status = prepare_task(plan, source, from, &plan->tasks[at]);
+        tn_status status = prepare_task(plan, source, &distinct, from, &plan->tasks[at]);
         if (status == TN_UNSUPPORTED) {
             TN_TRY(note_refusal(source, from, &plan->tasks[at].op));
             refused = true;
             continue;
         }
         TN_TRY(status);
+        if (plan->tasks[at].twin)
+            continue;
         prepared->positions[prepared->count] = at;
         prepared->kernels[prepared->count++] = &plan->tasks[at].kernel;
     }
     if (refused)
         return TN_UNSUPPORTED;
     TN_TRY(finish_batch(plan, source, device, prepared));
-    for (size_t i = 0; i < prepared->count; i++) {
-        size_t at = prepared->positions[i];
-        TN_TRY(add_scratch(source, source->program.steps.items[at], &plan->tasks[at]));
-        TN_TRY(read_packed_inputs(source, source->program.steps.items[at], &plan->tasks[at]));
+    for (size_t at = 0; at < plan->task_count; at++) {
+        task *each = &plan->tasks[at];
+        if (each->kind != STEP_KERNEL || each->device != device)
+            continue;
+        if (each->twin)
+            each->kernel = each->twin->kernel;
+        TN_TRY(add_scratch(source, source->program.steps.items[at], each));
+        TN_TRY(read_packed_inputs(source, source->program.steps.items[at], each));
     }
     return TN_OK;
 }
@@ -170,7 +214,7 @@ void tn_plan_free(tn_plan *plan)
     for (size_t i = 0; i < plan->segments.count; i++)
         segment_discard(&plan->segments.items[i]);
     for (size_t i = 0; i < plan->task_count; i++)
-        if (plan->tasks[i].kind == STEP_KERNEL)
+        if (plan->tasks[i].kind == STEP_KERNEL && !plan->tasks[i].twin)
             device_release(plan->tasks[i].device, &plan->tasks[i].kernel);
     for (size_t i = 0; i < plan->blocks.count; i++) {
         memory_free(&plan->blocks.items[i].own);

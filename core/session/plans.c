@@ -80,23 +80,18 @@ static void drop_old_plans(void *user, const tn_plan *newest)
     }
 }
 
-/* NULL unless the node is a small constant. */
+/* Leaves *data NULL unless the node is a small constant. */
 static tn_status keep_constant(arena *pool, tn_node node, const void **data)
 {
-    while (node->kind == NODE_RESHAPE || node->kind == NODE_IDENTITY)
-        node = node->inputs[0];
-    int64_t count = tn_shape_elements(node->shape);
-    if (count > MOST_HOST_OUTPUT || (node->kind != NODE_CONSTANT && node->kind != NODE_FILL))
+    node_kind kind = under_reshapes(node)->kind;
+    if (tn_shape_elements(node->shape) > MOST_HOST_OUTPUT ||
+        (kind != NODE_CONSTANT && kind != NODE_FILL))
         return TN_OK;
-    size_t size = tn_type_size(node->type);
-    char *copy = arena_alloc(pool, (size_t)count, size);
-    TRY_ALLOC(*data = copy);
-    if (node->kind == NODE_CONSTANT)
-        memcpy(copy, node->as.data, (size_t)count * size);
-    for (int64_t i = 0; node->kind == NODE_FILL && i < count; i++)
-        tn_convert(copy + i * size, node->type, &node->as.instruction.immediate,
-                   tn_type_is_float(node->type) ? TN_F64 : TN_I64, 1);
-    return TN_OK;
+    void *copy = arena_alloc(pool, 1, node_bytes(node));
+    TRY_ALLOC(copy);
+    tn_status status = tn_node_evaluate(node, copy, node_bytes(node));
+    *data = status == TN_OK ? copy : NULL;
+    return ignore_refusal(status);
 }
 
 /* Takes the small constants out of the graph's outputs, so that reading them waits for nothing. */

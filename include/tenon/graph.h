@@ -30,6 +30,10 @@ TN_API tn_parameters *tn_graph_parameters(const tn_graph *graph);
 TN_API tn_graph *tn_node_graph(tn_node node);
 TN_API tn_type tn_node_type(tn_node node);
 TN_API tn_shape tn_node_shape(tn_node node);
+/* The row-major elements of a small node that is made from constants by arithmetic, comparisons,
+ * casts, views, concats, gathers and reductions of integers, as shapes are. It needs no plan, and
+ * answers TN_UNSUPPORTED for any other node. */
+TN_API tn_status tn_node_evaluate(tn_node node, void *data, size_t bytes);
 /* An input's or a parameter's name, another node's label, or NULL. Owned by the graph. */
 TN_API const char *tn_node_label(tn_node node);
 

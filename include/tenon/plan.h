@@ -24,6 +24,9 @@ enum {
     /* The graph is likely to be compiled again with other sizes. A device that compiles kernels
      * then makes ones that take their sizes as arguments, which are a little slower. */
     TN_PLAN_VARYING_SIZES = 1 << 3,
+    /* Tries the list's first device that computes on host memory before the others, as suits a tiny
+     * graph whose results the host is waiting for. */
+    TN_PLAN_PREFER_HOST = 1 << 4,
 };
 
 typedef struct tn_plan_options {

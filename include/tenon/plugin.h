@@ -554,6 +554,8 @@ enum {
      * all other ops of a plan, the device sees the signed type of the same width. */
     TN_FEATURE_UNSIGNED = 1 << 17,
     TN_FEATURE_LAYOUTS = 1 << 18, /* takes TN_OPERAND_PACKABLE; needs the slot `pack` */
+    /* A kernel keeps nothing about its bindings, so one may serve all equal ops of a plan. */
+    TN_FEATURE_SHARED_KERNELS = 1 << 19,
 };
 
 /* Filled in by `open`. The caller zeroes it and sets `size`; zero is the plainest answer. */

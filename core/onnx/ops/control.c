@@ -191,7 +191,7 @@ static tn_status run_scan(onnx_runner *runner, const onnx_action *action)
     FAIL_UNLESS(
         !loop->first_operand, TN_UNSUPPORTED,
         "not supported: before opset 9, a Scan that is long or whose shapes depend on data");
-    onnx_call call = onnx_call_for(runner->request.model, action->step);
+    onnx_call call = onnx_call_for(action->step);
     int64_t length = 0;
     TN_TRY(line_up_inputs(runner, action, &call, &length));
     /* Its length is bounded by the memory of its input, unless that is empty. */

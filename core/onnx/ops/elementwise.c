@@ -112,9 +112,9 @@ static tn_status cast_like(onnx_call *call)
     {                                                                                              \
         name, 1, 2, 2, binary, .binary = (function)                                                \
     }
-#define FOLDED(name, function, code)                                                               \
+#define PASSING_ON(name, function)                                                                 \
     {                                                                                              \
-        name, 1, 2, 2, binary, .binary = (function), .fold = onnx_fold_integers, .variant = (code) \
+        name, 1, 2, 2, binary, .binary = (function), .passes_on = true                             \
     }
 
 const onnx_op onnx_elementwise_ops[] = {
@@ -146,11 +146,11 @@ const onnx_op onnx_elementwise_ops[] = {
     UNARY("Sqrt", tn_sqrt),
     UNARY("Tan", tn_tan),
     UNARY("Tanh", tn_tanh),
-    FOLDED("Add", tn_add, TN_CODE_ADD),
-    FOLDED("Sub", tn_subtract, TN_CODE_SUBTRACT),
-    FOLDED("Mul", tn_multiply, TN_CODE_MULTIPLY),
-    FOLDED("Div", tn_divide, TN_CODE_DIVIDE),
-    FOLDED("Equal", tn_equal, TN_CODE_EQUAL),
+    PASSING_ON("Add", tn_add),
+    PASSING_ON("Sub", tn_subtract),
+    PASSING_ON("Mul", tn_multiply),
+    BINARY("Div", tn_divide),
+    BINARY("Equal", tn_equal),
     BINARY("And", tn_and),
     BINARY("BitwiseAnd", tn_and),
     BINARY("BitwiseOr", tn_or),
@@ -162,14 +162,14 @@ const onnx_op onnx_elementwise_ops[] = {
     BINARY("Or", tn_or),
     BINARY("Pow", power),
     BINARY("Xor", tn_xor),
-    {"Cast", 6, 1, 1, cast, .fold = onnx_fold_cast},
-    {"CastLike", 1, 2, 2, cast_like, .unread = INPUT(1), .fold = onnx_fold_cast},
+    {"Cast", 6, 1, 1, .build = cast},
+    {"CastLike", 1, 2, 2, cast_like, .unread = INPUT(1)},
     {"IsInf", 1, 1, 1, .build = is_inf},
     {"Max", 1, 1, ONNX_MANY, variadic, .binary = tn_maximum},
     {"Mean", 1, 1, ONNX_MANY, mean, .widens = true},
     {"Min", 1, 1, ONNX_MANY, variadic, .binary = tn_minimum},
     {"Mod", 1, 2, 2, .build = mod},
     {"Sum", 1, 1, ONNX_MANY, .build = sum},
-    {"Where", 1, 3, 3, where, .fold = onnx_fold_where},
+    {"Where", 1, 3, 3, .build = where},
     {0},
 };

@@ -49,14 +49,6 @@ static tn_status constant_of_shape(onnx_call *call)
     TN_TRY(onnx_list_shape(sizes, &shape));
     int64_t count = tn_shape_elements(shape);
     REQUIRE(count >= 0, "shape %s is negative or too large", tn_shape_format(shape).text);
-    if (count <= ONNX_SMALL && shape.rank <= 1) {
-        size_t size = tn_type_size(value.type);
-        char *result = onnx_pool_alloc(call->pool, (size_t)count, size);
-        TRY_ALLOC(result);
-        for (int64_t i = 0; i < count; i++)
-            memcpy(result + i * size, value.data, size);
-        call->result = result;
-    }
     tn_node number = onnx_constant(call->graph, value.type, TN_SCALAR, value.data);
     return onnx_yield(call, tn_broadcast(number, shape));
 }

@@ -239,7 +239,7 @@ static tn_status one_hot(onnx_call *call)
 }
 
 const onnx_op onnx_index_ops[] = {
-    {"Gather", 1, 2, 2, gather, .fold = onnx_fold_gather},
+    {"Gather", 1, 2, 2, .build = gather},
     {"GatherElements", 1, 2, 2, .build = gather_elements},
     {"GatherND", 1, 2, 2, .build = gather_nd},
     {"OneHot", 1, 3, 3, one_hot, .known = INPUT(1)},

@@ -174,16 +174,13 @@ static tn_status slice(onnx_call *call)
                 (!given.count || given.count == starts.count) &&
                 (!steps.count || steps.count == starts.count),
             "starts, ends, axes and steps differ in length, or are longer than the rank");
-    slice_range kept = {0, 0, 1};
     for (int64_t i = 0; i < starts.count; i++) {
         int64_t axis = given.count ? axes.sizes[i] : i, step = steps.count ? steps.items[i] : 1;
         REQUIRE(step != 0, "a step is 0");
-        kept = resolve_bounds(starts.items[i], ends.items[i], step, from.sizes[axis]);
+        slice_range kept = resolve_bounds(starts.items[i], ends.items[i], step, from.sizes[axis]);
         x = tn_slice(x, (int)axis, kept.start, kept.count, kept.step);
     }
-    call->outputs[0] = x;
-    TN_TRY(tn_graph_status(call->graph));
-    return call->known[0] && from.rank == 1 ? onnx_fold_slice(call, kept.start, kept.step) : TN_OK;
+    return onnx_yield(call, x);
 }
 
 static tn_status read_pads(onnx_call *call, tn_shape *before, tn_shape *after)
@@ -306,19 +303,19 @@ static tn_status space_to_depth(onnx_call *call)
 
 const onnx_op onnx_layout_ops[] = {
     {"CenterCropPad", 1, 2, 2, center_crop_pad, .known = INPUT(1)},
-    {"Concat", 1, 1, ONNX_MANY, concat, .fold = onnx_fold_concat},
+    {"Concat", 1, 1, ONNX_MANY, concat, .passes_on = true},
     {"DepthToSpace", 1, 1, 1, .build = depth_to_space},
-    {"Expand", 1, 2, 2, expand, .known = INPUT(1), .fold = onnx_fold_broadcast},
-    {"Flatten", 1, 1, 1, flatten, .fold = onnx_fold_same},
-    {"Identity", 1, 1, 1, identity, .fold = onnx_fold_same},
+    {"Expand", 1, 2, 2, expand, .known = INPUT(1)},
+    {"Flatten", 1, 1, 1, flatten, .passes_on = true},
+    {"Identity", 1, 1, 1, identity, .passes_on = true},
     {"Pad", 2, 1, 4, pad, .known = INPUT(1) | INPUT(3)},
-    {"Reshape", 1, 1, 2, reshape, .known = INPUT(1), .fold = onnx_fold_same},
+    {"Reshape", 1, 1, 2, reshape, .known = INPUT(1), .passes_on = true},
     {"Slice", 1, 1, 5, slice, .known = INPUT(1) | INPUT(2) | INPUT(3) | INPUT(4)},
     {"SpaceToDepth", 1, 1, 1, .build = space_to_depth},
     {"Split", 2, 1, 2, split, .extra_outputs = ONNX_MANY, .known = INPUT(1)},
-    {"Squeeze", 1, 1, 2, squeeze, .known = INPUT(1), .fold = onnx_fold_same},
+    {"Squeeze", 1, 1, 2, squeeze, .known = INPUT(1), .passes_on = true},
     {"Tile", 6, 2, 2, tile, .known = INPUT(1)},
     {"Transpose", 1, 1, 1, .build = transpose},
-    {"Unsqueeze", 1, 1, 2, unsqueeze, .known = INPUT(1), .fold = onnx_fold_same},
+    {"Unsqueeze", 1, 1, 2, unsqueeze, .known = INPUT(1), .passes_on = true},
     {0},
 };
