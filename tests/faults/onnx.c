@@ -50,6 +50,39 @@ static void each_allocation_of_an_export_fails(void **state)
     fail_in_turn(&plan, FAULT_ALLOCATION, 1, 20);
 }
 
+/* A cut, a Scan that turns out to be long, a Loop that grows its stack, and a sequence. */
+static const char staged_model[] =
+    "opset 13; input x f32[n] 0 2 3; input count i64[] 3; tensor w f32[1] 2; tensor zero f32[] 0;"
+    "Exp w -> e; Cast x -> c to=9; Compress x c -> kept; body add s r; Add s r -> t; yield t t;"
+    "Scan zero kept -> sum sums body=add num_scan_inputs=1; body twice i go v; Mul v w -> u;"
+    "yield go u u; Loop count _ sums -> last all body=twice; SplitToSequence all -> rows;"
+    "ConcatFromSequence rows -> y axis=1; output y f32[1,6] 4 10 8 20 16 40; output e f32[1] "
+    "7.389056";
+
+/* After a failure the same session has to work. */
+static tn_status run_in_stages(tn_context *context, float *result)
+{
+    *result = 0;
+    session opened;
+    tn_status status = session_open(&opened, context, staged_model);
+    if (status == TN_OK)
+        status = tn_onnx_session(opened.model, NULL, &opened.running);
+    if (status == TN_OK && (status = check_draft(opened.running, staged_model)) != TN_OK) {
+        assert_int_equal(status, TN_OUT_OF_MEMORY);
+        assert_ok(check_draft(opened.running, staged_model));
+        tn_fail(status, "the first run ran out of memory");
+    }
+    session_close(&opened);
+    return status;
+}
+
+static void each_allocation_of_a_session_fails(void **state)
+{
+    (void)state;
+    trials plan = prepare_trials("cpu:threads=1", run_in_stages);
+    fail_in_turn(&plan, FAULT_ALLOCATION, 1, 200);
+}
+
 static void each_allocation_fails(void **state)
 {
     (void)state;
@@ -63,6 +96,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(each_allocation_fails, say_where),
+        cmocka_unit_test_teardown(each_allocation_of_a_session_fails, say_where),
         cmocka_unit_test_teardown(each_allocation_of_an_export_fails, say_where)};
     return cmocka_run_group_tests(tests, enter_scratch_folder, NULL);
 }

@@ -55,3 +55,9 @@ foreach name : ['building', 'custom', 'recognize']
     timeout: 300,
   )
 endforeach
+
+test(
+  'graph-evaluate',
+  executable('test-evaluate', 'evaluate.c', dependencies: test_dep),
+  depends: plugin_targets,
+)

@@ -8,6 +8,13 @@ static void require_device(const char *device)
     tn_close(open_or_skip(device, 0));
 }
 
+static void a_session_learns_from_texts_of_any_length(void **state)
+{
+    (void)state;
+    assert_string_equal(assert_exits(shell(EXAMPLE "session cpu"), 0).out,
+                        "stone: a word\n86: a number\n");
+}
+
 static void one_device_is_used_directly(void **state)
 {
     require_device(*state);
@@ -132,6 +139,7 @@ static void gpt2_is_fine_tuned(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_session_learns_from_texts_of_any_length),
         cmocka_unit_test_prestate(one_device_is_used_directly, "cpu"),
         cmocka_unit_test_prestate(one_device_is_used_directly, "vulkan"),
         cmocka_unit_test_prestate(one_device_is_used_directly, "opencl"),
