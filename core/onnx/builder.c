@@ -265,8 +265,11 @@ static tn_node operand_of(const tn_onnx_builder *builder, const onnx_step *step,
 
 static tn_status build_step(tn_onnx_builder *builder, const onnx_step *step, bool is_folded)
 {
-    if (step->op->unroll)
-        return step->op->unroll(builder, step);
+    if (step->op->unroll) {
+        tn_status status = step->op->unroll(builder, step);
+        TN_TRY(tn_graph_status(builder->graph));
+        return status;
+    }
     FAIL_UNLESS(step->op->build, TN_UNSUPPORTED,
                 "not supported in one graph: sequences and optionals; a session runs them");
     onnx_call call;

@@ -106,8 +106,9 @@ static tn_status build_helper(onnx_runner *runner, tn_onnx_builder *builder)
         call.inputs[i] = tn_session_node(runner->stages, runner->ports.items[i].name);
     tn_graph_set_label(call.graph, runner->helper.step->name);
     runner->helper.output_count = 0;
-    return onnx_check_attributes(&call,
-                                 runner->helper.build(runner, &call, runner->helper.variant));
+    tn_status status = runner->helper.build(runner, &call, runner->helper.variant);
+    TN_TRY(tn_graph_status(call.graph)); /* which would be the cause of any other complaint */
+    return onnx_check_attributes(&call, status);
 }
 
 tn_status onnx_build_stage(onnx_runner *runner, tn_graph *graph)

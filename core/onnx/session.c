@@ -199,11 +199,15 @@ static tn_status start(onnx_session *self, const tn_onnx_session_options *option
     TN_TRY(choose_outputs(runner, names));
     TRY_ALLOC(runner->request.is_staged = ARENA_NEW(&runner->pool, bool, model->step_count));
     TN_TRY(cut_anew(runner));
+    /* With fewer plans than stages, each would be dropped just before it is needed again. */
+    uint32_t most_plans =
+        options->most_plans ? options->most_plans
+                            : TN_SESSION_PLANS + 2 * (uint32_t)(runner->request.numbers_given - 1);
     bool is_whole = runner->partition.is_one_graph;
     tn_session_options plain = {sizeof plain,
                                 options->flags,
                                 options->precision,
-                                options->most_plans,
+                                most_plans,
                                 is_whole ? NULL : run_in_stages,
                                 check_input,
                                 free_session};

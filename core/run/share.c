@@ -20,6 +20,7 @@ static tn_status hash_set_up_step(const compiler *source, const step *from)
     }
     op_image image;
     TN_TRY(step_translate(source, from, from->device, &image));
+    image.op.hints = 0; /* which differ for a session's first plan */
     storage_hashes computed = {hash_offer(from->device, &image.op), image.op.kind};
     for (uint32_t i = 0; i < image.op.input_count; i++)
         if (image.input_storages[i])

@@ -70,12 +70,16 @@ static void drop_old_plans(void *user, const tn_plan *newest)
     const workspace *held = &session->memory;
     while (session->newest) {
         uint64_t spare = held->constant_bytes - needed;
-        if (session->plan_count < session->options.most_plans &&
+        bool has_room = session->plan_count < session->options.most_plans;
+        if (has_room &&
             (spare <= FREE_CONSTANT_BYTES || spare <= (held->bytes - spare) / CONSTANTS_SHARE))
             return;
         kept_plan **oldest = &session->newest;
         while ((*oldest)->older)
             oldest = &(*oldest)->older;
+        /* The constants of a run's other stages are not spare. */
+        if (has_room && session->is_stages && (*oldest)->latest_run + 1 >= session->runs)
+            return;
         session_drop_plan(session, oldest);
     }
 }

@@ -68,7 +68,7 @@ static tn_status run_in_stages(tn_context *context, float *result)
     if (status == TN_OK)
         status = tn_onnx_session(opened.model, NULL, &opened.running);
     if (status == TN_OK && (status = check_draft(opened.running, staged_model)) != TN_OK) {
-        assert_int_equal(status, TN_OUT_OF_MEMORY);
+        assert_fails(status, TN_OUT_OF_MEMORY, "memory");
         assert_ok(check_draft(opened.running, staged_model));
         tn_fail(status, "the first run ran out of memory");
     }
