@@ -85,7 +85,11 @@ static void prepare_map(void *state)
     int64_t columns = map->stream.columns, rows = tn_operand_elements(op->outputs[0]) / columns;
     /* Long maps get longer tasks, which open their stream less often. */
     double cycles = TASK_CYCLES + map->kernel.cycles / (64 * map->kernel.device->threads);
-    int64_t elements = round_up((int64_t)(cycles / map->stream.cycles), BLOCK);
+    /* Short ones that are worth a fork still give each thread a share. */
+    if (kernel_threads(&map->kernel) > 1 &&
+        map->kernel.cycles < cycles * map->kernel.device->threads)
+        cycles = map->kernel.cycles / map->kernel.device->threads;
+    int64_t elements = round_up(larger(1, (int64_t)(cycles / map->stream.cycles)), BLOCK);
     map->tasks =
         grid_of(rows, columns, map->stream.transposes ? elements / GROUP : elements, elements);
 }
