@@ -15,7 +15,7 @@ typedef struct lookup_state {
     int64_t tables, table_stride, entries, picks, width;
     uint32_t index_input;
     bool shares_indices; /* all tables have the same picks */
-    bool picks_elements; /* and they are the columns of the tasks */
+    bool picks_elements; /* of 32 bits, which are then the columns of the stream */
     cpu_stream picked;
     cpu_grid tasks;
     size_t rows_buffer, table_buffer;
@@ -31,6 +31,9 @@ static void describe_tables(lookup_state *lookup, const tn_operand *table, const
     lookup->table_stride = table->strides[0];
     lookup->picks = tn_operand_elements(picked) / lookup->width / lookup->tables;
     lookup->entries = tn_operand_elements(table) / lookup->width / lookup->tables;
+    lookup->picks_elements = lookup->shares_indices && lookup->width == 1 &&
+                             tn_type_size(table->type) == sizeof(uint32_t) &&
+                             lookup->picks >= GROUP;
     lookup->table = (cpu_matrix){table->type, table->offset, ONE_POSITION, ONE_POSITION};
     view_append(&lookup->table.rows, lookup->entries,
                 table->rank == 3 ? table->strides[1] : lookup->width * stride);
@@ -67,8 +70,6 @@ static void prepare_gather(void *state)
     kernel->name = op_kind_name(kernel->op->kind);
     lookup->index_input = 1;
     describe_tables(lookup, kernel->op->inputs[0], y);
-    lookup->picks_elements = lookup->shares_indices && lookup->width == 1 &&
-                             tn_type_size(y->type) == sizeof(uint32_t) && lookup->picks >= GROUP;
     const cpu_walk order = walk_in_order(y->rank, y->rank - 1 - lookup->picks_elements);
     stream_of_output(kernel, &lookup->picked, 0, &order);
     lookup->tasks =
@@ -79,7 +80,7 @@ static void prepare_gather(void *state)
         kernel, lookup->tasks.tile_rows * lookup->tasks.tile_width * value_size(y->type));
 }
 
-/* Of 32-bit elements along the last axis, whose indices are then checked once for many tables. */
+/* The indices are checked once for many tables. */
 static void gather_elements(cpu_job *job, region area, tile rows)
 {
     const lookup_state *lookup = job->state;
@@ -150,9 +151,11 @@ static void prepare_scatter(void *state)
     lookup_state *lookup = state;
     cpu_kernel *kernel = &lookup->kernel;
     const tn_operand *x = kernel->op->inputs[1];
-    const cpu_walk order = walk_in_order(x->rank, x->rank - 1);
     kernel->name = op_kind_name(kernel->op->kind);
     describe_tables(lookup, kernel->op->outputs[0], x);
+    lookup->picks_elements &=
+        kernel->op->kind == TN_OP_SCATTER && kernel->op->method == TN_METHOD_REPLACE;
+    const cpu_walk order = walk_in_order(x->rank, x->rank - 1 - lookup->picks_elements);
     stream_of_input(kernel, &lookup->picked, 1, &order);
     lookup->tasks =
         grid_of(lookup->tables, lookup->width, SCATTER_WIDTH, LOOKUP_TILE / lookup->picks);
@@ -184,6 +187,30 @@ static void apply_picks(cpu_job *job, char *memory, cpu_cursor *x, region whole,
     }
 }
 
+static void replace_elements(cpu_job *job, char *memory, int64_t task)
+{
+    const lookup_state *lookup = job->state;
+    const region part = grid_region(&lookup->tasks, task);
+    const index_row indices = index_vector_of(job, lookup->index_input);
+    const int64_t stride = view_stride(&lookup->table.rows), entries = lookup->entries;
+    cpu_cursor x;
+    cursor_open(&x, &lookup->picked, job, memory);
+    for (int64_t row = part.row; row < part.row + part.rows; row++) {
+        uint32_t *table = (uint32_t *)tn_binding_address(job->launch->outputs[0]) +
+                          lookup->table.offset + row * lookup->table_stride;
+        for (int64_t first = 0; first < lookup->picks; first += LOOKUP_TILE) {
+            const region area = {row, 1, first, smaller(LOOKUP_TILE, lookup->picks - first)};
+            const uint32_t *values =
+                cursor_read(&x, area, (tile){memory + lookup->rows_buffer, area.width}).data;
+            for (int64_t i = 0; i < area.width; i++) {
+                const int64_t index = index_in_row(indices, first + i);
+                if (check_index(job, index, entries))
+                    table[index * stride] = values[i];
+            }
+        }
+    }
+}
+
 static void scatter_task(cpu_job *job, char *memory, int64_t task)
 {
     const lookup_state *lookup = job->state;
@@ -212,7 +239,8 @@ static void scatter_task(cpu_job *job, char *memory, int64_t task)
 static void run_scatter(cpu_job *job)
 {
     const lookup_state *lookup = job->state;
-    run_tasks(job, grid_count(&lookup->tasks), scatter_task);
+    run_tasks(job, grid_count(&lookup->tasks),
+              lookup->picks_elements ? replace_elements : scatter_task);
 }
 
 const cpu_recipe gather_recipe = {sizeof(lookup_state), prepare_gather, run_gather};

@@ -48,10 +48,12 @@ typedef void piece_fn(tn_method method, const void *source, void *target, int64_
         __typeof__(running->field) value = running->field;                                         \
         if (starts)                                                                                \
             value = y[0] = x[0];                                                                   \
-        for (int64_t i = starts; i < count; i++) {                                                 \
-            value = combine_##field(method, value, x[i]);                                          \
-            y[i] = (type)value;                                                                    \
-        }                                                                                          \
+        if (method == TN_METHOD_SUM) /* the usual one, without a choice in its loop */             \
+            for (int64_t i = starts; i < count; i++)                                               \
+                y[i] = (type)(value = combine_##field(TN_METHOD_SUM, value, x[i]));                \
+        else                                                                                       \
+            for (int64_t i = starts; i < count; i++)                                               \
+                y[i] = (type)(value = combine_##field(method, value, x[i]));                       \
         running->field = value;                                                                    \
     }
 /* NOLINTEND(bugprone-macro-parentheses) */

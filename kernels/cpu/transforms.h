@@ -105,37 +105,53 @@ static bool transform(transform_kind kind, const square_series *squares)
     }
 }
 
+/* Gives a vector that is 0 where all that it has stored is finite. */
+INLINE vector mix_vector(const mixing *by, const float *const *sources, float *const *targets,
+                         int64_t at, int64_t lanes, const int count)
+{
+    vector values[MOST_MIXED], total = {0};
+    UNROLLED
+    for (int i = 0; i < count; i++)
+        values[i] = load(sources[i] + at);
+    for (int64_t target = 0, end = by->targets; target < end; target++) {
+        vector sum = by->factors[target][0] * values[0];
+        UNROLLED
+        for (int i = 1; i < count; i++)
+            sum += by->factors[target][i] * values[i];
+        store_part(targets[target] + at, sum, lanes);
+        total += sum;
+    }
+    return choose(first_lanes(lanes), total - total, (vector){0});
+}
+
 INLINE bool mix_sources(const mixing *by, const float *const *sources, float *const *targets,
                         int64_t width, const int count)
 {
-    vector spoilt = {0}; /* stays 0 while it meets only finite numbers */
-    for (int64_t at = 0; at < width; at += LANES) {
-        vector values[MOST_MIXED], total = {0};
-        UNROLLED
-        for (int i = 0; i < count; i++)
-            values[i] = load(sources[i] + at);
-        for (int64_t target = 0; target < by->targets; target++) {
-            vector sum = by->factors[target][0] * values[0];
-            UNROLLED
-            for (int i = 1; i < count; i++)
-                sum += by->factors[target][i] * values[i];
-            store_part(targets[target] + at, sum, width - at);
-            total += sum;
-        }
-        spoilt += choose(first_lanes(width - at), total - total, (vector){0});
-    }
-    bool is_finite = true;
-    for (int lane = 0; lane < LANES; lane++)
-        is_finite &= spoilt[lane] == 0;
-    return is_finite;
+    vector spoilt = {0};
+    int64_t at = 0;
+    for (; at + LANES <= width; at += LANES)
+        spoilt += mix_vector(by, sources, targets, at, LANES, count);
+    if (at < width)
+        spoilt += mix_vector(by, sources, targets, at, width - at, count);
+    const lane_mask is_spoilt = spoilt != 0;
+    return memcmp(&is_spoilt, &(lane_mask){0}, sizeof is_spoilt) == 0;
 }
 
 static bool mix_rows(const mixing *by, const float *const *sources, float *const *targets,
                      int64_t width)
 {
-    UNROLLED
-    for (int count = FILTER_SIDE; count < MOST_MIXED; count++)
-        if (by->sources == count)
-            return mix_sources(by, sources, targets, width, count);
-    return mix_sources(by, sources, targets, width, MOST_MIXED);
+    switch (by->sources) {
+    case 3:
+        return mix_sources(by, sources, targets, width, 3);
+    case 4:
+        return mix_sources(by, sources, targets, width, 4);
+    case 5:
+        return mix_sources(by, sources, targets, width, 5);
+    case 6:
+        return mix_sources(by, sources, targets, width, 6);
+    case 7:
+        return mix_sources(by, sources, targets, width, 7);
+    default:
+        return mix_sources(by, sources, targets, width, MOST_MIXED);
+    }
 }
