@@ -1,6 +1,18 @@
 /* matmul as a product: which operand goes left, and which axes are batches. */
 #include "product.h"
 
+/* A large weight that stays unpacked, as a tied embedding does, would be transposed in every
+ * launch. As the left factor it is read where it lies. */
+static bool is_large_transpose(const tn_op *op)
+{
+    const tn_operand *a = op->inputs[0], *b = op->inputs[1];
+    const uint32_t last = b->rank - 1;
+    const int64_t rows = a->shape[last - 1];
+    return b->flags & TN_OPERAND_CONSTANT && b->strides[last - 1] == 1 && rows < b->shape[last] &&
+           tn_operand_elements(a) == rows * a->shape[last] &&
+           tn_operand_elements(b) > CACHED_ELEMENTS;
+}
+
 /* Vectors run along the columns, so these should be many and contiguous in the result. */
 static bool should_transpose(const cpu_kernel *kernel)
 {
@@ -10,6 +22,8 @@ static bool should_transpose(const cpu_kernel *kernel)
     int64_t lanes = kernel->routines->typed[kernel->op->inputs[0]->type]->lanes;
     if (kernel->op->inputs[1]->flags & TN_OPERAND_PACKABLE && columns >= lanes)
         return false;
+    if (is_large_transpose(kernel->op))
+        return true;
     /* Swapping costs nothing when the first operand's rows are its contiguous axis. */
     if (columns < lanes && rows > columns)
         return kernel->op->inputs[0]->strides[last - 1] == 1;
