@@ -244,7 +244,8 @@ static bool sum_blocks(const cpu_job *job, char *memory, region area, tile resul
         for (int64_t i = 0, row = block_start(block, dilation); i < BLOCK_SIDE;
              i++, row += dilation)
             outputs[i] = row < area.rows ? tile_at(result, TN_F32, row, 0).data
-                                         : (float *)points[0]; /* which has been read by then */
+                                         : tile_at(point_tile(sums, 0), TN_F32, block, 0)
+                                               .data; /* a sum that is read first */
         is_finite &= product->typed->mix_rows(&conv->to_block, points, outputs, area.width);
     }
     return is_finite;

@@ -2,6 +2,7 @@
 #include "support/test.h"
 
 #include <pthread.h>
+#include <stdio.h>
 
 enum { DEPTH = 160, WIDTH = 208, MOST_ROWS = 300 };
 
@@ -294,6 +295,36 @@ static void few_unused_results_are_kept(void **state)
     finish(&f);
 }
 
+/* Each call of the device fails in one turn, among them those that pack and unpack. */
+static void a_failure_loses_no_weight(void **state)
+{
+    (void)state;
+    int call = 1;
+    for (bool has_failed = true; has_failed; call++) {
+        has_failed = false;
+        char device[64];
+        snprintf(device, sizeof device, "faulty:wrap=cpu:late=1:fail=%d", call);
+        fixture f = start(device, TN_F32, DEPTH, WIDTH);
+        for (int turn = 0; turn < 3; turn++) {
+            tn_node y = product(&f, 2, turn == 1, turn == 2 ? doubled : as_it_is);
+            tn_output(y, "y");
+            tn_plan *plan = NULL;
+            has_failed |= tn_compile(tn_node_graph(y), NULL, &plan) != TN_OK ||
+                          !is_right(&f, plan, 2, turn == 1, turn == 2 ? 2 : 1);
+            tn_graph_free(tn_node_graph(y));
+            tn_plan_free(plan);
+        }
+        /* A failure may have been kept for the next wait. */
+        has_failed |= tn_device_synchronize(tn_context_device(f.context, 0)) != TN_OK;
+        if (has_failed) {
+            check_reading(&f);
+            check_product(&f, 2, false, doubled);
+        }
+        finish(&f);
+    }
+    assert_true(call > 40);
+}
+
 static void *run_plans(void *shared)
 {
     const fixture *f = shared;
@@ -341,6 +372,7 @@ int main(void)
         ON_BOTH(inference_follows_training),
         ON_BOTH(a_result_of_weights_is_held_once),
         ON_BOTH(threads_run_while_another_reads),
+        cmocka_unit_test(a_failure_loses_no_weight),
         cmocka_unit_test_prestate(tied_weights_stay, "cpu"),
         cmocka_unit_test_prestate(large_weights_survive_packing, "cpu"),
         cmocka_unit_test_prestate(few_unused_results_are_kept, "cpu"),

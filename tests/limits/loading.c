@@ -165,11 +165,43 @@ static void a_checkpoint_is_held_once(void **state)
     }
 }
 
+/* The worst case, as one weight is the whole model. */
+static void packing_adds_no_second_copy(void **state)
+{
+    (void)state;
+    enum { SIDE = 8192 };
+    static char row[SIDE * sizeof(float)];
+    for (int i = 0; i < 2; i++) {
+        tn_type type = i ? TN_F16 : TN_F32;
+        const int64_t other = BYTES / tn_type_size(type) / SIDE;
+        tn_context *context = open_or_skip("cpu", 0);
+        tn_parameters *set = tn_parameters_new(context);
+        long start = start_measuring();
+        assert_ok(tn_parameters_add(set, "w", TN_ROLE_WEIGHT, type, TN_SHAPE(other, SIDE), NULL));
+        assert_ok(tn_parameters_write_pieces(set, "w", make_values, &type));
+        tn_graph *graph = tn_graph_new(set);
+        tn_node w = tn_parameter(graph, "w");
+        tn_node x = tn_input(graph, "x", type, TN_SHAPE(1, other));
+        tn_output(tn_matmul(x, i ? tn_transpose(w, 0, 1) : w), "y");
+        tn_plan *plan;
+        assert_ok(tn_compile(graph, NULL, &plan));
+        assert_ok(tn_plan_set(plan, "x", row, other * tn_type_size(type)));
+        assert_ok(tn_plan_run(plan));
+        assert_grown_by_less(start, 1.2);
+        assert_int_equal(tn_parameters_memory(set), BYTES);
+        tn_plan_free(plan);
+        tn_graph_free(graph);
+        tn_parameters_free(set);
+        tn_close(context);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_model_is_held_once),
         cmocka_unit_test(a_checkpoint_is_held_once),
+        cmocka_unit_test(packing_adds_no_second_copy),
     };
     return cmocka_run_group_tests(tests, enter_scratch_folder, NULL);
 }
