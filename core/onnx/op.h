@@ -71,10 +71,13 @@ struct onnx_op {
     /* Its sums pass through several nodes, so 16-bit floats are made f32 for `build`, and its
      * results are narrowed afterwards. */
     bool widens;
-    bool gives_container; /* a sequence or an optional */
+    /* Its result is no smaller than its inputs, and changes when they do. A session may then build
+     * on their values in place of its own, which takes no more plans and may save a stage. */
+    bool passes_on;
     bool is_own;          /* the application's */
     bool is_random;       /* its results differ from run to run */
     bool is_counted;      /* its results are padded, as their length depends on data */
+    bool gives_container; /* a sequence or an optional */
     const char *domain;   /* NULL for the default one, which `since` counts in */
     const char *bodies[ONNX_MOST_BODIES]; /* the attributes that hold its graphs */
     /* In place of `build`: replaces a node by its parts, as parts.h describes. */

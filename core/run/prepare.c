@@ -65,7 +65,7 @@ static bool same_operands(const tn_operand *const *ours, const tn_operand *const
 {
     for (uint32_t i = 0; i < count; i++) {
         const tn_operand *a = ours[i], *b = theirs[i];
-        if (a && b ? memcmp(a, b, offsetof(tn_operand, expr)) || !same_expr(a->expr, b->expr)
+        if (a && b ? memcmp(a, b, offsetof(tn_operand, expr)) != 0 || !same_expr(a->expr, b->expr)
                    : a != b)
             return false;
     }

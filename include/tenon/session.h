@@ -102,7 +102,7 @@ typedef struct tn_session_info {
     uint32_t size;
     uint32_t plans;      /* kept now */
     uint64_t plans_made; /* so far */
-    uint64_t memory;     /* bytes of tensors on all devices, without the parameter set */
+    uint64_t memory;     /* bytes on all devices, without the set and what `run` keeps */
 } tn_session_info;
 
 TN_API tn_status tn_session_get_info(const tn_session *session, tn_session_info *info);

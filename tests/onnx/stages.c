@@ -273,6 +273,7 @@ static void what_does_not_fit_is_refused(void **state)
         {"SequenceConstruct x -> s; SequenceAt s n -> y", "position 2 is out of range"},
         {"SequenceConstruct x n -> s; SequenceAt s n -> y", "a sequence of f32 cannot hold i64"},
         {"SequenceEmpty -> s; ConcatFromSequence s -> y axis=0", "the sequence is empty"},
+        {"tensor s i64[1] 70000; Expand x s -> e; SplitToSequence e -> y", "over 65536 tensors"},
         {"Optional -> o; OptionalGetElement o -> y", "the optional is empty"},
         {"body b i c v; Concat v v -> w axis=0; yield c w w; Loop n _ x -> z y body=b",
          "'w' changes its type or shape"},

@@ -1,7 +1,14 @@
 /* Sequences and optionals. They exist only between a session's stages, so each op is an action. */
 #include "onnx/runner.h"
 
-enum { MOST_PARTS = 1 << 16 }; /* of a tensor that is split */
+enum { LONGEST = 1 << 16 }; /* as each insertion copies the list */
+
+static tn_status check_length(size_t count)
+{
+    FAIL_UNLESS(count <= LONGEST, TN_UNSUPPORTED, "not supported: a sequence of over %d tensors",
+                LONGEST);
+    return TN_OK;
+}
 
 static tn_status yield(onnx_runner *runner, const onnx_action *action, onnx_held *result)
 {
@@ -84,6 +91,7 @@ static tn_status edit(onnx_runner *runner, const onnx_action *action)
     TN_TRY(first_sequence(runner, action, &from));
     TN_TRY(
         read_position(onnx_operand(runner, action, 1 + inserts), from->count, inserts, &position));
+    TN_TRY(check_length(from->count + inserts));
     TN_TRY(onnx_hold_sequence(&runner->store, from->type, from->count + 1, &result));
     for (size_t i = 0; i < position; i++)
         result->items[result->count++] = onnx_retain(from->items[i]);
@@ -137,7 +145,7 @@ static tn_status build_split(onnx_runner *runner, onnx_call *call, int64_t varia
         int64_t size = lengths.items[is_list ? i : 0];
         REQUIRE(is_list ? size >= 0 && size <= whole - start : size > 0,
                 "a part of %" PRId64 " does not fit the size %" PRId64, size, whole);
-        FAIL_UNLESS(i < MOST_PARTS, TN_UNSUPPORTED, "not supported: over %d parts", MOST_PARTS);
+        TN_TRY(check_length((size_t)i + 1));
         size = size < whole - start ? size : whole - start;
         tn_node part = tn_slice(x, (int)axis, size ? start : 0, size, 1);
         bool drops_axis = !is_given && !onnx_int(call, "keepdims", 1);

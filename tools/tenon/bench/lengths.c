@@ -184,9 +184,10 @@ static tn_status time_calls(runner *self, const choice *choices, size_t count, d
 
 static tn_status time_stream(runner *self, trial *run, result *entry)
 {
-    size_t count = 0;
+    size_t count = 1;
     for (size_t i = 0; i < self->ranges->count; i++)
-        count = (size_t)fmax((double)count, (double)self->ranges->items[i].count);
+        if ((size_t)self->ranges->items[i].count > count)
+            count = (size_t)self->ranges->items[i].count;
     choice *choices = choose_lengths(self->ranges, count);
     double *first = new_vector(count), *second = new_vector(count);
     tn_status status = time_calls(self, choices, count, first, second, entry);
