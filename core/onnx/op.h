@@ -65,9 +65,6 @@ struct onnx_op {
     tn_node (*unary)(tn_node x);
     tn_node (*binary)(tn_node a, tn_node b);
     uint8_t variant;
-    /* Its result is no smaller than its inputs, and changes when they do. A session may then build
-     * on their values in place of its own, which takes no more plans and may save a stage. */
-    bool passes_on;
     /* Its sums pass through several nodes, so 16-bit floats are made f32 for `build`, and its
      * results are narrowed afterwards. */
     bool widens;
