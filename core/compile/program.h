@@ -146,7 +146,8 @@ typedef struct compiler {
     tn_graph graph;          /* simplified; its arena lasts for the whole compilation */
     size_t simplified_count; /* nodes before any parts of composites */
     LIST(node_state *) states;
-    table refused; /* reasons, by the hash of device and op */
+    table refused;  /* reasons, by the hash of device and op */
+    table accepted; /* the hashes of ops that a device has said it runs */
     unsigned fusion_failures[MOST_DEVICES + 1];
     LIST(parameter *) held; /* derived weights */
     draft draft;

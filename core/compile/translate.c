@@ -187,12 +187,16 @@ tn_status step_offer(compiler *self, const step *which, tn_device *device)
     if (op_validate(&image.op) != TN_OK)
         return which->fused ? TN_UNSUPPORTED : TN_BAD_ARGUMENT;
     TN_TRY(check_sizes(&image, device));
-    const char *reason = self->refused.count
-                             ? table_find(&self->refused, hash_offer(device, &image.op), NULL, NULL)
-                             : NULL;
+    uint64_t hash = hash_offer(device, &image.op);
+    const char *reason = table_find(&self->refused, hash, NULL, NULL);
     if (reason)
         return FAIL(TN_UNSUPPORTED, "%s", reason);
-    return device_offer(device, &image.op, NULL);
+    /* Each layer of a model asks the same questions, and a GPU plans the op to answer one. */
+    if (table_find(&self->accepted, hash, NULL, NULL))
+        return TN_OK;
+    TN_TRY(device_offer(device, &image.op, NULL));
+    TRY_ALLOC(table_add(&self->graph.pool, &self->accepted, hash, device));
+    return TN_OK;
 }
 
 bool device_may_fuse(const compiler *self, const tn_device *device)

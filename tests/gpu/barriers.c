@@ -164,21 +164,20 @@ static bool conflict(const footprint *a, const footprint *b)
 static int claim(const tn_launch *launch, uint32_t index)
 {
     const gpu_kernel *kernel = launch->kernel->state;
-    gpu_argument first = kernel->planned->program.dispatches[index].arguments[0];
+    gpu_argument first = kernel->program.dispatches[index].arguments[0];
     const tn_binding *bindings = first.source == GPU_FROM_INPUT    ? launch->inputs
                                  : first.source == GPU_FROM_OUTPUT ? launch->outputs
                                                                    : &launch->scratch;
     for (seen_dispatch *found = seen.dispatches; found < seen.dispatches + seen.count; found++) {
         if (found->claimed ||
-            found->pipeline !=
-                ((const vk_pipeline *)kernel->planned->codes[index]->compiled)->handle ||
+            found->pipeline != ((const vk_pipeline *)kernel->codes[index]->compiled)->handle ||
             (first.source != GPU_FROM_ERROR &&
              found->first_address != address_of(bindings[first.index])))
             continue;
         found->claimed = true;
         return found->barriers_before;
     }
-    print_error("a dispatch of %s was never recorded\n", kernel->planned->program.name);
+    print_error("a dispatch of %s was never recorded\n", kernel->program.name);
     fail_at(__FILE__, __LINE__);
 }
 
@@ -202,8 +201,7 @@ static int count_hazards(const tn_launch *const *launches, size_t count)
 {
     int hazards = 0, last[MOST_DISPATCHES] = {0};
     for (size_t later = 0; later < count; later++) {
-        const gpu_program *program =
-            &((const gpu_kernel *)launches[later]->kernel->state)->planned->program;
+        const gpu_program *program = &((const gpu_kernel *)launches[later]->kernel->state)->program;
         int first = last[later] = claim(launches[later], 0);
         for (uint32_t i = 1; i < program->dispatch_count; i++) {
             int own = claim(launches[later], i);

@@ -5,9 +5,6 @@
 #include "transfer.h"
 
 typedef struct gpu_code gpu_code;
-typedef struct gpu_planned gpu_planned;
-
-#define GPU_OP_SLOTS 1024
 
 /* What the core holds as a buffer. */
 typedef struct gpu_buffer_handle {
@@ -27,9 +24,6 @@ typedef struct gpu_device {
     char *prelude;
     gpu_cache cache;
     gpu_code *codes; /* compiled dispatches, the latest used first */
-    /* By the hash of an op: chains of those that are prepared, and the last that was accepted. */
-    gpu_planned *planned[GPU_OP_SLOTS];
-    gpu_hash accepted[GPU_OP_SLOTS];
 
     gpu_reports reports;
 } gpu_device;

@@ -75,23 +75,23 @@ static tn_status append_slices(const gpu_device *device, sequence *list, gpu_com
 static tn_status append_stage(const gpu_device *device, sequence *list, const tn_launch *launch,
                               size_t position, uint32_t stage, bool *barrier)
 {
-    const gpu_planned *planned = ((const gpu_kernel *)launch->kernel->state)->planned;
+    const gpu_kernel *kernel = launch->kernel->state;
     uint32_t barriers = 0;
-    for (uint32_t i = 0; i < planned->program.dispatch_count; i++) {
-        const gpu_dispatch *dispatch = &planned->program.dispatches[i];
+    for (uint32_t i = 0; i < kernel->program.dispatch_count; i++) {
+        const gpu_dispatch *dispatch = &kernel->program.dispatches[i];
         barriers += i > 0 && !dispatch->independent;
         if (barriers != stage)
             continue;
         gpu_command command = {.dispatch = dispatch,
-                               .compiled = planned->codes[i]->compiled,
+                               .compiled = kernel->codes[i]->compiled,
                                .barrier = *barrier,
                                .launch = position};
         if (!command.compiled)
             return gpu_host->fail(TN_LAUNCH_FAILED, "kernel %s has not been built",
-                                  planned->program.name);
+                                  kernel->program.name);
         for (uint32_t j = 0; j < dispatch->argument_count; j++)
             command.arguments[j] = bind(device, launch, dispatch->arguments[j]);
-        list->checks_indices |= planned->program.checks_indices;
+        list->checks_indices |= kernel->program.checks_indices;
         GPU_TRY(append_slices(device, list, command));
         *barrier = false;
     }
