@@ -92,7 +92,8 @@ static bool is_built(gpu_device *device, const gpu_program *program)
 
 tn_status gpu_plan_from_built(gpu_device *device, const tn_op *op, gpu_program *program)
 {
-    static const double nearby[] = {1.25, 1 / 1.25, 1.6, 1 / 1.6, 2, 1 / 2.0};
+    /* Tiles that are too small cost more than tiles that are too large. */
+    static const double nearby[] = {1.25, 1 / 1.25, 1.5};
     GPU_TRY(gpu_plan(&device->limits.target, op, program));
     if (!gpu_sizes_vary(op) || is_built(device, program))
         return TN_OK;
