@@ -184,10 +184,11 @@ void gpu_driver_build(gpu_driver *driver, const char *prelude, const gpu_cache *
     kept_program *kept = calloc(count, sizeof *kept);
     size_t kept_count = 0;
     for (gpu_build *build = builds; build < builds + count; build++) {
-        if (kept && missing.builds)
-            find_in_cache(&missing, build, kept, &kept_count);
-        else
+        if (!kept || !missing.builds) {
             fail(build, CL_OUT_OF_HOST_MEMORY, "out of host memory");
+            continue;
+        }
+        find_in_cache(&missing, build, kept, &kept_count);
         if (!build->compiled && build->status == TN_OK)
             missing.builds[missing.count++] = build;
     }

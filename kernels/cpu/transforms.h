@@ -121,7 +121,7 @@ INLINE vector mix_vector(const mixing *by, const float *const *sources, float *c
         store_part(targets[target] + at, sum, lanes);
         total += sum;
     }
-    return choose(first_lanes(lanes), total - total, (vector){0});
+    return choose(first_lanes(lanes), total * 0, (vector){0});
 }
 
 INLINE bool mix_sources(const mixing *by, const float *const *sources, float *const *targets,
@@ -133,8 +133,10 @@ INLINE bool mix_sources(const mixing *by, const float *const *sources, float *co
         spoilt += mix_vector(by, sources, targets, at, LANES, count);
     if (at < width)
         spoilt += mix_vector(by, sources, targets, at, width - at, count);
-    const lane_mask is_spoilt = spoilt != 0;
-    return memcmp(&is_spoilt, &(lane_mask){0}, sizeof is_spoilt) == 0;
+    bool is_finite = true;
+    for (int lane = 0; lane < LANES; lane++)
+        is_finite &= spoilt[lane] == 0;
+    return is_finite;
 }
 
 static bool mix_rows(const mixing *by, const float *const *sources, float *const *targets,
