@@ -32,6 +32,8 @@ int main(void)
 {
     struct CMUnitTest tests[COUNT_OF(probe_cases)];
     for (size_t i = 0; i < COUNT_OF(tests); i++)
-        tests[i] = (struct CMUnitTest){.name = probe_cases[i].name, .test_func = export_case, .initial_state = (void *)&probe_cases[i]};
+        tests[i] = (struct CMUnitTest){.name = probe_cases[i].name,
+                                       .test_func = export_case,
+                                       .initial_state = (void *)&probe_cases[i]};
     return cmocka_run_group_tests(tests, open_reference, close_reference);
 }

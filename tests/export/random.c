@@ -8,7 +8,8 @@ static uint64_t first_seed, seed_count;
 
 static void add_gradients(maker *m)
 {
-    tn_node loss = tn_sum(tn_tanh(m->values[m->value_count - 1])), nodes[MOST_LEAVES], gradients[MOST_LEAVES];
+    tn_node loss = tn_sum(tn_tanh(m->values[m->value_count - 1])), nodes[MOST_LEAVES],
+            gradients[MOST_LEAVES];
     size_t count = 0;
     for (const leaf *each = m->leaves; each < m->leaves + m->leaf_count; each++)
         if (tn_type_is_float(each->type))
@@ -26,7 +27,8 @@ static tn_archive *draw_inputs(maker *m)
     for (const leaf *each = m->leaves; each < m->leaves + m->leaf_count; each++) {
         void *data, *drawn = draw_data(each, &m->dice);
         if (!each->is_parameter) {
-            assert_ok(tn_archive_add(inputs, each->name, each->type, tn_node_shape(each->node), &data));
+            assert_ok(
+                tn_archive_add(inputs, each->name, each->type, tn_node_shape(each->node), &data));
             memcpy(data, drawn, each->elements * tn_type_size(each->type));
         }
         free(drawn);
@@ -46,9 +48,11 @@ static void random_graphs_survive(void **state)
         tn_parameters *set = tn_parameters_new(reference);
         make_forward_part(&m, set, (recipe){seed, .is_guide = true, .kinks = &avoided});
         add_gradients(&m);
-        tn_status status = tn_onnx_export(m.graph, "model.onnx", seed % 8 ? 0 : TN_ONNX_EXTERNAL_DATA);
+        tn_status status =
+            tn_onnx_export(m.graph, "model.onnx", seed % 8 ? 0 : TN_ONNX_EXTERNAL_DATA);
         if (status != TN_OK)
-            assert_fails(status, TN_UNSUPPORTED, strstr(tn_last_error(), "assigns") ? "running_" : "\"reverse\"");
+            assert_fails(status, TN_UNSUPPORTED,
+                         strstr(tn_last_error(), "assigns") ? "running_" : "\"reverse\"");
         /* A model draws other numbers than the graph. */
         if (status == TN_OK && tn_parameters_find(set, "random.counter", NULL) != TN_OK) {
             char title[32];

@@ -63,7 +63,8 @@ static bool differs(const tn_array *expected, const char *actual, double accurac
     return memcmp(expected->data, actual, expected->bytes) != 0;
 }
 
-static void keep_for_peers(const char *title, const tn_archive *inputs, tn_archive *outputs, double accuracy)
+static void keep_for_peers(const char *title, const tn_archive *inputs, tn_archive *outputs,
+                           double accuracy)
 {
     const char *folder = getenv("TENON_TEST_EXPORTS");
     char bound[32];

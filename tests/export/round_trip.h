@@ -12,8 +12,8 @@
 void add_input(tn_archive *inputs, tn_node input, const double *values);
 
 /* Runs the graph and the model "model.onnx" on the inputs. Gives how many outputs differ: by more
- * than `accuracy` times their size, taken as at least that of ones, or in an integer, an infinity or
- * a NaN. */
+ * than `accuracy` times their size, taken as at least that of ones, or in an integer, an infinity
+ * or a NaN. */
 int count_differences(const char *title, const tn_graph *graph, const tn_archive *inputs,
                       double accuracy);
 
