@@ -54,7 +54,7 @@ foreach name, target : fuzz_targets
     find_program('replay.sh'),
     args: arguments,
     env: test_env,
-    depends: [plugin_targets, sample_plugin],
+    depends: [command_needs, examples, sample_plugin],
     timeout: 300,
   )
 endforeach
