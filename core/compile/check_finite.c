@@ -83,10 +83,9 @@ typedef struct usage {
     tn_node target;     /* a parameter that it is assigned to */
 } usage;
 
-static bool is_view(tn_node node)
+static bool passes_values_on(tn_node node)
 {
-    return node->kind == NODE_IDENTITY || node->kind == NODE_AFTER || node->kind == NODE_RESHAPE ||
-           node->kind == NODE_PERMUTE || node->kind == NODE_BROADCAST || node->kind == NODE_SLICE;
+    return node->kind == NODE_IDENTITY || node->kind == NODE_AFTER || node_is_view(node);
 }
 
 /* Input i, or NULL if the node's value does not come from it. */
@@ -155,7 +154,7 @@ static bool decide_to_measure(tn_node node, usage *usages, const tn_node *copies
     for (uint32_t i = 0; i < node->input_count; i++) {
         tn_node input = value_input(node, i, copies);
         used->is_scaled |= input && usages[input->id].is_scaled;
-        used->is_covered |= input && is_view(node) && usages[input->id].is_covered;
+        used->is_covered |= input && passes_values_on(node) && usages[input->id].is_covered;
     }
     bool sets_weight = used->target && !is_state(used->target);
     bool is_known = used->is_covered && !used->target && !used->is_loss;

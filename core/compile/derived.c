@@ -81,12 +81,6 @@ tn_status assign_autocast_weights(compiler *self, tn_node value, const view *tar
     return TN_OK;
 }
 
-static bool is_view(tn_node node)
-{
-    return node->kind == NODE_RESHAPE || node->kind == NODE_PERMUTE ||
-           node->kind == NODE_BROADCAST || node->kind == NODE_SLICE;
-}
-
 /* The rows that are gathered from a table, such as those of the positions, follow the input. */
 static bool may_be_in_recipe(const compiler *self, tn_node node)
 {
@@ -119,7 +113,7 @@ void find_recipes(compiler *self)
             node_state *input = node->inputs[i] ? state_of(self, node->inputs[i]) : NULL;
             if (input && input->has_recipe)
                 input->is_worth_keeping |= state->has_recipe
-                                               ? is_view(node) && state->is_worth_keeping
+                                               ? node_is_view(node) && state->is_worth_keeping
                                                : input->has_weights || (packs && i == 1);
         }
     }
@@ -178,7 +172,7 @@ tn_status keep_as_derived(compiler *self, tn_node node)
     const storage *held = value->view.storage;
     if (!state_of(self, node)->is_worth_keeping || !held || held->kind == STORAGE_PARAMETER ||
         node_bytes(node) < SMALLEST_DERIVED ||
-        (is_view(node) && held == value_of(self, node->inputs[0])->view.storage))
+        (node_is_view(node) && held == value_of(self, node->inputs[0])->view.storage))
         return TN_OK;
     parameter *derived = NULL;
     storage *kept;

@@ -99,6 +99,13 @@ static inline uint32_t count_value_inputs(const struct tn_graph_node *node)
     return node->kind == NODE_AFTER ? 1 : node->input_count;
 }
 
+/* Whether it only addresses its input's elements in another way. */
+static inline bool node_is_view(const struct tn_graph_node *node)
+{
+    return node->kind == NODE_RESHAPE || node->kind == NODE_PERMUTE ||
+           node->kind == NODE_BROADCAST || node->kind == NODE_SLICE;
+}
+
 static inline tn_node under_reshapes(tn_node node)
 {
     while (node->kind == NODE_RESHAPE)
