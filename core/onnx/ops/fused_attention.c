@@ -155,11 +155,12 @@ static tn_status rotary_embedding(onnx_call *call)
 }
 
 const onnx_op onnx_fused_attention_ops[] = {
-    {"Attention", 1, 2, 7, projected_attention, .extra_outputs = 1, .domain = MICROSOFT},
+    {"Attention", 1, 2, 7, projected_attention, .extra_outputs = 1, .domain = ONNX_MICROSOFT},
     {"MRotaryEmbedding", 1, 4, 4, rotary_embedding, .statistics = INPUT(2) | INPUT(3),
-     .variant = THREE_POSITIONS, .domain = MICROSOFT},
-    {"MultiHeadAttention", 1, 1, 10, multi_head_attention, .extra_outputs = 3, .domain = MICROSOFT},
+     .variant = THREE_POSITIONS, .domain = ONNX_MICROSOFT},
+    {"MultiHeadAttention", 1, 1, 10, multi_head_attention, .extra_outputs = 3,
+     .domain = ONNX_MICROSOFT},
     {"RotaryEmbedding", 1, 4, 4, rotary_embedding, .statistics = INPUT(2) | INPUT(3),
-     .domain = MICROSOFT},
+     .domain = ONNX_MICROSOFT},
     {0},
 };

@@ -110,12 +110,13 @@ static tn_status mixture_of_experts(onnx_call *call)
 }
 
 const onnx_op onnx_fused_gate_ops[] = {
-    {"CausalConvWithState", 1, 2, 4, with_standard_state, .extra_outputs = 1, .domain = MICROSOFT},
-    {"GatedAdd", 1, 3, 4, gated_add, .domain = MICROSOFT},
-    {"GatedRMSNorm", 1, 3, 3, gated_norm, .widens = true, .domain = MICROSOFT},
-    {"LinearAttention", 1, 3, 6, with_standard_state, .extra_outputs = 1, .domain = MICROSOFT},
+    {"CausalConvWithState", 1, 2, 4, with_standard_state, .extra_outputs = 1,
+     .domain = ONNX_MICROSOFT},
+    {"GatedAdd", 1, 3, 4, gated_add, .domain = ONNX_MICROSOFT},
+    {"GatedRMSNorm", 1, 3, 3, gated_norm, .widens = true, .domain = ONNX_MICROSOFT},
+    {"LinearAttention", 1, 3, 6, with_standard_state, .extra_outputs = 1, .domain = ONNX_MICROSOFT},
     {"LinearAttentionGate", 1, 3, 4, decay_and_rate, .extra_outputs = 1, .widens = true,
-     .domain = MICROSOFT},
-    {"MoE", 1, 3, 8, mixture_of_experts, .domain = MICROSOFT},
+     .domain = ONNX_MICROSOFT},
+    {"MoE", 1, 3, 8, mixture_of_experts, .domain = ONNX_MICROSOFT},
     {0},
 };

@@ -148,6 +148,6 @@ static tn_status group_query_attention(onnx_call *call)
 const onnx_op onnx_grouped_attention_ops[] = {
     {"GroupQueryAttention", 1, 1, QUERY_LENGTHS + 1, group_query_attention, .extra_outputs = 2,
      .known = INPUT(LONGEST), .statistics = INPUT(ROTATION) | INPUT(ROTATION + 1),
-     .domain = MICROSOFT},
+     .domain = ONNX_MICROSOFT},
     {0},
 };

@@ -4,8 +4,6 @@
 
 #include "onnx/op.h"
 
-#define MICROSOFT "com.microsoft"
-
 /* Builds the standard op of that name on other inputs, with the call's own attributes and outputs.
  * An input whose elements the op reads must be the call's own, in its place. */
 tn_status onnx_build_as(onnx_call *call, const char *name, tn_node *inputs, size_t count);

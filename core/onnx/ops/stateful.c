@@ -79,7 +79,7 @@ static tn_status read_token_inputs(onnx_call *call, token_inputs *in)
             key_heads = onnx_int(call, "kv_num_heads", 0);
     int64_t heads = onnx_int(call, "v_num_heads", 0);
     heads = heads ? heads : key_heads;
-    if (!strcmp(onnx_domain(call->proto->domain), MICROSOFT) && key_heads > query_heads)
+    if (!strcmp(onnx_domain(call->proto->domain), ONNX_MICROSOFT) && key_heads > query_heads)
         key_heads = query_heads; /* there the attribute counts the heads of values */
     REQUIRE(key_heads > 0 && heads > 0 && heads % key_heads == 0 && query_heads > 0 &&
                 query_heads % key_heads == 0 && (heads == key_heads || query_heads == key_heads),
