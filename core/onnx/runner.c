@@ -26,19 +26,30 @@ static tn_status find_port(onnx_runner *runner, size_t index, onnx_stage_port **
 /* ---- Building ------------------------------------------------------------------------------- */
 
 /* A value of which only the shape matters travels as a vector: its type, then its sizes. */
+static void write_description(int64_t *items, tn_type type, tn_shape shape)
+{
+    items[0] = type;
+    memcpy(items + 1, shape.sizes, (size_t)shape.rank * sizeof *items);
+}
+
+static tn_shape described_shape(const int64_t *items, int64_t count)
+{
+    tn_shape shape = {.rank = count - 1};
+    memcpy(shape.sizes, items + 1, (size_t)shape.rank * sizeof *items);
+    return shape;
+}
+
 static tn_node describe_node(tn_node node)
 {
     tn_shape shape = tn_node_shape(node);
-    int64_t items[1 + TN_MAX_RANK] = {tn_node_type(node)};
-    memcpy(items + 1, shape.sizes, sizeof shape.sizes);
+    int64_t items[1 + TN_MAX_RANK];
+    write_description(items, tn_node_type(node), shape);
     return tn_constant(tn_node_graph(node), TN_I64, TN_SHAPE(1 + shape.rank), items);
 }
 
 static tn_node node_like(tn_graph *graph, const int64_t *items, int64_t count)
 {
-    tn_shape shape = {.rank = count - 1};
-    memcpy(shape.sizes, items + 1, (size_t)shape.rank * sizeof *items);
-    return tn_fill(graph, (tn_type)items[0], shape, 0);
+    return tn_fill(graph, (tn_type)items[0], described_shape(items, count), 0);
 }
 
 static tn_status bind_crossing(onnx_runner *runner, tn_onnx_builder *builder, size_t index)
@@ -153,9 +164,7 @@ static tn_status set_port_to_shape(onnx_runner *runner, size_t index, const onnx
 {
     onnx_held *vector;
     TN_TRY(onnx_hold_on_host(&runner->store, TN_I64, TN_SHAPE(1 + held->shape.rank), &vector));
-    int64_t *items = vector->data;
-    items[0] = held->type;
-    memcpy(items + 1, held->shape.sizes, (size_t)held->shape.rank * sizeof *items);
+    write_description(vector->data, held->type, held->shape);
     TN_TRY(set_port(runner, index, vector));
     onnx_release(&runner->store, vector);
     return TN_OK;
@@ -203,8 +212,7 @@ static void turn_into_shape(onnx_held *vector)
 {
     const int64_t *items = vector->data;
     vector->type = (tn_type)items[0];
-    vector->shape = (tn_shape){.rank = vector->shape.sizes[0] - 1};
-    memcpy(vector->shape.sizes, items + 1, (size_t)vector->shape.rank * sizeof *items);
+    vector->shape = described_shape(items, vector->shape.sizes[0]);
     vector->data = NULL;
 }
 
