@@ -19,8 +19,8 @@ void gpu_forget_codes(gpu_device *device, size_t kept);
 /* Fills in what a driver needs. The caller frees the source. */
 tn_status gpu_start_build(const gpu_device *device, const gpu_dispatch *dispatch, gpu_build *build);
 
-/* gpu_plan, except that an op of varying sizes takes the dispatches of a nearby size, which give
- * the same results, where only those have been built. */
+/* gpu_plan, except that an op of varying sizes takes the dispatches of a nearby size where only
+ * those have been built. They may add in another order, which changes a result's last bits. */
 tn_status gpu_plan_from_built(gpu_device *device, const tn_op *op, gpu_program *program);
 
 /* Dispatches that are compiled together. All zero is empty. */
