@@ -237,7 +237,8 @@ void gpu_begin_attention(gpu_builder *builder, gpu_attention_pass *pass, gpu_att
 
 static tn_status plan_pass(gpu_builder *builder, gpu_attention_pass *pass, bool is_first)
 {
-    if (!gpu_begin_cooperative_attention(builder, pass) &&
+    if (!gpu_begin_thin_attention(builder, pass) &&
+        !gpu_begin_cooperative_attention(builder, pass) &&
         !gpu_begin_tiled_attention(builder, pass))
         return gpu_host->fail(TN_UNSUPPORTED, "no tile of attention fits the device");
     if (!is_first)

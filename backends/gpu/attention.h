@@ -57,5 +57,6 @@ void gpu_emit_token_readers(gpu_builder *builder, const gpu_attention_pass *pass
                             gpu_reader_fn *emit);
 
 /* Each writes the products for the pass, or nothing and returns false if it does not suit. */
+bool gpu_begin_thin_attention(gpu_builder *builder, gpu_attention_pass *pass);
 bool gpu_begin_cooperative_attention(gpu_builder *builder, gpu_attention_pass *pass);
 bool gpu_begin_tiled_attention(gpu_builder *builder, gpu_attention_pass *pass);

@@ -1,4 +1,5 @@
-/* Plans `matmul` as a product. */
+/* Plans `matmul` and `matmul_quantized` as products. */
+#include "ops/quantized.h"
 #include "planners.h"
 #include "product.h"
 
@@ -15,6 +16,23 @@ tn_status gpu_plan_matmul(gpu_builder *builder, const gpu_target *target, const 
         .batch = batch,
         .rows = rows,
         .columns = columns,
+    };
+    return gpu_plan_product(builder, target, product);
+}
+
+tn_status gpu_plan_matmul_quantized(gpu_builder *builder, const gpu_target *target, const tn_op *op)
+{
+    gpu_coordinate first = gpu_axes(1), second = gpu_axes(2);
+    gpu_product product = {
+        .op = op,
+        .left = {.operand = op->inputs[QUANTIZED_A], .outer = first, .depth = second},
+        .right = {.operand = op->inputs[QUANTIZED_W],
+                  .outer = first,
+                  .depth = second,
+                  .quantized = op->inputs[QUANTIZED_SCALE] ? op : NULL},
+        .result = op->outputs[0],
+        .rows = first,
+        .columns = second,
     };
     return gpu_plan_product(builder, target, product);
 }

@@ -28,6 +28,7 @@
     X(TN_OP_ATTENTION, gpu_plan_attention)                                                         \
     X(TN_OP_ATTENTION_BACKPROP, gpu_plan_attention)                                                \
     X(TN_OP_MATMUL, gpu_plan_matmul)                                                               \
+    X(TN_OP_MATMUL_QUANTIZED, gpu_plan_matmul_quantized)                                           \
     X(TN_OP_CONV, gpu_plan_convolution)                                                            \
     X(TN_OP_CONV_BACKPROP_INPUT, gpu_plan_convolution)                                             \
     X(TN_OP_CONV_BACKPROP_WEIGHTS, gpu_plan_convolution_weights)

@@ -1,6 +1,7 @@
 /* What the kernels of a product share: the choice among them, the factors, the result, and the sum
  * of splits. */
 #include "product.h"
+#include "ops/quantized.h"
 #include "tuning.h"
 
 enum {
@@ -13,6 +14,16 @@ enum {
     /* The lines of a packed factor are padded to a multiple of this many elements. */
     PACKED_LINE = 32,
 };
+
+gpu_product gpu_transposed(const gpu_product *product)
+{
+    gpu_product transposed = *product;
+    transposed.left = product->right;
+    transposed.right = product->left;
+    transposed.rows = product->columns;
+    transposed.columns = product->rows;
+    return transposed;
+}
 
 int64_t gpu_tile_count(const gpu_product *product, gpu_tile tile)
 {
@@ -46,8 +57,9 @@ bool gpu_runs_along_depth(const gpu_factor *factor)
         return false;
     if (patches->window)
         return patches->channels_innermost != patches->sums_positions;
-    return gpu_spacing(factor->operand, factor->depth) <=
-           gpu_spacing(factor->operand, factor->outer);
+    return (factor->quantized && gpu_has_quantized_words(factor, 1)) ||
+           gpu_spacing(factor->operand, factor->depth) <=
+               gpu_spacing(factor->operand, factor->outer);
 }
 
 gpu_view gpu_factor_view(const gpu_factor *factor, bool along_depth)
@@ -101,6 +113,9 @@ bool gpu_factor_has_octets(const gpu_factor *factor)
     const gpu_patches *patches = &factor->patches;
     bool along_depth = gpu_runs_along_depth(factor);
     gpu_view view = patches->window ? image_view(patches) : gpu_factor_view(factor, along_depth);
+    if (factor->quantized)
+        return tn_type_size(factor->quantized->inputs[0]->type) == 2 &&
+               gpu_has_quantized_words(factor, 1) && quantized_block(factor->quantized) % 8 == 0;
     return tn_type_size(factor->operand->type) == 2 && gpu_has_octets(factor->operand, &view) &&
            (!patches->window ||
             (patches->channels_innermost && along_depth != patches->sums_positions));
@@ -111,7 +126,8 @@ void gpu_emit_octets(gpu_builder *builder, const char *side, const gpu_factor *f
     const gpu_patches *patches = &factor->patches;
     gpu_view view = patches->window ? image_view(patches)
                                     : gpu_factor_view(factor, gpu_runs_along_depth(factor));
-    gpu_octet_reader(builder, patches->window ? "image" : side, factor->operand, &view);
+    if (!factor->quantized) /* quantized.kernel has its own */
+        gpu_octet_reader(builder, patches->window ? "image" : side, factor->operand, &view);
 }
 
 static void emit_patches(gpu_builder *builder, const char *side, const gpu_factor *factor,
@@ -141,13 +157,17 @@ void gpu_emit_factor(gpu_builder *builder, const char *side, const gpu_factor *f
         has_quads = patches->channels_innermost && along_depth != patches->sums_positions &&
                     factor->operand->shape[2] % 4 == 0;
         emit_patches(builder, side, factor, has_quads);
+    } else if (factor->quantized) {
+        has_quads = along_depth && gpu_has_quantized_words(factor, 1);
+        gpu_emit_quantized(builder, side, factor);
     } else {
         view.is_scalar = !has_quads;
         gpu_reader(builder, side, factor->operand, &view);
     }
     gpu_define_size(builder, gpu_name_for(side, "EXTENT").text, factor->extent);
-    gpu_define_known(builder, gpu_name_for(side, "STORED_DEPTH").text,
-                     patches->window ? 0 : gpu_extent(factor->operand, factor->depth));
+    gpu_define_known(
+        builder, gpu_name_for(side, "STORED_DEPTH").text,
+        patches->window || factor->quantized ? 0 : gpu_extent(factor->operand, factor->depth));
     gpu_define(builder, gpu_name_for(side, "TILE").text, tile);
     gpu_define(builder, gpu_name_for(side, "ALONG_DEPTH").text, along_depth);
     gpu_define(builder, gpu_name_for(side, "HAS_QUADS").text, has_quads);
@@ -312,7 +332,8 @@ static void pack_if_worthwhile(gpu_builder *builder, const gpu_target *target,
                                const gpu_factor *other)
 {
     double work = (double)tn_operand_elements(product->result) * (double)product->depth;
-    if (factor->patches.window || !gpu_pays_to_pack(target, factor->extent, other->extent, work) ||
+    if (factor->patches.window || factor->quantized ||
+        !gpu_pays_to_pack(target, factor->extent, other->extent, work) ||
         gpu_suits_packed(target, product))
         return;
     tn_type type = factor->operand->type;
@@ -339,21 +360,19 @@ tn_status gpu_plan_product(gpu_builder *builder, const gpu_target *target, gpu_p
     if (product.depth > INT32_MAX / 2 || tn_operand_elements(product.result) > INT32_MAX)
         return gpu_host->fail(TN_UNSUPPORTED, "the product is beyond 32-bit kernels");
 
+    tn_status status = TN_OK;
+    if (gpu_plan_thin(builder, target, &product, &status))
+        return status;
+
     /* Kernels write along the columns, so a result that lies along its rows is transposed. */
     const tn_operand *stored = gpu_dominant(product.op, product.result);
-    if (gpu_spacing(stored, product.rows) == 1 && gpu_spacing(stored, product.columns) != 1) {
-        gpu_product given = product;
-        product.left = given.right;
-        product.right = given.left;
-        product.rows = given.columns;
-        product.columns = given.rows;
-    }
+    if (gpu_spacing(stored, product.rows) == 1 && gpu_spacing(stored, product.columns) != 1)
+        product = gpu_transposed(&product);
 
     if (gpu_suits_direct(target, &product))
         return gpu_plan_direct(builder, target, &product);
     pack_if_worthwhile(builder, target, &product, &product.left, &product.right);
     pack_if_worthwhile(builder, target, &product, &product.right, &product.left);
-    tn_status status = TN_OK;
     if (gpu_plan_cooperative(builder, target, &product, &status) ||
         gpu_plan_tiled(builder, target, &product, &status))
         return status;

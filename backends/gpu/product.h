@@ -1,5 +1,5 @@
-/* Matrix products and convolutions in one form, which a direct, a tiled or a cooperative-matrix
- * kernel computes:
+/* Matrix products and convolutions in one form, which a direct, a thin, a tiled or a
+ * cooperative-matrix kernel computes:
  *
  *     result(batch, row, column) = sum over k of left(batch, row, k) * right(batch, column, k)
  */
@@ -25,7 +25,8 @@ typedef struct gpu_factor {
     gpu_coordinate batch, outer, depth;
     int64_t extent; /* of the outer index: the result's rows or columns */
     gpu_patches patches;
-    bool is_filters; /* a convolution's weights, whose sizes stay the same */
+    const tn_op *quantized; /* whose weights these are, with several in an element; else NULL */
+    bool is_filters;        /* a convolution's weights, whose sizes stay the same */
 } gpu_factor;
 
 typedef struct gpu_product {
@@ -50,6 +51,9 @@ typedef struct gpu_tile {
     int64_t rows, columns, depth, splits;
 } gpu_tile;
 
+/* The same sums, with the factors changing sides. */
+gpu_product gpu_transposed(const gpu_product *product);
+
 /* The number of tiles, those of every split counted. */
 int64_t gpu_tile_count(const gpu_product *product, gpu_tile tile);
 /* The fewest splits that keep one sum accurate and its loops within the target's limit, when each
@@ -70,6 +74,12 @@ bool gpu_factor_has_octets(const gpu_factor *factor);
 /* For such a factor, before gpu_emit_factor: gives load8_SIDE what it needs. */
 void gpu_emit_octets(gpu_builder *builder, const char *side, const gpu_factor *factor);
 
+/* quantized.c: whether such a factor can be read `words` 32-bit words at a time, 1 or 4, each under
+ * one scale. */
+bool gpu_has_quantized_words(const gpu_factor *factor, int64_t words);
+/* Includes quantized.kernel, which reads it under the name `side`. */
+void gpu_emit_quantized(gpu_builder *builder, const char *side, const gpu_factor *factor);
+
 /* After gpu_begin: defines what product.kernel needs, and includes it. Gives the scratch that takes
  * the partial sums, or NULL without splits. */
 const tn_operand *gpu_emit_product(gpu_builder *builder, const gpu_product *product, gpu_tile tile);
@@ -87,7 +97,10 @@ bool gpu_suits_packed(const gpu_target *target, const gpu_product *product);
 
 tn_status gpu_plan_direct(gpu_builder *builder, const gpu_target *target,
                           const gpu_product *product);
-/* These two write nothing and return false if their kernel does not suit the product or target. */
+/* These three write nothing and return false if their kernel does not suit the product or target.
+ */
+bool gpu_plan_thin(gpu_builder *builder, const gpu_target *target, const gpu_product *product,
+                   tn_status *status);
 bool gpu_plan_tiled(gpu_builder *builder, const gpu_target *target, const gpu_product *product,
                     tn_status *status);
 bool gpu_plan_cooperative(gpu_builder *builder, const gpu_target *target,

@@ -5,6 +5,10 @@
 
 typedef enum pass { PASS_START, PASS_COMBINE, PASS_STORE } pass;
 
+/* Up to so many picks that replace are quicker to compare with each other than to sort out in
+ * cells. */
+enum { MOST_COMPARED = 16 };
+
 static void define_method(gpu_builder *builder, tn_method method, tn_type cell)
 {
     gpu_define(builder, "REPLACES", method == TN_METHOD_REPLACE);
@@ -27,8 +31,8 @@ static tn_status dispatch(gpu_builder *builder, const gpu_target *target, const 
     gpu_define_size(builder, "ROWS", table->shape[1]);
     gpu_define_size(builder, "PICKS", index->shape[0]);
     gpu_define_size(builder, "INNER", inner);
-    gpu_define_size(builder, "FIRST_CELL", cells->offset);
-    define_method(builder, op->method, cells->type);
+    gpu_define(builder, "HAS_CELLS", cells != NULL);
+    define_method(builder, op->method, cells ? cells->type : TN_I32);
     gpu_define_type(builder, "INDEX", index->type);
     gpu_checks_indices(builder);
 
@@ -36,13 +40,18 @@ static tn_status dispatch(gpu_builder *builder, const gpu_target *target, const 
     gpu_reader(builder, "index", index, &index_view);
     gpu_reader(builder, "list", list, &view);
     (which == PASS_STORE ? gpu_writer : gpu_reader)(builder, "table", table, &view);
-    gpu_buffer(builder, "cells", cells, true);
+    if (cells) {
+        gpu_define_size(builder, "FIRST_CELL", cells->offset);
+        gpu_buffer(builder, "cells", cells, true);
+    }
     gpu_include(builder, "scatter.kernel");
     return gpu_end(builder);
 }
 
 tn_status gpu_plan_scatter(gpu_builder *builder, const gpu_target *target, const tn_op *op)
 {
+    if (op->method == TN_METHOD_REPLACE && op->inputs[0]->shape[0] <= MOST_COMPARED)
+        return dispatch(builder, target, op, NULL, PASS_STORE);
     const tn_operand *table = op->outputs[0];
     const tn_operand *cells =
         op->method == TN_METHOD_REPLACE

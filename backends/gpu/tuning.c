@@ -20,6 +20,20 @@ static const gpu_product_tuning product = {
     .sum_threads_per_unit = 1024,
 };
 
+static const gpu_thin_tuning thin = {
+    .most_rows = 4,
+    .least_depth = 64,
+    .most_depth_per_column = 64,
+    .threads_per_unit = 512,
+    .loads_in_flight = 8,
+    .most_held = 4,
+    .least_team = 32,
+    .group_size = 128,
+    .largest_group = 512,
+    .least_teams_across = 2,
+    .most_teams_across = 8,
+};
+
 static const gpu_thread_shape thread_shapes[] = {{4, 4}, {8, 4}, {8, 8}, {0}};
 
 static const gpu_tiling usual_tilings[] = {
@@ -156,6 +170,8 @@ static const gpu_attention_tuning attention = {
     .most_joint_size = 96,
     .split_groups_per_unit = 2,
     .split_visits = 2,
+    .thin_group_size = 256,
+    .thin_quads = 8,
 };
 
 static const gpu_attention_tuning short_attention = {
@@ -169,16 +185,18 @@ static const gpu_attention_tuning short_attention = {
     .most_joint_size = 96,
     .split_groups_per_unit = 2,
     .split_visits = 2,
+    .thin_group_size = 64,
+    .thin_quads = 2,
 };
 
 enum { HARDWARE, SOFTWARE };
 
 static const gpu_tuning table[] = {
-    [HARDWARE] = {&product, &tiled, &cooperative, &attention, .most_prefetched = INFINITY,
+    [HARDWARE] = {&product, &thin, &tiled, &cooperative, &attention, .most_prefetched = INFINITY,
                   .packed_least_uses = 1024, .foreseen_factor = 4},
     /* A software driver spends longer compiling than running, so its kernels are short. It follows
      * the GPUs at smaller sizes, so that tests on it reach the kernels they use. */
-    [SOFTWARE] = {&product, &tiled, &cooperative, &short_attention, .most_prefetched = 16,
+    [SOFTWARE] = {&product, &thin, &tiled, &cooperative, &short_attention, .most_prefetched = 16,
                   .packed_least_uses = 256, .foreseen_factor = 1},
 };
 

@@ -37,6 +37,25 @@ typedef struct gpu_product_tuning {
     int64_t sum_threads_per_unit;
 } gpu_product_tuning;
 
+/* For the thin kernel, whose terms product_thin.kernel explains. */
+typedef struct gpu_thin_tuning {
+    /* It takes products of up to this many rows, whose sums have at least this many terms. */
+    int64_t most_rows, least_depth;
+    /* It never shares a sum among groups, so a long one needs enough columns to fill the device. */
+    int64_t most_depth_per_column;
+    /* It aims at this many threads for each unit, each with this many loads of the matrix in
+     * flight. */
+    int64_t threads_per_unit, loads_in_flight;
+    /* A thread takes at most this many columns, which share its loads of the rows. */
+    int64_t most_held;
+    /* A team has at least this many threads, so that its loads cover whole cache lines. */
+    int64_t least_team;
+    /* Small teams are gathered into groups of `group_size`. No group is above `largest_group`. */
+    int64_t group_size, largest_group;
+    /* Where columns lie side by side, a group reads between so many 16-byte pieces of each k. */
+    int64_t least_teams_across, most_teams_across;
+} gpu_thin_tuning;
+
 /* The rows and columns of the result that one thread accumulates; each is a multiple of 4. */
 typedef struct gpu_thread_shape {
     int64_t rows, columns;
@@ -212,11 +231,14 @@ typedef struct gpu_attention_tuning {
     /* With fewer groups than units, the keys are split until each unit has this many, or until a
      * group is left with `split_visits` tiles. */
     int64_t split_groups_per_unit, split_visits;
+    /* One query has groups of this many threads, which each load so many quads of keys at once. */
+    int64_t thin_group_size, thin_quads;
 } gpu_attention_tuning;
 
 /* One row of the table. */
 typedef struct gpu_tuning {
     const gpu_product_tuning *product;
+    const gpu_thin_tuning *thin;
     const gpu_tiled_tuning *tiled;
     const gpu_cooperative_tuning *cooperative;
     const gpu_attention_tuning *attention;

@@ -19,6 +19,7 @@ core_sources += files(
   'matmul.c',
   'node.c',
   'norm.c',
+  'quantized.c',
   'random.c',
   'recognize.c',
   'recognize_attention.c',

@@ -33,7 +33,8 @@
     X(TN_OP_ATTENTION, attention)                                                                  \
     X(TN_OP_ATTENTION_BACKPROP, attention_backprop)                                                \
     X(TN_OP_SORT, sort)                                                                            \
-    X(TN_OP_SCAN, scan)
+    X(TN_OP_SCAN, scan)                                                                            \
+    X(TN_OP_MATMUL_QUANTIZED, matmul_quantized)
 
 #define EACH_OP_KIND(X) EACH_PRIMITIVE(X) X(TN_OP_CUSTOM, custom)
 

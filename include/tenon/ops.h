@@ -196,6 +196,17 @@ enum {
 /* alpha * matmul(a, b) + beta * c?. With beta 0, c is not read. */
 TN_API tn_node tn_gemm(tn_node a, tn_node b, tn_node c, double alpha, double beta, uint32_t flags);
 
+/* Quantised weights [..., P] as floats [..., K] of the scales' type: scales * (weights - zeros?).
+ * A u8 holds 8 / `bits` weights of 2, 4 or 8 bits, the first in its lowest bits, and an i8 holds
+ * one. The scales and zeros [..., S] broadcast, and each serves K / S weights, which are whole
+ * bytes. Zeros have the type of the weights or the scales. Without any, the middle of the weights'
+ * range is taken: 2, 8 or 128, and 0 for i8. */
+TN_API tn_node tn_dequantize(tn_node weights, tn_node scales, tn_node zeros, int bits);
+/* x [..., K] by the transpose of such weights [N, P], which are never stored as floats. P and K
+ * give the bits. Only x has a gradient. Without scales and zeros, x is u8 or i8 and the sums are
+ * i32. */
+TN_API tn_node tn_matmul_quantized(tn_node x, tn_node weights, tn_node scales, tn_node zeros);
+
 /* Zeros are the defaults. */
 typedef struct tn_attention_options {
     uint32_t size;

@@ -320,6 +320,16 @@ typedef enum tn_op_kind {
     /* x [A,N,B] -> y [A,N,B], the SUM, PRODUCT, MIN or MAX (`method`) of each line's values up to
      * and with each position. Any type but bool. A NaN is the extreme. */
     TN_OP_SCAN = 26,
+    /* a [M,K], w [N,P], scale [N,S]?, zero [N,S]? -> c [M,N] = a times the transpose of
+     * scale * (w - zero). Each byte of w holds K/P weights, the first in its lowest bits: 1, 2 or 4
+     * in a u8, or 1 in an i8. Each K/S weights, which are whole bytes, share a scale and a zero.
+     *
+     * With a scale, of f32 or 16 bits, a and c share such a type. The zero has the type of w or of
+     * the scale; without one it is the middle of the weights' range: 2, 8 or 128, and 0 for i8. A
+     * weight may be rounded to a's type before it is multiplied.
+     *
+     * Without a scale there is no zero, a is u8 or i8, P is K, and c is the i32 sum of a * w. */
+    TN_OP_MATMUL_QUANTIZED = 27,
 } tn_op_kind;
 
 typedef enum tn_method {
@@ -473,7 +483,7 @@ typedef struct tn_op_table {
     tn_op_fn *conv, *conv_backprop_input, *conv_backprop_weights;
     tn_op_fn *pool, *pool_backprop, *norm, *norm_backprop, *gather, *scatter_add;
     tn_op_fn *sparse_affine, *sparse_affine_backprop, *softmax_crossentropy, *custom;
-    tn_op_fn *scatter, *attention, *attention_backprop, *sort, *scan;
+    tn_op_fn *scatter, *attention, *attention_backprop, *sort, *scan, *matmul_quantized;
 } tn_op_table;
 
 /* ---- Buffers -------------------------------------------------------------------------------- */

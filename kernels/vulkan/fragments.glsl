@@ -55,6 +55,12 @@ uvec2 pack_quad(vec4 quad)
     return uvec2(pack_pair(quad.xy), pack_pair(quad.zw));
 }
 
+/* For values that are not of the factors' type yet. A bf16 pair is packed by cutting off bits. */
+uvec2 round_quad(vec4 quad)
+{
+    return pack_quad(BF16 != 0 ? uintBitsToFloat(floatBitsToUint(quad) + 0x8000u) : quad);
+}
+
 /* For exponents from -126 to 127. */
 float power_of_two(int exponent)
 {

@@ -234,6 +234,16 @@ double maybe_huge(check_case *c, operand *input)
     return factor;
 }
 
+bool maybe_overflowing(check_case *c, operand *terms, operand *sums)
+{
+    double factor = may_use(c, TN_FEATURE_EPILOGUES) ? maybe_huge(c, terms) : 1;
+    if (factor == 1)
+        return false;
+    sums->scale *= factor;
+    maybe_epilogue(c, sums, 100);
+    return true;
+}
+
 bool maybe_specials(check_case *c, operand *input, unsigned specials)
 {
     if (tn_type_is_float(input->view.type) && sometimes(c, 20))

@@ -148,6 +148,8 @@ bool maybe_specials(check_case *c, operand *input, unsigned specials);
 /* Sometimes gives an f16 input values near its largest, so that their sums and squares need f32.
  * Returns the factor by which they have grown, or 1. */
 double maybe_huge(check_case *c, operand *input);
+/* Sums beyond the range of f16, which an epilogue scales back into it, as that of a mean does. */
+bool maybe_overflowing(check_case *c, operand *terms, operand *sums);
 
 /* ---- Expressions (expressions.c), added after all the operands that the kind lists ----------- */
 

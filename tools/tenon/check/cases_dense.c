@@ -1,83 +1,7 @@
-/* Cases for matrix products, reductions and normalisations. */
+/* Cases for reductions and normalisations. */
 #include "case.h"
 
 #include <math.h>
-
-enum { LONGEST_PRODUCT = 1 << 17 };
-
-/* Batch, M, N and K. */
-static void draw_product_sizes(check_case *c, bool batched, int64_t *sizes)
-{
-    int64_t budget = work_budget(c), most = element_budget(c);
-    int64_t form = c->size == SIZE_LARGE && !batched ? roll(&c->dice, 0, 2) : -1;
-    sizes[0] = 1;
-    if (form == 0) { /* a long sum with few results, which is split among threads */
-        sizes[1] = draw_size(c, PICK(&c->dice, 1, 10, 40, 130));
-        sizes[2] = draw_size(c, PICK(&c->dice, 1, 10, 40, 130));
-        int64_t depth = 2 * most / (sizes[1] + sizes[2]);
-        sizes[3] = draw_size(c, depth < LONGEST_PRODUCT ? depth : LONGEST_PRODUCT);
-        return;
-    }
-    if (form == 1) { /* enough results to be given the largest tiles */
-        sizes[1] = draw_size(c, (int64_t)sqrt(2 * (double)most) * PICK(&c->dice, 1, 1, 2));
-        sizes[2] = draw_size(c, 2 * most / sizes[1]);
-        sizes[3] = draw_size(c, 2 * budget / (sizes[1] * sizes[2]));
-        return;
-    }
-    for (;; budget -= budget / 4) {
-        draw_sizes(c, batched ? sizes : sizes + 1, batched ? 4 : 3, budget);
-        int64_t batch = sizes[0], m = sizes[1], n = sizes[2], k = sizes[3];
-        if (batch * m * n <= most && batch * m * k <= most && batch * n * k <= most &&
-            k <= LONGEST_PRODUCT)
-            return;
-    }
-}
-
-static tn_shape matrices(tn_shape batch, int64_t rows, int64_t columns)
-{
-    batch.sizes[batch.rank++] = rows;
-    batch.sizes[batch.rank++] = columns;
-    return batch;
-}
-
-/* Sums beyond the range of f16, which an epilogue scales back into it, as that of a mean does. */
-static bool maybe_overflowing(check_case *c, operand *terms, operand *sums)
-{
-    double factor = may_use(c, TN_FEATURE_EPILOGUES) ? maybe_huge(c, terms) : 1;
-    if (factor == 1)
-        return false;
-    sums->scale *= factor;
-    maybe_epilogue(c, sums, 100);
-    return true;
-}
-
-static void build_matmul(check_case *c)
-{
-    tn_type type = number_type(c);
-    choose_precision(c);
-    tn_shape batch = {.rank = sometimes(c, 35) ? PICK(&c->dice, 1, 1, 1, 2, 2, 4) : 0};
-    int64_t sizes[4];
-    draw_product_sizes(c, batch.rank > 0, sizes);
-    draw_sizes(c, batch.sizes, batch.rank, sizes[0]);
-    int64_t m = sizes[1], n = sizes[2], k = sizes[3];
-
-    operand *a = add_input(c, type, matrices(batch, m, k));
-    operand *b = add_input(c, type, matrices(batch, k, n));
-    operand *product = add_output(c, type, matrices(batch, m, n), 1);
-    b->data.spread /= sqrt((double)k);
-    b->broadcasts = batch.rank > 0;
-    maybe_constant(c, chance(&c->dice, 80) ? b : a);
-    if (type == TN_F32 && c->op.precision != TN_PRECISION_HALF && sometimes(c, 30)) {
-        /* Far outside the range of f16, which a split product has to scale for. */
-        double factor = chance(&c->dice, 50) ? 1e7 : 1e-7;
-        a->data.spread *= factor;
-        b->data.spread /= factor;
-    }
-    if (maybe_specials(c, a, SPECIAL_NAN))
-        return;
-    if (!maybe_overflowing(c, a, product))
-        maybe_epilogue(c, product, 65);
-}
 
 /* Settles the axes, and returns the shape with size 1 on them. */
 static tn_shape draw_axes(check_case *c, tn_shape shape, bool only_one)
@@ -206,6 +130,5 @@ static void build_norm_backprop(check_case *c)
 }
 
 const op_cases reduce_cases = {build_reduce, 90};
-const op_cases matmul_cases = {build_matmul, 90};
 const op_cases norm_cases = {build_norm, 42};
 const op_cases norm_backprop_cases = {build_norm_backprop, 42};

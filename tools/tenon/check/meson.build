@@ -6,6 +6,7 @@ tenon_cli_sources += files(
   'cases_indexed.c',
   'cases_losses.c',
   'cases_order.c',
+  'cases_products.c',
   'cases_windows.c',
   'command.c',
   'compare.c',

@@ -1,0 +1,159 @@
+/* Plans the product of a few rows and a matrix, which is bound by reading the matrix. */
+#include "ops/quantized.h"
+#include "product.h"
+#include "tuning.h"
+
+#include <inttypes.h>
+
+/* product_thin.kernel explains the terms. */
+typedef struct thin_plan {
+    const gpu_factor *matrix;
+    bool along_depth, has_octets;
+    int64_t chunk, held, team, teams, ahead, shuffled;
+} thin_plan;
+
+/* The values that one load of the matrix brings, or 0 if its layout allows no wide load. */
+static int64_t piece_size(thin_plan *plan, const gpu_product *product)
+{
+    const gpu_factor *matrix = plan->matrix;
+    if (matrix->quantized) {
+        int64_t in_word = 32 / quantized_bits(matrix->quantized);
+        if (in_word <= 8 && gpu_has_quantized_words(matrix, 4))
+            return 4 * in_word;
+        return gpu_has_quantized_words(matrix, 1) ? in_word : 0;
+    }
+    gpu_view view = gpu_factor_view(matrix, plan->along_depth);
+    plan->has_octets = gpu_factor_has_octets(matrix);
+    bool has_quads = (plan->along_depth ? product->depth : matrix->extent) % 4 == 0 &&
+                     gpu_has_vectors(matrix->operand, &view);
+    return plan->has_octets ? 8 : has_quads ? 4 : 0;
+}
+
+/* Threads take as many columns as leaves enough of them, and then as much of k. */
+static void divide_along_depth(thin_plan *plan, const gpu_target *target,
+                               const gpu_product *product, int64_t group_size)
+{
+    const gpu_thin_tuning *tuning = gpu_tuning_for(target)->thin;
+    int64_t columns = product->batch_size * plan->matrix->extent,
+            chunks = product->depth / plan->chunk;
+    int64_t wanted = tuning->threads_per_unit * target->compute_units;
+    int64_t widest = gpu_min(gpu_power_of_two(chunks), group_size);
+    plan->held = tuning->most_held;
+    while (plan->held > 1 && columns / plan->held * widest < wanted)
+        plan->held /= 2;
+    plan->team = widest;
+    while (plan->team > tuning->least_team && columns / plan->held * plan->team >= 2 * wanted)
+        plan->team /= 2;
+    plan->teams = gpu_max(gpu_min(tuning->group_size, group_size) / plan->team, 1);
+    plan->ahead = gpu_max(tuning->loads_in_flight / plan->held, 1);
+}
+
+/* A group takes as long a run of each line as leaves a group for every unit. */
+static void divide_across(thin_plan *plan, const gpu_target *target, const gpu_product *product,
+                          int64_t group_size)
+{
+    const gpu_thin_tuning *tuning = gpu_tuning_for(target)->thin;
+    int64_t pieces = product->batch_size * plan->matrix->extent / plan->held;
+    plan->teams = tuning->most_teams_across;
+    while (plan->teams > tuning->least_teams_across &&
+           pieces / plan->teams < target->compute_units * 3 / 4)
+        plan->teams /= 2;
+    plan->team =
+        gpu_max(gpu_min(group_size / plan->teams, gpu_power_of_two(product->depth / 4)), 1);
+    plan->ahead = tuning->loads_in_flight;
+}
+
+static bool choose(thin_plan *plan, const gpu_target *target, const gpu_product *product)
+{
+    const gpu_thin_tuning *tuning = gpu_tuning_for(target)->thin;
+    int64_t rows = product->left.extent, piece = piece_size(plan, product);
+    if (!piece)
+        return false;
+    int64_t group_size = gpu_group_size(target, tuning->largest_group);
+    plan->chunk = plan->along_depth ? piece : 1;
+    plan->held = piece;
+    (plan->along_depth ? divide_along_depth : divide_across)(plan, target, product, group_size);
+    int64_t steps = gpu_divide_up(product->depth, plan->team * plan->chunk),
+            threads = plan->team * plan->teams;
+    plan->ahead = gpu_divide_up(steps, gpu_divide_up(steps, plan->ahead));
+    bool shuffles = target->subgroup_size && threads % target->subgroup_size == 0;
+    plan->shuffled =
+        shuffles
+            ? gpu_min(plan->team,
+                      gpu_max(target->subgroup_size / (plan->along_depth ? 1 : plan->teams), 1))
+            : 1;
+    return threads <= group_size && rows * plan->held <= plan->team &&
+           threads / plan->shuffled * plan->held * rows * 4 <= target->shared_bytes &&
+           gpu_least_splits(target, product, plan->team) == 1 &&
+           product->depth <=
+               tuning->most_depth_per_column * product->batch_size * plan->matrix->extent;
+}
+
+static void emit_matrix(gpu_builder *builder, const thin_plan *plan)
+{
+    const gpu_factor *matrix = plan->matrix;
+    gpu_view view = gpu_factor_view(matrix, plan->along_depth);
+    gpu_define(builder, "IS_QUANTIZED", matrix->quantized != NULL);
+    gpu_define(builder, "HAS_OCTETS", plan->has_octets);
+    if (matrix->quantized) {
+        gpu_emit_quantized(builder, "matrix", matrix);
+    } else if (plan->has_octets) {
+        gpu_emit(builder, "#define DECODE decode_%s\n",
+                 matrix->operand->type == TN_BF16 ? "bf16" : "f16");
+        gpu_octet_reader(builder, "matrix", matrix->operand, &view);
+    } else {
+        gpu_reader(builder, "matrix", matrix->operand, &view);
+    }
+}
+
+static tn_status emit(gpu_builder *builder, const gpu_product *product, const thin_plan *plan)
+{
+    int64_t rows = product->left.extent, columns = plan->matrix->extent,
+            threads = plan->team * plan->teams;
+    gpu_begin(builder, "product_thin", (uint32_t)threads,
+              product->batch_size * gpu_divide_up(columns, plan->teams * plan->held));
+    gpu_name(builder, "thin, %" PRId64 " teams of %" PRId64 ", %" PRId64 " columns each",
+             plan->teams, plan->team, plan->held);
+    gpu_work(builder, (double)tn_operand_elements(product->result) * (double)product->depth);
+    gpu_define(builder, "HAS_BATCH", product->batch_size > 1);
+    gpu_define(builder, "ROWS", rows);
+    gpu_define_size(builder, "COLUMNS", columns);
+    gpu_define_size(builder, "DEPTH", product->depth);
+    gpu_define(builder, "ALONG_DEPTH", plan->along_depth);
+    gpu_define(builder, "CHUNK", plan->chunk);
+    gpu_define(builder, "HELD", plan->held);
+    gpu_define(builder, "TEAM", plan->team);
+    gpu_define(builder, "AHEAD", plan->ahead);
+    gpu_define(builder, "SHUFFLED", plan->shuffled);
+    gpu_shared(builder, "float", 4, "parts", threads / plan->shuffled * plan->held * rows);
+    gpu_view vectors = gpu_factor_view(&product->left, true);
+    gpu_view result = {.count = 3,
+                       .coordinates = {product->batch, product->rows, product->columns},
+                       .is_scalar = true};
+    gpu_reader(builder, "vectors", product->left.operand, &vectors);
+    emit_matrix(builder, plan);
+    gpu_writer(builder, "result", product->result, &result);
+    gpu_include(builder, "product_thin.kernel");
+    return gpu_end(builder);
+}
+
+bool gpu_plan_thin(gpu_builder *builder, const gpu_target *target, const gpu_product *given,
+                   tn_status *status)
+{
+    const gpu_thin_tuning *tuning = gpu_tuning_for(target)->thin;
+    gpu_product product = given->right.extent < given->left.extent && !given->right.quantized
+                              ? gpu_transposed(given)
+                              : *given;
+    /* The rows are a constant of the kernel, so those that vary get only the most common count. */
+    int64_t most_rows = gpu_sizes_vary(product.op) ? 1 : tuning->most_rows;
+    if (product.left.extent > most_rows || product.depth < tuning->least_depth ||
+        tn_type_widen(product.result->type) != TN_F32 || product.left.patches.window ||
+        product.right.patches.window)
+        return false;
+    thin_plan plan = {.matrix = &product.right,
+                      .along_depth = gpu_runs_along_depth(&product.right)};
+    if (!choose(&plan, target, &product))
+        return false;
+    *status = emit(builder, &product, &plan);
+    return true;
+}
