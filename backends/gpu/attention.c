@@ -171,8 +171,9 @@ static void split_keys(gpu_builder *builder, gpu_attention_pass *pass, gpu_atten
 {
     const gpu_attention_tuning *tuning = gpu_tuning_for(pass->target)->attention;
     int64_t groups = group_count(pass, tile), units = pass->target->compute_units;
-    pass->splits = gpu_min(tuning->split_groups_per_unit * units / groups,
-                           gpu_attention_visits(pass, tile) / tuning->split_visits);
+    pass->splits =
+        gpu_min(tuning->split_groups_per_unit * units / groups,
+                gpu_attention_visits(pass, tile) / (tile.rows > 1 ? tuning->split_visits : 1));
     if (is_backward(pass) || groups >= units || pass->splits < 2) {
         pass->splits = 1;
         return;

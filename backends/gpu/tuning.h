@@ -229,7 +229,7 @@ typedef struct gpu_attention_tuning {
     /* Larger heads leave no registers for the sums of both dk and dv, so each takes a pass. */
     int64_t most_joint_size;
     /* With fewer groups than units, the keys are split until each unit has this many, or until a
-     * group is left with `split_visits` tiles. */
+     * group is left with `split_visits` tiles; for one query, with one. */
     int64_t split_groups_per_unit, split_visits;
     /* One query has groups of this many threads, which each load so many quads of keys at once. */
     int64_t thin_group_size, thin_quads;
