@@ -104,7 +104,7 @@ static void note_uses(const step *user, size_t first, size_t last)
 {
     for (const use *own = user->uses; own < user->uses + user->use_count; own++) {
         storage *held = own->storage;
-        if (held->kind == STORAGE_PARAMETER || held->kind == STORAGE_SIGNAL)
+        if (storage_owner(held)->kind == STORAGE_PARAMETER || held->kind == STORAGE_SIGNAL)
             continue;
         bool is_kept =
             held->kind != STORAGE_TEMPORARY || (held->fixed && (held->is_output || !user->setup));

@@ -48,7 +48,7 @@ bool is_autocast_weight(const compiler *self, tn_node node)
         return false;
     const node_value *value = value_of(self, source);
     return value->view.storage && value->view.storage->kind == STORAGE_PARAMETER &&
-           !value->in_place && !derived_to_compute(value->view.storage->parameter);
+           !derived_to_compute(value->view.storage->parameter);
 }
 
 /* The copy lies like its source, so any view of the one is the same view of the other. */

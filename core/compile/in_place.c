@@ -10,9 +10,9 @@ static bool is_done_before(const step *reader, const step *writer)
            (reader->rank < writer->rank && !step_may_overlap(reader) && !step_may_overlap(writer));
 }
 
-static bool dies_in(const storage *read, const step *last)
+static bool dies_in(storage *read, const step *last)
 {
-    if (!read || read->kind != STORAGE_TEMPORARY || read->fixed || read->is_output ||
+    if (!read || storage_owner(read)->kind != STORAGE_TEMPORARY || read->fixed || read->is_output ||
         read->is_overwritten || read->use_counts[LATER] > MOST_NEIGHBOURS)
         return false;
     for (const use *reading = read->uses[LATER]; reading; reading = reading->next)

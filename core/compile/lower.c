@@ -269,7 +269,7 @@ static tn_status lower_output(compiler *self, const graph_output *output)
     program_port port = {.name = output->name, .node = node};
     const view *place = &value_of(self, node)->view;
     if (node_bytes(node) > 0) {
-        if (!place->storage || place->storage->kind != STORAGE_TEMPORARY ||
+        if (!place->storage || storage_owner(place->storage)->kind != STORAGE_TEMPORARY ||
             !view_is_contiguous(place, &node->shape))
             TN_TRY(take_snapshot(self, node));
         port.storage = place->storage;
@@ -285,7 +285,7 @@ static tn_status lower_assignment(compiler *self, const graph_assignment *assign
                                   const view *target)
 {
     const node_value *value = value_of(self, assignment->value);
-    if (!target->storage || value->in_place)
+    if (!target->storage)
         return TN_OK;
     /* Two parameters that take each other's values could not both be written last. */
     if (value->view.storage && value->view.storage->kind == STORAGE_PARAMETER && !value->fixed)
@@ -327,8 +327,10 @@ tn_status lower(compiler *self)
     /* A snapshot replaces its node's view, so the parameters' own are noted first. */
     view *targets = ARENA_NEW(&self->program.pool, view, graph->assignments.count);
     TRY_ALLOC(targets);
-    for (size_t i = 0; i < graph->assignments.count; i++)
-        targets[i] = value_of(self, graph->assignments.items[i].parameter)->view;
+    for (size_t i = 0; i < graph->assignments.count; i++) {
+        const node_value *old = value_of(self, graph->assignments.items[i].parameter);
+        targets[i] = old->is_updated ? (view){0} : old->view;
+    }
     for (size_t i = 0; i < graph->outputs.count; i++)
         TN_TRY(lower_output(self, &graph->outputs.items[i]));
     for (size_t i = 0; i < graph->assignments.count; i++)

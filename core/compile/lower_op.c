@@ -97,23 +97,31 @@ static tn_status new_op_step(compiler *self, tn_node node, const tn_device *devi
     return TN_OK;
 }
 
-/* Whether the op updates a parameter and is only assigned back to it, as a sparse update is. */
+/* Whether one node reads `node`, and likewise all that it is a reshape of. */
+static bool has_one_reader(const compiler *self, tn_node node)
+{
+    while (state_of(self, node)->reader_count == 1 && node->kind == NODE_RESHAPE)
+        node = node->inputs[0];
+    return state_of(self, node)->reader_count == 1;
+}
+
+/* Whether the op updates a parameter that is assigned its result, and can follow all readers of the
+ * old value and all calls of the host. So it can if it is the only such reader, as with a cache of
+ * keys, or if nothing but the assignment follows it, as with a sparse update. */
 static bool updates_in_place(const compiler *self, tn_node node)
 {
-    tn_node start = under_reshapes(node->inputs[node->input_count - 1]);
-    tn_node assigned = state_of(self, start)->assigned;
-    while (assigned && assigned->kind == NODE_RESHAPE &&
-           state_of(self, assigned)->reader_count == 1)
-        assigned = assigned->inputs[0];
-    if (!assigned || assigned != node->as.op->results[0] ||
-        state_of(self, assigned)->reader_count != 1)
+    tn_node start = node->inputs[node->input_count - 1];
+    tn_node assigned = state_of(self, under_reshapes(start))->assigned;
+    if (!assigned || under_reshapes(assigned) != node->as.op->results[0])
         return false;
+    if (has_one_reader(self, start) && !self->program.calls_done)
+        return true;
     for (uint32_t i = 0; i + 1 < node->input_count; i++) {
         const storage *read = value_of(self, node->inputs[i])->view.storage;
         if (read && read->kind == STORAGE_PARAMETER && !read->fixed)
             return false;
     }
-    return true;
+    return has_one_reader(self, assigned);
 }
 
 /* Fills the output of an op that updates it. */
@@ -122,7 +130,10 @@ static tn_status fill_start(compiler *self, tn_node node, step *updater, tn_devi
     tn_node start = node->inputs[node->input_count - 1];
     view *output = updater->outputs[0]->stores, filled;
     if (updates_in_place(self, node)) {
-        *output = value_of(self, start)->view;
+        node_value *old = value_of(self, under_reshapes(start));
+        old->is_updated = true;
+        TN_TRY(storage_in(self, old->view.storage, device_space(device), &updater->target));
+        output->storage->alias_of = updater->target;
         return TN_OK;
     }
     step *copy;
@@ -149,10 +160,8 @@ static tn_status commit(compiler *self, tn_node node, step *made, tn_device *dev
             continue;
         node_value *value = value_of(self, node->as.op->results[i]);
         *value = *own;
-        if (made->outputs[i]) {
+        if (made->outputs[i])
             value->view = made->outputs[i]->stores[0];
-            value->in_place = value->view.storage->kind == STORAGE_PARAMETER;
-        }
     }
     return TN_OK;
 }

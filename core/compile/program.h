@@ -91,8 +91,8 @@ struct step {
     tn_device *device;        /* NULL for a host step; for a copy, the side with its own memory */
     const node_op *primitive; /* NULL for a map, whose formula is outputs[0] */
     uint32_t input_count, output_count;
-    formula **inputs, **outputs;      /* NULL for an absent operand */
-    storage *source, *target;         /* of a copy; `source` is also what an op updates */
+    formula **inputs, **outputs; /* NULL for an absent operand */
+    storage *source, *target;    /* of a copy; also the temporary or parameter that an op updates */
     const signal_set *gives, *awaits; /* it is an EARLIER and a LATER use of these */
     use *uses;
     size_t use_count;
@@ -129,7 +129,7 @@ typedef struct node_state {
         view view;
         const tn_instruction *fill; /* the value everywhere, instead of a view */
         bool fixed;
-        bool in_place; /* its op has already written it to the parameter it is assigned to */
+        bool is_updated; /* of a parameter: an op writes its new value in place */
         tn_device *device;
         const signal_set *awaits; /* by every step that reads it */
         storage *packed; /* a row-major copy; its writer is added when it is first needed */

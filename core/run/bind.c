@@ -30,15 +30,16 @@ static tn_status follow_block(tn_plan *plan, storage *held, void **address, uint
 
 tn_status plan_point_at(tn_plan *plan, storage *held, tn_binding *binding)
 {
-    *binding = held->place;
+    *binding = storage_owner(held)->place;
     return follow_block(plan, held, &binding->buffer, 0);
 }
 
 static tn_status find_address(tn_plan *plan, storage *held, void **address)
 {
+    tn_binding place = storage_owner(held)->place;
     /* A shared block has no address yet. */
-    *address = held->place.buffer ? tn_binding_address(held->place) : NULL;
-    return follow_block(plan, held, address, held->place.offset);
+    *address = place.buffer ? tn_binding_address(place) : NULL;
+    return follow_block(plan, held, address, place.offset);
 }
 
 static tn_status pin_parameter(tn_plan *plan, storage *held)

@@ -10,6 +10,7 @@ foreach name : [
   'recompute',
   'serial',
   'threads',
+  'updates',
 ]
   test(
     'compile-' + name,
