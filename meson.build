@@ -20,6 +20,9 @@ libm = cc.find_library('m')
 threads = dependency('threads')
 # Whatever the version: see docs/compatibility.md.
 soversion = 0
+if get_option('python') != ''
+  python = import('python').find_installation(get_option('python'), modules: ['cffi'])
+endif
 plugin_dir = get_option('libdir') / 'tenon'
 
 # The ways back to the prefix. Installed files refer to each other through these, so the tree moves.
@@ -40,5 +43,8 @@ subdir('kernels/gpu')
 subdir('backends')
 subdir('plugins')
 subdir('tools')
+if get_option('python') != ''
+  subdir('python')
+endif
 subdir('docs/examples')
 subdir('tests')

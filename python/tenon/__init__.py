@@ -1,0 +1,45 @@
+"""Tenon runs and trains tensor graphs on any device: the CPU, and GPUs through Vulkan or OpenCL."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from ._c import lib, text
+from ._devices import Device, devices
+from ._errors import (
+    ArgumentError,
+    BadFileError,
+    BadIndexError,
+    DeviceError,
+    Error,
+    FileError,
+    MissingFileError,
+    OutOfMemoryError,
+    UnsupportedError,
+)
+
+__version__ = text(lib.tn_version())
+del lib, text
+
+__all__ = [
+    "ArgumentError",
+    "BadFileError",
+    "BadIndexError",
+    "Device",
+    "DeviceError",
+    "Error",
+    "FileError",
+    "MissingFileError",
+    "OutOfMemoryError",
+    "UnsupportedError",
+    "devices",
+]
+
+# These are imported when they are first used, as some need PyTorch, ONNX or MPI.
+_SUBMODULES = ("backend", "data", "mpi", "nn", "optim", "safetensors", "torch")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBMODULES:
+            return import_module(f".{name}", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

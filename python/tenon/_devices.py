@@ -1,0 +1,58 @@
+"""Listing devices, and opening a list of them."""
+
+from typing import NamedTuple
+
+from ._c import CData, check, create, encode, ffi, lib, own, sized, text
+from ._errors import ArgumentError
+
+_KINDS = {
+    lib.TN_DEVICE_SOFTWARE: "software",
+    lib.TN_DEVICE_CPU: "cpu",
+    lib.TN_DEVICE_INTEGRATED: "integrated",
+    lib.TN_DEVICE_DISCRETE: "discrete",
+}
+
+
+class Device(NamedTuple):
+    """A device of this machine. It, or its `id`, serves wherever a device is asked for."""
+
+    id: str  # such as "vulkan:0"
+    name: str
+    kind: str  # "cpu", "discrete", "integrated" or "software"
+    memory: int  # in bytes; 0 if unknown
+    driver: str
+
+
+def devices() -> list[Device]:
+    """The devices of every plugin that loads. The command `tenon devices` explains the others."""
+    found = []
+
+    def visit(user: CData, id: CData, info: CData, problem: CData) -> None:
+        if info:
+            kind = _KINDS.get(info.kind, "software")
+            found.append(Device(text(id), text(info.name), kind, info.memory, text(info.driver)))
+
+    check(lib.tn_list_devices(ffi.NULL, ffi.callback("tn_visit_fn", visit), ffi.NULL))
+    return found
+
+
+def open_context(device: str | Device | None = None, strict: bool = False) -> CData:
+    """A tn_context for a device list. None is TENON_DEVICE, or else "auto"."""
+    names = device.id if isinstance(device, Device) else "" if device is None else device
+    options = sized("tn_open_options", flags=lib.TN_OPEN_STRICT if strict else 0)
+    return create(lib.tn_open_with, encode(names), options, free=lib.tn_close)
+
+
+def new_parameters(context: CData) -> CData:
+    """An empty tn_parameters."""
+    return own(lib.tn_parameters_new(context), lib.tn_parameters_free, context)
+
+
+def precision_of(name: str) -> int:
+    """The tn_precision called "full", "split" or "half"."""
+    known = {
+        text(lib.tn_precision_name(value)): value for value in ffi.typeof("tn_precision").elements
+    }
+    if name not in known:
+        raise ArgumentError(f"precision is one of {', '.join(sorted(known))}, not {name!r}")
+    return int(known[name])
