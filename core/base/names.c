@@ -38,6 +38,6 @@ const char *tn_code_name(tn_code code)
 
 const char *tn_precision_name(tn_precision precision)
 {
-    static const char *const names[] = {"full", "split", "half"};
+    static const char *const names[] = {"full", "split", "half", "int8"};
     return NAME_OF(names, precision);
 }

@@ -122,7 +122,9 @@ tn_status step_translate(const compiler *self, const step *which, const tn_devic
     op->size = sizeof *op;
     op->inputs = image->inputs;
     op->outputs = image->outputs;
-    op->precision = step_record(which)->has_precision ? self->precision : TN_PRECISION_FULL;
+    if (step_record(which)->has_precision &&
+        device_precision(device, op->precision) == TN_PRECISION_FULL)
+        op->precision = self->precision; /* unless the device has one that the node asks for */
     op->hints = self->flags & TN_PLAN_VARYING_SIZES ? TN_HINT_VARYING_SIZES : 0;
     device_adapt(device, op);
     image->operand_count = image->expr_count = 0;

@@ -15,6 +15,7 @@ static const struct {
     {TN_FEATURE_EPILOGUES, "epilogues"},
     {TN_FEATURE_SPLIT_PRECISION, "split precision"},
     {TN_FEATURE_HALF_PRECISION, "half precision"},
+    {TN_FEATURE_INT8_PRECISION, "int8 precision"},
     {TN_FEATURE_LABEL_SMOOTHING, "label smoothing"},
     {TN_FEATURE_WIDE_LOSS, "a wide loss"},
     {TN_FEATURE_OVERWRITES_LOGITS, "overwriting logits"},
@@ -23,9 +24,10 @@ static const struct {
 
 static uint64_t precision_feature(tn_precision precision)
 {
-    if (precision == TN_PRECISION_FULL)
-        return 0;
-    return precision == TN_PRECISION_SPLIT ? TN_FEATURE_SPLIT_PRECISION : TN_FEATURE_HALF_PRECISION;
+    static const uint64_t features[] = {[TN_PRECISION_SPLIT] = TN_FEATURE_SPLIT_PRECISION,
+                                        [TN_PRECISION_HALF] = TN_FEATURE_HALF_PRECISION,
+                                        [TN_PRECISION_INT8] = TN_FEATURE_INT8_PRECISION};
+    return features[precision];
 }
 
 tn_precision device_precision(const tn_device *device, tn_precision wanted)

@@ -31,7 +31,7 @@ typedef enum node_kind {
  * with those ranks, NULL where absent. A kind that updates its output has one more input at the
  * end: the value that it starts from. */
 typedef struct node_op {
-    tn_op attributes; /* without operands, expression and precision; output_count is set */
+    tn_op attributes; /* without operands and expression; output_count is set */
     tn_node *results; /* one for each output; the compiler drops the optional ones nobody reads */
     /* Optional: builds the results from simpler nodes, for devices that refuse the op. It leaves
      * alone those results[i] that are NULL in op->as.op->results. */

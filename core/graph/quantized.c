@@ -89,7 +89,8 @@ static void product_gradient(tn_node product, const tn_node *dy, const bool *wan
         gradients[QUANTIZED_A] = tn_matmul(dy[0], weights_for(product, dy[0]));
 }
 
-tn_node tn_matmul_quantized(tn_node x, tn_node weights, tn_node scales, tn_node zeros)
+static tn_node multiply_in(tn_precision precision, tn_node x, tn_node weights, tn_node scales,
+                           tn_node zeros)
 {
     BEGIN_OP_WITH_OPTIONAL("matmul_quantized", 2, x, weights, scales, zeros);
     tn_node partner = x;
@@ -120,7 +121,18 @@ tn_node tn_matmul_quantized(tn_node x, tn_node weights, tn_node scales, tn_node 
     tn_node rows = tn_reshape(x, TN_SHAPE(-1, depth));
     op_draft draft = {.op = {.attributes.kind = TN_OP_MATMUL_QUANTIZED, .expand = expand_product},
                       .gradient = product_gradient};
+    draft.op.attributes.precision = precision;
     return tn_reshape(node_add_single(draft, type, shape_with(rows->shape, 1, width),
                                       NODES(rows, weights, scales, zeros)),
                       shape);
+}
+
+tn_node tn_matmul_quantized(tn_node x, tn_node weights, tn_node scales, tn_node zeros)
+{
+    return multiply_in(TN_PRECISION_FULL, x, weights, scales, zeros);
+}
+
+tn_node tn_matmul_quantized_int8(tn_node x, tn_node weights, tn_node scales, tn_node zeros)
+{
+    return multiply_in(TN_PRECISION_INT8, x, weights, scales, zeros);
 }

@@ -206,6 +206,8 @@ TN_API tn_node tn_dequantize(tn_node weights, tn_node scales, tn_node zeros, int
  * give the bits. Only x has a gradient. Without scales and zeros, x is u8 or i8 and the sums are
  * i32. */
 TN_API tn_node tn_matmul_quantized(tn_node x, tn_node weights, tn_node scales, tn_node zeros);
+/* The same in TN_PRECISION_INT8 on a device that has it, whatever the plan's precision is. */
+TN_API tn_node tn_matmul_quantized_int8(tn_node x, tn_node weights, tn_node scales, tn_node zeros);
 
 /* Zeros are the defaults. */
 typedef struct tn_attention_options {

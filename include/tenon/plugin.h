@@ -88,6 +88,9 @@ typedef enum tn_precision {
     TN_PRECISION_FULL = 0,  /* f32 multiply-adds */
     TN_PRECISION_SPLIT = 1, /* each operand as a high and a low 16-bit half; as accurate as full */
     TN_PRECISION_HALF = 2,  /* operands rounded to f16, sums in f32 */
+    /* As full, but matmul_quantized may round each row's values for one block of weights to
+     * multiples of their largest magnitude / 127. */
+    TN_PRECISION_INT8 = 3,
 } tn_precision;
 
 /* ---- Expressions ------------------------------------------------------------------------------
@@ -566,6 +569,7 @@ enum {
     TN_FEATURE_LAYOUTS = 1 << 18, /* takes TN_OPERAND_PACKABLE; needs the slot `pack` */
     /* A kernel keeps nothing about its bindings, so one may serve all equal ops of a plan. */
     TN_FEATURE_SHARED_KERNELS = 1 << 19,
+    TN_FEATURE_INT8_PRECISION = 1 << 20, /* makes use of TN_PRECISION_INT8 */
 };
 
 /* Filled in by `open`. The caller zeroes it and sets `size`; zero is the plainest answer. */
