@@ -87,6 +87,8 @@ static bool may_be_in_recipe(const compiler *self, tn_node node)
     if (node->kind == NODE_OP)
         return node->as.op->attributes.kind != TN_OP_GATHER &&
                !op_record_of(node->as.op->attributes.kind)->is_opaque;
+    if (node->kind == NODE_PARAMETER && parameter_is_unlisted(node->as.parameter))
+        return false;
     return node->kind != NODE_INPUT && node->kind != NODE_HOST && node->kind != NODE_AFTER &&
            !state_of(self, node)->assigned;
 }

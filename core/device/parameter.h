@@ -30,7 +30,8 @@ struct parameter {
     tn_parameters *set;
     tn_parameter_info info;
     uint64_t version;
-    bool zeros;                 /* never written, so every copy is current when it is allocated */
+    bool zeros; /* never written, so every copy is current when it is allocated */
+    bool is_unlisted;
     deferred_contents deferred; /* while it has a `make`, no copy is current */
     derivation *derivation;     /* NULL unless it is derived */
     parameter *first_derived;

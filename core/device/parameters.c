@@ -7,6 +7,7 @@
 #include "device/pieces.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { SMALL_BYTES = 4096 }; /* such tensors are often read by the host, as sizes or settings */
@@ -319,8 +320,8 @@ static tn_status add_locked(tn_parameters *set, tn_parameter_info info, const vo
     return status;
 }
 
-static tn_status add(tn_parameters *set, const char *name, tn_role role, tn_type type,
-                     tn_shape shape, const void *data, const deferred_contents *deferred)
+static tn_status describe_new(const tn_parameters *set, const char *name, tn_role role,
+                              tn_type type, tn_shape shape, tn_parameter_info *info)
 {
     REQUIRE(set && name && *name, "a parameter needs a set and a name");
     int64_t count = tn_shape_elements(shape);
@@ -328,12 +329,45 @@ static tn_status add(tn_parameters *set, const char *name, tn_role role, tn_type
             "parameter \"%.200s\" has an unknown role or type", name);
     REQUIRE(count >= 0, "parameter \"%.200s\": the shape %s is invalid or too large", name,
             tn_shape_format(shape).text);
-    tn_parameter_info info = {.size = sizeof info,
-                              .type = type,
-                              .role = role,
-                              .name = name,
-                              .bytes = (uint64_t)count * tn_type_size(type),
-                              .shape = shape};
+    *info = (tn_parameter_info){.size = sizeof *info,
+                                .type = type,
+                                .role = role,
+                                .name = name,
+                                .bytes = (uint64_t)count * tn_type_size(type),
+                                .shape = shape};
+    return TN_OK;
+}
+
+tn_status parameter_new_unlisted(tn_parameters *set, const char *name, tn_type type, tn_shape shape,
+                                 parameter **tensor)
+{
+    tn_parameter_info info;
+    TN_TRY(describe_new(set, name, TN_ROLE_STATE, type, shape, &info));
+    TRY_ALLOC(*tensor = calloc(1, parameter_record_size(set)));
+    **tensor = (parameter){set, info, fresh_version(), .zeros = true, .is_unlisted = true};
+    return TN_OK;
+}
+
+void parameter_free_unlisted(parameter *tensor)
+{
+    if (!tensor)
+        return;
+    for (size_t i = 0; i < tensor->set->context->device_count; i++)
+        device_settle(&tensor->set->context->devices[i]);
+    parameter_free_memory(tensor);
+    free(tensor);
+}
+
+bool parameter_is_unlisted(const parameter *tensor)
+{
+    return tensor->is_unlisted;
+}
+
+static tn_status add(tn_parameters *set, const char *name, tn_role role, tn_type type,
+                     tn_shape shape, const void *data, const deferred_contents *deferred)
+{
+    tn_parameter_info info;
+    TN_TRY(describe_new(set, name, role, type, shape, &info));
     parameters_lock(set);
     tn_status status = add_locked(set, info, data, deferred);
     parameters_unlock(set);
@@ -402,22 +436,30 @@ static tn_status end_access(parameter *tensor, tn_status outcome)
     return outcome;
 }
 
+tn_status parameter_read(parameter *tensor, void *data)
+{
+    parameters_lock(tensor->set);
+    return end_access(tensor, read_locked(tensor, data));
+}
+
+tn_status parameter_write(parameter *tensor, const void *data)
+{
+    parameters_lock(tensor->set);
+    return end_access(tensor, write_locked(tensor, data));
+}
+
 tn_status tn_parameters_read(tn_parameters *set, const char *name, void *data, size_t bytes)
 {
     parameter *tensor;
     TN_TRY(find_whole(set, name, data, bytes, &tensor));
-    parameters_lock(set);
-    tn_status status = read_locked(tensor, data);
-    return end_access(tensor, status);
+    return parameter_read(tensor, data);
 }
 
 tn_status tn_parameters_write(tn_parameters *set, const char *name, const void *data, size_t bytes)
 {
     parameter *tensor;
     TN_TRY(find_whole(set, name, data, bytes, &tensor));
-    parameters_lock(set);
-    tn_status status = write_locked(tensor, data);
-    return end_access(tensor, status);
+    return parameter_write(tensor, data);
 }
 
 tn_status tn_parameters_read_pieces(tn_parameters *set, const char *name, tn_take_piece_fn *take,

@@ -20,6 +20,17 @@ tn_status parameters_add_deferred(tn_parameters *set, const char *name, tn_role 
                                   tn_shape shape, const deferred_contents *contents);
 void parameter_defer(parameter *tensor, const deferred_contents *contents);
 
+/* A tensor of zeros that graphs of the set can use, but that is its maker's: the set does not name,
+ * count or save it, and keeps nothing that is derived from it. `name` must last as long as it does.
+ * Free it after its plans; NULL is accepted. */
+tn_status parameter_new_unlisted(tn_parameters *set, const char *name, tn_type type, tn_shape shape,
+                                 parameter **tensor);
+void parameter_free_unlisted(parameter *tensor);
+bool parameter_is_unlisted(const parameter *tensor);
+/* tn_parameters_read and tn_parameters_write for a tensor that has been found. */
+tn_status parameter_read(parameter *tensor, void *data);
+tn_status parameter_write(parameter *tensor, const void *data);
+
 tn_context *parameters_context(const tn_parameters *set);
 
 /* The set's lock must be held for everything below. */

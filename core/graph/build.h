@@ -293,6 +293,8 @@ const char *graph_format(tn_graph *graph, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 /* The same for `name` inside the scopes that the application has pushed. */
 const char *scoped_name(tn_graph *graph, const char *name);
+/* tn_parameter for a tensor that has been found, or that the set does not list. */
+tn_node graph_parameter(tn_graph *graph, struct parameter *tensor);
 /* tn_parameters_add, then tn_parameter. */
 tn_node graph_tensor(tn_graph *graph, const char *name, tn_role role, tn_type type, tn_shape shape,
                      const void *data);

@@ -93,34 +93,40 @@ tn_node tn_input(tn_graph *graph, const char *name, tn_type type, tn_shape shape
                     NULL, 0);
 }
 
-static bool has_label(const void *node, const void *label)
+static tn_node node_of(const tn_graph *graph, const parameter *tensor)
 {
-    return is_same_text(((const struct tn_graph_node *)node)->label, label);
+    return table_find(&graph->parameter_nodes, hash_word(0, (uintptr_t)tensor), NULL, NULL);
 }
 
 bool graph_reads(const tn_graph *graph, const char *name)
 {
-    return table_find(&graph->parameters_by_name, hash_text(name), has_label, name);
+    return node_of(graph, parameters_find(graph->set, name));
+}
+
+tn_node graph_parameter(tn_graph *graph, parameter *tensor)
+{
+    BEGIN_SOURCE(graph, "parameter");
+    tn_node node = node_of(graph, tensor);
+    if (node)
+        return node;
+    tn_parameter_info info = parameter_describe(tensor);
+    struct tn_graph_node draft = {
+        .kind = NODE_PARAMETER, .type = info.type, .shape = info.shape, .label = info.name};
+    draft.as.parameter = tensor;
+    node = node_add(graph, draft, NULL, 0);
+    if (!graph_failed(graph) &&
+        !table_add(&graph->pool, &graph->parameter_nodes, hash_word(0, (uintptr_t)tensor), node))
+        return graph_keep(graph, out_of_memory());
+    return node;
 }
 
 tn_node tn_parameter(tn_graph *graph, const char *name)
 {
     BEGIN_SOURCE(graph, "parameter");
     OP_REQUIRE(name, "it needs a name");
-    uint64_t hash = hash_text(name);
-    tn_node node = table_find(&graph->parameters_by_name, hash, has_label, name);
-    if (node)
-        return node;
     parameter *tensor = parameters_find(graph->set, name);
     OP_TRY(tensor ? TN_OK : TN_NOT_FOUND);
-    tn_parameter_info info = parameter_describe(tensor);
-    struct tn_graph_node draft = {
-        .kind = NODE_PARAMETER, .type = info.type, .shape = info.shape, .label = info.name};
-    draft.as.parameter = tensor;
-    node = node_add(graph, draft, NULL, 0);
-    if (!graph_failed(graph) && !table_add(&graph->pool, &graph->parameters_by_name, hash, node))
-        return graph_keep(graph, out_of_memory());
-    return node;
+    return graph_parameter(graph, tensor);
 }
 
 tn_node graph_tensor(tn_graph *graph, const char *name, tn_role role, tn_type type, tn_shape shape,

@@ -184,7 +184,8 @@ struct tn_graph {
     /* The rest is the builder's own. */
     graph_context context;
     struct tn_graph_node placeholder;
-    table inputs_by_name, outputs_by_name, parameters_by_name;
+    table inputs_by_name, outputs_by_name;
+    table parameter_nodes;        /* by the address of the tensor */
     table assignment_places;      /* a size_t index into `assignments`, by the parameter's id */
     LIST(node_stretch) stretches; /* to recompute, in the order in which they ended */
     uint32_t random_ops;

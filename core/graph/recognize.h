@@ -86,11 +86,14 @@ typedef struct score_mask {
 
 /* What tn_attention needs in their place. */
 typedef struct joined_masks {
-    tn_attention_options options; /* `flags` and `window` */
+    tn_attention_options options; /* `flags`, `window` and `length` */
     tn_node mask;                 /* or NULL */
     tn_node has_scores;           /* NULL, or false for the rows whose scores are all overwritten */
 } joined_masks;
 
+/* bool [B, 1, rows, columns]: what the primitive sees with `length` [B], that window,
+ * TN_ATTENTION_CAUSAL and TN_ATTENTION_ALIGN_END. A match gives it those in place of the mask. */
+tn_node mask_up_to(tn_node length, int64_t rows, int64_t columns, int64_t window);
 /* Whether a score of that value has no share of a softmax beside any ordinary one. */
 bool hides_score(double value, tn_type type);
 /* `masks` start with the one that is applied last, and the results broadcast to `shape`. */

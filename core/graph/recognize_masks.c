@@ -18,6 +18,7 @@ typedef struct mask_builder {
     tn_type type;              /* of the bias */
     band visible;
     tn_node seen, bias; /* the rest of the hard masks, and all else; NULL while there is none */
+    tn_node up_to;      /* a mask_up_to that is absorbed, or NULL */
     bool absorbed_soft;
     bool is_overwritten; /* a soft mask will overwrite the present one, so that is not hard */
 } mask_builder;
@@ -26,6 +27,30 @@ bool hides_score(double value, tn_type type)
 {
     /* The usual -1e9 may have been rounded to bf16, or scaled with the scores. */
     return value <= (type == TN_F16 ? -65504 : -1e7);
+}
+
+/* It only marks the node, as a bool has no gradient. */
+static void up_to_gradient(tn_node node, const tn_node *dy, const bool *wanted, tn_node *gradients)
+{
+    (void)node, (void)dy, (void)wanted;
+    gradients[0] = NULL;
+}
+
+tn_node mask_up_to(tn_node length, int64_t rows, int64_t columns, int64_t window)
+{
+    BEGIN_OP("mask", length);
+    tn_node own = tn_add(
+        tn_reshape(length, TN_SHAPE(-1, 1, 1, 1)),
+        tn_reshape(tn_range(scope.graph, length->type, rows, -(double)rows, 1), TN_SHAPE(-1, 1)));
+    tn_node behind = tn_subtract(own, tn_range(scope.graph, length->type, columns, 0, 1));
+    tn_node seen = tn_greater_equal(behind, tn_scalar(behind, 0));
+    window = window < columns ? window : 0;
+    if (window)
+        seen = tn_and(seen, tn_less(behind, tn_scalar(behind, (double)window)));
+    tn_node marked = with_gradient(up_to_gradient, NODES(seen, length));
+    if (!graph_failed(scope.graph))
+        marked->as.constants[0] = (double)window;
+    return marked;
 }
 
 static band overlap(band a, band b)
@@ -108,6 +133,12 @@ static tn_node visible_where(mask_builder *b, tn_node condition, bool wanted, do
     if (is_instruction(x, wanted ? TN_CODE_AND : TN_CODE_OR) && bypass(b->path, x)) {
         tn_node first = visible_where(b, x->inputs[0], wanted, hidden);
         return both(first, visible_where(b, x->inputs[1], wanted, hidden));
+    }
+    if (x->gradient == up_to_gradient && wanted && !b->up_to && b->absorbs != ABSORB_NONE &&
+        is_hard(b, hidden) && b->shape.rank == 4 && tn_shape_equal(b->own_shape, b->shape) &&
+        x->shape.sizes[2] == b->rows && last_size(x) == b->columns) {
+        b->up_to = x;
+        return NULL;
     }
     band keys;
     double outside;
@@ -198,8 +229,14 @@ static bool express_band(const mask_builder *b, tn_attention_options *options)
     band keys = b->visible, all = {1 - b->rows, b->columns - 1};
     options->flags = 0;
     options->window = 0;
-    if (is_everything(b, keys))
-        return true;
+    options->length = NULL;
+    if (b->up_to) {
+        options->flags = TN_ATTENTION_CAUSAL | TN_ATTENTION_ALIGN_END;
+        options->window = (int64_t)b->up_to->as.constants[0];
+        options->length = b->up_to->inputs[1];
+    }
+    if (b->up_to || is_everything(b, keys))
+        return is_everything(b, keys);
     for (; options->flags <= (TN_ATTENTION_CAUSAL | TN_ATTENTION_ALIGN_END); options->flags++) {
         int64_t own = options->flags & TN_ATTENTION_ALIGN_END ? b->columns - b->rows : 0;
         bool is_causal = options->flags & TN_ATTENTION_CAUSAL;
@@ -219,7 +256,7 @@ static bool express_band(const mask_builder *b, tn_attention_options *options)
 static bool every_row_sees_a_key(const mask_builder *b)
 {
     band keys = b->visible;
-    return !b->seen && !b->bias && keys.first <= keys.last && keys.last >= 0 &&
+    return !b->seen && !b->bias && !b->up_to && keys.first <= keys.last && keys.last >= 0 &&
            keys.first <= b->columns - b->rows;
 }
 

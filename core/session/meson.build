@@ -1,1 +1,10 @@
-core_sources += files('inputs.c', 'outputs.c', 'plans.c', 'session.c')
+core_sources += files(
+  'choice.c',
+  'decoder.c',
+  'generate.c',
+  'inputs.c',
+  'outputs.c',
+  'piece.c',
+  'plans.c',
+  'session.c',
+)

@@ -1,5 +1,5 @@
 examples = []
-foreach name : ['device', 'train', 'infer', 'session', 'nnue', 'gpt2']
+foreach name : ['device', 'train', 'infer', 'session', 'generate', 'nnue', 'gpt2']
   examples += executable('example-' + name, name + '.c', dependencies: [tenon_io_dep, libm])
 endforeach
 if have_onnx

@@ -3,6 +3,7 @@
 #define TENON_TENON_H
 
 #include <tenon/context.h>
+#include <tenon/decoder.h>
 #include <tenon/device.h>
 #include <tenon/graph.h>
 #include <tenon/layers.h>

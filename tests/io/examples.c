@@ -15,6 +15,14 @@ static void a_session_learns_from_texts_of_any_length(void **state)
                         "stone: a word\n86: a number\n");
 }
 
+static void a_model_built_in_c_generates(void **state)
+{
+    (void)state;
+    outcome result = assert_exits(shell(EXAMPLE "generate cpu"), 0);
+    assert_contains(result.out, "likeliest: 81 96 23 214 ");
+    assert_contains(result.out, "\ndrawn: 169 206 ");
+}
+
 static void one_device_is_used_directly(void **state)
 {
     require_device(*state);
@@ -140,6 +148,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_session_learns_from_texts_of_any_length),
+        cmocka_unit_test(a_model_built_in_c_generates),
         cmocka_unit_test_prestate(one_device_is_used_directly, "cpu"),
         cmocka_unit_test_prestate(one_device_is_used_directly, "vulkan"),
         cmocka_unit_test_prestate(one_device_is_used_directly, "opencl"),

@@ -1,5 +1,6 @@
 # Each test, with the lists of devices that it runs on.
 foreach name, lists : {
+  'decoder': {'cpu': 'cpu', 'vulkan': 'vulkan'},
   'memory': {'cpu': 'cpu'},
   'shapes': {
     'cpu': 'cpu',
