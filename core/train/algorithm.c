@@ -53,15 +53,39 @@ static tn_node average(const update *self, tn_node weight, const char *part, dou
     return advance(self, update_moment(self, weight, part), keep, term, 1 - keep);
 }
 
-static tn_node with_momentum(const update *self, tn_node weight, tn_node direction)
+static bool momentum_varies(const update *self)
 {
-    double momentum = self->optimizer->momentum;
-    if (momentum == 0)
+    return self->optimizer->flags & TN_OPTIMIZER_VARYING_MOMENTUM;
+}
+
+static tn_node momentum_like(const update *self, tn_node like)
+{
+    float first = (float)self->optimizer->momentum;
+    if (!momentum_varies(self))
+        return tn_scalar(like, self->optimizer->momentum);
+    return tn_cast(update_scalar(self, "momentum", TN_F32, &first), like->type);
+}
+
+/* Assigns moment * momentum + term, and gives that. */
+static tn_node carry(const update *self, tn_node weight, const char *part, tn_node term)
+{
+    tn_node moment = update_moment(self, weight, part);
+    tn_node next = tn_add(tn_multiply(moment, momentum_like(self, term)), term);
+    update_assign(self, moment, next);
+    return next;
+}
+
+static tn_node with_momentum(update *self, tn_node weight, tn_node direction)
+{
+    const tn_optimizer *optimizer = self->optimizer;
+    if (optimizer->momentum == 0)
         return direction;
-    tn_node velocity =
-        advance(self, update_moment(self, weight, "momentum_buffer"), momentum, direction, 1);
-    if (self->optimizer->flags & TN_OPTIMIZER_NESTEROV)
-        return tn_add(direction, times(velocity, momentum));
+    tn_node term = direction;
+    if (optimizer->dampening != 0)
+        term = tn_where(equals(update_step(self), 0), term, times(term, 1 - optimizer->dampening));
+    tn_node velocity = carry(self, weight, "momentum_buffer", term);
+    if (optimizer->flags & TN_OPTIMIZER_NESTEROV)
+        return tn_add(direction, tn_multiply(velocity, momentum_like(self, velocity)));
     return velocity;
 }
 
@@ -76,7 +100,7 @@ static tn_node adagrad(const update *self, tn_node weight, tn_node gradient)
     return over_root(self, gradient, sum);
 }
 
-static tn_node rmsprop(const update *self, tn_node weight, tn_node gradient)
+static tn_node rmsprop(update *self, tn_node weight, tn_node gradient)
 {
     double keep = self->optimizer->smoothing;
     tn_node squares = average(self, weight, "square_avg", keep, tn_square(gradient));
@@ -135,7 +159,9 @@ static struct denominator make_denominator(update *self, tn_node like)
     if (optimizer->flags & TN_OPTIMIZER_NO_BIAS_CORRECTION)
         return (struct denominator){tn_scalar(like, 1), tn_scalar(like, optimizer->epsilon)};
     tn_node t = plus(tn_cast(update_step(self), like->type), 1);
-    tn_node first = bias_correction(optimizer->momentum, t);
+    tn_node first = momentum_varies(self)
+                        ? tn_negate(tn_expm1(tn_multiply(t, tn_log(momentum_like(self, t)))))
+                        : bias_correction(optimizer->momentum, t);
     tn_node factor = tn_divide(first, tn_sqrt(bias_correction(optimizer->smoothing, t)));
     if (optimizer->algorithm == TN_ADAM)
         return (struct denominator){factor, times(first, optimizer->epsilon)};
@@ -151,9 +177,16 @@ static tn_node adam(update *self, tn_node weight, tn_node gradient)
         tn_graph_set_label(self->graph, NULL); /* they are no one weight's */
         *shared = make_denominator(self, gradient);
     }
-    tn_node mean = average(self, weight, "exp_avg", optimizer->momentum, gradient);
+    tn_node share = momentum_varies(self) ? one_minus(momentum_like(self, gradient))
+                                          : tn_scalar(gradient, 1 - optimizer->momentum);
+    tn_node mean = carry(self, weight, "exp_avg", tn_multiply(gradient, share));
     tn_node squares =
         average(self, weight, "exp_avg_sq", optimizer->smoothing, tn_square(gradient));
+    if (optimizer->flags & TN_OPTIMIZER_AMSGRAD) {
+        tn_node largest = update_moment(self, weight, "max_exp_avg_sq");
+        squares = tn_maximum(largest, squares);
+        update_assign(self, largest, squares);
+    }
     return tn_divide(mean, tn_add(tn_multiply(tn_sqrt(squares), shared->factor), shared->offset));
 }
 

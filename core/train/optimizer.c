@@ -156,6 +156,8 @@ static tn_status add_step(update *self, const trained *all, tn_node factor)
     TN_TRY(combine_gradients(optimizer, all));
     self->rate = rate_node(self);
     factor = guard_step(self, all->gradients, all->count, factor);
+    if (optimizer->flags & TN_OPTIMIZER_MAXIMIZE)
+        factor = tn_negate(factor);
     if (optimizer->schedule)
         self->rate =
             tn_multiply(self->rate, tn_schedule_factor(optimizer->schedule, update_step(self)));

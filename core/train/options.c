@@ -12,12 +12,17 @@ static bool is_fraction(double value)
 static tn_status check_flags(const tn_optimizer *optimizer)
 {
     uint64_t flags = optimizer->flags;
-    REQUIRE(flags < TN_OPTIMIZER_NO_LOSS_SCALING << 1, "%#" PRIx64 " has unknown flags", flags);
+    REQUIRE(flags < TN_OPTIMIZER_VARYING_MOMENTUM << 1, "%#" PRIx64 " has unknown flags", flags);
     REQUIRE(!(flags & TN_OPTIMIZER_NESTEROV) ||
                 (optimizer->algorithm == TN_SGD && optimizer->momentum > 0),
             "Nesterov's form is for SGD with momentum");
     REQUIRE(!(flags & TN_OPTIMIZER_NO_BIAS_CORRECTION) || optimizer->algorithm == TN_ADAM,
             "only Adam can do without its bias correction");
+    REQUIRE(!(flags & TN_OPTIMIZER_AMSGRAD) || optimizer->algorithm == TN_ADAM,
+            "AMSGrad is a form of Adam");
+    REQUIRE(optimizer->dampening == 0 ||
+                (optimizer->algorithm == TN_SGD && isfinite(optimizer->dampening)),
+            "dampening must be finite, and is for SGD");
     return TN_OK;
 }
 

@@ -64,6 +64,10 @@ enum {
     /* Keeps the gradients' norm for tn_optimizer_state, as clipping and skipping do anyway. */
     TN_OPTIMIZER_MEASURE_NORM = 1 << 4,
     TN_OPTIMIZER_NO_LOSS_SCALING = 1 << 5, /* not even under f16 autocast */
+    TN_OPTIMIZER_MAXIMIZE = 1 << 6,        /* goes up the gradient */
+    TN_OPTIMIZER_AMSGRAD = 1 << 7,         /* Adam divides by the largest mean square so far */
+    /* The momentum is the f32 state tensor NAME.momentum, which may be written between runs. */
+    TN_OPTIMIZER_VARYING_MOMENTUM = 1 << 8,
 };
 
 /* Start from one of the functions below and change any field. */
@@ -96,6 +100,8 @@ typedef struct tn_optimizer {
      * libtenon-mpi sums them here. */
     tn_status (*combine)(void *user, tn_node *gradients, size_t count);
     void *user;
+    /* From the second step on, SGD's momentum takes in (1 - dampening) times the gradient. */
+    double dampening;
 } tn_optimizer;
 
 static inline tn_optimizer tn_optimizer_defaults(tn_algorithm algorithm, double rate)

@@ -5,7 +5,7 @@ enum { SIZE = 5, STEPS = 14 };
 
 /* One element of a weight with everything that any optimiser keeps for it. */
 typedef struct element {
-    double weight, slow, mean, squares, moves;
+    double weight, slow, mean, squares, moves, largest;
 } element;
 
 static double radam_direction(const tn_optimizer *o, const element *e, int t)
@@ -26,7 +26,7 @@ static double direction_of(const tn_optimizer *o, element *e, double g, int t)
     switch (o->algorithm) {
     case TN_SGD:
     case TN_SPARSE_SGD:
-        e->mean = t == 1 ? g : o->momentum * e->mean + g;
+        e->mean = t == 1 ? g : o->momentum * e->mean + (1 - o->dampening) * g;
         return o->flags & TN_OPTIMIZER_NESTEROV ? g + o->momentum * e->mean : e->mean;
     case TN_ADAGRAD:
     case TN_RMSPROP:
@@ -41,8 +41,9 @@ static double direction_of(const tn_optimizer *o, element *e, double g, int t)
             return radam_direction(o, e, t);
         if (o->flags & TN_OPTIMIZER_NO_BIAS_CORRECTION)
             return e->mean / (sqrt(e->squares) + o->epsilon);
+        e->largest = o->flags & TN_OPTIMIZER_AMSGRAD ? fmax(e->largest, e->squares) : e->squares;
         return e->mean / (1 - pow(o->momentum, t)) /
-               (sqrt(e->squares / (1 - pow(beta, t))) + o->epsilon);
+               (sqrt(e->largest / (1 - pow(beta, t))) + o->epsilon);
     }
 }
 
@@ -53,6 +54,7 @@ static void step_by_hand(const tn_optimizer *o, element *elements, const double 
     for (int i = 0; i < SIZE; i++)
         norm = hypot(norm, gradient[i]);
     double clip = o->max_gradient_norm ? fmin(1, o->max_gradient_norm / (norm + 1e-6)) : 1;
+    clip = o->flags & TN_OPTIMIZER_MAXIMIZE ? -clip : clip;
     for (int i = 0; i < SIZE; i++) {
         element *e = &elements[i];
         double direction = direction_of(o, e, clip * gradient[i] + o->l2 * e->weight, t);
@@ -79,6 +81,12 @@ static size_t list_optimizers(tn_optimizer *list)
     list[count++].flags = TN_OPTIMIZER_NO_BIAS_CORRECTION;
     list[count] = tn_optimizer_defaults(TN_RADAM, 0.125);
     list[count++].smoothing = 0.9;
+    list[count] = tn_adam(0.125);
+    list[count].smoothing = 0.5;
+    list[count++].flags = TN_OPTIMIZER_AMSGRAD | TN_OPTIMIZER_VARYING_MOMENTUM;
+    list[count] = tn_momentum(0.125);
+    list[count].dampening = list[count].l2 = 0.25;
+    list[count++].flags = TN_OPTIMIZER_MAXIMIZE | TN_OPTIMIZER_VARYING_MOMENTUM;
     for (int fixed = 0; fixed < 2; fixed++) {
         tn_optimizer *all = &list[count++];
         *all = tn_adam(0.125);
@@ -93,16 +101,27 @@ static size_t list_optimizers(tn_optimizer *list)
     return count;
 }
 
-enum { MOST_OPTIMIZERS = 16 };
+enum { MOST_OPTIMIZERS = 18 };
 
-static const char *const names[MOST_OPTIMIZERS] = {"a", "b", "c", "d", "e", "f", "g", "h",
-                                                   "i", "j", "k", "l", "m", "n", "o", "p"};
+static const char *const names[MOST_OPTIMIZERS] = {"a", "b", "c", "d", "e", "f", "g", "h", "i",
+                                                   "j", "k", "l", "m", "n", "o", "p", "q", "r"};
 
 static void set_converted(session *s, const char *name, tn_type type, const double *values)
 {
     double converted[SIZE];
     tn_convert(converted, type, values, TN_F64, SIZE);
     assert_ok(tn_plan_set(s->plan, name, converted, SIZE * tn_type_size(type)));
+}
+
+static void vary_momentum(session *s, tn_optimizer *o, int t)
+{
+    if (!(o->flags & TN_OPTIMIZER_VARYING_MOMENTUM))
+        return;
+    char name[16];
+    float momentum = 0.5F + (float)t / 32;
+    snprintf(name, sizeof name, "%s.momentum", o->name);
+    assert_ok(tn_parameters_write(s->set, name, &momentum, sizeof momentum));
+    o->momentum = momentum;
 }
 
 /* All optimisers run in one plan, each on a weight of its own and all from one gradient. */
@@ -126,6 +145,8 @@ static void check_formulas(tn_context *context, tn_type type, double tolerance)
         for (int i = 0; i < SIZE; i++)
             values[i] = round(64 * (sin(t * (i + 1.0)) + 0.25 * (i - 2))) / 64;
         set_converted(&s, "gradient", type, values);
+        for (size_t o = 0; o < count; o++)
+            vary_momentum(&s, &optimizers[o], t);
         assert_ok(tn_plan_run(s.plan));
         for (size_t o = 0; o < count; o++) {
             step_by_hand(&optimizers[o], elements[o], values, t);
