@@ -17,6 +17,32 @@ static void more_groups_than_one_axis_holds(void **state)
     rig_close(&test);
 }
 
+/* The staging slots grow on the way, with earlier batches still in them. */
+static void large_batches_arrive_in_order(void **state)
+{
+    enum { COUNT = 10000001, BATCHES = 7 };
+    rig test = rig_open(*state, "");
+    tn_device *device = tn_context_device(test.context, 0);
+    tn_tensor *input, *kept[BATCHES];
+    uint8_t *batch = malloc(COUNT);
+    assert_ok(tn_tensor_new(device, TN_U8, TN_SHAPE(COUNT), &input));
+    for (int i = 0; i < BATCHES; i++) {
+        memset(batch, i + 1, COUNT);
+        assert_ok(tn_tensor_write(input, 0, batch, COUNT));
+        assert_ok(tn_tensor_new(device, TN_U8, TN_SHAPE(COUNT), &kept[i]));
+        assert_ok(tn_tensor_copy(kept[i], input));
+    }
+    for (int i = 0; i < BATCHES; i++) {
+        assert_ok(tn_tensor_read(kept[i], 0, batch, COUNT));
+        assert_int_equal(batch[0], i + 1);
+        assert_int_equal(memcmp(batch, batch + 1, COUNT - 1), 0);
+        tn_tensor_free(kept[i]);
+    }
+    tn_tensor_free(input);
+    free(batch);
+    rig_close(&test);
+}
+
 static void a_product_with_a_batch_of_70000(void **state)
 {
     enum { BATCH = 70000 };
@@ -210,6 +236,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         ON_BOTH(more_groups_than_one_axis_holds),
+        ON_BOTH(large_batches_arrive_in_order),
         ON_BOTH(a_product_with_a_batch_of_70000),
         ON_BOTH(a_tensor_larger_than_a_storage_binding),
         ON_BOTH(more_operands_than_push_constants_hold),

@@ -10,6 +10,7 @@ typedef struct gpu_code gpu_code;
 typedef struct gpu_buffer_handle {
     void *memory;
     uint64_t bytes;
+    uint64_t staged; /* bytes that have come through staging so far */
 } gpu_buffer_handle;
 
 typedef struct gpu_device {

@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { SLOT_BYTES = 4 << 20, SLOT_ALIGNMENT = 256 };
+enum { SLOT_BYTES = 4 << 20, MOST_SLOT_BYTES = 64 << 20, SLOT_ALIGNMENT = 256 };
 
 /* A transfer is cut into this many pieces or more, so that little of the staging and the device's
  * copy stands alone. A smaller piece would not repay its submit. */
@@ -38,6 +38,7 @@ static tn_status alloc(void *handle, uint64_t bytes, void **result)
         return status;
     }
     buffer->bytes = bytes;
+    buffer->staged = 0;
     device->allocated += bytes;
     *result = buffer;
     return TN_OK;
@@ -113,7 +114,32 @@ static tn_status next_slot(gpu_device *device)
     GPU_TRY(gpu_wait(device, transfers->slots[next].ticket));
     transfers->current = next;
     transfers->filled = 0;
+    gpu_pinned *slot = &transfers->slots[next].memory;
+    if (slot->address && slot->bytes < transfers->grown_bytes) {
+        gpu_driver_unpin(device->driver, slot);
+        *slot = (gpu_pinned){0};
+    }
     return TN_OK;
+}
+
+static tn_status pin_slot(gpu_device *device, gpu_pinned *slot)
+{
+    uint64_t *grown = &device->transfers.grown_bytes;
+    if (*grown > SLOT_BYTES && gpu_driver_pin(device->driver, *grown, slot) == TN_OK)
+        return TN_OK;
+    *grown = 0;
+    return gpu_driver_pin(device->driver, SLOT_BYTES, slot);
+}
+
+/* A buffer that is filled again and again holds batches. The ring grows to take two of them, so
+ * that the next is staged while the device still computes on the last. */
+static void fit_batches(gpu_transfers *transfers, gpu_buffer_handle *buffer, uint64_t bytes)
+{
+    uint64_t wanted =
+        gpu_least(gpu_pad(2 * bytes / GPU_STAGING_SLOTS, SLOT_BYTES), MOST_SLOT_BYTES);
+    if (buffer->staged >= 2 * buffer->bytes && wanted > transfers->grown_bytes)
+        transfers->grown_bytes = wanted;
+    buffer->staged += bytes;
 }
 
 /* One piece of a transfer, and where it is staged. */
@@ -128,11 +154,12 @@ static tn_status stage(gpu_device *device, uint64_t whole, uint64_t left, piece 
     gpu_transfers *transfers = &device->transfers;
     uint64_t usual = gpu_pad(gpu_pad(whole, LEAST_PIECES) / LEAST_PIECES, SMALLEST_PIECE);
     uint64_t bytes = gpu_least(left, gpu_least(usual, SLOT_BYTES));
-    if (transfers->filled + bytes > SLOT_BYTES)
+    const gpu_pinned *current = &transfers->slots[transfers->current].memory;
+    if (current->address && transfers->filled + bytes > current->bytes)
         GPU_TRY(next_slot(device));
     gpu_pinned *slot = &transfers->slots[transfers->current].memory;
     if (!slot->address)
-        GPU_TRY(gpu_driver_pin(device->driver, SLOT_BYTES, slot));
+        GPU_TRY(pin_slot(device, slot));
     *staged = (piece){slot, transfers->filled, bytes};
     transfers->filled += gpu_pad(bytes, SLOT_ALIGNMENT);
     return TN_OK;
@@ -142,6 +169,7 @@ static tn_status load_from_host(void *handle, void *buffer, uint64_t offset, con
                                 uint64_t bytes)
 {
     gpu_device *device = handle;
+    fit_batches(&device->transfers, buffer, bytes);
     piece staged;
     for (uint64_t done = 0; done < bytes; done += staged.bytes) {
         if (done > 0)

@@ -16,6 +16,7 @@ typedef struct gpu_transfers {
     gpu_staging_slot slots[GPU_STAGING_SLOTS];
     uint32_t current;             /* the slot being filled */
     uint64_t filled;              /* bytes of it */
+    uint64_t grown_bytes;         /* of a slot, once batches have outgrown the usual size */
     gpu_pinned *host_allocations; /* what alloc_host has handed out */
     size_t host_allocation_count;
     gpu_copier copier;
