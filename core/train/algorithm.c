@@ -8,8 +8,18 @@
 
 update update_start(tn_graph *graph, const tn_optimizer *optimizer)
 {
-    return (update){
-        .graph = graph, .optimizer = optimizer, .name = optimizer_name(optimizer->name)};
+    return (update){.graph = graph,
+                    .optimizer = optimizer,
+                    .name = optimizer_name(optimizer->name),
+                    .counter = "step"};
+}
+
+update update_of_weight(const update *self, tn_node weight)
+{
+    update own = *self;
+    own.counter = graph_format(self->graph, "%s.step", weight->label);
+    own.step = own.denominators[0].factor = own.denominators[1].factor = NULL;
+    return own;
 }
 
 tn_node update_scalar(const update *self, const char *part, tn_type type, const void *first)
@@ -26,7 +36,7 @@ void update_assign(const update *self, tn_node target, tn_node value)
 tn_node update_step(update *self)
 {
     if (!self->step) {
-        self->step = update_scalar(self, "step", TN_I32, NULL);
+        self->step = update_scalar(self, self->counter, TN_I32, NULL);
         update_assign(self, self->step, plus(self->step, 1));
     }
     return self->step;

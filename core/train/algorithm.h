@@ -11,8 +11,9 @@ typedef struct update {
     tn_graph *graph;
     const tn_optimizer *optimizer;
     const char *name;
-    tn_node rate; /* an f32 scalar, with the schedule's factor */
-    tn_node step; /* the i32 count of steps before this one; NULL until something needs it */
+    tn_node rate;        /* an f32 scalar, with the schedule's factor */
+    tn_node step;        /* the i32 count of steps before this one; NULL until something needs it */
+    const char *counter; /* the part of its name after the optimiser's */
     bool is_scaled, skips; /* the loss is scaled; steps that are not finite are skipped */
     tn_node is_finite;     /* whether this step is made; NULL if every step is */
     /* Scalars that Adam and its kin share between weights: one pair for f32, one for f64. */
@@ -39,6 +40,9 @@ void update_assign(const update *self, tn_node target, tn_node value);
 
 /* The count of steps, which each run raises from the first call on. */
 tn_node update_step(update *self);
+
+/* The same optimiser, with the weight's own count of steps. */
+update update_of_weight(const update *self, tn_node weight);
 
 /* What the weight moves against, before the rate. Assigns the weight's moments. The gradient and
  * the result have the weight's widened type. */

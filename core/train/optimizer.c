@@ -161,8 +161,11 @@ static tn_status add_step(update *self, const trained *all, tn_node factor)
     if (optimizer->schedule)
         self->rate =
             tn_multiply(self->rate, tn_schedule_factor(optimizer->schedule, update_step(self)));
-    for (size_t i = 0; i < all->count && !graph_failed(self->graph); i++)
-        TN_TRY(update_weight(self, all, i, factor));
+    for (size_t i = 0; i < all->count && !graph_failed(self->graph); i++) {
+        bool counts_alone = optimizer->flags & TN_OPTIMIZER_STEPS_PER_WEIGHT;
+        update own = counts_alone ? update_of_weight(self, all->weights[i]) : *self;
+        TN_TRY(update_weight(counts_alone ? &own : self, all, i, factor));
+    }
     return TN_OK;
 }
 

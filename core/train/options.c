@@ -12,7 +12,7 @@ static bool is_fraction(double value)
 static tn_status check_flags(const tn_optimizer *optimizer)
 {
     uint64_t flags = optimizer->flags;
-    REQUIRE(flags < TN_OPTIMIZER_VARYING_MOMENTUM << 1, "%#" PRIx64 " has unknown flags", flags);
+    REQUIRE(flags < TN_OPTIMIZER_STEPS_PER_WEIGHT << 1, "%#" PRIx64 " has unknown flags", flags);
     REQUIRE(!(flags & TN_OPTIMIZER_NESTEROV) ||
                 (optimizer->algorithm == TN_SGD && optimizer->momentum > 0),
             "Nesterov's form is for SGD with momentum");

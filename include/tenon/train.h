@@ -68,6 +68,9 @@ enum {
     TN_OPTIMIZER_AMSGRAD = 1 << 7,         /* Adam divides by the largest mean square so far */
     /* The momentum is the f32 state tensor NAME.momentum, which may be written between runs. */
     TN_OPTIMIZER_VARYING_MOMENTUM = 1 << 8,
+    /* Each weight counts its own steps, in NAME.WEIGHT.step, for graphs that train different ones.
+     */
+    TN_OPTIMIZER_STEPS_PER_WEIGHT = 1 << 9,
 };
 
 /* Start from one of the functions below and change any field. */

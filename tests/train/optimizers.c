@@ -1,6 +1,8 @@
 /* Each optimiser against its published formula, written out plainly in f64. */
 #include "graph/session.h"
 
+#include <stdio.h>
+
 enum { SIZE = 5, STEPS = 14 };
 
 /* One element of a weight with everything that any optimiser keeps for it. */
@@ -83,7 +85,8 @@ static size_t list_optimizers(tn_optimizer *list)
     list[count++].smoothing = 0.9;
     list[count] = tn_adam(0.125);
     list[count].smoothing = 0.5;
-    list[count++].flags = TN_OPTIMIZER_AMSGRAD | TN_OPTIMIZER_VARYING_MOMENTUM;
+    list[count++].flags =
+        TN_OPTIMIZER_AMSGRAD | TN_OPTIMIZER_VARYING_MOMENTUM | TN_OPTIMIZER_STEPS_PER_WEIGHT;
     list[count] = tn_momentum(0.125);
     list[count].dampening = list[count].l2 = 0.25;
     list[count++].flags = TN_OPTIMIZER_MAXIMIZE | TN_OPTIMIZER_VARYING_MOMENTUM;
