@@ -134,6 +134,14 @@ static void emit_epilogue(const accessor *access)
     }
 }
 
+static void emit_fetcher(const accessor *access)
+{
+    emit_fetched_type(access);
+    open_function(access, fetched_type(access).text, "fetch", "", "");
+    emit_fetches(access);
+    gpu_emit(access->builder, "    return loaded;\n}\n");
+}
+
 static void emit_writer(const accessor *access)
 {
     gpu_builder *builder = access->builder;
@@ -141,11 +149,7 @@ static void emit_writer(const accessor *access)
     type_name fetched = fetched_type(access);
     char parameters[128];
 
-    emit_fetched_type(access);
-    open_function(access, fetched.text, "fetch", "", "");
-    emit_fetches(access);
-    gpu_emit(builder, "    return loaded;\n}\n");
-
+    emit_fetcher(access);
     snprintf(parameters, sizeof parameters, ", %s loaded, %s result", fetched.text, type);
     open_function(access, "void", "finish", parameters, ", loaded, result");
     if (access->operand->expr)
@@ -176,6 +180,26 @@ void gpu_reader(gpu_builder *builder, const char *name, const tn_operand *operan
     emit_reader(&(accessor){builder, name, operand, view, false});
     if (has_wide_forms(builder, view))
         emit_reader(&(accessor){builder, name, operand, view, true});
+}
+
+uint32_t gpu_row_reader(gpu_builder *builder, const char *name, const tn_operand *operand,
+                        const gpu_view *view)
+{
+    uint32_t means = operand->expr ? gpu_count_row_means(operand->expr, operand->expr->length) : 0;
+    if (means == 0) {
+        gpu_reader(builder, name, operand, view);
+        return 0;
+    }
+    accessor access = {builder, name, operand, view, true};
+    char parameters[128];
+    emit_fetcher(&access);
+    snprintf(parameters, sizeof parameters, ", %s loaded, uint pass, float4 means",
+             fetched_type(&access).text);
+    open_function(&access, "float4", "evaluate", parameters, ", loaded, pass, means");
+    gpu_emit(builder, "    float4 result;\n");
+    emit_evaluations(&access);
+    gpu_emit(builder, "    return result;\n}\n");
+    return means;
 }
 
 void gpu_octet_reader(gpu_builder *builder, const char *name, const tn_operand *operand,

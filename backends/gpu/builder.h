@@ -177,6 +177,14 @@ bool gpu_has_octets(const tn_operand *operand, const gpu_view *view);
 void gpu_reader(gpu_builder *builder, const char *name, const tn_operand *operand,
                 const gpu_view *view);
 
+/* For an input whose prologue may have TN_CODE_ROW_MEAN, and gives the number of those. Without
+ * any it is gpu_reader. Otherwise four elements are read in steps:
+ *     fetched_x loaded = fetch4_x(...);  evaluate4_x(..., loaded, pass, means);
+ * Pass i gives the terms of mean i, and needs the earlier means as the lanes of a float4. The pass
+ * after those gives the elements. */
+uint32_t gpu_row_reader(gpu_builder *builder, const char *name, const tn_operand *operand,
+                        const gpu_view *view);
+
 /* load8_x(...), the bits of eight 16-bit elements as a uint4, for an operand with octets. */
 void gpu_octet_reader(gpu_builder *builder, const char *name, const tn_operand *operand,
                       const gpu_view *view);

@@ -170,6 +170,22 @@ static bool is_float_zero(const tn_instruction *instruction)
            instruction->immediate.real == 0;
 }
 
+uint32_t gpu_count_row_means(const tn_expr *expr, uint32_t length)
+{
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < length; i++)
+        count += expr->code[i].code == TN_CODE_ROW_MEAN;
+    return count;
+}
+
+static void emit_row_mean(gpu_builder *builder, const tn_expr *expr, const tn_instruction *mean)
+{
+    uint32_t earlier = gpu_count_row_means(expr, (uint32_t)(mean - expr->code));
+    if (earlier >= 4 || mean->type != TN_F32)
+        GPU_FAIL(builder, TN_UNSUPPORTED, "a prologue has at most four means, of f32");
+    gpu_emit(builder, "means.%c", "xyzw"[earlier % 4]);
+}
+
 static void emit_value(gpu_builder *builder, const tn_expr *expr, const tn_instruction *instruction,
                        const char *lane)
 {
@@ -184,6 +200,9 @@ static void emit_value(gpu_builder *builder, const tn_expr *expr, const tn_instr
         break;
     case TN_CODE_RESULT:
         gpu_emit(builder, "result%s", lane);
+        break;
+    case TN_CODE_ROW_MEAN:
+        emit_row_mean(builder, expr, instruction);
         break;
     case TN_CODE_CAST:
         emit_cast(builder, expr, a, instruction->type);
@@ -232,5 +251,9 @@ void gpu_evaluate(gpu_builder *builder, const tn_expr *expr, const char *lane)
     }
     if (expr->code[expr->length - 1].code != TN_CODE_STORE)
         gpu_emit(builder, "        result%s = v%u;\n", lane, expr->length - 1);
+    for (uint32_t i = 0, pass = 0; i < expr->length; i++)
+        if (expr->code[i].code == TN_CODE_ROW_MEAN)
+            gpu_emit(builder, "        if (pass == %uu)\n            result%s = v%u;\n", pass++,
+                     lane, expr->code[i].a);
     gpu_emit(builder, "    }\n");
 }

@@ -79,9 +79,11 @@ const char *gpu_value_name(tn_type stored);
 const char *gpu_vector_name(tn_type stored);
 /* Refuses the op if the target cannot compute in the widened type. */
 void gpu_need_value(gpu_builder *builder, tn_type stored);
+/* Among the first `length` instructions. */
+uint32_t gpu_count_row_means(const tn_expr *expr, uint32_t length);
 /* Writes one evaluation as statements. It reads `result` and, for a load or an index that is
  * instruction N, `loaded.inN`. It assigns `outN` for a store or, if there is none, `result`. Each
- * of those has `lane` appended. */
+ * of those has `lane` appended. With means it also reads `means` and `pass`: see gpu_row_reader. */
 void gpu_evaluate(gpu_builder *builder, const tn_expr *expr, const char *lane);
 
 /* memory.c: statements that move one element, or with `wide` four along the view's vector, between

@@ -363,6 +363,8 @@ tn_status gpu_plan_product(gpu_builder *builder, const gpu_target *target, gpu_p
     tn_status status = TN_OK;
     if (gpu_plan_thin(builder, target, &product, &status))
         return status;
+    if (product.left.operand->expr)
+        return gpu_host->fail(TN_UNSUPPORTED, "only a thin product takes a prologue");
 
     /* Kernels write along the columns, so a result that lies along its rows is transposed. */
     const tn_operand *stored = gpu_dominant(product.op, product.result);

@@ -22,7 +22,7 @@ static tn_status dispatch(gpu_builder *builder, const gpu_target *target, const 
     static const char *const names[] = {"scatter", "scatter_combine", "scatter_store"};
     const tn_operand *index = op->inputs[0], *list = op->inputs[1], *table = op->outputs[0];
     bool replaces = op->method == TN_METHOD_REPLACE, per_pick = replaces && which != PASS_STORE;
-    int64_t inner = per_pick ? 1 : list->shape[2];
+    int64_t inner = per_pick ? 1 : table->shape[2];
     gpu_begin_lanes(builder, target, names[which], list->type,
                     tn_operand_elements(per_pick ? index : list),
                     replaces ? gpu_lanes_for(inner) : 1);
@@ -37,8 +37,10 @@ static tn_status dispatch(gpu_builder *builder, const gpu_target *target, const 
     gpu_checks_indices(builder);
 
     gpu_view view = gpu_view_of_axes(3, 2), index_view = gpu_scalar_view(1);
+    gpu_view list_view = view;
+    list_view.coordinates[2] = gpu_axes((1u << list->rank) - 4);
     gpu_reader(builder, "index", index, &index_view);
-    gpu_reader(builder, "list", list, &view);
+    gpu_reader(builder, "list", list, &list_view);
     (which == PASS_STORE ? gpu_writer : gpu_reader)(builder, "table", table, &view);
     if (cells) {
         gpu_define_size(builder, "FIRST_CELL", cells->offset);

@@ -30,6 +30,7 @@ static const gpu_thin_tuning thin = {
     .least_team = 32,
     .group_size = 128,
     .largest_group = 512,
+    .most_staged = 8192,
     .least_teams_across = 2,
     .most_teams_across = 8,
 };

@@ -50,8 +50,11 @@ typedef struct gpu_thin_tuning {
     int64_t most_held;
     /* A team has at least this many threads, so that its loads cover whole cache lines. */
     int64_t least_team;
-    /* Small teams are gathered into groups of `group_size`. No group is above `largest_group`. */
+    /* Teams are gathered into groups, which share the staging of the rows: up to `largest_group`
+     * threads while every unit gets a group, and down to `group_size`. */
     int64_t group_size, largest_group;
+    /* A group keeps at most this many of the rows' elements in shared memory. */
+    int64_t most_staged;
     /* Where columns lie side by side, a group reads between so many 16-byte pieces of each k. */
     int64_t least_teams_across, most_teams_across;
 } gpu_thin_tuning;

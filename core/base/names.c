@@ -32,7 +32,7 @@ const char *tn_code_name(tn_code code)
         "and",      "or",     "xor",    "not",      "shift_left", "shift_right", "pow",
         "sqrt",     "exp",    "expm1",  "log",      "log1p",      "sin",         "cos",
         "tan",      "asin",   "acos",   "atan",     "tanh",       "sigmoid",     "erf",
-        "floor",    "ceil",   "round"};
+        "floor",    "ceil",   "round",  "row_mean"};
     return NAME_OF(names, code);
 }
 

@@ -22,6 +22,7 @@ static tn_status fuse(compiler *self)
     TN_TRY(order_for_fusion(self, true));
     TN_TRY(inline_maps(self, INLINE_KEPT));
     TN_TRY(order_for_fusion(self, false));
+    TN_TRY(inline_maps(self, INLINE_JOINS));
     TN_TRY(rematerialize(self));
     TN_TRY(order_for_fusion(self, true));
     TN_TRY(merge_into_producers(self));

@@ -21,7 +21,7 @@ void draft_start(draft *self, const tn_shape *shape, tn_type type)
     self->shape = *shape;
     self->type = type;
     self->overflowed = false;
-    self->length = self->load_count = self->store_count = 0;
+    self->length = self->load_count = self->store_count = self->result = 0;
     memset(self->slots, 0, sizeof self->slots);
 }
 
@@ -33,6 +33,8 @@ static value_id overflow(draft *self)
 
 value_id draft_add(draft *self, tn_instruction instruction)
 {
+    if (instruction.code == TN_CODE_RESULT && self->result)
+        return self->result - 1;
     uint64_t words[2];
     memcpy(words, &instruction, sizeof words);
     for (uint64_t probe = hash_word(hash_word(0, words[0]), words[1]);; probe++) {
@@ -78,6 +80,11 @@ value_id draft_narrow(draft *self, value_id value, tn_type type)
 value_id draft_forward(draft *self, value_id value, tn_type type)
 {
     return tn_type_is_float(type) ? value : draft_narrow(self, value, type);
+}
+
+void draft_replace_result(draft *self, value_id value)
+{
+    self->result = value + 1;
 }
 
 void draft_store(draft *self, const view *target, value_id value)

@@ -26,6 +26,7 @@ typedef struct draft {
     tn_shape shape;
     tn_type type;
     bool overflowed;
+    value_id result; /* 1 + the value that stands for TN_CODE_RESULT, or 0 */
     uint32_t length, load_count, store_count;
     tn_instruction code[DRAFT_LENGTH];
     view loads[DRAFT_VIEWS], stores[DRAFT_VIEWS];
@@ -40,6 +41,8 @@ value_id draft_load(draft *self, const view *source);
 value_id draft_narrow(draft *self, value_id value, tn_type type);
 /* The value for a reader that is fused with the store: integers wrap, 16-bit floats stay wide. */
 value_id draft_forward(draft *self, value_id value, tn_type type);
+/* From now on `value` stands for TN_CODE_RESULT. */
+void draft_replace_result(draft *self, value_id value);
 void draft_store(draft *self, const view *target, value_id value);
 /* Adds the instructions of `source`, whose load i is loaded[i]; values[j] receives its value j. */
 void draft_splice(draft *self, const formula *source, const value_id *loaded, value_id *values);

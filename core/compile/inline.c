@@ -4,6 +4,7 @@
 
 enum {
     MOST_READERS = 8,
+    MOST_ROWS = 8,     /* of a product that is offered a prologue */
     LIGHT_WORK = 8,    /* instructions that are worth repeating to save a pass over memory */
     TRIVIAL_WORK = 2,  /* ... and worth repeating for every element that they are broadcast to */
     COSTLY_CODE = 100, /* what a maths function counts for */
@@ -50,12 +51,24 @@ typedef struct demand {
     bool runs_often; /* the map is set-up, but a reader is not */
     bool is_kept;    /* one of them is no map, or waits for more, so it could not join the map */
     bool is_late;    /* one of them runs so much later that the result will have left the cache */
+    size_t products; /* those among them that are */
 } demand;
 
-/* False if a reader cannot take an expression where it loads the result. */
-static bool add_demand(demand *total, const step *map, const step *reader, inlining stage)
+static bool takes_prologue(const step *reader, uint32_t input, inlining stage)
 {
-    const formula *body = map->outputs[0];
+    const op_record *record = step_record(reader);
+    if (!(record->prologues >> input & 1))
+        return false;
+    const tn_shape *shape = &reader->inputs[input]->shape;
+    return !record->is_product ||
+           (stage >= INLINE_JOINS && device_has(reader->device, TN_FEATURE_ROW_PROLOGUES) &&
+            tn_shape_elements(*shape) / shape->sizes[shape->rank - 1] <= MOST_ROWS);
+}
+
+/* False if a reader cannot take an expression where it loads the result. */
+static bool add_demand(demand *total, const step *map, const formula *body, const step *reader,
+                       inlining stage)
+{
     const storage *result = body->stores[0].storage;
     if (reader->kind != STEP_KERNEL || reader->device != map->device || reader->source == result)
         return false;
@@ -72,8 +85,9 @@ static bool add_demand(demand *total, const step *map, const step *reader, inlin
         if (loads == 0)
             continue;
         if (i < reader->input_count) {
-            if (!(step_record(reader)->prologues >> i & 1))
+            if (!takes_prologue(reader, i, stage))
                 return false;
+            total->products += step_record(reader)->is_product;
             total->rereads |= !step_record(reader)->reads_once;
         }
         double share =
@@ -105,6 +119,21 @@ static bool saves_traffic(const formula *body, demand readers)
            stored + (double)(loaded - in_epilogue);
 }
 
+/* Whether the map reads the results of two ops that would otherwise run side by side. */
+static bool joins_two_ops(const step *map)
+{
+    const step *first = NULL;
+    for (const use *own = map->uses; own < map->uses + map->use_count; own++) {
+        const use *writing = own->order == LATER ? own->storage->uses[EARLIER] : NULL;
+        if (!writing || step_is_map(writing->step) || writing->step->level + 1 != map->level)
+            continue;
+        if (first && first != writing->step)
+            return true;
+        first = writing->step;
+    }
+    return false;
+}
+
 static bool is_worth_it(const formula *map, demand readers, inlining stage)
 {
     cost body = cost_of(map);
@@ -112,6 +141,9 @@ static bool is_worth_it(const formula *map, demand readers, inlining stage)
         return body.loads == 0 && body.work <= LIGHT_WORK;
     if (readers.broadcast)
         return body.loads <= 1 && body.work <= TRIVIAL_WORK;
+    /* Beside reading its matrix, a product of a few rows hardly notices any work on those. */
+    if (readers.products == map->stores->storage->use_counts[LATER])
+        return true;
     if (stage == INLINE_KEPT)
         return readers.is_kept && saves_traffic(map, readers) &&
                body.work <= (readers.is_late && !readers.rereads ? MODERATE_WORK : LIGHT_WORK);
@@ -134,10 +166,20 @@ static bool reads_in_time(const step *map, const step *reader)
     return true;
 }
 
+static bool has_row_means(const formula *body)
+{
+    for (uint32_t i = 0; i < body->length; i++)
+        if (body->code[i].code == TN_CODE_ROW_MEAN)
+            return true;
+    return false;
+}
+
 /* Computes, in the draft, what `port` gets through its load `through` of the body's result. */
 static bool recompute(draft *into, const formula *body, const formula *port, const view *through,
                       value_id *result)
 {
+    if (has_row_means(body) && !rows_coincide(body, port, through))
+        return false;
     coordinate_change between = {&body->shape, &port->shape, body->stores, through};
     value_id loaded[TN_MAX_OPERANDS], values[TN_MAX_INSTRUCTIONS];
     for (uint32_t i = 0; i < body->load_count; i++) {
@@ -169,13 +211,37 @@ static tn_status substitute(compiler *self, const formula *body, formula **port)
     return draft_finish(into, &self->program.pool, values[old->length - 1], port);
 }
 
-/* TN_UNSUPPORTED if the reader cannot take the map in. */
-static tn_status fuse_reader(compiler *self, const step *map, const step *reader, step **result)
+/* Gives a scatter's plain x the body's last axes in place of its own last one, so that strides can
+ * say what the body does within a row, as a rotation swaps its halves. */
+static tn_status split_rows(compiler *self, const formula *body, formula **port)
 {
-    const formula *body = map->outputs[0];
+    const formula *old = *port;
+    tn_shape shape = old->shape;
+    int64_t first = body->shape.rank;
+    for (int64_t size = 1; first > 0 && size < old->shape.sizes[2];)
+        size *= body->shape.sizes[--first];
+    if (!formula_is_plain(old) || body->shape.rank - first < 2 ||
+        body->shape.rank - first > TN_MAX_RANK - 2)
+        return TN_OK;
+    for (shape.rank = 2; first < body->shape.rank; first++)
+        shape.sizes[shape.rank++] = body->shape.sizes[first];
+    view split;
+    if (tn_shape_elements(shape) != tn_shape_elements(old->shape) ||
+        !view_reshape(old->loads, &old->shape, &shape, &split))
+        return TN_OK;
+    draft_start(&self->draft, &shape, old->type);
+    return draft_finish(&self->draft, &self->program.pool, draft_load(&self->draft, &split), port);
+}
+
+/* TN_UNSUPPORTED if the reader cannot take the map in. */
+static tn_status fuse_reader(compiler *self, const step *map, const formula *body,
+                             const step *reader, step **result)
+{
     step *fused = *result = step_clone(self, reader);
     TRY_ALLOC(fused);
     TN_TRY(signals_add(self, &fused->awaits, map->awaits));
+    if (step_op_kind(fused) == TN_OP_SCATTER)
+        TN_TRY(split_rows(self, body, &fused->inputs[1]));
     for (uint32_t i = 0; i < fused->input_count + fused->output_count; i++)
         if (count_loads(*step_port(fused, i), body->stores[0].storage) > 0)
             TN_TRY(substitute(self, body, step_port(fused, i)));
@@ -189,9 +255,9 @@ static tn_status fuse_reader(compiler *self, const step *map, const step *reader
     return step_offer(self, fused, fused->device);
 }
 
-static tn_status inline_map(compiler *self, step *map, inlining stage)
+/* `body` is the formula of the map, or of the normalisation that stands for one. */
+static tn_status inline_map(compiler *self, step *map, const formula *body, inlining stage)
 {
-    const formula *body = map->outputs[0];
     const storage *result = body->stores[0].storage;
     if (body->store_count > 1 || result->kind != STORAGE_TEMPORARY || result->is_output ||
         map->gives || map->origins[0]->joins_producer || result->use_counts[EARLIER] > 1 ||
@@ -202,26 +268,38 @@ static tn_status inline_map(compiler *self, step *map, inlining stage)
     demand total = {0};
     for (const use *reading = result->uses[LATER]; reading; reading = reading->next) {
         readers[count++] = reading->step;
-        if (!add_demand(&total, map, reading->step, stage) || !reads_in_time(map, reading->step))
+        if (!add_demand(&total, map, body, reading->step, stage) ||
+            !reads_in_time(map, reading->step))
             return TN_UNSUPPORTED;
     }
-    if (!is_worth_it(body, total, stage))
+    bool needs_products = stage == INLINE_JOINS || !step_is_map(map);
+    if ((needs_products && total.products != count) || !is_worth_it(body, total, stage))
         return TN_UNSUPPORTED;
     for (size_t i = 0; i < count; i++)
-        TN_TRY(fuse_reader(self, map, readers[i], &fused[i]));
+        TN_TRY(fuse_reader(self, map, body, readers[i], &fused[i]));
     for (size_t i = 0; i < count; i++)
         TN_TRY(step_replace(self, readers[i], fused[i]));
     step_remove(map);
     return TN_OK;
 }
 
+static tn_status inline_step(compiler *self, step *which, inlining stage)
+{
+    formula *body = which->outputs[0];
+    if (step_is_map(which) && (stage != INLINE_JOINS || joins_two_ops(which)))
+        return inline_map(self, which, body, stage);
+    if (stage != INLINE_REST || !device_has(which->device, TN_FEATURE_ROW_PROLOGUES))
+        return TN_UNSUPPORTED;
+    TN_TRY(norm_as_formula(self, which, &body));
+    return inline_map(self, which, body, stage);
+}
+
 tn_status inline_maps(compiler *self, inlining stage)
 {
     for (size_t i = 0; i < self->program.steps.count; i++) {
-        step *map = self->program.steps.items[i];
-        if (map->removed || !step_is_map(map) || !device_may_fuse(self, map->device))
-            continue;
-        TN_TRY(ignore_refusal(inline_map(self, map, stage)));
+        step *each = self->program.steps.items[i];
+        if (!each->removed && each->kind == STEP_KERNEL && device_may_fuse(self, each->device))
+            TN_TRY(ignore_refusal(inline_step(self, each, stage)));
     }
     return TN_OK;
 }

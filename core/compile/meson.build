@@ -14,6 +14,7 @@ core_sources += files(
   'recipe.c',
   'rematerialize.c',
   'repack.c',
+  'rows.c',
   'schedule.c',
   'simplify.c',
   'stay.c',

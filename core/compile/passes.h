@@ -26,12 +26,18 @@ tn_status keep_cheap_nodes(compiler *self, bool *changed);
 typedef enum inlining {
     INLINE_INTO_MAPS, /* those that are cheap or read once, by maps */
     INLINE_KEPT,      /* those whose results an epilogue would have to store, at a higher cost */
-    INLINE_REST,      /* those that are cheap or read once, by any op */
+    INLINE_JOINS,     /* those that as an epilogue would make one product wait for another */
+    INLINE_REST,      /* those that are cheap or read once, by any op; and normalisations */
 } inlining;
 
 /* Fusion. Each needs the ranks that order_for_fusion gives. */
 tn_status order_for_fusion(compiler *self, bool assignments_last);
 tn_status inline_maps(compiler *self, inlining stage);
+/* A step that normalises rows as the formula of a map, with TN_CODE_ROW_MEAN in it. TN_UNSUPPORTED
+ * for any other. */
+tn_status norm_as_formula(compiler *self, const step *norm, formula **result);
+/* Whether each row of the port is one of the body's, whose result it loads through that view. */
+bool rows_coincide(const formula *body, const formula *port, const view *through);
 tn_status merge_into_producers(compiler *self);
 /* Needs the levels of an order_for_fusion without assignments last, and spoils them. */
 tn_status rematerialize(compiler *self);

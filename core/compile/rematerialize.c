@@ -42,9 +42,11 @@ static bool is_stored(const step *map)
 {
     size_t seen = 0;
     for (const use *reading = map->outputs[0]->stores->storage->uses[LATER];
-         reading && seen++ < MOST_NEIGHBOURS; reading = reading->next)
-        if (!step_is_map(reading->step) && !step_record(reading->step)->prologues)
+         reading && seen++ < MOST_NEIGHBOURS; reading = reading->next) {
+        const op_record *record = step_record(reading->step);
+        if (!step_is_map(reading->step) && (!record->prologues || record->is_product))
             return true;
+    }
     return false;
 }
 

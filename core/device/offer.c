@@ -19,6 +19,7 @@ static const struct {
     {TN_FEATURE_LABEL_SMOOTHING, "label smoothing"},
     {TN_FEATURE_WIDE_LOSS, "a wide loss"},
     {TN_FEATURE_OVERWRITES_LOGITS, "overwriting logits"},
+    {TN_FEATURE_ROW_PROLOGUES, "row prologues"},
     {TN_FEATURE_UNSIGNED, "u16, u32 and u64"},
 };
 

@@ -254,6 +254,16 @@ static tn_node rotary_angles(tn_node places, tn_type type, int64_t pairs, double
                        tn_constant(graph, type, TN_SHAPE(pairs), frequencies));
 }
 
+/* Adds an axis of `size` after the last one or before it. */
+static tn_shape with_pair_axis(tn_shape shape, bool is_last, int64_t size)
+{
+    if (shape.rank < 1) /* of a node that failed */
+        return shape;
+    shape.sizes[shape.rank] = shape.sizes[shape.rank - 1];
+    shape.sizes[shape.rank++ - !is_last] = size;
+    return shape;
+}
+
 tn_node tn_rotary(tn_node x, tn_node positions, double base, bool interleaved)
 {
     BEGIN_OP("rotary", x, positions);
@@ -262,16 +272,19 @@ tn_node tn_rotary(tn_node x, tn_node positions, double base, bool interleaved)
     OP_TRY(check_even_width(x));
     OP_REQUIRE(positions->shape.rank < x->shape.rank, "the positions must have fewer axes than x");
     OP_REQUIRE(base > 0, "the base must be positive");
-    int64_t pairs = last_size(x) / 2, step = interleaved ? 2 : 1;
+    OP_REQUIRE(x->shape.rank < TN_MAX_RANK, "x must have fewer than %d axes", TN_MAX_RANK);
     tn_node wide = widen(x);
-    tn_node first = tn_slice(wide, -1, 0, pairs, step);
-    tn_node second = tn_slice(wide, -1, interleaved ? 1 : pairs, pairs, step);
-    tn_node angles = rotary_angles(positions, wide->type, pairs, base);
-    tn_node cosine = tn_broadcast(tn_cos(angles), first->shape);
-    tn_node sine = tn_broadcast(tn_sin(angles), first->shape);
-    tn_node turned[] = {tn_subtract(tn_multiply(first, cosine), tn_multiply(second, sine)),
-                        tn_add(tn_multiply(first, sine), tn_multiply(second, cosine))};
-    for (int i = 0; i < 2; i++)
-        turned[i] = tn_cast(turned[i], x->type);
-    return interleaved ? tn_reshape(tn_stack(turned, 2, -1), x->shape) : tn_concat(turned, 2, -1);
+    tn_node angles = rotary_angles(positions, wide->type, last_size(x) / 2, base);
+    /* Each pair gets an axis, so that the whole is one map, which a write to a cache can take in.
+     */
+    int axis = interleaved ? -1 : -2;
+    tn_shape shape = shape_with(x->shape, (int)x->shape.rank - 1, last_size(x) / 2);
+    tn_node paired = tn_reshape(wide, with_pair_axis(shape, interleaved, 2));
+    angles = tn_reshape(angles, with_pair_axis(tn_node_shape(angles), interleaved, 1));
+    tn_node signs = tn_reshape(tn_range(x->graph, wide->type, 2, -1, 2),
+                               with_pair_axis(TN_SHAPE(1), interleaved, 2));
+    tn_node turned =
+        tn_add(tn_multiply(paired, tn_broadcast(tn_cos(angles), tn_node_shape(paired))),
+               tn_multiply(tn_slice(paired, axis, 1, 2, -1), tn_multiply(tn_sin(angles), signs)));
+    return tn_reshape(tn_cast(turned, x->type), x->shape);
 }

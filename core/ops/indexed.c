@@ -74,13 +74,30 @@ static tn_status check_scatter(const tn_op *op)
     return TN_OK;
 }
 
+static bool scatter_fits(const tn_op *op)
+{
+    const tn_operand *x = op->inputs[1], *y = op->outputs[0];
+    return (x->rank == 3 || (x->rank > 3 && x->expr)) && x->shape[0] == y->shape[0] &&
+           x->shape[1] == op->inputs[0]->shape[0] &&
+           tn_operand_elements(x) / x->shape[0] / x->shape[1] == y->shape[2];
+}
+
+static uint64_t scatter_features(const tn_op *op)
+{
+    return op->inputs[1]->expr ? TN_FEATURE_ROW_PROLOGUES : 0;
+}
+
 const op_record scatter_record = {
-    OPERANDS(2, 1, ANY_TYPE, "ITT", "K AKB ANB"),
+    OPERANDS(2, 1, ANY_TYPE, "ITT", "K - ANB"),
     .updates_output = true,
     .methods =
         BIT(TN_METHOD_REPLACE) | BIT(TN_METHOD_MIN) | BIT(TN_METHOD_MAX) | BIT(TN_METHOD_PRODUCT),
     .check = check_scatter,
+    .fits = scatter_fits,
     .indices = scatter_indices,
+    .features = scatter_features,
+    .prologues = BIT(1),
+    .reads_once = true,
 };
 
 static index_range sparse_to_dense_indices(const tn_op *op)

@@ -16,10 +16,18 @@ static bool matmul_fits(const tn_op *op)
            b->shape[column] == c->shape[column];
 }
 
+static uint64_t product_features(const tn_op *op)
+{
+    return op->inputs[0]->expr ? TN_FEATURE_ROW_PROLOGUES : 0;
+}
+
 const op_record matmul_record = {
     OPERANDS(2, 1, NUMBER_TYPE, "TTT", "- - -"),
     .has_precision = true,
     .fits = matmul_fits,
+    .features = product_features,
+    .prologues = BIT(0),
+    .is_product = true,
     .packs_constants = true,
 };
 
@@ -65,5 +73,8 @@ const op_record matmul_quantized_record = {
     .has_precision = true,
     .check = check_quantized,
     .fits = quantized_fits,
+    .features = product_features,
+    .prologues = BIT(QUANTIZED_A),
+    .is_product = true,
     .packs_constants = true,
 };

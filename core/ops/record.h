@@ -48,6 +48,7 @@ typedef struct op_record {
     /* Fusion and cost. */
     uint32_t prologues;   /* BIT(input) for each that may have one */
     bool reads_once;      /* each element of its inputs, so a costly prologue is not repeated */
+    bool is_product;      /* every column needs the prologue's rows, so it may take their means */
     bool packs_constants; /* a device may gain from knowing which inputs stay the same */
     /* BIT(input) for each that the last output may overwrite, though no expression joins them. */
     uint32_t overwrites;

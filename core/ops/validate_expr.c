@@ -92,6 +92,9 @@ static tn_status check_instruction(checker *self, uint32_t position)
     if (at->code == TN_CODE_RESULT)
         REQUIRE(self->is_epilogue && at->type == tn_type_widen(self->owner->type),
                 "only an epilogue has a result, of its output's type");
+    if (at->code == TN_CODE_ROW_MEAN)
+        REQUIRE(self->record->is_product && !self->is_epilogue,
+                "only the prologue of a product has rows");
     if (at->code == TN_CODE_LOAD || at->code == TN_CODE_INDEX || at->code == TN_CODE_STORE)
         return check_access(self, at);
     return TN_OK;

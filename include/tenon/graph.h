@@ -71,7 +71,8 @@ TN_API tn_node tn_parameter(tn_graph *graph, const char *name);
 
 /* Makes a node readable with tn_plan_get. */
 TN_API void tn_output(tn_node node, const char *name);
-/* Gives a parameter its value for the next run; once for each parameter. */
+/* Gives a parameter its value for the next run; once for each parameter. If that is a tn_scatter
+ * into the parameter, and nothing else reads the old value, only the named rows are written. */
 TN_API void tn_assign(tn_node target, tn_node value);
 
 /* Fills in the gradient of the sum of `loss` by each of `nodes`; zeros for one it does not depend

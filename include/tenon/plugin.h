@@ -161,6 +161,9 @@ typedef enum tn_code {
     TN_CODE_FLOOR = 42,
     TN_CODE_CEIL = 43,
     TN_CODE_ROUND = 44, /* halves go to the even neighbour */
+
+    /* Only in the prologue of a product: the mean of the float a over the operand's last axis. */
+    TN_CODE_ROW_MEAN = 45,
 } tn_code;
 
 /* How many of a, b and c an instruction reads. */
@@ -570,6 +573,10 @@ enum {
     /* A kernel keeps nothing about its bindings, so one may serve all equal ops of a plan. */
     TN_FEATURE_SHARED_KERNELS = 1 << 19,
     TN_FEATURE_INT8_PRECISION = 1 << 20, /* makes use of TN_PRECISION_INT8 */
+    /* The prologues that save launches in generating text. One on a of either product, where that
+     * has a few rows, may hold a whole normalisation. With one on x of a scatter, x may have
+     * several axes in place of B. */
+    TN_FEATURE_ROW_PROLOGUES = 1 << 21,
 };
 
 /* Filled in by `open`. The caller zeroes it and sets `size`; zero is the plainest answer. */

@@ -131,6 +131,7 @@ typedef struct element {
     int64_t coordinates[TN_MAX_RANK];
     value result;
     value values[TN_MAX_INSTRUCTIONS];
+    double row_means[TN_MAX_INSTRUCTIONS];
 } element;
 
 static value access_operand(const element *e, const tn_instruction *instruction)
@@ -166,6 +167,8 @@ static value execute(const element *e, const tn_instruction *instruction)
         return access_operand(e, instruction);
     case TN_CODE_RESULT:
         return e->result;
+    case TN_CODE_ROW_MEAN:
+        return (value){.real = e->row_means[instruction - e->expr->code]};
     case TN_CODE_CAST:
         return cast(a, e->expr->code[instruction->a].type, type);
     case TN_CODE_NARROW:
@@ -194,10 +197,29 @@ static value evaluate(element *e)
     return e->values[e->expr->length - 1];
 }
 
+/* At the start of a row. Each mean may depend on those before it. */
+static void find_row_means(element *e, const tn_operand *operand)
+{
+    for (uint32_t i = 0; i < e->expr->length; i++) {
+        if (e->expr->code[i].code != TN_CODE_ROW_MEAN)
+            continue;
+        int64_t *column = &e->coordinates[operand->rank - 1];
+        double sum = 0;
+        for (; *column < operand->shape[operand->rank - 1]; ++*column) {
+            evaluate(e);
+            sum += e->values[e->expr->code[i].a].real;
+        }
+        e->row_means[i] = sum / (double)*column;
+        *column = 0;
+    }
+}
+
 void unpack(const tn_launch *launch, const tn_operand *operand, tn_binding binding, value *values)
 {
     element e = {.launch = launch, .expr = operand->expr};
     do {
+        if (e.expr && operand->rank > 0 && e.coordinates[operand->rank - 1] == 0)
+            find_row_means(&e, operand);
         int64_t position = position_of(operand, e.coordinates);
         *values++ =
             e.expr ? evaluate(&e) : load(tn_binding_address(binding), position, operand->type);

@@ -88,7 +88,7 @@ static tn_status open_device(uint32_t index, const tn_option *options, size_t op
                        TN_FEATURE_ALIASING | TN_FEATURE_PROLOGUES | TN_FEATURE_EPILOGUES |
                        TN_FEATURE_CHECKS_INDICES | TN_FEATURE_THREAD_SAFE | TN_FEATURE_SERIAL |
                        TN_FEATURE_LABEL_SMOOTHING | TN_FEATURE_WIDE_LOSS |
-                       TN_FEATURE_OVERWRITES_LOGITS;
+                       TN_FEATURE_ROW_PROLOGUES | TN_FEATURE_OVERWRITES_LOGITS;
     *device = NULL;
     return TN_OK;
 }

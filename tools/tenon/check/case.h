@@ -157,6 +157,8 @@ program *new_program(check_case *c);
 uint16_t emit(program *p, tn_instruction instruction);
 /* The input becomes a random prologue, of the same magnitude. Returns whether it did. */
 bool maybe_prologue(check_case *c, operand *input, bool exact);
+/* The same for a product's first input, whose rows it may normalise too. */
+void maybe_row_prologue(check_case *c, operand *input);
 void maybe_epilogue(check_case *c, operand *output, int percent);
 
 /* ---- Memory (layout.c) and data (data.c) ---------------------------------------------------- */

@@ -52,7 +52,16 @@ static void add_scatter_operands(check_case *c, tn_shape table, tn_shape picked)
         x->data = (recipe){FILL_FACTORS, .spread = 0.5 / (double)picked.sizes[1]};
         y->scale = fmax(1, (double)picked.sizes[1] / (double)table.sizes[1] / 200);
     }
-    maybe_specials(c, x, SPECIAL_ANY);
+    if (maybe_specials(c, x, SPECIAL_ANY) || c->op.method != TN_METHOD_REPLACE ||
+        !may_use(c, TN_FEATURE_ROW_PROLOGUES))
+        return;
+    const tn_operand whole = x->view;
+    if (picked.sizes[2] % 2 == 0 && chance(&c->dice, 60)) {
+        x->view.shape[x->view.rank++] = picked.sizes[2] / 2;
+        x->view.shape[2] = 2;
+    }
+    if (!maybe_prologue(c, x, true))
+        x->view = whole;
 }
 
 static void build_gather(check_case *c)

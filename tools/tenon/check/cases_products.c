@@ -70,16 +70,18 @@ static void build_matmul(check_case *c)
     b->data.spread /= sqrt((double)k);
     b->broadcasts = batch.rank > 0;
     maybe_constant(c, chance(&c->dice, 80) ? b : a);
-    if (type == TN_F32 && c->op.precision != TN_PRECISION_HALF && sometimes(c, 30)) {
+    bool is_scaled = type == TN_F32 && c->op.precision != TN_PRECISION_HALF && sometimes(c, 30);
+    if (is_scaled) {
         /* Far outside the range of f16, which a split product has to scale for. */
         double factor = chance(&c->dice, 50) ? 1e7 : 1e-7;
         a->data.spread *= factor;
         b->data.spread /= factor;
     }
-    if (maybe_specials(c, a, SPECIAL_NAN))
+    if (maybe_specials(c, a, SPECIAL_NAN) || maybe_overflowing(c, a, product))
         return;
-    if (!maybe_overflowing(c, a, product))
-        maybe_epilogue(c, product, 65);
+    if (!is_scaled)
+        maybe_row_prologue(c, a);
+    maybe_epilogue(c, product, 65);
 }
 
 static void build_integer_product(check_case *c, int64_t m, int64_t n, int64_t k)
@@ -136,8 +138,10 @@ static void build_matmul_quantized(check_case *c)
         skip_input(c);
     }
     operand *product = add_output(c, type, TN_SHAPE(m, n), 1);
-    if (!maybe_specials(c, a, SPECIAL_NAN))
-        maybe_epilogue(c, product, 65);
+    if (maybe_specials(c, a, SPECIAL_NAN))
+        return;
+    maybe_row_prologue(c, a);
+    maybe_epilogue(c, product, 65);
 }
 
 const op_cases matmul_cases = {build_matmul, 90};

@@ -65,7 +65,8 @@ static term constant(writer *w, tn_type type, double number)
 
 static bool keeps_exact(tn_code code)
 {
-    return (code >= TN_CODE_MIN && code <= TN_CODE_ABS) || code >= TN_CODE_FLOOR;
+    return (code >= TN_CODE_MIN && code <= TN_CODE_ABS) ||
+           (code >= TN_CODE_FLOOR && code <= TN_CODE_ROUND);
 }
 
 static term unary(writer *w, tn_code code, term a)
@@ -334,16 +335,41 @@ static void store_results(writer *w, term last)
         store(w, w->terms[roll(w->dice, 0, length - 1)]);
 }
 
-bool maybe_prologue(check_case *c, operand *input, bool exact)
+static term normalize_rows(writer *w, term a)
+{
+    a.exact = false;
+    a = with_constant(w, TN_CODE_ADD, a, 0.5);
+    if (chance(w->dice, 50))
+        a = binary(w, TN_CODE_SUBTRACT, a, unary(w, TN_CODE_ROW_MEAN, a));
+    term variance = unary(w, TN_CODE_ROW_MEAN, binary(w, TN_CODE_MULTIPLY, a, a));
+    a = binary(w, TN_CODE_DIVIDE, a, unary(w, TN_CODE_SQRT, positive(w, variance)));
+    return binary(w, TN_CODE_MULTIPLY, a, leaf(w, a.type));
+}
+
+static bool add_prologue(check_case *c, operand *input, bool exact, bool normalizes)
 {
     if (!may_use(c, TN_FEATURE_PROLOGUES) || !chance(&c->dice, 40))
         return false;
     writer w = new_writer(c, shape_of(input));
     term last = grow_for(&w, load(&w, tn_type_widen(input->view.type)), roll(w.dice, 0, 3), exact);
+    if (normalizes)
+        last = normalize_rows(&w, last);
     if (last.scale > 2 && tn_type_is_float(last.type))
         times_power_of_two(&w, last, -ilogb(last.scale));
     input->view.expr = &w.program->expr;
     return true;
+}
+
+bool maybe_prologue(check_case *c, operand *input, bool exact)
+{
+    return add_prologue(c, input, exact, false);
+}
+
+void maybe_row_prologue(check_case *c, operand *input)
+{
+    if (may_use(c, TN_FEATURE_ROW_PROLOGUES) && tn_type_widen(input->view.type) == TN_F32 &&
+        !input->view.flags && input->view.shape[input->view.rank - 2] <= 4)
+        add_prologue(c, input, false, chance(&c->dice, 60));
 }
 
 void maybe_epilogue(check_case *c, operand *output, int percent)
