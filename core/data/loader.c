@@ -3,11 +3,11 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <tenon/io.h>
 #include <unistd.h>
 
 #include "base/check.h"
 #include "base/sized.h"
-#include "data/shuffle.h"
 
 enum { MOST_ROWS = 1 << 24, LEAST_DEPTH = 3, MOST_DEPTH = 16, RING_BYTES = 32 << 20 };
 
@@ -64,7 +64,7 @@ static tn_status fill_batch(tn_loader *loader, tn_cursor at, uint64_t number)
     feed *target = feed_at(loader, at);
     at.sample += target->first;
     if (options->flags & TN_LOADER_SHUFFLE)
-        shuffle_samples(at, options->samples, options->window, loader->samples, target->rows);
+        TN_TRY(tn_shuffle(at, options->samples, options->window, loader->samples, target->rows));
     else
         for (uint64_t row = 0; row < target->rows; row++)
             loader->samples[row] = at.sample + row;

@@ -1,7 +1,10 @@
 /* Shuffling without a table. A keyed permutation gives the sample at any place of any epoch, so
  * memory does not grow with the data, and a seed and a place are all that a checkpoint needs.
  */
-#include "data/shuffle.h"
+#include <inttypes.h>
+#include <tenon/io.h>
+
+#include "base/check.h"
 
 enum { ROUNDS = 6 };
 
@@ -46,8 +49,14 @@ static uint64_t permute(const permutation *order, uint64_t value)
     return value;
 }
 
-void shuffle_samples(tn_cursor at, uint64_t total, uint64_t window, uint64_t *samples, size_t count)
+tn_status tn_shuffle(tn_cursor at, uint64_t total, uint64_t window, uint64_t *samples, size_t count)
 {
+    REQUIRE(total <= INT64_MAX && at.sample <= total && count <= total - at.sample,
+            "an epoch of %" PRIu64 " samples has no %zu places from %" PRIu64 " on", total, count,
+            at.sample);
+    if (count == 0)
+        return TN_OK;
+    REQUIRE(samples, "tn_shuffle needs a place for the samples");
     window = window && window < total ? window : total;
     uint64_t key = derive(mix(at.seed), at.epoch);
     permutation whole_windows = permutation_of(total / window, key);
@@ -60,4 +69,5 @@ void shuffle_samples(tn_cursor at, uint64_t total, uint64_t window, uint64_t *sa
         while (place < inside.count && done < count)
             samples[done++] = first + permute(&inside, place++);
     }
+    return TN_OK;
 }

@@ -496,6 +496,34 @@ tn_status tn_parameters_write_pieces(tn_parameters *set, const char *name, tn_ma
     return end_access(tensor, status);
 }
 
+static tn_status discard_locked(parameter *tensor)
+{
+    size_t users = 0;
+    for (size_t space = 0; space < space_count(tensor->set); space++)
+        users += tensor->replicas[space].pins;
+    for (const parameter *each = tensor->first_derived; each; each = each->derivation->next)
+        users += each->derivation->holders;
+    REQUIRE(users == 0, "parameter \"%.200s\" is used by a plan", tensor->info.name);
+    for (size_t i = 0; i < tensor->set->context->device_count; i++)
+        device_settle(&tensor->set->context->devices[i]);
+    parameter_free_memory(tensor);
+    tensor->deferred.make = NULL;
+    tensor->zeros = true;
+    tensor->version = fresh_version();
+    return TN_OK;
+}
+
+tn_status tn_parameters_discard(tn_parameters *set, const char *name)
+{
+    parameter *tensor = parameters_find(set, name);
+    if (!tensor)
+        return TN_NOT_FOUND;
+    parameters_lock(set);
+    tn_status status = discard_locked(tensor);
+    parameters_unlock(set);
+    return status;
+}
+
 tn_status tn_parameters_freeze(tn_parameters *set, const char *name, bool frozen)
 {
     parameter *tensor = parameters_find(set, name);

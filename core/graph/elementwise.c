@@ -103,7 +103,8 @@ tn_node binary_op(const char *name, tn_code code, type_set types, node_gradient_
 
 static bool views_parameter(tn_node node)
 {
-    while (node->kind == NODE_RESHAPE || node->kind == NODE_PERMUTE || node->kind == NODE_SLICE)
+    while (node->kind == NODE_RESHAPE || node->kind == NODE_PERMUTE || node->kind == NODE_SLICE ||
+           node->kind == NODE_IDENTITY)
         node = node->inputs[0];
     return node->kind == NODE_PARAMETER;
 }

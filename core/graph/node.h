@@ -188,7 +188,8 @@ struct tn_graph {
     table parameter_nodes;        /* by the address of the tensor */
     table assignment_places;      /* a size_t index into `assignments`, by the parameter's id */
     LIST(node_stretch) stretches; /* to recompute, in the order in which they ended */
-    uint32_t random_ops;
+    uint32_t random_ops;          /* since it has had its key */
+    tn_node random_seed, random_counter; /* NULL until a random op or the application sets them */
     bool training;
     bool has_recognized; /* a primitive stands for nodes that spell it out */
     tn_type autocast;    /* TN_F32 while it is off */

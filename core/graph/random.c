@@ -5,20 +5,44 @@
 
 #include <math.h>
 
+static tn_status set_key(tn_graph *graph, tn_node seed, tn_node counter)
+{
+    REQUIRE(seed->type == TN_I32 && counter->type == TN_I32 && seed->shape.rank == 0 &&
+                counter->shape.rank == 0,
+            "the seed and the counter must be i32 of rank 0");
+    graph->random_seed = seed;
+    graph->random_counter = counter;
+    graph->random_ops = 0;
+    return TN_OK;
+}
+
+void tn_set_random_key(tn_node seed, tn_node counter)
+{
+    OPEN_SCOPE(NULL, "set_random_key", NODES(seed, counter), ALL_REQUIRED);
+    if (!graph_failed(scope.graph))
+        graph_keep(scope.graph, set_key(scope.graph, seed, counter));
+}
+
+static void use_key_of_set(tn_graph *graph)
+{
+    graph->random_seed = graph_tensor(graph, SEED_NAME, TN_ROLE_STATE, TN_I32, TN_SCALAR, NULL);
+    graph->random_counter =
+        graph_tensor(graph, COUNTER_NAME, TN_ROLE_STATE, TN_I32, TN_SCALAR, NULL);
+    tn_assign(graph->random_counter, plus(graph->random_counter, 1));
+}
+
 tn_node random_bits(tn_graph *graph, tn_shape shape)
 {
     BEGIN_SOURCE(graph, "random");
     OP_TRY(check_shape(shape));
     OP_REQUIRE(tn_shape_elements(shape) <= INT32_MAX, "one op draws at most 2^31 - 1 numbers");
-    tn_node seed = graph_tensor(graph, SEED_NAME, TN_ROLE_STATE, TN_I32, TN_SCALAR, NULL);
-    tn_node counter = graph_tensor(graph, COUNTER_NAME, TN_ROLE_STATE, TN_I32, TN_SCALAR, NULL);
-    if (graph->random_ops == 0)
-        tn_assign(counter, plus(counter, 1));
+    if (!graph->random_seed)
+        use_key_of_set(graph);
     struct tn_graph_node draft = {
         .type = TN_I32,
         .as.instruction = {.code = TN_CODE_RANDOM, .immediate.integer = graph->random_ops++}};
-    return node_add_elementwise(draft,
-                                NODES(element_positions(graph, TN_I32, shape), counter, seed));
+    return node_add_elementwise(draft, NODES(element_positions(graph, TN_I32, shape),
+                                             graph->random_counter, graph->random_seed));
 }
 
 /* Takes no more bits than the type holds, so that nothing rounds up to 1. */

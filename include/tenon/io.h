@@ -177,6 +177,12 @@ TN_API tn_cursor tn_loader_tell(const tn_loader *loader);
 /* Goes to the start of the batch that holds the sample, or past the last to the next epoch. */
 TN_API void tn_loader_seek(tn_loader *loader, tn_cursor cursor);
 
+/* The order of a loader that shuffles, for an application that makes its batches itself: the
+ * samples at `count` places from `at` on, in an epoch of `total`. `window` is as in the options.
+ * Any thread may call it. */
+TN_API tn_status tn_shuffle(tn_cursor at, uint64_t total, uint64_t window, uint64_t *samples,
+                            size_t count);
+
 /* ---- Checkpoints ----------------------------------------------------------------------------- */
 
 enum {

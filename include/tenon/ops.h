@@ -28,6 +28,10 @@ TN_API tn_node tn_range(tn_graph *graph, tn_type type, int64_t count, double sta
  * tn_parameters_seed. */
 TN_API tn_node tn_random_uniform(tn_graph *graph, tn_type type, tn_shape shape);
 TN_API tn_node tn_random_normal(tn_graph *graph, tn_type type, tn_shape shape);
+/* The random ops added from now on, dropout among them, depend only on these two i32 of rank 0 and
+ * on their order since this call, and leave the set's sequence alone. So another graph can draw the
+ * same numbers again. */
+TN_API void tn_set_random_key(tn_node seed, tn_node counter);
 
 /* ---- Arithmetic, on floats and integers ----------------------------------------------------- */
 

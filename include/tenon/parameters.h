@@ -67,6 +67,10 @@ TN_API tn_status tn_parameters_read_pieces(tn_parameters *set, const char *name,
 TN_API tn_status tn_parameters_write_pieces(tn_parameters *set, const char *name,
                                             tn_make_piece_fn *make, void *user);
 
+/* Frees the memory of a tensor that no plan uses, and of all that was derived from it. It stays in
+ * the set, as zeros. */
+TN_API tn_status tn_parameters_discard(tn_parameters *set, const char *name);
+
 /* The bytes that the set holds now, on all devices: its tensors' copies, and what plans have
  * derived from them, such as packed weights. Those are shared by the set's plans and outlive them.
  */

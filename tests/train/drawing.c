@@ -82,6 +82,61 @@ static void a_weight_takes_no_memory_before_its_first_use(void **state)
     tn_close(context);
 }
 
+static void a_discarded_weight_frees_its_memory_and_is_zeros(void **state)
+{
+    tn_context *context = open_or_skip(*state, 0);
+    tn_parameters *set = tn_parameters_new(context);
+    tn_graph *graph = tn_graph_new(set);
+    tn_node w = tn_weight(graph, "w", TN_F32, TN_SHAPE(256, 256), TN_UNIFORM, 1, 0);
+    tn_output(tn_sum(tn_matmul(tn_random_uniform(graph, TN_F32, TN_SHAPE(8, 256)), w)), "sum");
+    tn_plan *plan;
+    assert_ok(tn_compile(graph, NULL, &plan));
+    assert_true(run_for_sum(plan) > 0);
+    assert_int_equal(tn_parameters_discard(set, "w"), TN_BAD_ARGUMENT);
+    assert_true(run_for_sum(plan) > 0);
+    tn_plan_free(plan);
+    assert_ok(tn_parameters_discard(set, "w"));
+    assert_true(tn_parameters_memory(set) < 256);
+    assert_ok(tn_compile(graph, NULL, &plan));
+    assert_true(run_for_sum(plan) == 0);
+    assert_int_equal(tn_parameters_discard(set, "v"), TN_NOT_FOUND);
+    tn_plan_free(plan);
+    tn_graph_free(graph);
+    tn_parameters_free(set);
+    tn_close(context);
+}
+
+static float sum_drawn_with_key(tn_parameters *set, int32_t counter, bool draws_before)
+{
+    tn_graph *graph = tn_graph_new(set);
+    tn_node seed = tn_fill(graph, TN_I32, TN_SCALAR, 5);
+    if (draws_before) {
+        tn_set_random_key(seed, seed);
+        tn_output(tn_random_uniform(graph, TN_F32, TN_SHAPE(64)), "before");
+    }
+    tn_set_random_key(seed, tn_scalar(seed, counter));
+    tn_output(tn_sum(tn_random_uniform(graph, TN_F32, TN_SHAPE(64))), "sum");
+    tn_plan *plan;
+    assert_ok(tn_compile(graph, NULL, &plan));
+    float sum = run_for_sum(plan);
+    assert_true(run_for_sum(plan) == sum);
+    tn_plan_free(plan);
+    tn_graph_free(graph);
+    return sum;
+}
+
+static void a_key_draws_the_same_numbers_in_any_graph(void **state)
+{
+    tn_context *context = open_or_skip(*state, 0);
+    tn_parameters *set = tn_parameters_new(context);
+    float first = sum_drawn_with_key(set, 1, false);
+    assert_true(sum_drawn_with_key(set, 1, true) == first);
+    assert_true(sum_drawn_with_key(set, 2, false) != first);
+    assert_int_equal(tn_parameters_count(set), 0);
+    tn_parameters_free(set);
+    tn_close(context);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -90,6 +145,9 @@ int main(void)
         cmocka_unit_test_prestate(the_latest_draw_or_write_counts, "cpu"),
         cmocka_unit_test_prestate(the_latest_draw_or_write_counts, "vulkan"),
         cmocka_unit_test(a_weight_takes_no_memory_before_its_first_use),
+        cmocka_unit_test_prestate(a_discarded_weight_frees_its_memory_and_is_zeros, "cpu"),
+        cmocka_unit_test_prestate(a_discarded_weight_frees_its_memory_and_is_zeros, "vulkan"),
+        cmocka_unit_test_prestate(a_key_draws_the_same_numbers_in_any_graph, "cpu"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
