@@ -14,6 +14,7 @@ base_dep = declare_dependency(
 core_sources = files(
   'base/convert.c',
   'base/error.c',
+  'base/interrupt.c',
   'base/mutex.c',
   'base/names.c',
   'base/shape.c',

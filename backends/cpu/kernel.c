@@ -151,7 +151,9 @@ tn_status time_launches(void *device, const tn_launch *const *launches, size_t c
     tn_status status = TN_OK;
     double origin = intervals ? seconds_now() : 0;
     for (size_t i = 0; i < count && (status == TN_OK || status == TN_BAD_INDEX); i++) {
-        tn_status latest = launch_with(&claim, launches[i]);
+        tn_status latest = i && TN_HAS(host, check_interrupt) ? host->check_interrupt() : TN_OK;
+        if (latest == TN_OK)
+            latest = launch_with(&claim, launches[i]);
         status = latest == TN_OK ? status : latest;
         if (intervals)
             intervals[i] = (tn_interval){i ? intervals[i - 1].end : 0, seconds_now() - origin};

@@ -12,9 +12,9 @@ const char *tn_version(void)
 const char *tn_status_name(tn_status status)
 {
     static const char *const names[] = {
-        "ok",          "unsupported",          "bad argument", "out of memory",
-        "device lost", "launch failed",        "bad index",    "not found",
-        "bad file",    "input or output error"};
+        "ok",          "unsupported",           "bad argument", "out of memory",
+        "device lost", "launch failed",         "bad index",    "not found",
+        "bad file",    "input or output error", "interrupted"};
     return NAME_OF(names, status);
 }
 

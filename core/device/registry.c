@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/float_mode.h"
+#include "base/interrupt.h"
 #include "base/mutex.h"
 
 #include <dirent.h>
@@ -77,7 +78,8 @@ static const tn_host host = {.size = sizeof host,
                              .abi_major = TN_ABI_MAJOR,
                              .fail = tn_fail,
                              .log = tn_log_message,
-                             .find_plugin = find_for_plugin};
+                             .find_plugin = find_for_plugin,
+                             .check_interrupt = check_interrupt};
 
 static bool is_name(const char *text, size_t length)
 {

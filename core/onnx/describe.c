@@ -176,6 +176,10 @@ static tn_status add_header(const Onnx__ModelProto *proto, json_t *result)
                   text(proto->producer_version), "ir_version", (json_int_t)proto->ir_version,
                   "opsets", "metadata", "inputs", "optional_inputs", "outputs", "ops", "weights",
                   "external_files", "unsupported")));
+    TRY_ALLOC(!json_object_update_new(
+        result, json_pack("{s:o, s:o, s:o, s:I}", "graph_name", text(proto->graph->name), "domain",
+                          text(proto->domain), "description", text(proto->doc_string),
+                          "model_version", (json_int_t)proto->model_version)));
     json_t *opsets = json_object_get(result, "opsets");
     for (size_t i = 0; i < proto->n_opset_import; i++) {
         const Onnx__OperatorSetIdProto *opset = proto->opset_import[i];

@@ -1,5 +1,6 @@
 /* Running a plan, with or without timing its steps. */
 #include "base/clock.h"
+#include "base/interrupt.h"
 #include "device/derived.h"
 #include "run/plan.h"
 
@@ -78,6 +79,7 @@ static tn_status call_host(const task *call)
 
 static tn_status run_task(tn_plan *plan, const task *each)
 {
+    TN_TRY(check_interrupt());
     if (each->kind == STEP_KERNEL)
         return conclude(plan, each, device_launch(each->device, &each->launch));
     if (each->kind == STEP_HOST)
@@ -104,6 +106,7 @@ static tn_status run_segment(tn_plan *plan, segment *part)
                 TN_TRY(run_task(plan, &part->tasks[i]));
         return TN_OK;
     }
+    TN_TRY(check_interrupt());
     const tn_device_table *slots = device->table;
     if (!part->recorded) {
         tn_status status = DEVICE_CALL(

@@ -49,6 +49,14 @@ TN_API tn_status tn_plan_run(tn_plan *plan);
 TN_API tn_status tn_plan_get(tn_plan *plan, const char *output, void *data, size_t bytes);
 TN_API tn_status tn_plan_wait(tn_plan *plan);
 
+/* Has the calling thread's runs, also those of sessions, call `callback` between two kernels once a
+ * tenth of a second has passed. If it returns true the run fails with TN_INTERRUPTED. It can be
+ * made again, but the parameters that it assigns may have been written in part. What a GPU has been
+ * given still runs. The callback must not use the run's context. NULL, the default, calls nothing.
+ */
+typedef bool tn_interrupt_fn(void *user);
+TN_API void tn_set_interrupt(tn_interrupt_fn *callback, void *user);
+
 /* An input or output. The caller sets `size`. */
 typedef struct tn_port_info {
     uint32_t size;

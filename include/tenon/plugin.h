@@ -39,8 +39,9 @@ typedef enum tn_status {
     TN_LAUNCH_FAILED = 5,
     TN_BAD_INDEX = 6, /* an index or label was out of range; the rest of the work was done */
     TN_NOT_FOUND = 7,
-    TN_BAD_FILE = 8, /* a file's content is wrong */
-    TN_IO_ERROR = 9, /* the system could not read or write */
+    TN_BAD_FILE = 8,     /* a file's content is wrong */
+    TN_IO_ERROR = 9,     /* the system could not read or write */
+    TN_INTERRUPTED = 10, /* the application asked for it: see tn_set_interrupt */
 } tn_status;
 
 typedef enum tn_type {
@@ -664,6 +665,10 @@ typedef struct tn_host {
     void (*log)(tn_log_level level, const char *format, ...) __attribute__((format(printf, 2, 3)));
     /* For a plugin that wraps another. Not for use inside tenon_plugin(). */
     tn_status (*find_plugin)(const char *name, const tn_plugin **plugin);
+    /* Newer than 0.1. A device that computes on the calling thread may ask this between the
+     * launches of `replay` or `time`. If it gives TN_INTERRUPTED, that call leaves out the rest and
+     * returns that. */
+    tn_status (*check_interrupt)(void);
 } tn_host;
 
 /* Called once, before anything else. The tables live as long as the process: a plugin is never

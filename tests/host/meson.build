@@ -1,4 +1,4 @@
-foreach name : ['float_mode', 'fork', 'thread_limit']
+foreach name : ['float_mode', 'fork', 'interrupt', 'thread_limit']
   test(
     'host-' + name,
     executable(
