@@ -16,6 +16,8 @@ from ._errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
+from ._model import ModelMetadata, NodeArg
+from ._session import InferenceSession
 
 __version__ = text(lib.tn_version())
 del lib, text
@@ -28,7 +30,10 @@ __all__ = [
     "DeviceError",
     "Error",
     "FileError",
+    "InferenceSession",
     "MissingFileError",
+    "ModelMetadata",
+    "NodeArg",
     "OutOfMemoryError",
     "UnsupportedError",
     "devices",

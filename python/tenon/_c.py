@@ -25,6 +25,7 @@ __all__ = [
     "encode",
     "encode_path",
     "ffi",
+    "interruptibly",
     "lib",
     "own",
     "sized",
@@ -78,6 +79,21 @@ def callback(signature: str, function: Callable[..., int]) -> CData:
     If `function` raises, it fails, and `check` on the same thread raises that exception again.
     """
     return ffi.callback(signature, function, lib.TN_BAD_ARGUMENT, _keep_exception)
+
+
+# Python handles pending signals as it enters any function, and that is all this one is for.
+_handle_signals = ffi.callback("tn_interrupt_fn", lambda user: False, True, _keep_exception)
+
+
+def interruptibly(function: Callable[..., int], *arguments: object) -> None:
+    """Makes and checks a call that runs plans. A signal's handler that raises ends it early."""
+    if threading.current_thread() is not threading.main_thread():
+        return check(function(*arguments))
+    try:
+        lib.tn_set_interrupt(_handle_signals, ffi.NULL)
+        check(function(*arguments))
+    finally:
+        lib.tn_set_interrupt(ffi.NULL, ffi.NULL)
 
 
 def _free(free: Callable[[CData], None], pointer: CData, parents: tuple[object, ...]) -> None:

@@ -23,14 +23,18 @@ class Device(NamedTuple):
     driver: str
 
 
+def _describe(id: CData, info: CData) -> Device:
+    kind = _KINDS.get(info.kind, "software")
+    return Device(text(id), text(info.name), kind, info.memory, text(info.driver))
+
+
 def devices() -> list[Device]:
     """The devices of every plugin that loads. The command `tenon devices` explains the others."""
     found = []
 
     def visit(user: CData, id: CData, info: CData, problem: CData) -> None:
         if info:
-            kind = _KINDS.get(info.kind, "software")
-            found.append(Device(text(id), text(info.name), kind, info.memory, text(info.driver)))
+            found.append(_describe(id, info))
 
     check(lib.tn_list_devices(ffi.NULL, ffi.callback("tn_visit_fn", visit), ffi.NULL))
     return found
@@ -43,13 +47,20 @@ def open_context(device: str | Device | None = None, strict: bool = False) -> CD
     return create(lib.tn_open_with, encode(names), options, free=lib.tn_close)
 
 
+def context_devices(context: CData) -> list[Device]:
+    """The devices of a tn_context, in fallback order."""
+    count = lib.tn_context_device_count(context)
+    handles = [lib.tn_context_device(context, index) for index in range(count)]
+    return [_describe(lib.tn_device_id(each), lib.tn_device_get_info(each)) for each in handles]
+
+
 def new_parameters(context: CData) -> CData:
     """An empty tn_parameters."""
     return own(lib.tn_parameters_new(context), lib.tn_parameters_free, context)
 
 
 def precision_of(name: str) -> int:
-    """The tn_precision called "full", "split" or "half"."""
+    """The tn_precision of a name such as "full"."""
     known = {
         text(lib.tn_precision_name(value)): value for value in ffi.typeof("tn_precision").elements
     }

@@ -13,3 +13,15 @@ def device(request):
         missing = pytest.fail if "TENON_TEST_ALL_BACKENDS" in os.environ else pytest.skip
         missing(f"there is no {request.param} device")
     return request.param
+
+
+@pytest.fixture(scope="session")
+def make_model():
+    """Makes a model from a graph in ONNX's text form, without the graph's name."""
+    import onnx.parser
+
+    def make(graph):
+        header = '<ir_version: 10, opset_import: ["" : 21], producer_name: "tests">'
+        return onnx.parser.parse_model(f"{header} graph {graph}")
+
+    return make
