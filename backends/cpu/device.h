@@ -14,6 +14,7 @@ typedef struct chain_code chain_code;
 
 typedef struct cpu_device {
     const cpu_routines *routines;
+    const struct word_routines *words;
     bool gains_past_cache; /* by writing large results past the cache */
     bool compiles_chains;
     _Atomic(chain_code *) chains; /* that its kernels share */
@@ -107,6 +108,11 @@ static inline int64_t even_share(int64_t total, int64_t most, int64_t unit)
 {
     return smaller(total, round_up(divide_up(total, divide_up(total, most)), unit));
 }
+
+/* ---- instruction_sets.c --------------------------------------------------------------------- */
+
+const char *newest_instruction_set(void); /* that the processor has */
+tn_status use_instruction_set(cpu_device *device, const char *name);
 
 /* ---- kernel.c ------------------------------------------------------------------------------- */
 

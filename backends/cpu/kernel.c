@@ -11,7 +11,7 @@ extern const cpu_recipe conv_recipe, conv_input_recipe, pool_recipe, gather_reci
 extern const cpu_recipe sparse_recipe, sparse_backprop_recipe, depthwise_recipe, winograd_recipe,
     winograd_weights_recipe;
 extern const cpu_recipe attention_recipe, attention_backprop_recipe;
-extern const cpu_recipe sort_recipe, scan_recipe;
+extern const cpu_recipe sort_recipe, scan_recipe, quantized_recipe;
 
 /* A primitive without a row is refused. */
 static const cpu_recipe *const recipes[OP_KIND_COUNT] = {
@@ -41,6 +41,7 @@ static const cpu_recipe *const recipes[OP_KIND_COUNT] = {
     [TN_OP_SOFTMAX_CROSSENTROPY] = &softmax_recipe,
     [TN_OP_SORT] = &sort_recipe,
     [TN_OP_SCAN] = &scan_recipe,
+    [TN_OP_MATMUL_QUANTIZED] = &quantized_recipe,
 };
 
 static const cpu_recipe *choose_recipe(const tn_op *op)

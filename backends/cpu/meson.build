@@ -10,20 +10,24 @@ if host_machine.cpu_family() == 'x86_64'
     'avx512': avx2_arguments
     + ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mprefer-vector-width=512'],
   }
+  # Extensions with dot products of integers, which only quantised weights need.
+  dot_extensions = {
+    'avxvnni': instruction_sets['avx2'] + ['-mavxvnni'],
+    'avx512vnni': instruction_sets['avx512'] + ['-mavx512vnni'],
+  }
 elif host_machine.cpu_family() == 'aarch64'
   instruction_sets = {'neon': []}
+  dot_extensions = {'neondot': ['-march=armv8.2-a+dotprod']}
 else
   error('The CPU plugin has kernels for x86-64 and AArch64 only')
 endif
 
+cpu_arguments = []
 # Fuzzing and the search for races need no wide vectors, whose instrumented kernels compile slowly.
 if host_machine.cpu_family() == 'x86_64' and (get_option('fuzz') or get_option('b_sanitize') == 'thread')
   instruction_sets = {'sse2': instruction_sets['sse2']}
-endif
-cpu_arguments = []
-if instruction_sets.keys().length() == 1
-  only = instruction_sets.keys()[0]
-  cpu_arguments = ['-DONLY_INSTRUCTION_SET="@0@"'.format(only), '-DONLY_ROUTINES=routines_' + only]
+  dot_extensions = {}
+  cpu_arguments = ['-DONLY_SSE2']
 endif
 
 kernel_dir = '../../kernels/cpu'
@@ -44,11 +48,12 @@ if get_option('fuzz')
 endif
 
 cpu_kernels = []
-foreach name, arguments : instruction_sets
+foreach name, arguments : instruction_sets + dot_extensions
   cpu_kernels += static_library(
     'cpu-' + name,
-    kernel_sources,
-    c_args: kernel_arguments + arguments,
+    kernel_dir / 'words.c',
+    name in instruction_sets ? kernel_sources : [],
+    c_args: kernel_arguments + arguments + '-DSET_NAME=@0@'.format(name),
     include_directories: public_headers,
     dependencies: sleef,
     gnu_symbol_visibility: 'hidden',
@@ -77,6 +82,7 @@ plugins += {
       'depthwise.c',
       'filters.c',
       'finish.c',
+      'instruction_sets.c',
       'kernel.c',
       'lookup.c',
       'map.c',
@@ -89,6 +95,8 @@ plugins += {
       'pool.c',
       'product.c',
       'product_plan.c',
+      'quantized.c',
+      'quantized_plan.c',
       'reduce.c',
       'reduction.c',
       'scan.c',

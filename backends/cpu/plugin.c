@@ -1,4 +1,4 @@
-/* The entry point of tenon-cpu.so: the one device, its options and its instruction set. */
+/* The entry point of tenon-cpu.so: the one device, and its options. */
 #include "ops/list.h"
 #include "packed.h"
 
@@ -11,56 +11,6 @@
 enum { MOST_THREADS = 1024, USUAL_CACHE_BYTES = 1 << 20 };
 
 const tn_host *host;
-
-/* From the oldest to the newest; each one's processors also have those before it. */
-#ifndef ONLY_INSTRUCTION_SET
-#include <cpuid.h>
-
-#define INSTRUCTION_SET_NAMES "sse2, avx2, avx512"
-static const cpu_routines *const instruction_sets[] = {&routines_sse2, &routines_avx2,
-                                                       &routines_avx512};
-
-/* Older clangs' __builtin_cpu_supports does not know it. */
-static bool has_f16c(void)
-{
-    unsigned a, b, c, d;
-    return __get_cpuid(1, &a, &b, &c, &d) && c & bit_F16C;
-}
-
-static size_t newest_instruction_set(void)
-{
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !has_f16c())
-        return 0;
-    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-                   __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")
-               ? 2
-               : 1;
-}
-
-/* Skylake servers and their refreshes write past the cache more slowly than through it. With an
- * older instruction set they run what older processors do. */
-static bool gains_past_cache(const cpu_routines *routines)
-{
-    if (routines != &routines_avx512)
-        return routines == &routines_avx2;
-    return !__builtin_cpu_is("skylake-avx512") && !__builtin_cpu_is("cascadelake") &&
-           !__builtin_cpu_is("cooperlake");
-}
-#else
-#define INSTRUCTION_SET_NAMES ONLY_INSTRUCTION_SET
-static const cpu_routines *const instruction_sets[] = {&ONLY_ROUTINES};
-
-static size_t newest_instruction_set(void)
-{
-    return 0;
-}
-
-static bool gains_past_cache(const cpu_routines *routines)
-{
-    (void)routines;
-    return false;
-}
-#endif
 
 static void read_model_name(char *name, size_t size)
 {
@@ -88,24 +38,9 @@ static tn_status enumerate_devices(uint32_t index, tn_device_info *info)
     read_model_name(info->name, sizeof info->name);
     snprintf(info->driver, sizeof info->driver, "built in");
     uint32_t cores = allowed_cores();
-    snprintf(info->fast_paths, sizeof info->fast_paths, "%s, %u thread%s",
-             instruction_sets[newest_instruction_set()]->name, cores, cores == 1 ? "" : "s");
+    snprintf(info->fast_paths, sizeof info->fast_paths, "%s, %u thread%s", newest_instruction_set(),
+             cores, cores == 1 ? "" : "s");
     return TN_OK;
-}
-
-static tn_status parse_instruction_set(const char *text, const cpu_routines **routines)
-{
-    size_t newest = newest_instruction_set();
-    for (size_t i = 0; i < sizeof instruction_sets / sizeof(const cpu_routines *); i++) {
-        if (strcasecmp(text, instruction_sets[i]->name) != 0)
-            continue;
-        if (i > newest)
-            return host->fail(TN_NOT_FOUND, "this processor lacks %s; its newest set is %s",
-                              instruction_sets[i]->name, instruction_sets[newest]->name);
-        *routines = instruction_sets[i];
-        return TN_OK;
-    }
-    return host->fail(TN_BAD_ARGUMENT, "isa=%s is not one of " INSTRUCTION_SET_NAMES, text);
 }
 
 static tn_status parse_threads(const char *text, uint32_t *threads)
@@ -122,7 +57,7 @@ static tn_status parse_threads(const char *text, uint32_t *threads)
 static tn_status parse_option(cpu_device *device, const tn_option *option)
 {
     if (strcmp(option->key, "isa") == 0)
-        return parse_instruction_set(option->value, &device->routines);
+        return use_instruction_set(device, option->value);
     if (strcmp(option->key, "threads") == 0)
         return parse_threads(option->value, &device->threads);
     device->compiles_chains = strcasecmp(option->value, "on") == 0;
@@ -148,10 +83,9 @@ static tn_status open_device(uint32_t index, const tn_option *options, size_t op
     if (!device)
         return host->fail(TN_OUT_OF_MEMORY, "no memory for a device");
     pthread_mutex_init(&device->pool_lock, NULL);
-    device->routines = instruction_sets[newest_instruction_set()];
     device->threads = (uint32_t)smaller(allowed_cores(), MOST_THREADS);
     device->compiles_chains = true;
-    tn_status status = TN_OK;
+    tn_status status = use_instruction_set(device, newest_instruction_set());
     for (size_t i = 0; i < option_count && status == TN_OK; i++)
         status = parse_option(device, &options[i]);
     if (status == TN_OK)
@@ -160,7 +94,6 @@ static tn_status open_device(uint32_t index, const tn_option *options, size_t op
         close_device(device);
         return status;
     }
-    device->gains_past_cache = gains_past_cache(device->routines);
     long cache_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
     device->cache_bytes = cache_bytes > 0 ? cache_bytes : USUAL_CACHE_BYTES;
     traits->alignment = CACHE_LINE;
@@ -169,7 +102,8 @@ static tn_status open_device(uint32_t index, const tn_option *options, size_t op
                        TN_FEATURE_OVERWRITES_LOGITS | TN_FEATURE_PROLOGUES | TN_FEATURE_EPILOGUES |
                        TN_FEATURE_CHECKS_INDICES | TN_FEATURE_NAMED_OPS |
                        TN_FEATURE_SHARED_KERNELS | TN_FEATURE_THREAD_SAFE |
-                       TN_FEATURE_CHANNELS_LAST | TN_FEATURE_SERIAL | TN_FEATURE_LAYOUTS;
+                       TN_FEATURE_CHANNELS_LAST | TN_FEATURE_SERIAL | TN_FEATURE_LAYOUTS |
+                       TN_FEATURE_INT8_PRECISION;
     *handle = device;
     return TN_OK;
 }

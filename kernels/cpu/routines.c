@@ -150,7 +150,6 @@ static bool copy_lists(tile indices, int64_t count, int64_t slots, int64_t limit
     .typed[type] = &PER_ISA(value), .widen[type] = read_##name, .narrow[type] = write_##name
 
 const cpu_routines PER_ISA(routines) = {
-    .name = TEXT(ISA),
     STORED_TYPE(TN_F32, f32, 32_bits),
     STORED_TYPE(TN_F16, f32, f16),
     STORED_TYPE(TN_BF16, f32, bf16),

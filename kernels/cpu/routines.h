@@ -222,7 +222,6 @@ typedef struct typed_routines {
 } typed_routines;
 
 typedef struct cpu_routines {
-    const char *name;
     const typed_routines *typed[TYPE_COUNT]; /* by stored type */
     transfer_fn *widen[TYPE_COUNT], *narrow[TYPE_COUNT];
     instruction_fn *round_trip[TYPE_COUNT]; /* TN_CODE_NARROW; NULL where it changes nothing */

@@ -33,8 +33,6 @@
 
 #define JOIN_(a, b) a##b
 #define JOIN(a, b) JOIN_(a, b)
-#define TEXT_(name) #name
-#define TEXT(name) TEXT_(name)
 /* A symbol that exists once for each instruction set. */
 #define PER_ISA(name) JOIN(name##_, ISA)
 
@@ -195,4 +193,25 @@ INLINE vector shuffle(vector low, vector high, lane_mask order)
 #else
     return __builtin_shuffle(low, high, order);
 #endif
+}
+
+/* Transposes a square by swapping ever larger parts between pairs of rows. Up to four lanes the
+ * parts are interleaved, so that each shuffle is one cheap instruction. */
+INLINE void transpose(vector *square)
+{
+    const lane_mask lane = lane_numbers();
+    UNROLLED
+    for (int bit = 1; bit < LANES; bit *= 2) {
+        const lane_mask order = bit < 4 ? (lane & ~3) + (lane >> 1 & 1) + (lane & 1) * LANES
+                                        : (lane & ~bit) + (lane & bit) * (LANES / bit);
+        const int distance = bit < 4 ? 2 / bit : bit, upper = bit < 4 ? 2 : bit;
+        UNROLLED
+        for (int i = 0; i < LANES; i++) {
+            if (i & distance)
+                continue;
+            const vector low = square[i], high = square[i + distance];
+            square[i] = shuffle(low, high, order);
+            square[i + distance] = shuffle(low, high, order + upper);
+        }
+    }
 }

@@ -116,6 +116,10 @@ static void build_matmul_quantized(check_case *c)
             scale_type = sometimes(c, 40) ? PICK(&c->dice, TN_F16, TN_BF16, TN_F32) : type;
     choose_precision(c);
     c->accuracy = fmax(c->accuracy, accuracy_of(type)); /* the weights may be rounded to it */
+    if (sometimes(c, 40) && may_use(c, TN_FEATURE_INT8_PRECISION)) {
+        c->op.precision = TN_PRECISION_INT8;
+        c->accuracy = accuracy_of(TN_BF16);
+    }
     int64_t bits = c->plain ? 4 : PICK(&c->dice, 2, 4, 4, 4, 8, 8);
     int64_t block =
         c->plain ? 32 : PICK(&c->dice, 4, 12, 16, 32, 32, 32, 128, (sizes[3] + 3) / 4 * 4);

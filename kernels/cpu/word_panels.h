@@ -1,0 +1,208 @@
+/* Many rows by quantised weights, a panel at a time.
+ *
+ * Unpacking transposes squares of words, so that the lanes run across the lines. As in multiply.h,
+ * a few rows by a few vectors of sums then stay in registers, while each step multiplies a row of
+ * the panel by a broadcast lane of each row. Rounded activations' sums leave after each block. */
+#pragma once
+
+#include "dot.h"
+
+enum { PANEL_VECTORS = VECTOR_REGISTERS / 8, PANEL_WIDTH = PANEL_VECTORS * LANES };
+
+INLINE float_vector of_block(const word_format *format, const word_lines *lines, tile values,
+                             int64_t word, int64_t line)
+{
+    if (!values.data)
+        return splat_float(format->middle);
+    return load_floats(row_of(values, format->block_of[word] - format->block_of[lines->first]) +
+                       line);
+}
+
+/* Gives `shifted` with what the activations' shift takes from these words' products. */
+INLINE vector unpack_words(const arithmetic kind, const int bits, const word_format *format,
+                           const word_lines *lines, int64_t word, int64_t line, vector words,
+                           scalar *panel, vector shifted)
+{
+    const int parts = parts_of(kind, bits);
+    float_vector scales = {0}, zeros = {0};
+    if (kind == IN_FLOATS) {
+        scales = of_block(format, lines, lines->scales, lines->first + word, line);
+        zeros = of_block(format, lines, lines->zeros, lines->first + word, line);
+    }
+    vector weights[MOST_PARTS];
+    UNROLLED
+    for (int part = 0; part < parts; part++) {
+        weights[part] = part_of(kind, bits, words, part);
+        store(panel + (word * parts + part) * PANEL_WIDTH + line,
+              kind == IN_FLOATS ? (vector)((to_floats(weights[part]) - zeros) * scales)
+                                : weights[part]);
+    }
+    return kind == IN_INTEGERS ? add_shifted_products(format, shifted, weights, parts) : shifted;
+}
+
+INLINE void read_square(const int bits, const word_format *format, const char *source,
+                        int64_t pitch, int64_t lines, int64_t words, vector *square)
+{
+    UNROLLED
+    for (int i = 0; i < LANES; i++, source += pitch)
+        square[i] = i < lines ? load_words(bits, format, source, words) : (vector){0};
+    transpose(square);
+}
+
+static void read_any_square(const word_format *format, const char *source, int64_t pitch,
+                            int64_t lines, int64_t words, vector *target)
+{
+    vector square[LANES];
+    if (lines >= LANES && words >= LANES)
+        read_square(8, format, source, pitch, LANES, LANES, square);
+    else
+        read_square(8, format, source, pitch, lines, words, square);
+    UNROLLED
+    for (int i = 0; i < LANES; i++)
+        target[i] = square[i];
+}
+
+INLINE void unpack_of(const arithmetic kind, const int bits, const word_format *shared,
+                      const word_lines *given, scalar *panel)
+{
+    const word_format format = *shared; /* copies, which no store can change */
+    const word_lines lines = *given;
+    for (int64_t line = 0; line < lines.count; line += LANES) {
+        vector shifted = {0};
+        for (int64_t word = 0; word < lines.words; word += LANES) {
+            vector square[LANES];
+            read_any_square(shared, lines.data + line * lines.pitch + word * WORD_BYTES,
+                            lines.pitch, lines.count - line, lines.words - word, square);
+            for (int64_t i = 0; i < smaller(LANES, lines.words - word); i++)
+                shifted = unpack_words(kind, bits, &format, &lines, word + i, line, square[i],
+                                       panel, shifted);
+        }
+        store(panel + lines.words * parts_of(kind, bits) * PANEL_WIDTH + line, shifted);
+    }
+}
+
+static void unpack(const word_format *format, const word_lines *lines, void *panel)
+{
+    WITH_FORMAT(unpack_of, format, lines, panel);
+}
+
+/* Some rows on their way over a panel. */
+typedef struct panel_pass {
+    const word_lines *lines;
+    const scalar *panel;
+    const scalar *left[WORD_ROWS];
+    tile results;
+} panel_pass;
+
+INLINE void sum_words(const int bits, const panel_pass *pass, int64_t first, int64_t end,
+                      vector (*sums)[PANEL_VECTORS], const int rows, const int vectors)
+{
+    /* Narrow weights' parts are summed together, which may be cheaper. Others have no registers. */
+    const int parts = parts_of(IN_ROUNDED, bits), together = bits < 8 ? 2 : 1;
+    const scalar *right = pass->panel + (first - pass->lines->first) * parts * PANEL_WIDTH;
+    for (int64_t word = first; word < end; word++, right += parts * PANEL_WIDTH) {
+        const int64_t place = word + (word & -LANES) * (parts - 1);
+        UNROLLED
+        for (int part = 0; part < parts; part += together) {
+            UNROLLED
+            for (int row = 0; row < rows; row++) {
+                const scalar *lane = pass->left[row] + place + part * LANES;
+                const vector activations[] = {splat(*lane), splat(lane[(together - 1) * LANES])};
+                UNROLLED
+                for (int i = 0; i < vectors; i++) {
+                    const scalar *column = right + part * PANEL_WIDTH + i * LANES;
+                    const vector weights[] = {load(column),
+                                              load(column + (together - 1) * PANEL_WIDTH)};
+                    sums[row][i] = add_products(bits, sums[row][i], weights, activations, together);
+                    KEEP_IN_REGISTER(sums[row][i]);
+                }
+            }
+        }
+    }
+}
+
+INLINE void multiply_integers(const word_format *format, const panel_pass *pass, const int rows,
+                              const int vectors)
+{
+    const word_lines *lines = pass->lines;
+    const scalar *shifted = pass->panel + lines->words * parts_of(IN_INTEGERS, 8) * PANEL_WIDTH;
+    vector sums[WORD_ROWS][PANEL_VECTORS];
+    UNROLLED
+    for (int row = 0; row < rows; row++) {
+        UNROLLED
+        for (int i = 0; i < vectors; i++)
+            sums[row][i] = (lines->first ? load(row_of(pass->results, row) + i * LANES)
+                                         : -splat(pass->left[row][format->sums])) -
+                           load(shifted + i * LANES);
+    }
+    sum_words(8, pass, lines->first, lines->first + lines->words, sums, rows, vectors);
+    UNROLLED
+    for (int row = 0; row < rows; row++) {
+        UNROLLED
+        for (int i = 0; i < vectors; i++)
+            store(row_of(pass->results, row) + i * LANES, sums[row][i]);
+    }
+}
+
+INLINE void multiply_rounded(const int bits, const word_format *format, const panel_pass *pass,
+                             const int rows, const int vectors)
+{
+    const word_lines *lines = pass->lines;
+    const int64_t last = lines->first + lines->words;
+    for (int row = 0; row < rows && lines->first == 0; row++)
+        memset(row_of(pass->results, row), 0, vectors * sizeof(vector));
+    for (int64_t word = lines->first, end; word < last; word = end) {
+        end = smaller(last, (format->block_of[word] + 1) * format->block_words);
+        vector sums[WORD_ROWS][PANEL_VECTORS] = {0};
+        sum_words(bits, pass, word, end, sums, rows, vectors);
+        UNROLLED
+        for (int i = 0; i < vectors; i++) {
+            const float_vector scales = of_block(format, lines, lines->scales, word, i * LANES);
+            const float_vector zeros = of_block(format, lines, lines->zeros, word, i * LANES);
+            UNROLLED
+            for (int row = 0; row < rows; row++) {
+                const float *own = (const float *)pass->left[row] + word;
+                scalar *total = row_of(pass->results, row) + i * LANES;
+                const float_vector sum = to_floats(sums[row][i]) - zeros * own[format->sums];
+                store(total, (vector)(load_floats(total) + sum * (scales * own[format->scales])));
+            }
+        }
+    }
+}
+
+/* Rows past the end repeat the last one. */
+INLINE void multiply_panel_of(const arithmetic kind, const int bits, const word_format *shared,
+                              const word_lines *given, const scalar *panel, tile rows,
+                              int64_t count, tile results)
+{
+    const word_format format = *shared; /* copies, which no store can change */
+    const word_lines lines = *given;
+    for (int64_t first = 0, height; first < count; first += height) {
+        panel_pass pass = {&lines, panel, .results = {row_of(results, first), results.pitch}};
+        UNROLLED
+        for (int row = 0; row < WORD_ROWS; row++)
+            pass.left[row] = row_of(rows, smaller(first + row, count - 1));
+        if (kind == IN_ROUNDED) {
+            height = WORD_ROWS / 2;
+            multiply_rounded(bits, &format, &pass, WORD_ROWS / 2, PANEL_VECTORS);
+        } else if (2 * lines.count <= PANEL_WIDTH) {
+            height = WORD_ROWS;
+            multiply_integers(&format, &pass, WORD_ROWS, PANEL_VECTORS / 2);
+        } else if (count - first > 4) {
+            height = WORD_ROWS;
+            multiply_integers(&format, &pass, WORD_ROWS, PANEL_VECTORS);
+        } else {
+            height = 2;
+            multiply_integers(&format, &pass, 2, PANEL_VECTORS);
+        }
+    }
+}
+
+static void multiply_panel(const word_format *format, const word_lines *lines, const void *panel,
+                           tile rows, int64_t count, tile results)
+{
+    if (format->arithmetic == IN_INTEGERS)
+        multiply_panel_of(IN_INTEGERS, 8, format, lines, panel, rows, count, results);
+    else
+        WITH_BITS(multiply_panel_of, IN_ROUNDED, format, lines, panel, rows, count, results);
+}
