@@ -146,8 +146,9 @@ tn_status compile_plan(const invocation *call, const tn_graph *graph, tn_plan **
 /* Takes the place of one tn_plan_run, best not the first. Under --explain, --trace or --graphviz
  * it times that run and reports it under `title`; the plans of one invocation share each file. */
 tn_status run_explained(invocation *call, tn_plan *plan, const char *title);
-/* Under those flags, runs a session once more and reports each of its plans likewise. */
+/* Under those flags, these run a session or a decoder once more and report its plans likewise. */
 tn_status explain_session(invocation *call, tn_session *session, const char *title);
+tn_status explain_decoder(invocation *call, tn_decoder *decoder, const char *title);
 /* The precision, kernels and fallback ops of the plans of a session's latest run. */
 tn_plan_info session_totals(tn_session *session);
 

@@ -5,6 +5,7 @@ tenon_cli_sources = files(
   'bench/check_on_device.c',
   'bench/check_on_host.c',
   'bench/checks.c',
+  'bench/generation.c',
   'bench/large_models.c',
   'bench/parallel.c',
   'bench/report.c',

@@ -113,6 +113,16 @@ tn_status explain_session(invocation *call, tn_session *session, const char *tit
     return status;
 }
 
+tn_status explain_decoder(invocation *call, tn_decoder *decoder, const char *title)
+{
+    if (!call->explain && !call->trace && !call->graphviz)
+        return TN_OK;
+    tn_plan *plan;
+    TN_TRY(tn_decoder_profile(decoder));
+    TN_TRY(tn_decoder_plan(decoder, &plan));
+    return report_plan(call, plan, title);
+}
+
 tn_plan_info session_totals(tn_session *session)
 {
     tn_plan_info totals = {.size = sizeof totals}, each = totals;

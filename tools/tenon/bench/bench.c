@@ -74,6 +74,8 @@ static extents choose_shape(const workload *chosen, const settings *options, tn_
     shape.heads = replaced(shape.heads, given.heads);
     shape.tokens = replaced(shape.tokens, given.tokens);
     shape.vocabulary = replaced(shape.vocabulary, given.vocabulary);
+    shape.key_heads = replaced(shape.key_heads, given.key_heads);
+    shape.hidden = replaced(shape.hidden, given.hidden);
     shape.gradient = given.gradient && chosen->build == build_attention;
     shape.recompute = given.recompute && chosen->build == build_gpt;
     return shape;
@@ -99,6 +101,8 @@ static void refuse_unused_flags(const settings *options, const workload *const *
         used.heads |= shape.heads;
         used.tokens |= shape.tokens;
         used.vocabulary |= shape.vocabulary;
+        used.key_heads |= shape.key_heads;
+        used.hidden |= shape.hidden;
         used.gradient |= shape.gradient;
         used.recompute |= shape.recompute;
     }
@@ -112,6 +116,8 @@ static void refuse_unused_flags(const settings *options, const workload *const *
     require_use("heads", given.heads, used.heads);
     require_use("tokens", given.tokens, used.tokens);
     require_use("vocabulary", given.vocabulary, used.vocabulary);
+    require_use("key-heads", given.key_heads, used.key_heads);
+    require_use("hidden", given.hidden, used.hidden);
     require_use("gradient", given.gradient, used.gradient);
     require_use("recompute", given.recompute, used.recompute);
 }
@@ -165,9 +171,20 @@ static tn_status open_targets(const invocation *call, const job *team, target_li
 static tn_status explain(trial *run, const result *entry)
 {
     char *title = format_text("%s on %s", run->name, entry->device);
-    tn_status status = run_explained(run->call, run->plan, title);
+    tn_status status =
+        run->decoder ? explain_generation(run, title) : run_explained(run->call, run->plan, title);
     free(title);
     return status;
+}
+
+static void describe_plan(const tn_plan *plan, result *entry)
+{
+    tn_plan_info info = {.size = sizeof info};
+    if (!plan || tn_plan_get_info(plan, &info) != TN_OK)
+        return;
+    entry->precision = info.precision;
+    entry->kernels = info.kernels;
+    entry->fallback_ops = info.fallback_ops;
 }
 
 static tn_status check_and_time(trial *run, const settings *options, result *entry)
@@ -179,14 +196,11 @@ static tn_status check_and_time(trial *run, const settings *options, result *ent
     TN_TRY(trial_prepare(run));
     if (!run->workload->name) /* only a model knows which sizes it has */
         entry->shape = run->shape;
-    if (run->plan) {
-        tn_plan_info info = {.size = sizeof info};
-        tn_plan_get_info(run->plan, &info);
-        entry->precision = info.precision;
-        entry->kernels = info.kernels;
-        entry->fallback_ops = info.fallback_ops;
-    }
+    describe_plan(run->plan, entry);
     TN_TRY(run->workload->check(run));
+    tn_plan *latest;
+    if (run->decoder && tn_decoder_plan(run->decoder, &latest) == TN_OK)
+        describe_plan(latest, entry);
     entry->checked_against = run->checked_against;
     entry->error = run->error;
     entry->update_error = run->workload->traits & WORKLOAD_TRAINS ? run->update_error : NAN;
@@ -200,7 +214,7 @@ static tn_status check_and_time(trial *run, const settings *options, result *ent
         status = trial_time(run, options->seconds, &entry->time);
     /* The plan of a wrong result is worth seeing too. */
     const invocation *call = run->call;
-    if (run->plan && (parallel || call->explain || call->trace || call->graphviz)) {
+    if (!run->tensor && (parallel || call->explain || call->trace || call->graphviz)) {
         entry->failure = status == TN_OK ? NULL : format_text("%s", tn_last_error());
         TN_TRY(explain(run, entry));
     }
@@ -327,10 +341,13 @@ static settings read_settings(invocation *call)
         {"batch", "N", read_count, &options.shape.batch, "Samples or rows, instead of the size's"},
         {"width", "N", read_count, &options.shape.width,
          "The side of a product or an image, or the width of a layer, a row or attention's heads"},
-        {"layers", "N", read_count, &options.shape.layers, "Of gpt, or of resnet: 10, 18, 26, ..."},
-        {"heads", "N", read_count, &options.shape.heads, "Of gpt or attention"},
-        {"tokens", "N", read_count, &options.shape.tokens, "In a sequence of gpt or attention"},
-        {"vocabulary", "N", read_count, &options.shape.vocabulary, "Of gpt"},
+        {"layers", "N", read_count, &options.shape.layers,
+         "Of a language model, or of resnet: 10, 18, 26, ..."},
+        {"heads", "N", read_count, &options.shape.heads, "Of a language model or attention"},
+        {"tokens", "N", read_count, &options.shape.tokens, "In a sequence of theirs"},
+        {"vocabulary", "N", read_count, &options.shape.vocabulary, "Of a language model"},
+        {"key-heads", "N", read_count, &options.shape.key_heads, "Of decode or prefill"},
+        {"hidden", "N", read_count, &options.shape.hidden, "The width of their SwiGLU"},
         {"gradient", NULL, read_switch, &options.shape.gradient,
          "Time attention with its gradient"},
         {"recompute", NULL, read_switch, &options.shape.recompute,

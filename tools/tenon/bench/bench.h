@@ -17,24 +17,26 @@ extern const char *const transpose_names[4];
 typedef struct extents {
     int64_t batch, width;
     unsigned transpose;
-    int64_t layers, heads, tokens, vocabulary;
+    int64_t layers, heads, tokens, vocabulary, key_heads, hidden;
     bool gradient;  /* attention also computes its gradient */
     bool recompute; /* gpt computes each block again for the gradient */
 } extents;
 
 enum {
-    WORKLOAD_TRAINS = 1 << 0,   /* its inputs have a row for each sample, and its loss is a mean */
-    WORKLOAD_PRODUCT = 1 << 1,  /* takes --transpose; without --batch its sizes are equal */
-    WORKLOAD_UNFUSED = 1 << 2,  /* keeps a kernel for each op */
-    WORKLOAD_F16 = 1 << 3,      /* stores its floats in 16 bits */
-    WORKLOAD_TRANSFER = 1 << 4, /* has a tensor instead of a plan */
-    WORKLOAD_ON_REQUEST = 1 << 5, /* takes long, so runs only when named or with --all */
-    WORKLOAD_AUTOCAST = 1 << 6,   /* to bf16 */
+    WORKLOAD_TRAINS = 1 << 0,  /* its inputs have a row for each sample, and its loss is a mean */
+    WORKLOAD_PRODUCT = 1 << 1, /* takes --transpose; without --batch its sizes are equal */
+    WORKLOAD_UNFUSED = 1 << 2, /* keeps a kernel for each op */
+    WORKLOAD_F16 = 1 << 3,     /* stores its floats in 16 bits */
+    WORKLOAD_ON_REQUEST = 1 << 4, /* takes long, so runs only when named or with --all */
+    WORKLOAD_AUTOCAST = 1 << 5,   /* to bf16 */
+    WORKLOAD_Q8 = 1 << 6,         /* the bits of its quantised weights */
+    WORKLOAD_Q4 = 1 << 7,
 };
 
 typedef struct workload {
     const char *name; /* NULL for one that reads a model, from the file trial->name */
-    /* Adds one step to trial->graph, and sets `flops` or `bytes` if they are known. */
+    /* Adds one step to trial->graph, or makes a tensor or a decoder in its place. It sets `flops`
+     * or `bytes` if they are known. */
     tn_status (*build)(trial *run);
     /* Makes the first step with trial_start, and sets `error` and `checked_against`. */
     tn_status (*check)(trial *run);
@@ -75,8 +77,10 @@ struct trial {
     tn_plan *plan;
     trial_input inputs[MAX_TRIAL_INPUTS];
     size_t input_count;
-    tn_tensor *tensor; /* of a transfer, with the host's side of it */
-    void *host_memory;
+    tn_tensor *tensor; /* of a transfer */
+    tn_decoder *decoder;
+    void *host_memory;  /* the host's side of either */
+    int64_t steps_left; /* before the next wait, with the one under way */
 
     double flops, bytes;  /* of one step */
     double start_seconds; /* building, compiling and the first step */

@@ -115,14 +115,7 @@ static tn_status check_whole(trial *run)
     bool on_cpu = strcmp(run->checked_against, "reference") == 0;
     if (run->workload->reference_samples && (on_cpu || run->workload->checked_layers))
         baseline.shape.batch = distinct_samples(run);
-    tn_status status = compare_with_baseline(run, &baseline);
-    char *reason = format_text("%s", tn_last_error());
-    trial_free(&baseline);
-    tn_close(baseline.context);
-    if (status != TN_OK)
-        tn_fail(status, "%s", reason);
-    free(reason);
-    return status;
+    return close_baseline(&baseline, compare_with_baseline(run, &baseline));
 }
 
 static tn_status check_fewer_layers(trial *run)

@@ -115,3 +115,14 @@ tn_status open_baseline(trial *run, tn_context **context)
     tn_open_options options = {.size = sizeof options, .flags = TN_OPEN_STRICT};
     return tn_open_with(run->checked_against, &options, context);
 }
+
+tn_status close_baseline(trial *baseline, tn_status status)
+{
+    char *reason = format_text("%s", tn_last_error());
+    trial_free(baseline);
+    tn_close(baseline->context);
+    if (status != TN_OK)
+        tn_fail(status, "%s", reason);
+    free(reason);
+    return status;
+}

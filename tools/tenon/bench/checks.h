@@ -33,3 +33,5 @@ distance compare_arrays(array actual, array expected, array before, array import
 
 /* Opens the device that the trial's is held against, and sets `checked_against`. */
 tn_status open_baseline(trial *run, tn_context **context);
+/* Frees a trial on that device and closes it. Passes `status` on, with its message. */
+tn_status close_baseline(trial *baseline, tn_status status);

@@ -149,6 +149,8 @@ static json_t *result_as_json(const result *entry)
         {"heads", json_integer(entry->shape.heads)},
         {"tokens", json_integer(entry->shape.tokens)},
         {"vocabulary", json_integer(entry->shape.vocabulary)},
+        {"key_heads", json_integer(entry->shape.key_heads)},
+        {"hidden", json_integer(entry->shape.hidden)},
         {"gradient", json_boolean(entry->shape.gradient)},
         {"recompute", json_boolean(entry->shape.recompute)},
         {"new_shape_ms", json_measure(entry->new_shape_time.median * 1e3)},

@@ -111,7 +111,7 @@ tn_status trial_prepare(trial *run)
     if (run->workload->traits & WORKLOAD_AUTOCAST)
         tn_graph_set_autocast(run->graph, TN_BF16);
     TN_TRY(run->workload->build(run));
-    if (!(run->workload->traits & WORKLOAD_TRANSFER)) {
+    if (!run->tensor && !run->decoder) {
         tn_plan_options options = {.size = sizeof options, .precision = run->precision};
         options.flags = run->workload->traits & WORKLOAD_UNFUSED ? TN_PLAN_NO_FUSION : 0;
         TN_TRY(tn_compile(run->graph, &options, &run->plan));
@@ -125,7 +125,7 @@ tn_status trial_prepare(trial *run)
 static tn_status time_steps(trial *run, int64_t count, double *seconds)
 {
     double start = seconds_now();
-    for (int64_t i = 0; i < count; i++)
+    for (run->steps_left = count; run->steps_left > 0; run->steps_left--)
         TN_TRY(run->workload->step ? run->workload->step(run) : tn_plan_run(run->plan));
     TN_TRY(run->plan ? tn_plan_wait(run->plan)
                      : tn_device_synchronize(tn_context_device(run->context, 0)));
@@ -168,6 +168,7 @@ tn_status trial_time(trial *run, double seconds, timing *time_of_step)
 void trial_free(trial *run)
 {
     tn_plan_free(run->plan);
+    tn_decoder_free(run->decoder);
     tn_graph_free(run->graph);
     tn_parameters_free(run->set);
     tn_tensor_free(run->tensor);

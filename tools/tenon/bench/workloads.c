@@ -273,6 +273,27 @@ static tn_status download(trial *run)
     .check = check_attention, .large = {4, 64, .heads = 16, .tokens = 4096},                       \
     .small = {1, 64, .heads = 8, .tokens = 2048}
 
+/* The shapes of Llama 3.2 1B and of SmolLM2 135M. */
+#define GENERATION(its_step, length, weights)                                                      \
+    build_generation, check_generation,                                                            \
+        .large = {1,                                                                               \
+                  2048,                                                                            \
+                  .layers = 16,                                                                    \
+                  .heads = 32,                                                                     \
+                  .tokens = (length),                                                              \
+                  .vocabulary = 128256,                                                            \
+                  .key_heads = 8,                                                                  \
+                  .hidden = 8192},                                                                 \
+        .small = {1,                                                                               \
+                  576,                                                                             \
+                  .layers = 30,                                                                    \
+                  .heads = 9,                                                                      \
+                  .tokens = (length),                                                              \
+                  .vocabulary = 49152,                                                             \
+                  .key_heads = 3,                                                                  \
+                  .hidden = 1536},                                                                 \
+        .traits = WORKLOAD_ON_REQUEST | WORKLOAD_F16 | (weights), .step = (its_step)
+
 const workload workloads[] = {
     {"mlp", build_mlp, TRAINING(32), SIZES(128, 0, 128, 0)},
     {"lenet", build_lenet, TRAINING(16), SIZES(128, 0, 128, 0)},
@@ -293,10 +314,8 @@ const workload workloads[] = {
      SIZES(16384, 1024, 1024, 1024)},
     {"sparse_to_dense", build_sparse_to_dense, check_on_other_device,
      SIZES(16384, 1024, 1024, 1024)},
-    {"upload", build_transfer, check_transfer, SIZES(0, 1 << 26, 0, 1 << 24), WORKLOAD_TRANSFER,
-     .step = upload},
-    {"download", build_transfer, check_transfer, SIZES(0, 1 << 26, 0, 1 << 24), WORKLOAD_TRANSFER,
-     .step = download},
+    {"upload", build_transfer, check_transfer, SIZES(0, 1 << 26, 0, 1 << 24), .step = upload},
+    {"download", build_transfer, check_transfer, SIZES(0, 1 << 26, 0, 1 << 24), .step = download},
     {"empty", build_empty, check_on_other_device, .step = run_and_wait},
     {"chain", build_chain, check_on_other_device, SIZES(0, 64, 0, 64), WORKLOAD_UNFUSED},
     {"resnet", build_resnet, RESNET(0)},
@@ -305,5 +324,10 @@ const workload workloads[] = {
     {"gpt-bf16", build_gpt, GPT(WORKLOAD_AUTOCAST)},
     {"attention", build_attention, ATTENTION, WORKLOAD_ON_REQUEST},
     {"attention-f16", build_attention, ATTENTION, WORKLOAD_ON_REQUEST | WORKLOAD_F16},
+    {"decode-f16", GENERATION(decode_step, 960, 0)},
+    {"decode-q8", GENERATION(decode_step, 960, WORKLOAD_Q8)},
+    {"decode-q4", GENERATION(decode_step, 960, WORKLOAD_Q4)},
+    {"prefill-f16", GENERATION(prefill_step, 512, 0)},
+    {"prefill-q4", GENERATION(prefill_step, 512, WORKLOAD_Q4)},
 };
 const size_t workload_count = COUNT_OF(workloads);

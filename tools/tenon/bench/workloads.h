@@ -27,3 +27,10 @@ tn_status add_training(const trial *run, tn_node loss, tn_optimizer optimizer);
 tn_status build_resnet(trial *run);
 tn_status build_gpt(trial *run);
 tn_status build_attention(trial *run);
+
+/* In generation.c. */
+tn_status build_generation(trial *run);
+tn_status check_generation(trial *run);
+tn_status decode_step(trial *run);
+tn_status prefill_step(trial *run);
+tn_status explain_generation(trial *run, const char *title);
