@@ -27,6 +27,7 @@ from torch_workloads import LARGE_MODELS, SINGLE_CALLS, WORKLOADS, Case
 Result = dict[str, Any]
 BUILT_TENON = Path(__file__).resolve().parents[2] / "build/tools/tenon/tenon"
 SIZES = ["batch", "width", "transpose", "layers", "heads", "tokens", "vocabulary"]
+SIZES += ["key_heads", "hidden"]
 SHAPE_FLAGS = ["size", *SIZES]
 SWITCHES = ["gradient", "recompute"]
 ROW = "{:<13} {:<10} {:<9} {:>10} {:>10} {:>10} {:>6} {:>10} {:>10}  {}"
@@ -77,6 +78,10 @@ def pattern(text: str) -> re.Pattern[str]:
         raise argparse.ArgumentTypeError(str(error)) from error
 
 
+def flag_for(size: str) -> str:
+    return "--" + size.replace("_", "-")
+
+
 def make_parser(description: str) -> argparse.ArgumentParser:
     """The flags that choose workloads and variants."""
     parser = argparse.ArgumentParser(description=description)
@@ -85,7 +90,7 @@ def make_parser(description: str) -> argparse.ArgumentParser:
     add("--all", action="store_true", help="every workload (default: all but the large models)")
     add("--tenon", default=BUILT_TENON, help="the program (default: the one under build/)")
     for name in SHAPE_FLAGS:
-        add(f"--{name}", help="as in tenon bench")
+        add(flag_for(name), help="as in tenon bench")
     for name in SWITCHES:
         add(f"--{name}", action="store_true", help="as in tenon bench")
     add(
@@ -128,8 +133,9 @@ def run_tenon(
 ) -> list[Result]:
     command = [str(options.tenon), "bench", workload, "--json", f"--seconds={options.seconds}"]
     command += [*flags, *(f"--device={device}" for device in options.device)]
-    command += [f"--{name}={vars(options)[name]}" for name in SHAPE_FLAGS if vars(options)[name]]
-    command += [f"--{name}" for name in SWITCHES if vars(options)[name]]
+    given = vars(options)
+    command += [f"{flag_for(name)}={given[name]}" for name in SHAPE_FLAGS if given[name]]
+    command += [f"--{name}" for name in SWITCHES if given[name]]
     results = []
     for precision in options.precision or ["full"]:
         try:

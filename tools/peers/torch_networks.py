@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
@@ -76,3 +77,50 @@ class Gpt(nn.Module):  # type: ignore
             else:
                 x = block(x)
         return functional.linear(self.norm(x), self.words.weight)
+
+
+def rotate(x: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
+    first, second = x.chunk(2, -1)
+    return torch.cat([first * cosines - second * sines, first * sines + second * cosines], -1)
+
+
+class LlamaBlock(nn.Module):  # type: ignore
+    """Projections that read the same input are one product, as in PyTorch's fastest decoders."""
+
+    def __init__(self, width: int, heads: int, key_heads: int, hidden: int) -> None:
+        super().__init__()
+        self.size, self.heads = width // heads, [heads, key_heads, key_heads]
+        self.attention_norm, self.feed_forward_norm = (nn.RMSNorm(width, 1e-5) for _ in range(2))
+        self.project = nn.Linear(width, sum(self.heads) * self.size, bias=False)
+        self.join = nn.Linear(width, width, bias=False)
+        self.widen = nn.Linear(width, 2 * hidden, bias=False)
+        self.narrow = nn.Linear(hidden, width, bias=False)
+
+    def forward(self, x: Tensor, keys: Tensor, values: Tensor, *turn: Tensor) -> Tensor:
+        """x holds one token or all: the last of those that the caches have rows for."""
+        count = x.shape[1]
+        parts = self.project(self.attention_norm(x)).unflatten(2, (-1, self.size)).transpose(1, 2)
+        q, k, v = parts.split(self.heads, 1)
+        keys[:, :, -count:], values[:, :, -count:] = rotate(k, *turn), v
+        y = functional.scaled_dot_product_attention(
+            rotate(q, *turn), keys, values, is_causal=count > 1, enable_gqa=True
+        )
+        x = x + self.join(y.transpose(1, 2).flatten(2))
+        gate, up = self.widen(self.feed_forward_norm(x)).chunk(2, -1)
+        return x + self.narrow(functional.silu(gate) * up)
+
+
+class Llama(nn.Module):  # type: ignore
+    def __init__(self, layers: int, vocabulary: int, width: int, *block_sizes: int) -> None:
+        super().__init__()
+        self.words = nn.Embedding(vocabulary, width)
+        nn.init.normal_(self.words.weight, std=0.02)
+        self.blocks = nn.ModuleList(LlamaBlock(width, *block_sizes) for _ in range(layers))
+        self.norm = nn.RMSNorm(width, 1e-5)
+
+    def forward(self, tokens: Tensor, caches: list[list[Tensor]], *turn: Tensor) -> Tensor:
+        """The likeliest next tokens."""
+        x = self.words(tokens)
+        for block, cache in zip(self.blocks, caches):
+            x = block(x, *cache, *turn)
+        return functional.linear(self.norm(x[:, -1]), self.words.weight).argmax(-1)

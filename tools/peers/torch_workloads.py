@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch_networks import Gpt, residual_network
+from torch_networks import Gpt, Llama, residual_network
 
 Step = Callable[[], object]
 Function = Callable[..., Tensor]
@@ -33,6 +33,8 @@ class Case:
     heads: int
     tokens: int
     vocabulary: int
+    key_heads: int
+    hidden: int
     gradient: bool
     recompute: bool
     device: str
@@ -221,6 +223,21 @@ def gemm(case: Case, dtype: Any) -> Step:
     return partial(torch.mm, a, b, out=a.new_empty(rows, side))
 
 
+def generation(case: Case, is_prompt: bool) -> Step:
+    """The position is a constant, which spares PyTorch a mask."""
+    size, rows = case.width // case.heads, case.tokens + (not is_prompt)
+    count = rows if is_prompt else 1
+    with torch.device(case.device):
+        sizes = case.width, case.heads, case.key_heads, case.hidden
+        model = Llama(case.layers, case.vocabulary, *sizes).half().requires_grad_(False)
+        frequencies = 5e5 ** (-torch.arange(0, size, 2) / size)
+        angles = torch.outer(torch.arange(rows - count, rows), frequencies)
+    shape = case.batch, case.key_heads, rows, size
+    caches = [[case.uniform(*shape, dtype=torch.half) for _ in "kv"] for _ in range(case.layers)]
+    tokens = case.indices(case.vocabulary, case.batch, count)
+    return partial(case.prepare(model), tokens, caches, angles.cos().half(), angles.sin().half())
+
+
 Forms = dict[str, Callable[[Case], Step]]
 
 
@@ -255,6 +272,8 @@ LARGE_MODELS: dict[str, Forms] = {
     "gpt-bf16": {"": gpt},
     "attention": attention_forms(torch.float32),
     "attention-f16": attention_forms(torch.float16),
+    "decode-f16": {"": partial(generation, is_prompt=False)},
+    "prefill-f16": {"": partial(generation, is_prompt=True)},
 }
 
 WORKLOADS: dict[str, Forms] = {
