@@ -39,7 +39,7 @@ static matrix add_matrix(trial *run, tn_graph *graph, const char *name, int laye
     snprintf(weights, sizeof weights, "%d.%s.weight", layer, name);
     snprintf(scales, sizeof scales, "%d.%s.scales", layer, name);
     int bits = weight_bits(run);
-    double spread = sqrt(3 / (double)depth), step = spread / (1 << (bits - 1));
+    double spread = sqrt(3 / (double)depth);
     if (bits == 16)
         return (matrix){
             tn_weight(graph, weights, TN_F16, TN_SHAPE(rows, depth), TN_UNIFORM, 0, spread), NULL};
@@ -49,9 +49,10 @@ static matrix add_matrix(trial *run, tn_graph *graph, const char *name, int laye
                            TN_SHAPE(rows, depth * bits / 8), NULL) != TN_OK ||
          tn_parameters_write_pieces(run->set, weights, draw_levels, &stream) != TN_OK))
         return (matrix){tn_graph_fail(graph, TN_OUT_OF_MEMORY, "%s", tn_last_error()), NULL};
+    /* The scales have either sign, as the levels lean to one side of their middle. */
     return (matrix){tn_parameter(graph, weights),
-                    tn_weight(graph, scales, TN_F16, TN_SHAPE(rows, depth / BLOCK), TN_UNIFORM,
-                              step, step / 2)};
+                    tn_weight(graph, scales, TN_F16, TN_SHAPE(rows, depth / BLOCK), TN_UNIFORM, 0,
+                              sqrt(3) * spread / (1 << (bits - 1)))};
 }
 
 static tn_node multiply(tn_node x, matrix by)
