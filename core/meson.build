@@ -34,10 +34,7 @@ libtenon = shared_library(
   c_args: '-DTENON_VERSION="@0@"'.format(meson.project_version()),
   include_directories: public_headers,
   dependencies: [base_dep, libm, threads, cc.find_library('dl')],
-  gnu_symbol_visibility: 'hidden',
-  version: meson.project_version(),
-  soversion: soversion,
-  install: true,
+  kwargs: library_options,
 )
 tenon_dep = declare_dependency(link_with: libtenon, include_directories: public_headers)
 

@@ -32,3 +32,6 @@ foreach name, library : extensions
   )
 endforeach
 alias_target('python-package', python_extensions, plugin_targets)
+
+install_subdir('tenon', install_dir: python.get_install_dir(pure: false))
+python.install_sources('_tenon_command.py', pure: false)

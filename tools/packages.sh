@@ -23,7 +23,20 @@ test_packages=(
     clang-format clang-tidy shellcheck mypy python3-venv ca-certificates
 )
 
+wheel_packages=(python3-dev python3-venv ca-certificates)
+
 fuzz_packages=(clang libclang-rt-dev llvm libcmocka-dev python3-venv ca-certificates)
+
+# From conda-forge, for the sdk stage and the wheel. Everything that compiles a kernel is pinned.
+sdk_packages=(
+    libvulkan-headers==1.4.341.0
+    shaderc==2026.3 glslang==16.6.0 spirv-tools==2026.4
+    mesa-lavapipe==26.2.3 libllvm23==23.1.3
+)
+sdk_prefix=$PWD/build-sdk-prefix
+
+# The exit status of a stage that could not run all of its tests here.
+readonly skipped=77
 
 as_root() {
     if ((EUID == 0)); then
@@ -63,6 +76,34 @@ install_packages() {
     ((${#offered[@]})) || return 0
     as_root env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends "${offered[@]}"
+}
+
+# Installs sdk_packages into sdk_prefix, unless a finished installation of them is there.
+install_sdk() {
+    # The stamp is written last. It names the prefix too, as the installed files hold its path.
+    local stamp=$sdk_prefix/tenon-installed wanted="$sdk_prefix ${sdk_packages[*]}"
+    [[ -f $stamp && $(<"$stamp") == "$wanted" ]] && return
+    if ! command -v micromamba >/dev/null; then
+        echo "Skipped: this needs micromamba, to install a newer shaderc and lavapipe." >&2
+        return "$skipped"
+    fi
+    echo "Installing from conda-forge into $sdk_prefix: ${sdk_packages[*]}" >&2
+    # Meson remembers the versions that it found, so the builds go with the prefix.
+    rm -rf "$sdk_prefix" build-sdk-test build-wheel/meson
+    micromamba create --yes --quiet --prefix "$sdk_prefix" --override-channels \
+        --channel conda-forge "${sdk_packages[@]}"
+    echo "$wanted" >"$stamp"
+}
+
+# Installs the named packages from PyPI into a virtual environment, which is made if it is missing.
+install_python_packages() {
+    local folder=$1
+    shift
+    [[ -f $folder/installed && $(<"$folder/installed") == "$*" ]] && return
+    echo "Installing from PyPI into $folder/: $*" >&2
+    /usr/bin/python3 -m venv "$folder"
+    "$folder/bin/pip" install --quiet --no-compile "$@"
+    echo "$*" >"$folder/installed"
 }
 
 # Configures a build folder, new or old, with the given options.

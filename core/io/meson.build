@@ -5,10 +5,7 @@ libtenon_io = shared_library(
   io_sources + files('describe.c'),
   c_args: have_onnx ? '-DTENON_HAS_ONNX' : [],
   dependencies: io_deps,
-  gnu_symbol_visibility: 'hidden',
-  version: meson.project_version(),
-  soversion: soversion,
-  install: true,
+  kwargs: library_options,
   install_rpath: '$ORIGIN',
 )
 tenon_io_dep = declare_dependency(link_with: libtenon_io, dependencies: tenon_dep)

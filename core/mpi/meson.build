@@ -11,10 +11,7 @@ libtenon_mpi = shared_library(
   'train.c',
   include_directories: core_headers,
   dependencies: [tenon_dep, mpi, threads],
-  gnu_symbol_visibility: 'hidden',
-  version: meson.project_version(),
-  soversion: soversion,
-  install: true,
+  kwargs: library_options,
   install_rpath: '$ORIGIN',
 )
 tenon_mpi_dep = declare_dependency(link_with: libtenon_mpi, dependencies: [tenon_dep, mpi])

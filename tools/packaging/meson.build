@@ -17,14 +17,15 @@ foreach library : libraries
     output: library[0] + '.pc',
     configuration: {
       'NAME': library[0],
+      'LIBRARY': for_python ? ':lib@0@.so.0'.format(library[0]) : library[0],
       'REQUIRES': library[2],
       'DESCRIPTION': library[3],
       'VERSION': meson.project_version(),
       'PREFIX': '${pcfiledir}/..' / to_prefix['libdir'],
-      'LIBDIR': '${prefix}' / get_option('libdir'),
-      'INCLUDEDIR': '${prefix}' / get_option('includedir'),
+      'LIBDIR': '${prefix}' / layout['libdir'],
+      'INCLUDEDIR': '${prefix}' / layout['includedir'],
     },
-    install_dir: get_option('libdir') / 'pkgconfig',
+    install_dir: install_dirs['libdir'] / 'pkgconfig',
   )
   meson.override_dependency(
     library[0],
@@ -38,8 +39,10 @@ endforeach
 
 install_subdir(
   '../../include/tenon',
-  install_dir: get_option('includedir'),
+  install_dir: install_dirs['includedir'],
   exclude_files: absent_headers,
 )
-install_data('../../LICENSE', install_dir: get_option('datadir') / 'doc/tenon')
-install_man('../../docs/tenon.1')
+if not for_python # a wheel has its licence among its metadata, and no place for a manual page
+  install_data('../../LICENSE', install_dir: get_option('datadir') / 'doc/tenon')
+  install_man('../../docs/tenon.1')
+endif

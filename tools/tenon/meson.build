@@ -45,7 +45,8 @@ tenon_cli = executable(
   c_args: have_onnx ? '-DTENON_HAS_ONNX' : [],
   dependencies: tenon_cli_deps,
   install: true,
-  install_rpath: '$ORIGIN' / to_prefix['bindir'] / get_option('libdir'),
+  install_dir: install_dirs['bindir'],
+  install_rpath: '$ORIGIN' / to_prefix['bindir'] / layout['libdir'],
 )
 
 # Loaded only under mpirun, from the folder of the plugins.
