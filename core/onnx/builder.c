@@ -132,7 +132,7 @@ static void add_count(onnx_call *call)
         call->graph, TN_I64, TN_SHAPE(COUNT_OF(call->counted_axes)), call->counted_axes);
 }
 
-static tn_status make_call(const onnx_step *step, onnx_call *call)
+tn_status onnx_make_call(const onnx_step *step, onnx_call *call)
 {
     tn_status status = (call->op->widens ? build_widened : call->op->build)(call);
     if (call->op->is_counted)
@@ -202,7 +202,7 @@ static tn_status evaluate_in(tn_graph *graph, tn_onnx_builder *builder, const on
         call.inputs[i] = call.known[i] ? onnx_constant(graph, type, shape, call.known[i])
                                        : tn_fill(graph, type, shape, 0);
     }
-    TN_TRY(make_call(step, &call));
+    TN_TRY(onnx_make_call(step, &call));
     for (size_t i = 0; i < call.output_count; i++) {
         if (!step->outputs[i] || !call.outputs[i])
             continue;
@@ -277,7 +277,8 @@ static tn_status build_step(tn_onnx_builder *builder, const onnx_step *step, boo
     for (size_t i = 0; i < call.input_count; i++)
         if (step->inputs[i])
             call.inputs[i] = operand_of(builder, step, step->inputs[i]);
-    TN_TRY(make_call(step, &call));
+    TN_TRY(builder->intercept ? builder->intercept(builder->interceptor, step, &call)
+                              : onnx_make_call(step, &call));
     for (size_t i = 0; i < call.output_count; i++)
         if (step->outputs[i])
             onnx_slot_of(builder, step->outputs[i])->node = call.outputs[i];

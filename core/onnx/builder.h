@@ -16,6 +16,9 @@ typedef struct onnx_progress {
     const onnx_step *reader; /* to go back to */
 } onnx_progress;
 
+/* Builds a step in place of onnx_make_call, which it may call with other inputs. */
+typedef tn_status onnx_intercept_fn(void *user, const onnx_step *step, onnx_call *call);
+
 struct tn_onnx_builder {
     const tn_onnx *model;
     tn_graph *graph;
@@ -25,9 +28,11 @@ struct tn_onnx_builder {
     tn_shape *input_shapes;  /* one for each input; -1 where still open */
     const onnx_mark *marks;  /* the model's, or a session's */
     const onnx_step *failed_step;
-    size_t unrolled;            /* ONNX nodes so far */
-    int64_t session_loop_limit; /* 0 unless a session can run the loops that are too long */
-    const onnx_step *long_loop; /* that building has failed at */
+    size_t unrolled;              /* ONNX nodes so far */
+    int64_t session_loop_limit;   /* 0 unless a session can run the loops that are too long */
+    const onnx_step *long_loop;   /* that building has failed at */
+    onnx_intercept_fn *intercept; /* optional; gets `interceptor`, and no step with bodies */
+    void *interceptor;
 };
 
 static inline onnx_slot *onnx_slot_of(const tn_onnx_builder *builder, const onnx_value *value)
@@ -50,6 +55,8 @@ static inline tn_status onnx_require_known(const void *elements)
 
 /* builder.c: builds a value and no more than it needs, unless it is built already. */
 tn_status onnx_build_node(tn_onnx_builder *builder, const onnx_value *value, tn_node *node);
+/* Has the step's op fill in the outputs of a call. */
+tn_status onnx_make_call(const onnx_step *step, onnx_call *call);
 tn_status onnx_check_declared(const tn_onnx_port *output, tn_type computed);
 
 /* Autocast changes the types inside a model, but not those of its inputs and outputs. */

@@ -29,11 +29,12 @@ typedef struct onnx_call {
     tn_graph *graph;
     onnx_pool *pool; /* lives as long as the builder */
     size_t input_count, output_count;
-    tn_node *inputs;      /* NULL where left out */
-    const void **known;   /* each input's elements, or NULL if only a run will tell */
-    tn_node *outputs;     /* for the op to fill in; it may fill in all that the op can have */
-    const void *result;   /* the first output's elements, if the op knows them */
-    const char *mistyped; /* an attribute that was read as a type it does not have */
+    tn_node *inputs;       /* NULL where left out */
+    const void **known;    /* each input's elements, or NULL if only a run will tell */
+    tn_node *outputs;      /* for the op to fill in; it may fill in all that the op can have */
+    const void *result;    /* the first output's elements, if the op knows them */
+    const tn_piece *piece; /* for GroupQueryAttention, if its caches are a decoder's */
+    const char *mistyped;  /* an attribute that was read as a type it does not have */
     /* For an op that `is_counted` to fill in: how many positions are meant, as an i64 of rank 0,
      * and on which axis of each output. That is 0 by default, and ONNX_NO_AXIS for all of an
      * output. */

@@ -266,11 +266,16 @@ tn_status tn_decoder_get_info(const tn_decoder *self, tn_decoder_info *info)
                             self->model.vocabulary,
                             self->plans_dropped,
                             self->rows_read,
-                            bytes_of(&self->caches) + bytes_of(&self->inputs)};
+                            .memory = bytes_of(&self->caches) + bytes_of(&self->inputs)};
     for (decoder_session which = 0; which < SESSION_COUNT; which++) {
         tn_session_info each = info_of(self->sessions[which]);
         ours.plans_made += which == SESSION_DRAW ? 0 : each.plans_made;
         ours.memory += each.memory;
+        tn_plan *plan;
+        tn_plan_info latest = {.size = sizeof latest};
+        if (each.plans && tn_session_plan(self->sessions[which], 0, &plan) == TN_OK)
+            tn_plan_get_info(plan, &latest);
+        ours.fallback_ops += latest.fallback_ops;
     }
     return fill_sized(info, &ours);
 }

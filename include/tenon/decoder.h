@@ -143,9 +143,10 @@ typedef struct tn_decoder_info {
     uint32_t size;
     uint32_t flags; /* of the model */
     int64_t batch, capacity, vocabulary;
-    uint64_t plans_made; /* of the model, so far */
-    uint64_t rows_read;  /* by the model, so far: the sum of T over its runs */
-    uint64_t memory;     /* bytes of the caches, inputs and temporaries, on all devices */
+    uint64_t plans_made;   /* of the model, so far */
+    uint64_t rows_read;    /* by the model, so far: the sum of T over its runs */
+    uint64_t memory;       /* bytes of the caches, inputs and temporaries, on all devices */
+    uint64_t fallback_ops; /* as in tn_plan_info, of the latest step, piece and draw together */
 } tn_decoder_info;
 
 TN_API tn_status tn_decoder_get_info(const tn_decoder *decoder, tn_decoder_info *info);

@@ -7,6 +7,7 @@
 #ifndef TENON_ONNX_H
 #define TENON_ONNX_H
 
+#include <tenon/decoder.h>
 #include <tenon/session.h>
 
 #ifdef __cplusplus
@@ -79,7 +80,8 @@ typedef struct tn_onnx_load_options {
 TN_API tn_status tn_onnx_load_with(tn_parameters *set, const char *path,
                                    const tn_onnx_load_options *options, tn_onnx **model);
 
-/* Its sessions and builders must have been freed. Weights, graphs and plans stay valid. */
+/* Its sessions, decoders and builders must have been freed. Weights, graphs and plans stay valid.
+ */
 TN_API void tn_onnx_free(tn_onnx *model);
 
 enum {
@@ -125,6 +127,14 @@ enum { TN_ONNX_LOOP_LIMIT = 1000000 };
  * NULL. */
 TN_API tn_status tn_onnx_session(const tn_onnx *model, const tn_onnx_session_options *options,
                                  tn_session **session);
+
+/* A decoder for a language model as optimum or onnxruntime-genai exports it. It feeds the tokens,
+ * the mask, the positions and the caches; other inputs are for tn_decoder_set_input. The capacity
+ * is lowered to the positions that the model has. Where its graph cannot be shown to suit caches of
+ * a fixed capacity, the log gets a warning and the decoder TN_DECODER_EACH_LENGTH. Weights that
+ * only positions select from are read now. `options` may be NULL. */
+TN_API tn_status tn_onnx_decoder(const tn_onnx *model, const tn_decoder_options *options,
+                                 tn_decoder **decoder);
 
 /* Adds one model to one graph, on the graph's thread. Bind first, then build. Building labels the
  * new nodes with the model's names, and ends any tn_graph_set_label. */

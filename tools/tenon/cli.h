@@ -157,6 +157,7 @@ tn_plan_info session_totals(tn_session *session);
 int command_bench(invocation *call);
 int command_check(invocation *call);
 int command_devices(invocation *call);
+int command_generate(invocation *call);
 int command_info(invocation *call);
 int command_ops(invocation *call);
 int command_run(invocation *call);

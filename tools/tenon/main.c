@@ -16,6 +16,8 @@ static const command commands[] = {
     {"info", command_info, 0, "FILE", 1, 1, "Describe a model or a tensor file without loading it"},
 #ifdef TENON_HAS_ONNX
     {"run", command_run, COMMAND_RUNS_PLANS, "MODEL.onnx", 1, 1, "Run an ONNX model"},
+    {"generate", command_generate, COMMAND_RUNS_PLANS, "MODEL.onnx", 1, 1,
+     "Generate tokens with a language model"},
 #endif
 };
 

@@ -36,7 +36,8 @@ subdir('check')
 tenon_cli_deps = [tenon_io_dep, base_dep, libm, threads, cc.find_library('dl')]
 tenon_cli_deps += [dependency('jansson'), dependency('zlib')]
 if have_onnx
-  tenon_cli_sources += files('bench/lengths.c', 'bench/model.c', 'output_files.c', 'run.c')
+  tenon_cli_sources += files('bench/lengths.c', 'bench/model.c')
+  tenon_cli_sources += files('generate.c', 'input_files.c', 'output_files.c', 'run.c')
 endif
 
 tenon_cli = executable(

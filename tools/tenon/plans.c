@@ -80,6 +80,11 @@ static tn_status add_drawing(invocation *call, tn_plan *plan, const char *title)
     return write_text_file(call->graphviz, all);
 }
 
+static bool is_explained(const invocation *call)
+{
+    return call->explain || call->trace || call->graphviz;
+}
+
 static tn_status report_plan(invocation *call, tn_plan *plan, const char *title)
 {
     if (call->explain)
@@ -91,7 +96,7 @@ static tn_status report_plan(invocation *call, tn_plan *plan, const char *title)
 
 tn_status run_explained(invocation *call, tn_plan *plan, const char *title)
 {
-    if (!call->explain && !call->trace && !call->graphviz)
+    if (!is_explained(call))
         return tn_plan_run(plan);
     TN_TRY(tn_plan_profile(plan));
     return report_plan(call, plan, title);
@@ -99,7 +104,7 @@ tn_status run_explained(invocation *call, tn_plan *plan, const char *title)
 
 tn_status explain_session(invocation *call, tn_session *session, const char *title)
 {
-    if (!call->explain && !call->trace && !call->graphviz)
+    if (!is_explained(call))
         return TN_OK;
     TN_TRY(tn_session_profile(session));
     tn_plan *plan;
@@ -115,7 +120,7 @@ tn_status explain_session(invocation *call, tn_session *session, const char *tit
 
 tn_status explain_decoder(invocation *call, tn_decoder *decoder, const char *title)
 {
-    if (!call->explain && !call->trace && !call->graphviz)
+    if (!is_explained(call))
         return TN_OK;
     tn_plan *plan;
     TN_TRY(tn_decoder_profile(decoder));

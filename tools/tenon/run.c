@@ -1,11 +1,11 @@
 /* `tenon run`: runs an ONNX model on inputs from files. */
+#include "input_files.h"
 #include "output_files.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <tenon/io.h>
 #include <tenon/onnx.h>
 
@@ -21,125 +21,22 @@ typedef struct job {
     tn_context *context;
     tn_parameters *set;
     tn_onnx *model;
-    tn_archive *given; /* as the files hold them */
     tn_archive *inputs, *outputs;
     output_file *output_files;
     tn_session *session;
     double median_seconds; /* of the timed runs */
 } job;
 
-/* ---- Inputs --------------------------------------------------------------------------------- */
-
-/* A file's name may hold '=' too. */
-static const char *path_in(const char *flag_text)
-{
-    struct stat about;
-    const char *equals = strchr(flag_text, '=');
-    return equals && stat(flag_text, &about) != 0 ? equals + 1 : flag_text;
-}
-
-static bool takes_input(const tn_onnx *model, const char *name)
-{
-    tn_onnx_port port = {.size = sizeof port};
-    for (size_t i = 0; tn_onnx_input(model, i, &port) == TN_OK; i++)
-        if (strcmp(port.name, name) == 0)
-            return true;
-    for (size_t i = 0; tn_onnx_optional_input(model, i, &port) == TN_OK; i++)
-        if (strcmp(port.name, name) == 0)
-            return true;
-    return false;
-}
-
-static tn_status read_named(job *work, const char *name, const char *path)
-{
-    /* The session's refusal lists the inputs that there are. */
-    if (!takes_input(work->model, name))
-        return tn_session_set(work->session, name, TN_F32, TN_SHAPE(0), NULL);
-    return tn_archive_read_npy(work->given, name, path);
-}
-
-static tn_status read_input_file(job *work, const char *flag_text)
-{
-    const char *path = path_in(flag_text);
-    if (path != flag_text) {
-        char *name = format_text("%.*s", (int)(path - 1 - flag_text), flag_text);
-        tn_status status = read_named(work, name, path);
-        free(name);
-        return status;
-    }
-    if (!has_extension(path, ".npy"))
-        return tn_archive_read_safetensors(work->given, path);
-    tn_onnx_port port = {.size = sizeof port};
-    if (tn_onnx_input(work->model, 1, &port) == TN_OK || tn_onnx_input(work->model, 0, &port))
-        return tn_fail(TN_BAD_ARGUMENT, "say which input %s is, with --input NAME=%s", path, path);
-    return tn_archive_read_npy(work->given, port.name, path);
-}
-
-static double element_of(const void *data, tn_type type, size_t index)
-{
-    double value;
-    tn_convert(&value, TN_F64, (const char *)data + index * tn_type_size(type), type, 1);
-    return value;
-}
-
-/* 2^63 saturates to an i64 that reads back as 2^63 again, and so does 2^64 to a u64. */
-static bool keeps_value(const tn_array *given, const void *data, tn_type type, size_t index)
-{
-    double value = element_of(given->data, given->type, index);
-    return element_of(data, type, index) == value &&
-           (!tn_type_is_float(given->type) || value < (type == TN_U64 ? 0x1p64 : 0x1p63));
-}
-
-/* Floats may be rounded; anything else must keep its value. */
-static tn_status convert_input(const tn_array *given, tn_type type, void *data)
-{
-    size_t count = (size_t)tn_shape_elements(given->shape);
-    tn_convert(data, type, given->data, given->type, count);
-    for (size_t i = 0; type != given->type && i < count; i++) {
-        double value = element_of(given->data, given->type, i);
-        if (!tn_type_is_float(type) && !keeps_value(given, data, type, i))
-            return tn_fail(TN_BAD_ARGUMENT, "input '%s' is %s, which cannot hold its value %g",
-                           given->name, tn_type_name(type), value);
-        if (isfinite(value) && isinf(element_of(data, type, i))) {
-            say("warning: input '%s' is %s, in which its value %g is infinite", given->name,
-                tn_type_name(type), value);
-            break;
-        }
-    }
-    return TN_OK;
-}
-
-static tn_status take_input(job *work, const tn_onnx_port *port, bool has_default)
-{
-    tn_array given = {.size = sizeof given};
-    tn_status found = tn_archive_find(work->given, port->name, &given);
-    if (found == TN_UNSUPPORTED)
-        return found;
-    if (found != TN_OK && has_default)
-        return TN_OK;
-    if (found != TN_OK)
-        return tn_fail(TN_NOT_FOUND,
-                       "input '%s' is missing: give --input %s=FILE.npy, or a safetensors file "
-                       "with a tensor of that name",
-                       port->name, port->name);
-    void *data;
-    TN_TRY(tn_archive_add(work->inputs, port->name, port->type, given.shape, &data));
-    return convert_input(&given, port->type, data);
-}
-
 static tn_status read_inputs(job *work)
 {
-    for (size_t i = 0; i < work->input_flags.count; i++)
-        TN_TRY(read_input_file(work, work->input_flags.items[i]));
-    tn_array given = {.size = sizeof given};
-    for (size_t i = 0; tn_archive_at(work->given, i, &given) == TN_OK; i++)
-        if (!takes_input(work->model, given.name))
-            say("warning: the model has no input '%s'", given.name);
+    TN_TRY(read_input_files(work->set, work->model, work->input_flags, work->inputs));
     tn_onnx_port port = {.size = sizeof port};
     for (size_t i = 0; tn_onnx_input(work->model, i, &port) == TN_OK; i++)
-        TN_TRY(take_input(work, &port, false));
-    for (size_t i = 0; tn_onnx_optional_input(work->model, i, &port) == TN_OK; i++)
-        TN_TRY(take_input(work, &port, true));
+        if (tn_archive_find(work->inputs, port.name, &(tn_array){.size = sizeof(tn_array)}))
+            return tn_fail(TN_NOT_FOUND,
+                           "input '%s' is missing: give --input %s=FILE.npy, or a safetensors file "
+                           "with a tensor of that name",
+                           port.name, port.name);
     return TN_OK;
 }
 
@@ -156,8 +53,6 @@ static void refuse_to_overwrite(const job *work, const char *output)
 
 static tn_status prepare(job *work)
 {
-    TN_TRY(tn_archive_new(&work->given));
-    tn_archive_keep_unsigned(work->given);
     TN_TRY(tn_archive_new(&work->inputs));
     TN_TRY(open_devices(work->call, NULL, &work->context));
     work->set = allocated(tn_parameters_new(work->context));
@@ -291,7 +186,6 @@ int command_run(invocation *call)
     tn_onnx_free(work.model);
     tn_parameters_free(work.set);
     tn_close(work.context);
-    tn_archive_free(work.given);
     tn_archive_free(work.inputs);
     tn_archive_free(work.outputs);
     free(work.input_flags.items);

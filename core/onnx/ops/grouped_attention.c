@@ -107,6 +107,23 @@ static tn_status attend_grouped(onnx_call *call, attention_parts *parts)
     return onnx_yield(call, onnx_join_heads(y));
 }
 
+/* The piece says where its tokens stand, which the node's lengths have been shown to agree with. */
+static tn_status attend_to_piece(onnx_call *call, tn_node *heads)
+{
+    const tn_piece *piece = call->piece;
+    tn_node given = onnx_optional(call, POSITIONS);
+    for (int i = QUERY; i <= KEYS; i++)
+        TN_TRY(prepare_heads(call, i, given ? given : piece->positions, &heads[i]));
+    for (int i = KEYS; i <= VALUES; i++)
+        call->outputs[i] = tn_piece_cache(piece, call->proto->input[CACHES + i - KEYS], heads[i]);
+    attention_parts parts =
+        onnx_attention_of(call, heads[QUERY], call->outputs[KEYS], call->outputs[VALUES]);
+    parts.ahead = 0;
+    parts.ends_at_length = true;
+    parts.length = piece->length;
+    return attend_grouped(call, &parts);
+}
+
 /* The samples' lengths stay on the device, so one plan serves every step of a cache that has room.
  * A sample shorter than the queries is a prompt with padding after it. */
 static tn_status group_query_attention(onnx_call *call)
@@ -120,6 +137,8 @@ static tn_status group_query_attention(onnx_call *call)
     tn_node heads[3];
     int64_t longest = 0;
     TN_TRY(grouped_heads(call, heads));
+    if (call->piece)
+        return attend_to_piece(call, heads);
     TN_TRY(onnx_input_int(call, LONGEST, &longest));
     int64_t batch = onnx_size(heads[QUERY], 0), count = onnx_size(heads[QUERY], 2);
     int64_t held = call->inputs[CACHES] ? onnx_size(call->inputs[CACHES], 2) : 0;
