@@ -1,5 +1,6 @@
 io_sources += files(
   'archive.c',
+  'blocks.c',
   'checkpoint.c',
   'file.c',
   'idx.c',

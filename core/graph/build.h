@@ -265,6 +265,20 @@ int64_t gate_count(tn_cell cell);
 /* 32 new random bits for each element, as i32. */
 tn_node random_bits(tn_graph *graph, tn_shape shape);
 
+/* tn_dequantize to any float type. */
+tn_node dequantize_to(tn_type type, tn_node weights, tn_node scales, tn_node zeros, int bits);
+/* If x holds unpacked weights, with those of one byte on its last axis, the bytes. Otherwise NULL.
+ */
+tn_node packed_source(tn_node x);
+
+/* [N, C, ...] as [N, ..., C]; and such elements, in any shape, as `shape` with the channels second.
+ */
+tn_node channels_last(tn_node x);
+tn_node from_pixel_rows(tn_node rows, tn_shape shape);
+/* A row for each sample and position of `result`: the channels under each tap of its window. */
+tn_node window_patches(tn_node x, tn_node padding, const tn_window *window, tn_shape result);
+tn_node conv_by_patches(tn_node x, tn_node weights, const tn_window *window, tn_shape result);
+
 /* A NODE_SLICE and the gradient by it. */
 typedef struct slice_gradient {
     tn_node slice, gradient;

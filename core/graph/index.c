@@ -1,5 +1,5 @@
 /* Reading and adding at indices: gather, scatter-add, one-hot and buckets. */
-#include "graph/build.h"
+#include "graph/recognize.h"
 
 #include <stdlib.h>
 
@@ -46,9 +46,10 @@ tn_node tn_gather(tn_node x, tn_node index, int axis)
     tn_shape around = shape_around(x->shape, axis);
     tn_node list = as_list(index);
     op_draft draft = {.op.attributes.kind = TN_OP_GATHER, .gradient = gather_gradient};
-    return tn_reshape(node_add_single(draft, x->type, shape_with(around, 1, last_size(list)),
-                                      NODES(tn_reshape(x, around), list)),
-                      shape);
+    tn_node y = tn_reshape(node_add_single(draft, x->type, shape_with(around, 1, last_size(list)),
+                                           NODES(tn_reshape(x, around), list)),
+                           shape);
+    return axis || scope.outer.node_name ? y : recognize_quantized_rows(x, list, y);
 }
 
 static void scatter_add_gradient(tn_node node, const tn_node *dy, const bool *wanted,

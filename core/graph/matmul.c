@@ -112,10 +112,16 @@ static tn_node general_product(tn_node a, tn_node b)
     return tn_reshape(c, shape);
 }
 
+static tn_node recognize(tn_node y)
+{
+    tn_node quantized = recognize_quantized_product(y);
+    return quantized == y ? recognize_attention(y) : quantized;
+}
+
 tn_node tn_matmul(tn_node a, tn_node b)
 {
     tn_node y = general_product(a, b);
-    return y->graph->context.node_name ? y : recognize_attention(y);
+    return y->graph->context.node_name ? y : recognize(y);
 }
 
 static tn_node scaled(tn_node x, double factor)
@@ -131,6 +137,6 @@ tn_node tn_gemm(tn_node a, tn_node b, tn_node c, double alpha, double beta, uint
     autocast_operands(&scope, &a, &b, NULL);
     tn_node y = tn_matmul(flags & TN_GEMM_TRANSPOSE_A ? flip(a) : a,
                           flags & TN_GEMM_TRANSPOSE_B ? flip(b) : b);
-    y = scaled(scope.outer.node_name ? y : recognize_attention(y), alpha);
+    y = scaled(scope.outer.node_name ? y : recognize(y), alpha);
     return c && beta != 0 ? add_bias(y, tn_broadcast(scaled(c, beta), y->shape)) : y;
 }

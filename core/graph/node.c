@@ -133,6 +133,12 @@ tn_node node_after(tn_node x, tn_node earlier)
     return node_add(x->graph, draft, NODES(x, earlier));
 }
 
+tn_node tn_after(tn_node x, tn_node earlier)
+{
+    BEGIN_OP("after", x, earlier);
+    return node_after(x, earlier);
+}
+
 void zero_gradient(tn_node node, const tn_node *dy, const bool *wanted, tn_node *gradients)
 {
     (void)node, (void)dy, (void)wanted, (void)gradients;

@@ -30,8 +30,42 @@ static tn_status find_blocks(tn_node weights, tn_node scales, tn_node zeros, tn_
     return TN_OK;
 }
 
+/* Marks what unpack_bytes has made. */
+static void unpacked_gradient(tn_node node, const tn_node *dy, const bool *wanted,
+                              tn_node *gradients)
+{
+    zero_gradient(node, dy, wanted, gradients);
+}
+
+tn_node packed_source(tn_node x)
+{
+    return x->gradient == unpacked_gradient ? x->inputs[1] : NULL;
+}
+
+/* The last axis of the bytes has size 1, and receives the weights. */
+static tn_node unpack_bytes(tn_node bytes, int bits, tn_type type)
+{
+    tn_node shifts = tn_range(bytes->graph, TN_I32, 8 / bits, 0, bits);
+    tn_node levels = tn_shift_right(tn_cast(bytes, TN_I32), shifts);
+    levels = tn_and(levels, tn_scalar(levels, (1 << bits) - 1));
+    levels = plus(levels, type == TN_I8 ? -quantized_middle(TN_U8, bits) : 0);
+    return with_gradient(unpacked_gradient, NODES(tn_cast(levels, type), bytes));
+}
+
+tn_node tn_unpack(tn_node weights, int bits, tn_type type)
+{
+    BEGIN_OP("unpack", weights);
+    tn_shape shape = weights->shape;
+    OP_REQUIRE(weights->type == TN_U8 && shape.rank > 0 && (bits == 2 || bits == 4) &&
+                   (type == TN_U8 || type == TN_I8),
+               "it takes u8 with weights of 2 or 4 bits along an axis, and gives u8 or i8");
+    tn_node column = tn_reshape(weights, TN_SHAPE(tn_shape_elements(shape), 1));
+    return tn_reshape(unpack_bytes(column, bits, type),
+                      shape_with(shape, (int)shape.rank - 1, last_size(weights) * 8 / bits));
+}
+
 /* Computed in the widened type, and so rounded once. */
-static tn_node dequantize_to(tn_type type, tn_node weights, tn_node scales, tn_node zeros, int bits)
+tn_node dequantize_to(tn_type type, tn_node weights, tn_node scales, tn_node zeros, int bits)
 {
     BEGIN_OP_WITH_OPTIONAL("dequantize", 2, weights, scales, zeros);
     tn_shape blocks;
@@ -45,11 +79,8 @@ static tn_node dequantize_to(tn_type type, tn_node weights, tn_node scales, tn_n
     /* [rows, blocks, bytes in a block, weights in a byte] */
     int64_t count = blocks.sizes[blocks.rank - 1], rows = tn_shape_elements(blocks) / count;
     tn_shape per_block = TN_SHAPE(rows, count, 1, 1);
-    tn_node levels = tn_cast(tn_reshape(weights, TN_SHAPE(rows, count, -1, 1)), TN_I32);
-    if (bits < 8) {
-        tn_node shifts = tn_range(scope.graph, TN_I32, 8 / bits, 0, bits);
-        levels = tn_and(tn_shift_right(levels, shifts), tn_scalar(levels, (1 << bits) - 1));
-    }
+    tn_node levels = tn_reshape(weights, TN_SHAPE(rows, count, -1, 1));
+    levels = bits < 8 ? unpack_bytes(levels, bits, TN_U8) : levels;
     scales = widen(tn_reshape(tn_broadcast(scales, blocks), per_block));
     zeros = zeros ? tn_cast(tn_reshape(tn_broadcast(zeros, blocks), per_block), scales->type)
                   : tn_scalar(scales, quantized_middle(weights->type, bits));
@@ -85,7 +116,9 @@ static void expand_product(tn_node product, tn_node *results)
 static void product_gradient(tn_node product, const tn_node *dy, const bool *wanted,
                              tn_node *gradients)
 {
-    if (wanted[QUANTIZED_A])
+    if (wanted[QUANTIZED_SCALE] || wanted[QUANTIZED_ZERO])
+        gradient_by_parts(product, dy, wanted, gradients);
+    else if (wanted[QUANTIZED_A])
         gradients[QUANTIZED_A] = tn_matmul(dy[0], weights_for(product, dy[0]));
 }
 

@@ -1,6 +1,6 @@
 /* Ops that slide a window: convolution, transposed convolution and pooling. Plugins know two and
  * three axes, so one axis becomes two, the first of size 1. */
-#include "graph/build.h"
+#include "graph/recognize.h"
 
 #include <math.h>
 
@@ -139,16 +139,17 @@ static void conv_gradient(tn_node node, const tn_node *dy, const bool *wanted, t
                                         node->inputs[i]->shape);
 }
 
-static tn_status settle_types(const op_scope *scope, tn_node *x, tn_node *weights, tn_node bias)
+static tn_status settle_types(const op_scope *scope, type_set types, tn_node *x, tn_node *weights,
+                              tn_node bias)
 {
     autocast_operands(scope, x, weights, NULL);
-    return check_types(FLOATS, NODES(*x, *weights, convert_float(bias, (*x)->type)));
+    return check_types(types, NODES(*x, *weights, convert_float(bias, (*x)->type)));
 }
 
 tn_node tn_conv(tn_node x, tn_node weights, tn_node bias, const tn_window_options *options)
 {
     BEGIN_OP_WITH_OPTIONAL("conv", 2, x, weights, bias);
-    OP_TRY(settle_types(&scope, &x, &weights, bias));
+    OP_TRY(settle_types(&scope, x->type == TN_I32 ? INDICES : FLOATS, &x, &weights, bias));
     tn_window *window;
     OP_TRY(make_window(x, weights, options, &window));
     int64_t channels = x->shape.sizes[1], filters = weights->shape.sizes[0];
@@ -160,7 +161,11 @@ tn_node tn_conv(tn_node x, tn_node weights, tn_node bias, const tn_window_option
                "the weights do not fit %" PRId64 " channels in %" PRId64 " groups", channels,
                groups);
     OP_TRY(check_shape_of("the bias", bias, TN_SHAPE(filters)));
-    return finish(conv_product(TN_OP_CONV, planar(x), planar(weights), window, shape), bias, x);
+    tn_node image = planar(x), kernel = planar(weights);
+    tn_node y = x->type == TN_I32
+                    ? conv_by_patches(image, kernel, window, shape)
+                    : conv_product(TN_OP_CONV, image, dequantized_for(kernel, x), window, shape);
+    return finish(recognize_integer_conv(image, kernel, window, y), bias, x);
 }
 
 /* Turns the sizes of a transposed convolution's input into those of its result. Negative padding
@@ -193,7 +198,7 @@ tn_node tn_conv_transpose(tn_node x, tn_node weights, tn_node bias,
                           const tn_window_options *options)
 {
     BEGIN_OP_WITH_OPTIONAL("conv_transpose", 2, x, weights, bias);
-    OP_TRY(settle_types(&scope, &x, &weights, bias));
+    OP_TRY(settle_types(&scope, FLOATS, &x, &weights, bias));
     tn_window *window;
     OP_TRY(make_window(x, weights, options, &window));
     tn_shape shape = planar_shape(x->shape), before = {.rank = shape.rank}, after = before;

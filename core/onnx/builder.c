@@ -74,7 +74,7 @@ static tn_status build_source(tn_onnx_builder *builder, const onnx_value *value)
         slot->node = onnx_constant(builder->graph, stored->type, stored->shape, stored->data);
         slot->known = stored->data;
     } else {
-        slot->node = tn_parameter(builder->graph, value->parameter);
+        slot->node = onnx_weight_node(builder->graph, value);
         if (onnx_mark_of(builder, value)->is_known && !tn_graph_status(builder->graph))
             TN_TRY(onnx_pool_explain(&builder->pool, read_weight(builder, value)));
     }

@@ -49,6 +49,26 @@ tn_node onnx_remove_axis(tn_node x, int64_t axis)
     return tn_reshape(x, shape);
 }
 
+tn_node onnx_move_axis(tn_node x, int64_t from, int64_t to)
+{
+    tn_shape order = {.rank = onnx_rank(x)};
+    for (int64_t axis = 0, next = 0; axis < order.rank; axis++) {
+        next += next == from && axis != to;
+        order.sizes[axis] = axis == to ? from : next++;
+    }
+    return from == to ? x : tn_permute(x, order);
+}
+
+tn_node onnx_channels_first(tn_node x, bool are_last)
+{
+    return are_last && onnx_rank(x) > 2 ? onnx_move_axis(x, onnx_rank(x) - 1, 1) : x;
+}
+
+tn_node onnx_channels_back(tn_node x, bool were_last)
+{
+    return were_last && onnx_rank(x) > 2 ? onnx_move_axis(x, 1, onnx_rank(x) - 1) : x;
+}
+
 tn_node onnx_times(tn_node x, double factor)
 {
     return tn_multiply(x, tn_scalar(x, factor));
@@ -163,7 +183,7 @@ tn_status onnx_array(const onnx_call *call, const char *name, onnx_tensor *array
     FAIL_UNLESS(from, TN_NOT_FOUND, "attribute '%.200s' is missing", name);
     for (size_t i = 0; from->t && i < call->proto->n_attribute; i++)
         if (call->proto->attribute[i] == from)
-            return *array = call->stored[i], TN_OK;
+            return *array = call->step->stored[i], TN_OK;
     switch (from->type) {
     case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INT:
         return *array = (onnx_tensor){TN_I64, TN_SCALAR, (void *)&from->i}, TN_OK;

@@ -95,7 +95,7 @@ tn_status onnx_find_external(const Onnx__TensorProto *proto, const onnx_origin *
     TN_TRY(external_number(proto, "offset", &offset));
     TN_TRY(external_number(proto, "length", &length));
     TN_TRY(onnx_check_length(tensor, length));
-    *place = (onnx_place){true, location, offset, offset + length, NULL};
+    *place = (onnx_place){true, location, offset, offset + length, .marks = NULL};
     input_file file;
     TN_TRY(onnx_open_external(from, location, &file));
     tn_status status = check_range(from, &file, place);

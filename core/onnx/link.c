@@ -235,6 +235,16 @@ static tn_status define_inputs(tn_onnx *model, const Onnx__GraphProto *graph)
     return TN_OK;
 }
 
+static void find_narrow_types(const tn_onnx *model, const Onnx__GraphProto *graph)
+{
+    for (size_t i = 0; i < graph->n_input; i++) {
+        onnx_value *input = onnx_find_value(model, onnx_text(graph->input[i]->name));
+        if (input && input->source == SOURCE_INPUT && onnx_supports_port(model, graph->input[i]))
+            input->narrow = onnx_find_narrow(graph->input[i]->type->tensor_type->elem_type);
+    }
+    onnx_follow_narrow_types(model);
+}
+
 static tn_status define_graph(tn_onnx *model, onnx_scope *scope, const onnx_origin *from)
 {
     const Onnx__GraphProto *graph = scope ? scope->graph : model->proto->graph;
@@ -467,5 +477,6 @@ tn_status onnx_link(tn_onnx *model, const onnx_origin *from)
     }
     TN_TRY(find_captures(model));
     TN_TRY(order_steps(model));
+    find_narrow_types(model, graph);
     return onnx_assign_roles(model);
 }

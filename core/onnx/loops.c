@@ -86,16 +86,6 @@ void onnx_empty_stack(const onnx_step *step, size_t index, tn_type *type, tn_sha
     }
 }
 
-tn_node onnx_move_axis(tn_node x, int64_t from, int64_t to)
-{
-    tn_shape order = {.rank = onnx_rank(x)};
-    for (int64_t axis = 0, next = 0; axis < order.rank; axis++) {
-        next += next == from && axis != to;
-        order.sizes[axis] = axis == to ? from : next++;
-    }
-    return from == to ? x : tn_permute(x, order);
-}
-
 tn_status onnx_count_iteration(int64_t *iterations, int64_t limit)
 {
     FAIL_UNLESS(++*iterations <= limit, TN_UNSUPPORTED,

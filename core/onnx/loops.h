@@ -15,7 +15,6 @@ tn_status onnx_scan_order_of(onnx_call *call, bool is_output, size_t index, int6
                              onnx_scan_order *order);
 /* The stack of no results, by what the body declares of its output `index`. */
 void onnx_empty_stack(const onnx_step *step, size_t index, tn_type *type, tn_shape *shape);
-tn_node onnx_move_axis(tn_node x, int64_t from, int64_t to);
 /* Counts one more iteration of a Loop. */
 tn_status onnx_count_iteration(int64_t *iterations, int64_t limit);
 

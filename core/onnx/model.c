@@ -8,6 +8,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+static tn_status check_name(const tn_onnx *model, const char *name)
+{
+    REQUIRE(tn_parameters_find(model->set, name, NULL),
+            "the parameter set already has a tensor called '%.200s'", name);
+    return TN_OK;
+}
+
 /* What a body stores goes into the set too if it is large, as each graph would otherwise hold a
  * copy. It is no part of the trained model, and its name need not be unique. */
 static tn_status name_weight(tn_onnx *model, onnx_value *value)
@@ -21,10 +28,15 @@ static tn_status name_weight(tn_onnx *model, onnx_value *value)
         TRY_ALLOC(value->parameter = arena_format(&model->memory, "%s.%td.body_constant",
                                                   value->name, value - model->values));
     }
-    REQUIRE(value->source != SOURCE_WEIGHT ||
-                tn_parameters_find(model->set, value->parameter, NULL),
-            "the parameter set already has a tensor called '%.200s'", value->parameter);
-    return TN_OK;
+    return value->source == SOURCE_WEIGHT ? check_name(model, value->parameter) : TN_OK;
+}
+
+static tn_status name_scales(tn_onnx *model, onnx_value *weight)
+{
+    const char **name = &weight->layout.scales;
+    TRY_ALLOC(*name = arena_format(&model->memory, "%s.block_scales", weight->parameter));
+    REQUIRE(!onnx_find_value(model, *name), "it has a tensor called '%.200s' already", *name);
+    return check_name(model, *name);
 }
 
 static bool keeps_data(const onnx_value *value)
@@ -79,6 +91,9 @@ static tn_status load_from(tn_onnx *model, onnx_origin *from)
     TN_TRY(onnx_link(model, from));
     for (size_t i = 0; i < model->value_count; i++)
         TN_TRY(name_weight(model, &model->values[i]));
+    TN_TRY(onnx_choose_layouts(model, from));
+    for (size_t i = 0; i < model->value_count; i++)
+        TN_TRY(model->values[i].layout.block ? name_scales(model, &model->values[i]) : TN_OK);
     if (model->opset > ONNX_NEWEST_OPSET)
         tn_log_message(TN_LOG_WARNING,
                        "%s: its opset %" PRId64 " is newer than Tenon, so its ops are taken to "
@@ -106,6 +121,9 @@ static tn_status take_options(tn_onnx *model, const tn_onnx_load_options *given)
     if (given)
         copy_shared_fields(&options, given);
     model->flags = options.flags;
+    model->quantize_bits = options.quantize_bits;
+    REQUIRE(!model->quantize_bits || model->quantize_bits == 8 || model->quantize_bits == 4,
+            "weights are quantised to 8 or 4 bits, not %d", model->quantize_bits);
     return onnx_add_own_ops(model, &options);
 }
 

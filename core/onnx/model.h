@@ -5,6 +5,7 @@
 #include "formats/fail.h"
 #include "formats/file.h"
 #include "onnx.pb-c.h"
+#include "onnx/narrow.h"
 
 #include <jansson.h>
 #include <string.h>
@@ -38,7 +39,20 @@ typedef struct onnx_place {
     const char *location; /* of an external file, or NULL for the model's own */
     uint64_t offset, end;
     uint64_t *marks; /* if the elements are varints, where some of them start; to be freed */
+    /* If the data is the codes of such a type, in bytes, and how many bits apart they are. */
+    const onnx_narrow *narrow;
+    int spacing;
 } onnx_place;
+
+/* How the set holds a weight, where that is not as the file does. */
+typedef struct onnx_layout {
+    bool is_changed;
+    int axis;      /* which is moved to the end */
+    int bits;      /* of a weight, if they are packed into u8 */
+    int64_t block; /* if floats are quantised: how many share a scale */
+    const char *scales;
+    const struct onnx_value *owner; /* another weight with the same lines, which holds them */
+} onnx_layout;
 
 typedef enum onnx_source {
     SOURCE_INPUT,
@@ -70,6 +84,8 @@ struct onnx_value {
     bool is_statistic, has_other_readers; /* read as a statistic or to make one; and otherwise */
     onnx_tensor stored;
     onnx_place place; /* of `stored`, whose data is NULL meanwhile; only while loading */
+    onnx_layout layout;
+    const onnx_narrow *narrow; /* its type in the file, if that is one of these */
     onnx_step *step;
     size_t position;               /* among its step's outputs, or its body's inputs */
     const onnx_scope *last_captor; /* while linking */
@@ -116,7 +132,8 @@ struct onnx_step {
     size_t read_count;
     size_t inner_count; /* the steps after it that are in its bodies, at any depth */
     onnx_loop loop;
-    onnx_tensor *stored; /* by position, its attributes that are tensors; NULL if none is */
+    onnx_tensor *stored;       /* by position, its attributes that are tensors; NULL if none is */
+    const onnx_narrow *narrow; /* of its results, if their type holds that */
 };
 
 struct tn_onnx {
@@ -124,7 +141,8 @@ struct tn_onnx {
     Onnx__ModelProto *proto; /* owns all names; stored tensors' data has been taken out */
     arena memory;            /* for the lists of steps and bodies */
     int64_t opset;
-    uint32_t flags; /* of tn_onnx_load_options */
+    uint32_t flags; /* these two of tn_onnx_load_options */
+    int quantize_bits;
     LIST(const onnx_op *) own_ops;
     onnx_value *values; /* sorted by name */
     onnx_mark *marks;
@@ -222,9 +240,9 @@ bool onnx_supports_sparse(const Onnx__SparseTensorProto *tensor);
 bool onnx_supports_port(const tn_onnx *model, const Onnx__ValueInfoProto *port);
 /* Whether the application may be handed a tensor of that type. */
 bool onnx_may_show(const tn_onnx *model, tn_type type);
-/* False for an element type that Tenon lacks. */
+/* False for an element type that Tenon lacks. A narrow one gives the type that holds it. */
 bool onnx_element_type(int64_t code, tn_type *type);
-/* Tenon's name for a type that it has, and otherwise ONNX's. */
+/* Tenon's name for a type of its own, and otherwise ONNX's. */
 const char *onnx_type_name(int64_t code);
 /* NULL for an op that Tenon lacks, and for Constant, which loading resolves. The second looks among
  * the application's ops first. */
@@ -244,10 +262,30 @@ tn_status onnx_check_length(const onnx_tensor *tensor, uint64_t bytes);
 /* Finds and checks a tensor's data, unless that is in the message itself. */
 tn_status onnx_find_place(const Onnx__TensorProto *proto, const onnx_origin *from,
                           const onnx_tensor *tensor, onnx_place *place);
+/* A tensor whose elements can be read, by several threads, wherever they are. */
+typedef struct onnx_open_place {
+    const onnx_place *place;
+    const onnx_tensor *tensor;
+    input_file file;
+} onnx_open_place;
+
+tn_status onnx_open(const onnx_origin *from, const onnx_place *place, const onnx_tensor *tensor,
+                    onnx_open_place *opened);
+tn_status onnx_read_elements(const onnx_open_place *from, int64_t first, int64_t count, void *data);
+void onnx_close(const onnx_open_place *opened);
 /* Reads the data, if it is still in its file. */
 tn_status onnx_fetch(const onnx_origin *from, onnx_place *place, onnx_tensor *tensor);
 /* Adds a weight to the set, straight from its file if it is still there. */
 tn_status onnx_add_weight(tn_parameters *set, const onnx_origin *from, onnx_value *weight);
+
+/* layout.c: fills in the weights' layouts, and builds a weight as the file has it. */
+tn_status onnx_choose_layouts(tn_onnx *model, const onnx_origin *from);
+tn_node onnx_weight_node(tn_graph *graph, const onnx_value *weight);
+/* lines.c: onnx_add_weight for a layout that is changed. */
+tn_status onnx_add_laid_out(tn_parameters *set, const onnx_origin *from, const onnx_value *weight);
+/* Whether two tensors of one type have the same lines along these axes, which are of one size. */
+tn_status onnx_compare_lines(const onnx_origin *from, const onnx_value *first, int first_axis,
+                             const onnx_value *second, int second_axis, bool *are_equal);
 
 /* tensor.c: gives a tensor memory for its data. */
 tn_status onnx_allocate(onnx_tensor *tensor);
@@ -268,6 +306,8 @@ tn_status onnx_link(tn_onnx *model, const onnx_origin *from);
 onnx_value *onnx_find_value(const tn_onnx *model, const char *name); /* outside all bodies */
 /* roles.c: the end of linking. */
 tn_status onnx_assign_roles(tn_onnx *model);
+/* Fills in the `narrow` of steps and their results, from that of stored tensors and inputs. */
+void onnx_follow_narrow_types(const tn_onnx *model);
 /* Fills in `is_known` and `is_folded`. */
 tn_status onnx_find_known(const tn_onnx *model, onnx_mark *marks);
 /* loops.c: checks that a step and its bodies fit together, and fills in `loop`. */

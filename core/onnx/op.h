@@ -24,8 +24,8 @@ static inline bool onnx_has_bit(uint32_t mask, size_t index)
 typedef struct onnx_call {
     const onnx_op *op;
     const Onnx__NodeProto *proto;
-    const onnx_tensor *stored; /* the step's */
-    int64_t opset;             /* of the default domain, whatever the op's own is */
+    const onnx_step *step;
+    int64_t opset; /* of the default domain, whatever the op's own is */
     tn_graph *graph;
     onnx_pool *pool; /* lives as long as the builder */
     size_t input_count, output_count;
@@ -62,6 +62,9 @@ struct onnx_op {
     uint32_t known;      /* inputs whose elements `build` reads */
     uint32_t unread;     /* inputs of which the result depends on the type and shape only */
     uint32_t statistics; /* inputs that are not trained */
+    uint32_t typed_by;   /* the input whose type its results have, if that is narrow */
+    /* Unless 0, the input that holds a product's right factor, or a convolution's filters. */
+    uint8_t matrix, filters;
     /* For a `build` that serves several ops. */
     tn_node (*unary)(tn_node x);
     tn_node (*binary)(tn_node a, tn_node b);
@@ -95,6 +98,8 @@ extern const onnx_op onnx_recurrent_ops[], onnx_sample_ops[], onnx_region_ops[],
 extern const onnx_op onnx_bit_ops[], onnx_flex_attention_ops[], onnx_feature_ops[],
     onnx_matrix_ops[], onnx_optimizer_ops[], onnx_patch_ops[], onnx_random_ops[], onnx_select_ops[],
     onnx_stateful_ops[], onnx_tree_ops[];
+extern const onnx_op onnx_quantize_ops[], onnx_quantized_product_ops[], onnx_quantized_layer_ops[],
+    onnx_quantized_block_ops[];
 extern const onnx_op onnx_control_ops[], onnx_sequence_ops[];
 /* Linking adds a step of this op after each that `is_counted`. That one gives it the count, the
  * counted axes and the padded results, and this one gives the node's outputs. */
@@ -125,12 +130,21 @@ static inline tn_status onnx_yield(onnx_call *call, tn_node result)
     return TN_OK;
 }
 
+/* The narrow type of a result that is held as `type`, or NULL. */
+static inline const onnx_narrow *onnx_narrow_result(const onnx_call *call, tn_type type)
+{
+    return call->step->narrow && call->step->narrow->holder == type ? call->step->narrow : NULL;
+}
+
+/* rounding.c: ends a `build` with x as `type`, rounded to the narrow type that this may hold. */
+tn_status onnx_yield_cast(onnx_call *call, tn_node x, tn_type type);
+
 /* ---- call.c: reading a node ----------------------------------------------------------------- */
 
 /* A call that serves only for reading a step's attributes. */
 static inline onnx_call onnx_call_for(const onnx_step *step)
 {
-    return (onnx_call){step->op, step->proto, step->stored, .opset = step->opset};
+    return (onnx_call){step->op, step->proto, step, .opset = step->opset};
 }
 
 /* Passes a status on, unless a mistyped attribute would be its cause. */
@@ -172,6 +186,11 @@ tn_node onnx_along(tn_node vector, int64_t axis, int64_t rank);
 /* x with a new axis of size 1, or without the one that it has. */
 tn_node onnx_insert_axis(tn_node x, int64_t axis);
 tn_node onnx_remove_axis(tn_node x, int64_t axis);
+/* Moves one axis, and keeps the order of the others. */
+tn_node onnx_move_axis(tn_node x, int64_t from, int64_t to);
+/* An image's channels from its last axis to its second, and back; or else x. */
+tn_node onnx_channels_first(tn_node x, bool are_last);
+tn_node onnx_channels_back(tn_node x, bool were_last);
 /* x times a number, and x plus a number. */
 tn_node onnx_times(tn_node x, double factor);
 tn_node onnx_plus(tn_node x, double term);

@@ -1,5 +1,5 @@
-/* Deciding what a linked model's tensors are for: which ones shapes are computed from, and which
- * are statistics that training must leave alone. */
+/* Deciding what a linked model's tensors are for: which ones shapes are computed from, which
+ * are statistics that training must leave alone, and which hold a narrow type. */
 #include "onnx/op.h"
 
 #include <stdlib.h>
@@ -131,4 +131,40 @@ tn_status onnx_assign_roles(tn_onnx *model)
             value->port->flags |= TN_ONNX_CONSTANT_INPUT;
     }
     return TN_OK;
+}
+
+static const onnx_narrow *narrow_input(const onnx_step *step, size_t index)
+{
+    return index < step->input_count && step->inputs[index] ? step->inputs[index]->narrow : NULL;
+}
+
+/* Of the ops that take a narrow type, all others only move its elements. */
+static const onnx_narrow *narrow_result(const onnx_step *step)
+{
+    static const char *const naming_types[] = {"to", "output_dtype"};
+    for (size_t i = 0; i < COUNT_OF(naming_types); i++) {
+        const Onnx__AttributeProto *named = onnx_node_attribute(step->proto, naming_types[i]);
+        if (named && named->i)
+            return onnx_find_narrow(named->i);
+    }
+    const Onnx__AttributeProto *value = onnx_node_attribute(step->proto, "value");
+    if (value && value->t)
+        return onnx_find_narrow(value->t->data_type);
+    return narrow_input(step, step->op->typed_by);
+}
+
+void onnx_follow_narrow_types(const tn_onnx *model)
+{
+    for (size_t position = 0; position < model->step_count; position++) {
+        onnx_step *step = model->order[position];
+        step->narrow = narrow_result(step);
+        for (size_t i = 0; i < step->output_count; i++) {
+            if (!step->outputs[i])
+                continue;
+            const onnx_value *sources[2] = {0};
+            if (step->op->bodies[0])
+                onnx_body_sources(step->outputs[i], sources);
+            step->outputs[i]->narrow = sources[0] ? sources[0]->narrow : step->narrow;
+        }
+    }
 }

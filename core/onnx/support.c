@@ -39,16 +39,17 @@ static const onnx_op *const families[] = {
     onnx_stateful_ops,
     onnx_tree_ops,
     onnx_select_ops,
+    onnx_quantize_ops,
+    onnx_quantized_product_ops,
+    onnx_quantized_layer_ops,
+    onnx_quantized_block_ops,
     onnx_control_ops,
     onnx_sequence_ops,
 };
 
 /* The names of the types that Tenon lacks, by TensorProto.DataType. */
 static const char *const missing_types[] = {
-    [0] = "undefined",     [8] = "string",          [14] = "complex64",  [15] = "complex128",
-    [17] = "float8e4m3fn", [18] = "float8e4m3fnuz", [19] = "float8e5m2", [20] = "float8e5m2fnuz",
-    [21] = "uint4",        [22] = "int4",           [23] = "float4e2m1", [24] = "float8e8m0",
-    [25] = "uint2",        [26] = "int2",           [27] = "float6e2m3", [28] = "float6e3m2"};
+    [0] = "undefined", [8] = "string", [14] = "complex64", [15] = "complex128"};
 
 bool onnx_element_type(int64_t code, tn_type *type)
 {
@@ -57,14 +58,18 @@ bool onnx_element_type(int64_t code, tn_type *type)
             *type = (tn_type)i;
             return true;
         }
-    return false;
+    const onnx_narrow *narrow = onnx_find_narrow(code);
+    if (narrow)
+        *type = narrow->holder;
+    return narrow;
 }
 
 const char *onnx_type_name(int64_t code)
 {
     tn_type type;
+    const onnx_narrow *narrow = onnx_find_narrow(code);
     if (onnx_element_type(code, &type))
-        return tn_type_name(type);
+        return narrow ? narrow->name : tn_type_name(type);
     bool is_named = (uint64_t)code < COUNT_OF(missing_types) && missing_types[code];
     return is_named ? missing_types[code] : "unknown";
 }
@@ -130,10 +135,11 @@ __attribute__((format(printf, 2, 3))) static void note(missing_list *list, const
 
 static void note_element_type(missing_list *list, int64_t code)
 {
-    if ((uint64_t)code >= COUNT_OF(missing_types))
-        note(list, "type number %" PRId64, code);
-    else if (missing_types[code])
+    tn_type type;
+    if ((uint64_t)code < COUNT_OF(missing_types) && missing_types[code])
         note(list, "type %s", missing_types[code]);
+    else if (!onnx_element_type(code, &type))
+        note(list, "type number %" PRId64, code);
 }
 
 static void note_rank(missing_list *list, size_t rank)

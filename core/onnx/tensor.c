@@ -73,14 +73,39 @@ tn_status onnx_stored_shape(const int64_t *sizes, size_t rank, tn_shape *shape)
     return TN_OK;
 }
 
+/* The file has a narrow tensor as bytes. A list has one code of 6 bits in each entry. */
+static tn_status take_or_place_codes(const Onnx__TensorProto *proto, const onnx_origin *from,
+                                     onnx_tensor *tensor, onnx_place *place)
+{
+    const onnx_narrow *narrow = onnx_find_narrow(proto->data_type);
+    bool is_listed = !proto->has_raw_data && !onnx_external_location(proto);
+    int spacing = is_listed && 8 % narrow->bits ? 8 : narrow->bits;
+    int64_t count = tn_shape_elements(tensor->shape);
+    onnx_tensor codes = {TN_U8, TN_SHAPE(count / 8 * spacing + (count % 8 * spacing + 7) / 8),
+                         NULL};
+    TN_TRY(onnx_find_place(proto, from, &codes, place));
+    place->narrow = narrow;
+    place->spacing = spacing;
+    if (place->is_in_file)
+        return TN_OK;
+    tn_status status = decode(proto, &codes);
+    if (status == TN_OK && (status = onnx_allocate(tensor)) == TN_OK)
+        onnx_widen_codes(narrow, codes.data, 0, spacing, tensor->data, (size_t)count);
+    free(codes.data);
+    return status;
+}
+
 static tn_status take_or_place(Onnx__TensorProto *proto, const onnx_origin *from,
                                onnx_tensor *tensor, onnx_place *place)
 {
     FILE_REQUIRE(onnx_element_type(proto->data_type, &tensor->type), "its type is not supported");
     TN_TRY(onnx_stored_shape(proto->dims, proto->n_dims, &tensor->shape));
-    TN_TRY(onnx_find_place(proto, from, tensor, place));
-    if (!place->is_in_file)
-        TN_TRY(decode(proto, tensor));
+    if (onnx_find_narrow(proto->data_type)) {
+        TN_TRY(take_or_place_codes(proto, from, tensor, place));
+    } else {
+        TN_TRY(onnx_find_place(proto, from, tensor, place));
+        TN_TRY(place->is_in_file ? TN_OK : decode(proto, tensor));
+    }
     drop_typed_data(proto);
     return TN_OK;
 }
@@ -99,6 +124,7 @@ tn_status onnx_take_initializer(Onnx__TensorProto *proto, const onnx_origin *fro
                                 onnx_value *value)
 {
     TN_TRY(take_or_place(proto, from, &value->stored, &value->place));
+    value->narrow = value->place.narrow;
     bool is_small = tn_shape_elements(value->stored.shape) <= ONNX_SMALL;
     return is_small ? onnx_fetch(from, &value->place, &value->stored) : TN_OK;
 }

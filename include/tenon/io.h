@@ -52,6 +52,13 @@ TN_API tn_status tn_archive_add(tn_archive *archive, const char *name, tn_type t
 TN_API tn_status tn_archive_add_quantized(tn_archive *archive, tn_parameters *set, const char *name,
                                           tn_type type, int32_t scale);
 
+/* Makes the weights and scales that tn_dequantize and tn_matmul_quantized take without zeros, from
+ * `blocks` times `block_size` floats. `weights` receives `bits` bits for each, which is 2, 4 or 8,
+ * and `scales` one f32, f16 or bf16 for each block. A block is whole bytes. One that holds a NaN or
+ * an infinity gets a scale of NaN. */
+TN_API tn_status tn_quantize(const void *values, tn_type type, size_t blocks, size_t block_size,
+                             int bits, uint8_t *weights, void *scales, tn_type scale_type);
+
 /* Arrays are numbered in the order they were added. Both lookups may answer TN_NOT_FOUND. */
 TN_API size_t tn_archive_count(const tn_archive *archive);
 TN_API tn_status tn_archive_at(const tn_archive *archive, size_t index, tn_array *array);

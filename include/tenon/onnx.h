@@ -74,6 +74,11 @@ typedef struct tn_onnx_load_options {
     /* These take the place of any op or local function of the same domain and name. */
     const tn_onnx_op *const *ops;
     size_t op_count;
+    /* 8 or 4 turns the large float weights of matrix products, and an embedding that is tied to
+     * one, into that many bits while they are read. docs/quantized.md says what the set then holds.
+     */
+    int32_t quantize_bits;
+    uint32_t reserved;
 } tn_onnx_load_options;
 
 /* tn_onnx_load with options, which may be NULL. */

@@ -62,6 +62,9 @@ TN_API tn_node tn_round(tn_node x); /* halves go to the even neighbour */
  * wraps: 300.0 as u8 is 44. Anything but zero is true. */
 TN_API tn_node tn_cast(tn_node x, tn_type type);
 TN_API tn_node tn_stop_gradient(tn_node x);
+/* x, for readers that wait until `earlier` has been computed. What follows from weights alone is
+ * otherwise computed once and kept, which may take too much memory. */
+TN_API tn_node tn_after(tn_node x, tn_node earlier);
 
 /* ---- Functions of floats -------------------------------------------------------------------- */
 
@@ -206,9 +209,11 @@ TN_API tn_node tn_gemm(tn_node a, tn_node b, tn_node c, double alpha, double bet
  * bytes. Zeros have the type of the weights or the scales. Without any, the middle of the weights'
  * range is taken: 2, 8 or 128, and 0 for i8. */
 TN_API tn_node tn_dequantize(tn_node weights, tn_node scales, tn_node zeros, int bits);
+/* The u8 weights [..., P] of 2 or 4 bits as [..., K], one in each element of `type`. That is u8, or
+ * i8 for the weights less the middle of their range. */
+TN_API tn_node tn_unpack(tn_node weights, int bits, tn_type type);
 /* x [..., K] by the transpose of such weights [N, P], which are never stored as floats. P and K
- * give the bits. Only x has a gradient. Without scales and zeros, x is u8 or i8 and the sums are
- * i32. */
+ * give the bits. Without scales and zeros, x is u8 or i8 and the sums are i32. */
 TN_API tn_node tn_matmul_quantized(tn_node x, tn_node weights, tn_node scales, tn_node zeros);
 /* The same in TN_PRECISION_INT8 on a device that has it, whatever the plan's precision is. */
 TN_API tn_node tn_matmul_quantized_int8(tn_node x, tn_node weights, tn_node scales, tn_node zeros);
@@ -260,7 +265,7 @@ static inline tn_window_options tn_square_window(int64_t extent, int64_t stride,
     return window;
 }
 
-/* weights [K, C/groups, ...], bias? [K], options? -> [N, K, ...] */
+/* weights [K, C/groups, ...], bias? [K], options? -> [N, K, ...]. It also takes i32. */
 TN_API tn_node tn_conv(tn_node x, tn_node weights, tn_node bias, const tn_window_options *options);
 /* weights [C, K/groups, ...], bias? [K], options? -> [N, K, ...]. Padding is cut from the result
  * and may be negative: subtract PyTorch's output_padding from pad_after. */

@@ -6,6 +6,7 @@
  * which the list does not count.
  */
 #include "onnx.pb-c.h"
+#include "onnx/narrow.h"
 #include "support/test.h"
 
 #include <fnmatch.h>
@@ -70,10 +71,24 @@ static tn_shape shape_of(const Onnx__TensorProto *tensor)
     return shape;
 }
 
+/* The tensor's raw data becomes that of the type that holds its values. */
+static void *widen_codes(Onnx__TensorProto *tensor, const onnx_narrow *narrow, size_t count)
+{
+    uint8_t *values = malloc(count * tn_type_size(narrow->holder) + 1);
+    uint8_t *codes = tensor->n_int32_data ? (uint8_t *)tensor->int32_data : tensor->raw_data.data;
+    for (size_t i = 0; i < tensor->n_int32_data; i++)
+        codes[i] = (uint8_t)tensor->int32_data[i];
+    onnx_widen_codes(narrow, codes, 0, narrow->bits, values, count);
+    free(tensor->raw_data.data);
+    return tensor->raw_data.data = values;
+}
+
 /* Cases of 16-bit floats keep their bits in a list of int32, where others have raw data. */
 static void *elements_of(Onnx__TensorProto *tensor, tn_type type)
 {
     size_t count = (size_t)tn_shape_elements(shape_of(tensor)), size = tn_type_size(type);
+    if (onnx_find_narrow(tensor->data_type))
+        return widen_codes(tensor, onnx_find_narrow(tensor->data_type), count);
     if (tensor->n_float_data || tensor->n_double_data || tensor->n_int64_data)
         return tensor->n_float_data    ? (void *)tensor->float_data
                : tensor->n_double_data ? (void *)tensor->double_data

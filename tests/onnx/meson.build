@@ -4,7 +4,15 @@ endif
 
 onnx_test_deps = [command_dep, tenon_io_dep, onnx_messages_dep]
 onnx_draft_dep = declare_dependency(
-  link_with: static_library('test-onnx-draft', 'draft.c', 'evaluate.c', dependencies: onnx_test_deps),
+  link_with: static_library(
+    'test-onnx-draft',
+    'draft.c',
+    'evaluate.c',
+    '../../core/onnx/narrow.c',
+    include_directories: include_directories('../../core'),
+    dependencies: onnx_test_deps,
+  ),
+  include_directories: include_directories('../../core'),
   dependencies: onnx_test_deps,
 )
 # tools/test writes the cases.

@@ -46,6 +46,7 @@ struct invocation {
     bool strict, check_finite, explain, json, verbose;
     tn_precision precision;
     const char *trace, *graphviz;
+    int32_t quantize_bits; /* by QUANTIZE_FLAG */
 
     bool output_is_data; /* standard output is for a program: explanations go to standard error */
     json_t *plans, *trace_events; /* gathered by run_explained, like the drawings */
@@ -72,6 +73,14 @@ typedef struct flag {
     void *target;
     const char *help;
 } flag;
+
+/* For the commands that call load_model. */
+flag_reader read_weight_bits; /* int32_t */
+#define QUANTIZE_FLAG(call)                                                                        \
+    {                                                                                              \
+        "quantize", "8|4", read_weight_bits, &(call)->quantize_bits,                               \
+            "Turn a model's large float weights into that many bits while it is loaded"            \
+    }
 
 /* Reads the command's own flags, the common ones and the arguments. Exits after --help, --version
  * or wrong usage. */
@@ -164,8 +173,10 @@ int command_run(invocation *call);
 int command_train(invocation *call);
 
 /* Only for a build with the ONNX importer. */
-static inline tn_status load_model(tn_parameters *set, const char *path, tn_onnx **model)
+static inline tn_status load_model(const invocation *call, tn_parameters *set, const char *path,
+                                   tn_onnx **model)
 {
-    const tn_onnx_load_options options = {sizeof options, .flags = TN_ONNX_UNSIGNED};
+    const tn_onnx_load_options options = {sizeof options, .flags = TN_ONNX_UNSIGNED,
+                                          .quantize_bits = call->quantize_bits};
     return tn_onnx_load_with(set, path, &options, model);
 }

@@ -111,6 +111,15 @@ const char *read_real(const char *text, void *target)
     return NULL;
 }
 
+const char *read_weight_bits(const char *text, void *target)
+{
+    int64_t bits;
+    if (read_count(text, &bits) || (bits != 8 && bits != 4))
+        return "8 or 4";
+    *(int32_t *)target = (int32_t)bits;
+    return NULL;
+}
+
 static const char *read_precision(const char *text, void *target)
 {
     const char *names[TN_PRECISION_HALF + 1];

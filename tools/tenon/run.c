@@ -56,7 +56,7 @@ static tn_status prepare(job *work)
     TN_TRY(tn_archive_new(&work->inputs));
     TN_TRY(open_devices(work->call, NULL, &work->context));
     work->set = allocated(tn_parameters_new(work->context));
-    TN_TRY(load_model(work->set, work->model_path, &work->model));
+    TN_TRY(load_model(work->call, work->set, work->model_path, &work->model));
     work->output_files = find_output_files(work->call, work->model, work->output_flags);
     for (const output_file *file = work->output_files; file->path; file++)
         refuse_to_overwrite(work, file->path);
@@ -173,6 +173,7 @@ int command_run(invocation *call)
          "A safetensors file of inputs, or an npy file for one; may be repeated"},
         {"output", "[NAME=]FILE", read_text_list, &work.output_flags,
          "Write the outputs as safetensors, or one as npy; may be repeated"},
+        QUANTIZE_FLAG(call),
         {"loop-limit", "N", read_count, &work.loop_limit,
          "Fail after N iterations of the model's loops (default: 1000000)"},
         {"seconds", "S", read_real, &work.seconds_to_time, "Then time further runs for about S"},

@@ -30,6 +30,8 @@ static tn_status bit_cast(onnx_call *call)
     tn_type from = tn_node_type(x), to = from;
     REQUIRE(onnx_attribute(call, "to"), "attribute 'to' is missing");
     TN_TRY(onnx_type(call, "to", &to));
+    FAIL_UNLESS(!call->step->narrow && !call->step->inputs[0]->narrow, TN_UNSUPPORTED,
+                "not supported: the bits of floats of under 16 bits, and of integers of under 8");
     REQUIRE(tn_type_size(from) == tn_type_size(to), "%s and %s differ in width", tn_type_name(from),
             tn_type_name(to));
     if (from == to || !onnx_count(x) || !(tn_type_is_float(from) || tn_type_is_float(to)))

@@ -96,12 +96,12 @@ static tn_status cast(onnx_call *call)
     tn_type type = TN_F32;
     REQUIRE(onnx_attribute(call, "to"), "attribute 'to' is missing");
     TN_TRY(onnx_type(call, "to", &type));
-    return onnx_yield(call, tn_cast(call->inputs[0], type));
+    return onnx_yield_cast(call, call->inputs[0], type);
 }
 
 static tn_status cast_like(onnx_call *call)
 {
-    return onnx_yield(call, tn_cast(call->inputs[0], tn_node_type(call->inputs[1])));
+    return onnx_yield_cast(call, call->inputs[0], tn_node_type(call->inputs[1]));
 }
 
 #define UNARY(name, function)                                                                      \
@@ -163,13 +163,13 @@ const onnx_op onnx_elementwise_ops[] = {
     BINARY("Pow", power),
     BINARY("Xor", tn_xor),
     {"Cast", 6, 1, 1, .build = cast},
-    {"CastLike", 1, 2, 2, cast_like, .unread = INPUT(1)},
+    {"CastLike", 1, 2, 2, cast_like, .unread = INPUT(1), .typed_by = 1},
     {"IsInf", 1, 1, 1, .build = is_inf},
     {"Max", 1, 1, ONNX_MANY, variadic, .binary = tn_maximum},
     {"Mean", 1, 1, ONNX_MANY, mean, .widens = true},
     {"Min", 1, 1, ONNX_MANY, variadic, .binary = tn_minimum},
     {"Mod", 1, 2, 2, .build = mod},
     {"Sum", 1, 1, ONNX_MANY, .build = sum},
-    {"Where", 1, 3, 3, .build = where},
+    {"Where", 1, 3, 3, where, .typed_by = 1},
     {0},
 };

@@ -81,38 +81,16 @@ static tn_status yield_activated(onnx_call *call, tn_node x)
 
 /* ---- Products ------------------------------------------------------------------------------- */
 
-/* Moves one axis, and keeps the order of the others. */
-static tn_node move_axis(tn_node x, int64_t from, int64_t to)
-{
-    if (onnx_rank(x) < 3)
-        return x;
-    tn_shape order = onnx_axis_range(0, onnx_rank(x));
-    for (int64_t axis = from, step = from < to ? 1 : -1; axis != to; axis += step)
-        order.sizes[axis] = axis + step;
-    order.sizes[to] = from;
-    return tn_permute(x, order);
-}
-
 enum { LAST_IN_IMAGES = 1 << 0, LAST_IN_WEIGHTS = 1 << 1 }; /* where the channels are */
-
-static tn_node channels_first(tn_node x, bool are_last)
-{
-    return are_last ? move_axis(x, onnx_rank(x) - 1, 1) : x;
-}
-
-static tn_node channels_back(tn_node x, bool were_last)
-{
-    return were_last ? move_axis(x, 1, onnx_rank(x) - 1) : x;
-}
 
 static tn_status fused_conv(onnx_call *call)
 {
     int layout = call->op->variant;
-    tn_node inputs[] = {channels_first(call->inputs[0], layout & LAST_IN_IMAGES),
-                        channels_first(call->inputs[1], layout & LAST_IN_WEIGHTS),
+    tn_node inputs[] = {onnx_channels_first(call->inputs[0], layout & LAST_IN_IMAGES),
+                        onnx_channels_first(call->inputs[1], layout & LAST_IN_WEIGHTS),
                         onnx_optional(call, 2)};
     TN_TRY(onnx_build_as(call, "Conv", inputs, COUNT_OF(inputs)));
-    tn_node y = channels_back(call->outputs[0], layout & LAST_IN_IMAGES);
+    tn_node y = onnx_channels_back(call->outputs[0], layout & LAST_IN_IMAGES);
     return yield_activated(call, plus_input(call, y, 3));
 }
 
@@ -125,8 +103,8 @@ static tn_status fused_gemm(onnx_call *call)
 static tn_node factor(onnx_call *call, size_t index, const char *flips, const char *rows_first)
 {
     tn_node x = call->inputs[index];
-    if (onnx_int(call, rows_first, 0))
-        x = move_axis(x, 0, onnx_rank(x) - 2);
+    if (onnx_int(call, rows_first, 0) && onnx_rank(x) > 2)
+        x = onnx_move_axis(x, 0, onnx_rank(x) - 2);
     return onnx_int(call, flips, 0) && onnx_rank(x) > 1 ? tn_transpose(x, -1, -2) : x;
 }
 
@@ -206,24 +184,24 @@ static tn_status embed_norm(onnx_call *call)
 static tn_status group_norm(onnx_call *call)
 {
     bool are_last = onnx_int(call, "channels_last", 1);
-    tn_node x = channels_first(call->inputs[0], are_last), skip = onnx_optional(call, 3);
+    tn_node x = onnx_channels_first(call->inputs[0], are_last), skip = onnx_optional(call, 3);
     tn_shape shape = tn_node_shape(x);
     int64_t groups = onnx_int(call, "groups", 0), channels = shape.sizes[1];
     REQUIRE(shape.rank == 4 && groups > 0 && channels % groups == 0,
             "it takes images whose channels make %" PRId64 " groups", groups);
     if (skip)
         x = tn_add(x, onnx_rank(skip) == 2 ? tn_reshape(skip, TN_SHAPE(-1, channels, 1, 1))
-                                           : channels_first(skip, are_last));
+                                           : onnx_channels_first(skip, are_last));
     if (onnx_optional(call, 4))
         x = tn_add(x, onnx_along(call->inputs[4], 1, 4));
-    call->outputs[1] = channels_back(x, are_last);
+    call->outputs[1] = onnx_channels_back(x, are_last);
     tn_shape affine = TN_SHAPE(groups, channels / groups, 1, 1);
     x = tn_reshape(
         x, TN_SHAPE(shape.sizes[0], groups, channels / groups, shape.sizes[2], shape.sizes[3]));
     x = tn_normalize(x, tn_reshape(input_like(call, 1, x), affine),
                      tn_reshape(input_like(call, 2, x), affine), TN_METHOD_STANDARD,
                      TN_SHAPE(2, 3, 4), onnx_float(call, "epsilon", 1e-5), NULL);
-    x = channels_back(tn_reshape(x, shape), are_last);
+    x = onnx_channels_back(tn_reshape(x, shape), are_last);
     return onnx_yield(call, onnx_int(call, "activation", 0) ? tn_silu(x) : x);
 }
 
@@ -235,11 +213,11 @@ const onnx_op onnx_fused_ops[] = {
     {"EmbedLayerNormalization", 1, 1, 9, embed_norm, .extra_outputs = 2, .domain = ONNX_MICROSOFT},
     {"FastGelu", 1, 1, 2, biased_activation, .unary = tn_gelu_tanh, .domain = ONNX_MICROSOFT},
     {"FusedConv", 1, 2, 4, fused_conv, .domain = ONNX_MICROSOFT},
-    {"FusedGemm", 1, 2, 3, fused_gemm, .domain = ONNX_MICROSOFT},
-    {"FusedMatMul", 1, 2, 2, fused_matmul, .domain = ONNX_MICROSOFT},
-    {"FusedMatMulActivation", 1, 2, 2, fused_matmul, .domain = ONNX_MICROSOFT},
+    {"FusedGemm", 1, 2, 3, fused_gemm, .matrix = 1, .domain = ONNX_MICROSOFT},
+    {"FusedMatMul", 1, 2, 2, fused_matmul, .matrix = 1, .domain = ONNX_MICROSOFT},
+    {"FusedMatMulActivation", 1, 2, 2, fused_matmul, .matrix = 1, .domain = ONNX_MICROSOFT},
     {"Gelu", 1, 1, 1, onnx_unary, .unary = tn_gelu, .domain = ONNX_MICROSOFT},
-    {"GemmFastGelu", 1, 2, 3, gemm_fast_gelu, .domain = ONNX_MICROSOFT},
+    {"GemmFastGelu", 1, 2, 3, gemm_fast_gelu, .matrix = 1, .domain = ONNX_MICROSOFT},
     {"GridSample", 1, 2, 2, onnx_as_standard, .domain = ONNX_MICROSOFT},
     {"GroupNorm", 1, 3, 3, group_norm, .domain = ONNX_MICROSOFT},
     {"NhwcConv", 1, 2, 3, fused_conv, .variant = LAST_IN_IMAGES | LAST_IN_WEIGHTS,
@@ -252,7 +230,7 @@ const onnx_op onnx_fused_ops[] = {
      .variant = TN_METHOD_STANDARD, .domain = ONNX_MICROSOFT},
     {"SkipSimplifiedLayerNormalization", 1, 3, 4, skip_norm, .extra_outputs = 3,
      .variant = TN_METHOD_RMS, .domain = ONNX_MICROSOFT},
-    {"TransposeMatMul", 1, 2, 2, fused_matmul, .domain = ONNX_MICROSOFT},
+    {"TransposeMatMul", 1, 2, 2, fused_matmul, .matrix = 1, .domain = ONNX_MICROSOFT},
     {"Trilu", 1, 1, 2, onnx_as_standard, .known = INPUT(1), .domain = ONNX_MICROSOFT},
     {0},
 };

@@ -155,7 +155,8 @@ static tn_status rotary_embedding(onnx_call *call)
 }
 
 const onnx_op onnx_fused_attention_ops[] = {
-    {"Attention", 1, 2, 7, projected_attention, .extra_outputs = 1, .domain = ONNX_MICROSOFT},
+    {"Attention", 1, 2, 7, projected_attention, .extra_outputs = 1, .matrix = 1,
+     .domain = ONNX_MICROSOFT},
     {"MRotaryEmbedding", 1, 4, 4, rotary_embedding, .statistics = INPUT(2) | INPUT(3),
      .variant = THREE_POSITIONS, .domain = ONNX_MICROSOFT},
     {"MultiHeadAttention", 1, 1, 10, multi_head_attention, .extra_outputs = 3,

@@ -5,15 +5,21 @@
 #include <string.h>
 #include <strings.h>
 
-tn_status onnx_build_as(onnx_call *call, const char *name, tn_node *inputs, size_t count)
+tn_status onnx_build_in(onnx_call *call, const char *domain, const char *name, tn_node *inputs,
+                        size_t count)
 {
     onnx_call inner = *call;
-    inner.op = onnx_find_op(NULL, name);
+    inner.op = onnx_find_op(domain, name);
     inner.inputs = inputs;
     inner.input_count = count;
     tn_status status = inner.op->build(&inner);
     call->mistyped = inner.mistyped;
     return status;
+}
+
+tn_status onnx_build_as(onnx_call *call, const char *name, tn_node *inputs, size_t count)
+{
+    return onnx_build_in(call, NULL, name, inputs, count);
 }
 
 tn_status onnx_as_standard(onnx_call *call)

@@ -7,6 +7,9 @@
 /* Builds the standard op of that name on other inputs, with the call's own attributes and outputs.
  * An input whose elements the op reads must be the call's own, in its place. */
 tn_status onnx_build_as(onnx_call *call, const char *name, tn_node *inputs, size_t count);
+/* The same for an op of another domain. */
+tn_status onnx_build_in(onnx_call *call, const char *domain, const char *name, tn_node *inputs,
+                        size_t count);
 /* The `build` of an op that the standard has under the same name. */
 onnx_op_fn onnx_as_standard;
 /* These fail unless an integer attribute is 0 or left out, and unless an input is left out. */

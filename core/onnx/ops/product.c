@@ -269,7 +269,7 @@ static tn_status einsum(onnx_call *call)
 
 const onnx_op onnx_product_ops[] = {
     {"Einsum", 1, 1, TN_MAX_OPERANDS, .build = einsum},
-    {"Gemm", 1, 2, 3, .build = gemm},
-    {"MatMul", 1, 2, 2, .build = matmul},
+    {"Gemm", 1, 2, 3, gemm, .matrix = 1},
+    {"MatMul", 1, 2, 2, matmul, .matrix = 1},
     {0},
 };

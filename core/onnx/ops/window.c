@@ -203,7 +203,7 @@ static tn_status global_lp_pool(onnx_call *call)
 
 const onnx_op onnx_window_ops[] = {
     {"AveragePool", 1, 1, 1, .build = average_pool},
-    {"Conv", 1, 2, 3, .build = conv},
+    {"Conv", 1, 2, 3, conv, .filters = 1},
     {"ConvTranspose", 1, 2, 3, .build = conv_transpose},
     {"GlobalAveragePool", 1, 1, 1, global_pool, .variant = TN_METHOD_MEAN},
     {"GlobalLpPool", 2, 1, 1, global_lp_pool, .widens = true},

@@ -354,6 +354,7 @@ static settings read_settings(invocation *call)
          "Compute gpt's blocks again for the gradient"},
         {"transpose", "none|a|b|both", read_text, &options.transpose,
          "Which operands of gemm are stored transposed (default: b)"},
+        QUANTIZE_FLAG(call),
         {"lengths", "[NAME=]A:B[:STEP]", read_range, &options.lengths,
          "Run a model on every length from A to B, of its open sizes or of the one called NAME, "
          "such as batch; may be repeated"},
@@ -396,6 +397,9 @@ int command_bench(invocation *call)
         if (options.all || !(workloads[i].traits & WORKLOAD_ON_REQUEST))
             chosen[count++] = &workloads[i];
     refuse_unused_flags(&options, chosen, count);
+    for (size_t i = 0; i < count && call->quantize_bits; i++)
+        if (chosen[i]->name)
+            wrong_usage("--quantize is for ONNX models, not for %s", chosen[i]->name);
 
     options.team = join_job();
     if (options.team->ranks > 1 && !call->arguments.count)

@@ -86,7 +86,7 @@ static tn_status open_runner(runner *self, const trial *run, tn_context *context
                              tn_precision precision)
 {
     self->set = allocated(tn_parameters_new(context));
-    TN_TRY(load_model(self->set, run->name, &self->model));
+    TN_TRY(load_model(run->call, self->set, run->name, &self->model));
     tn_onnx_port port = {.size = sizeof port};
     for (size_t i = 0; tn_onnx_input(self->model, i, &port) == TN_OK; i++)
         for (int64_t axis = 1; axis < port.shape.rank; axis++)

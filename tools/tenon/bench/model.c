@@ -49,7 +49,7 @@ static tn_status build_model(trial *run)
 {
     tn_onnx *model;
     tn_onnx_builder *builder;
-    TN_TRY(load_model(run->set, run->name, &model));
+    TN_TRY(load_model(run->call, run->set, run->name, &model));
     tn_status status = tn_onnx_builder_new(model, run->graph, &builder);
     if (status == TN_OK)
         status = bind_and_build(run, model, builder);
