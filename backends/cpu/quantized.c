@@ -96,7 +96,11 @@ static tile find_blocks(const cpu_job *job, char *memory, uint32_t input, region
     const bool are_zeros = input == QUANTIZED_ZERO;
     const cpu_matrix *matrix = are_zeros ? &product->zeros : &product->scales;
     const void *base = input_address(job, input);
-    tile values = product->has_few_rows && !are_zeros ? matrix_tile(matrix, base, area) : (tile){0};
+    const bool is_followed = /* by a vector, into which the last line's loads may run */
+        (view_size(&matrix->rows) - area.row - area.rows) * view_stride(&matrix->rows) >= GROUP;
+    tile values = product->has_few_rows && !are_zeros && is_followed
+                      ? matrix_tile(matrix, base, area)
+                      : (tile){0};
     if (values.data)
         return values;
     values = (tile){memory + (are_zeros ? product->zero_copy : product->scale_copy),

@@ -38,6 +38,6 @@ static inline bool has_plain_rows(const quantized_state *product)
 
 static inline int64_t sums_pitch(const quantized_state *product)
 {
-    return round_up(product->tiles.tile_width,
+    return round_up(product->tiles.tile_width + (product->has_few_rows ? LINES_TOGETHER : 0),
                     product->has_few_rows ? GROUP : product->routines->panel_width);
 }

@@ -96,9 +96,9 @@ static void reserve_memory(quantized_state *product)
     if (product->copies_weights)
         product->weight_copy = reserve_per_worker(kernel, lines * product->most_words * WORD_BYTES);
     if (kernel->op->inputs[QUANTIZED_SCALE])
-        product->scale_copy = reserve_per_worker(kernel, lines * blocks * size);
+        product->scale_copy = reserve_per_worker(kernel, (lines * blocks + GROUP) * size);
     if (kernel->op->inputs[QUANTIZED_ZERO])
-        product->zero_copy = reserve_per_worker(kernel, lines * blocks * size);
+        product->zero_copy = reserve_per_worker(kernel, (lines * blocks + GROUP) * size);
     if (!product->has_few_rows)
         product->panel =
             reserve_per_worker(kernel, (product->most_words * product->parts + 1) * lines * size);

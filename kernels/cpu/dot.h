@@ -6,9 +6,9 @@
 #include "words.h"
 
 #if defined(__AVX512VNNI__)
-#define ADD_BYTE_PRODUCTS _mm512_dpbusd_epi32
+#define ADD_BYTE_PRODUCTS "vpdpbusd"
 #elif defined(__AVXVNNI__) && VECTOR_BYTES == 32
-#define ADD_BYTE_PRODUCTS _mm256_dpbusd_avx_epi32
+#define ADD_BYTE_PRODUCTS "%{vex%} vpdpbusd"
 #endif
 
 #if defined(__AVX512F__)
@@ -32,13 +32,6 @@ enum { FIELDS = 4, FIELDS_OF_8_BITS = 4, HAS_SIGNED_WEIGHTS = false };
 enum { FIELDS = 4, FIELDS_OF_8_BITS = 2, HAS_SIGNED_WEIGHTS = false };
 #else
 enum { FIELDS = 2, FIELDS_OF_8_BITS = 2, HAS_SIGNED_WEIGHTS = false };
-#endif
-
-/* Without this, GCC reorders sums of integers until they no longer fit the registers. */
-#if defined(__ARM_NEON)
-#define KEEP_IN_REGISTER(value) __asm__("" : "+w"(value))
-#else
-#define KEEP_IN_REGISTER(value) __asm__("" : "+v"(value))
 #endif
 
 enum { MOST_PARTS = 16 };
@@ -112,6 +105,18 @@ INLINE vector part_of(const arithmetic kind, const int bits, vector words, const
     return words >> part * bits & in_each_field(fields_of(kind, bits), (1U << bits) - 1);
 }
 
+/* Given intrinsics, GCC copies and reorders sums of integers until they do not fit the registers.
+ * So the last instruction of each sum is spelled out. */
+INLINE vector add_in_place(vector sums, vector terms)
+{
+#if defined(__AVX2__)
+    __asm__("vpaddd %1, %0, %0" : "+v"(sums) : "v"(terms));
+    return sums;
+#else
+    return sums + terms;
+#endif
+}
+
 /* Adds to each lane's sum the products of the fields of `count` parts. */
 INLINE vector add_products(const int bits, vector sums, const vector *weights,
                            const vector *activations, const int count)
@@ -130,8 +135,7 @@ INLINE vector add_products(const int bits, vector sums, const vector *weights,
     UNROLLED
     for (int i = 0; i < count; i++) {
 #if defined(ADD_BYTE_PRODUCTS)
-        sums = (vector)ADD_BYTE_PRODUCTS((x86_vector)sums, (x86_vector)weights[i],
-                                         (x86_vector)activations[i]);
+        __asm__(ADD_BYTE_PRODUCTS " %2, %1, %0" : "+v"(sums) : "v"(weights[i]), "v"(activations[i]));
 #elif defined(__ARM_FEATURE_DOTPROD)
         sums = (vector)vdotq_s32((int32x4_t)sums, (int8x16_t)weights[i], (int8x16_t)activations[i]);
 #elif defined(__ARM_NEON)
@@ -139,7 +143,8 @@ INLINE vector add_products(const int bits, vector sums, const vector *weights,
         sums += (vector)vpaddq_s32(vpaddlq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b))),
                                    vpaddlq_s16(vmull_high_s8(a, b)));
 #else
-        sums += (vector)X86(madd_epi16)((x86_vector)weights[i], (x86_vector)activations[i]);
+        sums = add_in_place(
+            sums, (vector)X86(madd_epi16)((x86_vector)weights[i], (x86_vector)activations[i]));
 #endif
     }
     return sums;

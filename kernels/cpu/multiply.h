@@ -8,9 +8,6 @@
 
 #include "sums.h"
 
-/* Marks a loop as hot, so that the compiler keeps its variables in the general registers. */
-#define NEARLY_ALWAYS(condition) __builtin_expect_with_probability(condition, true, 0.999)
-
 /* Each step prefetches a vector from `first` on, until `end`. */
 typedef struct prefetched {
     const char *first, *end;

@@ -48,6 +48,8 @@
 #define UNROLLED_4 _Pragma("GCC unroll 4")
 #endif
 #define VECTORIZED _Pragma("omp simd")
+/* Marks a loop as hot, so that the compiler keeps its variables in the general registers. */
+#define NEARLY_ALWAYS(condition) __builtin_expect_with_probability(condition, true, 0.999)
 
 extern const typed_routines PER_ISA(f32), PER_ISA(f64), PER_ISA(i32), PER_ISA(i64);
 

@@ -9,12 +9,21 @@
 
 enum { LINES_AHEAD_BYTES = 2048 };
 
+/* LINES_TOGETHER lines, and the row that they are multiplied by. */
+typedef struct line_group {
+    const word_format *format;
+    const scalar *row;
+    const char *words;
+    int64_t pitch;
+    tile scales, zeros;
+} line_group;
+
 /* The scales or zeros of a vector of words. */
-INLINE float_vector of_blocks(const word_format *format, tile values, int64_t line, int64_t word)
+INLINE float_vector of_blocks(const line_group *group, tile values, int line, int64_t word)
 {
-    const int32_t first = format->block_of[word];
-    const vector some = load_part(row_of(values, line) + first, format->blocks - first);
-    const lane_mask order = (lane_mask)load((const scalar *)format->block_of + word) - first;
+    const int32_t *blocks = group->format->block_of + word;
+    const vector some = load(row_of(values, line) + *blocks);
+    const lane_mask order = (lane_mask)load((const scalar *)blocks) - *blocks;
 #if defined(__AVX512F__)
     return (float_vector)_mm512_permutexvar_epi32((__m512i)order, (__m512i)some);
 #elif defined(__AVX2__)
@@ -24,12 +33,15 @@ INLINE float_vector of_blocks(const word_format *format, tile values, int64_t li
 #endif
 }
 
-/* Adds a vector of words of one line to its totals. */
-INLINE vector add_words(const arithmetic kind, const int bits, const word_format *format,
-                        const word_lines *lines, int64_t line, int64_t word, vector words,
-                        const scalar *row, vector totals)
+/* Adds `count` words of one line, or a whole vector if that is fewer, to its totals. */
+INLINE vector add_words(const arithmetic kind, const int bits, const bool has_zeros,
+                        const line_group *group, int line, int64_t word, int64_t count,
+                        vector totals)
 {
+    const word_format *format = group->format;
     const int parts = parts_of(kind, bits);
+    const vector words =
+        load_words(bits, format, group->words + line * group->pitch + word * WORD_BYTES, count);
     vector weights[MOST_PARTS], activations[MOST_PARTS];
     UNROLLED
     for (int part = 0; part < parts; part++) {
@@ -37,24 +49,22 @@ INLINE vector add_words(const arithmetic kind, const int bits, const word_format
         weights[part] = kind == IN_FLOATS
                             ? words >> (part * bits - place) & ((1U << bits) - 1) << place
                             : part_of(kind, bits, words, part);
-        activations[part] = load(row + word * parts + part * LANES);
+        activations[part] = load(group->row + word * parts + part * LANES);
     }
     if (kind == IN_INTEGERS)
         return add_products(bits, totals, weights, activations, parts) -
                add_shifted_products(format, (vector){0}, weights, parts);
-    const float_vector zeros = lines->zeros.data ? of_blocks(format, lines->zeros, line, word)
-                                                 : splat_float(format->middle);
-    float_vector sums = -zeros * load_floats(row + format->sums + word);
-    float_vector scales = of_blocks(format, lines->scales, line, word);
+    float_vector sums = load_floats(group->row + format->sums + word);
+    sums *= has_zeros ? -of_blocks(group, group->zeros, line, word) : splat_float(-format->middle);
     if (kind == IN_ROUNDED) {
-        sums += to_floats(add_products(bits, (vector){0}, weights, activations, parts));
-        scales *= load_floats(row + format->scales + word);
+        sums += to_floats(add_products(bits, (vector){0}, weights, activations, parts)) *
+                load_floats(group->row + format->scales + word);
     } else {
         UNROLLED
         for (int part = 0; part < parts; part++)
             sums += to_floats(weights[part]) * (float_vector)activations[part];
     }
-    return (vector)((float_vector)totals + sums * scales);
+    return (vector)((float_vector)totals + sums * of_blocks(group, group->scales, line, word));
 }
 
 INLINE vector add_totals(const arithmetic kind, vector a, vector b)
@@ -81,31 +91,54 @@ INLINE vector sum_each(const arithmetic kind, const vector *totals)
     return sums;
 }
 
-/* Lines past the end repeat the last one. */
-INLINE void multiply_lines_of(const arithmetic kind, const int bits, const word_format *shared,
-                              const word_lines *given, const scalar *row, scalar *results)
+INLINE vector multiply_group(const arithmetic kind, const int bits, const bool has_zeros,
+                             const line_group *group)
 {
-    const word_format format = *shared; /* copies, which no store can change */
-    const word_lines lines = *given;
-    const int64_t group_bytes = LINES_TOGETHER * lines.pitch;
-    for (int64_t first = 0; first < lines.count; first += LINES_TOGETHER) {
-        vector totals[LINES_TOGETHER] = {0};
-        const char *ahead = lines.data + first * lines.pitch + group_bytes + LINES_AHEAD_BYTES;
-        for (int64_t word = 0; word < format.words; word += LANES) {
-            UNROLLED
-            for (int i = 0; i < LINES_TOGETHER * VECTOR_BYTES; i += CACHE_LINE, ahead += CACHE_LINE)
-                __builtin_prefetch(ahead);
-            UNROLLED
-            for (int i = 0; i < LINES_TOGETHER; i++) {
-                const int64_t line = smaller(first + i, lines.count - 1);
-                const char *source = lines.data + line * lines.pitch + word * WORD_BYTES;
-                totals[i] = add_words(kind, bits, &format, &lines, line, word,
-                                      load_words(bits, &format, source, format.words - word), row,
-                                      totals[i]);
-            }
+    const int64_t words = group->format->words;
+    const char *ahead = group->words + LINES_TOGETHER * group->pitch + LINES_AHEAD_BYTES;
+    vector totals[LINES_TOGETHER] = {0};
+    int64_t word = 0;
+    for (; NEARLY_ALWAYS(word + LANES <= words); word += LANES) {
+        UNROLLED
+        for (int i = 0; i < LINES_TOGETHER * VECTOR_BYTES; i += CACHE_LINE)
+            __builtin_prefetch(ahead + word * LINES_TOGETHER * WORD_BYTES + i);
+        UNROLLED
+        for (int i = 0; i < LINES_TOGETHER; i++)
+            totals[i] = add_words(kind, bits, has_zeros, group, i, word, LANES, totals[i]);
+    }
+    if (word < words) {
+        for (int64_t i = word * WORD_BYTES; i < words * WORD_BYTES; i += CACHE_LINE / LINES_TOGETHER)
+            __builtin_prefetch(ahead + i * LINES_TOGETHER);
+        UNROLLED
+        for (int i = 0; i < LINES_TOGETHER; i++)
+            totals[i] = add_words(kind, bits, has_zeros, group, i, word, words - word, totals[i]);
+    }
+    return sum_each(kind, totals) - (kind == IN_INTEGERS ? group->row[group->format->sums] : 0);
+}
+
+/* Each of the last lines is a group by itself. */
+INLINE void multiply_lines_of(const arithmetic kind, const int bits, const word_format *shared,
+                              const word_lines *lines, const scalar *row, scalar *results)
+{
+    const word_format format = *shared; /* a copy, which no store can change */
+    line_group group = {&format, row, lines->data, lines->pitch, lines->scales, lines->zeros};
+    const int64_t count = lines->count;
+    for (int64_t line = 0, step = LINES_TOGETHER; line < count; line += step) {
+        group.words = lines->data + line * lines->pitch;
+        if (kind != IN_INTEGERS)
+            group.scales.data = row_of(lines->scales, line);
+        if (line + LINES_TOGETHER > count) {
+            group.pitch = group.scales.pitch = group.zeros.pitch = 0;
+            step = 1;
         }
-        const vector sums = sum_each(kind, totals) - (kind == IN_INTEGERS ? row[format.sums] : 0);
-        memcpy(results + first, &sums, LINES_TOGETHER * sizeof *results);
+        vector sums;
+        if (kind != IN_INTEGERS && lines->zeros.data) {
+            group.zeros.data = row_of(lines->zeros, line);
+            sums = multiply_group(kind, bits, true, &group);
+        } else {
+            sums = multiply_group(kind, bits, false, &group);
+        }
+        memcpy(results + line, &sums, LINES_TOGETHER * sizeof *results);
     }
 }
 

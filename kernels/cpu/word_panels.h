@@ -94,30 +94,41 @@ typedef struct panel_pass {
     tile results;
 } panel_pass;
 
+/* Takes `together` parts of a word. */
+INLINE void sum_parts(const int bits, const panel_pass *pass, int64_t place, const scalar *right,
+                      vector (*sums)[PANEL_VECTORS], const int rows, const int vectors,
+                      const int together)
+{
+    vector weights[PANEL_VECTORS][2];
+    UNROLLED
+    for (int i = 0; i < vectors * together; i++) {
+        vector *loaded = &weights[i / together][i % together];
+        *loaded = load(right + i / together * LANES + i % together * PANEL_WIDTH);
+#if defined(__AVX2__)
+        __asm__("" : "+v"(*loaded)); /* or each row would load it again */
+#endif
+    }
+    UNROLLED
+    for (int row = 0; row < rows; row++) {
+        const scalar *lane = pass->left[row] + place;
+        const vector activations[] = {splat(*lane), splat(lane[(together - 1) * LANES])};
+        UNROLLED
+        for (int i = 0; i < vectors; i++)
+            sums[row][i] = add_products(bits, sums[row][i], weights[i], activations, together);
+    }
+}
+
 INLINE void sum_words(const int bits, const panel_pass *pass, int64_t first, int64_t end,
                       vector (*sums)[PANEL_VECTORS], const int rows, const int vectors)
 {
-    /* Narrow weights' parts are summed together, which may be cheaper. Others have no registers. */
     const int parts = parts_of(IN_ROUNDED, bits), together = bits < 8 ? 2 : 1;
     const scalar *right = pass->panel + (first - pass->lines->first) * parts * PANEL_WIDTH;
-    for (int64_t word = first; word < end; word++, right += parts * PANEL_WIDTH) {
+    for (int64_t word = first; NEARLY_ALWAYS(word < end); word++, right += parts * PANEL_WIDTH) {
         const int64_t place = word + (word & -LANES) * (parts - 1);
         UNROLLED
-        for (int part = 0; part < parts; part += together) {
-            UNROLLED
-            for (int row = 0; row < rows; row++) {
-                const scalar *lane = pass->left[row] + place + part * LANES;
-                const vector activations[] = {splat(*lane), splat(lane[(together - 1) * LANES])};
-                UNROLLED
-                for (int i = 0; i < vectors; i++) {
-                    const scalar *column = right + part * PANEL_WIDTH + i * LANES;
-                    const vector weights[] = {load(column),
-                                              load(column + (together - 1) * PANEL_WIDTH)};
-                    sums[row][i] = add_products(bits, sums[row][i], weights, activations, together);
-                    KEEP_IN_REGISTER(sums[row][i]);
-                }
-            }
-        }
+        for (int part = 0; part < parts; part += together)
+            sum_parts(bits, pass, place + part * LANES, right + part * PANEL_WIDTH, sums, rows,
+                      vectors, together);
     }
 }
 
@@ -163,8 +174,9 @@ INLINE void multiply_rounded(const int bits, const word_format *format, const pa
             for (int row = 0; row < rows; row++) {
                 const float *own = (const float *)pass->left[row] + word;
                 scalar *total = row_of(pass->results, row) + i * LANES;
-                const float_vector sum = to_floats(sums[row][i]) - zeros * own[format->sums];
-                store(total, (vector)(load_floats(total) + sum * (scales * own[format->scales])));
+                const float_vector sum =
+                    to_floats(sums[row][i]) * own[format->scales] - zeros * own[format->sums];
+                store(total, (vector)(load_floats(total) + sum * scales));
             }
         }
     }

@@ -30,9 +30,10 @@ static void round_blocks(const word_format *format, scalar *values, float *row)
             store_part(values + i, level, length - i);
             sum += level;
         }
-        sums[word] = to_floats(fold_integers(false, sum))[0];
+        const float scale = top * (1.0F / INT8_MAX);
+        sums[word] = to_floats(fold_integers(false, sum))[0] * scale;
         for (int64_t i = 0; i < format->block_words; i++)
-            scales[word + i] = top * (1.0F / INT8_MAX);
+            scales[word + i] = scale;
     }
 }
 

@@ -36,8 +36,8 @@ typedef struct word_lines {
     const char *data; /* the first of them */
     int64_t pitch;    /* in bytes */
     int64_t count, first, words;
-    /* Floats. The zeros have the weights' shift, or no data. multiply_lines wants a row for each
-     * line. A panel wants one for each block, from that of the first word on, and whole vectors. */
+    /* Floats, which are read in whole vectors. The zeros have the weights' shift, or no data.
+     * multiply_lines wants a row for each line, and a panel one for each block of these words. */
     tile scales, zeros;
 } word_lines;
 
@@ -52,7 +52,7 @@ typedef struct word_routines {
     /* Makes floats of `count` zero points, up to a whole vector, and adds the weights' shift. */
     void (*shift_zeros)(const word_format *format, bool are_integers, void *zeros, int64_t count);
 
-    /* One prepared row by whole lines. Writes a multiple of LINES_TOGETHER results. */
+    /* One prepared row by whole lines. Writes up to LINES_TOGETHER results too many. */
     void (*multiply_lines)(const word_format *format, const word_lines *lines, const void *row,
                            void *results);
     /* Makes a panel of at most `panel_width` lines: a row for each part of each word, and one more.
