@@ -107,7 +107,7 @@ static tn_status prepare(job *work)
                                   .capacity = work->capacity ? work->capacity : ample};
     TN_TRY(open_devices(work->call, NULL, &work->context));
     work->set = allocated(tn_parameters_new(work->context));
-    TN_TRY(load_model(work->set, work->call->arguments.items[0], &work->model));
+    TN_TRY(load_model(work->call, work->set, work->call->arguments.items[0], &work->model));
     TN_TRY(tn_onnx_decoder(work->model, &options, &work->decoder));
     /* A stop token may come in time. */
     REQUIRE(longest + (work->stops.count ? 0 : work->steps) <= info_of(work).capacity,
@@ -258,6 +258,7 @@ int command_generate(invocation *call)
          "Further inputs, such as an encoder's output, as for `tenon run`"},
         {"capacity", "N", read_count, &work.capacity,
          "Tokens that the cache holds (default: enough for the steps)"},
+        QUANTIZE_FLAG(call),
     };
     parse_flags(call, flags, COUNT_OF(flags));
     if (!work.prompts.count)
