@@ -5,15 +5,19 @@ if not (opencl.found() and xxhash.found())
   subdir_done()
 endif
 
+# The loader is opened while running: see calls.c.
+opencl_headers = opencl.partial_dependency(compile_args: true, includes: true)
+
 plugins += {
   'opencl': {
     'sources': gpu_runtime_sources + files(
       'buffers.c',
+      'calls.c',
       'commands.c',
       'context.c',
       'platforms.c',
       'programs.c',
     ),
-    'dependencies': [base_dep, gpu_dep, opencl, xxhash, libm, threads],
+    'dependencies': [base_dep, gpu_dep, opencl_headers, xxhash, libm, threads, cc.find_library('dl')],
   },
 }

@@ -28,11 +28,15 @@ if not cc.links(shaderc_user, dependencies: shaderc, name: 'shared shaderc')
   endif
 endif
 
+# The loader is opened while running: see calls.c.
+vulkan_headers = vulkan.partial_dependency(compile_args: true, includes: true)
+
 plugins += {
   'vulkan': {
     'sources': gpu_runtime_sources + files(
       'adapter.c',
       'buffers.c',
+      'calls.c',
       'commands.c',
       'compiler.c',
       'context.c',
@@ -43,6 +47,6 @@ plugins += {
       'queue.c',
     ),
     'c_args': '-DSHADERC_VERSION="@0@"'.format(shaderc_version),
-    'dependencies': [base_dep, gpu_dep, vulkan, shaderc, xxhash, libm, threads],
+    'dependencies': [base_dep, gpu_dep, vulkan_headers, shaderc, xxhash, libm, threads, cc.find_library('dl')],
   },
 }

@@ -20,7 +20,6 @@ gpu_tests = {
   'validation': [],
 }
 if 'vulkan' in plugins
-  vulkan_headers = vulkan.partial_dependency(compile_args: true, includes: true)
   gpu_tests += {
     'barriers': vulkan_headers,
     'sizes': vulkan_headers,
@@ -29,7 +28,6 @@ if 'vulkan' in plugins
   }
 endif
 if 'opencl' in plugins
-  opencl_headers = opencl.partial_dependency(compile_args: true, includes: true)
   gpu_tests += {'opencl_calls': opencl_headers}
   wide_subgroups = shared_module(
     'wide-subgroups',

@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "kernels.h"
 #include "launch.h"
+#include "loader.h"
 #include "options.h"
 
 #include <stdlib.h>
@@ -91,6 +92,7 @@ static tn_status enumerate(uint32_t index, tn_device_info *info)
         return gpu_host->fail(
             TN_NOT_FOUND, "the %s driver was started before fork, and does not work in the child",
             gpu_driver_name);
+    GPU_TRY(gpu_loader_open());
     return gpu_driver_enumerate(index, info);
 }
 

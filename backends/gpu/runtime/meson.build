@@ -6,6 +6,7 @@ gpu_runtime_sources = files(
   'device.c',
   'kernels.c',
   'launch.c',
+  'loader.c',
   'options.c',
   'probe.c',
   'reports.c',
