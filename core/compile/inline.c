@@ -119,19 +119,33 @@ static bool saves_traffic(const formula *body, demand readers)
            stored + (double)(loaded - in_epilogue);
 }
 
+/* The latest ops whose results a map reads, also through up to `depth` other maps. */
+typedef struct latest_ops {
+    const step *first;
+    bool are_several;
+} latest_ops;
+
+static void find_latest_ops(const step *map, int depth, latest_ops *found)
+{
+    for (const use *own = map->uses; own < map->uses + map->use_count; own++) {
+        const use *writing = own->order == LATER ? own->storage->uses[EARLIER] : NULL;
+        const step *writer = writing && !writing->step->setup ? writing->step : NULL;
+        if (writer && step_is_map(writer) && depth > 0)
+            find_latest_ops(writer, depth - 1, found);
+        if (!writer || step_is_map(writer))
+            continue;
+        if (!found->first || writer->level > found->first->level)
+            *found = (latest_ops){writer, false};
+        found->are_several |= writer != found->first && writer->level == found->first->level;
+    }
+}
+
 /* Whether the map reads the results of two ops that would otherwise run side by side. */
 static bool joins_two_ops(const step *map)
 {
-    const step *first = NULL;
-    for (const use *own = map->uses; own < map->uses + map->use_count; own++) {
-        const use *writing = own->order == LATER ? own->storage->uses[EARLIER] : NULL;
-        if (!writing || step_is_map(writing->step) || writing->step->level + 1 != map->level)
-            continue;
-        if (first && first != writing->step)
-            return true;
-        first = writing->step;
-    }
-    return false;
+    latest_ops found = {0};
+    find_latest_ops(map, 1, &found);
+    return found.are_several;
 }
 
 static bool is_worth_it(const formula *map, demand readers, inlining stage)
@@ -286,9 +300,10 @@ static tn_status inline_map(compiler *self, step *map, const formula *body, inli
 static tn_status inline_step(compiler *self, step *which, inlining stage)
 {
     formula *body = which->outputs[0];
-    if (step_is_map(which) && (stage != INLINE_JOINS || joins_two_ops(which)))
+    bool has_rows = device_has(which->device, TN_FEATURE_ROW_PROLOGUES);
+    if (step_is_map(which) && (stage != INLINE_JOINS || (has_rows && joins_two_ops(which))))
         return inline_map(self, which, body, stage);
-    if (stage != INLINE_REST || !device_has(which->device, TN_FEATURE_ROW_PROLOGUES))
+    if (stage != INLINE_REST || !has_rows)
         return TN_UNSUPPORTED;
     TN_TRY(norm_as_formula(self, which, &body));
     return inline_map(self, which, body, stage);

@@ -54,6 +54,24 @@ static void large_models_are_right_at_other_sizes(void **state)
     assert_contains(assert_exits(shell("tenon bench resnet --device cpu --layers 9"), 1).err, "18");
 }
 
+#define TINY_LLAMA                                                                                 \
+    "--seconds 0 --layers 2 --width 64 --heads 4 --key-heads 2 --hidden 96 --vocabulary 101 "
+
+static void generation_is_checked_and_timed(void **state)
+{
+    (void)state;
+    outcome run = shell("tenon bench decode-f16 decode-q8 decode-q4 prefill-f16 prefill-q4 "
+                        "--device cpu --strict --json --batch 2 --tokens 3 " TINY_LLAMA);
+    for (size_t i = 0; i < 5; i++) {
+        json_t *entry = result_at(assert_exits(run, 0), i);
+        assert_true(number_field(entry, "median_ms") > 0 && number_field(entry, "kernels") > 0);
+        assert_true(number_field(entry, "error") < 2e-3 && number_field(entry, "hidden") == 96);
+        assert_string_equal(text_field(entry, "checked_against"), "reference");
+    }
+    run = shell("tenon bench decode-q4 --device cpu " TINY_LLAMA "--key-heads 3");
+    assert_contains(assert_exits(run, 1).err, "3 key heads");
+}
+
 static void large_models_that_are_wrong_get_no_time(void **state)
 {
     (void)state;
@@ -230,6 +248,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_workload_is_right_on_the_cpu),
         cmocka_unit_test(large_models_are_right_at_other_sizes),
+        cmocka_unit_test(generation_is_checked_and_timed),
         cmocka_unit_test(large_models_that_are_wrong_get_no_time),
         cmocka_unit_test(runs_on_vulkan),
         cmocka_unit_test(runs_on_opencl),

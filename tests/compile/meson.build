@@ -8,6 +8,7 @@ foreach name : [
   'memory',
   'queued_host',
   'recompute',
+  'rows',
   'serial',
   'threads',
   'updates',

@@ -15,7 +15,7 @@ LIBRARIES = [
 SHARED = {
     f"base/{name}.h"
     for name in ["arena", "check", "clock", "float_mode", "parallel", "printable", "sized", "types"]
-} | {"ops/attention.h", "ops/list.h"}
+} | {"ops/attention.h", "ops/list.h", "ops/quantized.h"}
 
 
 def core_includes(root: Path, source: Path) -> list[str]:
