@@ -53,6 +53,7 @@ def main(module: str, output: str, depfile: str, include_folder: str, *compiler:
     paths = [str(path).replace(" ", r"\ ") for path in (folder, *folder.glob("*.h"))]
     Path(depfile).write_text(f"{output}: {' '.join(paths)}\n", "utf-8")
 
+    headers.pop("gpu.h", None)  # the kit is linked into plugins, not into the libraries
     mpi_header = headers.pop("mpi.h")
     includes = "".join(f"#include <tenon/{name}>\n" for name in headers)
     ffi = FFI()

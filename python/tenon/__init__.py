@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ._c import lib, text
+from ._decoder import Decoder
 from ._devices import Device, devices
 from ._errors import (
     ArgumentError,
@@ -26,6 +27,7 @@ __all__ = [
     "ArgumentError",
     "BadFileError",
     "BadIndexError",
+    "Decoder",
     "Device",
     "DeviceError",
     "Error",

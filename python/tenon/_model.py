@@ -1,19 +1,21 @@
-"""Loading an ONNX model, and what its file declares."""
+"""Loading an ONNX model, what its file declares, and what sessions and decoders share."""
 
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from ._arrays import STORAGE
-from ._c import CData, FilePath, check_file, create, encode_path, lib, sized, text
+from ._c import CData, FilePath, check_file, create, encode_path, ffi, lib, sized, text
 from ._devices import new_parameters
 from ._errors import ArgumentError, Error
 
 # A path, the file's content, or an onnx.ModelProto.
 ModelSource: TypeAlias = FilePath | bytes | bytearray | memoryview | Any
+# tn_onnx_input or one of its kin.
+PortFunction: TypeAlias = Callable[[CData, int, CData], int]
 
 
 @dataclass(frozen=True)
@@ -70,9 +72,7 @@ def load(context: CData, path: bytes, quantize: int | None) -> CData:
     if quantize not in (None, 4, 8):
         raise ArgumentError(f"quantize is 4, 8 or None, not {quantize!r}")
     weights = new_parameters(context)
-    options = sized("tn_onnx_load_options", flags=lib.TN_ONNX_UNSIGNED)
-    if quantize:
-        options.quantize_bits = quantize
+    options = sized("tn_onnx_load_options", flags=lib.TN_ONNX_UNSIGNED, quantize_bits=quantize or 0)
     return create(
         lib.tn_onnx_load_with,
         *(weights, path, options),
@@ -89,16 +89,32 @@ def read_metadata(path: bytes) -> ModelMetadata:
     return ModelMetadata(*(fields[key] for key in keys))
 
 
-def ports(model: CData, port_at: Callable[[CData, int, CData], int]) -> list[CData]:
-    """All that tn_onnx_input or one of its kin gives."""
+def _ports(model: CData, port_at: PortFunction) -> list[CData]:
     found: list[CData] = []
     while port_at(model, len(found), port := sized("tn_onnx_port")) == lib.TN_OK:
         found.append(port)
     return found
 
 
-def describe(port: CData) -> NodeArg:
-    sizes = [(port.shape.sizes[axis], port.symbols[axis]) for axis in range(port.shape.rank)]
-    shape = [size if size >= 0 else text(symbol) or None for size, symbol in sizes]
-    name = _TYPE_NAMES.get(port.type) or STORAGE[port.type].name
-    return NodeArg(text(port.name), shape, f"tensor({name})")
+def port_types(model: CData, port_at: PortFunction) -> dict[str, tuple[bytes, int]]:
+    """The name for C and the tn_type of each port."""
+    return {text(port.name): (ffi.string(port.name), port.type) for port in _ports(model, port_at)}
+
+
+def describe_ports(model: CData, port_at: PortFunction) -> list[NodeArg]:
+    described = []
+    for port in _ports(model, port_at):
+        axes = range(port.shape.rank)
+        sizes = [(port.shape.sizes[axis], text(port.symbols[axis])) for axis in axes]
+        shape = [size if size >= 0 else symbol or None for size, symbol in sizes]
+        type = _TYPE_NAMES.get(port.type) or STORAGE[port.type].name
+        described.append(NodeArg(text(port.name), shape, f"tensor({type})"))
+    return described
+
+
+def refuse(name: object, known: Iterable[str], kind: str) -> NoReturn:
+    raise ArgumentError(f"the model has no {kind} {name!r}; it has {list(known)}")
+
+
+def explain(plan: CData) -> str:
+    return text(create(lib.tn_plan_explain, plan, lib.TN_EXPLAIN_TEXT, ffi.NULL, free=lib.free))

@@ -3,13 +3,13 @@
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from . import _model
 from ._arrays import STORAGE, Array, address, from_shape, pack, to_shape, unpack
-from ._c import CData, check, create, ffi, interruptibly, lib, sized, text
+from ._c import CData, check, create, ffi, interruptibly, lib, sized
 from ._devices import Device, context_devices, open_context, precision_of
 from ._errors import ArgumentError
 from ._model import ModelMetadata, ModelSource, NodeArg
@@ -25,7 +25,7 @@ class InferenceSession:
         path_or_bytes: The model's file, that file's content, or an `onnx.ModelProto`.
         device: A device list such as "vulkan" or "cpu:threads=4"; by default TENON_DEVICE, or else
             the best GPU.
-        precision: The least that f32 products keep: "full", "split" or "half".
+        precision: The least that products keep: "full", "split", "half" or "int8".
         strict: Makes an op that the named devices lack an error, where it would run on the CPU.
         quantize: 8 or 4 turns the large weights of products into so many bits while loading.
         loop_limit: The most iterations of Loop nodes in one run.
@@ -53,10 +53,9 @@ class InferenceSession:
         with _model.model_file(path_or_bytes) as path:
             self._model = _model.load(context, path, quantize)
             self._metadata = _model.read_metadata(path)
-        self._required = self._ports(lib.tn_onnx_input)
-        self._inputs = self._required | self._ports(lib.tn_onnx_optional_input)
-        self._output_names = [output.name for output in self.get_outputs()]
-        self._outputs = self._ports(lib.tn_onnx_output)
+        self._required = _model.port_types(self._model, lib.tn_onnx_input)
+        self._inputs = self._required | _model.port_types(self._model, lib.tn_onnx_optional_input)
+        self._outputs = _model.port_types(self._model, lib.tn_onnx_output)
 
         # Threads run at once on the CPU, each in a tn_session of its own. On a GPU they take turns,
         # as it reports a bad index to whoever waits next.
@@ -65,11 +64,6 @@ class InferenceSession:
         self._turn: AbstractContextManager[Any] = nullcontext() if on_cpu else threading.RLock()
         self._idle: list[CData] = []
         self._idle.append(self._take_session())
-
-    def _ports(self, port_at: Any) -> dict[str, tuple[bytes, int]]:
-        """The name for C and the tn_type of each port."""
-        ports = _model.ports(self._model, port_at)
-        return {text(port.name): (ffi.string(port.name), port.type) for port in ports}
 
     def _take_session(self) -> CData:
         """The tn_session that ran last, or a new one if all are running."""
@@ -82,15 +76,14 @@ class InferenceSession:
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that every run needs."""
-        return [_model.describe(port) for port in _model.ports(self._model, lib.tn_onnx_input)]
+        return _model.describe_ports(self._model, lib.tn_onnx_input)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """The inputs that have a default in the file."""
-        ports = _model.ports(self._model, lib.tn_onnx_optional_input)
-        return [_model.describe(port) for port in ports]
+        return _model.describe_ports(self._model, lib.tn_onnx_optional_input)
 
     def get_outputs(self) -> list[NodeArg]:
-        return [_model.describe(port) for port in _model.ports(self._model, lib.tn_onnx_output)]
+        return _model.describe_ports(self._model, lib.tn_onnx_output)
 
     def get_modelmeta(self) -> ModelMetadata:
         return self._metadata
@@ -113,8 +106,8 @@ class InferenceSession:
         if isinstance(output_names, str) or not hasattr(input_feed, "items"):
             raise ArgumentError("run takes a list of output names or None, and a dict of inputs")
         names = [
-            self._outputs.get(name) or _refuse(name, self._outputs, "output")
-            for name in output_names or self._output_names
+            self._outputs.get(name) or _model.refuse(name, self._outputs, "output")
+            for name in output_names or self._outputs
         ]
         with self._turn:
             session = self._take_session()
@@ -131,7 +124,7 @@ class InferenceSession:
     def _set_inputs(self, session: CData, feed: Mapping[str, Any]) -> None:
         lib.tn_session_unset(session, ffi.NULL)
         for name, value in feed.items():
-            c_name, type = self._inputs.get(name) or _refuse(name, self._inputs, "input")
+            c_name, type = self._inputs.get(name) or _model.refuse(name, self._inputs, "input")
             array = pack(value, type, f'input "{name}"')
             check(lib.tn_session_set(session, c_name, type, to_shape(array.shape), address(array)))
         if not self._required.keys() <= feed.keys():
@@ -145,16 +138,11 @@ class InferenceSession:
             try:
                 plan, stages = ffi.new("tn_plan **"), list[str]()
                 while lib.tn_session_plan(session, len(stages), plan) == lib.TN_OK:
-                    arguments = (plan[0], lib.TN_EXPLAIN_TEXT, ffi.NULL)
-                    stages.append(text(create(lib.tn_plan_explain, *arguments, free=lib.free)))
+                    stages.append(_model.explain(plan[0]))
             finally:
                 self._idle.append(session)
         devices = ", ".join(self.get_providers())
         return "\n".join(stages) or f"Nothing has run yet. The devices are {devices}.\n"
-
-
-def _refuse(name: object, known: Mapping[str, object], kind: str) -> NoReturn:
-    raise ArgumentError(f"the model has no {kind} {name!r}; it has {list(known)}")
 
 
 def _read_output(session: CData, name: bytes) -> Array:

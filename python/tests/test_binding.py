@@ -15,7 +15,7 @@ from tenon._devices import new_parameters, open_context
 
 def test_every_public_function_is_bound():
     headers = Path(__file__).parents[2] / "include/tenon"
-    texts = [path.read_text() for path in headers.glob("*.h") if path.name != "mpi.h"]
+    texts = [path.read_text() for path in headers.glob("*.h") if path.stem not in ("mpi", "gpu")]
     names = re.findall(r"^(?:TN_API|static inline) [^(]*\b(tn_\w+)\(", "".join(texts), re.M)
     assert len(names) > 300
     assert [name for name in names if not hasattr(lib, name)] == []
