@@ -136,10 +136,14 @@ static tn_node multiply_in(tn_precision precision, tn_node x, tn_node weights, t
                scales ? "2, 4 or 8" : "8");
     if (scales) {
         tn_shape blocks;
-        OP_TRY(check_weights(weights, scales, zeros, depth ? 8 * bytes / depth : 8));
+        int bits = depth ? (int)(8 * bytes / depth) : 8;
+        OP_TRY(check_weights(weights, scales, zeros, bits));
         OP_TRY(find_blocks(weights, scales, zeros, &blocks));
-        OP_REQUIRE(tn_type_widen(x->type) == TN_F32 && scales->type != TN_F64,
-                   "x and the scales must be f32, f16 or bf16");
+        OP_TRY(check_types(FLOATS, &x, 1));
+        if (x->type == TN_F64 || scales->type == TN_F64) /* which the primitive lacks */
+            return tn_matmul(
+                x, tn_transpose(dequantize_to(x->type, node_after(weights, x), scales, zeros, bits),
+                                0, 1));
         scales = tn_broadcast(scales, blocks);
         zeros = zeros ? tn_broadcast(zeros, blocks) : NULL;
     } else {

@@ -19,6 +19,31 @@ static void an_old_plugin_trains_a_network(void **state)
     assert_contains(assert_exits(result, 0).out, "old:0");
 }
 
+/* It has only maps and matmul. */
+static void an_old_plugin_multiplies_quantized_weights(void **state)
+{
+    (void)state;
+    tn_context *context = open_or_skip("old", TN_OPEN_STRICT);
+    tn_parameters *set = tn_parameters_new(context);
+    tn_graph *graph = tn_graph_new(set);
+    tn_node bytes = tn_constant(graph, TN_U8, TN_SHAPE(2, 1), (uint8_t[]){0x9f, 0x80});
+    tn_node x = tn_input(graph, "x", TN_F32, TN_SHAPE(2));
+    tn_node sums = tn_matmul_quantized(tn_cast(tn_slice(x, 0, 1, 1, 1), TN_U8), bytes, NULL, NULL);
+    tn_node y = tn_matmul_quantized(x, bytes, tn_scalar(x, 0.5), NULL);
+    tn_output(tn_add(y, tn_cast(sums, TN_F32)), "y");
+    tn_plan *plan;
+    float values[] = {1, 10};
+    assert_ok(tn_compile(graph, NULL, &plan));
+    assert_ok(tn_plan_set(plan, "x", values, sizeof values));
+    assert_ok(tn_plan_run(plan));
+    assert_ok(tn_plan_get(plan, "y", values, sizeof values));
+    assert_true(values[0] == 1598.5 && values[1] == 1276);
+    tn_plan_free(plan);
+    tn_graph_free(graph);
+    tn_parameters_free(set);
+    tn_close(context);
+}
+
 static void new_plugins_run_on_an_old_core(void **state)
 {
     (void)state;
@@ -35,6 +60,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_old_plugin_conforms),
         cmocka_unit_test(an_old_plugin_trains_a_network),
+        cmocka_unit_test(an_old_plugin_multiplies_quantized_weights),
         cmocka_unit_test(new_plugins_run_on_an_old_core),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -7,6 +7,7 @@ probes = static_library(
   'norms.c',
   'order.c',
   'products.c',
+  'quantized.c',
   'recurrent.c',
   'sampling.c',
   'shapes.c',
@@ -46,7 +47,7 @@ foreach device : ['reference', 'cpu', 'vulkan', 'opencl']
   )
 endforeach
 
-foreach name : ['building', 'custom', 'recognize']
+foreach name : ['building', 'custom', 'recognize', 'recognize_quantized']
   test(
     'graph-' + name,
     executable('test-graph-' + name, name + '.c', dependencies: test_dep),

@@ -6,6 +6,7 @@
 probe_fn unary_functions, activations, binary_functions, logic, integers;   /* elementwise.c */
 probe_fn views, joins, reductions, lookups, sparse_lists;                   /* shapes.c */
 probe_fn matrix_products, convolutions, pools;                              /* products.c */
+probe_fn quantized_products, integer_products;                              /* quantized.c */
 probe_fn norms, softmaxes, losses, losses_with_options, rotations;          /* norms.c */
 probe_fn attentions, attention_edges, lowest_masks;                         /* attention.c */
 probe_fn sorts, scans;                                                      /* order.c */
@@ -45,6 +46,8 @@ static const probe_case probe_cases[] = {
     CASE(lookups, 0),
     CASE(sparse_lists, 0),
     CASE(matrix_products, 0),
+    CASE(quantized_products, 0),
+    CASE(integer_products, 0),
     CASE(convolutions, 0),
     CASE(pools, 0),
     CASE(norms, 0),

@@ -15,6 +15,24 @@ static layer_name new_name(const maker *m)
     return name;
 }
 
+static tn_node draw_bytes(maker *m, tn_shape shape)
+{
+    return tn_cast(draw_indices(m, shape, 0, UINT8_MAX), TN_U8);
+}
+
+/* As the primitive, or spelled out for the graph to recognise. */
+static tn_node quantized_product(maker *m, tn_node x, int64_t depth, int64_t width)
+{
+    int bits = depth % 4 ? 8 : (int)PICK(&m->dice, 2, 4, 8);
+    tn_shape blocks = TN_SHAPE(width, depth % 16 ? 1 : 2);
+    tn_node weights = draw_bytes(m, TN_SHAPE(width, depth * bits / 8));
+    tn_node scales = draw_weights(m, tn_node_type(x), blocks, depth << 2 * bits);
+    tn_node zeros = bits == 8 && chance(&m->dice, 50) ? draw_bytes(m, blocks) : NULL;
+    if (chance(&m->dice, 50))
+        return tn_matmul_quantized(x, weights, scales, zeros);
+    return tn_matmul(x, tn_transpose(tn_dequantize(weights, scales, zeros, bits), 0, 1));
+}
+
 tn_node product_step(maker *m, tn_node x)
 {
     if (tn_node_shape(x).rank < 2 || chance(&m->dice, 20))
@@ -23,7 +41,7 @@ tn_node product_step(maker *m, tn_node x)
     tn_shape shape = tn_node_shape(x);
     int64_t rows = shape.sizes[shape.rank - 2], depth = shape.sizes[shape.rank - 1];
     int64_t width = chance(&m->dice, 25) && depth <= 100 ? depth : draw_length(m);
-    switch (roll(&m->dice, 0, 6)) {
+    switch (roll(&m->dice, 0, 7)) {
     case 0:
         return tn_matmul(draw_weights(m, type, TN_SHAPE(width, rows), rows), x);
     case 1:
@@ -38,6 +56,8 @@ tn_node product_step(maker *m, tn_node x)
         if (depth <= 100)
             return tn_gemm(x, tn_tanh(x), NULL, 1 / (double)rows, 0, TN_GEMM_TRANSPOSE_A);
         return x;
+    case 4:
+        return quantized_product(m, x, depth, width);
     default: {
         tn_node weights = draw_weights(m, type, TN_SHAPE(width, depth), depth);
         return tn_gemm(x, weights, maybe_operand(m, x, TN_SHAPE(width)), 1, 1, TN_GEMM_TRANSPOSE_B);
