@@ -33,38 +33,61 @@ INLINE float_vector of_blocks(const line_group *group, tile values, int line, in
 #endif
 }
 
-/* Adds `count` words of one line, or a whole vector if that is fewer, to its totals. */
-INLINE vector add_words(const arithmetic kind, const int bits, const bool has_zeros,
-                        const line_group *group, int line, int64_t word, int64_t count,
-                        vector totals)
+/* Adds the products of a vector of words and integer activations. */
+INLINE vector add_integer_words(const arithmetic kind, const int bits, const line_group *group,
+                                int64_t word, vector words, vector sums)
 {
-    const word_format *format = group->format;
     const int parts = parts_of(kind, bits);
-    const vector words =
-        load_words(bits, format, group->words + line * group->pitch + word * WORD_BYTES, count);
     vector weights[MOST_PARTS], activations[MOST_PARTS];
     UNROLLED
     for (int part = 0; part < parts; part++) {
-        const int place = place_in_half(bits, part);
-        weights[part] = kind == IN_FLOATS
-                            ? words >> (part * bits - place) & ((1U << bits) - 1) << place
-                            : part_of(kind, bits, words, part);
+        weights[part] = part_of(kind, bits, words, part);
         activations[part] = load(group->row + word * parts + part * LANES);
     }
     if (kind == IN_INTEGERS)
-        return add_products(bits, totals, weights, activations, parts) -
-               add_shifted_products(format, (vector){0}, weights, parts);
-    float_vector sums = load_floats(group->row + format->sums + word);
-    sums *= has_zeros ? -of_blocks(group, group->zeros, line, word) : splat_float(-format->middle);
-    if (kind == IN_ROUNDED) {
-        sums += to_floats(add_products(bits, (vector){0}, weights, activations, parts)) *
-                load_floats(group->row + format->scales + word);
-    } else {
-        UNROLLED
-        for (int part = 0; part < parts; part++)
-            sums += to_floats(weights[part]) * (float_vector)activations[part];
+        sums -= add_shifted_products(group->format, (vector){0}, weights, parts);
+    return add_products(bits, sums, weights, activations, parts);
+}
+
+/* Adds `count` words of each line, or a whole vector if that is fewer, to its totals. The lines
+ * take turns at each stage, as one line's instructions all wait for each other. */
+INLINE void add_words(const arithmetic kind, const int bits, const bool has_zeros,
+                      const line_group *group, int64_t word, int64_t count, vector *totals)
+{
+    const word_format *format = group->format;
+    const int float_parts = kind == IN_FLOATS ? parts_of(kind, bits) : 0;
+    vector words[LINES_TOGETHER];
+    float_vector sums[LINES_TOGETHER];
+    UNROLLED
+    for (int i = 0; i < LINES_TOGETHER; i++) {
+        words[i] =
+            load_words(bits, format, group->words + i * group->pitch + word * WORD_BYTES, count);
+        if (kind == IN_INTEGERS)
+            totals[i] = add_integer_words(kind, bits, group, word, words[i], totals[i]);
+        if (kind == IN_ROUNDED)
+            words[i] = add_integer_words(kind, bits, group, word, words[i], (vector){0});
     }
-    return (vector)((float_vector)totals + sums * of_blocks(group, group->scales, line, word));
+    if (kind == IN_INTEGERS)
+        return;
+    UNROLLED
+    for (int i = 0; i < LINES_TOGETHER; i++) {
+        sums[i] = load_floats(group->row + format->sums + word) *
+                  -(has_zeros ? of_blocks(group, group->zeros, i, word) : splat_float(format->middle));
+        if (kind == IN_ROUNDED)
+            sums[i] += to_floats(words[i]) * load_floats(group->row + format->scales + word);
+    }
+    UNROLLED
+    for (int part = 0; part < float_parts; part++) {
+        const int place = place_in_half(bits, part);
+        UNROLLED
+        for (int i = 0; i < LINES_TOGETHER; i++)
+            sums[i] += to_floats(words[i] >> (part * bits - place) & ((1U << bits) - 1) << place) *
+                       load_floats(group->row + word * float_parts + part * LANES);
+    }
+    UNROLLED
+    for (int i = 0; i < LINES_TOGETHER; i++)
+        totals[i] =
+            (vector)((float_vector)totals[i] + sums[i] * of_blocks(group, group->scales, i, word));
 }
 
 INLINE vector add_totals(const arithmetic kind, vector a, vector b)
@@ -102,16 +125,12 @@ INLINE vector multiply_group(const arithmetic kind, const int bits, const bool h
         UNROLLED
         for (int i = 0; i < LINES_TOGETHER * VECTOR_BYTES; i += CACHE_LINE)
             __builtin_prefetch(ahead + word * LINES_TOGETHER * WORD_BYTES + i);
-        UNROLLED
-        for (int i = 0; i < LINES_TOGETHER; i++)
-            totals[i] = add_words(kind, bits, has_zeros, group, i, word, LANES, totals[i]);
+        add_words(kind, bits, has_zeros, group, word, LANES, totals);
     }
     if (word < words) {
         for (int64_t i = word * WORD_BYTES; i < words * WORD_BYTES; i += CACHE_LINE / LINES_TOGETHER)
             __builtin_prefetch(ahead + i * LINES_TOGETHER);
-        UNROLLED
-        for (int i = 0; i < LINES_TOGETHER; i++)
-            totals[i] = add_words(kind, bits, has_zeros, group, i, word, words - word, totals[i]);
+        add_words(kind, bits, has_zeros, group, word, words - word, totals);
     }
     return sum_each(kind, totals) - (kind == IN_INTEGERS ? group->row[group->format->sums] : 0);
 }
