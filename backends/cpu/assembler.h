@@ -54,6 +54,19 @@ void emit_load(assembler *self, int target, int pointer, int element);
 void emit_store(assembler *self, int source, int pointer, int element);
 void emit_prefetch(assembler *self, int pointer, int element);
 
+/* Whether it gives an i32 otherwise than by choosing or combining bits. */
+static inline bool is_integer_arithmetic(const tn_instruction *instruction)
+{
+    return instruction->type == TN_I32 && instruction->code <= TN_CODE_MULTIPLY &&
+           instruction->code != TN_CODE_WHERE;
+}
+
+static inline int bits_narrowed_away(const tn_instruction *narrow)
+{
+    return 32 - 8 * (int)tn_type_size((tn_type)narrow->immediate.integer);
+}
+
 /* The target may be an argument's register. The scratch registers of arguments that the
  * instruction does not have may be overwritten. */
-void emit_instruction(assembler *self, tn_code code, int target, const int *arguments);
+void emit_instruction(assembler *self, const tn_instruction *instruction, int target,
+                      const int *arguments);

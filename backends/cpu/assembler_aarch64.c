@@ -9,6 +9,7 @@ enum { FIRST_SAVED = 8, SAVED_REGISTERS = 8 }; /* a callee must keep v8 to v15, 
 
 static const uint32_t fcmeq = 0x4e20e400, fcmge = 0x6e20e400, fcmgt = 0x6ea0e400;
 static const uint32_t bsl = 0x6e601c00, orr = 0x4ea01c00, eor = 0x6e201c00, cmtst = 0x4ea08c00;
+static const uint32_t shl = 0x4f005400, sshr = 0x4f000400, ushr = 0x6f000400;
 static const uint32_t ushr_31 = 0x6f210400, movi_1 = 0x4f000420;
 
 static uint32_t vector_register(int number)
@@ -96,7 +97,25 @@ void emit_prefetch(assembler *self, int pointer, int element)
     emit_word(self, 0xf9800002 | address_fields(pointer, element / 2)); /* pldl2keep */
 }
 
-void emit_instruction(assembler *self, tn_code code, int target, const int *arguments)
+static void emit_integer_instruction(assembler *self, const tn_instruction *instruction, int target,
+                                     int a, int b)
+{
+    static const uint32_t direct[] = {[TN_CODE_CAST] = 0x4ea1b800,
+                                      [TN_CODE_ADD] = 0x4ea08400,
+                                      [TN_CODE_SUBTRACT] = 0x6ea08400,
+                                      [TN_CODE_MULTIPLY] = 0x4ea09c00};
+    if (instruction->code != TN_CODE_NARROW) {
+        operate(self, direct[instruction->code], target, a, b);
+        return;
+    }
+    const uint32_t bits = bits_narrowed_away(instruction);
+    operate(self, shl | (32 + bits) << 16, target, a, 0);
+    operate(self, (instruction->immediate.integer == TN_U8 ? ushr : sshr) | (64 - bits) << 16,
+            target, target, 0);
+}
+
+void emit_instruction(assembler *self, const tn_instruction *instruction, int target,
+                      const int *arguments)
 {
     static const uint32_t direct[CODE_COUNT] = {
         [TN_CODE_ADD] = 0x4e20d400,    [TN_CODE_SUBTRACT] = 0x4ea0d400,
@@ -104,10 +123,16 @@ void emit_instruction(assembler *self, tn_code code, int target, const int *argu
         [TN_CODE_AND] = 0x4e201c00,    [TN_CODE_OR] = 0x4ea01c00,
         [TN_CODE_XOR] = 0x6e201c00,    [TN_CODE_SQRT] = 0x6ea1f800,
         [TN_CODE_NEGATE] = 0x6ea0f800, [TN_CODE_ABS] = 0x4ea0f800,
-        [TN_CODE_CAST] = 0x4e21d800,
+        [TN_CODE_CAST] = 0x4e21d800,   [TN_CODE_FLOOR] = 0x4e219800,
+        [TN_CODE_CEIL] = 0x4ea18800,   [TN_CODE_ROUND] = 0x4e218800,
     };
-    const int a = arguments[0], b = arguments[1];
+    const tn_code code = instruction->code;
+    const int a = arguments[0], b = tn_code_arity(code) > 1 ? arguments[1] : 0;
     const int own = scratch_register(self, MOST_ARGUMENTS), spare = scratch_register(self, 2);
+    if (is_integer_arithmetic(instruction)) {
+        emit_integer_instruction(self, instruction, target, a, b);
+        return;
+    }
     switch (code) {
     case TN_CODE_MIN:
     case TN_CODE_MAX: /* the processor's own order the two zeros, which the interpreter does not */
@@ -137,6 +162,6 @@ void emit_instruction(assembler *self, tn_code code, int target, const int *argu
         operate(self, eor, target, a, own);
         break;
     default:
-        operate(self, direct[code], target, a, tn_code_arity(code) > 1 ? b : 0);
+        operate(self, direct[code], target, a, b);
     }
 }

@@ -12,11 +12,13 @@ typedef enum opcode {
     VMOVUPS_STORE = OPCODE(0, 1, 0x11),
     VSQRTPS = OPCODE(0, 1, 0x51),
     VANDPS = OPCODE(0, 1, 0x54),
+    VANDNPS = OPCODE(0, 1, 0x55),
     VORPS = OPCODE(0, 1, 0x56),
     VXORPS = OPCODE(0, 1, 0x57),
     VADDPS = OPCODE(0, 1, 0x58),
     VMULPS = OPCODE(0, 1, 0x59),
     VCVTDQ2PS = OPCODE(0, 1, 0x5b),
+    VCVTTPS2DQ = OPCODE(2, 1, 0x5b),
     VSUBPS = OPCODE(0, 1, 0x5c),
     VMINPS = OPCODE(0, 1, 0x5d),
     VDIVPS = OPCODE(0, 1, 0x5e),
@@ -24,6 +26,10 @@ typedef enum opcode {
     VCMPPS = OPCODE(0, 1, 0xc2),
     VPSHIFTD = OPCODE(1, 1, 0x72),
     VPCMPEQD = OPCODE(1, 1, 0x76),
+    VPSUBD = OPCODE(1, 1, 0xfa),
+    VPADDD = OPCODE(1, 1, 0xfe),
+    VPMULLD = OPCODE(1, 2, 0x40),
+    VROUNDPS = OPCODE(1, 3, 0x08),
     VBLENDVPS = OPCODE(1, 3, 0x4a),
     VBLENDMPS = OPCODE(1, 2, 0x65),
     VPTERNLOGD = OPCODE(1, 3, 0x25),
@@ -31,9 +37,16 @@ typedef enum opcode {
     VPMOVD2M = OPCODE(2, 2, 0x39),
 } opcode;
 
-enum { SHIFT_RIGHT = 2, SHIFT_LEFT = 6 };                          /* forms of VPSHIFTD */
-enum { EQUAL = 0, UNORDERED = 3, LESS = 0x11, LESS_EQUAL = 0x12 }; /* predicates of VCMPPS */
-enum { IN_MEMORY = 0x80, IN_REGISTER = 0xc0 };                     /* modes of the last operand */
+enum { SHIFT_RIGHT = 2, SHIFT_WITH_SIGN = 4, SHIFT_LEFT = 6 }; /* forms of VPSHIFTD */
+enum {
+    EQUAL = 0,
+    UNORDERED = 3,
+    ORDERED = 7,
+    LESS = 0x11,
+    LESS_EQUAL = 0x12
+};                                             /* predicates of VCMPPS */
+enum { NEAREST = 8, DOWN = 9, UP = 10 };       /* modes of VROUNDPS */
+enum { IN_MEMORY = 0x80, IN_REGISTER = 0xc0 }; /* modes of the last operand */
 
 static void emit_bytes(assembler *self, const uint8_t *bytes, size_t count)
 {
@@ -173,7 +186,41 @@ static int single_bit(assembler *self, int direction)
     return own;
 }
 
-void emit_instruction(assembler *self, tn_code code, int target, const int *arguments)
+/* The processor gives the lowest integer for a NaN and for what is too large. */
+static void saturate_to_integer(assembler *self, int target, int a)
+{
+    const int own = own_register(self), number = scratch_register(self, 1);
+    compare(self, ORDERED, a, a);
+    if (is_avx512(self))
+        operate(self, VPMOVM2D, own, 0, CONDITION_MASK);
+    operate(self, VANDPS, number, a, own);
+    operate(self, VCVTTPS2DQ, target, 0, number);
+    operate(self, VANDNPS, own, number, target);
+    shift(self, SHIFT_WITH_SIGN, own, own, 31);
+    operate(self, VXORPS, target, target, own);
+}
+
+static void emit_integer_instruction(assembler *self, const tn_instruction *instruction, int target,
+                                     int a, int b)
+{
+    const tn_code code = instruction->code;
+    if (code == TN_CODE_CAST) {
+        saturate_to_integer(self, target, a);
+    } else if (code == TN_CODE_NARROW) {
+        shift(self, SHIFT_LEFT, target, a, bits_narrowed_away(instruction));
+        shift(self, instruction->immediate.integer == TN_U8 ? SHIFT_RIGHT : SHIFT_WITH_SIGN, target,
+              target, bits_narrowed_away(instruction));
+    } else {
+        operate(self,
+                code == TN_CODE_ADD        ? VPADDD
+                : code == TN_CODE_SUBTRACT ? VPSUBD
+                                           : VPMULLD,
+                target, a, b);
+    }
+}
+
+void emit_instruction(assembler *self, const tn_instruction *instruction, int target,
+                      const int *arguments)
 {
     static const opcode direct[CODE_COUNT] = {
         [TN_CODE_ADD] = VADDPS,    [TN_CODE_SUBTRACT] = VSUBPS, [TN_CODE_MULTIPLY] = VMULPS,
@@ -181,7 +228,18 @@ void emit_instruction(assembler *self, tn_code code, int target, const int *argu
         [TN_CODE_XOR] = VXORPS,
     };
     const int a = arguments[0], b = arguments[1], own = own_register(self);
+    const tn_code code = instruction->code;
+    if (is_integer_arithmetic(instruction)) {
+        emit_integer_instruction(self, instruction, target, a, b);
+        return;
+    }
     switch (code) {
+    case TN_CODE_FLOOR:
+    case TN_CODE_CEIL:
+    case TN_CODE_ROUND:
+        operate(self, VROUNDPS, target, 0, a);
+        EMIT(self, code == TN_CODE_FLOOR ? DOWN : code == TN_CODE_CEIL ? UP : NEAREST);
+        break;
     case TN_CODE_MIN:
     case TN_CODE_MAX: /* the processor's own give b if either is NaN */
         operate(self, code == TN_CODE_MIN ? VMINPS : VMAXPS, scratch_register(self, 2), a, b);

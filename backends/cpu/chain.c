@@ -57,13 +57,22 @@ static bool can_link(const cpu_step *step, const tn_expr *expr)
     case TN_CODE_NOT:
         return instruction->type == TN_BOOL;
     case TN_CODE_CAST:
-        return instruction->type == TN_F32 && value_size(argument) == sizeof(float);
+        return instruction->type != TN_BOOL && value_size(argument) == sizeof(float);
+    case TN_CODE_NARROW:
+        return instruction->type == TN_I32;
+    case TN_CODE_ADD:
+    case TN_CODE_SUBTRACT:
+    case TN_CODE_MULTIPLY:
+    case TN_CODE_SQRT:
+    case TN_CODE_FLOOR:
+    case TN_CODE_CEIL:
+    case TN_CODE_ROUND:
+        return true;
     case TN_CODE_REMAINDER:
         return false;
     default:
-        return argument == TN_F32 &&
-               (instruction->code == TN_CODE_SQRT ||
-                (instruction->code >= TN_CODE_ADD && instruction->code <= TN_CODE_EQUAL));
+        return argument == TN_F32 && instruction->code >= TN_CODE_DIVIDE &&
+               instruction->code <= TN_CODE_EQUAL;
     }
 }
 
@@ -130,7 +139,7 @@ static void emit_step(chain_builder *builder, const cpu_step *step)
             if (held == NO_SLOT && (i == 0 || !is_uniform))
                 emit_load(out, registers[k], k, i * out->lanes);
         }
-        emit_instruction(out, step->instruction.code, target * vectors + i, registers);
+        emit_instruction(out, &step->instruction, target * vectors + i, registers);
     }
     builder->slots[target] = (slot){step, false};
     if (builder->stream->steps + step->last_use >= builder->end)

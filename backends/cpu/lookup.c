@@ -6,7 +6,13 @@
 
 #include <string.h>
 
-enum { LOOKUP_TILE = 4096, MOST_PICKS = LOOKUP_TILE / GROUP, SCATTER_WIDTH = 128, ROW_CYCLES = 15 };
+enum {
+    LOOKUP_TILE = 4096,
+    MOST_PICKS = LOOKUP_TILE / GROUP,
+    COPIED_TILE = 1 << 15,
+    SCATTER_WIDTH = 128,
+    ROW_CYCLES = 15
+};
 
 /* There are `tables` tables, and `picks` rows are taken from or added to each. */
 typedef struct lookup_state {
@@ -16,6 +22,7 @@ typedef struct lookup_state {
     uint32_t index_input;
     bool shares_indices; /* all tables have the same picks */
     bool picks_elements; /* of 32 bits, which are then the columns of the stream */
+    bool copies_bytes;   /* of gathered rows, which are too narrow to be a tile's values */
     cpu_stream picked;
     cpu_grid tasks;
     size_t rows_buffer, table_buffer;
@@ -72,6 +79,15 @@ static void prepare_gather(void *state)
     describe_tables(lookup, kernel->op->inputs[0], y);
     const cpu_walk order = walk_in_order(y->rank, y->rank - 1 - lookup->picks_elements);
     stream_of_output(kernel, &lookup->picked, 0, &order);
+    const cpu_matrix *plain = lookup->picked.plain;
+    lookup->copies_bytes = plain && !is_stored_as_value(y->type) && y->type != TN_BOOL &&
+                           lookup->shares_indices && plain->rows.rank == 1 &&
+                           view_is_dense(&plain->columns) && view_is_dense(&lookup->table.columns);
+    if (lookup->copies_bytes) {
+        lookup->tasks =
+            grid_of(lookup->tables * lookup->picks, lookup->width, COPIED_TILE, COPIED_TILE);
+        return;
+    }
     lookup->tasks =
         lookup->picks_elements
             ? grid_of(lookup->tables, lookup->picks, MOST_PICKS, LOOKUP_TILE)
@@ -139,10 +155,60 @@ static void gather_task(cpu_job *job, char *memory, int64_t task)
     cursor_write(&y, area, rows);
 }
 
+/* A row goes in pieces of a constant size, the last of which may overlap the one before. */
+static inline __attribute__((always_inline)) void copy_rows(cpu_job *job, region area,
+                                                            const int64_t piece)
+{
+    const lookup_state *lookup = job->state;
+    const cpu_matrix *table = &lookup->table, *y = lookup->picked.plain;
+    const int64_t size = (int64_t)tn_type_size(y->type), last = area.width * size - piece;
+    const int64_t picks = lookup->picks, entries = lookup->entries;
+    const int64_t entry_bytes = view_stride(&table->rows) * size,
+                  pitch = view_stride(&y->rows) * size;
+    const index_row indices = index_vector_of(job, lookup->index_input);
+    const char *first =
+        element_at(input_address(job, 0), y->type,
+                   table->offset + area.row / picks * lookup->table_stride + area.column);
+    char *target =
+        element_at(tn_binding_address(job->launch->outputs[0]), y->type, y->offset + area.column) +
+        area.row * pitch;
+    for (int64_t pick = area.row % picks; area.rows-- > 0; target += pitch) {
+        const int64_t index = index_in_row(indices, pick);
+        if (check_index(job, index, entries)) {
+            const char *source = first + index * entry_bytes;
+            for (int64_t done = 0; done < last; done += piece)
+                memcpy(target + done, source + done, piece);
+            memcpy(target + last, source + last, piece);
+        } else {
+            memset(target, 0, last + piece);
+        }
+        if (++pick == picks) {
+            pick = 0;
+            first += lookup->table_stride * size;
+        }
+    }
+}
+
+static void copy_task(cpu_job *job, char *memory, int64_t task)
+{
+    (void)memory;
+    const lookup_state *lookup = job->state;
+    const region area = grid_region(&lookup->tasks, task);
+    const int64_t bytes = area.width * (int64_t)tn_type_size(lookup->table.type);
+    if (bytes >= CACHE_LINE)
+        copy_rows(job, area, CACHE_LINE);
+    else if (bytes >= 8)
+        copy_rows(job, area, 8);
+    else if (bytes >= 2)
+        copy_rows(job, area, 2);
+    else
+        copy_rows(job, area, 1);
+}
+
 static void run_gather(cpu_job *job)
 {
     const lookup_state *lookup = job->state;
-    run_tasks(job, grid_count(&lookup->tasks), gather_task);
+    run_tasks(job, grid_count(&lookup->tasks), lookup->copies_bytes ? copy_task : gather_task);
 }
 
 /* Tasks divide the tables and their columns, so each element's updates are applied in order. */

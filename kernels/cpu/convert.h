@@ -31,6 +31,16 @@ INLINE half_vector to_halves(vector bits)
 #endif
 }
 
+INLINE byte_vector to_bytes(vector bits)
+{
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    const __m128i halves = (__m128i)to_halves(bits & 0xff);
+    return (byte_vector)_mm_cvtsi128_si64(_mm_packus_epi16(halves, halves));
+#else
+    return __builtin_convertvector(bits, byte_vector);
+#endif
+}
+
 INLINE vector load_bytes(const char *source)
 {
 #if defined(__AVX512F__)
@@ -143,7 +153,7 @@ INLINE void store_stored(const tn_type type, char *target, int64_t stride, vecto
     } else if (stride == 1 && count >= LANES && size == 2) {
         *(half_vector *)target = type == TN_F16 ? narrow_f16(value) : to_halves(bits & 0xffff);
     } else if (stride == 1 && count >= LANES) {
-        *(byte_vector *)target = __builtin_convertvector(bits, byte_vector);
+        *(byte_vector *)target = to_bytes(bits);
     } else {
         scalar lanes[LANES];
         store(lanes, bits);

@@ -3,7 +3,7 @@
 
 #include <sys/prctl.h>
 
-enum { INPUTS = 3, OUTPUTS = 3, LONGEST = 70000, EXPRESSIONS = 60 };
+enum { INPUTS = 3, OUTPUTS = 4, LONGEST = 70000, EXPRESSIONS = 60 };
 
 static uint32_t seed = 1;
 
@@ -46,6 +46,25 @@ static tn_instruction draw_instruction(const tn_instruction *code, uint32_t leng
     return made;
 }
 
+/* Through integers and back, as quantising goes. Gives the new length. */
+static uint32_t draw_integers(tn_instruction *code, uint16_t at)
+{
+    static const tn_type stored[] = {TN_U8, TN_I8, TN_I16, TN_I32};
+    code[at] = (tn_instruction){TN_CODE_CONSTANT, TN_F32, .immediate.real = draw(2) ? 150 : 2e9};
+    code[at + 1] =
+        (tn_instruction){TN_CODE_MULTIPLY, TN_F32, .a = at, draw_value(code, at, TN_F32)};
+    code[at + 2] = (tn_instruction){TN_CODE_FLOOR + draw(3), TN_F32, .a = at + 1};
+    code[at + 3] = (tn_instruction){TN_CODE_CAST, TN_I32, .a = at + 1 + draw(2)};
+    code[at + 4] = (tn_instruction){TN_CODE_CAST, TN_I32, .a = draw_value(code, at, TN_F32)};
+    code[at + 5] = (tn_instruction){TN_CODE_ADD + draw(3), TN_I32, .a = at + 3, at + 4};
+    const tn_type type = stored[draw(COUNT_OF(stored))];
+    code[at + 6] = type == TN_I32 ? (tn_instruction){TN_CODE_XOR, TN_I32, .a = at + 5, at + 4}
+                                  : (tn_instruction){TN_CODE_NARROW, TN_I32, .a = at + 5,
+                                                     .immediate.integer = type};
+    code[at + 7] = (tn_instruction){TN_CODE_CAST, TN_F32, .a = at + 6};
+    return at + 8;
+}
+
 /* The first output is the sum of all floats, with those that are not finite left out. */
 static uint32_t draw_expression(tn_instruction *code)
 {
@@ -69,10 +88,10 @@ static uint32_t draw_expression(tn_instruction *code)
         code[length++] = (tn_instruction){TN_CODE_ADD, TN_F32, .a = sum, value};
         code[length++] = (tn_instruction){TN_CODE_WHERE, TN_F32, .a = at + 1, at + 2, sum};
     }
+    length = draw_integers(code, (uint16_t)length);
+    const uint16_t stored[OUTPUTS] = {sum, draw_value(code, drawn, TN_F32), length - 1, length - 6};
     for (uint32_t i = 0; i < OUTPUTS; i++)
-        code[length++] =
-            (tn_instruction){TN_CODE_STORE, TN_F32, i ? draw_value(code, drawn, TN_F32) : sum,
-                             .immediate.integer = i};
+        code[length++] = (tn_instruction){TN_CODE_STORE, TN_F32, stored[i], .immediate.integer = i};
     return length;
 }
 
