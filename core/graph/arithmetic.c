@@ -9,7 +9,7 @@ static void add_gradient(tn_node node, const tn_node *dy, const bool *wanted, tn
 
 tn_node tn_add(tn_node a, tn_node b)
 {
-    return binary_op("add", TN_CODE_ADD, NUMBERS, add_gradient, a, b);
+    return recognize_rotation(binary_op("add", TN_CODE_ADD, NUMBERS, add_gradient, a, b));
 }
 
 tn_node tn_add_n(const tn_node *terms, size_t count)

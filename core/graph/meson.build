@@ -32,6 +32,7 @@ core_sources += files(
   'recompute.c',
   'recurrent.c',
   'reduce.c',
+  'rotary.c',
   'rules.c',
   'sample.c',
   'scan.c',

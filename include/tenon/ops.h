@@ -138,6 +138,8 @@ TN_API tn_node tn_pairwise_product(tn_node x);
 /* Rotary embedding of x [..., D], at `positions` that broadcast to [...]. Pair i turns by
  * position * base^(-2i / D), and is elements i and i + D/2, or 2i and 2i + 1 if interleaved. */
 TN_API tn_node tn_rotary(tn_node x, tn_node positions, double base, bool interleaved);
+/* The same by given angles, whose cosines and sines broadcast to [..., D/2]. */
+TN_API tn_node tn_rotate(tn_node x, tn_node cosines, tn_node sines, bool interleaved);
 
 /* ---- Shapes, on any type -------------------------------------------------------------------- */
 

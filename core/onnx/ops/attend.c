@@ -44,17 +44,12 @@ tn_status onnx_look_up_rotation(const onnx_call *call, size_t tables, tn_node po
 tn_status onnx_rotate(tn_node *x, const tn_node rotation[2], int64_t turned, bool interleaved)
 {
     tn_shape shape = tn_node_shape(*x);
-    int64_t size = shape.sizes[3], pairs = turned / 2, step = interleaved ? 2 : 1;
+    int64_t size = shape.sizes[3], pairs = turned / 2;
     REQUIRE(turned > 0 && turned <= size && turned % 2 == 0,
             "%" PRId64 " of a head's %" PRId64 " values cannot be turned in pairs", turned, size);
     tn_node cosine = onnx_insert_axis(tn_slice(rotation[0], 2, 0, pairs, 1), 1);
     tn_node sine = onnx_insert_axis(tn_slice(rotation[1], 2, 0, pairs, 1), 1);
-    tn_node a = tn_slice(*x, 3, 0, pairs, step);
-    tn_node b = tn_slice(*x, 3, interleaved ? 1 : pairs, pairs, step);
-    tn_node pair[] = {tn_subtract(tn_multiply(a, cosine), tn_multiply(b, sine)),
-                      tn_add(tn_multiply(a, sine), tn_multiply(b, cosine))};
-    shape.sizes[3] = turned;
-    tn_node parts[] = {tn_reshape(tn_stack(pair, 2, interleaved ? 4 : 3), shape),
+    tn_node parts[] = {tn_rotate(tn_slice(*x, 3, 0, turned, 1), cosine, sine, interleaved),
                        tn_slice(*x, 3, turned % size, size - turned, 1)};
     *x = tn_concat(parts, 2, 3);
     return TN_OK;
