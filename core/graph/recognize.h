@@ -11,14 +11,14 @@
  * the second changes nothing there. */
 tn_node recognize_attention(tn_node product);
 tn_node recognize_norm(tn_node y);
+/* The same for a sum, x * cos + concat(-second half, first half) * sin, which becomes one map. */
+tn_node recognize_rotation(tn_node sum);
 /* Likewise for the result y of a product, a convolution, or a lookup on the first axis. */
 tn_node recognize_quantized_product(tn_node y);
 tn_node recognize_integer_conv(tn_node x, tn_node filters, const tn_window *window, tn_node y);
 tn_node recognize_quantized_rows(tn_node x, tn_node index, tn_node y);
 /* Filters that, if they are large and dequantised, are so in each run, when x has been computed. */
 tn_node dequantized_for(tn_node filters, tn_node x);
-/* The same for a sum, x * cos + concat(-second half, first half) * sin, which becomes one map. */
-tn_node recognize_rotation(tn_node sum);
 
 /* The inputs of the NODE_IDENTITY that stands for a match. SAVED is the tensor that the primitive
  * is there to avoid, or NULL. The bypassed nodes follow them. */

@@ -495,6 +495,45 @@ static void random_spellings_reach_norm(void **state)
             fail_msg("variant %d is not recognised", seed);
 }
 
+static tn_status count_concat(void *count, const tn_node_info *node)
+{
+    *(int *)count += node->kind == TN_NODE_CONCAT;
+    return TN_OK;
+}
+
+static int count_concats(tn_node y)
+{
+    int count = 0;
+    tn_output(y, "walked");
+    assert_ok(tn_graph_walk(tn_node_graph(y), count_concat, &count));
+    return count;
+}
+
+/* The variant's bits swap the operands; from 8 on the halves are not swapped, so it is no rotation.
+ */
+static tn_node spelled_rotation(spelling *w)
+{
+    tn_node x = ask(w, noise(w, TN_SHAPE(2, 3, 6)));
+    tn_node halves[] = {maybe_hidden(w, tn_negate(tn_slice(x, 2, w->variant < 8 ? 3 : 0, 3, 1))),
+                        tn_slice(x, 2, w->variant < 8 ? 0 : 3, 3, 1)};
+    tn_node terms[2], factors[][2] = {{x, ask(w, noise(w, TN_SHAPE(3, 6)))},
+                                      {tn_concat(halves, 2, 2), noise(w, TN_SHAPE(2, 1, 6))}};
+    if (w->variant == 5)
+        ask(w, factors[1][0]);
+    for (int i = 0; i < 2; i++)
+        terms[i] = tn_multiply(factors[i][w->variant >> i & 1], factors[i][~w->variant >> i & 1]);
+    tn_node y = tn_add(terms[w->variant >> 2 & 1], terms[~w->variant >> 2 & 1]);
+    assert_int_equal(count_concats(y), w->is_hidden || w->variant >= 8);
+    return y;
+}
+
+static void a_rotation_loses_its_concat(void **state)
+{
+    (void)state;
+    for (int variant = 0; variant < 9; variant++)
+        check_spelling(spelled_rotation, variant % 2 ? TN_F64 : TN_F32, variant, "norm");
+}
+
 /* The gradient of a norm or of attention, to be differentiated again. */
 static tn_node first_derivative(spelling *w)
 {
@@ -521,6 +560,7 @@ int main(void)
         cmocka_unit_test(spelled_out_attention_trains_in_the_same_memory),
         cmocka_unit_test(a_device_with_few_ops_still_runs_it_alone),
         cmocka_unit_test(random_spellings_reach_norm),
+        cmocka_unit_test(a_rotation_loses_its_concat),
         cmocka_unit_test(second_derivatives_stay_right),
     };
     return cmocka_run_group_tests(tests, open_cpu, close_context);

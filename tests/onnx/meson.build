@@ -32,6 +32,7 @@ foreach name, devices : {
   'edges': ['cpu', 'faulty:hide=all'],
   'training': ['cpu', 'vulkan'],
   'stages': ['cpu', 'faulty:late=1', 'vulkan'],
+  'decoder': ['cpu', 'vulkan', 'opencl'],
   'sharing': ['cpu'],
   'refusals': ['cpu'],
   'command': ['cpu'],

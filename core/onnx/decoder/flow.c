@@ -6,7 +6,8 @@
 bool decoder_obstacle(onnx_decoder *self, const onnx_step *step, const char *what)
 {
     if (!self->obstacle)
-        self->obstacle = arena_format(&self->pool, "%s node '%.200s' %s", step->op->name, step->name, what);
+        self->obstacle =
+            arena_format(&self->pool, "%s node '%.200s' %s", step->op->name, step->name, what);
     self->obstacle = self->obstacle ? self->obstacle : what;
     return false;
 }
@@ -23,7 +24,8 @@ static bool is_one_of(const onnx_step *step, const char *names)
 
 static flow operand_flow(const onnx_decoder *self, const onnx_step *step, size_t index)
 {
-    if (index >= step->input_count || !step->inputs[index])
+    if (index >= step->input_count || !step->inputs[index] ||
+        (index == 1 && is_one_of(step, " CastLike ")))
         return FLOW_WEIGHTS;
     flow from = flow_of(self, step->inputs[index])->from;
     return from > FLOW_POSITIONS && onnx_has_bit(step->op->unread, index) ? FLOW_POSITIONS : from;
@@ -35,18 +37,22 @@ static bool keeps_keys(const decoder_build *build, const onnx_step *step, flow f
     if (is_one_of(step, " Identity Cast CastLike Mul Div "))
         return from != FLOW_PROBABILITIES || !is_one_of(step, " Mul Div ");
     if (is_one_of(step, " Reshape Unsqueeze Squeeze Expand Tile ")) {
-        tn_node before = built_node(build, step->inputs[0]), after = built_node(build, step->outputs[0]);
+        tn_node before = built_node(build, step->inputs[0]),
+                after = built_node(build, step->outputs[0]);
         for (int place = 1; place <= 2; place++)
-            if (onnx_size(before, onnx_rank(before) - place) != onnx_size(after, onnx_rank(after) - place))
+            if (onnx_size(before, onnx_rank(before) - place) !=
+                onnx_size(after, onnx_rank(after) - place))
                 return false;
         return true;
     }
     if (from == FLOW_MEMORY)
         return is_one_of(step, " Transpose ");
-    return is_one_of(step, from == FLOW_SCORES ? " Add Sub Where Max Tanh " : " IsNaN Where Dropout ");
+    return is_one_of(step,
+                     from == FLOW_SCORES ? " Add Sub Where Max Tanh " : " IsNaN Where Dropout ");
 }
 
-static bool gives_present(const decoder_build *build, const onnx_value *past, const onnx_value *made)
+static bool gives_present(const decoder_build *build, const onnx_value *past,
+                          const onnx_value *made)
 {
     const onnx_decoder *self = build->owner;
     for (const decoder_input *each = self->inputs; each < self->inputs + self->input_count; each++)
@@ -68,7 +74,8 @@ static bool is_grouped_attention(const decoder_build *build, const onnx_step *st
 
 /* Of a step that reads a cache, or what attention makes of one. `most` is its operands' last flow.
  */
-static value_flow through_attention(const decoder_build *build, const onnx_step *step, value_flow most)
+static value_flow through_attention(const decoder_build *build, const onnx_step *step,
+                                    value_flow most)
 {
     onnx_decoder *self = build->owner;
     step_change *change = change_of(self, step);
@@ -144,7 +151,8 @@ static tn_status trace_step(const decoder_build *build, const onnx_step *step)
         made->from = change->kind == CHANGE_GROUPED && i > 0 ? FLOW_PRESENT : made->from;
     }
     /* One range for all tokens, padding included, decides how they are rounded. */
-    if (most.from == FLOW_DATA && !strncmp(step->op->name, "DynamicQuantize", strlen("DynamicQuantize")))
+    if (most.from == FLOW_DATA &&
+        !strncmp(step->op->name, "DynamicQuantize", strlen("DynamicQuantize")))
         self->flags |= TN_DECODER_UNPADDED;
     return TN_OK;
 }
@@ -159,10 +167,11 @@ static bool is_built(const decoder_build *build, const onnx_step *step)
 
 tn_status decoder_trace(const decoder_build *build)
 {
-    static const flow of_role[] = {[ROLE_FURTHER] = FLOW_DATA,       [ROLE_TOKENS] = FLOW_DATA,
-                                   [ROLE_MASK] = FLOW_POSITIONS,     [ROLE_POSITIONS] = FLOW_POSITIONS,
-                                   [ROLE_TOTAL] = FLOW_POSITIONS,    [ROLE_LAST_POSITION] = FLOW_POSITIONS,
-                                   [ROLE_PAST] = FLOW_PAST,          [ROLE_CROSS] = FLOW_DATA};
+    static const flow of_role[] = {
+        [ROLE_FURTHER] = FLOW_DATA,    [ROLE_TOKENS] = FLOW_DATA,
+        [ROLE_MASK] = FLOW_POSITIONS,  [ROLE_POSITIONS] = FLOW_POSITIONS,
+        [ROLE_TOTAL] = FLOW_POSITIONS, [ROLE_LAST_POSITION] = FLOW_POSITIONS,
+        [ROLE_PAST] = FLOW_PAST,       [ROLE_CROSS] = FLOW_DATA};
     onnx_decoder *self = build->owner;
     const tn_onnx *model = self->model;
     TRY_ALLOC(self->flows = ARENA_NEW(&self->pool, value_flow, model->value_count));

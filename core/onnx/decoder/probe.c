@@ -22,7 +22,8 @@ enum {
 typedef struct operand {
     const onnx_step *step;
     size_t index;
-    onnx_tensor seen[PROBES + 1]; /* in each probe, and for the whole sequence; a mask has no data */
+    onnx_tensor
+        seen[PROBES + 1]; /* in each probe, and for the whole sequence; a mask has no data */
     bool is_mask;
 } operand;
 
@@ -42,7 +43,8 @@ static stand_in *stand_in_of(const prober *self, const operand *each)
 static double element(const onnx_tensor *from, int64_t index)
 {
     double value;
-    tn_convert(&value, TN_F64, (char *)from->data + (size_t)index * tn_type_size(from->type), from->type, 1);
+    tn_convert(&value, TN_F64, (char *)from->data + (size_t)index * tn_type_size(from->type),
+               from->type, 1);
     return value;
 }
 
@@ -113,7 +115,8 @@ static bool check_mask(const prober *self, const decoder_build *build, const ope
     bool is_alike = size_from_end(mask->shape, 1) == keys;
     for (int64_t at = 0, count = tn_shape_elements(mask->shape); is_alike && at < count; at++) {
         int64_t column = at % keys, own = column > build->past ? column - build->past : 0;
-        if (!sees(build, *window_of(self->owner, each->step), rows > 1 ? at / keys % rows : own, column))
+        if (!sees(build, *window_of(self->owner, each->step), rows > 1 ? at / keys % rows : own,
+                  column))
             continue;
         if (found->kind == STAND_IN_NONE)
             *found = (stand_in){STAND_IN_FILL, .fill = element(mask, at)};
@@ -136,7 +139,8 @@ static port_name name_of(const decoder_build *build, const onnx_value *value)
 static tn_status ask_for(const decoder_build *build, const onnx_value *value)
 {
     onnx_slot *slot = onnx_slot_of(build->builder, value);
-    FAIL_UNLESS(slot->node, TN_UNSUPPORTED, "'%.200s' is computed only for some lengths", value->name);
+    FAIL_UNLESS(slot->node, TN_UNSUPPORTED, "'%.200s' is computed only for some lengths",
+                value->name);
     if (!slot->known && !slot->is_output)
         tn_output(slot->node, name_of(build, value).text);
     slot->is_output = true;
@@ -195,7 +199,8 @@ static tn_status evaluate(prober *self, int probe)
     const decoder_build *build = &self->builds[probe];
     const tn_onnx *model = self->owner->model;
     for (const onnx_step *step = model->steps; step < model->steps + model->step_count; step++)
-        if (probe < WHOLE && !self->owner->obstacle && change_of(self->owner, step)->kind == CHANGE_SOFTMAX)
+        if (probe < WHOLE && !self->owner->obstacle &&
+            change_of(self->owner, step)->kind == CHANGE_SOFTMAX)
             TN_TRY(ask_for(build, step->outputs[0]));
     for (size_t i = 0; i < self->operands.count; i++) {
         const operand *each = &self->operands.items[i];
@@ -203,7 +208,8 @@ static tn_status evaluate(prober *self, int probe)
             TN_TRY(ask_for(build, each->step->inputs[each->index]));
     }
     tn_plan *plan;
-    tn_plan_options options = {sizeof options, .flags = TN_PLAN_PREFER_HOST | TN_PLAN_VARYING_SIZES};
+    tn_plan_options options = {sizeof options,
+                               .flags = TN_PLAN_PREFER_HOST | TN_PLAN_VARYING_SIZES};
     TN_TRY(tn_compile(build->builder->graph, &options, &plan));
     tn_status status = tn_plan_run(plan);
     status = status ? status : tn_plan_wait(plan);
@@ -273,10 +279,12 @@ static bool may_stay(const prober *self, const operand *each)
     if (is_grouped && each->index == GROUPED_LENGTHS + 1)
         return is_everywhere(self, each, 0, true);
     if (onnx_must_know(step, each->index) && !step->op->bodies[0])
-        return flow_of(self->owner, step->outputs[0])->from > FLOW_DATA || is_same_until(each, PROBES - 1);
+        return flow_of(self->owner, step->outputs[0])->from > FLOW_DATA ||
+               is_same_until(each, PROBES - 1);
     return is_same_until(each, PROBES) ||
            (tn_shape_equal(each->seen[0].shape, each->seen[1].shape) &&
-            tn_shape_elements(each->seen->shape) && is_everywhere(self, each, element(each->seen, 0), false));
+            tn_shape_elements(each->seen->shape) &&
+            is_everywhere(self, each, element(each->seen, 0), false));
 }
 
 /* The one axis on which two shapes differ, or -1. */
@@ -295,7 +303,9 @@ static bool is_in_table(const operand *each, int axis, int probe, int64_t past)
     const int64_t inner = onnx_span(whole->shape, axis + 1, whole->shape.rank);
     const int64_t width = part->shape.sizes[axis], horizon = whole->shape.sizes[axis];
     /* Kernels for different sizes may round differently. */
-    const double slack = !tn_type_is_float(whole->type) ? 0 : tn_type_size(whole->type) < 4 ? 1e-2 : 1e-6;
+    const double slack = !tn_type_is_float(whole->type)  ? 0
+                         : tn_type_size(whole->type) < 4 ? 1e-2
+                                                         : 1e-6;
     for (int64_t at = tn_shape_elements(part->shape); at-- > 0;) {
         int64_t row = at / inner / width * horizon + past + at / inner % width;
         double a = element(part, at), b = element(whole, row * inner + at % inner);
@@ -313,7 +323,8 @@ static tn_status keep_table(prober *self, const operand *each, bool is_batched)
     const int64_t outer = onnx_span(whole->shape, is_batched, made->token_axis);
     const int64_t inner = onnx_span(whole->shape, made->token_axis + 1, whole->shape.rank);
     made->table = (onnx_tensor){whole->type, .shape = TN_SHAPE(self->horizon, outer * inner)};
-    const size_t bytes = onnx_tensor_bytes(&made->table), run = (size_t)inner * tn_type_size(whole->type);
+    const size_t bytes = onnx_tensor_bytes(&made->table),
+                 run = (size_t)inner * tn_type_size(whole->type);
     char *rows = arena_alloc(&self->pool, 1, bytes);
     TRY_ALLOC(rows);
     for (int64_t at = 0; at < outer * self->horizon; at++)
@@ -341,10 +352,12 @@ static tn_status make_table(prober *self, const operand *each)
                each->seen[probe].shape.sizes[axis] == self->builds[probe].width &&
                is_in_table(each, axis, probe, self->builds[probe].past);
     /* Sequences differ in their positions, so what they shared needs an axis for them. */
-    bool is_batched = axis > 0 && whole.sizes[0] == batch && (whole.rank >= result_rank || !each->step->op->binary);
+    bool is_batched = axis > 0 && whole.sizes[0] == batch &&
+                      (whole.rank >= result_rank || !each->step->op->binary);
     made->rank = is_batched || batch == 1 ? whole.rank : result_rank;
     fits = fits && (is_batched || batch == 1 ||
-                    (each->step->op->binary && (whole.rank < result_rank || (axis > 0 && whole.sizes[0] == 1))));
+                    (each->step->op->binary &&
+                     (whole.rank < result_rank || (axis > 0 && whole.sizes[0] == 1))));
     if (fits)
         return keep_table(self, each, is_batched);
     decoder_obstacle(self->owner, each->step, "reads what depends on the length of the past");
@@ -356,7 +369,8 @@ static tn_status compare_probes(prober *self)
     for (int probe = 1; probe < PROBES; probe++)
         TN_TRY(run_probe(self, probe));
     bool has_tables = false;
-    for (operand *each = self->operands.items; each < self->operands.items + self->operands.count; each++) {
+    for (operand *each = self->operands.items; each < self->operands.items + self->operands.count;
+         each++) {
         if (each->is_mask || may_stay(self, each))
             continue;
         if (onnx_must_know(each->step, each->index) ||
@@ -382,25 +396,27 @@ static int64_t rotation_rows(const decoder_build *build, const onnx_step *step)
     bool is_grouped = !strcmp(step->op->name, "GroupQueryAttention");
     size_t index = is_grouped ? GROUPED_LENGTHS + 2 : 2;
     tn_node table = index < step->input_count ? built_node(build, step->inputs[index]) : NULL;
-    return table && (is_grouped || !strcmp(step->op->name, "RotaryEmbedding")) && onnx_rank(table) == 2 &&
+    return table && (is_grouped || !strcmp(step->op->name, "RotaryEmbedding")) &&
+                   onnx_rank(table) == 2 &&
                    flow_of(build->owner, step->inputs[index])->from == FLOW_WEIGHTS
                ? onnx_size(table, 0)
                : INT64_MAX;
 }
 
-/* The longest axis of at most `bound`, among the weights that positions select from; or 0. */
+/* The longest axis of at most `bound`, among the weights that meet positions; or 0. */
 static int64_t longest_table(const decoder_build *build, int64_t bound)
 {
     const tn_onnx *model = build->owner->model;
     int64_t longest = 0;
     for (const onnx_step *step = model->steps; step < model->steps + model->step_count; step++) {
-        if ((strcmp(step->op->name, "Gather") != 0 && strcmp(step->op->name, "Slice") != 0) ||
+        tn_node table = step->operand_count ? built_node(build, step->inputs[0]) : NULL;
+        if (!table || !step->outputs[0] ||
             flow_of(build->owner, step->outputs[0])->from != FLOW_POSITIONS ||
             flow_of(build->owner, step->inputs[0])->from != FLOW_WEIGHTS)
             continue;
-        tn_shape shape = tn_node_shape(built_node(build, step->inputs[0]));
-        for (int axis = 0; axis < shape.rank; axis++)
-            longest = shape.sizes[axis] <= bound && shape.sizes[axis] > longest ? shape.sizes[axis] : longest;
+        for (int axis = 0; axis < onnx_rank(table); axis++)
+            if (onnx_size(table, axis) <= bound && onnx_size(table, axis) > longest)
+                longest = onnx_size(table, axis);
     }
     return longest;
 }
@@ -411,11 +427,13 @@ static tn_status find_horizon(prober *self, const decoder_build *traced)
     const tn_onnx *model = self->owner->model;
     int64_t *capacity = &self->owner->options.capacity;
     for (const onnx_step *step = model->steps; step < model->steps + model->step_count; step++)
-        *capacity = rotation_rows(traced, step) < *capacity ? rotation_rows(traced, step) : *capacity;
+        *capacity =
+            rotation_rows(traced, step) < *capacity ? rotation_rows(traced, step) : *capacity;
     self->horizon = *capacity > LEAST_HORIZON ? *capacity : LEAST_HORIZON;
     tn_status status = run_probe(self, 0);
     int64_t rows = longest_table(traced, self->horizon + MOST_OFFSET - 1);
-    for (; is_misfit(status) && rows >= LEAST_HORIZON + MOST_OFFSET; rows = longest_table(traced, rows - 1))
+    for (; is_misfit(status) && rows >= LEAST_HORIZON + MOST_OFFSET;
+         rows = longest_table(traced, rows - 1))
         for (int offset = 0; is_misfit(status) && offset <= MOST_OFFSET; offset++) {
             self->horizon = rows - offset;
             status = run_probe(self, 0);
@@ -435,9 +453,10 @@ static tn_status list_operands(prober *self, const decoder_build *traced)
                 onnx_has_bit(step->op->unread, i))
                 continue;
             tn_shape shape = tn_node_shape(built_node(traced, step->inputs[i]));
-            operand found = {step, i, .is_mask = step->outputs[0] && !onnx_must_know(step, i) &&
-                                                 flow_of(owner, step->outputs[0])->from == FLOW_SCORES &&
-                                                 size_from_end(shape, 1) > 1};
+            operand found = {step, i,
+                             .is_mask = step->outputs[0] && !onnx_must_know(step, i) &&
+                                        flow_of(owner, step->outputs[0])->from == FLOW_SCORES &&
+                                        size_from_end(shape, 1) > 1};
             if (!step->outputs[0])
                 return decoder_obstacle(self->owner, step, "has no first output"), TN_OK;
             stand_in_of(self, &found)->rank = onnx_rank(built_node(traced, step->outputs[0]));
@@ -463,7 +482,8 @@ tn_status decoder_probe(onnx_decoder *owner)
     decoder_build traced = sizes_of_probe(owner, 1, LEAST_HORIZON);
     tn_status status = probe_all(&self, &traced);
     if (is_misfit(status) && !owner->obstacle)
-        status = (owner->obstacle = arena_text(&owner->pool, tn_last_error())) ? TN_OK : out_of_memory();
+        status =
+            (owner->obstacle = arena_text(&owner->pool, tn_last_error())) ? TN_OK : out_of_memory();
     decoder_build_free(&traced);
     arena_free(&self.pool);
     return is_misfit(status) ? TN_OK : status;
