@@ -17,6 +17,13 @@ MPI_DECLARATIONS = """
 typedef ... *MPI_Comm;
 static const MPI_Comm MPI_COMM_WORLD;
 static const int MPI_THREAD_SERIALIZED;
+typedef ... *MPI_Datatype;
+static const MPI_Datatype MPI_BYTE, MPI_DOUBLE;
+typedef ... *MPI_Op;
+static const MPI_Op MPI_SUM, MPI_MIN, MPI_MAX;
+int MPI_Bcast(void *data, int count, MPI_Datatype type, int root, MPI_Comm communicator);
+int MPI_Allreduce(const void *own, void *combined, int count, MPI_Datatype type, MPI_Op op,
+                  MPI_Comm communicator);
 int MPI_Init_thread(int *argc, char ***argv, int required, int *provided);
 int MPI_Initialized(int *flag);
 int MPI_Finalized(int *flag);

@@ -19,6 +19,7 @@ from ._errors import (
 )
 from ._model import ModelMetadata, NodeArg
 from ._session import InferenceSession
+from ._training import *
 
 __version__ = text(lib.tn_version())
 del lib, text
@@ -42,7 +43,7 @@ __all__ = [
 ]
 
 # These are imported when they are first used, as some need PyTorch, ONNX or MPI.
-_SUBMODULES = ("backend", "data", "mpi", "nn", "optim", "safetensors", "torch")
+_SUBMODULES = ("amp", "autograd", "backend", "distributed", "nn", "optim", "torch", "utils")
 
 if not TYPE_CHECKING:
 
