@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -61,7 +61,7 @@ class InferenceSession:
         # as it reports a bad index to whoever waits next.
         self._devices = context_devices(context)
         on_cpu = all(device.kind == "cpu" for device in self._devices)
-        self._turn: AbstractContextManager[Any] = nullcontext() if on_cpu else threading.RLock()
+        self._turn: Any = nullcontext() if on_cpu else threading.RLock()
         self._idle: list[CData] = []
         self._idle.append(self._take_session())
 

@@ -26,7 +26,9 @@ def test_a_c_program_builds_against_it(tmp_path):
     source = Path(__file__).parents[2] / "docs/examples/session.c"
     script = 'cc "$0" $(pkg-config --cflags --libs tenon-io) -lm -Wl,-rpath,"$1" && ./a.out'
     environment = os.environ | {"PKG_CONFIG_PATH": f"{PACKAGE}/lib/pkgconfig"}
-    subprocess.check_call(["sh", "-c", script, source, PACKAGE / "lib"], cwd=tmp_path, env=environment)
+    subprocess.check_call(
+        ["sh", "-c", script, source, PACKAGE / "lib"], cwd=tmp_path, env=environment
+    )
 
 
 def test_the_type_hints_and_the_backend_of_torch_compile_are_declared():
