@@ -96,6 +96,6 @@ bool gpu_begin_cooperative_attention(gpu_builder *builder, gpu_attention_pass *p
     gpu_emit_fragments(builder, target, pass->own[GPU_QK]->type, true,
                        16 * shared_chunks(pass, layout));
     gpu_emit_fragment_values(builder, target, passages_start(pass, layout));
-    gpu_include(builder, "attention_cooperative.glsl");
+    gpu_include(builder, "attention_cooperative.kernel");
     return true;
 }

@@ -29,7 +29,9 @@ void gpu_emit_fragments(gpu_builder *builder, const gpu_target *target, tn_type 
     gpu_define(builder, "FRAGMENT_N", matrices->n);
     gpu_define(builder, "FRAGMENT_K", matrices->k);
     gpu_include(builder, "fragments.glsl");
-    gpu_shared(builder, "chunk", (size_t)chunk_bytes, "tiles", shared_bytes / chunk_bytes);
+    gpu_shared(builder, octets ? "uint4" : "uint2", (size_t)chunk_bytes, "tiles",
+               shared_bytes / chunk_bytes);
+    gpu_include(builder, "fragments.kernel");
 }
 
 bool gpu_can_open_fragments(const gpu_target *target)
@@ -53,7 +55,7 @@ void gpu_emit_fragment_values(gpu_builder *builder, const gpu_target *target,
                  target->matrices.sum_order, target->matrices.left_order);
     gpu_define(builder, "ROW_LANES", GPU_ROW_LANES);
     gpu_define(builder, "PASSAGES_START", passages_start);
-    gpu_include(builder, "fragment_values.glsl");
+    gpu_include(builder, "fragment_values.kernel");
 }
 
 /* ---- The layout ----------------------------------------------------------------------------- */

@@ -17,7 +17,7 @@ bool gpu_has_matrices_for(const gpu_target *target, tn_type type, tn_precision p
 void gpu_emit_fragments(gpu_builder *builder, const gpu_target *target, tn_type type, bool octets,
                         int64_t shared_bytes);
 
-/* Whether the target's fragments suit fragment_values.glsl. */
+/* Whether the target's fragments suit fragment_values.kernel. */
 bool gpu_can_open_fragments(const gpu_target *target);
 /* The chunks of eight values that each subgroup needs for it. */
 int64_t gpu_passage_chunks(const gpu_target *target);

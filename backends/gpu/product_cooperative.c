@@ -220,7 +220,7 @@ static void emit_scales(gpu_builder *builder, const char *side, const gpu_factor
     gpu_define_size(builder, gpu_name_for(side, "SCALE_PARTS").text, magnitudes->shape[1]);
     gpu_reader(builder, gpu_name_for("magnitude", side).text, magnitudes, &view);
     gpu_shared(builder, "int", 4, gpu_name_for("exponents", side).text, tile);
-    gpu_include_for(builder, "exponents.glsl", side);
+    gpu_include_for(builder, "exponents.kernel", side);
 }
 
 /* ---- The product ---------------------------------------------------------------------------- */
@@ -233,7 +233,7 @@ static void emit_side(gpu_builder *builder, const char *side, const gpu_factor *
     gpu_emit_factor(builder, side, factor, tile, gpu_runs_along_depth(factor));
     if (magnitudes)
         emit_scales(builder, side, factor, magnitudes, tile);
-    gpu_include_for(builder, "fragment_staging.glsl", side);
+    gpu_include_for(builder, "fragment_staging.kernel", side);
 }
 
 static void emit_fragments(gpu_builder *builder, const plan *choice, bool octets,
@@ -269,8 +269,8 @@ static tn_status plan_shared(gpu_builder *builder, const plan *choice,
     const tn_operand *partials = begin_product(builder, choice, octets);
     emit_side(builder, "left", &product->left, magnitudes[0], choice->tile.rows, octets);
     emit_side(builder, "right", &product->right, magnitudes[1], choice->tile.columns, octets);
-    gpu_include(builder, "fragment_sums.glsl");
-    gpu_include(builder, "product_cooperative.glsl");
+    gpu_include(builder, "fragment_sums.kernel");
+    gpu_include(builder, "product_cooperative.kernel");
     return gpu_end_product(builder, choice->target, product, partials);
 }
 
@@ -314,7 +314,7 @@ static const tn_operand *plan_packing(gpu_builder *builder, const plan *choice, 
     gpu_buffer(builder, "packed", packed, true);
     emit_fragments(builder, choice, octets, planes * plane_bytes(factor, side, side));
     emit_side(builder, "given", factor, magnitudes, side, octets);
-    gpu_include(builder, "pack_fragments.glsl");
+    gpu_include(builder, "pack_fragments.kernel");
     gpu_end(builder);
     return packed;
 }
@@ -341,8 +341,8 @@ static tn_status plan_packed(gpu_builder *builder, const plan *choice,
     gpu_define_size(builder, "PACKED_DEPTH", packed_depth(choice));
     emit_packed_side(builder, "left", &product->left, left, magnitudes[0], choice->tile.rows);
     emit_packed_side(builder, "right", &product->right, right, magnitudes[1], choice->tile.columns);
-    gpu_include(builder, "fragment_sums.glsl");
-    gpu_include(builder, "product_packed.glsl");
+    gpu_include(builder, "fragment_sums.kernel");
+    gpu_include(builder, "product_packed.kernel");
     return gpu_end_product(builder, choice->target, product, partials);
 }
 

@@ -33,7 +33,7 @@ typedef struct gpu_matrices {
     /* KHR: each element of a factor is held by one thread, in the same place in every kernel. */
     bool is_spread;
     bool has_bf16;                  /* the same shape also takes bf16 operands */
-    uint32_t sum_order, left_order; /* as in fragment_values.glsl; 0 until gpu_learn_layout */
+    uint32_t sum_order, left_order; /* as in fragment_values.kernel; 0 until gpu_learn_layout */
 } gpu_matrices;
 
 /* What a device can do. Every capability named here is enabled on it. */

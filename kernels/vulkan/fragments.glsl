@@ -1,6 +1,4 @@
-/* One spelling for the NV and KHR cooperative matrices. A fragment is the matrix that one subgroup
- * multiplies in one instruction, and a chunk is the CHUNK 16-bit values that a thread moves at
- * once. */
+/* Vulkan's NV and KHR cooperative matrices, under the names that kernels/gpu/README.md lists. */
 
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
@@ -9,12 +7,16 @@
 #extension GL_EXT_bfloat16 : require
 #extension GL_EXT_shader_explicit_arithmetic_types_int16 : require
 #define factor_type bfloat16_t
-#define pack_pair(pair) (float_bits(pair.x) >> 16 | float_bits(pair.y) & 0xffff0000u)
+#define pack_pair(a, b) (float_bits(a) >> 16 | float_bits(b) & 0xffff0000u)
+/* A pair is packed by cutting off bits. */
+#define round_pair(a, b)                                                                           \
+    pack_pair(bits_float(float_bits(a) + 0x8000u), bits_float(float_bits(b) + 0x8000u))
 #define join_pair(a, b) packUint2x16(bfloat16BitsToUintEXT(bf16vec2(a, b)))
 #define part_pair(word) uintBitsToBFloat16EXT(unpackUint2x16(word))
 #else
 #define factor_type float16_t
-#define pack_pair(pair) packHalf2x16(pair)
+#define pack_pair(a, b) packHalf2x16(vec2(a, b))
+#define round_pair pack_pair
 #define join_pair(a, b) packFloat2x16(f16vec2(a, b))
 #define part_pair(word) unpackFloat2x16(word)
 #endif
@@ -40,29 +42,26 @@
 #define multiply_fragments coopMatMulAdd
 #endif
 
-#if CHUNK == 8
-#define chunk uvec4
-#define staged_chunk uvec4
-#define shared_quad(at) uintBitsToFloat(tiles[at])
+#define zero_sum() fragment_sum(0.0)
+#define zero_factor(type) type(factor_type(0.0))
+#define subgroup_barrier() subgroupBarrier()
+#define PROTOTYPE(declaration) declaration;
+
+#define word_of(factor, i) join_pair(factor[2 * (i)], factor[2 * (i) + 1])
+#define set_word(factor, i, word)                                                                  \
+    factor[2 * (i)] = part_pair(word).x, factor[2 * (i) + 1] = part_pair(word).y
+#define set_pair(factor, first, second, a, b)                                                      \
+    factor[first] = factor_type(a), factor[second] = factor_type(b)
+/* NVIDIA's registers hold a left factor's words in this order. */
+#define LEFT_WORD(i) ((i) / 2 + (i) % 2 * 2)
+
+fragment_sum multiply_elements(fragment_sum a, fragment_sum b)
+{
+#if NV_MATRICES
+    UNROLL for (int element = 0; element < a.length(); element++)
+        a[element] *= b[element];
 #else
-#define chunk uvec2
-#define staged_chunk vec4
-#define shared_quad(at) uintBitsToFloat(uvec4(tiles[at], tiles[(at) + 1u]))
+    a = a * b;
 #endif
-
-uvec2 pack_quad(vec4 quad)
-{
-    return uvec2(pack_pair(quad.xy), pack_pair(quad.zw));
-}
-
-/* For values that are not of the factors' type yet. A bf16 pair is packed by cutting off bits. */
-uvec2 round_quad(vec4 quad)
-{
-    return pack_quad(BF16 != 0 ? uintBitsToFloat(floatBitsToUint(quad) + 0x8000u) : quad);
-}
-
-/* For exponents from -126 to 127. */
-float power_of_two(int exponent)
-{
-    return bits_float(uint(exponent + 127) << 23);
+    return a;
 }
