@@ -8,7 +8,7 @@ from typing import Any
 from ._c import lib
 from ._dtypes import float32
 from ._tensor import Tensor
-from ._tensor.arithmetic import where
+from ._tensor.arithmetic import mul, where
 from ._tensor.modes import autocast, no_grad
 from ._tensor.shapes import stack
 from .nn.module import Module
@@ -48,7 +48,7 @@ class GradScaler(Module):
             return loss
         for buffer in self.buffers():
             buffer._settle(loss._engine())
-        return loss.to(float32 if loss.dtype.itemsize == 2 else loss.dtype) * self.factor
+        return mul(loss.to(float32 if loss.dtype.itemsize == 2 else loss.dtype), self.factor)
 
     def unscale_(self, optimizer: Optimizer) -> None:
         """Needed only to clip or read the gradients. If any is not finite, all become NaN."""

@@ -48,14 +48,18 @@ _replicas: WeakSet[DistributedDataParallel] = WeakSet()
 
 
 @cache
-def _mpi() -> Any:
+def _binding() -> Any:
     try:
         import _tenon_mpi
     except ImportError as error:
         raise UnsupportedError(
             "this build has no MPI: install libopenmpi-dev and openmpi-bin, then Tenon from source"
         ) from error
-    return _tenon_mpi.lib
+    return _tenon_mpi
+
+
+def _mpi() -> Any:
+    return _binding().lib
 
 
 def is_available() -> bool:
@@ -82,9 +86,7 @@ def init_process_group(backend: str = "mpi") -> None:
     _world.rank = answer[0]
     mpi.MPI_Comm_size(mpi.MPI_COMM_WORLD, answer)
     _world.size = answer[0]
-    import _tenon_mpi
-
-    group = _tenon_mpi.ffi.new("tn_mpi **")
+    group = _binding().ffi.new("tn_mpi **")
     check(mpi.tn_mpi_new(mpi.MPI_COMM_WORLD, group))
     _world.group = group[0]
     after_backward.append(_average_gradients)

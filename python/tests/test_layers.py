@@ -1,6 +1,7 @@
 """The layers and their functions against PyTorch's: results, gradients, names and first values."""
 
 import copy
+import re
 
 import numpy as np
 import pytest
@@ -31,10 +32,14 @@ nn.ConvTranspose1d(4, 2, 3, dilation=2) | m(line)
 nn.ConvTranspose2d(4, 6, 3, 2, 1, output_padding=1, groups=2) | m(image)
 nn.MaxPool2d(3, 2, 1, ceil_mode=True) | m(image), F.max_pool1d(line, 2), F.max_pool3d(volume, 2)
 nn.AvgPool2d(3, 2, 1) | m(image), F.avg_pool1d(line, 3, 2, 1, count_include_pad=False)
-nn.AdaptiveAvgPool2d((3, None)) | m(image), F.adaptive_avg_pool2d(image, 1), F.adaptive_max_pool1d(line, 4)
+nn.AdaptiveAvgPool2d((3, None))
+    | m(image), F.adaptive_avg_pool2d(image, 1), F.adaptive_max_pool1d(line, 4)
 nn.Upsample(scale_factor=1.5) | m(image), F.interpolate(image, (9, 4), mode="bilinear")
-nn.Upsample(11, mode="linear", align_corners=True) | m(line), F.interpolate(line, 5, mode="nearest-exact")
-nn.Identity() | F.pad(image, (1, 2, -1, 3), value=2), F.pad(line, (2, 1), "circular"), F.pad(image, (1, 1, 0, 2), "replicate")
+nn.Upsample(11, mode="linear", align_corners=True)
+    | m(line), F.interpolate(line, 5, mode="nearest-exact")
+nn.Identity()
+    | F.pad(image, (1, 2, -1, 3), value=2), F.pad(line, (2, 1), "circular"), F.pad(image, (1, 1,
+      0, 2), "replicate")
 nn.Identity() | F.grid_sample(image, image[..., :2], padding_mode="reflection", align_corners=False)
 nn.BatchNorm1d(4) | m(rows), m(line)
 nn.BatchNorm2d(4, momentum=None) | m(image), m(image * 2)
@@ -50,21 +55,31 @@ nn.Sequential(nn.Flatten(), nn.Linear(32, 6), nn.ReLU(True), nn.Unflatten(1, (2,
 nn.LSTM(8, 3, 2, bidirectional=True) | m(line), m(line[:, 0])
 nn.LSTM(8, 5, batch_first=True, proj_size=2) | m(line, (line[:1, :3, :2], line[:1, 1:, :5]))
 nn.GRU(8, 3, 2, bias=False) | m(line, line[:2, :, :3])
-nn.GRU(8, 3, bidirectional=True) | (lambda y, h: (rnn.pad_packed_sequence(y)[0], h))(*m(rnn.pack_padded_sequence(line, [2, 3, 1, 3], enforce_sorted=False)))
+nn.GRU(8, 3, bidirectional=True)
+    | (lambda y, h: (rnn.pad_packed_sequence(y)[0], h))(*m(rnn.pack_padded_sequence(line, [2, 3,
+      1, 3], enforce_sorted=False)))
 nn.RNN(8, 3, 1, "relu") | m(line)
 nn.LSTMCell(4, 3) | m(rows, m(rows)), m(rows[0])
 nn.GRUCell(4, 4) | m(rows, rows)
 nn.RNNCell(4, 2) | m(rows)
-nn.MultiheadAttention(8, 2) | m(line, line, line), m(line[:2], line, line * 2, attn_mask=line[0, :2, :3])
-nn.MultiheadAttention(8, 4, batch_first=True) | m(line, line, line, t.eye(3, 4) > 0, False, t.ones(4, 4).triu(1) > 0)
-nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 6, 0, "gelu"), 2, enable_nested_tensor=False) | m(line, t.ones(3, 3).triu(1) > 0, is_causal=True)
+nn.MultiheadAttention(8, 2)
+    | m(line, line, line), m(line[:2], line, line * 2, attn_mask=line[0, :2, :3])
+nn.MultiheadAttention(8, 4, batch_first=True)
+    | m(line, line, line, t.eye(3, 4) > 0, False, t.ones(4, 4).triu(1) > 0)
+nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 6, 0, "gelu"), 2)
+    | m(line, t.ones(3, 3).triu(1) > 0, is_causal=True)
 nn.TransformerDecoderLayer(8, 2, 6, 0, norm_first=True) | m(line[:2], line)
-nn.Identity() | F.scaled_dot_product_attention(image, image[:, :2], image[:, 2:], is_causal=True, scale=0.3, enable_gqa=True)
-nn.Identity() | F.scaled_dot_product_attention(line, line, line, line[0, :, :4] > -1), F.one_hot(labels)
-nn.CrossEntropyLoss(ignore_index=3, label_smoothing=0.1) | m(rows, labels), F.cross_entropy(rows[0], labels[0])
+nn.Identity()
+    | F.scaled_dot_product_attention(image, image[:, :2], image[:, 2:], is_causal=True,
+      scale=0.3, enable_gqa=True)
+nn.Identity()
+    | F.scaled_dot_product_attention(line, line, line, line[0, :, :4] > -1), F.one_hot(labels)
+nn.CrossEntropyLoss(ignore_index=3, label_smoothing=0.1)
+    | m(rows, labels), F.cross_entropy(rows[0], labels[0])
 nn.CrossEntropyLoss(t.arange(4.0), label_smoothing=0.2) | m(rows, labels), m(rows, rows.softmax(1))
 nn.CrossEntropyLoss(reduction="none") | m(line, line.argmin(1)), m(line, line.softmax(1))
-nn.NLLLoss(t.arange(4.0), ignore_index=1) | m(rows, labels), F.nll_loss(rows, labels, reduction="sum")
+nn.NLLLoss(t.arange(4.0), ignore_index=1)
+    | m(rows, labels), F.nll_loss(rows, labels, reduction="sum")
 nn.MSELoss() | m(rows, rows[0].expand(5, 4)), nn.L1Loss(reduction="none")(rows, rows * 2)
 nn.HuberLoss(delta=0.5) | m(rows, rows * 2), nn.SmoothL1Loss(beta=0.5)(rows, rows * 2)
 nn.BCEWithLogitsLoss(pos_weight=t.arange(4.0)) | m(rows * 30, rows.cos().square())
@@ -90,7 +105,7 @@ def compare(case, device, dtype, tolerance):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("case", CASES.strip().splitlines())
+@pytest.mark.parametrize("case", re.sub(r"\n +", " ", CASES).strip().splitlines())
 def test_layers_are_pytorch_s(case):
     compare(case, "cpu", "float64", 1e-9)
 

@@ -1,4 +1,4 @@
-"""Optimisers, schedules, clipping and loss scaling against PyTorch's, with and without compiling."""
+"""Optimisers, schedules, clipping and loss scaling against PyTorch's, compiled and not."""
 
 import numpy as np
 import pytest

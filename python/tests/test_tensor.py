@@ -16,8 +16,9 @@ INDEX = RANDOM.integers(0, 4, (3, 2, 5))
 
 # Each is run with t as either library, a and b of [3, 4, 5], and i as indices for axis 1.
 EXPRESSIONS = """
-a + b, a - b[0], a * b[:, :1], a / b, -a, +a, abs(a), 2 - a, 2 / a, a % b, 3 % a.detach(), a.detach() // 0.3
-a ** 2, a ** 3, a.abs() ** b, 2 ** a, a.abs() ** 0.5, a.fmod(b), t.add(a, b, alpha=0.3)
+a + b, a - b[0], a * b[:, :1], a / b, -a, +a, abs(a), 2 - a, 2 / a, a % b
+3 % a.detach(), a.detach() // 0.3, a ** 2, a ** 3, a.abs() ** b, 2 ** a, a.abs() ** 0.5
+a.fmod(b), t.add(a, b, alpha=0.3), a[0, 0, 0].sum(), a.unsqueeze(-1), a.movedim(0, 2), t.tensor(2)
 a < b, a <= 0, a == a, a != b, 1 > a, (a > 0) & (b > 0), ~(a > 0) | (b > 0), (a > 0) ^ (b > 0)
 i + 1, i // 3, -i % 3, i << 2, i >> 1, ~i, i ** 3, t.div(-i, 3, rounding_mode="trunc"), i * a[:, :2]
 a.exp(), a.expm1(), a.abs().log(), a.abs().log1p(), a.abs().log2(), a.abs().log10(), a.erf()
@@ -28,13 +29,13 @@ a.clamp(-0.5, 0.5), a.clamp(min=b), t.maximum(a, b), t.min(a, b), a.lerp(b, 0.3)
 t.where(a > 0, a, b), t.where(a > 0, 0.5, b), a.masked_fill(b > 0, 2), t.addcmul(a, a, b, value=2)
 (a / 0).isinf(), a.log().isnan(), a.isfinite(), t.logical_and(i, i - 1), t.isclose(a, a + 1e-9)
 a.sum(), a.sum(1), a.sum((0, -1), keepdim=True), a.mean(axis=1), a.prod(2), (a > 0).sum(), i.sum(0)
-a.max(), a.max(1), a.min(-1, keepdim=True), a.amax((0, 1)), a.argmax(), a.argmin(1), a[0, 0, 0].sum()
+a.max(), a.max(1), a.min(-1, keepdim=True), a.amax((0, 1)), a.argmax(), a.argmin(1)
 a.var(), a.std(1), a.var(1, unbiased=False), a.std((0, 2), correction=0, keepdim=True)
 a.norm(), a.norm(1, 1), a.norm(3, -1), a.norm(float("inf")), (a * 0).norm(), a.logsumexp(1)
 (a > 0).any(), (a > -1).all(1), a.softmax(1), a.log_softmax(-1), a.cumsum(1), a.cumprod(0)
 a.sort(1), a.sort(descending=True), a.argsort(0), a.topk(2), a.topk(3, 1, largest=False)
-a.view(-1, 5), a.reshape((5, 12)), a.flatten(1), a.unflatten(1, (2, -1)), a.unsqueeze(-1), a[:1].squeeze()
-a.permute(2, 0, 1), a.transpose(0, -1), a[0].T, a[0].t(), a.mT, a.movedim(0, 2), a[:, :1].expand(2, -1, 4, 5)
+a.view(-1, 5), a.reshape((5, 12)), a.flatten(1), a.unflatten(1, (2, -1)), a[:1].squeeze()
+a.permute(2, 0, 1), a.transpose(0, -1), a[0].T, a[0].t(), a.mT, a[:, :1].expand(2, -1, 4, 5)
 a.split(3, 1), a.split([1, 4], -1), a.chunk(2, 2), a.unbind(), a.narrow(1, -3, 2), a.select(1, 2)
 t.cat([a, b], 1), t.stack([a, b], -1), t.cat([a, t.tensor([])]), a.repeat(2, 1, 1, 2), a.tile((2,))
 a.repeat_interleave(2, 1), a.flip([0, 2]), a.roll(2, 1), a.roll(7), a.tril(), a.triu(1)
@@ -43,7 +44,7 @@ a.scatter(1, i, 2.0), a.index_add(2, i[0, 0], b), (a > 1).nonzero(), a[:, i[0] -
 a @ b.mT, a[0] @ b[0, 0], a[0, 0] @ b[0, 0], a @ b[0].T, t.outer(a[0, 0], b[0, 1])
 t.einsum("bik,bjk->bij", a, b), t.einsum("...k,jk", a, b[0]), t.einsum("ijk,ijl,ml->mi", a, b, b[0])
 t.zeros(2, 3), t.ones((2,), dtype=t.int32), t.full((2,), 7), t.full_like(a, 0.1), t.eye(2, 3)
-t.arange(5), t.arange(9, 1, -3), t.arange(0, 1, 0.25), t.linspace(0, 1, 5), t.tensor([1.5]), t.tensor(2)
+t.arange(5), t.arange(9, 1, -3), t.arange(0, 1, 0.25), t.linspace(0, 1, 5), t.tensor([1.5])
 a.float().double(), (a * 9).long(), a.bool(), a.half().to(a), a.bfloat16().double(), a[:0].sum(0)
 """
 

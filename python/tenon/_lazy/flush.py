@@ -150,7 +150,7 @@ def flush(engine: Engine, *wanted: Node) -> None:
 
 
 def flush_all(*wanted: Node) -> None:
-    engines = [each.weights[0].engine for each in state.updates]
+    engines: list[Engine | None] = [each.weights[0].engine for each in state.updates]
     engines += [node.engine for node in wanted if node.value is None]
     engines += [tensor._engine() for tensor in _waiting_tensors()]
     chosen = [engine for engine in dict.fromkeys(engines) if engine]

@@ -49,7 +49,7 @@ class OuterVariables:
         self.values = [(read, read()) for read in _readers(function)]
 
     def settle(self) -> bool:
-        """After the call: whether a replay may leave out its assignments, as to a count of calls."""
+        """After the call: whether replays may omit its assignments, as to a count of calls."""
         assigned = [read() for read, value in self.values if read() is not value]
         self.values = [(read, value) for read, value in self.values if read() is value]
         return all(isinstance(each, _PLAIN) for each in assigned)

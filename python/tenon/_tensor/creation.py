@@ -1,9 +1,12 @@
-"""Making tensors, and converting them to another type or device."""
+"""Making tensors, and converting them to another type or device.
+
+The `options` of each function are `dtype`, `device` and `requires_grad`.
+"""
 
 from __future__ import annotations
 
 from math import ceil
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -17,8 +20,6 @@ from .handle import Handle, moved, positions, snapshot, wrap
 from .operands import TensorLike, as_handle, from_data, node_of, number_type, sizes_of, typed
 
 if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
     from .tensor import Tensor
 
 __all__ = [
@@ -26,11 +27,7 @@ __all__ = [
     "ones_like", "empty", "empty_like", "arange", "linspace", "eye",
 ]  # fmt: skip
 
-
-class Options(TypedDict, total=False):
-    dtype: Any
-    device: DeviceLike
-    requires_grad: bool
+Options: TypeAlias = dict[str, Any]  # the keywords of `finish`
 
 
 def type_among(options: Options, default: int) -> int:
@@ -54,11 +51,8 @@ def converted(node: Node, type: int | None, engine: Engine | None) -> Node:
 
 def like(x: TensorLike, options: Options) -> Options:
     x = as_handle(x)
-    return {
-        "dtype": options.get("dtype") or x.dtype,
-        "device": options.get("device") or x.device,
-        "requires_grad": options.get("requires_grad", False),
-    }
+    given = {name: value for name, value in options.items() if value is not None}
+    return {"dtype": x.dtype, "device": x.device, **given}
 
 
 def tensor(
@@ -109,35 +103,35 @@ def to(x: Tensor, *targets: Any, **named: Any) -> Tensor:
     return wrap(converted(x._operand(), type, engine))
 
 
-def full(size: Any, fill_value: TensorLike, **options: Unpack[Options]) -> Tensor:
+def full(size: Any, fill_value: TensorLike, **options: Any) -> Tensor:
     value = typed(fill_value, type_among(options, node_of(fill_value).type))
     return finish(apply(lib.tn_broadcast, [value], sizes_of([size])), **options)
 
 
-def zeros(*size: Any, **options: Unpack[Options]) -> Tensor:
+def zeros(*size: Any, **options: Any) -> Tensor:
     return full(sizes_of(size), 0.0, **options)
 
 
-def ones(*size: Any, **options: Unpack[Options]) -> Tensor:
+def ones(*size: Any, **options: Any) -> Tensor:
     return full(sizes_of(size), 1.0, **options)
 
 
-def full_like(input: TensorLike, fill_value: TensorLike, **options: Unpack[Options]) -> Tensor:
+def full_like(input: TensorLike, fill_value: TensorLike, **options: Any) -> Tensor:
     return full(input.shape, fill_value, **like(input, options))
 
 
-def zeros_like(input: TensorLike, **options: Unpack[Options]) -> Tensor:
+def zeros_like(input: TensorLike, **options: Any) -> Tensor:
     return full_like(input, 0, **options)
 
 
-def ones_like(input: TensorLike, **options: Unpack[Options]) -> Tensor:
+def ones_like(input: TensorLike, **options: Any) -> Tensor:
     return full_like(input, 1, **options)
 
 
 empty, empty_like = zeros, zeros_like
 
 
-def arange(start: Any, end: Any = None, step: Any = 1, **options: Unpack[Options]) -> Tensor:
+def arange(start: Any, end: Any = None, step: Any = 1, **options: Any) -> Tensor:
     start, end = (0, start) if end is None else (start, end)
     if step == 0:
         raise ArgumentError("the step of arange must not be 0")
@@ -149,10 +143,10 @@ def arange(start: Any, end: Any = None, step: Any = 1, **options: Unpack[Options
     return finish(apply(lib.tn_add, [steps, number(start, I64)]), **options)
 
 
-def linspace(start: float, end: float, steps: int, **options: Unpack[Options]) -> Tensor:
+def linspace(start: float, end: float, steps: int, **options: Any) -> Tensor:
     return finish(from_data(np.linspace(start, end, steps), type_among(options, F32)), **options)
 
 
-def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
+def eye(n: int, m: int | None = None, **options: Any) -> Tensor:
     form = type_among(options, F32), n if m is None else m
     return finish(apply(lib.tn_one_hot, [positions(n)], *form), **options)

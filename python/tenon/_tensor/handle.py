@@ -74,7 +74,7 @@ class Handle:
     def _engine(self) -> Engine | None:
         if self._base is not None:
             return self._base._engine()
-        return self._slot.engine if self._slot else self._node and self._node.engine
+        return self._slot.engine if self._slot else self._node.engine if self._node else None
 
     def _waits(self) -> bool:
         """Asked before a run. A view only forgets its node, and makes another when it is used."""

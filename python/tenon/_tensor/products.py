@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from .._c import lib
 from .._errors import ArgumentError
 from .._lazy.node import apply
+from .arithmetic import mul
 from .handle import wrap
 from .operands import TensorLike, as_handle, autocast_chooses, promoted
 
@@ -28,7 +29,7 @@ mm = bmm = mv = dot = matmul
 
 
 def outer(input: TensorLike, other: TensorLike) -> Tensor:
-    return as_handle(input)[:, None] * other
+    return mul(as_handle(input)[:, None], other)
 
 
 def _labels(term: str, rank: int) -> str:

@@ -23,8 +23,6 @@ from .handle import wrap
 from .operands import TensorLike, floating, sizes_of
 
 if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
     from .tensor import Tensor
 
 __all__ = [
@@ -128,21 +126,21 @@ def _drawn(function: Op, size: Any, options: Options) -> Tensor:
     return finish(draw(_source, [number(0, I32)], function, *form), **options)
 
 
-def rand(*size: Any, **options: Unpack[Options]) -> Tensor:
+def rand(*size: Any, **options: Any) -> Tensor:
     """Uniform on [0, 1)."""
     return _drawn(lib.tn_random_uniform, size, options)
 
 
-def randn(*size: Any, **options: Unpack[Options]) -> Tensor:
+def randn(*size: Any, **options: Any) -> Tensor:
     """Standard normal."""
     return _drawn(lib.tn_random_normal, size, options)
 
 
-def rand_like(input: TensorLike, **options: Unpack[Options]) -> Tensor:
+def rand_like(input: TensorLike, **options: Any) -> Tensor:
     return rand(input.shape, **like(input, options))
 
 
-def randn_like(input: TensorLike, **options: Unpack[Options]) -> Tensor:
+def randn_like(input: TensorLike, **options: Any) -> Tensor:
     return randn(input.shape, **like(input, options))
 
 
@@ -152,7 +150,7 @@ def _bits(shape: Shape) -> Tensor:
     return high << 24 | low
 
 
-def randint(low: Any, high: Any = None, size: Any = None, **options: Unpack[Options]) -> Tensor:
+def randint(low: Any, high: Any = None, size: Any = None, **options: Any) -> Tensor:
     """randint(high, size) or randint(low, high, size), without `high` itself."""
     if size is None or high is None:
         low, high, size = 0, low, high if size is None else size
@@ -161,7 +159,7 @@ def randint(low: Any, high: Any = None, size: Any = None, **options: Unpack[Opti
     return finish((_bits(sizes_of([size])) % (high - low) + low)._operand(), **options)
 
 
-def randperm(n: int, **options: Unpack[Options]) -> Tensor:
+def randperm(n: int, **options: Any) -> Tensor:
     return finish(_bits((n,)).argsort()._operand(), **options)
 
 

@@ -11,7 +11,17 @@ from .._dtypes import BOOL, FLOATS, I32, I64, type_named
 from .._lazy.node import Node, apply, apply_many, cast
 from .arithmetic import maximum, minimum
 from .handle import Handle, blank, wrap
-from .operands import Dims, TensorLike, as_handle, axes_of, floating, node_of, numpy_keywords, typed
+from .operands import (
+    Dims,
+    TensorLike,
+    as_handle,
+    axes_of,
+    floating,
+    node_of,
+    numpy_keywords,
+    promoted,
+    typed,
+)
 
 if TYPE_CHECKING:
     from .tensor import Tensor
@@ -143,7 +153,8 @@ def var(
     dim, unbiased = (None, dim) if isinstance(dim, bool) else (dim, unbiased)
     count = math.prod(x.shape[axis] for axis in axes_of(dim, x.ndim))
     freedom = count - (unbiased if correction is None else correction)
-    return sum((x - mean(x, dim, True)).square(), dim, keepdim) / (freedom if freedom > 0 else nan)
+    squares = sum((x - mean(x, dim, True)).square(), dim, keepdim)
+    return wrap(apply(lib.tn_divide, promoted(squares, freedom if freedom > 0 else nan)))
 
 
 def std(input: TensorLike, *arguments: Any, **keywords: Any) -> Tensor:

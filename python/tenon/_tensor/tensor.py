@@ -6,7 +6,7 @@ import builtins
 import operator
 from collections.abc import Callable, Iterator
 from math import prod
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec
 from weakref import ref
 
 import numpy as np
@@ -23,9 +23,6 @@ from .._lazy.state import change, state, watch
 from . import arithmetic, autograd, creation, indexing, products, random, reductions, shapes
 from .handle import Handle, wrap
 from .operands import TensorLike, as_handle, from_data, typed
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 _Arguments = ParamSpec("_Arguments")
 
@@ -259,10 +256,10 @@ class Tensor(Handle):
     def contiguous(self) -> Tensor:
         return self
 
-    def new_zeros(self, *size: Any, **options: Unpack[creation.Options]) -> Tensor:
+    def new_zeros(self, *size: Any, **options: Any) -> Tensor:
         return creation.zeros(*size, **creation.like(self, options))
 
-    def new_ones(self, *size: Any, **options: Unpack[creation.Options]) -> Tensor:
+    def new_ones(self, *size: Any, **options: Any) -> Tensor:
         return creation.ones(*size, **creation.like(self, options))
 
     # ---- In place ----

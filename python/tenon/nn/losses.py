@@ -20,7 +20,10 @@ class _Loss(Module):
         super().__init__()
         self._function, self._options = function, tuple(options)
         for name, value in options.items():
-            (self.register_buffer if name.endswith("weight") else self.__setattr__)(name, value)
+            if name.endswith("weight"):
+                self.register_buffer(name, value)
+            else:
+                setattr(self, name, value)
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return self._function(

@@ -117,7 +117,7 @@ class _BatchNorm(_Affine):
         for name, first in {
             "running_mean": filled(0, num_features, **place),
             "running_var": filled(1, num_features, **place),
-            "num_batches_tracked": filled(0, **{**place, "dtype": int64}),
+            "num_batches_tracked": filled(0, device=place.get("device"), dtype=int64),
         }.items():
             self.register_buffer(name, first if track_running_stats else None)
 

@@ -49,7 +49,7 @@ class Optimizer:
             raise ArgumentError("an optimiser's parameters must be tensors, and leaves")
         if not set(weights).isdisjoint(self._weights()):
             raise ArgumentError("a parameter is in more than one group")
-        group = {**self.defaults, **param_group, "params": list(dict.fromkeys(weights))}
+        group: Group = {**self.defaults, **param_group, "params": list(dict.fromkeys(weights))}
         if self._kind:
             _check(Rule.of(self._kind, group), group["lr"])
         for weight in weights:

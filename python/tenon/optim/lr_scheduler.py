@@ -211,13 +211,11 @@ class OneCycleLR(LRScheduler):
     def get_lr(self) -> list[float]:
         if self.last_epoch > self.total_steps:
             raise ArgumentError(f"OneCycleLR has only {self.total_steps} steps")
-        for group in self.optimizer.param_groups if self._momenta else ():
-            momentum = self._along(self._momenta)  # type: ignore[arg-type]
-            group.update(
-                {"betas": (momentum, group["betas"][1])}
-                if "betas" in group
-                else {"momentum": momentum}
-            )
+        for group in self.optimizer.param_groups:
+            if self._momenta and "betas" in group:
+                group["betas"] = self._along(self._momenta), group["betas"][1]
+            elif self._momenta:
+                group["momentum"] = self._along(self._momenta)
         return [base * self._along(self._factors) for base in self.base_lrs]
 
 
