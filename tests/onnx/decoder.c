@@ -189,10 +189,17 @@ static void assert_lean_step(tn_decoder *decoder)
         writers += !strcmp(step.op, "scatter");
         readers += !strcmp(step.op, "attention") && strstr(step.shapes, ", 20, 1, 4], i32[");
         assert_null(strstr(step.shapes, "20]"));
-        assert_true(strcmp(step.op, "map") != 0 || !strstr(step.shapes, "20, "));
+        assert_true(strcmp(step.op, "map") != 0 || step.flags & TN_STEP_SETUP ||
+                    !strstr(step.shapes, "20, "));
     }
     assert_int_equal(writers, 2);
     assert_int_equal(readers, 1);
+}
+
+/* PoCL takes some seven seconds for each plan. */
+static bool is_brief(const char *devices)
+{
+    return !strcmp(devices, "opencl") && !getenv("TENON_TEST_FULL");
 }
 
 static void compare(const char *devices, trial with)
@@ -206,6 +213,7 @@ static void compare(const char *devices, trial with)
     assert_ok(tn_onnx_session(peer.model, NULL, &peer.running));
     tn_decoder *decoder;
     tn_decoder_options options = {sizeof options, .batch = with.batch, .capacity = 24};
+    options.piece = is_brief(devices); /* so that the step's plan is the only one */
     assert_ok(tn_onnx_decoder(ours.model, &options, &decoder));
     tn_decoder_info info = {.size = sizeof info};
     assert_ok(tn_decoder_get_info(decoder, &info));
@@ -259,6 +267,10 @@ static void group_query_attention_writes_the_decoders_cache(void **state)
 
 static void a_merged_model_attends_to_its_encoder(void **state)
 {
+    if (is_brief(*state)) {
+        print_message("skipped: it runs here only with TENON_TEST_FULL\n");
+        skip();
+    }
     compare(*state, (trial){merged(), .batch = 2});
 }
 

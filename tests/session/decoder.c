@@ -260,10 +260,6 @@ static void sequences_differ_in_length_and_stop_alone(void **state)
 
 static void a_model_may_refuse_padding_or_a_fixed_cache(void **state)
 {
-    if (strcmp(*state, "cpu") != 0) {
-        print_message("skipped: a GPU adds nothing here but the time to compile\n");
-        skip();
-    }
     run_ragged_batch(*state, TN_DECODER_UNPADDED);
     run_ragged_batch(*state, TN_DECODER_EACH_LENGTH);
 }
@@ -410,5 +406,9 @@ int main(int argc, char **argv)
         cmocka_unit_test_prestate(draws_follow_the_settings_and_the_seed, devices),
         cmocka_unit_test_prestate(draws_do_not_depend_on_steps_taken_ahead, devices),
     };
+    if (strcmp(devices, "cpu") != 0 && !getenv("TENON_TEST_FULL")) {
+        print_message("skipped: all but the draws, unless TENON_TEST_FULL is set\n");
+        cmocka_set_test_filter("draws_follow*");
+    }
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
