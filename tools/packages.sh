@@ -15,15 +15,15 @@ optional_packages=(
     libonnx-dev libprotobuf-c-dev protobuf-c-compiler
 )
 
+wheel_packages=(python3-dev python3-venv ca-certificates)
+
 test_packages=(
     libcmocka-dev git xz-utils locales
     vulkan-validationlayers pocl-opencl-icd
     libopenmpi-dev openmpi-bin
     graphviz libxml2-utils man-db abigail-tools
-    clang-format clang-tidy shellcheck mypy python3-venv ca-certificates
+    clang-format clang-tidy shellcheck mypy
 )
-
-wheel_packages=(python3-dev python3-venv ca-certificates)
 
 fuzz_packages=(clang libclang-rt-dev llvm libcmocka-dev python3-venv ca-certificates)
 
@@ -123,13 +123,23 @@ build_in() {
     meson compile -C "$1"
 }
 
+# Builds a wheel as pip would, into the given folder and with the given options of Meson. What is
+# compiled stays in build-wheel/meson for the next one.
+wheel_tools=$PWD/build-wheel/tools/bin
+build_wheel() {
+    local folder=$1
+    shift
+    install_python_packages build-wheel/tools meson-python==0.22.1 meson==1.13.1 cffi==2.1.1 \
+        auditwheel==6.8.2 patchelf==0.19.3.0 build==1.6.1 wheel==0.48.0
+    PATH=$wheel_tools:$PATH python -m build --wheel --no-isolation --outdir "$folder" \
+        -Cbuild-dir=build-wheel/meson -Ccompile-args=--quiet "${@/#/-Csetup-args=}"
+}
+
 # ONNX's own cases. The package has only the Python that makes them.
 onnx_version=1.24.0
 write_onnx_cases() {
     local folder=build-onnx-cases
     [[ -f $folder/version && $(<"$folder/version") == "$onnx_version" ]] && return
-    echo "Installing onnx $onnx_version from PyPI into $folder/, and writing its cases" >&2
-    /usr/bin/python3 -m venv "$folder/venv"
-    "$folder/venv/bin/pip" install --quiet "onnx==$onnx_version"
+    install_python_packages "$folder/venv" "onnx==$onnx_version"
     "$folder/venv/bin/python" tests/onnx/write_cases.py "$folder"
 }
