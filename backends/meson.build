@@ -1,5 +1,5 @@
 subdir('cpu')
 subdir('gpu')
-subdir('gpu/runtime')
+subdir('common')
 subdir('vulkan')
 subdir('opencl')

@@ -233,6 +233,7 @@ void gpu_shared(gpu_builder *builder, const char *type, size_t bytes, const char
                 int64_t count)
 {
     gpu_draft *draft = &builder->draft;
+    int64_t offset = draft->shared_bytes;
     draft->shared_bytes += gpu_round_up((int64_t)bytes * count, 16);
     if (draft->shared_bytes > builder->target->shared_bytes ||
         draft->dispatch.shared_count == GPU_MAX_SHARED_ARRAYS) {
@@ -244,10 +245,10 @@ void gpu_shared(gpu_builder *builder, const char *type, size_t bytes, const char
     snprintf(array->type, sizeof array->type, "%s", type);
     snprintf(array->name, sizeof array->name, "%s", name);
     array->count = count;
-    const gpu_dialect *dialect = builder->target->dialect;
-    if (dialect->has_file_scope_shared)
-        gpu_emit(builder, "%s%s %s[%" PRId64 "];\n", dialect->spellings.shared_array, type, name,
-                 count);
+    array->offset = (uint32_t)offset;
+    const tn_gpu_dialect *dialect = builder->target->dialect;
+    if (dialect->flags & TN_GPU_FILE_SCOPE_SHARED)
+        gpu_emit(builder, "%s%s %s[%" PRId64 "];\n", dialect->shared_array, type, name, count);
 }
 
 /* ---- Dispatches ----------------------------------------------------------------------------- */

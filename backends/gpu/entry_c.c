@@ -69,7 +69,7 @@ static void append_sizes_parameter(gpu_text *text, const gpu_dispatch *kernel)
 
 /* Buffers, sizes and shared arrays are not visible at file scope, so every function is handed them.
  */
-static void append_context(gpu_text *text, const gpu_spellings *spellings,
+static void append_context(gpu_text *text, const tn_gpu_dialect *spellings,
                            const gpu_dispatch *kernel)
 {
     gpu_text_append(text, "#define CONTEXT ");
@@ -87,9 +87,8 @@ static void append_context(gpu_text *text, const gpu_spellings *spellings,
     gpu_text_append(text, kernel->size_count ? ", sizes\n" : "\n");
 }
 
-void gpu_write_c_kernel(gpu_text *text, const gpu_target *target, const gpu_dispatch *kernel)
+void gpu_write_c_kernel(gpu_text *text, const tn_gpu_dialect *spellings, const gpu_dispatch *kernel)
 {
-    const gpu_spellings *spellings = &target->dialect->spellings;
     append_renames(text, kernel->body, kernel->entry);
     append_sizes(text, kernel);
     append_context(text, spellings, kernel);

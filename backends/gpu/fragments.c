@@ -11,7 +11,7 @@ enum { MOST_LANE_VALUES = 8 };
 
 bool gpu_has_matrices_for(const gpu_target *target, tn_type type, tn_precision precision)
 {
-    return target->matrices.kind != GPU_MATRICES_NONE &&
+    return target->matrices.kind != TN_GPU_MATRICES_NONE &&
            (type == TN_F16 || (type == TN_BF16 && target->matrices.has_bf16) ||
             (type == TN_F32 && precision != TN_PRECISION_FULL));
 }
@@ -19,9 +19,9 @@ bool gpu_has_matrices_for(const gpu_target *target, tn_type type, tn_precision p
 void gpu_emit_fragments(gpu_builder *builder, const gpu_target *target, tn_type type, bool octets,
                         int64_t shared_bytes)
 {
-    const gpu_matrices *matrices = &target->matrices;
+    const tn_gpu_matrices *matrices = &target->matrices;
     int64_t chunk_bytes = octets ? 16 : 8;
-    gpu_define(builder, "NV_MATRICES", matrices->kind == GPU_MATRICES_NV);
+    gpu_define(builder, "NV_MATRICES", matrices->kind == TN_GPU_MATRICES_NV);
     gpu_define(builder, "BF16", type == TN_BF16);
     gpu_define(builder, "CHUNK", chunk_bytes / 2);
     gpu_define(builder, "PADDING", GPU_FRAGMENT_PADDING);
@@ -36,8 +36,8 @@ void gpu_emit_fragments(gpu_builder *builder, const gpu_target *target, tn_type 
 
 bool gpu_can_open_fragments(const gpu_target *target)
 {
-    const gpu_matrices *matrices = &target->matrices;
-    return matrices->kind != GPU_MATRICES_NONE && matrices->n == matrices->k &&
+    const tn_gpu_matrices *matrices = &target->matrices;
+    return matrices->kind != TN_GPU_MATRICES_NONE && matrices->n == matrices->k &&
            target->subgroup_size >= GPU_ROW_LANES &&
            matrices->m * GPU_ROW_LANES % target->subgroup_size == 0;
 }
@@ -67,7 +67,8 @@ static uint32_t lane_values(const gpu_target *target)
 
 bool gpu_gains_from_layout(const gpu_target *target, const tn_op *op)
 {
-    return (op->kind == TN_OP_ATTENTION || op->kind == TN_OP_ATTENTION_BACKPROP) &&
+    return !target->matrices.sum_order &&
+           (op->kind == TN_OP_ATTENTION || op->kind == TN_OP_ATTENTION_BACKPROP) &&
            gpu_suits_cooperative_attention(target, op) && lane_values(target) <= MOST_LANE_VALUES;
 }
 

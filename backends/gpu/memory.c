@@ -36,7 +36,7 @@ static uint32_t bind_memory(gpu_builder *builder, const tn_operand *operand, boo
         last += gpu_max(operand->strides[axis], 0) * (operand->shape[axis] - 1);
     if (last >= INT32_MAX)
         GPU_FAIL(builder, TN_UNSUPPORTED, "an operand spans 2^31 elements or more");
-    if (target->dialect->has_32bit_offsets && last * size > UINT32_MAX)
+    if (target->dialect->flags & TN_GPU_32BIT_OFFSETS && last * size > UINT32_MAX)
         GPU_FAIL(builder, TN_UNSUPPORTED, "an operand spans more than 4 GiB");
     if ((size == 1 && !target->has_8bit_storage) || (size == 2 && !target->has_16bit_storage))
         GPU_FAIL(builder, TN_UNSUPPORTED, "the device cannot store %s",

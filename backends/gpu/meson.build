@@ -1,4 +1,4 @@
-# What the Vulkan and OpenCL plugins share. It is built only if one of them is.
+# The GPU kit: see include/tenon/gpu.h.
 
 xxhash = dependency('libxxhash', required: false)
 gpu_dep = dependency('', required: false)
@@ -16,8 +16,6 @@ gpu_library = static_library(
   'attention_tiled.c',
   'builder.c',
   'convolution.c',
-  'dialect_glsl.c',
-  'dialect_opencl.c',
   'entry.c',
   'entry_c.c',
   'expression.c',
@@ -37,6 +35,20 @@ gpu_library = static_library(
   'product_tiled.c',
   'quantized.c',
   'reduce.c',
+  'runtime/build.c',
+  'runtime/cache.c',
+  'runtime/codes.c',
+  'runtime/copier.c',
+  'runtime/device.c',
+  'runtime/driver.c',
+  'runtime/epilogue.c',
+  'runtime/kernels.c',
+  'runtime/launch.c',
+  'runtime/options.c',
+  'runtime/plugin.c',
+  'runtime/probe.c',
+  'runtime/reports.c',
+  'runtime/transfer.c',
   'scan.c',
   'scatter.c',
   'sizes.c',
@@ -49,12 +61,12 @@ gpu_library = static_library(
   'view.c',
   'winograd.c',
   include_directories: [public_headers, core_headers],
-  dependencies: [xxhash, libm],
+  dependencies: [base_dep, xxhash, libm, threads],
   gnu_symbol_visibility: 'hidden',
   build_by_default: false,
 )
 gpu_dep = declare_dependency(
   link_with: gpu_library,
   include_directories: [public_headers, core_headers, include_directories('..')],
-  dependencies: [xxhash, libm],
+  dependencies: [base_dep, xxhash, libm, threads],
 )

@@ -1,4 +1,4 @@
-/* The op table that the GPU plugins share. */
+/* Hands each op to its planner. */
 #include "generator.h"
 #include "ops/list.h"
 #include "planners.h"
@@ -54,7 +54,7 @@ uint64_t gpu_features(const gpu_target *target)
         TN_FEATURE_NAMED_OPS | TN_FEATURE_CHANNELS_LAST | TN_FEATURE_LOST_AT_FORK |
         TN_FEATURE_LABEL_SMOOTHING | TN_FEATURE_WIDE_LOSS | TN_FEATURE_OVERWRITES_LOGITS |
         TN_FEATURE_ROW_PROLOGUES | TN_FEATURE_VARYING_SIZES | TN_FEATURE_SHARED_KERNELS;
-    if (target->matrices.kind != GPU_MATRICES_NONE)
+    if (target->matrices.kind != TN_GPU_MATRICES_NONE)
         features |= TN_FEATURE_SPLIT_PRECISION | TN_FEATURE_HALF_PRECISION;
     return features;
 }

@@ -99,7 +99,7 @@ static double estimate(const plan *choice)
 
 static void set_layout(plan *choice, gpu_fragment_layout shape)
 {
-    const gpu_matrices *matrices = &choice->target->matrices;
+    const tn_gpu_matrices *matrices = &choice->target->matrices;
     choice->shape = shape;
     choice->tile = (gpu_tile){shape.fragment_rows * shape.subgroup_rows * matrices->m,
                               shape.fragment_columns * shape.subgroup_columns * matrices->n,
@@ -153,7 +153,7 @@ bool gpu_suits_cooperative(const gpu_target *target, const gpu_product *product)
 bool gpu_suits_packed(const gpu_target *target, const gpu_product *product)
 {
     const gpu_cooperative_tuning *tuning = gpu_tuning_for(target)->cooperative;
-    const gpu_matrices *matrices = &target->matrices;
+    const tn_gpu_matrices *matrices = &target->matrices;
     double work = (double)tn_operand_elements(product->result) * (double)product->depth;
     double rows = (double)product->left.extent, columns = (double)product->right.extent;
     int64_t side = PACK_FRAGMENTS * (int64_t)matrices->m;

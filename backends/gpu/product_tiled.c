@@ -83,7 +83,8 @@ static bool runs_in_pairs(const gpu_target *target, const gpu_product *product,
                           const tiling *choice)
 {
     const gpu_tiled_tuning *tuning = gpu_tuning_for(target)->tiled;
-    return target->dialect->saves_registers && sums_per_thread(choice) >= tuning->large_sums &&
+    return target->dialect->flags & TN_GPU_SAVES_REGISTERS &&
+           sums_per_thread(choice) >= tuning->large_sums &&
            group_size_of(choice) == tuning->group_size &&
            prefetched_per_thread(choice) == tuning->large_prefetch &&
            !product->left.patches.window && !product->right.patches.window &&

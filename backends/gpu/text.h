@@ -1,4 +1,4 @@
-/* Source text under construction, and the kernel files embedded in the plugin. */
+/* Source text under construction, and the kernel files embedded in the kit. */
 #pragma once
 
 #include <stdarg.h>

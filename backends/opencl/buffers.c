@@ -9,81 +9,76 @@ static tn_status check_allocation(cl_int error, const char *function)
                      function);
 }
 
-static cl_int fill(gpu_driver *driver, cl_mem memory, uint64_t offset, uint64_t bytes)
+tn_status ocl_alloc(void *device, uint64_t bytes, void **memory)
 {
-    static const cl_uint zero = 0;
-    size_t pattern_bytes = (offset | bytes) % sizeof zero == 0 ? sizeof zero : 1;
-    return clEnqueueFillBuffer(ocl_enqueue(driver), memory, &zero, pattern_bytes, offset, bytes, 0,
-                               NULL, NULL);
-}
-
-tn_status gpu_driver_alloc(gpu_driver *driver, uint64_t bytes, void **result)
-{
+    ocl_driver *driver = device;
     cl_int error;
-    bytes = gpu_pad(bytes, GPU_BINDING_ALIGNMENT);
-    cl_mem memory = clCreateBuffer(driver->context, CL_MEM_READ_WRITE, bytes, NULL, &error);
-    GPU_TRY(check_allocation(error, "clCreateBuffer"));
-    /* A driver may find the memory only now, at its first use. */
-    error = fill(driver, memory, 0, bytes);
-    if (error == CL_SUCCESS)
-        *result = memory;
-    else
-        clReleaseMemObject(memory);
-    return check_allocation(error, "clEnqueueFillBuffer");
+    *memory = clCreateBuffer(driver->context, CL_MEM_READ_WRITE, bytes, NULL, &error);
+    return check_allocation(error, "clCreateBuffer");
 }
 
-void gpu_driver_free(gpu_driver *driver, void *memory)
+void ocl_free(void *device, void *memory)
 {
-    (void)driver;
+    (void)device;
     clReleaseMemObject(memory);
 }
 
-tn_status gpu_driver_pin(gpu_driver *driver, uint64_t bytes, gpu_pinned *pinned)
+tn_status ocl_pin(void *device, uint64_t bytes, void **pinned, void **pointer)
 {
+    ocl_driver *driver = device;
     cl_int error;
     cl_mem memory = clCreateBuffer(driver->context, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR,
                                    bytes, NULL, &error);
-    GPU_TRY(check_allocation(error, "clCreateBuffer"));
-    void *address = clEnqueueMapBuffer(driver->queue, memory, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE,
-                                       0, bytes, 0, NULL, NULL, &error);
+    TN_TRY(check_allocation(error, "clCreateBuffer"));
+    *pointer = clEnqueueMapBuffer(driver->queue, memory, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0,
+                                  bytes, 0, NULL, NULL, &error);
     if (error == CL_SUCCESS)
-        *pinned = (gpu_pinned){memory, address, bytes};
+        *pinned = memory;
     else
         clReleaseMemObject(memory);
     return check_allocation(error, "clEnqueueMapBuffer");
 }
 
-void gpu_driver_unpin(gpu_driver *driver, const gpu_pinned *pinned)
+void ocl_unpin(void *device, void *memory, void *pointer)
 {
-    clEnqueueUnmapMemObject(ocl_enqueue(driver), pinned->memory, pinned->address, 0, NULL, NULL);
-    clReleaseMemObject(pinned->memory);
+    ocl_driver *driver = device;
+    clEnqueueUnmapMemObject(ocl_enqueue(driver), memory, pointer, 0, NULL, NULL);
+    clReleaseMemObject(memory);
 }
 
-tn_status gpu_driver_zero(gpu_driver *driver, gpu_address target, uint64_t bytes)
+/* A driver may find a new buffer's memory only now, at its first use. */
+tn_status ocl_zero(void *device, tn_gpu_address target, uint64_t bytes)
 {
-    return ocl_check(fill(driver, target.memory, target.offset, bytes), "clEnqueueFillBuffer");
+    ocl_driver *driver = device;
+    static const cl_uint zero = 0;
+    size_t pattern_bytes = (target.offset | bytes) % sizeof zero == 0 ? sizeof zero : 1;
+    return check_allocation(clEnqueueFillBuffer(ocl_enqueue(driver), target.memory, &zero,
+                                                pattern_bytes, target.offset, bytes, 0, NULL, NULL),
+                            "clEnqueueFillBuffer");
 }
 
-tn_status gpu_driver_copy(gpu_driver *driver, gpu_address target, gpu_address source,
-                          uint64_t bytes)
+tn_status ocl_copy(void *device, tn_gpu_address target, tn_gpu_address source, uint64_t bytes)
 {
+    ocl_driver *driver = device;
     OCL_TRY(clEnqueueCopyBuffer, ocl_enqueue(driver), source.memory, target.memory, source.offset,
             target.offset, bytes, 0, NULL, NULL);
     return TN_OK;
 }
 
-tn_status gpu_driver_upload(gpu_driver *driver, gpu_address target, const gpu_pinned *source,
-                            uint64_t offset, uint64_t bytes)
+tn_status ocl_upload(void *device, tn_gpu_address target, tn_gpu_host_address source,
+                     uint64_t bytes)
 {
+    ocl_driver *driver = device;
     OCL_TRY(clEnqueueWriteBuffer, ocl_enqueue(driver), target.memory, CL_FALSE, target.offset,
-            bytes, source->address + offset, 0, NULL, NULL);
+            bytes, source.pointer, 0, NULL, NULL);
     return TN_OK;
 }
 
-tn_status gpu_driver_download(gpu_driver *driver, const gpu_pinned *target, uint64_t offset,
-                              gpu_address source, uint64_t bytes)
+tn_status ocl_download(void *device, tn_gpu_host_address target, tn_gpu_address source,
+                       uint64_t bytes)
 {
+    ocl_driver *driver = device;
     OCL_TRY(clEnqueueReadBuffer, ocl_enqueue(driver), source.memory, CL_FALSE, source.offset, bytes,
-            target->address + offset, 0, NULL, NULL);
+            target.pointer, 0, NULL, NULL);
     return TN_OK;
 }

@@ -1,5 +1,5 @@
 /* The functions of the OpenCL loader that this plugin calls. */
-#include "gpu/runtime/loader.h"
+#include "common/loader.h"
 
 /* clang-format off */
 #define EACH_CALL(X) \
@@ -14,4 +14,4 @@
     X(clReleaseProgram) X(clSetKernelArg) X(clWaitForEvents)
 /* clang-format on */
 
-GPU_LOADER("libOpenCL.so.1", EACH_CALL);
+LOADER("libOpenCL.so.1", EACH_CALL);

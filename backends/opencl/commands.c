@@ -5,87 +5,85 @@
 #include <stdlib.h>
 
 typedef struct recording {
-    const gpu_command *commands;
+    const tn_gpu_command *const *commands;
     size_t count;
     cl_kernel kernels[];
 } recording;
 
-static tn_status set_arguments(cl_kernel kernel, const gpu_command *command)
+static tn_status set_arguments(cl_kernel kernel, const tn_gpu_command *command)
 {
-    const gpu_dispatch *dispatch = command->dispatch;
-    if (dispatch->size_count)
-        OCL_TRY(clSetKernelArg, kernel, 2 * dispatch->argument_count,
-                dispatch->size_count * sizeof dispatch->sizes[0], dispatch->sizes);
-    for (cl_uint i = 0; i < dispatch->argument_count; i++) {
-        cl_mem memory = command->arguments[i].memory;
-        cl_ulong offset = command->arguments[i].offset;
+    if (command->size_count)
+        OCL_TRY(clSetKernelArg, kernel, 2 * command->buffer_count,
+                command->size_count * sizeof command->sizes[0], command->sizes);
+    for (cl_uint i = 0; i < command->buffer_count; i++) {
+        cl_mem memory = command->buffers[i].memory;
+        cl_ulong offset = command->buffers[i].offset;
         OCL_TRY(clSetKernelArg, kernel, 2 * i, sizeof(cl_mem), &memory);
         OCL_TRY(clSetKernelArg, kernel, 2 * i + 1, sizeof offset, &offset);
     }
     return TN_OK;
 }
 
-static tn_status enqueue(cl_command_queue queue, cl_kernel kernel, const gpu_command *command,
+static tn_status enqueue(cl_command_queue queue, cl_kernel kernel, const tn_gpu_command *command,
                          cl_event *event)
 {
-    size_t group[3] = {command->dispatch->group_size, 1, 1}, first[3], threads[3];
+    size_t group[3] = {command->group_size, 1, 1}, first[3], threads[3];
     for (size_t axis = 0; axis < 3; axis++) {
         first[axis] = command->first_group[axis] * group[axis];
         threads[axis] = command->group_count[axis] * group[axis];
     }
-    if (command->new_submit)
-        OCL_TRY(clFlush, queue);
     OCL_TRY(clEnqueueNDRangeKernel, queue, kernel, 3, first, threads, group, 0, NULL, event);
     return TN_OK;
 }
 
-/* `events` may be NULL. */
-static tn_status run(cl_command_queue queue, const gpu_command *commands, size_t count,
-                     cl_event *events)
+/* `event` may be NULL. */
+static tn_status launch(cl_command_queue queue, const tn_gpu_command *command, cl_event *event)
 {
-    for (size_t i = 0; i < count; i++) {
-        cl_kernel kernel = ((const ocl_kernel *)commands[i].compiled)->handle;
-        GPU_TRY(set_arguments(kernel, &commands[i]));
-        GPU_TRY(enqueue(queue, kernel, &commands[i], events ? &events[i] : NULL));
-    }
-    return TN_OK;
+    cl_kernel kernel = ((const ocl_kernel *)command->compiled)->handle;
+    TN_TRY(set_arguments(kernel, command));
+    return enqueue(queue, kernel, command, event);
 }
 
-tn_status gpu_driver_run(gpu_driver *driver, const gpu_command *commands, size_t count)
+tn_status ocl_launch(void *device, const tn_gpu_command *command)
 {
-    return run(ocl_enqueue(driver), commands, count, NULL);
+    return launch(ocl_enqueue(device), command, NULL);
 }
 
-tn_status gpu_driver_record(gpu_driver *driver, const gpu_command *commands, size_t count,
-                            void **result)
+tn_status ocl_record(void *device, const tn_gpu_command *const *commands, size_t count,
+                     void **result)
 {
-    (void)driver;
+    (void)device;
     recording *recorded = *result = calloc(1, sizeof *recorded + count * sizeof(cl_kernel));
     if (!recorded)
-        return gpu_no_host_memory();
+        return no_host_memory();
     recorded->commands = commands;
-    for (const gpu_command *command = commands; command < commands + count; command++) {
+    for (size_t i = 0; i < count; i++) {
+        const tn_gpu_command *command = commands[i];
         cl_int error;
         cl_kernel kernel = clCreateKernel(((const ocl_kernel *)command->compiled)->program,
-                                          command->dispatch->entry, &error);
-        GPU_TRY(ocl_check(error, "clCreateKernel"));
+                                          command->entry, &error);
+        TN_TRY(ocl_check(error, "clCreateKernel"));
         recorded->kernels[recorded->count++] = kernel;
-        GPU_TRY(set_arguments(kernel, command));
+        TN_TRY(set_arguments(kernel, command));
     }
     return TN_OK;
 }
 
-tn_status gpu_driver_replay(gpu_driver *driver, void *handle)
+tn_status ocl_replay(void *device, void *handle)
 {
+    ocl_driver *driver = device;
     const recording *recorded = handle;
-    for (size_t i = 0; i < recorded->count; i++)
-        GPU_TRY(enqueue(ocl_enqueue(driver), recorded->kernels[i], &recorded->commands[i], NULL));
-    return gpu_driver_flush(driver);
+    for (size_t i = 0; i < recorded->count; i++) {
+        if (recorded->commands[i]->new_submit)
+            TN_TRY(ocl_flush(driver));
+        TN_TRY(enqueue(ocl_enqueue(driver), recorded->kernels[i], recorded->commands[i], NULL));
+    }
+    return ocl_flush(driver);
 }
 
-void gpu_driver_discard(gpu_driver *driver, void *handle)
+void ocl_discard(void *device, void *handle)
 {
-    (void)driver;
+    (void)device;
     recording *recorded = handle;
     for (size_t i = 0; i < recorded->count; i++)
         clReleaseKernel(recorded->kernels[i]);
@@ -108,17 +106,29 @@ static tn_status read_intervals(const cl_event *events, size_t count, tn_interva
     return TN_OK;
 }
 
-/* Profiling slows every launch of a queue, so timed work gets a queue of its own. */
-tn_status gpu_driver_time(gpu_driver *driver, const gpu_command *commands, size_t count,
-                          tn_interval *intervals)
+static tn_status run_timed(cl_command_queue queue, const tn_gpu_command *const *commands,
+                           size_t count, cl_event *events)
 {
+    for (size_t i = 0; i < count; i++) {
+        if (commands[i]->new_submit)
+            OCL_TRY(clFlush, queue);
+        TN_TRY(launch(queue, commands[i], &events[i]));
+    }
+    return TN_OK;
+}
+
+/* Profiling slows every launch of a queue, so timed work gets a queue of its own. */
+tn_status ocl_time(void *device, const tn_gpu_command *const *commands, size_t count,
+                   tn_interval *intervals)
+{
+    ocl_driver *driver = device;
     OCL_TRY(clFinish, driver->queue);
     cl_int error;
     cl_command_queue queue =
         clCreateCommandQueue(driver->context, driver->device, CL_QUEUE_PROFILING_ENABLE, &error);
-    GPU_TRY(ocl_check(error, "clCreateCommandQueue"));
+    TN_TRY(ocl_check(error, "clCreateCommandQueue"));
     cl_event *events = calloc(count, sizeof(cl_event));
-    tn_status status = events ? run(queue, commands, count, events) : gpu_no_host_memory();
+    tn_status status = events ? run_timed(queue, commands, count, events) : no_host_memory();
     error = clFinish(queue);
     if (status == TN_OK)
         status = ocl_check(error, "clFinish");

@@ -10,14 +10,15 @@ opencl_headers = opencl.partial_dependency(compile_args: true, includes: true)
 
 plugins += {
   'opencl': {
-    'sources': gpu_runtime_sources + files(
+    'sources': [embed_text.process('prelude.cl')] + files(
       'buffers.c',
       'calls.c',
       'commands.c',
       'context.c',
       'platforms.c',
+      'plugin.c',
       'programs.c',
     ),
-    'dependencies': [base_dep, gpu_dep, opencl_headers, xxhash, libm, threads, cc.find_library('dl')],
+    'dependencies': [driver_dep, opencl_headers],
   },
 }

@@ -1,4 +1,5 @@
 /* Finds the usable devices of every OpenCL platform once, and reads what each can do. */
+#include "common/loader.h"
 #include "context.h"
 
 #include <pthread.h>
@@ -10,8 +11,6 @@ enum { MOST_PLATFORMS = 16, MOST_DEVICES = 32, NVIDIA_VENDOR = 0x10de };
 
 /* OpenCL has no limit on groups; this one keeps a thread's global position within 32 bits. */
 enum { MOST_GROUPS = 1 << 21, MOST_GROUPS_ACROSS = 65535, LARGEST_GROUP = 1024 };
-
-const char gpu_driver_name[] = "opencl";
 
 static struct {
     cl_device_id devices[MOST_DEVICES];
@@ -87,7 +86,7 @@ static void consider(cl_device_id device)
     char name[128];
     read_text(device, CL_DEVICE_NAME, name, sizeof name);
     snprintf(found.problem, sizeof found.problem, "%s lacks %s", name, missing);
-    gpu_host->log(TN_LOG_WARNING, "opencl: %s", found.problem);
+    plugin_host->log(TN_LOG_WARNING, "opencl: %s", found.problem);
 }
 
 static void find_devices(void)
@@ -120,9 +119,10 @@ tn_status ocl_find_device(uint32_t index, cl_device_id *device)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, find_devices);
     if (found.count == 0)
-        return gpu_host->fail(TN_NOT_FOUND, "%s", found.problem);
+        return plugin_host->fail(TN_NOT_FOUND, "%s", found.problem);
     if (index >= found.count)
-        return gpu_host->fail(TN_NOT_FOUND, "the last OpenCL device is number %u", found.count - 1);
+        return plugin_host->fail(TN_NOT_FOUND, "the last OpenCL device is number %u",
+                                 found.count - 1);
     *device = found.devices[index];
     return TN_OK;
 }
@@ -136,12 +136,14 @@ static uint32_t largest_group(cl_device_id device)
     return size < LARGEST_GROUP ? (uint32_t)size : LARGEST_GROUP;
 }
 
-void ocl_read_limits(cl_device_id device, gpu_limits *limits)
+void ocl_read_limits(cl_device_id device, tn_gpu_limits *limits)
 {
     char profile[32];
     read_text(device, CL_DEVICE_PROFILE, profile, sizeof profile);
-    limits->target = (gpu_target){
-        .dialect = &gpu_opencl_c,
+    *limits = (tn_gpu_limits){
+        .size = sizeof *limits,
+        .memory = read_ulong(device, CL_DEVICE_GLOBAL_MEM_SIZE),
+        .max_allocation = read_ulong(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
         .compute_units = read_uint(device, CL_DEVICE_MAX_COMPUTE_UNITS),
         .max_group_size = largest_group(device),
         .max_group_count = {MOST_GROUPS, MOST_GROUPS_ACROSS, MOST_GROUPS_ACROSS},
@@ -154,23 +156,22 @@ void ocl_read_limits(cl_device_id device, gpu_limits *limits)
         .has_i64_atomics = has_extension(device, "cl_khr_int64_base_atomics"),
         .has_f32_atomic_add = ocl_is_nvidia(device),
     };
-    limits->memory = read_ulong(device, CL_DEVICE_GLOBAL_MEM_SIZE);
-    uint64_t largest = read_ulong(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
-    limits->max_allocation = largest - largest % GPU_BINDING_ALIGNMENT;
 }
 
-gpu_hash ocl_identity(cl_device_id device)
+void ocl_read_identity(cl_device_id device, char *text, size_t size)
 {
     char version[256];
     read_text(device, CL_DEVICE_VERSION, version, sizeof version);
-    return gpu_hash_text((gpu_hash){read_uint(device, CL_DEVICE_VENDOR_ID), 0}, version);
+    snprintf(text, size, "%x %s " OCL_BUILD_OPTIONS, read_uint(device, CL_DEVICE_VENDOR_ID),
+             version);
 }
 
-tn_status gpu_driver_enumerate(uint32_t index, tn_device_info *info)
+tn_status ocl_enumerate(uint32_t index, tn_device_info *info)
 {
     cl_device_id device = NULL;
-    GPU_TRY(ocl_find_device(index, &device));
-    gpu_limits limits;
+    TN_TRY(loader_open());
+    TN_TRY(ocl_find_device(index, &device));
+    tn_gpu_limits limits;
     ocl_read_limits(device, &limits);
     info->kind = kind_of(device);
     info->memory = limits.memory;
@@ -182,7 +183,7 @@ tn_status gpu_driver_enumerate(uint32_t index, tn_device_info *info)
     read_text(device, CL_DRIVER_VERSION, driver, sizeof driver);
     snprintf(info->driver, sizeof info->driver, "%s, %s", version, driver);
     snprintf(info->fast_paths, sizeof info->fast_paths, "%s%s",
-             limits.target.has_f32_atomic_add ? "subgroups of 32, float atomics, " : "",
+             limits.has_f32_atomic_add ? "subgroups of 32, float atomics, " : "",
              info->kind == TN_DEVICE_SOFTWARE ? "no cooperative matrices"
                                               : "no cooperative matrices; they need Vulkan");
     return TN_OK;

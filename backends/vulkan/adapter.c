@@ -1,13 +1,12 @@
 /* Reads a physical device's limits, chooses the features to enable, and describes it. */
-#include "adapter.h"
+#include "common/loader.h"
+#include "context.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { LAVAPIPE_LOOP_ITERATIONS = 65535 };
-
-const char gpu_driver_name[] = "vulkan";
 
 bool vk_offers(const vk_adapter *adapter, const char *extension)
 {
@@ -53,7 +52,7 @@ static tn_status read_properties(vk_adapter *adapter)
     VK_TRY(vkEnumerateDeviceExtensionProperties, handle, NULL, &count, NULL);
     adapter->offered = calloc(count + 1, sizeof *adapter->offered);
     if (!adapter->offered)
-        return gpu_no_host_memory();
+        return no_host_memory();
     VK_TRY(vkEnumerateDeviceExtensionProperties, handle, NULL, &count, adapter->offered);
     adapter->offered_count = count;
     vkGetPhysicalDeviceProperties(handle, &adapter->properties);
@@ -177,45 +176,47 @@ static void read_limits(vk_adapter *adapter)
     const VkPhysicalDeviceLimits *limits = &adapter->properties.limits;
     const vk_features *features = &adapter->features;
     bool lavapipe = adapter->properties12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE;
-    gpu_target *target = &adapter->limits.target;
-    *target = (gpu_target){
-        .dialect = &gpu_glsl,
+    adapter->push_pairs =
+        (uint32_t)lesser(limits->maxPushConstantsSize / sizeof(uint64_t), TN_GPU_MAX_BUFFERS);
+    tn_gpu_limits *target = &adapter->limits;
+    *target = (tn_gpu_limits){
+        .size = sizeof *target,
         .compute_units = count_compute_units(adapter),
-        .max_group_size = (uint32_t)gpu_least(limits->maxComputeWorkGroupSize[0],
-                                              limits->maxComputeWorkGroupInvocations),
+        .max_group_size = (uint32_t)lesser(limits->maxComputeWorkGroupSize[0],
+                                           limits->maxComputeWorkGroupInvocations),
         .shared_bytes = limits->maxComputeSharedMemorySize,
         .max_loop_iterations = lavapipe ? LAVAPIPE_LOOP_ITERATIONS : 0,
-        .push_pairs =
-            (uint32_t)gpu_least(limits->maxPushConstantsSize / sizeof(uint64_t), GPU_MAX_ARGUMENTS),
         .has_8bit_storage = features->core12.storageBuffer8BitAccess,
         .has_16bit_storage = features->core11.storageBuffer16BitAccess,
         .has_i64 = features->core.features.shaderInt64,
         .has_f64 = features->core.features.shaderFloat64,
         .has_i64_atomics = features->core12.shaderBufferInt64Atomics,
-        .keeps_specials = adapter->properties12.shaderSignedZeroInfNanPreserveFloat32,
+        .heading = adapter->properties12.shaderSignedZeroInfNanPreserveFloat32
+                       ? "#version 460\n#define KEEPS_SPECIALS 1"
+                       : "#version 460\n#define KEEPS_SPECIALS 0",
     };
     memcpy(target->max_group_count, limits->maxComputeWorkGroupCount,
            sizeof target->max_group_count);
     target->has_f32_atomic_add = choose_float_atomics(adapter);
     target->subgroup_size = choose_subgroup_size(adapter);
     if (adapter->pins_subgroups)
-        target->max_group_size = (uint32_t)gpu_least(
+        target->max_group_size = (uint32_t)lesser(
             target->max_group_size,
             (uint64_t)target->subgroup_size * adapter->properties13.maxComputeWorkgroupSubgroups);
 
     adapter->limits.memory = local_memory(&adapter->memory);
     uint64_t largest =
-        gpu_least(adapter->limits.memory, adapter->properties11.maxMemoryAllocationSize);
+        lesser(adapter->limits.memory, adapter->properties11.maxMemoryAllocationSize);
     if (has_vulkan13(adapter))
-        largest = gpu_least(largest, adapter->properties13.maxBufferSize);
-    adapter->limits.max_allocation = largest - largest % GPU_BINDING_ALIGNMENT;
+        largest = lesser(largest, adapter->properties13.maxBufferSize);
+    adapter->limits.max_allocation = largest;
 }
 
-tn_status vk_adapter_init(vk_adapter *adapter, uint32_t index, gpu_matrix_kind matrices)
+tn_status vk_adapter_init(vk_adapter *adapter, uint32_t index, tn_gpu_matrix_kind matrices)
 {
     *adapter = (vk_adapter){0};
-    GPU_TRY(vk_find_device(index, &adapter->instance, &adapter->handle));
-    GPU_TRY(read_properties(adapter));
+    TN_TRY(vk_find_device(index, &adapter->instance, &adapter->handle));
+    TN_TRY(read_properties(adapter));
     choose_core_features(adapter);
     read_limits(adapter);
     vk_choose_matrices(adapter, matrices);
@@ -229,7 +230,7 @@ void vk_adapter_free(vk_adapter *adapter)
 
 static void describe(const vk_adapter *adapter, tn_device_info *info)
 {
-    const gpu_target *target = &adapter->limits.target;
+    const tn_gpu_limits *target = &adapter->limits;
     info->kind = vk_device_kind(adapter->handle);
     info->memory = adapter->limits.memory;
     info->preference = 1; /* over OpenCL, for its recordings and cooperative matrices */
@@ -246,10 +247,11 @@ static void describe(const vk_adapter *adapter, tn_device_info *info)
              target->has_f32_atomic_add ? "float atomics, " : "", matrices);
 }
 
-tn_status gpu_driver_enumerate(uint32_t index, tn_device_info *info)
+tn_status vk_enumerate(uint32_t index, tn_device_info *info)
 {
+    TN_TRY(loader_open());
     vk_adapter adapter;
-    tn_status status = vk_adapter_init(&adapter, index, GPU_MATRICES_KHR);
+    tn_status status = vk_adapter_init(&adapter, index, TN_GPU_MATRICES_KHR);
     if (status == TN_OK)
         describe(&adapter, info);
     vk_adapter_free(&adapter);

@@ -1,7 +1,7 @@
 /* The process's Vulkan instance, and what each of its physical devices can do. */
 #pragma once
 
-#include "gpu/runtime/driver.h"
+#include "common/driver.h"
 
 #include <vulkan/vulkan.h>
 
@@ -9,7 +9,7 @@ tn_status vk_status(VkResult result);
 /* Also keeps the reason for a failure of `function`. */
 tn_status vk_check(VkResult result, const char *function);
 
-#define VK_TRY(function, ...) GPU_TRY(vk_check(function(__VA_ARGS__), #function))
+#define VK_TRY(function, ...) TN_TRY(vk_check(function(__VA_ARGS__), #function))
 
 #define VK_MOST_EXTENSIONS 8
 
@@ -43,13 +43,14 @@ typedef struct vk_adapter {
     VkPhysicalDeviceVulkan13Properties properties13; /* zeros before Vulkan 1.3 */
     VkPhysicalDeviceMemoryProperties memory;
     uint32_t queue_family, timestamp_bits;
-    bool pins_subgroups; /* a pipeline must ask for the target's subgroup size */
+    bool pins_subgroups; /* a pipeline must ask for the limits' subgroup size */
     vk_features features;
-    gpu_limits limits;
+    uint32_t push_pairs; /* of 32-bit words, that its push constants hold */
+    tn_gpu_limits limits;
 } vk_adapter;
 
 /* Describes an enumerated device. Free the adapter even after a failure. */
-tn_status vk_adapter_init(vk_adapter *adapter, uint32_t index, gpu_matrix_kind matrices);
+tn_status vk_adapter_init(vk_adapter *adapter, uint32_t index, tn_gpu_matrix_kind matrices);
 void vk_adapter_free(vk_adapter *adapter);
 
 bool vk_offers(const vk_adapter *adapter, const char *extension);
@@ -58,8 +59,8 @@ void vk_query_features(const vk_adapter *adapter, void *features);
 /* Enables a struct of the adapter's features as it stands, and `extension` unless that is NULL. */
 void vk_enable(vk_adapter *adapter, const char *extension, void *features);
 
-/* Enables the best cooperative matrices up to `most`, and enters them in the target. */
-void vk_choose_matrices(vk_adapter *adapter, gpu_matrix_kind most);
+/* Enables the best cooperative matrices up to `most`, and enters them in the limits. */
+void vk_choose_matrices(vk_adapter *adapter, tn_gpu_matrix_kind most);
 /* For people: which are in use, and what would unlock better ones. */
 void vk_describe_matrices(const vk_adapter *adapter, char *text, size_t size);
 

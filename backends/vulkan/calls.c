@@ -1,5 +1,5 @@
 /* The functions of the Vulkan loader that this plugin calls. */
-#include "gpu/runtime/loader.h"
+#include "common/loader.h"
 
 /* clang-format off */
 #define EACH_CALL(X) \
@@ -22,4 +22,4 @@
     X(vkMapMemory) X(vkQueueSubmit) X(vkWaitSemaphores)
 /* clang-format on */
 
-GPU_LOADER("libvulkan.so.1", EACH_CALL);
+LOADER("libvulkan.so.1", EACH_CALL);

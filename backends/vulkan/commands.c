@@ -11,28 +11,28 @@ typedef struct recording {
     VkCommandBuffer submits[];
 } recording;
 
-static uint32_t count_pairs(const gpu_command *command)
+static uint32_t count_pairs(const tn_gpu_command *command)
 {
-    return gpu_count_pairs(command->dispatch->argument_count, command->dispatch->size_count);
+    return vk_count_pairs(command->buffer_count, command->size_count);
 }
 
-static bool needs_table(const gpu_driver *driver, const gpu_command *command)
+static bool needs_table(const vk_driver *driver, const tn_gpu_command *command)
 {
-    return count_pairs(command) > driver->adapter.limits.target.push_pairs;
+    return count_pairs(command) > driver->adapter.push_pairs;
 }
 
 /* Arguments that do not fit the push constants go into the `slot`-th of `tables`. */
-static void dispatch(const gpu_driver *driver, VkCommandBuffer commands, const gpu_command *command,
-                     const vk_range *tables, size_t slot)
+static void dispatch(const vk_driver *driver, VkCommandBuffer commands,
+                     const tn_gpu_command *command, const vk_range *tables, size_t slot)
 {
     uint64_t pairs[VK_MOST_PAIRS];
-    uint32_t addresses = command->dispatch->argument_count, count = count_pairs(command);
+    uint32_t addresses = command->buffer_count, count = count_pairs(command);
     for (uint32_t i = 0; i < addresses; i++)
-        pairs[i] = ((const vk_range *)command->arguments[i].memory)->address +
-                   command->arguments[i].offset;
-    memcpy(pairs + addresses, command->dispatch->sizes, (count - addresses) * sizeof pairs[0]);
+        pairs[i] =
+            ((const vk_range *)command->buffers[i].memory)->address + command->buffers[i].offset;
+    memcpy(pairs + addresses, command->sizes, (count - addresses) * sizeof pairs[0]);
     if (tables && needs_table(driver, command)) {
-        uint32_t direct = driver->adapter.limits.target.push_pairs - 1;
+        uint32_t direct = driver->adapter.push_pairs - 1;
         memcpy(tables->mapped + slot * VK_TABLE_BYTES, pairs + direct,
                (count - direct) * sizeof pairs[0]);
         pairs[direct] = tables->address + slot * VK_TABLE_BYTES;
@@ -46,34 +46,30 @@ static void dispatch(const gpu_driver *driver, VkCommandBuffer commands, const g
     vkCmdDispatchBase(commands, first[0], first[1], first[2], groups[0], groups[1], groups[2]);
 }
 
-tn_status gpu_driver_run(gpu_driver *driver, const gpu_command *commands, size_t count)
+tn_status vk_launch(void *device, const tn_gpu_command *command)
 {
+    vk_driver *driver = device;
     vk_queue *queue = &driver->queue;
-    for (const gpu_command *command = commands; command < commands + count; command++) {
-        if (command->new_submit)
-            GPU_TRY(gpu_driver_flush(driver));
-        VkCommandBuffer batch;
-        GPU_TRY(vk_queue_add(
-            queue, command->barrier ? VK_COMMAND_DISPATCH : VK_COMMAND_INDEPENDENT_DISPATCH,
-            &batch));
-        dispatch(driver, batch, command, driver->tables,
-                 queue->current * VK_BATCH_COMMANDS + queue->gathered - 1);
-    }
+    VkCommandBuffer batch;
+    TN_TRY(vk_queue_add(
+        queue, command->barrier ? VK_COMMAND_DISPATCH : VK_COMMAND_INDEPENDENT_DISPATCH, &batch));
+    dispatch(driver, batch, command, driver->tables,
+             queue->current * VK_BATCH_COMMANDS + queue->gathered - 1);
     return TN_OK;
 }
 
-static tn_status new_recording(gpu_driver *driver, const gpu_command *commands, size_t count,
-                               recording **result)
+static tn_status new_recording(vk_driver *driver, const tn_gpu_command *const *commands,
+                               size_t count, recording **result)
 {
     size_t submits = 0;
     bool tables = false;
     for (size_t i = 0; i < count; i++) {
-        submits += i == 0 || commands[i].new_submit;
-        tables |= needs_table(driver, &commands[i]);
+        submits += i == 0 || commands[i]->new_submit;
+        tables |= needs_table(driver, commands[i]);
     }
     *result = calloc(1, sizeof **result + submits * sizeof(VkCommandBuffer));
     if (!*result)
-        return gpu_no_host_memory();
+        return no_host_memory();
     return tables ? vk_pool_alloc(&driver->host_pool, count * VK_TABLE_BYTES, &(*result)->tables)
                   : TN_OK;
 }
@@ -85,62 +81,65 @@ static void write_timestamp(const recording *recorded, VkCommandBuffer submit, s
                             (uint32_t)query);
 }
 
-static tn_status write_recording(gpu_driver *driver, const gpu_command *commands, size_t count,
-                                 recording *recorded)
+static tn_status write_recording(vk_driver *driver, const tn_gpu_command *const *commands,
+                                 size_t count, recording *recorded)
 {
     for (size_t i = 0; i < count;) {
         VkCommandBuffer *submit = &recorded->submits[recorded->count++];
-        GPU_TRY(vk_queue_begin_recording(&driver->queue, submit));
+        TN_TRY(vk_queue_begin_recording(&driver->queue, submit));
         if (i == 0 && recorded->timestamps) {
             vkCmdResetQueryPool(*submit, recorded->timestamps, 0, (uint32_t)count + 1);
             write_timestamp(recorded, *submit, 0);
         }
-        for (size_t first = i; i < count && (i == first || !commands[i].new_submit); i++) {
-            if (i > first && commands[i].barrier)
+        for (size_t first = i; i < count && (i == first || !commands[i]->new_submit); i++) {
+            if (i > first && commands[i]->barrier)
                 vk_barrier_between_dispatches(*submit);
-            dispatch(driver, *submit, &commands[i], recorded->tables, i);
+            dispatch(driver, *submit, commands[i], recorded->tables, i);
             write_timestamp(recorded, *submit, i + 1);
         }
-        GPU_TRY(vk_end_commands(*submit));
+        TN_TRY(vk_end_commands(*submit));
     }
     return TN_OK;
 }
 
-tn_status gpu_driver_record(gpu_driver *driver, const gpu_command *commands, size_t count,
-                            void **result)
+tn_status vk_record(void *device, const tn_gpu_command *const *commands, size_t count,
+                    void **result)
 {
+    vk_driver *driver = device;
     recording *recorded;
     tn_status status = new_recording(driver, commands, count, &recorded);
     *result = recorded;
     return status == TN_OK ? write_recording(driver, commands, count, recorded) : status;
 }
 
-tn_status gpu_driver_replay(gpu_driver *driver, void *handle)
+tn_status vk_replay(void *device, void *handle)
 {
+    vk_driver *driver = device;
     const recording *recorded = handle;
     for (size_t i = 0; i < recorded->count; i++)
-        GPU_TRY(vk_queue_submit(&driver->queue, recorded->submits[i]));
+        TN_TRY(vk_queue_submit(&driver->queue, recorded->submits[i]));
     return TN_OK;
 }
 
-void gpu_driver_discard(gpu_driver *driver, void *handle)
+void vk_discard(void *device, void *handle)
 {
+    vk_driver *driver = device;
     recording *recorded = handle;
     if (recorded->count > 0)
         vkFreeCommandBuffers(driver->device, driver->queue.pool, (uint32_t)recorded->count,
                              recorded->submits);
     if (recorded->tables)
-        gpu_driver_unpin(driver, &(gpu_pinned){.memory = recorded->tables});
+        vk_unpin(driver, recorded->tables, recorded->tables->mapped);
     vkDestroyQueryPool(driver->device, recorded->timestamps, NULL);
     free(recorded);
 }
 
-static tn_status read_timestamps(const gpu_driver *driver, VkQueryPool pool, size_t count,
+static tn_status read_timestamps(const vk_driver *driver, VkQueryPool pool, size_t count,
                                  tn_interval *intervals)
 {
     uint64_t *ticks = calloc(count + 1, sizeof *ticks);
     if (!ticks)
-        return gpu_no_host_memory();
+        return no_host_memory();
     VkResult result = vkGetQueryPoolResults(driver->device, pool, 0, (uint32_t)count + 1,
                                             (count + 1) * sizeof *ticks, ticks, sizeof *ticks,
                                             VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT);
@@ -153,7 +152,7 @@ static tn_status read_timestamps(const gpu_driver *driver, VkQueryPool pool, siz
     return vk_check(result, "vkGetQueryPoolResults");
 }
 
-static tn_status run_timed(gpu_driver *driver, const gpu_command *commands, size_t count,
+static tn_status run_timed(vk_driver *driver, const tn_gpu_command *const *commands, size_t count,
                            recording *recorded, tn_interval *intervals)
 {
     VkQueryPoolCreateInfo info = {.sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
@@ -162,23 +161,24 @@ static tn_status run_timed(gpu_driver *driver, const gpu_command *commands, size
     /* On a queue without a clock the work still runs, and the intervals stay empty. */
     if (driver->adapter.timestamp_bits > 0)
         VK_TRY(vkCreateQueryPool, driver->device, &info, NULL, &recorded->timestamps);
-    GPU_TRY(write_recording(driver, commands, count, recorded));
-    tn_status status = gpu_driver_replay(driver, recorded);
+    TN_TRY(write_recording(driver, commands, count, recorded));
+    tn_status status = vk_replay(driver, recorded);
     if (status != TN_DEVICE_LOST)
-        GPU_TRY(gpu_driver_block(driver, driver->queue.submitted));
+        TN_TRY(vk_wait_for(driver, driver->queue.submitted));
     if (status != TN_OK || !recorded->timestamps)
         return status;
     return read_timestamps(driver, recorded->timestamps, count, intervals);
 }
 
-tn_status gpu_driver_time(gpu_driver *driver, const gpu_command *commands, size_t count,
-                          tn_interval *intervals)
+tn_status vk_time(void *device, const tn_gpu_command *const *commands, size_t count,
+                  tn_interval *intervals)
 {
+    vk_driver *driver = device;
     recording *recorded;
     tn_status status = new_recording(driver, commands, count, &recorded);
     if (status == TN_OK)
         status = run_timed(driver, commands, count, recorded, intervals);
     if (recorded)
-        gpu_driver_discard(driver, recorded);
+        vk_discard(driver, recorded);
     return status;
 }

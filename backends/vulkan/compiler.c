@@ -57,36 +57,22 @@ bool vk_compiler_knows(const char *extension)
     return known;
 }
 
-gpu_hash vk_compiler_identity(gpu_hash before)
+tn_status vk_translate(const vk_adapter *adapter, tn_gpu_build *build, uint32_t **code,
+                       size_t *bytes)
 {
-    unsigned version[2];
-    shaderc_get_spv_version(&version[0], &version[1]);
-    return gpu_hash_text(gpu_hash_bytes(before, version, sizeof version), SHADERC_VERSION);
-}
-
-uint32_t *vk_compile(const vk_adapter *adapter, const char *prelude, gpu_build *build,
-                     size_t *bytes)
-{
-    char *source;
-    shaderc_compilation_result_t result = NULL;
-    if (asprintf(&source, "%s%s", prelude, build->source) >= 0) {
-        result = translate(shaderc_compile_into_spv, adapter->properties.apiVersion, build->entry,
-                           source);
-        free(source);
-    }
-    uint32_t *code = NULL;
+    shaderc_compilation_result_t result = translate(
+        shaderc_compile_into_spv, adapter->properties.apiVersion, build->entry, build->source);
+    bool rejected = result && !succeeded(result);
+    *code = NULL;
     if (succeeded(result)) {
         *bytes = shaderc_result_get_length(result);
-        code = malloc(*bytes);
+        *code = malloc(*bytes);
     }
-    if (code) {
-        memcpy(code, shaderc_result_get_bytes(result), *bytes);
-    } else {
-        bool rejected = result && !succeeded(result);
-        build->status = rejected ? TN_UNSUPPORTED : TN_OUT_OF_MEMORY;
+    if (*code)
+        memcpy(*code, shaderc_result_get_bytes(result), *bytes);
+    else
         snprintf(build->problem, sizeof build->problem, "%s",
                  rejected ? shaderc_result_get_error_message(result) : "out of host memory");
-    }
     shaderc_result_release(result);
-    return code;
+    return *code ? TN_OK : rejected ? TN_UNSUPPORTED : TN_OUT_OF_MEMORY;
 }

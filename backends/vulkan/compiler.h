@@ -6,9 +6,6 @@
 /* Whether the shaderc that was loaded knows a GLSL extension. */
 bool vk_compiler_knows(const char *extension);
 
-/* Tells one shaderc from another, for the cache. */
-gpu_hash vk_compiler_identity(gpu_hash before);
-
-/* The code of `build`'s dispatch, for free(). Or NULL, with the build's status and problem set. */
-uint32_t *vk_compile(const vk_adapter *adapter, const char *prelude, gpu_build *build,
-                     size_t *bytes);
+/* The code of the build's source, for free(). A failure's reason goes into the build. */
+tn_status vk_translate(const vk_adapter *adapter, tn_gpu_build *build, uint32_t **code,
+                       size_t *bytes);

@@ -1,10 +1,12 @@
 /* Opens and closes a Vulkan device. */
 #include "context.h"
-#include "compiler.h"
 
+#include <inttypes.h>
+#include <shaderc/shaderc.h>
 #include <stdlib.h>
+#include <string.h>
 
-static tn_status create_device(gpu_driver *driver)
+static tn_status create_device(vk_driver *driver)
 {
     const vk_features *features = &driver->adapter.features;
     float priority = 1;
@@ -24,11 +26,10 @@ static tn_status create_device(gpu_driver *driver)
     return TN_OK;
 }
 
-static tn_status create_layout(gpu_driver *driver)
+static tn_status create_layout(vk_driver *driver)
 {
     VkPushConstantRange range = {.stageFlags = VK_SHADER_STAGE_COMPUTE_BIT,
-                                 .size = driver->adapter.limits.target.push_pairs *
-                                         sizeof(VkDeviceAddress)};
+                                 .size = driver->adapter.push_pairs * sizeof(VkDeviceAddress)};
     VkPipelineLayoutCreateInfo info = {.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
                                        .pushConstantRangeCount = 1,
                                        .pPushConstantRanges = &range};
@@ -36,37 +37,54 @@ static tn_status create_layout(gpu_driver *driver)
     return TN_OK;
 }
 
-tn_status gpu_driver_open(uint32_t index, gpu_matrix_kind matrices, gpu_limits *limits,
-                          gpu_hash *identity, gpu_driver **result)
+/* Vulkan fills only whole words, so zeroing copies from this one. */
+static tn_status create_zeros(vk_driver *driver)
 {
-    gpu_driver *driver = *result = calloc(1, sizeof *driver);
+    TN_TRY(vk_pool_alloc(&driver->device_pool, sizeof(uint32_t), &driver->zeros));
+    return vk_zero(driver, (tn_gpu_address){driver->zeros, 0}, driver->zeros->bytes);
+}
+
+static void write_identity(vk_driver *driver)
+{
+    const VkPhysicalDeviceProperties *properties = &driver->adapter.properties;
+    uint64_t halves[2];
+    memcpy(halves, properties->pipelineCacheUUID, sizeof halves);
+    unsigned version, revision;
+    shaderc_get_spv_version(&version, &revision);
+    snprintf(driver->identity, sizeof driver->identity,
+             "%x %x %" PRIx64 " %" PRIx64 " %x %x " SHADERC_VERSION, properties->driverVersion,
+             properties->deviceID, halves[0], halves[1], version, revision);
+}
+
+tn_status vk_open(uint32_t index, const tn_gpu_request *request, tn_gpu_limits *limits,
+                  void **device)
+{
+    vk_driver *driver = *device = calloc(1, sizeof *driver);
     if (!driver)
-        return gpu_no_host_memory();
+        return no_host_memory();
     vk_adapter *adapter = &driver->adapter;
-    GPU_TRY(vk_adapter_init(adapter, index, matrices));
-    GPU_TRY(create_device(driver));
-    GPU_TRY(create_layout(driver));
-    GPU_TRY(vk_queue_open(&driver->queue, driver->device, adapter->queue_family));
+    TN_TRY(vk_adapter_init(adapter, index, request->matrices));
+    TN_TRY(create_device(driver));
+    TN_TRY(create_layout(driver));
+    TN_TRY(vk_queue_open(&driver->queue, driver->device, adapter->queue_family));
     driver->device_pool = (vk_pool){.device = driver->device, .properties = &adapter->memory};
     driver->host_pool = driver->device_pool;
     driver->host_pool.host = true;
 
     /* These two also keep a block of each pool, so a short-lived tensor costs no allocation. */
-    void *zeros;
-    GPU_TRY(gpu_driver_alloc(driver, sizeof(uint32_t), &zeros));
-    driver->zeros = zeros;
-    GPU_TRY(vk_pool_alloc(&driver->host_pool, VK_TABLE_BYTES * VK_BATCHES * VK_BATCH_COMMANDS,
-                          &driver->tables));
+    TN_TRY(create_zeros(driver));
+    TN_TRY(vk_pool_alloc(&driver->host_pool, VK_TABLE_BYTES * VK_BATCHES * VK_BATCH_COMMANDS,
+                         &driver->tables));
 
     *limits = adapter->limits;
-    *identity = vk_compiler_identity(
-        gpu_hash_bytes((gpu_hash){adapter->properties.driverVersion, adapter->properties.deviceID},
-                       adapter->properties.pipelineCacheUUID, VK_UUID_SIZE));
+    write_identity(driver);
+    limits->identity = driver->identity;
     return TN_OK;
 }
 
-void gpu_driver_close(gpu_driver *driver)
+void vk_close(void *device)
 {
+    vk_driver *driver = device;
     if (driver->device) {
         vkDeviceWaitIdle(driver->device);
         vk_queue_close(&driver->queue);

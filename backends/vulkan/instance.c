@@ -33,7 +33,7 @@ tn_status vk_status(VkResult result)
 
 tn_status vk_check(VkResult result, const char *function)
 {
-    return gpu_check_call(vk_status(result), function, (int)result);
+    return check_call(vk_status(result), function, (int)result);
 }
 
 tn_device_kind vk_device_kind(VkPhysicalDevice device)
@@ -98,7 +98,7 @@ static void consider(VkPhysicalDevice device)
         return;
     }
     snprintf(found.problem, sizeof found.problem, "%s lacks %s", properties.deviceName, missing);
-    gpu_host->log(TN_LOG_WARNING, "vulkan: %s", found.problem);
+    plugin_host->log(TN_LOG_WARNING, "vulkan: %s", found.problem);
 }
 
 static void find_devices(void)
@@ -132,9 +132,10 @@ tn_status vk_find_device(uint32_t index, VkInstance *instance, VkPhysicalDevice 
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, find_devices);
     if (found.count == 0)
-        return gpu_host->fail(TN_NOT_FOUND, "%s", found.problem);
+        return plugin_host->fail(TN_NOT_FOUND, "%s", found.problem);
     if (index >= found.count)
-        return gpu_host->fail(TN_NOT_FOUND, "the last Vulkan device is number %u", found.count - 1);
+        return plugin_host->fail(TN_NOT_FOUND, "the last Vulkan device is number %u",
+                                 found.count - 1);
     *instance = found.instance;
     *device = found.devices[index];
     return TN_OK;

@@ -13,15 +13,15 @@ static bool is_usable_side(uint32_t side)
 }
 
 /* Takes the first usable shape, and later the preferred one. */
-static void offer_shape(gpu_matrices *best, uint32_t m, uint32_t n, uint32_t k)
+static void offer_shape(tn_gpu_matrices *best, uint32_t m, uint32_t n, uint32_t k)
 {
     if (!is_usable_side(m) || !is_usable_side(n) || !is_usable_side(k))
         return;
     if (best->m == 0 || (m == PREFERRED_SIZE && n == PREFERRED_SIZE && k == PREFERRED_SIZE))
-        *best = (gpu_matrices){.m = m, .n = n, .k = k};
+        *best = (tn_gpu_matrices){.m = m, .n = n, .k = k};
 }
 
-static void choose_nv(vk_adapter *adapter, gpu_matrices *chosen)
+static void choose_nv(vk_adapter *adapter, tn_gpu_matrices *chosen)
 {
     if (!vk_offers(adapter, VK_NV_COOPERATIVE_MATRIX_EXTENSION_NAME))
         return;
@@ -41,7 +41,7 @@ static void choose_nv(vk_adapter *adapter, gpu_matrices *chosen)
             offer_shape(chosen, shape->MSize, shape->NSize, shape->KSize);
     if (chosen->m == 0)
         return;
-    chosen->kind = GPU_MATRICES_NV;
+    chosen->kind = TN_GPU_MATRICES_NV;
     adapter->features.matrices_nv = (VkPhysicalDeviceCooperativeMatrixFeaturesNV){
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_NV,
         .cooperativeMatrix = VK_TRUE};
@@ -50,12 +50,12 @@ static void choose_nv(vk_adapter *adapter, gpu_matrices *chosen)
 
 #ifdef VK_KHR_cooperative_matrix
 /* The best shape with these operands and f32 sums; all zeros if there is none. */
-static gpu_matrices find_khr_shape(const vk_adapter *adapter, VkComponentTypeKHR operands)
+static tn_gpu_matrices find_khr_shape(const vk_adapter *adapter, VkComponentTypeKHR operands)
 {
     PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR list_shapes =
         (PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR)vkGetInstanceProcAddr(
             adapter->instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR");
-    gpu_matrices best = {0};
+    tn_gpu_matrices best = {0};
     VkCooperativeMatrixPropertiesKHR shapes[MOST_SHAPES] = {0};
     uint32_t count = MOST_SHAPES;
     for (uint32_t i = 0; i < count; i++)
@@ -70,7 +70,7 @@ static gpu_matrices find_khr_shape(const vk_adapter *adapter, VkComponentTypeKHR
     return best;
 }
 
-static void add_bf16(vk_adapter *adapter, gpu_matrices *chosen)
+static void add_bf16(vk_adapter *adapter, tn_gpu_matrices *chosen)
 {
 #ifdef VK_KHR_shader_bfloat16
     VkPhysicalDeviceShaderBfloat16FeaturesKHR *features = &adapter->features.bfloat16;
@@ -79,7 +79,7 @@ static void add_bf16(vk_adapter *adapter, gpu_matrices *chosen)
         return;
     features->sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_BFLOAT16_FEATURES_KHR;
     vk_query_features(adapter, features);
-    gpu_matrices shape = find_khr_shape(adapter, VK_COMPONENT_TYPE_BFLOAT16_KHR);
+    tn_gpu_matrices shape = find_khr_shape(adapter, VK_COMPONENT_TYPE_BFLOAT16_KHR);
     chosen->has_bf16 = features->shaderBFloat16Type && features->shaderBFloat16CooperativeMatrix &&
                        shape.m == chosen->m && shape.n == chosen->n && shape.k == chosen->k;
     if (chosen->has_bf16)
@@ -89,7 +89,7 @@ static void add_bf16(vk_adapter *adapter, gpu_matrices *chosen)
 #endif
 }
 
-static void choose_khr(vk_adapter *adapter, gpu_matrices *chosen)
+static void choose_khr(vk_adapter *adapter, tn_gpu_matrices *chosen)
 {
     if (!vk_offers(adapter, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME) ||
         !vk_compiler_knows("GL_KHR_cooperative_matrix"))
@@ -97,7 +97,7 @@ static void choose_khr(vk_adapter *adapter, gpu_matrices *chosen)
     *chosen = find_khr_shape(adapter, VK_COMPONENT_TYPE_FLOAT16_KHR);
     if (chosen->m == 0)
         return;
-    chosen->kind = GPU_MATRICES_KHR;
+    chosen->kind = TN_GPU_MATRICES_KHR;
     chosen->is_spread = adapter->properties12.driverID == VK_DRIVER_ID_NVIDIA_PROPRIETARY ||
                         adapter->properties12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE;
     adapter->features.matrices_khr = (VkPhysicalDeviceCooperativeMatrixFeaturesKHR){
@@ -108,18 +108,18 @@ static void choose_khr(vk_adapter *adapter, gpu_matrices *chosen)
 }
 #endif
 
-void vk_choose_matrices(vk_adapter *adapter, gpu_matrix_kind most)
+void vk_choose_matrices(vk_adapter *adapter, tn_gpu_matrix_kind most)
 {
-    gpu_target *target = &adapter->limits.target;
+    tn_gpu_limits *target = &adapter->limits;
     const VkPhysicalDeviceVulkan12Features *features = &adapter->features.core12;
     if (!target->subgroup_size || !target->has_16bit_storage || !features->shaderFloat16 ||
         !features->vulkanMemoryModel)
         return;
 #ifdef VK_KHR_cooperative_matrix
-    if (most >= GPU_MATRICES_KHR)
+    if (most >= TN_GPU_MATRICES_KHR)
         choose_khr(adapter, &target->matrices);
 #endif
-    if (most >= GPU_MATRICES_NV && target->matrices.kind == GPU_MATRICES_NONE)
+    if (most >= TN_GPU_MATRICES_NV && target->matrices.kind == TN_GPU_MATRICES_NONE)
         choose_nv(adapter, &target->matrices);
 }
 
@@ -135,8 +135,8 @@ static bool build_knows_khr(void)
 void vk_describe_matrices(const vk_adapter *adapter, char *text, size_t size)
 {
     static const char *const names[] = {
-        [GPU_MATRICES_NONE] = "no", [GPU_MATRICES_NV] = "NV", [GPU_MATRICES_KHR] = "KHR"};
-    const gpu_matrices *chosen = &adapter->limits.target.matrices;
+        [TN_GPU_MATRICES_NONE] = "no", [TN_GPU_MATRICES_NV] = "NV", [TN_GPU_MATRICES_KHR] = "KHR"};
+    const tn_gpu_matrices *chosen = &adapter->limits.matrices;
     /* The extension is spelled out, since older headers have no macro for its name. */
     bool build_lacks_khr = vk_offers(adapter, "VK_KHR_cooperative_matrix") && !build_knows_khr();
     snprintf(text, size, "%s cooperative matrices%s%s", names[chosen->kind],

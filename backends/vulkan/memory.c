@@ -58,7 +58,7 @@ static tn_status allocate_block_memory(const vk_pool *pool, vk_block *block)
         VK_TRY(vkMapMemory, pool->device, block->memory, 0, VK_WHOLE_SIZE, 0, &mapped);
     block->first = malloc(sizeof *block->first);
     if (!block->first)
-        return gpu_no_host_memory();
+        return no_host_memory();
     VkBufferDeviceAddressInfo address = {.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
                                          .buffer = block->buffer};
     *block->first = (vk_range){.buffer = block->buffer,
@@ -84,7 +84,7 @@ static tn_status add_block(vk_pool *pool, uint64_t bytes)
 {
     vk_block *block = calloc(1, sizeof *block);
     if (!block)
-        return gpu_no_host_memory();
+        return no_host_memory();
     block->bytes = bytes;
     tn_status status = allocate_block_memory(pool, block);
     if (status != TN_OK) {
@@ -115,7 +115,7 @@ static tn_status take(vk_range *gap, uint64_t bytes, vk_range **result)
     if (gap->bytes > bytes) {
         taken = malloc(sizeof *taken);
         if (!taken)
-            return gpu_no_host_memory();
+            return no_host_memory();
         gap->bytes -= bytes;
         *taken = *gap;
         taken->bytes = bytes;
@@ -135,7 +135,7 @@ static tn_status take(vk_range *gap, uint64_t bytes, vk_range **result)
 
 tn_status vk_pool_alloc(vk_pool *pool, uint64_t bytes, vk_range **range)
 {
-    bytes = gpu_pad(bytes, GPU_BINDING_ALIGNMENT);
+    bytes = (bytes + TN_GPU_ALIGNMENT - 1) / TN_GPU_ALIGNMENT * TN_GPU_ALIGNMENT;
     vk_range *gap = find_gap(pool, bytes);
     if (gap)
         return take(gap, bytes, range);

@@ -24,7 +24,7 @@ typedef struct vk_pool {
     vk_block *blocks;
 } vk_pool;
 
-/* The range is not zeroed. Its start and size are multiples of GPU_BINDING_ALIGNMENT. */
+/* The range is not zeroed. Its start and size are multiples of TN_GPU_ALIGNMENT. */
 tn_status vk_pool_alloc(vk_pool *pool, uint64_t bytes, vk_range **range);
 
 /* Whether freeing this range gives its block back to Vulkan, so that no queued command may refer to

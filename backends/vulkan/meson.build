@@ -33,20 +33,22 @@ vulkan_headers = vulkan.partial_dependency(compile_args: true, includes: true)
 
 plugins += {
   'vulkan': {
-    'sources': gpu_runtime_sources + files(
+    'sources': [embed_text.process('maths.glsl', 'prelude.glsl')] + files(
       'adapter.c',
       'buffers.c',
       'calls.c',
       'commands.c',
       'compiler.c',
       'context.c',
+      'dialect.c',
       'instance.c',
       'matrices.c',
       'memory.c',
       'pipelines.c',
+      'plugin.c',
       'queue.c',
     ),
     'c_args': '-DSHADERC_VERSION="@0@"'.format(shaderc_version),
-    'dependencies': [base_dep, gpu_dep, vulkan_headers, shaderc, xxhash, libm, threads, cc.find_library('dl')],
+    'dependencies': [driver_dep, vulkan_headers, shaderc],
   },
 }

@@ -1,21 +1,13 @@
-/* Builds compute pipelines, on as many threads as the process may run at once.
+/* Builds compute pipelines. Any thread may do so.
  *
- * An entry of the kernel cache is the size of the SPIR-V, the SPIR-V, and the driver's own cache of
- * that one pipeline, so a hit skips both compilers. */
-#include "base/parallel.h"
+ * A kernel's binary is the size of the SPIR-V, the SPIR-V, and the driver's own cache of that one
+ * pipeline, so loading it skips both compilers. */
 #include "compiler.h"
 #include "context.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-typedef struct build_job {
-    const gpu_driver *driver;
-    const char *prelude;
-    const gpu_cache *cache;
-    gpu_build *builds;
-} build_job;
 
 typedef struct shader {
     const uint32_t *code;
@@ -24,14 +16,14 @@ typedef struct shader {
     size_t driver_bytes;
 } shader;
 
-static VkResult create_from_module(const gpu_driver *driver, uint32_t group_size,
+static VkResult create_from_module(const vk_driver *driver, uint32_t group_size,
                                    VkShaderModule module, VkPipelineCache cache,
                                    VkPipeline *pipeline)
 {
     const vk_adapter *adapter = &driver->adapter;
     VkPipelineShaderStageRequiredSubgroupSizeCreateInfo subgroups = {
         .sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO,
-        .requiredSubgroupSize = adapter->limits.target.subgroup_size};
+        .requiredSubgroupSize = adapter->limits.subgroup_size};
     VkComputePipelineCreateInfo info = {
         .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
         .flags = VK_PIPELINE_CREATE_DISPATCH_BASE_BIT,
@@ -47,28 +39,28 @@ static VkResult create_from_module(const gpu_driver *driver, uint32_t group_size
     return vkCreateComputePipelines(driver->device, cache, 1, &info, NULL, pipeline);
 }
 
-static void store_in_cache(const build_job *job, gpu_hash key, const shader *made,
-                           VkPipelineCache cache)
+static void give_binary(VkDevice device, tn_gpu_build *build, const shader *made,
+                        VkPipelineCache cache)
 {
-    VkDevice device = job->driver->device;
     uint64_t code_bytes = made->code_bytes;
     size_t head = sizeof code_bytes + code_bytes, driver_bytes;
-    if (!job->cache->folder ||
-        vkGetPipelineCacheData(device, cache, &driver_bytes, NULL) != VK_SUCCESS)
+    if (vkGetPipelineCacheData(device, cache, &driver_bytes, NULL) != VK_SUCCESS)
         return;
-    char *entry = malloc(head + driver_bytes);
-    if (entry && vkGetPipelineCacheData(device, cache, &driver_bytes, entry + head) == VK_SUCCESS) {
-        memcpy(entry, &code_bytes, sizeof code_bytes);
-        memcpy(entry + sizeof code_bytes, made->code, code_bytes);
-        gpu_cache_store(job->cache, key, entry, head + driver_bytes);
+    char *binary = malloc(head + driver_bytes);
+    if (!binary ||
+        vkGetPipelineCacheData(device, cache, &driver_bytes, binary + head) != VK_SUCCESS) {
+        free(binary);
+        return;
     }
-    free(entry);
+    memcpy(binary, &code_bytes, sizeof code_bytes);
+    memcpy(binary + sizeof code_bytes, made->code, code_bytes);
+    build->binary = binary;
+    build->binary_size = head + driver_bytes;
 }
 
-/* A shader that did not come from the kernel cache goes into it. */
-static void create(const build_job *job, gpu_build *build, gpu_hash key, const shader *made)
+static tn_status create(const vk_driver *driver, tn_gpu_build *build, const shader *made)
 {
-    VkDevice device = job->driver->device;
+    VkDevice device = driver->device;
     VkShaderModuleCreateInfo module_info = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                             .codeSize = made->code_bytes,
                                             .pCode = made->code};
@@ -83,58 +75,46 @@ static void create(const build_job *job, gpu_build *build, gpu_hash key, const s
     if (result == VK_SUCCESS)
         result = vkCreatePipelineCache(device, &cache_info, NULL, &cache);
     if (result == VK_SUCCESS)
-        result =
-            create_from_module(job->driver, build->group_size, module, cache, &pipeline->handle);
+        result = create_from_module(driver, build->group_size, module, cache, &pipeline->handle);
     if (result == VK_SUCCESS) {
         build->compiled = pipeline;
-        if (!made->driver_data)
-            store_in_cache(job, key, made, cache);
+        if (build->is_cached && !build->binary)
+            give_binary(device, build, made, cache);
     } else {
         free(pipeline);
-        build->status = vk_status(result) == TN_LAUNCH_FAILED ? TN_UNSUPPORTED : vk_status(result);
         snprintf(build->problem, sizeof build->problem,
                  "the driver made no pipeline of it (Vulkan error %d)", (int)result);
     }
     vkDestroyPipelineCache(device, cache, NULL);
     vkDestroyShaderModule(device, module, NULL);
+    return refusal_for(vk_status(result));
 }
 
-static void create_from_cache(const build_job *job, gpu_build *build, gpu_hash key)
+tn_status vk_load(void *device, tn_gpu_build *build)
 {
-    size_t bytes;
-    uint64_t *entry = gpu_cache_load(job->cache, key, &bytes);
-    if (entry && bytes > sizeof *entry && entry[0] <= bytes - sizeof *entry) {
-        const void *code = entry + 1;
-        shader kept = {code, entry[0], (const char *)code + entry[0],
-                       bytes - sizeof *entry - entry[0]};
-        create(job, build, key, &kept);
-    }
-    free(entry);
+    const uint64_t *head = build->binary;
+    size_t bytes = build->binary_size;
+    if (bytes <= sizeof *head || *head > bytes - sizeof *head)
+        return TN_BAD_FILE;
+    const void *code = head + 1;
+    shader kept = {code, *head, (const char *)code + *head, bytes - sizeof *head - *head};
+    return create(device, build, &kept);
 }
 
-static void build_one(void *context, size_t index)
+tn_status vk_compile(void *device, tn_gpu_build *build)
 {
-    const build_job *job = context;
-    gpu_build *build = &job->builds[index];
-    gpu_hash key = gpu_hash_text((gpu_hash){0}, build->source);
-    create_from_cache(job, build, key);
-    if (build->compiled)
-        return;
+    const vk_driver *driver = device;
+    uint32_t *code;
     size_t bytes;
-    uint32_t *code = vk_compile(&job->driver->adapter, job->prelude, build, &bytes);
-    if (code)
-        create(job, build, key, &(shader){.code = code, .code_bytes = bytes});
+    TN_TRY(vk_translate(&driver->adapter, build, &code, &bytes));
+    tn_status status = create(driver, build, &(shader){.code = code, .code_bytes = bytes});
     free(code);
+    return status;
 }
 
-void gpu_driver_build(gpu_driver *driver, const char *prelude, const gpu_cache *cache,
-                      gpu_build *builds, size_t count)
+void vk_release(void *device, void *compiled)
 {
-    in_parallel(build_one, &(build_job){driver, prelude, cache, builds}, count);
-}
-
-void gpu_driver_release(gpu_driver *driver, void *compiled)
-{
+    vk_driver *driver = device;
     vk_pipeline *pipeline = compiled;
     vkDestroyPipeline(driver->device, pipeline->handle, NULL);
     free(pipeline);

@@ -9,12 +9,11 @@ static tn_status check_queue(vk_queue *queue, VkResult result, const char *funct
         return TN_OK;
     queue->is_lost = true;
     vkDeviceWaitIdle(queue->device);
-    return gpu_host->fail(TN_DEVICE_LOST, "the device was lost (%s gave %d)", function,
-                          (int)result);
+    return plugin_host->fail(TN_DEVICE_LOST, "the device was lost (%s gave %d)", function,
+                             (int)result);
 }
 
-#define QUEUE_TRY(queue, function, ...)                                                            \
-    GPU_TRY(check_queue(queue, function(__VA_ARGS__), #function))
+#define QUEUE_TRY(queue, function, ...) TN_TRY(check_queue(queue, function(__VA_ARGS__), #function))
 
 static tn_status allocate_commands(const vk_queue *queue, VkCommandBuffer *commands)
 {
@@ -85,7 +84,7 @@ static tn_status begin_commands(VkCommandBuffer commands, VkCommandBufferUsageFl
 
 tn_status vk_queue_begin_recording(vk_queue *queue, VkCommandBuffer *commands)
 {
-    GPU_TRY(allocate_commands(queue, commands));
+    TN_TRY(allocate_commands(queue, commands));
     return begin_commands(*commands, VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT);
 }
 
@@ -99,19 +98,19 @@ tn_status vk_end_commands(VkCommandBuffer commands)
 static tn_status begin_batch(vk_queue *queue, vk_batch *batch)
 {
     if (batch->commands)
-        GPU_TRY(vk_queue_block(queue, batch->ticket));
+        TN_TRY(vk_queue_block(queue, batch->ticket));
     else
-        GPU_TRY(allocate_commands(queue, &batch->commands));
+        TN_TRY(allocate_commands(queue, &batch->commands));
     return begin_commands(batch->commands, VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT);
 }
 
 tn_status vk_queue_add(vk_queue *queue, vk_command_kind kind, VkCommandBuffer *commands)
 {
     if (queue->gathered >= VK_BATCH_COMMANDS)
-        GPU_TRY(vk_queue_submit(queue, VK_NULL_HANDLE));
+        TN_TRY(vk_queue_submit(queue, VK_NULL_HANDLE));
     vk_batch *batch = &queue->batches[queue->current];
     if (queue->gathered == 0)
-        GPU_TRY(begin_batch(queue, batch));
+        TN_TRY(begin_batch(queue, batch));
     else if (kind == VK_COMMAND_TRANSFER || queue->after_transfer)
         full_barrier(batch->commands, false);
     else if (kind == VK_COMMAND_DISPATCH)
@@ -125,7 +124,7 @@ tn_status vk_queue_add(vk_queue *queue, vk_command_kind kind, VkCommandBuffer *c
 tn_status vk_queue_submit(vk_queue *queue, VkCommandBuffer recorded)
 {
     if (queue->is_lost)
-        return gpu_host->fail(TN_DEVICE_LOST, "the device was lost");
+        return plugin_host->fail(TN_DEVICE_LOST, "the device was lost");
     VkCommandBuffer commands[2];
     uint32_t count = 0;
     vk_batch *batch = queue->gathered > 0 ? &queue->batches[queue->current] : NULL;
@@ -170,20 +169,23 @@ tn_status vk_queue_block(vk_queue *queue, uint64_t ticket)
     return TN_OK;
 }
 
-tn_status gpu_driver_flush(gpu_driver *driver)
+tn_status vk_flush(void *device)
 {
+    vk_driver *driver = device;
     return vk_queue_submit(&driver->queue, VK_NULL_HANDLE);
 }
 
-tn_status gpu_driver_signal(gpu_driver *driver, uint64_t *ticket)
+tn_status vk_signal(void *device, uint64_t *ticket)
 {
-    GPU_TRY(gpu_driver_flush(driver));
+    vk_driver *driver = device;
+    TN_TRY(vk_flush(driver));
     *ticket = driver->queue.submitted;
     return TN_OK;
 }
 
-tn_status gpu_driver_poll(gpu_driver *driver, uint64_t ticket, bool *done)
+tn_status vk_poll(void *device, uint64_t ticket, bool *done)
 {
+    vk_driver *driver = device;
     uint64_t reached;
     QUEUE_TRY(&driver->queue, vkGetSemaphoreCounterValue, driver->device, driver->queue.timeline,
               &reached);
@@ -194,9 +196,10 @@ tn_status gpu_driver_poll(gpu_driver *driver, uint64_t ticket, bool *done)
     return TN_OK;
 }
 
-tn_status gpu_driver_block(gpu_driver *driver, uint64_t ticket)
+tn_status vk_wait_for(void *device, uint64_t ticket)
 {
+    vk_driver *driver = device;
     bool done;
-    GPU_TRY(vk_queue_block(&driver->queue, ticket));
-    return gpu_driver_poll(driver, ticket, &done);
+    TN_TRY(vk_queue_block(&driver->queue, ticket));
+    return vk_poll(driver, ticket, &done);
 }

@@ -10,6 +10,7 @@ kernel_files = files(
   'combine.kernel',
   'copy.kernel',
   'crossentropy.kernel',
+  'defaults.kernel',
   'exponents.kernel',
   'extreme_position.kernel',
   'factor.kernel',
@@ -23,7 +24,7 @@ kernel_files = files(
   'lookup.kernel',
   'magnitudes.kernel',
   'map.kernel',
-  'maths.glsl',
+  'maths.kernel',
   'norm.kernel',
   'norm_backprop.kernel',
   'numbers.kernel',
@@ -33,8 +34,6 @@ kernel_files = files(
   'pool.kernel',
   'pool_backprop.kernel',
   'pool_maxima.kernel',
-  'prelude.cl',
-  'prelude.glsl',
   'product.kernel',
   'product_cooperative.kernel',
   'product_direct.kernel',
@@ -62,8 +61,16 @@ kernel_files = files(
   'winograd_to_points.kernel',
 )
 
+embed = [import('python').find_installation(), files('embed.py')]
 embedded_kernels = custom_target(
   input: kernel_files,
   output: 'embedded_kernels.c',
-  command: [import('python').find_installation(), files('embed.py'), '@OUTPUT@', '@INPUT@'],
+  command: [embed, '@OUTPUT@', '@INPUT@'],
+)
+
+# For a plugin's own texts: embed_text.process('prelude.cl') makes prelude.cl.inc.
+embed_text = generator(
+  embed[0],
+  arguments: [meson.current_source_dir() / 'embed.py', '@OUTPUT@', '@INPUT@'],
+  output: '@PLAINNAME@.inc',
 )

@@ -34,7 +34,7 @@ static tn_status open_gpu(uint32_t index, const tn_option *given, size_t count,
 {
     (void)index, (void)traits, (void)handle;
     gpu_options options;
-    TN_TRY(gpu_options_parse(given, count, &options));
+    TN_TRY(gpu_options_parse(given, count, NULL, &options));
     gpu_options_apply(&options, &(gpu_limits){.memory = 1 << 30, .max_allocation = 1 << 27});
     return TN_OK;
 }

@@ -16,9 +16,9 @@
 enum { LARGEST_ENTRY = 1 << 28 };
 
 /* Part of every key: change it with the layout of a file or of what a driver keeps in one. */
-static const char format_version[] = "tenon kernel cache 1";
+static const char format_version[] = "tenon kernel cache 2";
 
-gpu_hash gpu_hash_bytes(gpu_hash before, const void *bytes, size_t count)
+static gpu_hash hash_bytes(gpu_hash before, const void *bytes, size_t count)
 {
     XXH128_hash_t own = XXH3_128bits(bytes, count);
     uint64_t both[] = {before.low, before.high, own.low64, own.high64};
@@ -28,7 +28,7 @@ gpu_hash gpu_hash_bytes(gpu_hash before, const void *bytes, size_t count)
 
 gpu_hash gpu_hash_text(gpu_hash before, const char *text)
 {
-    return gpu_hash_bytes(before, text, strlen(text));
+    return hash_bytes(before, text, strlen(text));
 }
 
 static char *join(const char *start, const char *end)
@@ -63,7 +63,7 @@ static bool locate(const gpu_cache *cache, gpu_hash source, gpu_hash *key, char 
 {
     if (!cache->folder)
         return false;
-    *key = gpu_hash_bytes(cache->identity, &source, sizeof source);
+    *key = hash_bytes(cache->identity, &source, sizeof source);
     int length = snprintf(path, PATH_MAX, "%s/%016" PRIx64 "%016" PRIx64 ".kernel", cache->folder,
                           key->high, key->low);
     return length > 0 && length < PATH_MAX;
@@ -79,7 +79,7 @@ static void *read_entry(FILE *file, gpu_hash key, size_t *size)
     *size = (size_t)status.st_size - sizeof seal;
     void *data = malloc(*size);
     if (data && fread(data, *size, 1, file) == 1 && fread(&seal, sizeof seal, 1, file) == 1 &&
-        gpu_hash_equal(seal, gpu_hash_bytes(key, data, *size)))
+        gpu_hash_equal(seal, hash_bytes(key, data, *size)))
         return data;
     free(data);
     return NULL;
@@ -117,7 +117,7 @@ void gpu_cache_store(const gpu_cache *cache, gpu_hash source, const void *data, 
     make_parents(path);
     int file = mkostemp(draft, O_CLOEXEC);
     if (file >= 0) {
-        gpu_hash seal = gpu_hash_bytes(key, data, size);
+        gpu_hash seal = hash_bytes(key, data, size);
         bool whole = write(file, data, size) == (ssize_t)size &&
                      write(file, &seal, sizeof seal) == (ssize_t)sizeof seal;
         if (close(file) != 0 || !whole || rename(draft, path) != 0)

@@ -10,8 +10,7 @@ typedef struct gpu_hash {
     uint64_t low, high;
 } gpu_hash;
 
-/* A hash of `bytes` that also depends on `before`, so that hashes can be chained. */
-gpu_hash gpu_hash_bytes(gpu_hash before, const void *bytes, size_t count);
+/* A hash of `text` that also depends on `before`, so that hashes can be chained. */
 gpu_hash gpu_hash_text(gpu_hash before, const char *text);
 
 static inline bool gpu_hash_equal(gpu_hash a, gpu_hash b)

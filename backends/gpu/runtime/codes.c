@@ -40,17 +40,9 @@ void gpu_forget_codes(gpu_device *device, size_t kept)
         }
         *link = code->next;
         if (code->compiled)
-            gpu_driver_release(device->driver, code->compiled);
+            gpu_slots.release(device->driver->handle, code->compiled);
         free(code);
     }
-}
-
-tn_status gpu_start_build(const gpu_device *device, const gpu_dispatch *dispatch, gpu_build *build)
-{
-    *build = (gpu_build){.source = gpu_source_of(&device->limits.target, dispatch),
-                         .group_size = dispatch->group_size};
-    memcpy(build->entry, dispatch->entry, sizeof build->entry);
-    return build->source ? TN_OK : gpu_no_host_memory();
 }
 
 tn_status gpu_batch_add(gpu_device *device, gpu_batch *batch, const gpu_program *program)
@@ -130,7 +122,7 @@ void gpu_batch_finish(gpu_device *device, gpu_batch *batch)
         return;
     for (gpu_code *code = device->codes; code; code = code->next) {
         if (code->pending)
-            code->compiled = batch->builds[code->pending - 1].compiled;
+            code->compiled = batch->builds[code->pending - 1].given.compiled;
         code->pending = 0;
     }
     for (size_t i = 0; i < batch->count; i++)

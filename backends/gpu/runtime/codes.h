@@ -1,7 +1,7 @@
 /* Compiled dispatches. Equal ones are compiled once for a device, whichever ops they belong to. */
 #pragma once
 
-#include "device.h"
+#include "build.h"
 
 struct gpu_code {
     gpu_code *next;
@@ -15,9 +15,6 @@ struct gpu_code {
 gpu_code *gpu_find_code(gpu_device *device, const gpu_dispatch *dispatch);
 /* Frees code that no kernel uses, but for the latest `kept`. */
 void gpu_forget_codes(gpu_device *device, size_t kept);
-
-/* Fills in what a driver needs. The caller frees the source. */
-tn_status gpu_start_build(const gpu_device *device, const gpu_dispatch *dispatch, gpu_build *build);
 
 /* gpu_plan, except that an op of varying sizes takes the dispatches of a nearby size where only
  * those have been built. They may add in another order, which changes a result's last bits. */

@@ -1,9 +1,7 @@
-/* The device table and the plugin's entry point: opening, waiting and deferred errors. */
+/* The device table: opening, waiting and deferred errors. */
 #include "base/clock.h"
 #include "kernels.h"
 #include "launch.h"
-#include "loader.h"
-#include "options.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -68,9 +66,9 @@ static tn_status wait_for_ticket(void *device, uint64_t ticket)
 static void close_device(void *handle)
 {
     gpu_device *device = handle;
-    if (device->driver) {
+    if (device->is_open) {
         uint64_t ticket;
-        if (device->reports.memory && gpu_driver_signal(device->driver, &ticket) == TN_OK)
+        if (device->prelude && gpu_driver_signal(device->driver, &ticket) == TN_OK)
             gpu_driver_block(device->driver, ticket);
         gpu_forget_codes(device, 0);
         gpu_transfers_free(&device->transfers, device->driver);
@@ -91,28 +89,86 @@ static tn_status enumerate(uint32_t index, tn_device_info *info)
     if (driver_process != getpid())
         return gpu_host->fail(
             TN_NOT_FOUND, "the %s driver was started before fork, and does not work in the child",
-            gpu_driver_name);
-    GPU_TRY(gpu_loader_open());
-    return gpu_driver_enumerate(index, info);
+            gpu_slots.name);
+    return gpu_slots.enumerate(index, info);
 }
 
-static tn_status start(gpu_device *device, uint32_t index, const gpu_options *options)
+static uint64_t given_or(uint64_t given, uint64_t otherwise)
 {
-    tn_device_info info = {.size = sizeof info};
-    gpu_hash identity;
-    GPU_TRY(enumerate(index, &info));
-    GPU_TRY(gpu_driver_open(index, options->matrices, &device->limits, &identity, &device->driver));
-    device->spins = info.kind != TN_DEVICE_SOFTWARE;
-    device->limits.submit_work =
-        info.kind == TN_DEVICE_DISCRETE ? DISCRETE_SUBMIT_WORK : OTHER_SUBMIT_WORK;
-    device->limits.target.is_software = info.kind == TN_DEVICE_SOFTWARE;
-    gpu_options_apply(options, &device->limits);
+    return given ? given : otherwise;
+}
 
-    device->prelude = gpu_prelude(&device->limits.target);
+static gpu_limits complete_limits(const tn_gpu_limits *given, tn_device_kind kind)
+{
+    enum { USUAL_GROUP_SIZE = 128, USUAL_GROUP_COUNT = 65535, USUAL_SHARED_BYTES = 16 << 10 };
+    gpu_limits limits = {
+        .target = {.dialect = &gpu_plugin_dialect,
+                   .compute_units = (uint32_t)given_or(given->compute_units, 1),
+                   .max_group_size = (uint32_t)given_or(given->max_group_size, USUAL_GROUP_SIZE),
+                   .shared_bytes = (uint32_t)given_or(given->shared_bytes, USUAL_SHARED_BYTES),
+                   .subgroup_size = given->subgroup_size,
+                   .max_loop_iterations = given->max_loop_iterations,
+                   .has_8bit_storage = given->has_8bit_storage,
+                   .has_16bit_storage = given->has_16bit_storage,
+                   .has_i64 = given->has_i64,
+                   .has_f64 = given->has_f64,
+                   .has_i64_atomics = given->has_i64_atomics,
+                   .has_f32_atomic_add = given->has_f32_atomic_add,
+                   .is_software = kind == TN_DEVICE_SOFTWARE,
+                   .matrices = given->matrices},
+        .memory = given_or(given->memory, INT64_MAX),
+        .max_allocation = given_or(given->max_allocation, INT64_MAX),
+        .submit_work = kind == TN_DEVICE_DISCRETE ? DISCRETE_SUBMIT_WORK : OTHER_SUBMIT_WORK,
+    };
+    limits.max_allocation -= limits.max_allocation % TN_GPU_ALIGNMENT;
+    for (size_t axis = 0; axis < 3; axis++)
+        limits.target.max_group_count[axis] =
+            (uint32_t)given_or(given->max_group_count[axis], USUAL_GROUP_COUNT);
+    return limits;
+}
+
+static tn_status open_driver(gpu_device *device, uint32_t index, tn_gpu_request request,
+                             tn_gpu_limits *limits)
+{
+    tn_option *own = calloc(request.option_count + 1, sizeof *own);
+    if (!own)
+        return gpu_no_host_memory();
+    size_t count = 0;
+    for (size_t i = 0; i < request.option_count; i++)
+        if (gpu_lists_key(gpu_slots.option_keys, request.options[i].key))
+            own[count++] = request.options[i];
+    request.options = own;
+    request.option_count = count;
+    tn_status status = gpu_slots.open(index, &request, limits, &device->driver->handle);
+    device->is_open = status == TN_OK || device->driver->handle;
+    free(own);
+    return status;
+}
+
+static tn_status start(gpu_device *device, uint32_t index, const tn_option *given, size_t count)
+{
+    gpu_options options;
+    tn_device_info info = {.size = sizeof info};
+    tn_gpu_limits limits = {.size = sizeof limits};
+    GPU_TRY(gpu_options_parse(given, count, gpu_slots.option_keys, &options));
+    GPU_TRY(enumerate(index, &info));
+    tn_gpu_request request = {sizeof request, options.matrices, given, count};
+    GPU_TRY(open_driver(device, index, request, &limits));
+    if (limits.matrices.kind == TN_GPU_MATRICES_OWN && !gpu_plugin_dialect.fragments)
+        return gpu_host->fail(TN_BAD_ARGUMENT, "its dialect lacks the fragments for its matrices");
+    device->spins = info.kind != TN_DEVICE_SOFTWARE && gpu_slots.poll;
+    device->limits = complete_limits(&limits, info.kind);
+    gpu_options_apply(&options, &device->limits);
+
+    device->prelude = gpu_prelude(&device->limits.target, limits.heading);
     if (!device->prelude)
         return gpu_no_host_memory();
-    identity = gpu_hash_text(gpu_hash_text(identity, info.name), info.driver);
-    gpu_cache_open(&device->cache, options->cache, gpu_hash_text(identity, device->prelude));
+    const char *parts[] = {gpu_slots.name, info.name, info.driver, limits.identity,
+                           device->prelude};
+    gpu_hash identity = {0};
+    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
+        identity = gpu_hash_text(identity, parts[i] ? parts[i] : "");
+    gpu_cache_open(&device->cache, options.cache, identity);
 
     return gpu_reports_open(&device->reports, device->driver);
 }
@@ -120,25 +176,23 @@ static tn_status start(gpu_device *device, uint32_t index, const gpu_options *op
 static tn_status open_device(uint32_t index, const tn_option *given, size_t given_count,
                              tn_device_traits *traits, void **result)
 {
-    gpu_options options;
-    GPU_TRY(gpu_options_parse(given, given_count, &options));
     gpu_device *device = calloc(1, sizeof *device);
     if (!device)
         return gpu_no_host_memory();
-    tn_status status = start(device, index, &options);
+    tn_status status = start(device, index, given, given_count);
     if (status != TN_OK) {
         close_device(device);
         return status;
     }
-    traits->alignment = GPU_BINDING_ALIGNMENT;
+    traits->alignment = TN_GPU_ALIGNMENT;
     traits->features = gpu_features(&device->limits.target);
     traits->max_allocation = device->limits.max_allocation;
     *result = device;
     return TN_OK;
 }
 
-static const tn_device_table device_table = {
-    .size = sizeof device_table,
+const tn_device_table gpu_device_table = {
+    .size = sizeof gpu_device_table,
     .enumerate = enumerate,
     .open = open_device,
     .close = close_device,
@@ -152,18 +206,3 @@ static const tn_device_table device_table = {
     .discard = gpu_discard,
     .time = gpu_time,
 };
-
-const tn_plugin *tenon_plugin(const tn_host *host)
-{
-    static const tn_plugin plugin = {
-        .size = sizeof plugin,
-        .abi_major = TN_ABI_MAJOR,
-        .name = gpu_driver_name,
-        .device = &device_table,
-        .buffer = &gpu_buffer_table,
-        .ops = &gpu_op_table,
-        .option_keys = GPU_OPTION_KEYS,
-    };
-    gpu_host = host;
-    return &plugin;
-}

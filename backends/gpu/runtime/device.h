@@ -1,6 +1,8 @@
 /* An open GPU, whichever API it is reached through. */
 #pragma once
 
+#include "cache.h"
+#include "options.h"
 #include "reports.h"
 #include "transfer.h"
 
@@ -14,8 +16,9 @@ typedef struct gpu_buffer_handle {
 } gpu_buffer_handle;
 
 typedef struct gpu_device {
-    gpu_driver *driver;
+    gpu_driver driver[1];
     gpu_limits limits;
+    bool is_open;    /* the driver is to be closed */
     bool spins;      /* waits by polling, which would take a core from a software driver */
     bool has_probed; /* the layout of its cooperative matrices */
     uint64_t allocated;
@@ -33,3 +36,7 @@ tn_status gpu_wait(gpu_device *device, uint64_t ticket);
 
 /* Waits for all work, and leaves its verdict to gpu_reports_take, which must follow. */
 tn_status gpu_drain(gpu_device *device);
+
+/* With every slot; tn_gpu_plugin takes out `time` if the driver has none. */
+extern const tn_device_table gpu_device_table;
+extern tn_gpu_dialect gpu_plugin_dialect;

@@ -3,6 +3,9 @@
 
 #include "device.h"
 
+/* The command for all of a dispatch's groups, which still lacks its buffers. */
+tn_gpu_command gpu_command_for(const gpu_dispatch *dispatch, void *compiled);
+
 tn_status gpu_launch(void *device, const tn_launch *launch);
 tn_status gpu_record(void *device, const tn_launch *const *launches, size_t count,
                      void **recording);

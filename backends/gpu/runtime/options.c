@@ -42,16 +42,18 @@ static tn_status parse_switch(const tn_option *option, bool *on)
     return *on || strcasecmp(option->value, "off") == 0 ? TN_OK : reject(option, "on or off");
 }
 
-static tn_status parse_matrices(const tn_option *option, gpu_matrix_kind *kind)
+static tn_status parse_matrices(const tn_option *option, tn_gpu_matrix_kind *kind)
 {
-    static const char *const names[] = {
-        [GPU_MATRICES_NONE] = "none", [GPU_MATRICES_NV] = "nv", [GPU_MATRICES_KHR] = "khr"};
-    for (*kind = GPU_MATRICES_NONE; *kind <= GPU_MATRICES_KHR; ++*kind)
+    static const char *const names[] = {[TN_GPU_MATRICES_NONE] = "none",
+                                        [TN_GPU_MATRICES_NV] = "nv",
+                                        [TN_GPU_MATRICES_KHR] = "khr"};
+    for (*kind = TN_GPU_MATRICES_NONE; *kind <= TN_GPU_MATRICES_KHR; ++*kind)
         if (strcasecmp(option->value, names[*kind]) == 0)
             return TN_OK;
     return reject(option, "none, nv or khr");
 }
 
+/* Its key is one of the kit's. */
 static tn_status parse_option(const tn_option *option, gpu_options *options)
 {
     const struct {
@@ -75,17 +77,27 @@ static tn_status parse_option(const tn_option *option, gpu_options *options)
         return parse_switch(option, &options->atomics);
     if (strcmp(option->key, "matrices") == 0)
         return parse_matrices(option, &options->matrices);
-    if (strcmp(option->key, "cache") != 0)
-        return gpu_host->fail(TN_BAD_ARGUMENT, "unknown option %s; known: " GPU_OPTION_KEYS,
-                              option->key);
     options->cache = option->value;
     return option->value[0] ? TN_OK : reject(option, "a folder, or off");
 }
 
-tn_status gpu_options_parse(const tn_option *given, size_t count, gpu_options *options)
+bool gpu_lists_key(const char *keys, const char *key)
+{
+    size_t length = strlen(key);
+    for (const char *word = keys; word && *word; word += strspn(word, " ")) {
+        size_t own = strcspn(word, " ");
+        if (own == length && strncmp(word, key, length) == 0)
+            return true;
+        word += own;
+    }
+    return false;
+}
+
+tn_status gpu_options_parse(const tn_option *given, size_t count, const char *own_keys,
+                            gpu_options *options)
 {
     *options = (gpu_options){
-        .matrices = GPU_MATRICES_KHR,
+        .matrices = TN_GPU_MATRICES_OWN,
         .subgroups = true,
         .atomics = true,
         .memory = UINT64_MAX,
@@ -94,8 +106,14 @@ tn_status gpu_options_parse(const tn_option *given, size_t count, gpu_options *o
         .group_size = UINT64_MAX,
         .group_count = UINT64_MAX,
     };
-    for (size_t i = 0; i < count; i++)
-        GPU_TRY(parse_option(&given[i], options));
+    for (size_t i = 0; i < count; i++) {
+        if (gpu_lists_key(GPU_OPTION_KEYS, given[i].key))
+            GPU_TRY(parse_option(&given[i], options));
+        else if (!gpu_lists_key(own_keys, given[i].key))
+            return gpu_host->fail(TN_BAD_ARGUMENT,
+                                  "unknown option %s; known: " GPU_OPTION_KEYS "%s%s", given[i].key,
+                                  own_keys ? " " : "", own_keys ? own_keys : "");
+    }
     return TN_OK;
 }
 
@@ -116,8 +134,8 @@ void gpu_options_apply(const gpu_options *options, gpu_limits *limits)
             (uint32_t)gpu_least(target->max_group_count[axis], options->group_count);
     if (!options->atomics)
         target->has_f32_atomic_add = false;
-    if (!options->subgroups || target->subgroup_size > target->max_group_size) {
+    if (!options->subgroups || target->subgroup_size > target->max_group_size)
         target->subgroup_size = 0;
-        target->matrices = (gpu_matrices){.kind = GPU_MATRICES_NONE};
-    }
+    if (!target->subgroup_size || target->matrices.kind > options->matrices)
+        target->matrices = (tn_gpu_matrices){.kind = TN_GPU_MATRICES_NONE};
 }

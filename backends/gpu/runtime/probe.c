@@ -1,19 +1,21 @@
 /* Asking a device how it holds the elements of its cooperative matrices. */
 #include "probe.h"
 
-#include "codes.h"
+#include "build.h"
+#include "launch.h"
 
 #include <stdlib.h>
 
-static tn_status run_probe(gpu_device *device, gpu_command command, void *scratch,
+static tn_status run_probe(gpu_device *device, tn_gpu_command command, void *scratch,
                            const gpu_pinned *found, uint64_t bytes)
 {
-    command.arguments[0].memory = scratch;
-    GPU_TRY(gpu_driver_run(device->driver, &command, 1));
-    return gpu_driver_download(device->driver, found, 0, command.arguments[0], bytes);
+    tn_gpu_address address = {scratch, 0};
+    command.buffers = &address;
+    GPU_TRY(gpu_slots.launch(device->driver->handle, &command));
+    return gpu_driver_download(device->driver, found, 0, address, bytes);
 }
 
-static tn_status learn_from(gpu_device *device, gpu_command command, uint64_t bytes)
+static tn_status learn_from(gpu_device *device, tn_gpu_command command, uint64_t bytes)
 {
     void *scratch;
     gpu_pinned found;
@@ -44,22 +46,21 @@ tn_status gpu_probe_layout(gpu_device *device, const tn_op *op)
     gpu_build build;
     tn_status status = gpu_start_build(device, program.dispatches, &build);
     if (status == TN_OK)
-        gpu_driver_build(device->driver, device->prelude, &device->cache, &build, 1);
-    if (build.compiled) {
-        gpu_command command = {.dispatch = program.dispatches,
-                               .compiled = build.compiled,
-                               .group_count = {1, 1, 1},
-                               .barrier = true};
+        gpu_build_all(device, &build, 1);
+    const tn_gpu_build *built = &build.given;
+    if (built->compiled) {
+        tn_gpu_command command = gpu_command_for(program.dispatches, built->compiled);
+        command.barrier = true;
         status = learn_from(device, command, program.scratch_size);
-        gpu_driver_release(device->driver, build.compiled);
-    } else if (status == TN_OK && build.status != TN_UNSUPPORTED) {
-        status = gpu_host->fail(build.status, "%s", build.problem);
+        gpu_slots.release(device->driver->handle, built->compiled);
+    } else if (status == TN_OK && built->status != TN_UNSUPPORTED) {
+        status = gpu_host->fail(built->status, "%s", built->problem);
     }
     free(build.source);
     gpu_program_free(&program);
     device->has_probed = status == TN_OK;
     gpu_host->log(TN_LOG_DEBUG, "fragment orders %#x and %#x %s",
                   device->limits.target.matrices.sum_order,
-                  device->limits.target.matrices.left_order, build.problem);
+                  device->limits.target.matrices.left_order, built->problem);
     return status;
 }

@@ -21,9 +21,9 @@ void gpu_reports_close(gpu_reports *reports, gpu_driver *driver);
 uint32_t gpu_reports_claim(gpu_reports *reports, const tn_op *op);
 void gpu_reports_release(gpu_reports *reports, uint32_t place);
 
-static inline gpu_address gpu_reports_address(const gpu_reports *reports, uint32_t place)
+static inline tn_gpu_address gpu_reports_address(const gpu_reports *reports, uint32_t place)
 {
-    return (gpu_address){reports->memory, place * sizeof(gpu_index_report)};
+    return (tn_gpu_address){reports->memory, place * sizeof(gpu_index_report)};
 }
 
 /* Enqueues the download that gpu_reports_take reads once it is done. */

@@ -56,15 +56,15 @@ static void free_buffer(void *handle, void *freed)
 static tn_status set_zero(void *handle, void *buffer, uint64_t offset, uint64_t bytes)
 {
     gpu_device *device = handle;
-    return gpu_driver_zero(device->driver, (gpu_address){memory_of(buffer), offset}, bytes);
+    return gpu_driver_zero(device->driver, (tn_gpu_address){memory_of(buffer), offset}, bytes);
 }
 
 static tn_status load_from_device(void *handle, void *buffer, uint64_t offset, void *source,
                                   uint64_t source_offset, uint64_t bytes)
 {
     gpu_device *device = handle;
-    return gpu_driver_copy(device->driver, (gpu_address){memory_of(buffer), offset},
-                           (gpu_address){memory_of(source), source_offset}, bytes);
+    return gpu_slots.copy(device->driver->handle, (tn_gpu_address){memory_of(buffer), offset},
+                          (tn_gpu_address){memory_of(source), source_offset}, bytes);
 }
 
 static tn_status alloc_host(void *handle, uint64_t bytes, void **memory)
@@ -177,8 +177,9 @@ static tn_status load_from_host(void *handle, void *buffer, uint64_t offset, con
         GPU_TRY(stage(device, bytes, bytes - done, &staged));
         gpu_copy(&device->transfers.copier, staged.slot->address + staged.offset,
                  (const char *)source + done, staged.bytes);
-        GPU_TRY(gpu_driver_upload(device->driver, (gpu_address){memory_of(buffer), offset + done},
-                                  staged.slot, staged.offset, staged.bytes));
+        GPU_TRY(gpu_driver_upload(device->driver,
+                                  (tn_gpu_address){memory_of(buffer), offset + done}, staged.slot,
+                                  staged.offset, staged.bytes));
     }
     return TN_OK;
 }
@@ -190,12 +191,12 @@ static tn_status load_from_host_async(void *handle, void *buffer, uint64_t offse
     const gpu_pinned *pinned = find_pinned(&device->transfers, source, bytes);
     if (!pinned)
         return load_from_host(device, buffer, offset, source, bytes);
-    return gpu_driver_upload(device->driver, (gpu_address){memory_of(buffer), offset}, pinned,
+    return gpu_driver_upload(device->driver, (tn_gpu_address){memory_of(buffer), offset}, pinned,
                              (uint64_t)((const char *)source - pinned->address), bytes);
 }
 
 /* Each piece is requested before the one ahead of it is copied out. */
-static tn_status download_staged(gpu_device *device, gpu_address source, char *target,
+static tn_status download_staged(gpu_device *device, tn_gpu_address source, char *target,
                                  uint64_t bytes)
 {
     gpu_copier *copier = &device->transfers.copier;
@@ -226,7 +227,7 @@ static tn_status write_to_host(void *handle, void *buffer, uint64_t offset, void
                                uint64_t bytes)
 {
     gpu_device *device = handle;
-    gpu_address source = {memory_of(buffer), offset};
+    tn_gpu_address source = {memory_of(buffer), offset};
     const gpu_pinned *pinned = find_pinned(&device->transfers, target, bytes);
     if (pinned) {
         GPU_TRY(gpu_driver_download(device->driver, pinned,

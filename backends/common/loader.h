@@ -4,17 +4,17 @@
 
 #include <tenon/plugin.h>
 
-typedef struct gpu_loader_call {
+typedef struct loader_call {
     const char *name;
     void **address;
-} gpu_loader_call;
+} loader_call;
 
-/* Each plugin defines these two through GPU_LOADER. The list ends with a NULL name. */
-extern const char gpu_loader_file[];
-extern const gpu_loader_call gpu_loader_calls[];
+/* Each plugin defines these two through LOADER. The list ends with a NULL name. */
+extern const char loader_file[];
+extern const loader_call loader_calls[];
 
 /* Must succeed before any call of the API. One thread at a time may call it. */
-tn_status gpu_loader_open(void);
+tn_status loader_open(void);
 
 /* A function that jumps through a pointer passes on any arguments, as the linker's own stubs do. */
 #if defined(__x86_64__)
@@ -31,7 +31,7 @@ tn_status gpu_loader_open(void);
 
 /* EACH_CALL(X) applies X to every function that the plugin calls. The link fails if it lacks one.
  */
-#define GPU_LOADER(file, EACH_CALL)                                                                \
+#define LOADER(file, EACH_CALL)                                                                    \
     EACH_CALL(LOADER_STUB)                                                                         \
-    const char gpu_loader_file[] = file;                                                           \
-    const gpu_loader_call gpu_loader_calls[] = {EACH_CALL(LOADER_ROW){0}}
+    const char loader_file[] = file;                                                               \
+    const loader_call loader_calls[] = {EACH_CALL(LOADER_ROW){0}}

@@ -1,4 +1,4 @@
-/* The kernel language in GLSL. README.md lists what it offers. */
+/* The kernel language in GLSL. kernels/gpu/README.md lists what it must define. */
 
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_buffer_reference_uvec2 : require
@@ -50,7 +50,7 @@ spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [44
 #define MAKE(type) type
 #define float_bits floatBitsToUint
 #define bits_float uintBitsToFloat
-#define PASTE(a, b) a##b
+#define OWN_MATHS
 
 #define group_x() gl_WorkGroupID.x
 #define group_y() gl_WorkGroupID.y
@@ -114,12 +114,14 @@ DECLARE_MEMORY(double, 8);
 #define double_bits doubleBitsToInt64
 #define bits_double int64BitsToDouble
 
-float decode_f16(uint bits)
+#define decode_f16 unpack_f16
+float unpack_f16(uint bits)
 {
     return unpackHalf2x16(bits).x;
 }
 
-uint multiply_high(uint a, uint b)
+#define multiply_high high_product
+uint high_product(uint a, uint b)
 {
     uint high, low;
     umulExtended(a, b, high, low);
