@@ -13,6 +13,7 @@ enum { SMALLEST_SIDE = 16 }; /* a thinner product does not repay OpenBLAS's pack
 static __typeof__(cblas_sgemm) *multiply_f32;
 static __typeof__(cblas_dgemm) *multiply_f64;
 
+#define LIBRARY "libopenblas.so.0"
 #define SYMBOL(library, name) ((__typeof__(name) *)dlsym(library, #name))
 
 static void check_processor(void *library)
@@ -37,14 +38,23 @@ static void *open_on_one_core(void)
     CPU_SET_S(sched_getcpu(), sizeof one, one);
     if (sched_getaffinity(0, sizeof all, all) != 0 || sched_setaffinity(0, sizeof one, one) != 0)
         return NULL;
-    void *library = dlopen("libopenblas.so.0", RTLD_NOW);
+    void *library = dlopen(LIBRARY, RTLD_NOW);
     sched_setaffinity(0, sizeof all, all);
     return library;
 }
 
+/* OpenBLAS calls its own functions through the linker. It would reach those of another build whose
+ * symbols are global, such as NumPy's with 64-bit indices, and crash. */
+static bool would_clash(void)
+{
+    void *global = dlsym(RTLD_DEFAULT, "dgemm_nn");
+    void *loaded = dlopen(LIBRARY, RTLD_NOW | RTLD_NOLOAD);
+    return global && (!loaded || dlsym(loaded, "dgemm_nn") != global);
+}
+
 static void load_openblas(void)
 {
-    void *library = open_on_one_core();
+    void *library = would_clash() ? NULL : open_on_one_core();
     if (!library) {
         host->log(TN_LOG_INFO,
                   "OpenBLAS cannot be loaded, so cpu uses its own products throughout");
