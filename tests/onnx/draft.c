@@ -2,6 +2,7 @@
 #include "draft.h"
 
 #include "onnx.pb-c.h"
+#include "onnx/narrow.h"
 #include "support/seeds.h"
 
 #include <ctype.h>
@@ -63,15 +64,26 @@ static char *next_word(char **rest)
     return strtok_r(NULL, " ", rest);
 }
 
+static const onnx_narrow *narrow_called(const char *name)
+{
+    for (int code = 0; code < MAX_ITEMS; code++)
+        if (onnx_find_narrow(code) && strcmp(onnx_find_narrow(code)->name, name) == 0)
+            return onnx_find_narrow(code);
+    return NULL;
+}
+
 static operand read_declaration(char **rest)
 {
     static const int onnx_types[] = {1, 10, 16, 11, 7, 6, 5, 3, 2, 9, 4, 12, 13}; /* by tn_type */
     operand read = {.name = next_word(rest)};
     char *sizes, *type = strtok_r(next_word(rest), "[", &sizes);
     bool is_missing = strcmp(type, "c64") == 0;
-    while (strcmp(tn_type_name(read.type), is_missing ? "i64" : type) != 0)
+    const onnx_narrow *narrow = narrow_called(type);
+    while (strcmp(tn_type_name(read.type), is_missing ? "i64" : narrow ? "u8" : type) != 0)
         assert_non_null(tn_type_name(++read.type));
-    read.onnx_type = is_missing ? ONNX__TENSOR_PROTO__DATA_TYPE__COMPLEX64 : onnx_types[read.type];
+    read.onnx_type = is_missing ? ONNX__TENSOR_PROTO__DATA_TYPE__COMPLEX64
+                     : narrow   ? narrow->code
+                                : onnx_types[read.type];
     for (char *size; (size = strtok_r(NULL, ",]", &sizes)); read.shape.rank++) {
         read.symbols[read.shape.rank] = isalpha(*size) ? size : NULL;
         read.shape.sizes[read.shape.rank] = strtoll(size, NULL, 10);
@@ -97,12 +109,18 @@ static void read_values(char **rest, operand *into)
 static void draw_values(operand *into)
 {
     into->count = (size_t)tn_shape_elements(into->shape);
-    into->bytes = into->count * sizeof(float);
+    const onnx_narrow *narrow = onnx_find_narrow(into->onnx_type);
+    if (narrow)
+        into->count = (into->count * (size_t)narrow->bits + 7) / 8;
+    into->bytes = into->count * tn_type_size(into->type);
     float *data = into->data = take(into->bytes);
     uint32_t state = (uint32_t)draft.graph.n_initializer;
     for (size_t i = 0; i < into->count; i++) {
         state = state * 1664525u + 1013904223u;
-        data[i] = (float)(state >> 8) * 0x1p-24f - 0.5f;
+        if (into->type == TN_F32)
+            data[i] = (float)(state >> 8) * 0x1p-24f - 0.5f;
+        else
+            ((uint8_t *)data)[i] = (uint8_t)(state >> 24);
     }
 }
 
@@ -181,7 +199,7 @@ static Onnx__TensorProto *read_tensor(const char *storage, char **rest)
         return tensor;
     }
     read_values(rest, &read);
-    if (!read.count && read.type == TN_F32)
+    if (!read.count && (read.type == TN_F32 || read.type == TN_U8 || read.type == TN_I8))
         draw_values(&read);
     if (strcmp(storage, "typed") == 0) {
         store_typed(tensor, &read);

@@ -5,6 +5,7 @@
  *     input n c64[1]                   a type that Tenon lacks
  *     output y f32[1,3] 2 4 6
  *     tensor w f32[3] 2 2 2            an initializer in raw_data; random without values
+ *     tensor w int4[4] 16 255          a narrow type, by its bytes
  *     typed w i8[2] -1 1               the same in float_data, int32_data and so on
  *     external w f32[3] location=w.bin offset=4
  *     Mul x w -> y                     a node called node_y; _ is an operand left out

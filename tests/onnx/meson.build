@@ -28,6 +28,7 @@ foreach name, devices : {
   'composed': ['cpu'],
   'forms': ['cpu'],
   'fused': ['cpu'],
+  'quantized': ['cpu', 'vulkan'],
   'signals': ['cpu'],
   'edges': ['cpu', 'faulty:hide=all'],
   'training': ['cpu', 'vulkan'],
