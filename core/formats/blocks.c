@@ -39,7 +39,9 @@ static float find_extreme(block_of_values block)
 }
 
 /* The extreme takes the lowest level, as that side has one more. With few levels it pays to try
- * putting it a little inside or outside, and to fit the scale to each rounding by least squares. */
+ * putting it a little inside or outside, and to fit the scale to each rounding by least squares.
+ * Errors count by their value's square: a plain fit shrinks the large weights, which harms a model.
+ */
 static float choose_scale(block_of_values block, int bits)
 {
     static const float stretches[] = {1, 0.94f, 1.06f, 0.88f};
@@ -50,8 +52,9 @@ static float choose_scale(block_of_values block, int bits)
         for (size_t i = 0; i < block.count; i++) {
             float scaled = block.values[i] * inverse;
             float level = (float)nearest_level(scaled * stretches[trial], block.middle);
-            products += scaled * level;
-            squares += level * level;
+            float weight = scaled * scaled;
+            products += weight * scaled * level;
+            squares += weight * level * level;
         }
         if (products * products > most_explained * squares) {
             most_explained = products * products / squares;

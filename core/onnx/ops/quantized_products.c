@@ -87,9 +87,18 @@ static tn_status quantized_gemm(onnx_call *call)
 static tn_status conv_integer(onnx_call *call)
 {
     enum { IMAGE, FILTERS, IMAGE_ZERO, FILTER_ZERO };
+    enum { MOST_EXACT_TERMS = 256 };
     tn_node factors[] = {right_factor(call, IMAGE, ONNX_NO_INPUT, IMAGE_ZERO),
                          filters(call, FILTERS, ONNX_NO_INPUT, FILTER_ZERO)};
-    return onnx_build_as(call, "Conv", factors, COUNT_OF(factors));
+    /* Patches would serve a depthwise convolution badly, and its few terms are exact in f32. */
+    tn_shape shape = tn_node_shape(factors[1]);
+    bool is_depthwise = onnx_int(call, "group", 1) > 1 && shape.sizes[1] == 1 &&
+                        onnx_span(shape, 2, shape.rank) <= MOST_EXACT_TERMS &&
+                        tn_graph_autocast(call->graph) == TN_F32;
+    for (size_t i = 0; is_depthwise && i < COUNT_OF(factors); i++)
+        factors[i] = tn_cast(factors[i], TN_F32);
+    TN_TRY(onnx_build_as(call, "Conv", factors, COUNT_OF(factors)));
+    return onnx_yield(call, tn_cast(call->outputs[0], TN_I32));
 }
 
 static tn_status linear_conv(onnx_call *call)
