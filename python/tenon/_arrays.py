@@ -28,6 +28,7 @@ STORAGE: dict[int, np.dtype[Any]] = {
 }
 _BF16 = lib.TN_BF16
 _TYPES = {dtype: type for type, dtype in STORAGE.items() if type != _BF16}
+_PYTORCH_FLOATS = ("torch.float16", "torch.float32", "torch.float64")
 
 # The memory of a contiguous array, as a pointer that keeps the array.
 address = ffi.from_buffer
@@ -58,9 +59,6 @@ def _foreign_array(value: Any) -> Array:
     return np.asarray(value)
 
 
-_PYTORCH_FLOATS = ("torch.float16", "torch.float32", "torch.float64")
-
-
 def type_of(dtype: Any) -> int:
     """The tn_type of a NumPy type."""
     native = np.dtype(dtype).newbyteorder("=")
@@ -89,16 +87,18 @@ def pack(value: Any, type: int, what: str = "the array") -> Array:
     with np.errstate(all="ignore"):
         narrow = np.asarray(array, dtype, order="C")
         if dtype.kind == "f":
-            _refuse(array, np.isinf(narrow) & np.isfinite(array), type, what)
+            if np.count_nonzero(infinite := np.isinf(narrow)):
+                _refuse(array, infinite & np.isfinite(array), type, what)
         else:
-            # Comparing alone misses a float just past the end of 64 bits, if the cast saturates.
-            past = array >= 2.0 ** (8 * dtype.itemsize - (dtype.kind == "i"))
-            _refuse(array, (narrow != array) | (past & (array.dtype.kind == "f")), type, what)
+            _refuse(array, narrow != array, type, what)
+            if array.dtype.kind == "f" and dtype.itemsize == 8:
+                # A cast that saturates gives an integer that compares equal to the float past it.
+                _refuse(array, array >= np.float64(np.iinfo(dtype).max), type, what)
     return narrow
 
 
 def _refuse(array: Array, misfits: Array, type: int, what: str) -> None:
-    if misfits.any():
+    if np.count_nonzero(misfits):
         name = text(lib.tn_type_name(type))
         raise ArgumentError(f"{what} holds {array[misfits].flat[0]}, which does not fit {name}")
 

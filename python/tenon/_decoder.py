@@ -91,7 +91,7 @@ class Decoder:
         A temperature of 0 takes the likeliest token; any other draws from the `top_k` likeliest (0
         for all), and among those from the fewest that have `top_p` of their probability. A token of
         `eos_token_id` is the last that is yielded. A full cache is an error. `inputs` holds what
-        else the model reads, such as an encoder's output.
+        else the model reads, such as an encoder's output; later calls may leave that out.
         """
         settings = (max_new_tokens, temperature, top_k, top_p, seed, eos_token_id)
         steps = self.generate_batch([prompt_ids], *settings, inputs=inputs)

@@ -43,6 +43,8 @@ def devices() -> list[Device]:
 def open_context(device: str | Device | None = None, strict: bool = False) -> CData:
     """A tn_context for a device list. None is TENON_DEVICE, or else "auto"."""
     names = device.id if isinstance(device, Device) else "" if device is None else device
+    if not isinstance(names, str):
+        raise ArgumentError(f'device is a text such as "vulkan" or "cpu:threads=4", not {device!r}')
     options = sized("tn_open_options", flags=lib.TN_OPEN_STRICT if strict else 0)
     return create(lib.tn_open_with, encode(names), options, free=lib.tn_close)
 

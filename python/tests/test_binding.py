@@ -60,6 +60,8 @@ def test_an_exception_passes_through_c():
         ([2.0**63], lib.TN_I64),
         (np.array([2**63], np.uint64), lib.TN_I64),
         ([2**70], lib.TN_I64),
+        (np.float16([2**15]), lib.TN_I16),
+        (1e39, lib.TN_F32),
         ([0.5], lib.TN_I64),
         ([np.nan], lib.TN_U8),
         ([2], lib.TN_BOOL),

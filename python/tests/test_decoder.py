@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -87,6 +88,19 @@ def test_generations_may_alternate_and_come_from_threads(decoder):
     assert list(zip(*(decoder.generate(prompt, 6) for prompt in prompts))) == list(zip(*wanted))
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(lambda prompt: list(decoder.generate(prompt, 6)), prompts)) == wanted
+
+
+def test_further_inputs_reach_the_model():
+    model = onnx.load_from_string(MODEL)
+    model.graph.input.append(onnx.helper.make_tensor_value_info("sign", onnx.TensorProto.FLOAT, []))
+    model.graph.node[-1].input[0] = "signed"
+    model.graph.node.insert(-1, onnx.helper.make_node("Mul", ["z", "sign"], ["signed"]))
+    decoder, wanted = tenon.Decoder(model, "cpu"), expected_logits(PROMPT)
+    with pytest.raises(ValueError, match="sign"):
+        decoder.logits(PROMPT)
+    assert next(decoder.generate(PROMPT, inputs={"sign": 1})) == wanted.argmax()
+    assert next(decoder.generate(PROMPT, inputs={"sign": -1})) == wanted.argmin()
+    np.testing.assert_allclose(decoder.logits(PROMPT), -wanted, atol=1e-4)
 
 
 def test_a_generation_keeps_its_decoder():

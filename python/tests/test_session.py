@@ -137,6 +137,7 @@ def test_what_cannot_be_loaded_raises_the_builtin_that_fits(make_model, tmp_path
         (3, {}, ValueError, "not int"),
         (unknown, {}, NotImplementedError, "Frob"),
         (good, {"device": "abacus"}, ValueError, "abacus"),
+        (good, {"device": 0}, ValueError, "such as"),
         (good, {"precision": "double"}, ValueError, "one of full, half"),
         (good, {"quantize": 3}, ValueError, "4, 8 or None"),
     ]:
