@@ -83,6 +83,54 @@ static void each_allocation_of_a_session_fails(void **state)
     fail_in_turn(&plan, FAULT_ALLOCATION, 1, 200);
 }
 
+/* Its positions become a table, and its mask a length. */
+static const char decoder_model[] =
+    "opset 18; input input_ids i64[b,t]; input past f32[b,1,p,2]; output logits f32[b,1,t,2];"
+    "output present f32[b,1,n,2]; tensor words f32[2,2] 0 1 2 0; tensor places f32[12,2];"
+    "tensor zero i64[] 0; tensor one i64[] 1; tensor second i64[1] 1; tensor low f32[] -3e38;"
+    "Shape past -> p start=2 end=3; Shape input_ids -> t start=1; Add p t -> n; Squeeze p -> first;"
+    "Squeeze n -> end; Range first end one -> own; Range zero end one -> all;"
+    "Unsqueeze own second -> column; LessOrEqual all column -> seen; Gather words input_ids -> e;"
+    "Gather places own -> at; Add e at -> sum; Unsqueeze sum second -> x;"
+    "Concat past x -> present axis=2; Transpose present -> keys perm=[0,1,3,2]; MatMul x keys -> s;"
+    "Where seen s low -> m; Softmax m -> w; MatMul w present -> logits";
+
+/* After a failure the same decoder has to give the token. */
+static tn_status generate(tn_context *context, float *result)
+{
+    *result = 0;
+    session opened;
+    tn_decoder *decoder = NULL;
+    const tn_sampling sampling = {sizeof sampling, 1, &(int32_t){5}, .temperature = 3};
+    tn_status status = session_open(&opened, context, decoder_model);
+    status = status ? status : tn_onnx_decoder(opened.model, NULL, &decoder);
+    status = status ? status : tn_decoder_set_sampling(decoder, &sampling);
+    status = status ? status : tn_decoder_append(decoder, 0, (int32_t[]){1, 0}, 2);
+    for (int32_t step = 0, token; status == TN_OK && step < 2; step++) {
+        if ((status = tn_decoder_next(decoder, 1, &token)) != TN_OK) {
+            assert_fails(status, TN_OUT_OF_MEMORY, "memory");
+            assert_ok(tn_decoder_next(decoder, 1, &token));
+            tn_fail(status, "the first step ran out of memory");
+        }
+        *result = 2 * *result + (float)token;
+    }
+    tn_decoder_info info = {.size = sizeof info};
+    if (status == TN_OK) {
+        assert_ok(tn_decoder_get_info(decoder, &info));
+        assert_true(info.flags == 0 && info.capacity == 12);
+    }
+    tn_decoder_free(decoder);
+    session_close(&opened);
+    return status;
+}
+
+static void each_allocation_of_a_decoder_fails(void **state)
+{
+    (void)state;
+    trials plan = prepare_trials("cpu:threads=1", generate);
+    fail_in_turn(&plan, FAULT_ALLOCATION, 1, 200);
+}
+
 static void each_allocation_fails(void **state)
 {
     (void)state;
@@ -97,6 +145,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(each_allocation_fails, say_where),
         cmocka_unit_test_teardown(each_allocation_of_a_session_fails, say_where),
+        cmocka_unit_test_teardown(each_allocation_of_a_decoder_fails, say_where),
         cmocka_unit_test_teardown(each_allocation_of_an_export_fails, say_where)};
     return cmocka_run_group_tests(tests, enter_scratch_folder, NULL);
 }

@@ -34,7 +34,7 @@ static tn_status describe(onnx_decoder *self, tn_decoder **decoder)
             options->batch, options->capacity, MOST_PROBED);
     TN_TRY(decoder_find_ports(self));
     if (self->has_caches)
-        TN_TRY(decoder_probe(self));
+        TN_TRY(decoder_survey(self));
     else
         self->obstacle = "it has no inputs for past keys and values";
     if (self->obstacle) {

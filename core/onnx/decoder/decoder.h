@@ -3,13 +3,24 @@
  * Such a graph takes caches that end where its tokens start. To run on caches of a fixed capacity,
  * it is built as if they were full, and changed in three ways. Its concatenations become writes to
  * the caches. Its attention gets the piece's mask in place of its own. And what else it computes
- * from positions and lengths is looked up in tables. flow.c finds those places, and probe.c
- * evaluates the model there to show that the changes keep its results. */
+ * from positions and lengths is looked up in tables. flow.c finds those places, and probes
+ * evaluate the model there to show that the changes keep its results. */
 #pragma once
 
 #include "onnx/builder.h"
 
 #include <tenon/decoder.h>
+
+/* Among GroupQueryAttention's inputs. */
+enum {
+    GROUPED_PAST = 3,
+    GROUPED_LAST_POSITIONS = 5,
+    GROUPED_TOTAL,
+    GROUPED_ANGLES,
+    GROUPED_BIAS = 10
+};
+
+enum { OPEN_SIZE = 7 }; /* for axes that a file leaves open, where any size but 1 will do */
 
 typedef enum input_role {
     ROLE_FURTHER, /* the application's to set */
@@ -129,6 +140,6 @@ tn_status decoder_trace(const decoder_build *build);
 /* Keeps the first obstacle, and gives false. */
 bool decoder_obstacle(onnx_decoder *self, const onnx_step *step, const char *what);
 
-/* probe.c: lowers the capacity to the positions that the model has, and completes `changes` or
+/* survey.c: lowers the capacity to the positions that the model has, and completes `changes` or
  * finds an obstacle. */
-tn_status decoder_probe(onnx_decoder *self);
+tn_status decoder_survey(onnx_decoder *self);

@@ -64,12 +64,12 @@ static bool gives_present(const decoder_build *build, const onnx_value *past,
 
 static bool is_grouped_attention(const decoder_build *build, const onnx_step *step)
 {
-    enum { CACHES = 3, BIAS = 10 };
     onnx_call call = onnx_call_for(step);
     return is_one_of(step, " GroupQueryAttention ") && step->output_count >= 3 &&
-           gives_present(build, step->inputs[CACHES], step->outputs[1]) &&
-           gives_present(build, step->inputs[CACHES + 1], step->outputs[2]) &&
-           operand_flow(build->owner, step, BIAS) == FLOW_WEIGHTS && onnx_int(&call, "causal", 1);
+           gives_present(build, step->inputs[GROUPED_PAST], step->outputs[1]) &&
+           gives_present(build, step->inputs[GROUPED_PAST + 1], step->outputs[2]) &&
+           operand_flow(build->owner, step, GROUPED_BIAS) == FLOW_WEIGHTS &&
+           onnx_int(&call, "causal", 1);
 }
 
 /* Of a step that reads a cache, or what attention makes of one. `most` is its operands' last flow.

@@ -1,8 +1,6 @@
 /* Finding what a decoder's inputs and outputs are for, by the names that exporters give them. */
 #include "onnx/decoder/decoder.h"
 
-enum { OPEN_SIZE = 7 }; /* any that a cache of one token does not have */
-
 static const struct {
     const char *name;
     input_role role;
@@ -41,8 +39,8 @@ static bool follows(const onnx_value *output, const onnx_value *input)
     if (past && present)
         return !strcmp(past, present);
     if (step && !strcmp(step->op->name, "GroupQueryAttention"))
-        return output->position > 0 && output->position + 2 < step->input_count &&
-               step->inputs[output->position + 2] == input;
+        return output->position > 0 && GROUPED_PAST + output->position <= step->input_count &&
+               step->inputs[GROUPED_PAST + output->position - 1] == input;
     return step && !strcmp(step->op->name, "Concat") && step->inputs[0] == input &&
            tn_type_is_float(input->port->type);
 }
@@ -127,19 +125,21 @@ static tn_status find_logits(onnx_decoder *self)
 static tn_status measure(onnx_decoder *self, const decoder_build *first)
 {
     self->vocabulary = onnx_size(first->logits, onnx_rank(first->logits) - 1);
-    FAIL_UNLESS(self->vocabulary > 0 && onnx_count(first->logits) == first->batch * self->vocabulary,
+    FAIL_UNLESS(self->vocabulary > 0 &&
+                    onnx_count(first->logits) == first->batch * self->vocabulary,
                 TN_UNSUPPORTED, "the model is no decoder: '%.200s' is %s for one token",
                 self->logits->name, tn_shape_format(tn_node_shape(first->logits)).text);
     for (decoder_input *each = self->inputs; each < self->inputs + self->input_count; each++) {
         if (each->role != ROLE_PAST)
             continue;
         tn_shape shape = tn_node_shape(built_node(first, each->present));
-        bool is_laid_out = shape.rank == each->shape.rank &&
-                           shape.sizes[each->batch_axis] == first->batch;
+        bool is_laid_out =
+            shape.rank == each->shape.rank && shape.sizes[each->batch_axis] == first->batch;
         if (is_laid_out && self->is_merged && shape.sizes[each->token_axis] != 1)
             each->role = ROLE_CROSS;
         FAIL_UNLESS(each->role == ROLE_CROSS || (is_laid_out && shape.sizes[each->token_axis] == 1),
-                    TN_UNSUPPORTED, "not supported: the cache '%.200s', which is %s after one token",
+                    TN_UNSUPPORTED,
+                    "not supported: the cache '%.200s', which is %s after one token",
                     each->present->name, tn_shape_format(shape).text);
         shape.sizes[each->batch_axis] = 1;
         each->shape = shape;
