@@ -74,7 +74,14 @@ static bool same_gpu(const found_device *a, const found_device *b)
     return a->plugin != b->plugin && strcmp(a->info.name, b->info.name) == 0;
 }
 
-/* Each real GPU once, the best first. */
+static bool serves_better(const tn_device_info *later, const tn_device_info *earlier)
+{
+    return later->preference_for_gpu &&
+           later->preference_for_gpu >
+               (earlier->preference_for_gpu ? earlier->preference_for_gpu : earlier->preference);
+}
+
+/* Each real GPU once, the best first. It keeps its place whichever plugin serves it. */
 static tn_status find_gpus(arena *pool, device_list *gpus)
 {
     name_list names = {0};
@@ -94,6 +101,8 @@ static tn_status find_gpus(arena *pool, device_list *gpus)
             earlier++;
         if (earlier == kept)
             gpus->items[kept++] = gpus->items[i];
+        else if (serves_better(&gpus->items[i].info, &gpus->items[earlier].info))
+            gpus->items[earlier] = gpus->items[i];
     }
     gpus->count = kept;
     return TN_OK;

@@ -225,7 +225,7 @@ typedef struct tn_gpu_driver {
     const char *name;        /* the plugin's */
     const char *option_keys; /* optional: its own, separated by spaces */
 
-    /* Required. As in tn_device_table: it gives the preference, or the reason for having none. */
+    /* Required. As in tn_device_table: it gives the preferences, or the reason for having none. */
     tn_status (*enumerate)(uint32_t index, tn_device_info *info);
     /* A device that it has set is closed even if it then fails. */
     tn_status (*open)(uint32_t index, const tn_gpu_request *request, tn_gpu_limits *limits,

@@ -540,6 +540,9 @@ typedef struct tn_device_info {
     char name[128];
     char driver[128];
     char fast_paths[256]; /* for people: what is in use, and what would unlock more */
+    /* Newer than 0.1. Unless it is 0, it stands for `preference` in choosing among the plugins that
+     * show one GPU. With a low `preference`, a plugin then serves its GPUs and reorders none. */
+    int64_t preference_for_gpu;
 } tn_device_info;
 
 /* What a device accepts beyond the plainest form. The core offers nothing undeclared, and each

@@ -100,6 +100,26 @@ static const tn_plugin *second_api(const tn_host *host)
     return &plugin;
 }
 
+static int64_t vendor_preference;
+
+/* A vendor's API, which shows only the later discrete GPU. */
+static tn_status show_own_gpu(uint32_t index, tn_device_info *info)
+{
+    tn_status status = index == 0 ? show_gpus(3, info) : TN_NOT_FOUND;
+    info->preference = -1;
+    info->preference_for_gpu = vendor_preference;
+    return status;
+}
+
+static const tn_plugin *vendor_api(const tn_host *host)
+{
+    static const tn_device_table table = {
+        .size = sizeof table, .enumerate = show_own_gpu, .open = open_nothing};
+    static const tn_plugin plugin = {sizeof plugin, TN_ABI_MAJOR, "a-vendor", .device = &table};
+    (void)host;
+    return &plugin;
+}
+
 static void auto_takes_the_best_real_device(void **state)
 {
     (void)state;
@@ -114,6 +134,13 @@ static void auto_takes_the_best_real_device(void **state)
     assert_opens("auto:1", 0, "first:3 cpu:0"); /* first:2 is the same GPU as second:2 */
     assert_opens("first", 0, "first:2 cpu:0");
     assert_opens("first:0", 0, "first:0 cpu:0");
+
+    assert_ok(tn_plugin_register(vendor_api, NULL));
+    vendor_preference = 200;
+    assert_opens("auto", 0, "second:2 cpu:0");
+    assert_opens("auto:1", 0, "a-vendor:0 cpu:0");
+    vendor_preference = 50;
+    assert_opens("auto:1", 0, "first:3 cpu:0");
 }
 
 int main(void)
