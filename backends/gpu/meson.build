@@ -6,9 +6,11 @@ if not xxhash.found()
   subdir_done()
 endif
 
-gpu_library = static_library(
-  'tenon-gpu',
+# xxHash is compiled in, so that a plugin links nothing more.
+gpu_parts = static_library(
+  'gpu-parts',
   embedded_kernels,
+  '../../core/base/parallel.c',
   'access.c',
   'attention.c',
   'attention_cooperative.c',
@@ -61,12 +63,33 @@ gpu_library = static_library(
   'view.c',
   'winograd.c',
   include_directories: [public_headers, core_headers],
-  dependencies: [base_dep, xxhash, libm, threads],
+  c_args: '-DXXH_INLINE_ALL',
+  dependencies: xxhash.partial_dependency(compile_args: true, includes: true),
   gnu_symbol_visibility: 'hidden',
-  build_by_default: false,
+  override_options: 'b_lto=false',
+  pic: true,
+)
+
+# As one object in which only the header's functions are global, it clashes with no plugin's names.
+joined = custom_target(
+  input: gpu_parts,
+  output: 'joined.o',
+  command: [cc.cmd_array(), '-r', '-nostdlib', '-Wl,--whole-archive', '@INPUT@', '-o', '@OUTPUT@'],
+)
+sealed = custom_target(
+  input: joined,
+  output: 'kit.o',
+  command: [find_program('objcopy'), '--wildcard', '--keep-global-symbol=tn_gpu_*', '@INPUT@', '@OUTPUT@'],
 )
 gpu_dep = declare_dependency(
-  link_with: gpu_library,
-  include_directories: [public_headers, core_headers, include_directories('..')],
-  dependencies: [base_dep, xxhash, libm, threads],
+  link_with: static_library(
+    'tenon-gpu',
+    sealed,
+    link_language: 'c',
+    pic: true,
+    install: true,
+    install_dir: install_dirs['libdir'],
+  ),
+  include_directories: public_headers,
+  dependencies: [libm, threads],
 )

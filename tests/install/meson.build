@@ -7,6 +7,9 @@ foreach source : ['../../plugins/template/template.c', '../../docs/tutorial/tuto
     dependencies: libm,
   )
 endforeach
+if 'opencl' in plugins
+  shared_module('gpu', '../../docs/tutorial/gpu.c', dependencies: [gpu_dep, opencl])
+endif
 executable('custom_op', '../../docs/tutorial/custom_op.c', dependencies: tenon_dep)
 
 install_env = {

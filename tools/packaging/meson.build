@@ -11,13 +11,20 @@ else
   absent_headers += 'mpi.h'
 endif
 
+if gpu_dep.found()
+  libraries += [['tenon-gpu', gpu_dep, '', 'The kit for writing GPU plugins for Tenon']]
+else
+  absent_headers += 'gpu.h'
+endif
+
 foreach library : libraries
+  file = for_python ? ':lib@0@.so.0'.format(library[0]) : library[0]
   configure_file(
     input: 'tenon.pc.in',
     output: library[0] + '.pc',
     configuration: {
       'NAME': library[0],
-      'LIBRARY': for_python ? ':lib@0@.so.0'.format(library[0]) : library[0],
+      'LIBRARY': library[0] == 'tenon-gpu' ? 'tenon-gpu -lm -pthread' : file,
       'REQUIRES': library[2],
       'DESCRIPTION': library[3],
       'VERSION': meson.project_version(),
