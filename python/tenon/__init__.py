@@ -19,7 +19,9 @@ from ._errors import (
 )
 from ._model import ModelMetadata, NodeArg
 from ._session import InferenceSession
-from ._training import *
+
+if TYPE_CHECKING:
+    from ._training import *
 
 __version__ = text(lib.tn_version())
 del lib, text
@@ -43,11 +45,29 @@ __all__ = [
 ]
 
 # These are imported when they are first used, as some need PyTorch, ONNX or MPI.
-_SUBMODULES = ("amp", "autograd", "backend", "distributed", "nn", "optim", "torch", "utils")
+_SUBMODULES = (
+    "amp",
+    "autograd",
+    "backend",
+    "distributed",
+    "nn",
+    "optim",
+    "safetensors",
+    "torch",
+    "utils",
+)
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name in _SUBMODULES:
             return import_module(f".{name}", __name__)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name.startswith("_") or name not in __dir__():
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        """Brings in the names for training, which those who only run models do not wait for."""
+        names = vars(import_module("._training", __name__))
+        globals().update({name: each for name, each in names.items() if name[0] != "_"})
+        return [*globals()]

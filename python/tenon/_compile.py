@@ -13,12 +13,11 @@ from ._errors import ArgumentError
 from ._lazy.engine import Host, lock
 from ._lazy.flush import flush_all
 from ._lazy.node import Node, detach, identity, leaf
-from ._lazy.state import change, state
+from ._lazy.state import state
 from ._lazy.trace import Registers, Trace, tracing
 from ._lazy.variables import OuterVariables
-from ._nests import is_array, leaves_of, map_nested
-from ._tensor.handle import SPENT_GRADIENT, Handle, wrap
-from ._tensor.operands import as_handle
+from ._nests import is_array, leaves_of, map_nested, with_tensors
+from ._tensor.handle import Handle, wrap
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -73,7 +72,6 @@ class _Call:
         with tracing(trace):
             result, writes = _gather(trace, function, given, sources)
             nodes = [each for each in leaves_of((result, writes)) if isinstance(each, Node)]
-            _spend_gradients(trace)
             flush_all(*nodes)
             self.result = map_nested(
                 result, lambda x: _Output(trace, x) if isinstance(x, Node) else x
@@ -96,7 +94,7 @@ class _Call:
         )
 
 
-def result_node(value: Any) -> Any:
+def _result_node(value: Any) -> Any:
     """A node of its own for a tensor, so that the run gives it a value of its own."""
     return identity(detach(value._tracked())) if isinstance(value, Handle) else value
 
@@ -108,24 +106,18 @@ def _gather(
     stand_ins = [wrap(node) for node in sources]
     fresh = iter(stand_ins)
     arguments, keywords = map_nested(given, lambda x: next(fresh) if is_array(x) else x)
-    result = map_nested(function(*arguments, **keywords), result_node)
+    result = map_nested(function(*arguments, **keywords), _result_node)
     targets: list[Handle | int] = [*range(len(sources)), *(each for each, _ in trace.captured)]
     pairs = zip(targets, [*zip(stand_ins, sources), *trace.captured])
-    return result, [(to, result_node(each)) for to, (each, node) in pairs if each._node is not node]
+    return result, [
+        (to, _result_node(each)) for to, (each, node) in pairs if each._node is not node
+    ]
 
 
 def _argument_node(argument: Handle | Host) -> Node:
     if isinstance(argument, Host):
         return leaf(Host(argument.read(), argument.type))
     return leaf(argument._plain_value(), argument._engine())
-
-
-def _spend_gradients(trace: Trace) -> None:
-    """A gradient that is made and used within the call is never stored."""
-    for weight in trace.stepped.values():
-        if id(weight) in trace.reset_gradients:
-            weight._forget_gradient()
-            change(weight, "_gradient_state", SPENT_GRADIENT)
 
 
 def compile(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -147,7 +139,7 @@ def compile(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Re
         key = state.is_grad_enabled, state.autocast, *signature
         with lock:
             if any([each.__class__ is not Host and each.requires_grad for each in arrays]):
-                arguments, keywords = map_nested((arguments, keywords), _as_tensor)
+                arguments, keywords = with_tensors((arguments, keywords))
                 return function(*arguments, **keywords)  # its gradient leaves the function
             if state.waiting:
                 flush_all()
@@ -169,7 +161,3 @@ def compile(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Re
             return result
 
     return compiled
-
-
-def _as_tensor(value: object) -> object:
-    return as_handle(value) if is_array(value) else value

@@ -17,10 +17,9 @@ from ._lazy.flush import flush_all
 from ._lazy.node import Node, identity, leaf, ordered, scratch_context
 from ._lazy.program import FIRST_PLACE, GRAPH, Listing, build, constant, held
 from ._lazy.trace import Trace, tracing
-from ._nests import is_array, leaves_of, map_nested
+from ._nests import leaves_of, map_nested, with_tensors
 from ._tensor.handle import Handle, wrap
 from ._tensor.modes import no_grad
-from ._tensor.operands import as_handle
 
 
 class _Export(Trace):
@@ -117,9 +116,7 @@ def export(
     The first axis of each input stays open, unless `dynamic_batch` is false. Inputs are named as
     the arguments of `forward`, and outputs "output", or "output_0", "output_1" and so on.
     """
-    args = map_nested(
-        args if isinstance(args, tuple) else (args,), lambda x: as_handle(x) if is_array(x) else x
-    )
+    args = with_tensors(args if isinstance(args, tuple) else (args,))
 
     def fill(user: CData, graph: CData, batch: int | None) -> int:
         inputs, outputs = _gather(model, args, batch)

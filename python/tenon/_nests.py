@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ._tensor.operands import as_handle
+
 
 def is_array(value: object) -> bool:
     return hasattr(value, "__dlpack__") and not isinstance(value, np.generic)
@@ -24,3 +26,8 @@ def leaves_of(value: Any) -> list[Any]:
     leaves: list[Any] = []
     map_nested(value, leaves.append)
     return leaves
+
+
+def with_tensors(value: Any) -> Any:
+    """The same nest with a tensor for each array."""
+    return map_nested(value, lambda each: as_handle(each) if is_array(each) else each)

@@ -111,10 +111,11 @@ def test_dropout_is_the_same_however_the_work_is_cut(device):
     assert_same(run(plain, True), expected, 1e-5)
 
 
-def test_gradients_stay_readable_after_a_step_and_keep_their_values():
+@both_ways
+def test_gradients_stay_readable_after_a_step_and_keep_their_values(wrap):
     def run(t, net):
-        step, kept = make_step(t, net), []
-        for x, y in BATCHES:
+        step, kept = make_step(t, net, wrap), []
+        for x, y in BATCHES * 2:
             step(x, t.tensor(y))
             kept += [net[0].weight.grad, net[3].bias.grad.data.view(2, 2)]
         return kept
@@ -210,6 +211,14 @@ def test_numbers_that_change_are_followed_without_new_plans(wrap, monkeypatch):
     assert function(0.0, 0).max() == -198
 
 
+def test_tensors_of_one_number_are_read_by_each_call():
+    outer = tenon.tensor(1.0)
+    function = tenon.compile(lambda x: x * outer)
+    assert [function(tenon.tensor(each)).item() for each in (2.0, 3.0)] == [2, 3]
+    outer.fill_(5)
+    assert function(tenon.tensor(4.0)).item() == 20
+
+
 def test_the_python_runs_once_for_each_shape_and_mode():
     net, traces = network(tenon), 0
 
@@ -244,15 +253,6 @@ def test_reading_inside_a_compiled_function_says_why_and_changes_nothing(read):
         reading(X, Y)
     assert_same(list(net.state_dict().values()), list(before.values()), 0)
     assert np.isfinite(step(X, Y)[0].item())
-
-
-def test_a_compiled_step_says_that_it_keeps_no_gradients():
-    net = network(tenon)
-    make_step(tenon, net, tenon.compile)(X, Y)
-    with pytest.raises(tenon.Error, match="does not keep the gradients"):
-        net[0].weight.grad.norm()
-    net.zero_grad()
-    assert net[0].weight.grad is None
 
 
 def test_a_gradient_passes_through_a_compiled_function_to_its_argument():

@@ -39,7 +39,8 @@ a.permute(2, 0, 1), a.transpose(0, -1), a[0].T, a[0].t(), a.mT, a[:, :1].expand(
 a.split(3, 1), a.split([1, 4], -1), a.chunk(2, 2), a.unbind(), a.narrow(1, -3, 2), a.select(1, 2)
 t.cat([a, b], 1), t.stack([a, b], -1), t.cat([a, t.tensor([])]), a.repeat(2, 1, 1, 2), a.tile((2,))
 a.repeat_interleave(2, 1), a.flip([0, 2]), a.roll(2, 1), a.roll(7), a.tril(), a.triu(1)
-a.gather(1, i), a.index_select(1, i[0, 0]), a.scatter_add(1, i, b), a.scatter(1, i[:, :1], b[:, :1])
+a.gather(1, i), a.index_select(1, i[0, 0]), a.scatter_add(1, i, b[:, :2])
+a.scatter(1, i[:, :1], b[:, :1])
 a.scatter(1, i, 2.0), a.index_add(2, i[0, 0], b), (a > 1).nonzero(), a[:, i[0] - 4], a[a > 0]
 a @ b.mT, a[0] @ b[0, 0], a[0, 0] @ b[0, 0], a @ b[0].T, t.outer(a[0, 0], b[0, 1])
 t.einsum("bik,bjk->bij", a, b), t.einsum("...k,jk", a, b[0]), t.einsum("ijk,ijl,ml->mi", a, b, b[0])
@@ -163,6 +164,7 @@ def test_views_follow_their_base_and_write_through_with_gradients():
         flat[::7] = 0
         x[0][1] = b[2, 2] * b[1, 1]
         x.data[2] = 5
+        x.permute(1, 2, 0).add_(b.permute(1, 2, 0)).unsqueeze(1).mul_(2)
         return x, row, before, flat
 
     assert_same(*(values_and_gradients(t, function, (A, B)) for t in (tenon, torch)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import threading
+from math import prod
 from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -28,6 +29,7 @@ serials = itertools.count()
 # Freeing a tn_tensor waits for its device, so this much is kept for later results.
 _MOST_SPARE_BYTES = 256 << 20
 _MOST_SPARE_FORMS = 256
+_SMALL_BYTES = 4096
 
 
 class Engine:
@@ -45,6 +47,17 @@ class Engine:
         self.spare_bytes = 0
         # The collector runs at any moment, so it only notes the slots that it has found.
         self.lost: list[bytes] = []
+
+    def take_tensor(self, type: int, shape: Shape) -> CData:
+        if spare := self.spare.get((type, shape)):
+            self.spare_bytes -= prod(shape) * STORAGE[type].itemsize
+            return spare.pop()
+        form = self.first_device, type, to_shape(shape)
+        return create(lib.tn_tensor_new, *form, free=lib.tn_tensor_free, parents=(self.context,))
+
+    def keep_tensor(self, type: int, shape: Shape, tensor: CData) -> None:
+        self.spare.setdefault((type, shape), []).append(tensor)
+        self.spare_bytes += prod(shape) * STORAGE[type].itemsize
 
     def report_errors(self) -> None:
         """Raises what runs have left for the next read, such as a bad index."""
@@ -64,7 +77,7 @@ class Engine:
             self.spare, self.spare_bytes = {}, 0
 
 
-_engines: dict[object, Engine] = {}
+_engines: dict[str, Engine] = {}
 
 
 def default_device() -> str:
@@ -77,18 +90,10 @@ def engine_for(device: DeviceLike = None) -> Engine:
     with lock:
         if name not in _engines:
             context = open_context(name)
-            ids = tuple(
-                text(lib.tn_device_id(lib.tn_context_device(context, index)))
-                for index in range(lib.tn_context_device_count(context))
-            )
-            is_plain = "=" not in name and "," not in name
-            key = ids if is_plain else name
-            _engines[name] = _engines.setdefault(key, Engine(ids[0] if is_plain else name, context))
+            first = text(lib.tn_device_id(lib.tn_context_device(context, 0)))
+            own = name if "=" in name or "," in name else first
+            _engines[name] = _engines.setdefault(own, Engine(own, context))
         return _engines[name]
-
-
-def open_engines() -> list[Engine]:
-    return list(dict.fromkeys(_engines.values()))
 
 
 class Host:
@@ -114,37 +119,48 @@ class Number(Host):
 
 
 class Buffer:
-    """A result of a run, on the first device of its engine."""
+    """A result of a run. It stays in its session, and is copied only if it outlives its place."""
 
-    __slots__ = ("engine", "type", "shape", "bytes", "serial", "tensor")
+    __slots__ = ("session", "name", "type", "shape", "serial", "tensor", "array", "__weakref__")
 
-    def __init__(self, engine: Engine, type: int, shape: Shape, bytes: int) -> None:
-        self.engine, self.type, self.shape, self.bytes = engine, type, shape, bytes
-        self.serial, self.tensor = next(serials), None
-        spare = engine.spare.get((type, shape))
-        if spare:
-            self.tensor = spare.pop()
-            engine.spare_bytes -= bytes
-        else:
-            place = engine.first_device, type, to_shape(shape)
-            self.tensor = create(
-                lib.tn_tensor_new, *place, free=lib.tn_tensor_free, parents=(engine.context,)
-            )
+    def __init__(self, session: Session, name: bytes, type: int, shape: Shape) -> None:
+        self.session, self.name, self.type, self.shape = session, name, type, shape
+        self.serial = next(serials)
+        self.tensor: CData = None  # its copy on the first device
+        self.array: Array | None = None  # or a small one's, once it has been read
+
+    def leave_session(self) -> None:
+        """It does not wait for the device."""
+        if self.tensor is None and self.array is None:
+            tensor = self.session.engine.take_tensor(self.type, self.shape)
+            check(lib.tn_session_get_tensor(self.session.handle, self.name, tensor))
+            self.tensor = tensor
 
     def __del__(self) -> None:
-        if self.tensor:
-            self.engine.spare.setdefault((self.type, self.shape), []).append(self.tensor)
-            self.engine.spare_bytes += self.bytes
+        if self.tensor is not None:
+            self.session.engine.keep_tensor(self.type, self.shape, self.tensor)
 
     def read(self) -> Array:
-        array = np.empty(self.shape, STORAGE[self.type])
         with lock:
-            check(lib.tn_tensor_read(self.tensor, 0, address(array), self.bytes))
-            self.engine.report_errors()
+            if self.array is not None:
+                return self.array.copy()
+            array, session = np.empty(self.shape, STORAGE[self.type]), self.session
+            if self.tensor is None:
+                session.engine.unchecked.discard(session)
+                check(lib.tn_session_get(session.handle, self.name, address(array), array.nbytes))
+            else:
+                check(lib.tn_tensor_read(self.tensor, 0, address(array), array.nbytes))
+            if array.nbytes <= _SMALL_BYTES:
+                self.array = array.copy()
+            session.engine.report_errors()
         return array
 
     def feed(self, session: CData, name: bytes) -> None:
-        check(lib.tn_session_set_tensor(session, name, self.tensor))
+        if self.array is not None:
+            Host(self.array, self.type).feed(session, name)
+        else:
+            self.leave_session()
+            check(lib.tn_session_set_tensor(session, name, self.tensor))
 
 
 class Slot:

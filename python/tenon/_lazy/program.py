@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import prod
 from typing import Any, NamedTuple, TypeAlias
-from weakref import proxy
+from weakref import proxy, ref
 
 import numpy as np
 
-from .._arrays import STORAGE, address, to_shape
+from .._arrays import address, to_shape
 from .._c import CData, callback, check, create, ffi, lib, sized
 from .._dtypes import F32, F64, I64
 from .._errors import ArgumentError, OutOfMemoryError
 from .engine import Buffer, Engine, Host, Number, Shape, Slot, serials
-from .node import Form, Node, Op, call, variable
+from .node import Node, Op, call, variable
 from .state import shared
 
 # An op, the places of its inputs among the results so far, its attributes and its autocast type.
@@ -75,7 +74,7 @@ class Listing:
         self.places: dict[Node | None, int] = {None: ABSENT}
         self.inputs: list[Node] = []
         self.slots: list[Slot] = []
-        self.outputs: list[Form] = []
+        self.outputs: list[tuple[bytes, int, Shape]] = []
         for place, node in enumerate(nodes, FIRST_PLACE):
             self.places[node] = place
             if node.value is None:
@@ -101,8 +100,8 @@ class Listing:
         self.instructions.append((op, places, attributes, autocast))
 
     def add_output(self, node: Node) -> None:
-        self.add(lib.tn_output, [node], (b"result%d" % len(self.outputs),))
-        self.outputs.append((node.type, node.shape))
+        self.outputs.append((b"result%d" % len(self.outputs), node.type, node.shape))
+        self.add(lib.tn_output, [node], self.outputs[-1][:1])
 
 
 class _Outline(NamedTuple):
@@ -121,6 +120,7 @@ class Session:
         self.instructions: Sequence[Instruction] | None = None  # of the latest run
         self.fed: dict[bytes, int] = {}  # the serial number of each input's value
         self.used_at = next(serials)
+        self.results: list[ref[Buffer]] = []  # of the latest run
         weak_self = proxy(self)
 
         def fill(user: CData, session: CData, graph: CData) -> int:
@@ -148,8 +148,16 @@ class Session:
         if self.handle:
             check(lib.tn_session_wait(self.handle))
 
+    def vacate(self) -> None:
+        """Before its memory is used again, the results that are still wanted move out."""
+        for each in self.results:
+            if result := each():
+                result.leave_session()
+        self.results = []
+
     def close(self) -> None:
         if self.handle:
+            self.vacate()
             del self.engine.sessions[self.outline]
             self.handle = None
 
@@ -175,10 +183,7 @@ class Program:
                 self.instructions[at] = constant, (GRAPH,), (node.type, (), data), F32
         self.fed = [index for index, data in enumerate(numbers) if data is None]
         self.input_names = [b"%d" % index for index in self.fed]
-        self.outputs = [
-            (b"result%d" % index, (type, shape, prod(shape) * STORAGE[type].itemsize))
-            for index, (type, shape) in enumerate(listing.outputs)
-        ]
+        self.outputs = listing.outputs
         self.serial = next(serials)
         self.outline = _Outline(
             tuple([each[:2] for each in self.instructions]),
@@ -208,6 +213,7 @@ class Program:
             self.session = session
         handle, fed = session.handle, session.fed
         session.used_at = next(serials)
+        session.vacate()
         if session.instructions is not self.instructions:
             serial = address(np.array([self.serial], np.int64))
             session.instructions = None
@@ -217,11 +223,10 @@ class Program:
             if fed.pop(name, None) != value.serial:
                 value.feed(handle, name)
             fed[name] = value.serial
-        results = [Buffer(engine, *form) for _, form in self.outputs]
         check(lib.tn_session_run(handle))
         engine.unchecked.add(session)
-        for (name, _), result in zip(self.outputs, results):
-            check(lib.tn_session_get_tensor(handle, name, result.tensor))
+        results = [Buffer(session, *port) for port in self.outputs]
+        session.results = list(map(ref, results))
         return results
 
 

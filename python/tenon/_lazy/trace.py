@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import WeakKeyDictionary
 
-from .engine import Host, Slot, serials
+from .engine import Host, Number, Slot, serials
 from .flush import abandon_writes
 from .node import Node, leaf
 from .program import Program, held
@@ -46,7 +46,6 @@ class Trace:
         self.places: WeakKeyDictionary[Node, int] = WeakKeyDictionary()
         self.met: dict[int, Handle] = {}
         self.captured: list[tuple[Handle, Node]] = []
-        self.stepped: dict[int, Handle] = {}  # weights whose present gradient has been used
         self.watch(shared, "generation")
 
     def has_made(self, owner: object) -> bool:
@@ -58,7 +57,9 @@ class Trace:
             self.watched.setdefault(key, (owner, name, getattr(owner, name)))
 
     def add_register(self, node: Node) -> int:
-        """For a node whose value differs between replays."""
+        """For a node whose value differs between replays, and so must not be built in."""
+        if isinstance(node.value, Number):
+            node.value = Host(node.value.array, node.type)
         self.places[node] = len(self.registers)
         self.registers.append(None)
         return self.places[node]
@@ -87,11 +88,11 @@ class Trace:
         if tensor._node.requires_grad and not tensor._node.barrier:
             self.can_repeat = False  # its gradient goes on into a graph that is not traced
             return
-        form = tensor._node.type, tensor._node.shape, tensor._node.engine
-        tensor._node = leaf(tensor._plain_value(), form[2])
+        form = tensor._type, tensor.shape
+        tensor._node = leaf(tensor._plain_value(), tensor._node.engine)
         self.captured.append((tensor, tensor._node))
         self.add_source(tensor._node, tensor._plain_value)
-        self.checks.append(lambda: (tensor._type, tensor.shape, tensor._engine()) == form)
+        self.checks.append(lambda: (tensor._type, tensor.shape) == form)
 
     def add_run(
         self,
@@ -120,7 +121,7 @@ class Trace:
         self.actions.append(run)
 
     def end(self) -> None:
-        self.places, self.met, self.captured, self.stepped = WeakKeyDictionary(), {}, [], {}
+        self.places, self.met, self.captured = WeakKeyDictionary(), {}, []
 
     def _finds_all_as_it_was(self) -> bool:
         return all(getattr(owner, name) == value for owner, name, value in self.watched.values())

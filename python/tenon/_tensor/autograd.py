@@ -13,7 +13,7 @@ from .._lazy.flush import flush_all
 from .._lazy.node import Node, apply, link_many, number, ordered, variable
 from .._lazy.program import gradients
 from .._lazy.state import state, watch
-from .handle import NO_GRADIENT, Handle, blank
+from .handle import Handle, blank
 from .operands import TensorLike, typed
 
 if TYPE_CHECKING:
@@ -98,10 +98,9 @@ def _accumulate(path: list[Node], keep: bool, track: bool) -> list[Handle]:
     if not wanted:
         return []
     owners = [owner for _, owner in found if owner is not None]
-    sums = {id(owner): owner._take_gradient() for owner in owners}
     owners, nodes = _sum_by_owner(owners, _differentiate(path, wanted, keep, track))
     for owner, node in zip(owners, nodes):
-        earlier = sums[id(owner)]
+        earlier = owner._take_gradient()
         owner._set_gradient(apply(lib.tn_add, [earlier, node]) if earlier else node)
     return owners
 
@@ -155,8 +154,8 @@ def grad(
 def zero_gradients(leaves: Iterable[Handle], set_to_none: bool) -> None:
     for each in leaves:
         if not set_to_none:
-            watch(each, "_gradient_state")
-        keeps_zeros = not set_to_none and each._gradient_state != NO_GRADIENT
+            watch(each, "_has_gradient")
+        keeps_zeros = not set_to_none and each._has_gradient
         each._set_gradient(None)
         if keeps_zeros:
             each._set_gradient(apply(lib.tn_broadcast, [number(0, each._type)], each.shape))

@@ -16,8 +16,9 @@ from .._dtypes import F32, F64, I64, type_named
 from .._errors import ArgumentError
 from .._lazy.engine import DeviceLike, Engine, placement
 from .._lazy.node import Node, apply, cast, detach, known_array, number
-from .handle import Handle, moved, positions, snapshot, wrap
+from .handle import Handle, moved, snapshot, wrap
 from .operands import TensorLike, as_handle, from_data, node_of, number_type, sizes_of, typed
+from .views import positions
 
 if TYPE_CHECKING:
     from .tensor import Tensor

@@ -6,13 +6,10 @@ a weight, lies in a slot of its device, and has a node only while a write waits 
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from math import prod
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 from weakref import ref
 
-from .._c import CData, lib
-from .._dtypes import I32, I64
+from .._c import lib
 from .._errors import ArgumentError
 from .._lazy.engine import Buffer, Engine, Host, Shape, Slot, engine_for
 from .._lazy.flush import evaluate, flush, flush_all, read
@@ -24,22 +21,20 @@ from .._lazy.node import (
     known_array,
     leaf,
     link,
-    number,
     slot_leaf,
     variable,
 )
 from .._lazy.program import held
 from .._lazy.state import change, outdate_traces, shared, state, watch
+from .views import Step, replace
 
 if TYPE_CHECKING:
     from .tensor import Tensor
 
-Step: TypeAlias = Callable[[Node], Node]
-NO_GRADIENT, HAS_GRADIENT, SPENT_GRADIENT = range(3)
 
 _MOST_STEPS = 16  # a longer chain of views becomes a tensor of its own
-# What has been gathered runs at this load. An op that a gradient may need weighs little, as running
-# it early means running it twice.
+# What has been gathered runs at this load. An op that a gradient may need, or that is part of a
+# module, weighs little: a forward pass that runs early has to run again for its gradient.
 _MOST_LOAD, _PLAIN_OP_LOAD = 1 << 16, 64
 
 
@@ -58,9 +53,10 @@ class Handle:
 
     _requires_grad = False  # of a leaf; any other tensor's node knows
     _variable: ref[Node] | None = None
-    _gradient_state = NO_GRADIENT
+    _has_gradient = False
     _gradient: Handle | None = None  # serves one gradient after another
     _gradient_view: ref[Tensor] | None = None  # what .grad has handed out
+    _gradient_of: ref[Handle] | None = None
 
     _public: type[Tensor]
 
@@ -183,7 +179,7 @@ class Handle:
         if old.requires_grad and not is_tracked and not old.barrier:
             node = apply(lib.tn_add, [node, apply(lib.tn_subtract, [old, detach(old)])])
         self._start(snapshot(node))
-        _add_load(1 if node.requires_grad else _PLAIN_OP_LOAD)
+        _add_load(_load_of(node))
 
     def _store(self, node: Node) -> None:
         array = None if state.trace else known_array(node)
@@ -202,6 +198,8 @@ class Handle:
     def _abandon_write(self) -> None:
         if self._slot:
             self._node = None
+        if self._gradient_of and (owner := self._gradient_of()) is not None:
+            owner._set_gradient(None)
 
     # ---- Lying on a device ----
 
@@ -229,7 +227,7 @@ class Handle:
 
     def _become(self, node: Node) -> None:
         """Takes a value of any type, shape and device, as for Module.to."""
-        gradient = self._take_gradient() if self._gradient_state == HAS_GRADIENT else None
+        gradient = self._take_gradient()
         was_resident = self._is_resident
         self._set_gradient(None)
         self._base, self._steps, self._source = None, (), None
@@ -244,15 +242,10 @@ class Handle:
     # ---- Its gradient ----
 
     def _take_gradient(self) -> Node | None:
-        watch(self, "_gradient_state")
-        if self._gradient_state == SPENT_GRADIENT:
-            raise ArgumentError(
-                "a compiled function does not keep the gradients that its optimiser has used. "
-                "Return them from it, or call zero_grad() before the next backward()"
-            )
-        if self._gradient_state == NO_GRADIENT or self._gradient is None:
-            return None
-        return self._gradient._tracked()
+        watch(self, "_has_gradient")
+        return (
+            self._gradient._tracked() if self._has_gradient and self._gradient is not None else None
+        )
 
     def _part_with_gradient(self) -> None:
         """Whoever still holds .grad keeps its value."""
@@ -263,11 +256,13 @@ class Handle:
 
     def _set_gradient(self, node: Node | None) -> None:
         """Replaces the gradient. What .grad has handed out follows, unless the new one is None."""
-        change(self, "_gradient_state", NO_GRADIENT if node is None else HAS_GRADIENT)
-        if state.trace:
-            state.trace.stepped.pop(id(self), None)
+        change(self, "_has_gradient", node is not None)
         if node is None:
-            self._forget_gradient()
+            self._part_with_gradient()
+            if self._gradient is not None and self._gradient._slot:
+                self._gradient._node = None
+            else:
+                self._gradient = None
             if state.trace and not state.trace.has_made(self):
                 state.trace.reset_gradients[id(self)] = self
         elif self._is_resident:
@@ -277,19 +272,12 @@ class Handle:
         else:
             self._gradient._start(snapshot(node))
 
-    def _forget_gradient(self) -> None:
-        self._part_with_gradient()
-        if self._gradient is not None and self._gradient._slot:
-            self._gradient._abandon_write()
-        else:
-            self._gradient = None
-
     def _resident_gradient(self, node: Node) -> Handle:
         if self._gradient is None or not self._gradient._slot:
             slot = self._slot or self._settle(node.engine)
             self._gradient = store = Handle()
             store.shape, store._type, store._is_resident = self.shape, self._type, True
-            store._slot = Slot(slot.engine, self._type, self.shape)
+            store._slot, store._gradient_of = Slot(slot.engine, self._type, self.shape), ref(self)
         return self._gradient
 
     def _view_gradient(self) -> Tensor | None:
@@ -314,8 +302,12 @@ def blank(node: Node | None = None) -> Tensor:
 def wrap(node: Node) -> Tensor:
     tensor = blank(node)
     if node.value is None:
-        _add_load(1 if node.requires_grad else _PLAIN_OP_LOAD)
+        _add_load(_load_of(node))
     return tensor
+
+
+def _load_of(node: Node) -> int:
+    return 1 if node.requires_grad or state.depth else _PLAIN_OP_LOAD
 
 
 def _add_load(load: int) -> None:
@@ -342,23 +334,3 @@ def moved(node: Node, engine: Engine | None) -> Node:
     if node.requires_grad:
         there.requires_grad, there.barrier = True, "a gradient cannot pass between two devices"
     return there
-
-
-def _positions(like: CData, count: int) -> CData:
-    return lib.tn_range(lib.tn_node_graph(like), lib.tn_node_type(like), count, 0, 1)
-
-
-def positions(count: int) -> Node:
-    """0, 1, ... in i32 if that holds them, as some devices have no i64."""
-    return apply(_positions, [number(0, I32 if count < 2**31 else I64)], count)
-
-
-def replace(whole: Node, steps: tuple[Step, ...], part: Node) -> Node:
-    """`whole` with `part` in place of the elements that the steps choose."""
-    chosen = apply(lib.tn_reshape, [positions(prod(whole.shape))], whole.shape)
-    for step in steps:
-        chosen = step(chosen)
-    part = apply(lib.tn_broadcast, [part], chosen.shape)
-    flat = [apply(lib.tn_reshape, [each], (prod(each.shape),)) for each in (whole, chosen, part)]
-    written = apply(lib.tn_scatter, flat, 0, lib.TN_METHOD_REPLACE)
-    return apply(lib.tn_reshape, [written], whole.shape)

@@ -15,8 +15,9 @@ from .._errors import BadIndexError
 from .._lazy.flush import read
 from .._lazy.node import ON_HOST, Node, apply, cast, known_array, number
 from .._lazy.state import state
-from .handle import positions, replace, wrap
+from .handle import wrap
 from .operands import TensorLike, as_handle, axis_of, from_data, node_of, typed
+from .views import positions, replace
 
 if TYPE_CHECKING:
     from .tensor import Tensor

@@ -12,7 +12,7 @@ import numpy as np
 from .._c import CData, lib
 from .._errors import ArgumentError
 from .._lazy.node import ON_HOST, Op, apply
-from .handle import positions, wrap
+from .handle import wrap
 from .operands import (
     Dims,
     TensorLike,
@@ -24,6 +24,7 @@ from .operands import (
     promoted,
     sizes_of,
 )
+from .views import Rearrange, positions
 
 if TYPE_CHECKING:
     from .tensor import Tensor
@@ -38,8 +39,8 @@ ON_HOST[lib.tn_reshape] = np.reshape
 ON_HOST[lib.tn_permute] = np.transpose
 
 
-def _view(input: TensorLike, op: Op, *attributes: Any) -> Tensor:
-    return as_handle(input)._view(lambda node: apply(op, [node], *attributes))
+def _view(input: TensorLike, op: Op, sizes: tuple[int, ...]) -> Tensor:
+    return as_handle(input)._view(Rearrange(op, sizes))
 
 
 def reshape(input: TensorLike, *shape: Any) -> Tensor:

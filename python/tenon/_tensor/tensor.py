@@ -68,9 +68,10 @@ class Tensor(Handle):
 
     __array_priority__ = 1000  # so that `array + tensor` is a tensor
 
-    def __init__(self, data: Any = ()) -> None:
-        """Of float32: these numbers, or zeros for a size. tenon.tensor keeps an array's type."""
-        self._start(from_data(np.zeros(data) if isinstance(data, int) else data, _dtypes.F32))
+    def __init__(self, *data: Any) -> None:
+        """Of float32: these numbers, or zeros for sizes. tenon.tensor keeps an array's type."""
+        are_sizes = all(isinstance(each, int) for each in data)
+        self._start(from_data(np.zeros(data or 0) if are_sizes else data[0], _dtypes.F32))
 
     # ---- What it is ----
 
@@ -342,7 +343,7 @@ class Tensor(Handle):
     abs = __abs__ = arithmetic.abs
     eq = arithmetic.eq
     ne = arithmetic.ne
-    clone = __pos__ = arithmetic.clone
+    clone = copy = __pos__ = arithmetic.clone
     __invert__ = arithmetic.bitwise_not
     __getitem__ = indexing.get_item
     __setitem__ = indexing.set_item

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
@@ -13,6 +14,7 @@ from .._errors import ArgumentError
 from .._lazy.engine import lock
 from .._lazy.flush import flush, flush_all
 from .._lazy.state import outdate_traces, repeat, state
+from .._nests import map_nested, with_tensors
 from .._tensor import Tensor, modes
 from .._tensor.autograd import zero_gradients
 from ._rules import Rule
@@ -36,7 +38,7 @@ class Optimizer:
         self.defaults = defaults
         self.param_groups: list[Group] = []
         self._steppers: dict[int, Stepper] = {}  # by the group's place
-        self._saved: Saved = {}  # for the steppers that are still to be made
+        self._saved: Saved = defaultdict(dict)  # for the steppers that are still to be made
         self._flags = 0
         for group in listed if isinstance(listed[0], dict) else [{"params": listed}]:
             self.add_param_group(group)
@@ -111,7 +113,6 @@ class Optimizer:
             slot.is_updating = True
         state.updates.append(update)
         if state.trace:
-            state.trace.stepped.update({id(weight): weight for weight in weights})
             state.trace.checks.append(self._guard(group, stepper, rule))
 
     def _guard(self, group: Group, stepper: Stepper, rule: Rule) -> Callable[[], bool]:
@@ -131,7 +132,9 @@ class Optimizer:
 
     @property
     def state(self) -> Saved:
-        """A copy of each weight's state, under PyTorch's keys."""
+        """A copy of each weight's state, under PyTorch's keys; or a subclass's own, to change."""
+        if not self._kind:
+            return self._saved
         if state.trace:
             raise ArgumentError(state.trace.why_no_values)
         saved = dict(self._saved)
@@ -142,7 +145,7 @@ class Optimizer:
     def state_dict(self) -> dict[str, Any]:
         """As PyTorch's, with NumPy arrays."""
         numbers = {weight: number for number, weight in enumerate(self._weights())}
-        saved = self.state
+        saved = map_nested(self.state, lambda x: x.numpy() if isinstance(x, Tensor) else x)
         return {
             "state": {number: saved[each] for each, number in numbers.items() if each in saved},
             "param_groups": [
@@ -158,7 +161,7 @@ class Optimizer:
         if sizes[0] != sizes[1]:
             raise ArgumentError(f"the saved groups have {sizes[0]} parameters, these {sizes[1]}")
         weights = dict(zip((each for group in groups for each in group["params"]), self._weights()))
-        saved: Saved = {}
+        saved: Saved = defaultdict(dict)
         for number, entry in state_dict["state"].items():
             arrays = {key: np.array(as_numpy(x)) for key, x in entry.items() if x is not None}
             for key, array in arrays.items():
@@ -166,7 +169,7 @@ class Optimizer:
                     raise ArgumentError(
                         f"the {key} of parameter {number} has the shape {array.shape}"
                     )
-            saved[weights[number]] = arrays
+            saved[weights[number]] = arrays if self._kind else with_tensors(entry)
         for own, given in zip(self.param_groups, groups):
             own.update(given, params=own["params"])
         self._steppers, self._saved = {}, saved

@@ -72,8 +72,7 @@ def one_hot(tensor: TensorLike, num_classes: int = -1) -> Tensor:
 
 
 def _result(input: TensorLike, output: Tensor, inplace: bool) -> Tensor:
-    """Only a tensor that is no view is written to: a write through a view costs a scatter."""
-    if inplace and isinstance(input, Tensor) and input._base is None and output is not input:
+    if inplace and isinstance(input, Tensor):
         return input.copy_(output)
     return output
 
