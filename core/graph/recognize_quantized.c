@@ -113,7 +113,9 @@ tn_node recognize_integer_conv(tn_node x, tn_node filters, const tn_window *wind
     affine_levels image, weights;
     int64_t count = filters->shape.sizes[0], elements = tn_shape_elements(x->shape);
     if (window->groups > 1 || is_empty(x) || is_empty(filters) ||
-        !find_levels(&path, x, y->type, &image) || !suits_integers(&image, elements, y->type))
+        !find_levels(&path, x, y->type, &image) ||
+        !find_levels(&path, channels_last(x), y->type, &image) ||
+        !suits_integers(&image, elements, y->type))
         return y;
     int64_t depth = tn_shape_elements(filters->shape) / count;
     if (!find_levels(&path, channels_last(filters), y->type, &weights) ||
@@ -126,7 +128,7 @@ tn_node recognize_integer_conv(tn_node x, tn_node filters, const tn_window *wind
         !(is_filled(zero, &number) && number >= lowest && number <= lowest + 255))
         return y;
     integer_factor patches = as_factor(&image, 1, elements);
-    patches.levels = window_patches(tn_reshape(patches.levels, x->shape),
+    patches.levels = window_patches(from_pixel_rows(patches.levels, x->shape),
                                     tn_cast(patches.zero, patches.levels->type), window, y->shape);
     tn_node rows = integer_product(patches, as_factor(&weights, count, depth), y->type);
     return replace_spelled_out(&path, y, from_pixel_rows(rows, y->shape), NULL);
