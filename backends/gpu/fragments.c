@@ -28,7 +28,10 @@ void gpu_emit_fragments(gpu_builder *builder, const gpu_target *target, tn_type 
     gpu_define(builder, "FRAGMENT_M", matrices->m);
     gpu_define(builder, "FRAGMENT_N", matrices->n);
     gpu_define(builder, "FRAGMENT_K", matrices->k);
-    gpu_include(builder, "fragments.glsl");
+    if (matrices->kind == TN_GPU_MATRICES_OWN)
+        gpu_emit(builder, "%s", target->dialect->fragments);
+    else
+        gpu_include(builder, "fragments.glsl");
     gpu_shared(builder, octets ? "uint4" : "uint2", (size_t)chunk_bytes, "tiles",
                shared_bytes / chunk_bytes);
     gpu_include(builder, "fragments.kernel");

@@ -12,7 +12,7 @@ enum {
 /* Whether products of that type and precision can be made on cooperative matrices. */
 bool gpu_has_matrices_for(const gpu_target *target, tn_type type, tn_precision precision);
 
-/* Includes fragments.glsl for factors of `type`, or f16 for f32, and declares `tiles`. Its chunks
+/* Includes the fragments for factors of `type`, or f16 for f32, and declares `tiles`. Its chunks
  * are eight values with `octets`, and otherwise four. */
 void gpu_emit_fragments(gpu_builder *builder, const gpu_target *target, tn_type type, bool octets,
                         int64_t shared_bytes);

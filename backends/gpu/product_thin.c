@@ -128,10 +128,20 @@ static bool choose(thin_plan *plan, const gpu_target *target, const gpu_product 
                tuning->most_depth_per_column * product->batch_size * plan->matrix->extent;
 }
 
+static bool is_constant(const gpu_factor *matrix)
+{
+    bool all = matrix->operand->flags & TN_OPERAND_CONSTANT;
+    for (int i = QUANTIZED_SCALE; matrix->quantized && i <= QUANTIZED_ZERO; i++)
+        all &= !matrix->quantized->inputs[i] ||
+               matrix->quantized->inputs[i]->flags & TN_OPERAND_CONSTANT;
+    return all;
+}
+
 static void emit_matrix(gpu_builder *builder, const thin_plan *plan)
 {
     const gpu_factor *matrix = plan->matrix;
     gpu_view view = gpu_factor_view(matrix, plan->along_depth);
+    gpu_define(builder, "AWAITS_INPUTS", is_constant(matrix));
     gpu_define(builder, "IS_QUANTIZED", matrix->quantized != NULL);
     gpu_define(builder, "HAS_OCTETS", plan->has_octets);
     if (matrix->quantized) {

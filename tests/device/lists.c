@@ -41,7 +41,7 @@ static void mistakes_name_their_cause(void **state)
         tn_status status;
         const char *reason;
     } mistakes[] = {
-        {"cuda", TN_NOT_FOUND, "the known ones are auto, cpu"},
+        {"metal", TN_NOT_FOUND, "the known ones are auto, cpu"},
         {"../tenon/cpu", TN_NOT_FOUND, "unknown device"},
         {"cpu:1", TN_NOT_FOUND, "cpu has 1 device"},
         {"sample:speed=2", TN_BAD_ARGUMENT, "the known ones are: ops refuse"},

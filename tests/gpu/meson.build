@@ -37,6 +37,13 @@ if 'opencl' in plugins
   gpu_test_needs += wide_subgroups
 endif
 
+if 'cuda' in plugins
+  # In a folder of its own, so that no other test finds it.
+  subdir('idle')
+  gpu_tests += {'cuda': idle_cuda_dep}
+  gpu_test_needs += idle_cuda
+endif
+
 # A newer SDK may bring its own lavapipe, which has cooperative matrices.
 newer_lavapipe = ''
 if 'vulkan' in plugins
@@ -45,7 +52,7 @@ if 'vulkan' in plugins
   newer_lavapipe = sdk != '/usr' and import('fs').is_file(manifest) ? manifest : ''
 endif
 
-slow_gpu_tests = ['attention', 'convolutions', 'limits', 'lowered', 'products', 'sizes', 'validation']
+slow_gpu_tests = ['attention', 'convolutions', 'cuda', 'limits', 'lowered', 'products', 'sizes', 'validation']
 foreach name, headers : gpu_tests
   program = executable(
     'test-' + name,
