@@ -54,7 +54,7 @@ static const open_list *reopen(open_list *list, const char *names)
         tn_close(list->context);
         *list = (open_list){0};
         list->context = open_or_skip(names, 0);
-        list->has_gpu = strstr(names, "vulkan") || strstr(names, "opencl");
+        list->has_gpu = strstr(names, "vulkan") || strstr(names, "opencl") || strstr(names, "cuda");
         snprintf(list->names, sizeof list->names, "%s", names);
     }
     return list;
@@ -66,7 +66,7 @@ const open_list *open_for_seed(open_lists *lists, const char *mix, uint64_t seed
     FILE *list = fmemopen(names, sizeof names, "w");
     assert_non_null(list);
     dice d = dice_branch((dice){seed / SEEDS_IN_GROUP}, 2);
-    bool is_gpu = strcmp(mix, "vulkan") == 0 || strcmp(mix, "opencl") == 0;
+    bool is_gpu = !strcmp(mix, "vulkan") || !strcmp(mix, "opencl") || !strcmp(mix, "cuda");
     /* With one compute unit, the tuned kernels start at sizes that the reference can do. */
     bool uses_one_unit = is_gpu && is_large(seed, true) && seed % 5 != 0;
     if (uses_one_unit)

@@ -120,8 +120,9 @@ int main(int argc, char **argv)
 {
     process_count = argc == 5 ? strtoull(argv[4], NULL, 10) : 1;
     if (argc < 4 || argc > 5 || process_count < 1 || process_count > MOST_PROCESSES) {
-        print_error("usage: %s host|vulkan|opencl|LIST FIRST_SEED COUNT [PROCESSES, up to %d]\n",
-                    argv[0], MOST_PROCESSES);
+        print_error(
+            "usage: %s host|vulkan|opencl|cuda|LIST FIRST_SEED COUNT [PROCESSES, up to %d]\n",
+            argv[0], MOST_PROCESSES);
         return EXIT_FAILURE;
     }
     mix = argv[1];
