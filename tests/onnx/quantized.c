@@ -138,6 +138,14 @@ static const spelling blocks[] = {
     BITS(8, 48, 3),
     WITH("x[2,20] s[5,2] f[5,2]", SHUFFLED, MS "MatMulNBits x w s f g -> y K=20 N=5 block_size=16",
          UNPACKED("b", 4, 20, "l") BY_GROUP("f") "Gemm x v -> y transB=1", "y"),
+    WITH("x[3,4] r[3,2] s[2,6] t[2,4,1] c[2,4]",
+         "tensor u u8[2,6,2]; tensor d u8[2,4,3]; tensor z u8[2,4,1]; tensor half u8[] 8;",
+         MS "QMoE x r u s _ d t c _ _ _ _ z -> y activation_type=relu",
+         UNPACKED("u", 4, 4, "l") UNPACKED("d", 4, 6, "m")
+             UNPACKED("z", 4, 1, "n") "tensor last i64[1] 2; Unsqueeze s last -> e;" DEQUANTIZED(
+                 "l", "e", "half", "a") DEQUANTIZED("m", "t", "n", "b") MS
+         "MoE x r a _ b c -> y activation_type=relu",
+         "y"),
     /* Transposed while loading; with a short last block; and with lines that share bytes. */
     WITH("x[2,40] s[3,33]", "tensor w int4[40,33]; tensor z int4[3,33];",
          "DequantizeLinear w s z -> v axis=0 block_size=16; MatMul x v -> y",

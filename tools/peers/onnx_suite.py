@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Runs the installed onnx package's node cases through `tenon run` and ONNX Runtime, and counts.
 
-Only numeric cases count: those whose inputs and outputs are all tensors of numbers, without the
-quantised ops and types. Both sides are judged alike, by each case's own tolerance.
+Only numeric cases count: those whose inputs and outputs are all tensors of numbers. Both
+sides are judged alike, by each case's own tolerance.
 """
 
 import argparse
@@ -36,7 +36,12 @@ TYPE_NAMES = {
     **{getattr(TensorProto, f"UINT{bits}"): f"U{bits}" for bits in (8, 16, 32, 64)},
 }
 DTYPES = {name: helper.tensor_dtype_to_np_dtype(code) for code, name in TYPE_NAMES.items()}
-QUANTISED = re.compile("Quantize|Dequantize|QLinear|Integer$")
+# The narrow types, and those that hold their values at Tenon's ports.
+HOLDERS = {
+    code: {"I": np.int8, "U": np.uint8, "F": np.float32 if "E8" in name else np.float16}[name[0]]
+    for name, code in TensorProto.DataType.items()
+    if re.fullmatch(r"U?INT[24]|FLOAT\dE.*", name)
+}
 # Their expected values are NumPy's random numbers, so no other runtime can have them.
 DRAWN = re.compile("test_bernoulli|test_training_dropout(?!_zero_ratio)")
 
@@ -44,14 +49,9 @@ Arrays = dict[str, Any]
 
 
 def is_numeric(case: Any) -> bool:
-    """An expanded case has the name of the op's own, by which it is known to be quantised."""
-    graph = case.model.graph
-    return (
-        all(port.type.tensor_type.elem_type in TYPE_NAMES for port in [*graph.input, *graph.output])
-        and not any(QUANTISED.search(node.op_type) for node in graph.node)
-        and "quantize" not in case.name
-        and not DRAWN.match(case.name)
-    )
+    ports = [*case.model.graph.input, *case.model.graph.output]
+    codes = {port.type.tensor_type.elem_type for port in ports}
+    return codes <= {*TYPE_NAMES, *HOLDERS} and not DRAWN.match(case.name)
 
 
 def named_arrays(ports: Any, values: Any) -> Arrays:
@@ -105,19 +105,29 @@ def run_tenon(model: Path, inputs: Arrays, tenon: str, device: str) -> Arrays:
 
 
 def run_peer(model: Path, inputs: Arrays, wanted: Arrays) -> Arrays:
-    """Through OrtValues, as the plain call has no bf16 either."""
+    """Through OrtValues, as the plain call has no bf16 either, and no narrow type."""
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
-    if all(
-        type_code(array) != TensorProto.BFLOAT16 for array in [*inputs.values(), *wanted.values()]
-    ):
+    codes = {type_code(array) for array in [*inputs.values(), *wanted.values()]}
+    if not codes & {TensorProto.BFLOAT16, *HOLDERS}:
         return dict(zip(wanted, session.run(list(wanted), inputs)))
     outputs = {name: np.zeros_like(array) for name, array in wanted.items()}
-    binding = session.io_binding()
+    binding, stored = session.io_binding(), {}
     for arrays, bind in (inputs, binding.bind_input), (outputs, binding.bind_output):
         for name, array in arrays.items():
-            bind(name, "cpu", 0, type_code(array), array.shape, array.ctypes.data)
+            stored[name] = np.frombuffer(numpy_helper.from_array(array).raw_data, np.uint8).copy()
+            bind(name, "cpu", 0, type_code(array), array.shape, stored[name].ctypes.data)
     session.run_with_iobinding(binding)
+    for name, array in wanted.items():
+        result = helper.make_tensor(name, type_code(array), array.shape, bytes(stored[name]), True)
+        outputs[name] = numpy_helper.to_array(result)
     return outputs
+
+
+def held(arrays: Arrays) -> Arrays:
+    return {
+        name: array.astype(HOLDERS.get(type_code(array), array.dtype))
+        for name, array in arrays.items()
+    }
 
 
 def find_difference(case: Any, outputs: Arrays, wanted: Arrays) -> str:
@@ -145,12 +155,12 @@ def judge(case: Any, model: Path, runtime: str, tenon: str) -> tuple[str, str]:
     wanted = named_arrays(case.model.graph.output, case.data_sets[0][1])
     try:
         if runtime == "onnxruntime":
-            outputs = run_peer(model, inputs, wanted)
+            outputs = held(run_peer(model, inputs, wanted))
         else:
-            outputs = run_tenon(model, inputs, tenon, runtime)
+            outputs = run_tenon(model, held(inputs), tenon, runtime)
     except Exception as error:  # ONNX Runtime's errors have no closer base class
         return "refused", str(error)
-    difference = find_difference(case, outputs, wanted)
+    difference = find_difference(case, outputs, held(wanted))
     return ("wrong", difference) if difference else ("passed", "")
 
 

@@ -1,6 +1,6 @@
 /* ONNX Runtime's ops for decoders with gates: mixtures of experts, and the layers round linear
  * attention. */
-#include "onnx/ops/named.h"
+#include "onnx/ops/quantize.h"
 
 #include <math.h>
 
@@ -44,13 +44,51 @@ static tn_status with_standard_state(onnx_call *call)
 
 /* ---- MoE ------------------------------------------------------------------------------------ */
 
-enum { TOKENS, ROUTER, UP, UP_BIAS, DOWN, DOWN_BIAS, LINEAR, LINEAR_BIAS };
+enum { TOKENS, ROUTER, FIRST_LAYER, FIRST_ZEROS = 11, ROUTER_WEIGHTS = 14 };
+enum { UP, DOWN, LINEAR };
+/* The `variant`: a layer's inputs are its weights, any scales, and its bias. */
+enum { FLOAT_EXPERTS = 2, QUANTIZED_EXPERTS = 3 };
+
+static tn_node layer_input(const onnx_call *call, size_t layer, size_t index)
+{
+    return onnx_optional(call, FIRST_LAYER + layer * call->op->variant + index);
+}
+
+static tn_node of_expert(tn_node all, int64_t expert)
+{
+    return all && onnx_rank(all) == 3 ? onnx_remove_axis(tn_slice(all, 0, expert, 1, 1), 0) : all;
+}
+
+static tn_node through_quantized(const onnx_call *call, tn_node x, size_t layer)
+{
+    tn_node weights = layer_input(call, layer, 0), scales = layer_input(call, layer, 1);
+    tn_node zeros = onnx_optional(call, FIRST_ZEROS + layer);
+    int64_t experts = onnx_size(weights, 0), depth = onnx_size(x, onnx_rank(x) - 1);
+    if (!scales || onnx_rank(weights) != 3 || !onnx_count(weights) || !depth)
+        return tn_graph_fail(call->graph, TN_BAD_ARGUMENT,
+                             "a layer needs weights [experts, outputs, bytes] and their scales");
+    tn_shape blocks = TN_SHAPE(experts, onnx_size(weights, 1), -1);
+    if (zeros)
+        zeros = tn_reshape(onnx_unpacked(zeros, (int)(8 * onnx_size(weights, 2) / depth),
+                                         onnx_size(scales, onnx_rank(scales) - 1)),
+                           blocks);
+    scales = tn_reshape(scales, blocks);
+    tn_node *results = onnx_pool_alloc(call->pool, (size_t)experts, sizeof(tn_node));
+    if (!results)
+        return tn_graph_fail(call->graph, TN_OUT_OF_MEMORY, "no memory for its experts");
+    for (int64_t i = 0; i < experts; i++)
+        results[i] = tn_matmul_quantized(of_expert(x, i), of_expert(weights, i),
+                                         of_expert(scales, i), of_expert(zeros, i));
+    return tn_stack(results, (size_t)experts, 0);
+}
 
 /* [tokens, in] or [experts, tokens, in], through each expert's matrix and bias. */
-static tn_node through_experts(const onnx_call *call, tn_node x, size_t weights)
+static tn_node through_experts(const onnx_call *call, tn_node x, size_t layer)
 {
-    tn_node y = tn_matmul(x, tn_transpose(onnx_optional(call, weights), -1, -2));
-    tn_node bias = onnx_optional(call, weights + 1);
+    tn_node y = call->op->variant == QUANTIZED_EXPERTS
+                    ? through_quantized(call, x, layer)
+                    : tn_matmul(x, tn_transpose(layer_input(call, layer, 0), -1, -2));
+    tn_node bias = layer_input(call, layer, call->op->variant - 1);
     return bias ? tn_add(y, onnx_insert_axis(bias, 1)) : y;
 }
 
@@ -71,7 +109,7 @@ static tn_status hidden_units(onnx_call *call, tn_node x, tn_node *hidden)
     int activation;
     TN_TRY(onnx_choice(call, "activation_type", names, &activation));
     tn_node up = through_experts(call, x, UP);
-    tn_node linear = onnx_optional(call, LINEAR) ? through_experts(call, x, LINEAR) : NULL;
+    tn_node linear = layer_input(call, LINEAR, 0) ? through_experts(call, x, LINEAR) : NULL;
     if (activation != SWIGLU) {
         up = activation == IDENTITY ? up : functions[activation](up);
         *hidden = linear ? tn_multiply(up, linear) : up;
@@ -91,7 +129,7 @@ static tn_status mixture_of_experts(onnx_call *call)
     TN_TRY(onnx_refuse_attribute(call, "use_sparse_mixer"));
     TN_TRY(onnx_refuse_attribute(call, "swiglu_limit_after_activation"));
     tn_node router = call->inputs[ROUTER], chosen, hidden;
-    REQUIRE(onnx_rank(router) == 2 && onnx_optional(call, DOWN),
+    REQUIRE(onnx_rank(router) == 2 && layer_input(call, DOWN, 0),
             "it needs a router of [tokens, experts] and a second layer");
     tn_shape shape = tn_node_shape(call->inputs[TOKENS]);
     TN_TRY(hidden_units(call, tn_reshape(call->inputs[TOKENS], TN_SHAPE(onnx_size(router, 0), -1)),
@@ -109,6 +147,16 @@ static tn_status mixture_of_experts(onnx_call *call)
     return onnx_yield(call, tn_reshape(tn_reduce(terms, TN_METHOD_SUM, TN_SHAPE(0), false), shape));
 }
 
+static tn_status quantized_mixture(onnx_call *call)
+{
+    int kind;
+    TN_TRY(onnx_choice(call, "quant_type", (const char *[]){"int", NULL}, &kind));
+    FAIL_UNLESS(onnx_int(call, "weights_prepacked", 0) <= 0, TN_UNSUPPORTED,
+                "not supported: its attribute weights_prepacked");
+    TN_TRY(onnx_refuse_input(call, ROUTER_WEIGHTS, "router_weights"));
+    return mixture_of_experts(call);
+}
+
 const onnx_op onnx_fused_gate_ops[] = {
     {"CausalConvWithState", 1, 2, 4, with_standard_state, .extra_outputs = 1,
      .domain = ONNX_MICROSOFT},
@@ -117,6 +165,8 @@ const onnx_op onnx_fused_gate_ops[] = {
     {"LinearAttention", 1, 3, 6, with_standard_state, .extra_outputs = 1, .domain = ONNX_MICROSOFT},
     {"LinearAttentionGate", 1, 3, 4, decay_and_rate, .extra_outputs = 1, .widens = true,
      .domain = ONNX_MICROSOFT},
-    {"MoE", 1, 3, 8, mixture_of_experts, .domain = ONNX_MICROSOFT},
+    {"MoE", 1, 3, 8, mixture_of_experts, .variant = FLOAT_EXPERTS, .domain = ONNX_MICROSOFT},
+    {"QMoE", 1, 3, 21, quantized_mixture, .statistics = INPUT(3) | INPUT(6) | INPUT(9),
+     .variant = QUANTIZED_EXPERTS, .domain = ONNX_MICROSOFT},
     {0},
 };

@@ -25,5 +25,7 @@ tn_status onnx_dequantize_blocks(onnx_quantized x, int64_t axis, int64_t block, 
 /* Ends a `build` with y quantised by the scale at that input, and the zero after it. The result has
  * the zero's type, or without one `type`. */
 tn_status onnx_yield_quantized(onnx_call *call, tn_node y, size_t scale, tn_type type);
+/* The first `count` levels of each line of bytes, whose last byte may have room for more. */
+tn_node onnx_unpacked(tn_node bytes, int bits, int64_t count);
 /* To u8, over the range from x's extremes and 0. */
 onnx_quantized onnx_quantize_dynamically(tn_node x);

@@ -17,8 +17,7 @@ static tn_status read_bits(onnx_call *call, int *bits)
     return TN_OK;
 }
 
-/* The first `count` levels of each line, whose last byte may have room for more. */
-static tn_node unpacked(tn_node bytes, int bits, int64_t count)
+tn_node onnx_unpacked(tn_node bytes, int bits, int64_t count)
 {
     return tn_slice(bits < 8 ? tn_unpack(bytes, bits, TN_U8) : bytes, -1, 0, count, 1);
 }
@@ -31,7 +30,7 @@ static tn_node multiply_grouped(tn_node x, onnx_quantized w, int bits, tn_node g
 {
     int64_t depth = onnx_size(x, onnx_rank(x) - 1);
     groups = tn_after(tn_slice(groups, 0, 0, depth, 1), x);
-    w.levels = unpacked(tn_after(w.levels, x), bits, depth);
+    w.levels = onnx_unpacked(tn_after(w.levels, x), bits, depth);
     w.scale = tn_gather(w.scale, groups, 1);
     w.zero = w.zero ? tn_gather(w.zero, groups, 1) : tn_scalar(w.scale, 1 << (bits - 1));
     return tn_matmul(x, tn_transpose(tn_cast(onnx_dequantize(w), tn_node_type(x)), 0, 1));
@@ -60,7 +59,7 @@ static tn_status matmul_bits(onnx_call *call)
             tn_reshape(call->inputs[SCALES], TN_SHAPE(width, blocks)), zeros};
         if (zeros)
             w.zero = tn_node_type(zeros) == TN_U8
-                         ? unpacked(tn_reshape(zeros, TN_SHAPE(width, -1)), bits, blocks)
+                         ? onnx_unpacked(tn_reshape(zeros, TN_SHAPE(width, -1)), bits, blocks)
                          : tn_reshape(zeros, TN_SHAPE(width, blocks));
         after.sizes[shape.rank - 1] = blocks * block - depth;
         bool may_round = onnx_int(call, "accuracy_level", 0) == INT8_ACCURACY;
@@ -132,8 +131,8 @@ static tn_status unpack_table(onnx_call *call, onnx_quantized *table)
     int bits;
     TN_TRY(read_bits(call, &bits));
     int64_t last = onnx_rank(table->levels) - 1;
-    table->levels = unpacked(table->levels, bits, onnx_size(table->levels, last) * 8 / bits);
-    table->zero = table->zero ? unpacked(table->zero, bits, onnx_size(table->scale, last))
+    table->levels = onnx_unpacked(table->levels, bits, onnx_size(table->levels, last) * 8 / bits);
+    table->zero = table->zero ? onnx_unpacked(table->zero, bits, onnx_size(table->scale, last))
                               : tn_scalar(table->levels, 1 << (bits - 1));
     return TN_OK;
 }
