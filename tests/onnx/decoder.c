@@ -75,6 +75,21 @@ static const char *grouped(const char *lengths, int type)
     return text;
 }
 
+/* As a converter to f16 leaves a model whose inputs and outputs keep their types. */
+static const char *converted(void)
+{
+    static char text[4096];
+    snprintf(text, sizeof text, PORTS LENGTHS OWN_POSITIONS PROJECT "%s" ATTEND("values") HEAD, "4",
+             "4",
+             "Cast past_key_values.0.key -> pk to=10; Cast past_key_values.0.value -> pv to=10;"
+             "Cast k -> hk to=10; Cast v -> hv to=10; Concat pk hk -> keys axis=2;"
+             "Concat pv hv -> held axis=2; Cast keys -> present.0.key to=1;"
+             "Cast held -> present.0.value to=1; Cast held -> values to=1; Cast q -> hq to=10;"
+             "Transpose keys -> kt perm=[0,1,3,2]; MatMul hq kt -> s1; Cast s1 -> s2 to=1;"
+             "Mul s2 gain -> s; Where causal s low -> m;");
+    return text;
+}
+
 #define CROSS(keys, values)                                                                        \
     "Reshape y split -> c1; Transpose c1 -> c2 perm=[0,2,1,3]; Transpose " keys " -> c3 "          \
     "perm=[0,1,3,2]; MatMul c2 c3 -> c4; Softmax c4 -> c5; MatMul c5 " values " -> c6;"            \
@@ -174,7 +189,7 @@ typedef struct trial {
     uint32_t flags;   /* that the decoder must have */
     int64_t capacity; /* likewise */
     double bound;     /* default: f32's */
-    bool has_no_past;
+    bool has_no_past, widens_cache;
 } trial;
 
 /* The last step reads each cache through one attention, with a length and no mask. */
@@ -246,7 +261,7 @@ static void compare(const char *devices, trial with)
             run_peer(&peer, i, tokens, step && !with.has_no_past ? end - 1 : 0, end, expected);
             assert_close(logits[step] + i * WORDS, expected, WORDS, with.bound ? with.bound : 1e-4);
         }
-    if (!(with.flags & TN_DECODER_EACH_LENGTH))
+    if (!(with.flags & TN_DECODER_EACH_LENGTH) && !with.widens_cache)
         assert_lean_step(decoder);
     tn_decoder_free(decoder);
     session_close(&ours);
@@ -280,6 +295,7 @@ static void other_spellings_get_a_fixed_cache_too(void **state)
         "Less behind three -> near; And causal near -> seen; Where seen s low -> m;";
     const char *last_only =
         "tensor back i64[] -1; Gather y back -> end axis=1; MatMul end head -> logits";
+    compare(*state, (trial){converted(), 1, .bound = 2e-2, .widens_cache = true});
     for (uint32_t batch = 1; batch <= 2; batch++) {
         compare(*state, (trial){concatenating(GIVEN_POSITIONS, window, HEAD), .batch = batch});
         compare(*state, (trial){concatenating(OWN_POSITIONS, ADDED_MASK, HEAD), .batch = batch});

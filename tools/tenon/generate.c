@@ -224,9 +224,11 @@ static tn_status run_job(job *work)
     TN_TRY(prepare(work));
     TN_TRY(start_over(work, SIZE_MAX)); /* so that a bad token is refused before any work */
     /* The first of these compiles the step. The second gives its rate, should no other follow. */
-    for (int i = 0; i < 2; i++)
-        TN_TRY(time_reading(work, 1, &work->tokens_per_second));
-    tn_status status = generate(work);
+    tn_status status = time_reading(work, 1, &work->tokens_per_second);
+    FAIL_UNLESS(status != TN_NOT_FOUND, status, "%s: give --input NAME=FILE.npy", tn_last_error());
+    TN_TRY(status);
+    TN_TRY(time_reading(work, 1, &work->tokens_per_second));
+    status = generate(work);
     if (!work->call->json)
         finish_lines(work);
     TN_TRY(status);
@@ -242,7 +244,9 @@ static tn_status run_job(job *work)
 int command_generate(invocation *call)
 {
     /* Wrong usage exits while it holds memory. */
-    static job work = {.steps = USUAL_STEPS, .sampling.size = sizeof(tn_sampling)};
+    static job work = {.steps = USUAL_STEPS,
+                       .sampling.size = sizeof(tn_sampling),
+                       .prompt_tokens_per_second = NAN};
     const flag flags[] = {
         {"tokens", "1,2,3", read_prompt, &work.prompts, "The prompt; repeat it for a batch"},
         {"steps", "N", read_whole, &work.steps, "The most tokens to generate (default: 64)"},

@@ -34,7 +34,7 @@ static flow operand_flow(const onnx_decoder *self, const onnx_step *step, size_t
 /* Whether the step treats each key alike, and leaves it in its place on the last two axes. */
 static bool keeps_keys(const decoder_build *build, const onnx_step *step, flow from)
 {
-    if (is_one_of(step, " Identity Cast CastLike Mul Div "))
+    if (is_one_of(step, " CastLike Mul Div "))
         return from != FLOW_PROBABILITIES || !is_one_of(step, " Mul Div ");
     if (is_one_of(step, " Reshape Unsqueeze Squeeze Expand Tile ")) {
         tn_node before = built_node(build, step->inputs[0]),
@@ -51,14 +51,30 @@ static bool keeps_keys(const decoder_build *build, const onnx_step *step, flow f
                      from == FLOW_SCORES ? " Add Sub Where Max Tanh " : " IsNaN Where Dropout ");
 }
 
+static bool only_converts(const onnx_step *step)
+{
+    return step && is_one_of(step, " Cast Identity ");
+}
+
+/* Whether `made` becomes the cache that follows `past`. A model that has been converted to 16 bits
+ * may keep both as f32, which changes no value. */
 static bool gives_present(const decoder_build *build, const onnx_value *past,
                           const onnx_value *made)
 {
     const onnx_decoder *self = build->owner;
-    for (const decoder_input *each = self->inputs; each < self->inputs + self->input_count; each++)
-        if (each->value == past)
-            return each->role == ROLE_PAST && each->shape.rank == 4 && each->token_axis == 2 &&
-                   made && built_node(build, each->present) == built_node(build, made);
+    past = past && only_converts(past->step) ? past->step->inputs[0] : past;
+    for (const decoder_input *each = self->inputs; each < self->inputs + self->input_count;
+         each++) {
+        if (each->value != past || each->role != ROLE_PAST || !made)
+            continue;
+        const onnx_value *present = each->present;
+        tn_node rows = built_node(build, made);
+        present = only_converts(present->step) ? present->step->inputs[0] : present;
+        return each->shape.rank == 4 && each->token_axis == 2 &&
+               built_node(build, present) == rows &&
+               (past->port->type == tn_node_type(rows) ||
+                (past->port->type == TN_F32 && tn_type_widen(tn_node_type(rows)) == TN_F32));
+    }
     return false;
 }
 
@@ -96,6 +112,8 @@ static value_flow through_attention(const decoder_build *build, const onnx_step 
         if (axis == -1 || axis == onnx_rank(built_node(build, step->inputs[0])) - 1)
             return change->kind = CHANGE_SOFTMAX, (value_flow){FLOW_PROBABILITIES, most.product};
     }
+    if (only_converts(step))
+        return most;
     bool is_alone = most.from >= FLOW_MEMORY && most.from <= FLOW_PROBABILITIES;
     for (size_t i = 0; i < step->input_count; i++)
         is_alone &= operand_flow(self, step, i) < FLOW_DATA ||
