@@ -89,6 +89,17 @@ static void merge_totals(const attention_state *attention, tile totals, tile mor
         &(affine_terms){.scale = scales[0], .other_scale = scales[1], .other = more}, totals);
 }
 
+/* The slices that get any keys: the first few, where most of a cache is still empty. */
+static int64_t slices_in_use(const cpu_job *job)
+{
+    const attention_state *attention = job->state;
+    const int64_t samples = attention->kernel.op->inputs[ATTENTION_K]->shape[0];
+    int64_t longest = 1;
+    for (int64_t sample = 0; attention->slices > 1 && sample < samples; sample++)
+        longest = larger(longest, length_of(job, sample));
+    return smaller(attention->slices, divide_up(longest, KEY_BLOCK));
+}
+
 static void write_strip(const cpu_job *job, char *memory, region task, int64_t number)
 {
     const forward_state *forward = job->state;
@@ -97,7 +108,7 @@ static void write_strip(const cpu_job *job, char *memory, region task, int64_t n
     const int64_t first = (task.column + number) * attention->strip;
     const int64_t count = smaller(attention->strip, attention->queries - first);
     const tile totals = totals_of(job, memory, task, 0, number);
-    for (int64_t slice = 1; slice < attention->slices; slice++)
+    for (int64_t slice = 1, slices = slices_in_use(job); slice < slices; slice++)
         merge_totals(attention, totals, totals_of(job, memory, task, slice, number), count);
     double shares[WIDEST_STRIP];
     const double if_empty = op->attention->flags & TN_ATTENTION_NAN_IF_EMPTY ? NAN : 0;
@@ -132,7 +143,7 @@ static void strips_task(cpu_job *job, char *memory, int64_t number)
 {
     const forward_state *forward = job->state;
     const attention_state *attention = &forward->attention;
-    const int64_t slices = attention->slices, slice = number % slices;
+    const int64_t slices = slices_in_use(job), slice = number % slices;
     const region task = grid_region(&forward->tasks, number / slices);
     query_strip strips[MOST_STRIPS];
     key_range wanted = {attention->keys, 0};
@@ -145,7 +156,7 @@ static void strips_task(cpu_job *job, char *memory, int64_t number)
         clear_totals(attention, totals_of(job, memory, task, slice, i));
     }
     for (int64_t block = first_block(attention, wanted, slice); block * KEY_BLOCK < wanted.end;
-         block += slices) {
+         block += attention->slices) {
         if (!attention->has_few_queries)
             read_keys(job, memory, task.row, within_block(wanted, block));
         for (int64_t i = 0; i < task.width; i++) {
@@ -179,8 +190,9 @@ static void merge_task(cpu_job *job, char *memory, int64_t number)
 static void run_attention(cpu_job *job)
 {
     const forward_state *forward = job->state;
-    run_tasks(job, forward->attention.slices * grid_count(&forward->tasks), strips_task);
-    if (forward->attention.slices > 1)
+    const int64_t slices = slices_in_use(job);
+    run_tasks(job, slices * grid_count(&forward->tasks), strips_task);
+    if (slices > 1)
         run_tasks(job, grid_count(&forward->tasks), merge_task);
 }
 

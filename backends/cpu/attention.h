@@ -69,6 +69,8 @@ typedef struct query_strip {
     tile q;                      /* scaled */
 } query_strip;
 
+int64_t length_of(const cpu_job *job, int64_t sample); /* of its keys */
+
 /* Starts the strip at query `first` of a group, with `q` as its memory. */
 query_strip open_strip(const cpu_job *job, int64_t group, int64_t first, void *q);
 

@@ -81,18 +81,23 @@ void read_columns(const cpu_job *job, const cpu_matrix *matrix, uint32_t input,
                 (region){0, rows, strip->first, strip->count}, target);
 }
 
+int64_t length_of(const cpu_job *job, int64_t sample)
+{
+    const attention_state *attention = job->state;
+    if (!attention->kernel.op->inputs[ATTENTION_LENGTH])
+        return attention->keys;
+    return clamp(index_in_row(index_vector_of(job, ATTENTION_LENGTH), sample), 0, attention->keys);
+}
+
 query_strip open_strip(const cpu_job *job, int64_t group, int64_t first, void *q)
 {
     const attention_state *attention = job->state;
     const tn_op *op = attention->kernel.op;
     const int64_t tokens = op->inputs[ATTENTION_Q]->shape[1];
     query_strip strip = {group, group * attention->queries + first,
-                         smaller(attention->strip, attention->queries - first), attention->keys,
+                         smaller(attention->strip, attention->queries - first),
+                         length_of(job, group / op->inputs[ATTENTION_K]->shape[2]),
                          .q = {q, attention->pitch}};
-    if (op->inputs[ATTENTION_LENGTH])
-        strip.length = clamp(index_in_row(index_vector_of(job, ATTENTION_LENGTH),
-                                          group / op->inputs[ATTENTION_K]->shape[2]),
-                             0, attention->keys);
     const bool is_one_head = first % tokens + strip.count <= tokens;
     const key_range earliest = visible_keys(op, is_one_head ? first : 0, strip.length);
     const key_range latest =

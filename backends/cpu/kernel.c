@@ -2,6 +2,7 @@
 #include "device.h"
 #include "ops/list.h"
 #include "patches.h"
+#include "product.h"
 #include "sliding.h"
 
 #include <stdlib.h>
@@ -11,7 +12,7 @@ extern const cpu_recipe conv_recipe, conv_input_recipe, pool_recipe, gather_reci
 extern const cpu_recipe sparse_recipe, sparse_backprop_recipe, depthwise_recipe, winograd_recipe,
     winograd_weights_recipe;
 extern const cpu_recipe attention_recipe, attention_backprop_recipe;
-extern const cpu_recipe sort_recipe, scan_recipe, quantized_recipe;
+extern const cpu_recipe sort_recipe, scan_recipe, quantized_recipe, matmul_lines_recipe;
 
 /* A primitive without a row is refused. */
 static const cpu_recipe *const recipes[OP_KIND_COUNT] = {
@@ -44,8 +45,10 @@ static const cpu_recipe *const recipes[OP_KIND_COUNT] = {
     [TN_OP_MATMUL_QUANTIZED] = &quantized_recipe,
 };
 
-static const cpu_recipe *choose_recipe(const tn_op *op)
+static const cpu_recipe *choose_recipe(const cpu_device *device, const tn_op *op)
 {
+    if (op->kind == TN_OP_MATMUL && suits_few_rows_by_lines(device, op))
+        return &matmul_lines_recipe;
     if (op->kind == TN_OP_CONV && is_depthwise(op->window, op->inputs[1]))
         return &depthwise_recipe;
     if (!winograd_suits(op))
@@ -120,7 +123,7 @@ tn_status prepare_op(void *device, const tn_op *op, tn_kernel *prepared)
         return host->fail(TN_UNSUPPORTED, "crossentropy takes no epilogue");
     if (!prepared)
         return TN_OK;
-    const cpu_recipe *recipe = choose_recipe(op);
+    const cpu_recipe *recipe = choose_recipe(device, op);
     cpu_kernel *kernel = calloc(1, recipe->state_size);
     if (!kernel)
         return host->fail(TN_OUT_OF_MEMORY, "no memory for a kernel");

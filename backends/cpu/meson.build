@@ -87,6 +87,7 @@ plugins += {
       'lookup.c',
       'map.c',
       'matmul.c',
+      'matmul_lines.c',
       'matrix.c',
       'norm.c',
       'packed.c',

@@ -57,6 +57,9 @@ typedef struct cpu_product {
 void plan_product(cpu_product *product, const cpu_walk *result_walk, int64_t most_rows);
 void run_product(cpu_job *job);
 
+/* Whether a matmul is faster as matmul_lines.c runs it. */
+bool suits_few_rows_by_lines(const cpu_device *device, const tn_op *op);
+
 void pack_right(cpu_job *job);
 sum_fn sum_tile;
 

@@ -46,6 +46,9 @@ static void prepare_rows(const cpu_job *job, char *memory, int64_t first, int64_
             product->routines->prepare_floats(format, spare, rows.data);
         }
     }
+    /* Spare rows are multiplied too, and stray subnormal numbers there would be slow. */
+    if (!product->has_few_rows && first + count == product->tiles.rows)
+        tile_clear(rows, TN_F32, round_up(first + count, WORD_ROWS) - first - count, rows.pitch);
 }
 
 static tile shared_rows(const cpu_job *job, int64_t first)
@@ -109,6 +112,12 @@ static tile find_blocks(const cpu_job *job, char *memory, uint32_t input, region
     if (area.width < values.pitch)
         tile_clear(values, TN_F32, area.rows, values.pitch);
     matrix_read(product->kernel.routines, matrix, base, area, values);
+    if (product->has_few_rows && view_stride(&matrix->rows) == area.width) {
+        const char *next =
+            element_at(base, matrix->type, matrix->offset + (area.row + area.rows) * area.width);
+        tile_prefetch((tile){(void *)next, 0}, TN_F32, 1,
+                      area.rows * area.width * (int64_t)tn_type_size(matrix->type) / WORD_BYTES);
+    }
     if (are_zeros)
         product->routines->shift_zeros(&product->format, !tn_type_is_float(matrix->type),
                                        values.data, area.rows * values.pitch);
@@ -168,6 +177,17 @@ static void multiply_lines(const quantized_state *product, char *memory, const w
                          .width = lines->count});
 }
 
+/* After the last of a tile, whose `line` these are, the best guess is the tile to its right. */
+static const char *next_words(const quantized_state *product, const word_lines *lines, int64_t line,
+                              int64_t width)
+{
+    if (line + lines->count < width)
+        return lines->data + lines->count * lines->pitch;
+    if (lines->first + lines->words < product->format.words)
+        return lines->data - line * lines->pitch + lines->words * WORD_BYTES;
+    return lines->data + lines->count * lines->pitch - lines->first * WORD_BYTES;
+}
+
 static void tile_task(cpu_job *job, char *memory, int64_t task)
 {
     const quantized_state *product = job->state;
@@ -180,8 +200,10 @@ static void tile_task(cpu_job *job, char *memory, int64_t task)
         rows = shared_rows(job, area.row);
     for (int64_t word = 0; word < product->format.words; word += product->most_words) {
         for (int64_t line = 0; line < area.width; line += product->most_lines) {
-            const word_lines lines =
+            word_lines lines =
                 find_lines(job, memory, area.column + line, area.column + area.width, word);
+            if (!product->copies_weights)
+                lines.upcoming = next_words(product, &lines, line, area.width);
             multiply_lines(product, memory, &lines, rows, area.rows,
                            tile_at(sums, TN_F32, 0, line));
         }

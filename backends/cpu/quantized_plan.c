@@ -7,7 +7,7 @@ enum {
     TILE_ROWS = 192,
     TILE_WIDTH = 256,
     FEW_ROWS_WIDTH = 2048,
-    LINES_BYTES = 16384,     /* of weights, which stay in the first-level cache for the next row */
+    LINES_BYTES = 32768,     /* of weights, which stay in the cache for the next row */
     PREPARED_IN_TASK = 8192, /* values */
     TASKS_FOR_THREAD = 4,
     LONGEST_ROUNDED_BLOCK = 1 << 23, /* the sum of whose activations still fits an i32 */
@@ -85,14 +85,15 @@ static void reserve_memory(quantized_state *product)
     const cpu_grid *tiles = &product->tiles;
     const int64_t size = sizeof(float), lines = product->most_lines;
     const int64_t blocks = smaller(format->blocks, product->most_words);
+    const int64_t unit = product->has_few_rows ? 1 : WORD_ROWS,
+                  row_bytes = product->row_pitch * size;
     product->prepared =
         product->prepares_in_task
-            ? reserve_per_worker(kernel, tiles->tile_rows * product->row_pitch * size)
-            : reserve_shared(kernel, tiles->rows * product->row_pitch * size);
+            ? reserve_per_worker(kernel, round_up(tiles->tile_rows, unit) * row_bytes)
+            : reserve_shared(kernel, round_up(tiles->rows, unit) * row_bytes);
     product->values = reserve_per_worker(kernel, 2 * product->values_width * size);
-    product->sums = reserve_per_worker(
-        kernel, round_up(tiles->tile_rows, product->has_few_rows ? 1 : WORD_ROWS) *
-                    sums_pitch(product) * size);
+    product->sums =
+        reserve_per_worker(kernel, round_up(tiles->tile_rows, unit) * sums_pitch(product) * size);
     if (product->copies_weights)
         product->weight_copy = reserve_per_worker(kernel, lines * product->most_words * WORD_BYTES);
     if (kernel->op->inputs[QUANTIZED_SCALE])

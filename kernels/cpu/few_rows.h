@@ -1,13 +1,20 @@
-/* The micro-kernel for a few rows by packed weights, which the speed of memory limits.
+/* The micro-kernels for a few rows by weights, which the speed of memory limits.
  *
- * One row by one panel has too few sums to cover the latency of a multiply-add, so several panels
- * go side by side. 16-bit weights are widened in registers. Each sum has the order that it has in
- * multiply.h. */
+ * One row by one packed panel has too few sums to cover the latency of a multiply-add, so several
+ * panels go side by side. 16-bit weights are widened in registers. Each sum has the order that it
+ * has in multiply.h. */
 #pragma once
 
+#include "four_lines.h"
 #include "multiply.h"
 
 enum { MOST_PANELS = FEW_ROWS_VECTORS / PANEL_VECTORS, AHEAD_BYTES = 512 };
+
+#if defined(__AVX2__) || defined(__ARM_NEON)
+#define WIDENS_F16 true
+#else
+#define WIDENS_F16 false
+#endif
 
 typedef uint16_t stored_halves
     __attribute__((vector_size(VECTOR_BYTES / 2), aligned(1), may_alias));
@@ -85,9 +92,52 @@ static int64_t multiply_few(const panel_product *product, tn_type type, int64_t 
 {
     if (type == TN_F32)
         return multiply_few_of(product, TN_F32, panel_bytes);
-#if defined(__AVX2__) || defined(__ARM_NEON)
-    if (type == TN_F16)
+    if (type == TN_F16 && WIDENS_F16)
         return multiply_few_of(product, TN_F16, panel_bytes);
-#endif
     return type == TN_BF16 ? multiply_few_of(product, TN_BF16, panel_bytes) : 0;
+}
+
+/* Lines past the end repeat the last one. */
+INLINE void multiply_lines_of(const tn_type type, const float_lines *lines, const scalar *row,
+                              scalar *results)
+{
+    const int64_t size = (int64_t)tn_type_size(type), pitch = lines->pitch * size;
+    const int64_t depth = lines->depth, count = lines->count;
+    for (int64_t first = 0; first < count; first += LINES_TOGETHER) {
+        const char *line[LINES_TOGETHER];
+        UNROLLED
+        for (int i = 0; i < LINES_TOGETHER; i++)
+            line[i] = lines->data + smaller(first + i, count - 1) * pitch;
+        const char *ahead = line[0] + LINES_TOGETHER * pitch + LINES_AHEAD_BYTES;
+        vector totals[LINES_TOGETHER] = {0};
+        int64_t k = 0;
+        for (; NEARLY_ALWAYS(k + LANES <= depth); k += LANES) {
+            UNROLLED
+            for (int i = 0; i < LINES_TOGETHER; i++) {
+                if (i * LANES * size % CACHE_LINE == 0)
+                    __builtin_prefetch(ahead + (k * LINES_TOGETHER + i * LANES) * size);
+                totals[i] += load_weights(type, line[i] + k * size) * load(row + k);
+            }
+        }
+        UNROLLED
+        for (int i = 0; i < LINES_TOGETHER; i++) {
+            if (k == depth)
+                break;
+            char rest[VECTOR_BYTES] = {0};
+            memcpy(rest, line[i] + k * size, (depth - k) * size);
+            totals[i] += load_weights(type, rest) * load_part(row + k, depth - k);
+        }
+        const vector sums = sum_each(true, totals);
+        memcpy(results + first, &sums, LINES_TOGETHER * sizeof *results);
+    }
+}
+
+static void multiply_lines(const float_lines *lines, const float *row, float *results)
+{
+    if (lines->type == TN_F32)
+        multiply_lines_of(TN_F32, lines, row, results);
+    else if (lines->type == TN_F16)
+        multiply_lines_of(TN_F16, lines, row, results);
+    else
+        multiply_lines_of(TN_BF16, lines, row, results);
 }

@@ -53,6 +53,7 @@ enum {
     FULL_PANEL_ROWS = 6,  /* of the widest panel, whose sums take three quarters of the registers */
     MOST_ROWS = 8,        /* of others: each row's pointer takes a general register */
     FEW_ROWS = 4,         /* the most of multiply_few */
+    LINES_TOGETHER = 4,   /* that go side by side where the lanes run along them */
     FEW_ROWS_VECTORS = 8, /* the most that it takes side by side */
 };
 
@@ -70,6 +71,13 @@ typedef struct panel_product {
     int64_t run;          /* unless 0, the depth offsets come in consecutive runs of this length */
     const char *upcoming; /* the next panel, to be prefetched, or NULL */
 } panel_product;
+
+/* Weights that are contiguous along the sum, of f32 or a 16-bit float type. */
+typedef struct float_lines {
+    const char *data;
+    tn_type type;
+    int64_t pitch, count, depth;
+} float_lines;
 
 /* A tile whose elements are grouped into sets, such as those that a reduction combines. Each row
  * is a set if `along`, and otherwise each column is. */
@@ -213,6 +221,9 @@ typedef struct typed_routines {
     /* Like multiply, for whole panels of a stored type that lie `panel_bytes` apart. Does the first
      * few within the width, and gives their width, which may be 0. */
     int64_t (*multiply_few)(const panel_product *product, tn_type type, int64_t panel_bytes);
+    /* One row by each line. Writes a multiple of LINES_TOGETHER results. */
+    void (*multiply_lines)(const float_lines *lines, const float *row, float *results);
+    bool widens_f16; /* in registers, which these two need for that type */
     /* Applies a Winograd transform. Returns false if TO_BLOCK gave a NaN or an infinity. */
     bool (*transform)(transform_kind kind, const square_series *squares);
     /* Reads its sources in whole vectors, each before it writes there. Returns false if a target

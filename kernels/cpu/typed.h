@@ -92,6 +92,8 @@ const typed_routines TABLE_NAME = {
 #endif
 #if SCALAR_IS_FLOAT && SCALAR_BYTES == 4
     .multiply_few = multiply_few,
+    .multiply_lines = multiply_lines,
+    .widens_f16 = WIDENS_F16,
     .transform = transform,
     .mix_rows = mix_rows,
 #endif

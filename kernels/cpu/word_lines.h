@@ -5,9 +5,10 @@
  * is applied to a word's sum, as a multiple of the sum of its activations. */
 #pragma once
 
+#include "four_lines.h"
 #include "word_rows.h"
 
-enum { LINES_AHEAD_BYTES = 2048 };
+enum { SCALES_AHEAD = 256 };
 
 /* LINES_TOGETHER lines, and the row that they are multiplied by. */
 typedef struct line_group {
@@ -71,8 +72,9 @@ INLINE void add_words(const arithmetic kind, const int bits, const bool has_zero
         return;
     UNROLLED
     for (int i = 0; i < LINES_TOGETHER; i++) {
-        sums[i] = load_floats(group->row + format->sums + word) *
-                  -(has_zeros ? of_blocks(group, group->zeros, i, word) : splat_float(format->middle));
+        sums[i] =
+            load_floats(group->row + format->sums + word) *
+            -(has_zeros ? of_blocks(group, group->zeros, i, word) : splat_float(format->middle));
         if (kind == IN_ROUNDED)
             sums[i] += to_floats(words[i]) * load_floats(group->row + format->scales + word);
     }
@@ -90,36 +92,15 @@ INLINE void add_words(const arithmetic kind, const int bits, const bool has_zero
             (vector)((float_vector)totals[i] + sums[i] * of_blocks(group, group->scales, i, word));
 }
 
-INLINE vector add_totals(const arithmetic kind, vector a, vector b)
-{
-    return kind == IN_INTEGERS ? a + b : (vector)((float_vector)a + (float_vector)b);
-}
-
-/* Each four lanes get the sums of two pairs of `a` there, and of two pairs of `b`. */
-INLINE vector add_neighbours(const arithmetic kind, vector a, vector b)
-{
-    const lane_mask lane = lane_numbers();
-    const lane_mask even = (lane & ~3) + (lane & 1) * 2 + (lane >> 1 & 1) * LANES;
-    return add_totals(kind, shuffle(a, b, even), shuffle(a, b, even + 1));
-}
-
-/* The sum of each vector's lanes, in the first four. */
-INLINE vector sum_each(const arithmetic kind, const vector *totals)
-{
-    vector sums = add_neighbours(kind, add_neighbours(kind, totals[0], totals[1]),
-                                 add_neighbours(kind, totals[2], totals[3]));
-    UNROLLED
-    for (int distance = LANES / 2; distance >= LINES_TOGETHER; distance /= 2)
-        sums = add_totals(kind, sums, shuffle(sums, sums, lane_numbers() ^ distance));
-    return sums;
-}
-
 INLINE vector multiply_group(const arithmetic kind, const int bits, const bool has_zeros,
                              const line_group *group)
 {
     const int64_t words = group->format->words;
     const char *ahead = group->words + LINES_TOGETHER * group->pitch + LINES_AHEAD_BYTES;
     vector totals[LINES_TOGETHER] = {0};
+    for (int64_t i = 0; kind != IN_INTEGERS && i < LINES_TOGETHER * group->format->blocks;
+         i += GROUP)
+        __builtin_prefetch(row_of(group->scales, LINES_TOGETHER) + SCALES_AHEAD + i);
     int64_t word = 0;
     for (; NEARLY_ALWAYS(word + LANES <= words); word += LANES) {
         UNROLLED
@@ -128,11 +109,13 @@ INLINE vector multiply_group(const arithmetic kind, const int bits, const bool h
         add_words(kind, bits, has_zeros, group, word, LANES, totals);
     }
     if (word < words) {
-        for (int64_t i = word * WORD_BYTES; i < words * WORD_BYTES; i += CACHE_LINE / LINES_TOGETHER)
+        for (int64_t i = word * WORD_BYTES; i < words * WORD_BYTES;
+             i += CACHE_LINE / LINES_TOGETHER)
             __builtin_prefetch(ahead + i * LINES_TOGETHER);
         add_words(kind, bits, has_zeros, group, word, words - word, totals);
     }
-    return sum_each(kind, totals) - (kind == IN_INTEGERS ? group->row[group->format->sums] : 0);
+    return sum_each(kind != IN_INTEGERS, totals) -
+           (kind == IN_INTEGERS ? group->row[group->format->sums] : 0);
 }
 
 /* Each of the last lines is a group by itself. */

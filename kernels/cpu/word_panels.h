@@ -7,7 +7,11 @@
 
 #include "dot.h"
 
-enum { PANEL_VECTORS = VECTOR_REGISTERS / 8, PANEL_WIDTH = PANEL_VECTORS * LANES };
+enum {
+    PANEL_VECTORS = VECTOR_REGISTERS / 8,
+    PANEL_WIDTH = PANEL_VECTORS * LANES,
+    LINES_AHEAD = LANES / 2
+};
 
 INLINE float_vector of_block(const word_format *format, const word_lines *lines, tile values,
                              int64_t word, int64_t line)
@@ -90,12 +94,12 @@ static void unpack(const word_format *format, const word_lines *lines, void *pan
 typedef struct panel_pass {
     const word_lines *lines;
     const scalar *panel;
-    const scalar *left[WORD_ROWS];
-    tile results;
+    tile rows, results;
+    const char *upcoming; /* LINES_AHEAD lines of the next panel, or NULL */
 } panel_pass;
 
 /* Takes `together` parts of a word. */
-INLINE void sum_parts(const int bits, const panel_pass *pass, int64_t place, const scalar *right,
+INLINE void sum_parts(const int bits, const scalar *const *left, int64_t place, const scalar *right,
                       vector (*sums)[PANEL_VECTORS], const int rows, const int vectors,
                       const int together)
 {
@@ -110,7 +114,7 @@ INLINE void sum_parts(const int bits, const panel_pass *pass, int64_t place, con
     }
     UNROLLED
     for (int row = 0; row < rows; row++) {
-        const scalar *lane = pass->left[row] + place;
+        const scalar *lane = left[row] + place;
         const vector activations[] = {splat(*lane), splat(lane[(together - 1) * LANES])};
         UNROLLED
         for (int i = 0; i < vectors; i++)
@@ -118,17 +122,28 @@ INLINE void sum_parts(const int bits, const panel_pass *pass, int64_t place, con
     }
 }
 
+/* The words belong to one vector of them. */
 INLINE void sum_words(const int bits, const panel_pass *pass, int64_t first, int64_t end,
                       vector (*sums)[PANEL_VECTORS], const int rows, const int vectors)
 {
     const int parts = parts_of(IN_ROUNDED, bits), together = bits < 8 ? 2 : 1;
-    const scalar *right = pass->panel + (first - pass->lines->first) * parts * PANEL_WIDTH;
-    for (int64_t word = first; NEARLY_ALWAYS(word < end); word++, right += parts * PANEL_WIDTH) {
-        const int64_t place = word + (word & -LANES) * (parts - 1);
+    const int64_t done = first - pass->lines->first, pitch = pass->rows.pitch;
+    const scalar *right = pass->panel + done * parts * PANEL_WIDTH;
+    if (pass->upcoming && first % LANES == 0) {
+        UNROLLED
+        for (int i = 0; i < LINES_AHEAD; i++)
+            __builtin_prefetch(pass->upcoming + i * pass->lines->pitch + done * WORD_BYTES, 0, 2);
+    }
+    const scalar *upper = row_of(pass->rows, 0) + first + (first & -LANES) * (parts - 1);
+    const scalar *lower = upper + WORD_ROWS / 2 * pitch, *last = upper + (end - first);
+    for (; NEARLY_ALWAYS(upper < last); upper++, lower++, right += parts * PANEL_WIDTH) {
+        __asm__("" : "+r"(upper), "+r"(lower)); /* a pointer for each row would be spilled */
+        const scalar *const left[] = {upper, upper + pitch, upper + 2 * pitch,
+                                      lower, lower + pitch, lower + 2 * pitch};
         UNROLLED
         for (int part = 0; part < parts; part += together)
-            sum_parts(bits, pass, place + part * LANES, right + part * PANEL_WIDTH, sums, rows,
-                      vectors, together);
+            sum_parts(bits, left, part * LANES, right + part * PANEL_WIDTH, sums, rows, vectors,
+                      together);
     }
 }
 
@@ -143,10 +158,11 @@ INLINE void multiply_integers(const word_format *format, const panel_pass *pass,
         UNROLLED
         for (int i = 0; i < vectors; i++)
             sums[row][i] = (lines->first ? load(row_of(pass->results, row) + i * LANES)
-                                         : -splat(pass->left[row][format->sums])) -
+                                         : -splat(row_of(pass->rows, row)[format->sums])) -
                            load(shifted + i * LANES);
     }
-    sum_words(8, pass, lines->first, lines->first + lines->words, sums, rows, vectors);
+    for (int64_t word = lines->first, last = word + lines->words; word < last; word += LANES)
+        sum_words(8, pass, word, smaller(word + LANES, last), sums, rows, vectors);
     UNROLLED
     for (int row = 0; row < rows; row++) {
         UNROLLED
@@ -165,14 +181,16 @@ INLINE void multiply_rounded(const int bits, const word_format *format, const pa
     for (int64_t word = lines->first, end; word < last; word = end) {
         end = smaller(last, (format->block_of[word] + 1) * format->block_words);
         vector sums[WORD_ROWS][PANEL_VECTORS] = {0};
-        sum_words(bits, pass, word, end, sums, rows, vectors);
+        for (int64_t first = word; first < end; first = (first | (LANES - 1)) + 1)
+            sum_words(bits, pass, first, smaller((first | (LANES - 1)) + 1, end), sums, rows,
+                      vectors);
         UNROLLED
         for (int i = 0; i < vectors; i++) {
             const float_vector scales = of_block(format, lines, lines->scales, word, i * LANES);
             const float_vector zeros = of_block(format, lines, lines->zeros, word, i * LANES);
             UNROLLED
             for (int row = 0; row < rows; row++) {
-                const float *own = (const float *)pass->left[row] + word;
+                const float *own = (const float *)row_of(pass->rows, row) + word;
                 scalar *total = row_of(pass->results, row) + i * LANES;
                 const float_vector sum =
                     to_floats(sums[row][i]) * own[format->scales] - zeros * own[format->sums];
@@ -182,18 +200,20 @@ INLINE void multiply_rounded(const int bits, const word_format *format, const pa
     }
 }
 
-/* Rows past the end repeat the last one. */
 INLINE void multiply_panel_of(const arithmetic kind, const int bits, const word_format *shared,
                               const word_lines *given, const scalar *panel, tile rows,
                               int64_t count, tile results)
 {
     const word_format format = *shared; /* copies, which no store can change */
     const word_lines lines = *given;
-    for (int64_t first = 0, height; first < count; first += height) {
-        panel_pass pass = {&lines, panel, .results = {row_of(results, first), results.pitch}};
-        UNROLLED
-        for (int row = 0; row < WORD_ROWS; row++)
-            pass.left[row] = row_of(rows, smaller(first + row, count - 1));
+    for (int64_t first = 0, height, ahead = 0; first < count;
+         first += height, ahead += LINES_AHEAD) {
+        panel_pass pass = {&lines,
+                           panel,
+                           {row_of(rows, first), rows.pitch},
+                           .results = {row_of(results, first), results.pitch}};
+        if (lines.upcoming && ahead < PANEL_WIDTH)
+            pass.upcoming = lines.upcoming + ahead * lines.pitch;
         if (kind == IN_ROUNDED) {
             height = WORD_ROWS / 2;
             multiply_rounded(bits, &format, &pass, WORD_ROWS / 2, PANEL_VECTORS);

@@ -14,7 +14,7 @@ typedef enum arithmetic {
     IN_INTEGERS, /* 8-bit activations, no scales, and i32 results */
 } arithmetic;
 
-enum { WORD_BYTES = 4, LINES_TOGETHER = 4, WORD_ROWS = 6 };
+enum { WORD_BYTES = 4, WORD_ROWS = 6 };
 
 typedef struct word_format {
     arithmetic arithmetic;
@@ -39,6 +39,7 @@ typedef struct word_lines {
     /* Floats, which are read in whole vectors. The zeros have the weights' shift, or no data.
      * multiply_lines wants a row for each line, and a panel one for each block of these words. */
     tile scales, zeros;
+    const char *upcoming; /* the words of the next panel, with the same pitch, or NULL */
 } word_lines;
 
 typedef struct word_routines {
@@ -59,7 +60,7 @@ typedef struct word_routines {
      * For floats it is the weights, as typed_routines.multiply takes them. */
     void (*unpack)(const word_format *format, const word_lines *lines, void *panel);
     /* Prepared rows by a panel of integers. Adds to the results unless the words are the first.
-     * They must have room for a whole panel and a multiple of WORD_ROWS rows. */
+     * They must have room for a whole panel, and both for a multiple of WORD_ROWS rows. */
     void (*multiply_panel)(const word_format *format, const word_lines *lines, const void *panel,
                            tile rows, int64_t count, tile results);
 } word_routines;
