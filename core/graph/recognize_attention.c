@@ -360,6 +360,11 @@ static tn_node build_attention(spelled_attention *s, tn_node last_product)
     kv[0].is_transposed = !kv[0].is_transposed;
 
     joined_masks joined = join_masks(&s->path, s->masks, s->mask_count, shape);
+    /* Exporters widen f16 values only for the last product, which would copy a whole cache. The
+     * scores have been rounded to that type already. */
+    if (joined.options.length && q.type == s->product->inputs[0]->type && kv[0].type == q.type &&
+        kv[1].type == q.type)
+        type = q.type;
     joined.options.scale = s->scale;
     joined.options.flags |= s->zeroes_nan || s->guarded ? 0 : TN_ATTENTION_NAN_IF_EMPTY;
     tn_node queries = tn_reshape(matrices_of(q, type), shape_with(shape, (int)shape.rank - 1, -1));

@@ -53,7 +53,8 @@ typedef tn_status tn_decoder_build_fn(void *user, const tn_piece *piece, tn_node
  * cache, with the type of `x`. */
 TN_API tn_node tn_piece_cache(const tn_piece *piece, const char *name, tn_node x);
 /* bool [B, 1, T, rows]: the rows that each token sees, which are less than `window` before it
- * unless that is 0. Attention that is spelled out with this mask reads only those rows. */
+ * unless that is 0. Attention that is spelled out with this mask reads only those rows, and
+ * runs in the type of the cache if its scores have that. */
 TN_API tn_node tn_piece_mask(const tn_piece *piece, int64_t window);
 /* What tn_decoder_set_input was given, or NULL. What is computed from such inputs and weights alone
  * is not computed again for each token. */

@@ -75,7 +75,7 @@ static const char *grouped(const char *lengths, int type)
     return text;
 }
 
-/* As a converter to f16 leaves a model whose inputs and outputs keep their types. */
+/* In f16, with caches that keep their type at the ports, and values that are widened. */
 static const char *converted(void)
 {
     static char text[4096];
@@ -189,7 +189,7 @@ typedef struct trial {
     uint32_t flags;   /* that the decoder must have */
     int64_t capacity; /* likewise */
     double bound;     /* default: f32's */
-    bool has_no_past, widens_cache;
+    bool has_no_past;
 } trial;
 
 /* The last step reads each cache through one attention, with a length and no mask. */
@@ -261,7 +261,7 @@ static void compare(const char *devices, trial with)
             run_peer(&peer, i, tokens, step && !with.has_no_past ? end - 1 : 0, end, expected);
             assert_close(logits[step] + i * WORDS, expected, WORDS, with.bound ? with.bound : 1e-4);
         }
-    if (!(with.flags & TN_DECODER_EACH_LENGTH) && !with.widens_cache)
+    if (!(with.flags & TN_DECODER_EACH_LENGTH))
         assert_lean_step(decoder);
     tn_decoder_free(decoder);
     session_close(&ours);
@@ -295,7 +295,7 @@ static void other_spellings_get_a_fixed_cache_too(void **state)
         "Less behind three -> near; And causal near -> seen; Where seen s low -> m;";
     const char *last_only =
         "tensor back i64[] -1; Gather y back -> end axis=1; MatMul end head -> logits";
-    compare(*state, (trial){converted(), 1, .bound = 2e-2, .widens_cache = true});
+    compare(*state, (trial){converted(), 1, .bound = 2e-2});
     for (uint32_t batch = 1; batch <= 2; batch++) {
         compare(*state, (trial){concatenating(GIVEN_POSITIONS, window, HEAD), .batch = batch});
         compare(*state, (trial){concatenating(OWN_POSITIONS, ADDED_MASK, HEAD), .batch = batch});
