@@ -47,7 +47,7 @@ class Twins:
     def __init__(self, model, loss_fn=classify, optimizer=sgd, device="cpu", **options):
         self.models = [copy.deepcopy(model), model]
         self.optimizers = [optimizer(each) for each in self.models]
-        self.loss_fn, self.traces = loss_fn, 0
+        self.loss_fn, self.traces, self.most_norm = loss_fn, 0, options.get("max_grad_norm")
 
         def counted(*args, **kwargs):
             self.traces += 1
@@ -62,6 +62,8 @@ class Twins:
         self.optimizers[0].zero_grad()
         expected = self.loss_fn(self.models[0], *args, **kwargs)
         expected.backward()
+        if self.most_norm:
+            nn.utils.clip_grad_norm_(self.models[0].parameters(), self.most_norm)
         self.optimizers[0].step()
         assert actual == pytest.approx(expected.item(), rel=1e-4, abs=1e-6)
 
@@ -117,6 +119,10 @@ def test_a_scheduler_changes_rate_and_momentum_without_new_plans(make):
     assert twins.traces <= 2
 
 
+def test_clipping_spans_the_groups():
+    Twins(mlp(), optimizer=in_groups, max_grad_norm=0.3).agree(steps=4)
+
+
 def test_tied_frozen_and_unused_weights():
     model = nn.Sequential(nn.Linear(6, 6), nn.Linear(6, 6), nn.Tanh(), nn.Linear(6, 3))
     model[1].weight = model[0].weight
@@ -130,8 +136,9 @@ def test_tied_frozen_and_unused_weights():
     assert model[1].weight is model[0].weight and model.unused not in twins.optimizers[1].state
 
 
-def test_batch_norm_modes_and_shapes():
-    twins = Twins(mlp(nn.BatchNorm1d(8)))
+@pytest.mark.parametrize("momentum", [0.3, None])
+def test_batch_norm_modes_and_shapes(momentum):
+    twins = Twins(mlp(nn.BatchNorm1d(8, momentum=momentum)))
     for size, is_training in (5, True), (5, True), (5, False), (3, True), (5, True):
         for model in twins.models:
             model[1].train(is_training)
@@ -282,14 +289,13 @@ def test_an_overflow_in_f16_skips_the_step_of_every_group():
 
 
 def test_losses_keep_their_values_and_the_step_is_collected(device):
-    twins, batches = Twins(mlp(), device=device), [batch_of() for _ in range(3)]
-    expected = classify(twins.models[0], *batches[0]).item()
-    losses = [twins.step(*batch) for batch in batches]
+    twins = Twins(nn.ParameterList([torch.ones(2)]), lambda m, x: m[0] @ x, device=device)
+    losses = [twins.step(torch.full((2,), value)) for value in (1.0, 2.0, 3.0)]
     step = weakref.ref(twins.step)
     del twins
     gc.collect()
-    assert step() is None and len({loss.item() for loss in losses}) == 3
-    assert f"{losses[0]:.4f}" == f"{expected:.4f}" and sum(losses[:1]) == float(losses[0])
+    assert step() is None and [f"{loss:.2f}" for loss in losses] == ["2.00", "3.60", "3.66"]
+    assert sum(losses) == pytest.approx(9.26) and losses[0] < losses[1].item()
 
 
 def test_a_bad_label_is_reported_and_the_next_step_works():

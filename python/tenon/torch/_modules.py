@@ -1,10 +1,11 @@
-"""Keeping a trace's fake tensors out of the model, whose code may store them in its modules."""
+"""The state in a model's modules while it is traced, which must leave them as they were."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from ._trace import Trace, tensors_in
 
@@ -26,6 +27,23 @@ def _is_state(trace: Trace, old: Any, new: Any) -> bool:
     return both and trace.has_read(old) and (old.shape, old.dtype) == (new.shape, new.dtype)
 
 
+def _average_evenly(norm: torch.nn.Module, undo: ExitStack) -> None:
+    """Without a momentum, batch norm reads its count of batches. This keeps that on the device."""
+    statistics, before = (norm.running_mean, norm.running_var), []
+
+    def keep(*_: Any) -> None:
+        before[:] = [each.clone() for each in statistics]
+
+    def blend(*_: Any) -> None:
+        for old, new in zip(before, statistics):
+            new.copy_(old + (new - old) / norm.num_batches_tracked)
+
+    norm.momentum = 1.0
+    undo.callback(setattr, norm, "momentum", None)
+    undo.enter_context(norm.register_forward_pre_hook(keep))
+    undo.enter_context(norm.register_forward_hook(blend))
+
+
 @contextmanager
 def left_intact(modules: list[torch.nn.Module], trace: Trace) -> Iterator[None]:
     """Restores each module that has stored a traced tensor. `self.mean = f(self.mean)` becomes a
@@ -33,7 +51,12 @@ def left_intact(modules: list[torch.nn.Module], trace: Trace) -> Iterator[None]:
     saved = [[(each, each.copy()) for each in _containers(module)] for module in modules]
     states = []
     try:
-        yield
+        with ExitStack() as undo:
+            for each in modules:
+                is_tracking = isinstance(each, _BatchNorm) and each.track_running_stats
+                if is_tracking and each.training and each.momentum is None:
+                    _average_evenly(each, undo)
+            yield
     finally:
         for containers in saved:
             changes = [change for pair in containers for change in _replaced(*pair)]

@@ -57,14 +57,14 @@ def _plain_ops() -> Iterator[None]:
     before = cuda.fp16_bf16_reduction_math_sdp_allowed(), mkldnn.enabled
     is_recording = torch.is_grad_enabled()
     cuda.allow_fp16_bf16_reduction_math_sdp(True)  # despite the name, for every device
-    mkldnn.enabled = False
+    torch._C._set_mkldnn_enabled(False)
     torch.clear_autocast_cache()
     try:
         with torch.inference_mode(False), torch.set_grad_enabled(is_recording):
             yield
     finally:
         cuda.allow_fp16_bf16_reduction_math_sdp(before[0])
-        mkldnn.enabled = before[1]
+        torch._C._set_mkldnn_enabled(before[1])
         torch.clear_autocast_cache()
 
 
@@ -177,8 +177,7 @@ class Program:
         read = self._read.union(*(guard.place.recipe.sources for guard in trace.guards))
         if both := read & (changed.keys() | self.mirror.assigned.keys()):
             raise UnsupportedError(
-                f"the code reads the value of {min(both).decode()}, which "
-                "changes on the device, as batch norm does with momentum=None"
+                f"the code reads the value of {min(both).decode()}, which changes on the device"
             )
         self._read = read
         for name, tensor in changed.items():

@@ -104,12 +104,12 @@ class Step:
         self,
         model: torch.nn.Module,
         loss_fn: Callable[..., Any],
-        optimizer: torch.optim.Optimizer,
         autocast: torch.dtype | None,
         program: Program,
+        updates: Updates,
     ) -> None:
         self._model, self._loss_fn, self._autocast = model, loss_fn, autocast
-        self._program, self._updates = program, Updates(optimizer, program)
+        self._program, self._updates = program, updates
         self._modules = list(model.modules())
         self._mode: tuple[list[bool], list[bool]] = [], []
         self._mode_key: Hashable = None
@@ -208,21 +208,25 @@ def compile_step(
     device: str | Device | None = None,
     autocast: str | torch.dtype | None = None,
     *,
+    max_grad_norm: float | None = None,
     precision: str = "full",
     strict: bool = False,
 ) -> Step:
     """A function that does `loss_fn(model, *batch).backward()` and `optimizer.step()` on a device.
 
     The weights then live there, and PyTorch's stay as they are until `sync()`. `optimizer` is SGD,
-    Adam or AdamW, and `autocast` is None, "bf16" or "f16". With `strict`, no op falls back to the
-    CPU.
+    Adam or AdamW, and `autocast` is None, "bf16" or "f16". `max_grad_norm` clips as clip_grad_norm_
+    does. With `strict`, no op falls back to the CPU.
     """
     if not isinstance(model, torch.nn.Module):
         raise ArgumentError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
     if autocast not in _AUTOCAST:
         raise ArgumentError(f'autocast is None, "bf16" or "f16", not {autocast!r}')
+    if max_grad_norm is not None and not max_grad_norm > 0:
+        raise ArgumentError(f"max_grad_norm must be above 0, not {max_grad_norm}")
     named = list(chain(model.named_parameters(), model.named_buffers()))
     if any(torch.nn.parameter.is_lazy(tensor) for _, tensor in named):
         raise ArgumentError("the model has lazy modules; call it once to give them their weights")
     program = Program(open_context(device, strict), precision, named)
-    return Step(model, loss_fn, optimizer, _AUTOCAST[autocast], program)
+    updates = Updates(optimizer, program, max_grad_norm)
+    return Step(model, loss_fn, _AUTOCAST[autocast], program, updates)

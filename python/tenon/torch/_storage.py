@@ -39,12 +39,14 @@ class Layout(NamedTuple):
 
     def covers(self, size: int) -> bool:
         """Whether it names each element of a storage of that size once."""
+        if size == 0:
+            return True
         stride = 1
         for axis in reversed(self.moving()):
             if self.strides[axis] != stride:
                 return False
             stride *= self.shape[axis]
-        return prod(self.shape) == size and stride == max(size, 1)
+        return prod(self.shape) == stride == size
 
 
 class Cut(NamedTuple):

@@ -23,10 +23,9 @@ from .._errors import UnsupportedError
 from ._curves import Curves
 from ._mirror import Mirror, store
 from ._nodes import DTYPES, Node, constant, tn
-from ._reads import depends_on_data
 from ._recipes import Guard, Known, Place, Recipe, of_tensor, op_result, overwritten
 from ._storage import Contents, Layout
-from .ops import TRANSLATIONS, Call
+from .ops import COMPOSED, TRANSLATIONS, Call
 
 _RENAMED = {"self": "x", "input": "x", "from": "low", "to": "high"}
 
@@ -246,11 +245,11 @@ class Trace(TorchDispatchMode):
         given = tensors_in((args, kwargs))
         args, kwargs = tree_map_only(Tensor, self._stand_in, (args, kwargs))
         operands = tensors_in((args, kwargs))
-        if all(map(self._is_constant, operands)) and not (facts.is_random or "empty" in facts.name):
+        if all(map(self._is_constant, operands)) and not facts.is_random:
             results = op(*args, **kwargs)
             for result in tensors_in(results):
                 self._values.setdefault(result.untyped_storage(), None)
-            return results
+            return results.zero_() if "empty" in facts.name else results
         # Autograd decides what has a gradient. It sees the user's ops, but not their parts.
         hidden = {
             operand
@@ -278,9 +277,8 @@ class Trace(TorchDispatchMode):
         if facts.name == "_local_scalar_dense":
             return self.read(args[0]).item()
         with self:
-            results = depends_on_data(facts.name, args, kwargs)
-            if results is NotImplemented and facts.is_composite:
-                results = op.decompose(*args, **kwargs)
+            parts = op.decompose if facts.is_composite else COMPOSED.get(facts.name)
+            results = parts(*args, **kwargs) if parts else NotImplemented
         if results is NotImplemented and facts.name in TRANSLATIONS:
             results = self._translate(op, facts, args, kwargs)
         return self._take_apart(op, args, kwargs) if results is NotImplemented else results
@@ -312,7 +310,8 @@ class Trace(TorchDispatchMode):
 
     def _take_apart(self, op: Op, args: Any, kwargs: Any) -> Any:
         parts = getattr(op, "impl_aten", None) or decomposition_table.get(op)
-        if parts and op not in self._active[:-1]:
+        # An op of `prims` leads back to ATen's, which may be the one that led here.
+        if parts and not (op.namespace == "prims" and op in self._active[:-1]):
             with self:
                 results = parts(*args, **kwargs)
             if results is not NotImplemented:
@@ -354,15 +353,15 @@ class Trace(TorchDispatchMode):
     def _translate(self, op: Op, facts: Facts, args: Any, kwargs: Any) -> Any:
         results = self._infer(op, args, kwargs)
         first, (function, takes) = tensors_in(results)[0], TRANSLATIONS[facts.name]
-        if not any(result.numel() for result in tensors_in(results)):
-            return self._give(results, [None])
         named = {_RENAMED.get(key, key): it for key, it in _by_name(op, args, kwargs).items()}
         taken = {name: named[name] for name in takes if name in named}
         if facts.name == "bernoulli" and "p" in taken:
             taken["x"] = None  # it gives only the shape
         operands = tensors_in(taken)
         recipes = self._recipes(op, facts, (args, kwargs), operands, results)
-        call = Call(self.graph, facts.name, tuple(first.shape), first.dtype, named, {})
+        if not any(result.numel() for result in tensors_in(results)):
+            return self._give(results, [None], recipes)
+        call = Call(self.graph, facts.name, tuple(first.shape), first.dtype, {})
         try:
             if facts.is_random and recipes:
                 nodes: Any = self._drawn(recipes[0], first)

@@ -102,12 +102,25 @@ def _wide(weight: Tensor) -> torch.dtype:
     return torch.promote_types(weight.dtype, torch.float32)
 
 
+def _clipped(
+    gradients: dict[Tensor, Node], scale: Node | None, most: float | None
+) -> dict[Tensor, Node]:
+    """Across all groups. With a loss scale, all are NaN if one is not finite, and so are skipped."""
+    unscaled = (each.widen() / scale if scale else each.widen() for each in gradients.values())
+    norm = tn.sqrt(reduce(Node.__add__, (tn.sum(tn.square(each)) for each in unscaled)))
+    factor = tn.minimum(norm.like(most) / (norm + 1e-6), norm.like(1)) if most else norm.like(1)
+    factor = factor.where(tn.is_finite(norm), float("nan")) if scale else factor
+    return {weight: each.widen() * factor for weight, each in gradients.items()}
+
+
 class Updates:
     """Adds the optimiser's step to a program's graphs."""
 
-    def __init__(self, optimizer: torch.optim.Optimizer, program: Program) -> None:
+    def __init__(
+        self, optimizer: torch.optim.Optimizer, program: Program, most_norm: float | None
+    ) -> None:
         self._kind = _kind_of(optimizer)
-        self._optimizer, self._program = optimizer, program
+        self._optimizer, self._program, self._most_norm = optimizer, program, most_norm
         self._groups: list[_Group] = []
         self._state, self._key = optimizer.state, -1
         self._seen: list[dict[str, Any]] | None = None
@@ -152,10 +165,8 @@ class Updates:
     def add(self, gradients: dict[Tensor, Node], scale: Node | None) -> None:
         """Adds one step on those weights. Their gradients hold the scale, if there is one."""
         mirror, trained = self._program.mirror, self._trained(set(gradients))
-        if scale and len(trained) > 1:  # if one group skips a step, all do
-            total = reduce(Node.__add__, (tn.sum(each.widen()) for each in gradients.values()))
-            for _, (first, *_) in trained:
-                gradients[first] = gradients[first].where(tn.is_finite(total), float("nan"))
+        if self._most_norm or (scale and len(trained) > 1):
+            gradients = _clipped(gradients, scale, self._most_norm)
         for index, (own, weights) in enumerate(trained):
             named = {mirror.name(weight): weight for weight in weights}
             if not own.admit(named, self._state):

@@ -74,7 +74,11 @@ def _bitwise(call: Call, x: Operand, other: Operand) -> Any:
 
 @translates(*_COMPARISONS)
 def _comparison(call: Call, x: Node, other: Operand) -> Any:
-    dtype = torch.result_type(call.arguments["x"], call.arguments["other"])
+    examples = (
+        torch.empty((0,) * it.rank, dtype=it.dtype) if isinstance(it, Node) else it
+        for it in (x, other)
+    )
+    dtype = torch.result_type(*examples)
     dtype = torch.int32 if dtype == torch.bool else dtype
     return getattr(tn, _COMPARISONS[call.name])(x.to(dtype), as_node(call.graph, other, dtype))
 
@@ -218,8 +222,7 @@ def _ones(call: Call) -> Node:
     return call.node(1)
 
 
-@translates("zero", "zeros_like", "new_zeros", "empty", "empty_like", "empty_strided", "new_empty")
-@translates("new_empty_strided", "empty_permuted")
+@translates("zero", "zeros_like", "new_zeros", "empty_like", "new_empty", "new_empty_strided")
 def _zeros(call: Call) -> Node:
     return call.node(0)
 

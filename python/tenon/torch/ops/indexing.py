@@ -8,6 +8,7 @@ import torch
 from ..._c import lib
 from ..._errors import UnsupportedError
 from .._nodes import Node, Operand, Shape, tn
+from .reductions import with_an_axis
 from .table import Call, translates
 
 _PADDINGS = {
@@ -68,12 +69,12 @@ def _embedding(
 
 @translates("index_select")
 def _index_select(call: Call, x: Node, dim: int, index: Node) -> Node:
-    return tn.gather(x if x.rank else x.reshape(1), index, dim)
+    return tn.gather(with_an_axis(x), index, dim)
 
 
 @translates("gather")
 def _gather(call: Call, x: Node, dim: int, index: Node) -> Node:
-    x, index = (each if each.rank else each.reshape(1) for each in (x, index))
+    x, index = with_an_axis(x), with_an_axis(index)
     return tn.gather_elements(x, index, dim)
 
 
@@ -137,7 +138,7 @@ def _scatter(
     reduce: str | None = None,
     include_self: bool = True,
 ) -> Node:
-    x, index = (each if each.rank else each.reshape(1) for each in (x, index))
+    x, index = with_an_axis(x), with_an_axis(index)
     updates = call.node(src or value)
     for axis in range(updates.rank):
         updates = tn.slice(updates, axis, 0, index.shape[axis], 1)

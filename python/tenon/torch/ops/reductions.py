@@ -40,7 +40,7 @@ def reduce(x: Node, name: str, dim: Dims) -> Node:
     return tn.reduce(x, _METHODS[name], _axes(x, dim), True)
 
 
-def _with_an_axis(x: Node) -> Node:
+def with_an_axis(x: Node) -> Node:
     """PyTorch takes a number for a vector of one where it needs an axis."""
     return x if x.rank else x.reshape(1)
 
@@ -54,7 +54,7 @@ def _reduction(call: Call, x: Node, dim: Dims = None) -> Node:
 
 @translates("argmax", "argmin")
 def _position(call: Call, x: Node, dim: int | None) -> Node:
-    return reduce(x.reshape(-1), call.name, 0) if dim is None else reduce(x, call.name, dim)
+    return reduce(x.reshape(-1) if dim is None else with_an_axis(x), call.name, dim or 0)
 
 
 @translates("max", "min")
@@ -62,8 +62,8 @@ def _extreme(call: Call, x: Node, dim: int | None = None) -> Node | list[Node]:
     if dim is None:
         return reduce(x, call.name, None)
     # Along an axis, ties do not share the gradient.
-    position = reduce(_with_an_axis(x), "arg" + call.name, dim)
-    return [tn.gather_elements(_with_an_axis(x), position, dim), position]
+    position = reduce(with_an_axis(x), "arg" + call.name, dim)
+    return [tn.gather_elements(with_an_axis(x), position, dim), position]
 
 
 @translates("var", "var_mean")
@@ -107,7 +107,7 @@ def _histogram(call: Call, x: Node, bins: int, min: float, max: float) -> Node:
 
 @translates("cumsum", "cumprod")
 def _running(call: Call, x: Node, dim: int) -> Node:
-    return tn.scan(_with_an_axis(call.node(x)), _METHODS[call.name], dim)
+    return tn.scan(with_an_axis(call.node(x)), _METHODS[call.name], dim)
 
 
 @translates("topk")
@@ -117,32 +117,32 @@ def _top(call: Call, x: Node, k: int, dim: int, largest: bool) -> list[Node]:
 
 @translates("sort")
 def _sort(call: Call, x: Node, dim: int, descending: bool) -> list[Node]:
-    return top(x, _with_an_axis(x).shape[dim], dim, descending)
+    return top(x, with_an_axis(x).shape[dim], dim, descending)
 
 
 def top(x: Node, count: int, axis: int, largest: bool) -> list[Node]:
     """The first values in sorted order, and where they were."""
     indices = ffi.new("tn_node *")
-    x = _with_an_axis(x.to(torch.int32) if x.dtype == torch.bool else x)
+    x = with_an_axis(x.to(torch.int32) if x.dtype == torch.bool else x)
     return [tn.top_k(x, count, axis, largest, indices), Node(indices[0])]
 
 
 @translates("_softmax")
 def _softmax(call: Call, x: Node, dim: int) -> Node:
-    return tn.softmax(_with_an_axis(call.node(x)), dim)
+    return tn.softmax(with_an_axis(call.node(x)), dim)
 
 
 @translates("_safe_softmax")
 def safe_softmax(call: Call, x: Node, dim: int) -> Node:
     """A row of only -infinity gives zeros."""
-    x = _with_an_axis(call.node(x))
+    x = with_an_axis(call.node(x))
     is_empty = reduce(x, "amax", dim).equals(-math.inf)
     return x.like(0).where(is_empty, tn.softmax(x, dim))
 
 
 @translates("_log_softmax")
 def _log_softmax(call: Call, x: Node, dim: int) -> Node:
-    result = tn.log_softmax(_with_an_axis(call.node(x)), dim)
+    result = tn.log_softmax(with_an_axis(call.node(x)), dim)
     if dim in (-1, x.rank - 1):
         result.logits = x.uncast if x.uncast.dtype.itemsize < x.dtype.itemsize else x
     return result

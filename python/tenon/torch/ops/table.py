@@ -25,7 +25,6 @@ class Call(NamedTuple):
     name: str
     shape: Shape  # these two of the first result
     dtype: torch.dtype
-    arguments: dict[str, Any]  # as PyTorch has them
     changed: dict[str, Node]  # for the translation to fill in: new values of arguments
 
     def node(self, value: Operand) -> Node:
