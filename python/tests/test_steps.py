@@ -277,6 +277,30 @@ def test_work_that_cannot_run_spoils_no_other():
     assert_same(kept, X * 2)
 
 
+@pytest.mark.parametrize("reads", [False, True])
+def test_checkpoints_save_memory_and_change_nothing(reads):
+    def run(call):
+        tenon.manual_seed(0)
+        wide = [
+            nn.Sequential(
+                nn.Linear(4, 256), nn.Dropout(), nn.Tanh(), nn.Linear(256, 4), nn.BatchNorm1d(4)
+            )
+            for _ in range(8)
+        ]
+        net, x = nn.Sequential(*wide).to("cpu", tenon.float64), tenon.randn(200, 4).double()
+        for block in net:
+            x = call(block, x)
+        if reads:
+            x.numpy()
+        x.sin().sum().backward()
+        results = [each.grad.numpy() for each in net.parameters()], list(net.state_dict().values())
+        return results, max(engine_for("cpu").sessions.values(), key=lambda x: x.used_at).memory()
+
+    kept, computed = run(lambda block, x: block(x)), run(tenon.utils.checkpoint.checkpoint)
+    assert_same(kept[0], computed[0])
+    assert computed[1] < kept[1] / 2
+
+
 def count_nodes():
     gc.collect()
     return sum(type(each) is Node for each in gc.get_objects())

@@ -46,6 +46,8 @@ a @ b.mT, a[0] @ b[0, 0], a[0, 0] @ b[0, 0], a @ b[0].T, t.outer(a[0, 0], b[0, 1
 t.einsum("bik,bjk->bij", a, b), t.einsum("...k,jk", a, b[0]), t.einsum("ijk,ijl,ml->mi", a, b, b[0])
 t.zeros(2, 3), t.ones((2,), dtype=t.int32), t.full((2,), 7), t.full_like(a, 0.1), t.eye(2, 3)
 t.arange(5), t.arange(9, 1, -3), t.arange(0, 1, 0.25), t.linspace(0, 1, 5), t.tensor([1.5])
+t.hstack([a, b]), t.vstack([a[0, 0], b[0]]), t.meshgrid(a[0, 0], b[:, 0, 0], indexing="xy")
+a[0].diag(), a[0, 0].diag(), (a / (b > 0)).detach().nan_to_num(), a.new_full((2,), 3)
 a.float().double(), (a * 9).long(), a.bool(), a.half().to(a), a.bfloat16().double(), a[:0].sum(0)
 """
 

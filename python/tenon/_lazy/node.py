@@ -90,6 +90,11 @@ def _scratch_parameters() -> CData:
     return new_parameters(scratch_context())
 
 
+def _stand_in(graph: CData, index: int, form: Form) -> CData:
+    """An input behind a node without a label, so that messages do not show its name."""
+    return lib.tn_stop_gradient(lib.tn_input(graph, b"%d" % index, form[0], to_shape(form[1])))
+
+
 @lru_cache(maxsize=8192)
 def _infer(
     op: Op, forms: tuple[Form | None, ...], attributes: tuple[Any, ...], autocast: int
@@ -99,8 +104,7 @@ def _infer(
     try:
         lib.tn_graph_set_autocast(graph, autocast)
         inputs = [
-            lib.tn_input(graph, b"%d" % index, form[0], to_shape(form[1])) if form else ffi.NULL
-            for index, form in enumerate(forms)
+            _stand_in(graph, index, form) if form else ffi.NULL for index, form in enumerate(forms)
         ]
         built = call(op, inputs, attributes)
         check(lib.tn_graph_status(graph))

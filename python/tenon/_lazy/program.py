@@ -42,6 +42,17 @@ def gradients(loss: CData, *nodes: CData) -> list[CData]:
     return list(results)
 
 
+def begin_stretch(first: CData, *others: CData) -> CData:
+    """Comes after a stretch's inputs, and as end_stretch's first input, before its ops."""
+    lib.tn_recompute_begin(lib.tn_node_graph(first))
+    return first
+
+
+def end_stretch(begun: CData, *results: CData) -> list[CData]:
+    lib.tn_recompute_end(lib.tn_node_graph(begun))
+    return list(results)
+
+
 def build(graph: CData, instructions: Sequence[Instruction]) -> None:
     asked = {place for op, inputs, _, _ in instructions if op is gradients for place in inputs[1:]}
     built: list[Any] = [ffi.NULL, graph]

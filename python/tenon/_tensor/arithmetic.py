@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from math import inf
 from math import log as natural_log
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from .._c import lib
 from .._dtypes import BOOL, F32, FLOATS, I32
@@ -28,6 +31,7 @@ __all__ = [
     "bitwise_right_shift", "logical_and", "logical_or", "logical_xor", "logical_not", "clone",
     "add", "sub", "div", "pow", "round", "trunc", "log2", "log10", "isinf", "relu", "where",
     "masked_fill", "clamp", "clip", "lerp", "addcmul", "addcdiv", "isclose", "allclose", "equal",
+    "nan_to_num",
 ]  # fmt: skip
 
 
@@ -186,6 +190,18 @@ def clamp(input: TensorLike, min: TensorLike = None, max: TensorLike = None) -> 
 
 
 clip = clamp
+
+
+def nan_to_num(
+    input: TensorLike, nan: float = 0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    """An infinity becomes the type's largest number, unless another is given."""
+    x = wrap(floating(input))
+    largest = (
+        (2 - 2**-7) * 2.0**127 if x._type == lib.TN_BF16 else float(np.finfo(x.dtype.dtype).max)
+    )
+    x = x.masked_fill(x == inf, largest if posinf is None else posinf)
+    return x.masked_fill(x == -inf, -largest if neginf is None else neginf).masked_fill(x != x, nan)
 
 
 def lerp(input: TensorLike, end: TensorLike, weight: TensorLike) -> Tensor:

@@ -12,7 +12,7 @@ from .._errors import ArgumentError
 from .._lazy.flush import flush_all
 from .._lazy.node import Node, apply, link_many, number, ordered, variable
 from .._lazy.program import gradients
-from .._lazy.state import state, watch
+from .._lazy.state import state
 from .handle import Handle, blank
 from .operands import TensorLike, typed
 
@@ -153,9 +153,7 @@ def grad(
 
 def zero_gradients(leaves: Iterable[Handle], set_to_none: bool) -> None:
     for each in leaves:
-        if not set_to_none:
-            watch(each, "_has_gradient")
-        keeps_zeros = not set_to_none and each._has_gradient
-        each._set_gradient(None)
-        if keeps_zeros:
+        if set_to_none:
+            each._set_gradient(None)
+        elif each._take_gradient():
             each._set_gradient(apply(lib.tn_broadcast, [number(0, each._type)], each.shape))

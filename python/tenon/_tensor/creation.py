@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "tensor", "as_tensor", "from_numpy", "full", "zeros", "ones", "full_like", "zeros_like",
-    "ones_like", "empty", "empty_like", "arange", "linspace", "eye",
+    "ones_like", "empty", "empty_like", "arange", "linspace", "eye", "is_tensor",
 ]  # fmt: skip
 
 Options: TypeAlias = dict[str, Any]  # the keywords of `finish`
@@ -75,6 +75,10 @@ def as_tensor(data: Any, dtype: Any = None, device: DeviceLike = None) -> Tensor
     if isinstance(data, Handle._public):
         return to(data, dtype=dtype, device=device)
     return tensor(data, dtype, device)
+
+
+def is_tensor(value: object) -> bool:
+    return isinstance(value, Handle)
 
 
 def from_numpy(array: Any) -> Tensor:

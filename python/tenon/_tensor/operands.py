@@ -87,6 +87,10 @@ def promoted(*values: TensorLike, at_least: int = BOOL) -> list[Node]:
         [at_least, *(type for type in numbers if type is not None)],
     )
     common = max((reduce(promote, tier) for tier in tiers if tier), key=CATEGORY.__getitem__)
+    if CATEGORY[common] == 1 and common != I64:
+        limits = np.iinfo(STORAGE[common])
+        fit = [limits.min <= x <= limits.max for x, type in zip(values, numbers) if type == I64]
+        common = common if all(fit) else I64
     return [cast(node, common) if node else number(x, common) for node, x in zip(nodes, values)]
 
 

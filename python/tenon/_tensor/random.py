@@ -18,6 +18,7 @@ from .._errors import ArgumentError
 from .._lazy.engine import Host, Shape
 from .._lazy.node import Node, Op, apply, cast, leaf, number
 from .._lazy.state import repeat, state
+from .arithmetic import add
 from .creation import Options, finish, like, type_among
 from .handle import wrap
 from .operands import TensorLike, floating, sizes_of
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "manual_seed", "initial_seed", "get_rng_state", "set_rng_state", "rand", "randn", "rand_like",
-    "randn_like", "randint", "randperm", "bernoulli", "multinomial",
+    "randn_like", "randint", "randperm", "bernoulli", "multinomial", "normal",
 ]  # fmt: skip
 
 
@@ -144,13 +145,18 @@ def randn_like(input: TensorLike, **options: Any) -> Tensor:
     return randn(input.shape, **like(input, options))
 
 
+def normal(mean: TensorLike, std: TensorLike, size: Any = None, **options: Any) -> Tensor:
+    shape = np.broadcast_shapes(np.shape(mean), np.shape(std)) if size is None else size
+    return add(randn(shape, **options) * std, mean)
+
+
 def _bits(shape: Shape) -> Tensor:
     """48 random bits in each element; a uniform float has 24."""
     high, low = ((rand(shape) * 2**24).long() for _ in range(2))
     return high << 24 | low
 
 
-def randint(low: Any, high: Any = None, size: Any = None, **options: Any) -> Tensor:
+def randint(low: Any = 0, high: Any = None, size: Any = None, **options: Any) -> Tensor:
     """randint(high, size) or randint(low, high, size), without `high` itself."""
     if size is None or high is None:
         low, high, size = 0, low, high if size is None else size

@@ -19,6 +19,7 @@ from .operands import (
     as_handle,
     axes_of,
     axis_of,
+    choose,
     node_of,
     numpy_keywords,
     promoted,
@@ -32,7 +33,8 @@ if TYPE_CHECKING:
 __all__ = [
     "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "permute", "transpose", "movedim",
     "broadcast_to", "select", "narrow", "split", "chunk", "unbind", "cat", "concat", "concatenate",
-    "stack", "tile", "repeat_interleave", "flip", "roll", "tril", "triu",
+    "stack", "tile", "repeat_interleave", "flip", "roll", "tril", "triu", "hstack", "vstack",
+    "meshgrid", "diag",
 ]  # fmt: skip
 
 ON_HOST[lib.tn_reshape] = np.reshape
@@ -160,6 +162,23 @@ def stack(tensors: Sequence[TensorLike], dim: int = 0) -> Tensor:
     return _joined(tensors, lib.tn_stack, dim)
 
 
+def hstack(tensors: Sequence[TensorLike]) -> Tensor:
+    return cat(tensors, min(1, tensors[0].ndim - 1))
+
+
+def vstack(tensors: Sequence[TensorLike]) -> Tensor:
+    return cat([each if each.ndim > 1 else reshape(each, 1, -1) for each in tensors])
+
+
+def meshgrid(*tensors: TensorLike, indexing: str = "ij") -> tuple[Tensor, ...]:
+    swaps = choose("indexing", indexing, {"ij": False, "xy": len(tensors) > 1})
+    sizes = [len(each) for each in tensors]
+    columns = [
+        reshape(each, -1, *(1,) * (len(sizes) - 1 - axis)) for axis, each in enumerate(tensors)
+    ]
+    return tuple(broadcast_to(each, sizes).transpose(0, int(swaps)) for each in columns)
+
+
 def tile(input: TensorLike, *dims: Any) -> Tensor:
     """The whole tensor, so many times along each axis."""
     counts = sizes_of(dims)
@@ -202,3 +221,11 @@ def tril(input: TensorLike, diagonal: int = 0) -> Tensor:
 
 def triu(input: TensorLike, diagonal: int = 0) -> Tensor:
     return as_handle(input).masked_fill(_diagonals(input) < diagonal, 0)
+
+
+def diag(input: TensorLike) -> Tensor:
+    """The diagonal of a matrix, or the matrix that has a vector for its diagonal."""
+    if input.ndim == 2:
+        return flatten(input)[:: input.shape[1] + 1][: min(input.shape)].clone()
+    square = broadcast_to(input, len(input), len(input))
+    return square.masked_fill(_diagonals(square) != 0, 0)

@@ -263,6 +263,12 @@ class Tensor(Handle):
     def new_ones(self, *size: Any, **options: Any) -> Tensor:
         return creation.ones(*size, **creation.like(self, options))
 
+    def new_full(self, size: Any, fill_value: TensorLike, **options: Any) -> Tensor:
+        return creation.full(size, fill_value, **creation.like(self, options))
+
+    def new_tensor(self, data: Any, **options: Any) -> Tensor:
+        return creation.tensor(data, **creation.like(self, options))
+
     # ---- In place ----
 
     def copy_(self, src: TensorLike) -> Tensor:
@@ -392,6 +398,7 @@ class Tensor(Handle):
     maximum = arithmetic.maximum
     lerp = arithmetic.lerp
     masked_fill = arithmetic.masked_fill
+    nan_to_num = arithmetic.nan_to_num
     isnan = arithmetic.isnan
     isinf = arithmetic.isinf
     isfinite = arithmetic.isfinite
@@ -436,6 +443,7 @@ class Tensor(Handle):
     repeat_interleave = shapes.repeat_interleave
     flip = shapes.flip
     roll = shapes.roll
+    diag = shapes.diag
     tril = shapes.tril
     triu = shapes.triu
     gather = indexing.gather

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from .._errors import ArgumentError
+from .._errors import ArgumentError, UnsupportedError
 from .._tensor import Tensor
 from . import functional as F
 from . import init
@@ -19,7 +19,7 @@ __all__ = [
     "Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d",
     "MaxPool1d", "MaxPool2d", "MaxPool3d", "AvgPool1d", "AvgPool2d", "AvgPool3d",
     "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveAvgPool3d", "AdaptiveMaxPool1d",
-    "AdaptiveMaxPool2d", "Upsample",
+    "AdaptiveMaxPool2d", "Upsample", "ZeroPad2d",
 ]  # fmt: skip
 
 
@@ -107,10 +107,12 @@ class _MaxPool(Module):
         stride: Sizes | None = None,
         padding: Sizes = 0,
         dilation: Sizes = 1,
-        *,
+        return_indices: bool = False,
         ceil_mode: bool = False,
     ) -> None:
         super().__init__()
+        if return_indices:
+            raise UnsupportedError("a pool does not give its indices")
         self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
         self.dilation, self.ceil_mode = dilation, ceil_mode
 
@@ -265,6 +267,17 @@ class AdaptiveMaxPool2d(_AdaptivePool):
     """[N, C, H, W] -> [N, C, *output_size], by maxima."""
 
     _axes, _reduce = 2, Tensor.amax
+
+
+class ZeroPad2d(Module):
+    """Zeros round [..., H, W]: so many on each side, or (left, right, top, bottom)."""
+
+    def __init__(self, padding: Sizes) -> None:
+        super().__init__()
+        self.padding = (padding,) * 4 if isinstance(padding, int) else tuple(padding)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.pad(input, self.padding)
 
 
 class Upsample(Module):

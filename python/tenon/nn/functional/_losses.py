@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from warnings import warn
+
 from ..._c import lib
 from ..._dtypes import FLOATS
 from ..._errors import ArgumentError
@@ -102,7 +104,10 @@ def cross_entropy(
 
 def _difference(input: TensorLike, target: TensorLike) -> Tensor:
     x = wrap(floating(input))
-    return _like(x, x) - _like(target, x)
+    y = _like(target, x)
+    if x.shape != y.shape:
+        warn(f"the target is {y.shape} and the input {x.shape}, so they broadcast", stacklevel=3)
+    return _like(x, x) - y
 
 
 def mse_loss(input: TensorLike, target: TensorLike, *, reduction: str = "mean") -> Tensor:
