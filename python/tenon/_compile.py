@@ -29,20 +29,26 @@ _TYPES = {dtype: type_of(dtype) for dtype in STORAGE.values()}
 
 def _describe(value: Any, arrays: list[Any]) -> object:
     """What a trace depends on in an argument. Its tensors and arrays are added to `arrays`."""
-    if isinstance(value, Handle):
+    if value.__class__ is np.ndarray and (code := _TYPES.get(value.dtype)) is not None:
+        arrays.append(Host(value, code))
+        return code, value.shape, None
+    if isinstance(value, Handle._public):
+        if value.requires_grad:
+            raise _GradientLeaves
         arrays.append(value)
         return value._type, value.shape, value._engine()
-    if value.__class__ is not np.ndarray or value.dtype not in _TYPES:
-        if isinstance(value, list | tuple):
-            return type(value), *[_describe(each, arrays) for each in value]
-        if isinstance(value, dict):
-            return dict, *[(key, _describe(each, arrays)) for key, each in value.items()]
-        if not is_array(value):
-            return type(value), value
-        value = as_numpy(value, "an argument")
-        value = value.astype(value.dtype.newbyteorder("="), copy=False)
-    arrays.append(Host(value, _TYPES[value.dtype]))
-    return arrays[-1].type, value.shape, None
+    if isinstance(value, list | tuple):
+        return type(value), *[_describe(each, arrays) for each in value]
+    if isinstance(value, dict):
+        return dict, *[(key, _describe(each, arrays)) for key, each in value.items()]
+    if is_array(value):
+        array = as_numpy(value, "an argument")
+        return _describe(np.asarray(array, STORAGE[type_of(array.dtype)]), arrays)
+    return type(value), value
+
+
+class _GradientLeaves(Exception):
+    """An argument requires a gradient, which a replay could not pass on."""
 
 
 class _Output:
@@ -130,23 +136,22 @@ def compile(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Re
 
     @wraps(function, updated=())
     def compiled(*arguments: Any, **keywords: Any) -> Any:
-        if state.trace:
-            return function(*arguments, **keywords)
         arrays: list[Any] = []
-        signature = [_describe(each, arrays) for each in arguments]
-        if keywords:
-            signature.append(_describe(keywords, arrays))
-        key = state.is_grad_enabled, state.autocast, *signature
+        try:
+            key: list[object] = [state.is_grad_enabled, state.autocast, len(arguments)]
+            for each in (*arguments, keywords) if keywords else arguments:
+                key.append(_describe(each, arrays))
+            known = None if state.trace else calls.get(signature := tuple(key), ())
+        except _GradientLeaves:
+            known = None
+        except TypeError as error:
+            raise ArgumentError(f"a compiled function cannot take an {error}") from None
+        if known is None:
+            arguments, keywords = with_tensors((arguments, keywords))
+            return function(*arguments, **keywords)
         with lock:
-            if any([each.__class__ is not Host and each.requires_grad for each in arrays]):
-                arguments, keywords = with_tensors((arguments, keywords))
-                return function(*arguments, **keywords)  # its gradient leaves the function
             if state.waiting:
                 flush_all()
-            try:
-                known = calls.get(key, [])
-            except TypeError as error:
-                raise ArgumentError(f"a compiled function cannot take an {error}") from None
             for call in known:
                 if call.trace.fits():
                     values = [x if x.__class__ is Host else x._plain_value() for x in arrays]
@@ -154,8 +159,9 @@ def compile(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Re
             call = _Call()
             result = call.record(function, (arguments, keywords), arrays)
             if call.trace.can_repeat:
-                calls.pop(key, None)
-                calls[key] = [call, *(x for x in known if not x.trace.is_outdated())][:_MOST_TRACES]
+                calls.pop(signature, None)
+                current = [each for each in known if not each.trace.is_outdated()]
+                calls[signature] = [call, *current][:_MOST_TRACES]
                 if len(calls) > _MOST_SIGNATURES:
                     del calls[next(iter(calls))]
             return result

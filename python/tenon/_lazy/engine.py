@@ -71,8 +71,8 @@ class Engine:
             for session in list(self.sessions.values()):
                 if not names.isdisjoint(session.slot_names):
                     session.close()
-            for name in names:
-                check(lib.tn_parameters_discard(self.parameters, name))
+            # A plan may outlive its session's closing, in a traceback. Its slots wait for it.
+            self.lost += [x for x in names if lib.tn_parameters_discard(self.parameters, x)]
         if self.spare_bytes > _MOST_SPARE_BYTES or len(self.spare) > _MOST_SPARE_FORMS:
             self.spare, self.spare_bytes = {}, 0
 
