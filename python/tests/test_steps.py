@@ -86,10 +86,10 @@ def test_a_step_is_one_run_of_a_known_plan_and_reading_it_is_none(wrap, monkeypa
     assert (work.runs, work.plans) == (6, 0) and losses[0] != losses[3]
 
 
-def test_dropout_is_the_same_however_the_work_is_cut(device):
+def test_dropout_is_the_same_however_the_work_is_cut():
     def run(wrap, reads):
         tenon.manual_seed(1)
-        net = network(tenon, 0.5).to(device)
+        net = network(tenon, 0.5).to("cpu")
         optimizer = optim.SGD(net.parameters(), RATE)
 
         @wrap
@@ -262,12 +262,21 @@ def test_a_gradient_passes_through_a_compiled_function_to_its_argument():
 
 
 @both_ways
-def test_a_bad_label_is_reported_at_the_next_read(wrap, device):
-    step = make_step(tenon, network(tenon).to(device), wrap)
-    x = X.astype(np.float32)
+def test_a_bad_index_is_reported_at_the_next_read(wrap, device):
+    table = nn.Embedding(4, 2).to(device)
+    look_up = wrap(table)
     with pytest.raises(IndexError, match="7"):
-        step(x, np.full(22, 7))[0].item()
-    assert np.isfinite(step(x, Y)[0].item())
+        look_up(np.array([7])).numpy()
+    results = [look_up(np.array([at])) for at in range(4)]
+    assert_same(results, list(table.weight.numpy()[:, None]))
+
+
+def test_random_numbers_are_the_same_on_each_device(device):
+    tenon.manual_seed(1)
+    expected = [tenon.rand(9, device="cpu").numpy() for _ in range(3)]
+    tenon.manual_seed(1)
+    draw = tenon.compile(lambda: tenon.rand(9, device=device))
+    assert_same([draw() for _ in range(3)], expected, 0)
 
 
 def test_work_that_cannot_run_spoils_no_other():

@@ -41,7 +41,13 @@ attend = F.scaled_dot_product_attention
 CASES = {
     "arithmetic": lambda x, i: [
         *(torch.add(x, x[0], alpha=2), 1 - x, x % 0.7, x.fmod(0.7), 2**x, x**3, x.atan2(x[1])),
-        *(x.div(0.3, rounding_mode="trunc"), x.detach() // 0.3, x.abs().log10(), x.erfc(), x.round()),
+        *(
+            x.div(0.3, rounding_mode="trunc"),
+            x.detach() // 0.3,
+            x.abs().log10(),
+            x.erfc(),
+            x.round(),
+        ),
         *(
             x.clamp(-0.5).clamp(max=x[0, 0] + 1),
             x.fmax(x[0]),

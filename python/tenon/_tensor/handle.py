@@ -229,13 +229,14 @@ class Handle:
         """Takes a value of any type, shape and device, as for Module.to."""
         gradient = self._take_gradient()
         was_resident = self._is_resident
+        if self._slot:
+            outdate_traces()
         self._set_gradient(None)
         self._base, self._steps, self._source = None, (), None
         self._is_resident, self._slot, self._gradient = False, None, None
         self._start(snapshot(detach(node)))
         if was_resident:
             self._become_resident()
-            outdate_traces()
         if gradient and gradient.shape == node.shape:
             self._set_gradient(moved(apply(lib.tn_cast, [gradient], node.type), node.engine))
 

@@ -172,8 +172,9 @@ class Optimizer:
             saved[weights[number]] = arrays if self._kind else with_tensors(entry)
         for own, given in zip(self.param_groups, groups):
             own.update(given, params=own["params"])
+        if self._steppers:
+            outdate_traces()
         self._steppers, self._saved = {}, saved
-        outdate_traces()
 
 
 def _check(rule: Rule, rate: float) -> None:
