@@ -6,7 +6,7 @@ gpu_test_dep = declare_dependency(
 
 gpu_test_needs = command_needs
 
-# Each program, and the headers that it needs. The loaders are never linked.
+# Each program, and what else it needs. The loaders are never linked.
 gpu_tests = {
   'attention': [],
   'cache': [],
@@ -19,6 +19,9 @@ gpu_tests = {
   'products': [],
   'validation': [],
 }
+if gpu_dep.found()
+  gpu_tests += {'epilogues': gpu_dep, 'kit': gpu_dep}
+endif
 if 'vulkan' in plugins
   gpu_tests += {
     'barriers': vulkan_headers,
