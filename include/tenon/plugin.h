@@ -500,9 +500,13 @@ typedef struct tn_op_table {
 typedef struct tn_buffer_table {
     uint64_t size;
     /* Required. */
-    tn_status (*alloc)(void *device, uint64_t bytes, void **buffer); /* zeroed */
-    void (*free)(void *device, void *buffer);                        /* its work is done */
-    /* Has taken the bytes when it returns, but need not wait for the queue. */
+    /* Zeroed, before any work that is enqueued later. The zeroing need not wait for the queue, even
+     * in memory that was freed just before. */
+    tn_status (*alloc)(void *device, uint64_t bytes, void **buffer);
+    /* The work that the core gave it is done, though other work may be in the queue. */
+    void (*free)(void *device, void *buffer);
+    /* Has taken the bytes when it returns, but need not wait for the queue. That holds also for
+     * memory from alloc_host, which any transfer may be given, whole or in part. */
     tn_status (*load_from_host)(void *device, void *buffer, uint64_t offset, const void *source,
                                 uint64_t bytes);
     /* Waits for the queue, and reports a deferred error after writing the bytes. */
@@ -554,7 +558,7 @@ enum {
     TN_FEATURE_PROLOGUES = 1 << 3,      /* on x and dy of reduce, pool, norm and sparse gradients */
     TN_FEATURE_EPILOGUES = 1 << 4,      /* on the first output of an op that overwrites it */
     TN_FEATURE_CHECKS_INDICES = 1 << 5, /* else the core reads and checks them before a launch */
-    TN_FEATURE_THREAD_SAFE = 1 << 6,    /* else the core makes one call at a time */
+    TN_FEATURE_THREAD_SAFE = 1 << 6,    /* else one call at a time, from any thread */
     TN_FEATURE_CHANNELS_LAST = 1 << 7,  /* wants convolutions' results laid out that way */
     TN_FEATURE_SPLIT_PRECISION = 1 << 8, /* makes use of TN_PRECISION_SPLIT */
     TN_FEATURE_HALF_PRECISION = 1 << 9,
@@ -602,7 +606,10 @@ typedef struct tn_interval {
 } tn_interval;
 
 /* A device is one queue that behaves as if in order. An error of queued work is deferred: the next
- * synchronize, last_error or write_to_host reports it, once. */
+ * synchronize, last_error or write_to_host reports it, once.
+ *
+ * Any call may come on any thread. Without TN_FEATURE_THREAD_SAFE one device gets one call at a
+ * time, but others may get theirs meanwhile, even if they were opened with the same index. */
 typedef struct tn_device_table {
     uint64_t size;
     /* Required, and called by one thread at a time. enumerate answers TN_NOT_FOUND past the last
@@ -616,7 +623,8 @@ typedef struct tn_device_table {
     tn_status (*last_error)(void *device);  /* does not wait */
     /* Called after a batch of kernels is prepared and before any is launched, to compile them
      * together. Sets refused[i] for each that cannot run and then answers TN_UNSUPPORTED; the
-     * others are ready. */
+     * others are ready. A compiler's error should be such a refusal, with a warning in the log, as
+     * the op may then run in another form or elsewhere. Any other status fails the plan. */
     tn_status (*finish_preparing)(void *device, tn_kernel *const *kernels, size_t count,
                                   bool *refused);
     /* A ticket stands for all work enqueued so far, and is never freed; both slots or neither. */
@@ -624,7 +632,8 @@ typedef struct tn_device_table {
     tn_status (*wait)(void *device, uint64_t ticket);
     /* Replaying is like making the launches in order, and may be enqueued again before it is done;
      * all three slots or none. The launches stay valid until `discard`, which comes only after
-     * the work is done. */
+     * the work is done. `record` may refuse with TN_UNSUPPORTED, having run nothing: the core then
+     * makes those launches itself, and discards nothing. */
     tn_status (*record)(void *device, const tn_launch *const *launches, size_t count,
                         void **recording);
     tn_status (*replay)(void *device, void *recording);

@@ -11,6 +11,7 @@ foreach name, arguments : {
     c_args: arguments[1],
     name_prefix: '',
     include_directories: public_headers,
+    dependencies: threads,
   )
 endforeach
 

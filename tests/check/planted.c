@@ -1,5 +1,6 @@
 /* A plugin that is the reference but for one planted fault, named by its option `fault`. */
 #include <math.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +13,15 @@ enum { SCRATCH_BYTES = 100 };
 static const tn_host *host;
 static const tn_plugin *reference;
 static char fault[32];
+static pthread_t opener;
+static void *pinned[2];
+
+/* Work that a fault puts off until the next read: a load, or zeroing if there is no source. */
+static struct {
+    void *target;
+    const void *source;
+    uint64_t bytes;
+} late;
 
 typedef struct state {
     tn_kernel inner;
@@ -103,6 +113,8 @@ static tn_status launch_kernel(void *device, const tn_launch *launch)
     state *self = launch->kernel->state;
     if (planted("crash") && self->kind == TN_OP_SOFTMAX)
         raise(SIGKILL); /* which no sanitizer intercepts */
+    if (planted("bound-to-thread") && !pthread_equal(opener, pthread_self()))
+        return host->fail(TN_LAUNCH_FAILED, "no current context");
     if (planted("exit"))
         _exit(EXIT_SUCCESS);
     while (planted("hang"))
@@ -135,10 +147,17 @@ static void release_kernel(void *device, void *kernel_state)
     free(kernel_state);
 }
 
+static bool is_plain(const tn_op *op)
+{
+    return plain_floats(op->inputs[0]) && plain_floats(op->outputs[0]);
+}
+
 static tn_status prepare(void *device, const tn_op *op, tn_kernel *kernel)
 {
     if (planted("no-ops"))
         return host->fail(TN_UNSUPPORTED, "it has no ops");
+    if (strstr(fault, "only-plain") && !is_plain(op))
+        return host->fail(TN_UNSUPPORTED, "only plain f32");
     if (!kernel)
         return TN_OK;
     state *self = calloc(1, sizeof *self);
@@ -162,7 +181,8 @@ static tn_status prepare(void *device, const tn_op *op, tn_kernel *kernel)
 static tn_status finish_preparing(void *device, tn_kernel *const *kernels, size_t count,
                                   bool *refused)
 {
-    (void)device, (void)refused;
+    (void)device;
+    tn_status status = TN_OK;
     for (size_t i = 0; i < count; i++) {
         if (((state *)kernels[i]->state)->kind != TN_OP_SOFTMAX)
             continue;
@@ -170,8 +190,31 @@ static tn_status finish_preparing(void *device, tn_kernel *const *kernels, size_
             raise(SIGKILL);
         if (planted("compiler-error"))
             return host->fail(TN_LAUNCH_FAILED, "syntax error");
+        if ((refused[i] = planted("compiler-refusal")))
+            status = host->fail(TN_UNSUPPORTED, "unknown word");
     }
-    return TN_OK;
+    return status;
+}
+
+static tn_status record(void *device, const tn_launch *const *launches, size_t count,
+                        void **recording)
+{
+    (void)recording;
+    if (planted("runs-and-refuses") && count > 1)
+        launch_kernel(device, launches[0]);
+    return host->fail(TN_UNSUPPORTED, "it records nothing");
+}
+
+static tn_status replay(void *device, void *recording)
+{
+    (void)device, (void)recording;
+    return host->fail(TN_BAD_ARGUMENT, "nothing was recorded");
+}
+
+static void discard(void *device, void *recording)
+{
+    (void)device, (void)recording;
+    raise(SIGKILL); /* nothing was recorded */
 }
 
 static tn_status time_launches(void *device, const tn_launch *const *launches, size_t count,
@@ -204,18 +247,32 @@ static tn_status unpack(void *device, const tn_layout *layout, tn_binding plain,
     return TN_OK;
 }
 
+static void catch_up(void)
+{
+    if (late.source)
+        memcpy(late.target, late.source, late.bytes);
+    else if (late.target)
+        memset(late.target, 0, late.bytes);
+    memset(&late, 0, sizeof late);
+}
+
 static tn_status allocate(void *device, uint64_t bytes, void **buffer)
 {
     (void)device;
     if (!(*buffer = calloc(bytes, 1)))
         return host->fail(TN_OUT_OF_MEMORY, "no memory for a buffer");
     ((char *)*buffer)[bytes - 1] = (char)planted("dirty-memory");
+    if (planted("late-zeroing")) {
+        late.target = *buffer;
+        late.bytes = bytes;
+    }
     return TN_OK;
 }
 
 static void free_buffer(void *device, void *buffer)
 {
     (void)device;
+    catch_up();
     free(buffer);
 }
 
@@ -223,6 +280,13 @@ static tn_status load(void *device, void *buffer, uint64_t offset, const void *s
                       uint64_t bytes)
 {
     (void)device;
+    if (planted("borrows-pinned") && (source == pinned[0] || source == pinned[1])) {
+        catch_up();
+        late.target = (char *)buffer + offset;
+        late.source = source;
+        late.bytes = bytes;
+        return TN_OK;
+    }
     memcpy((char *)buffer + (planted("rounds-offsets") ? offset / 4 * 4 : offset), source, bytes);
     return TN_OK;
 }
@@ -231,8 +295,23 @@ static tn_status write_back(void *device, void *buffer, uint64_t offset, void *t
                             uint64_t bytes)
 {
     (void)device;
+    catch_up();
     memcpy(target, (char *)buffer + offset, bytes);
     return TN_OK;
+}
+
+static tn_status allocate_pinned(void *device, uint64_t bytes, void **memory)
+{
+    (void)device;
+    pinned[1] = pinned[0];
+    pinned[0] = *memory = malloc(bytes);
+    return *memory ? TN_OK : host->fail(TN_OUT_OF_MEMORY, "no memory to pin");
+}
+
+static void free_pinned(void *device, void *memory)
+{
+    pinned[pinned[1] == memory] = NULL;
+    free_buffer(device, memory);
 }
 
 static tn_status enumerate(uint32_t index, tn_device_info *info)
@@ -245,11 +324,14 @@ static tn_status open_device(uint32_t index, const tn_option *options, size_t op
                              tn_device_traits *traits, void **device)
 {
     snprintf(fault, sizeof fault, "%s", option_count ? options[0].value : "");
+    opener = pthread_self();
     if (planted("opening-crash"))
         raise(SIGKILL);
     tn_status status = host->find_plugin("reference", &reference);
     status = status ? status : reference->device->open(index, NULL, 0, traits, device);
     traits->features |= strstr(fault, "layout") ? TN_FEATURE_LAYOUTS : 0;
+    if (strstr(fault, "undeclared"))
+        traits->features = 0;
     return status;
 }
 
@@ -267,11 +349,19 @@ const tn_plugin *tenon_plugin(const tn_host *given_host)
                                            open_device,
                                            close_device,
                                            .finish_preparing = finish_preparing,
+                                           .record = record,
+                                           .replay = replay,
+                                           .discard = discard,
                                            .time = time_launches,
                                            .pack = pack,
                                            .unpack = unpack};
-    static const tn_buffer_table buffer = {sizeof buffer, allocate, free_buffer, load,
-                                           .write_to_host = write_back};
+    static const tn_buffer_table buffer = {sizeof buffer,
+                                           allocate,
+                                           free_buffer,
+                                           load,
+                                           .write_to_host = write_back,
+                                           .alloc_host = allocate_pinned,
+                                           .free_host = free_pinned};
     static const tn_op_table ops = {
         sizeof ops,        .softmax = prepare, .map = prepare,        .reduce = prepare,
         .matmul = prepare, .gather = prepare,  .scatter_add = prepare};

@@ -26,6 +26,10 @@ static const planted_fault faults[] = {
     {"drops-nan", "--op instructions --cases 3", "nan from"},
     {"silent-index", "--op gather", "reported a bad index 0 times"},
     {"out-of-order", "--op device", "after timed launches"},
+    {"runs-and-refuses", "--op device --cases 4", "which must run nothing"},
+    {"bound-to-thread", "--op device --cases 7", "on another thread"},
+    {"late-zeroing", "--op buffer --cases 3", "in a new buffer"},
+    {"borrows-pinned", "--op buffer --cases 3", "memory from alloc_host"},
     {"dirty-memory", "--op buffer --cases 3", "in a new buffer"},
     {"rounds-offsets", "--op buffer --cases 3", "expected"},
     {"crash", "--op softmax --cases 2", "crashed"},
@@ -69,6 +73,41 @@ static void passes_that_plugin_without_a_fault(void **state)
     outcome result = assert_exits(shell(PLANTED " --cases 12 --jobs 3 --json"), 0);
     assert_true(count_for(result, "matmul", "passed") == 12);
     assert_true(count_for(result, "conv", "unsupported") == 12);
+}
+
+static void shows_progress_beside_json(void **state)
+{
+    (void)state;
+    outcome result = assert_exits(shell(PLANTED " --op map --cases 3 --json"), 0);
+    assert_true(number_field(result.json, "passed") == 3);
+    assert_contains(result.err, "3 of 3 cases\n");
+    assert_string_equal(assert_exits(shell(PLANTED " --op map --cases 3"), 0).err, "");
+}
+
+static void tries_a_refused_case_again_without_features(void **state)
+{
+    (void)state;
+    static const char flags[] = "--op softmax --cases 20 --json";
+    outcome result = assert_exits(shell(PLANTED " --device planted:fault=only-plain %s", flags), 0);
+    double passed = number_field(result.json, "passed");
+    assert_true(count_for(result, "softmax", "plain") > 0);
+    /* As many as the same plugin passes when it declares nothing. */
+    result = shell(PLANTED " --device planted:fault=only-plain-undeclared %s", flags);
+    assert_true(number_field(assert_exits(result, 0).json, "passed") == passed);
+    assert_true(number_field(result.json, "plain") == 0);
+}
+
+static void a_refusal_in_compiling_is_named_and_spares_the_rest(void **state)
+{
+    (void)state;
+    outcome result = assert_exits(
+        shell(PLANTED
+              " --device planted:fault=compiler-refusal --op softmax,gather --cases 3 --json"),
+        0);
+    assert_true(count_for(result, "softmax", "unsupported") == 3);
+    assert_true(count_for(result, "softmax", "refused_late") == 3);
+    assert_true(count_for(result, "gather", "passed") == 3);
+    assert_contains(result.err, "refused in compiling, first softmax, case 0: unknown word");
 }
 
 static void goes_on_after_a_crash(void **state)
@@ -169,6 +208,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(catches_each_fault_and_repeats_it),
         cmocka_unit_test(passes_that_plugin_without_a_fault),
+        cmocka_unit_test(shows_progress_beside_json),
+        cmocka_unit_test(tries_a_refused_case_again_without_features),
+        cmocka_unit_test(a_refusal_in_compiling_is_named_and_spares_the_rest),
         cmocka_unit_test(goes_on_after_a_crash),
         cmocka_unit_test(goes_on_after_a_lost_device),
         cmocka_unit_test(reports_a_crash_outside_the_cases),

@@ -13,9 +13,9 @@ typedef struct mirror {
     int64_t bytes;
     void *buffers[BUFFERS];
     uint8_t *copies[BUFFERS];
-    uint8_t *spare;
+    uint8_t *spare;   /* for the transfers that are over when they return */
     uint8_t *sources; /* of asynchronous loads, so never changed */
-    bool sources_are_pinned;
+    bool sources_are_pinned, spare_is_pinned;
 } mirror;
 
 typedef struct range {
@@ -30,9 +30,9 @@ static void fill_randomly(dice *d, uint8_t *bytes, int64_t count)
     }
 }
 
-static range draw_range(const mirror *m)
+static range draw_range(const mirror *m, int64_t buffer)
 {
-    range r = {.buffer = roll(m->dice, 0, BUFFERS - 1)};
+    range r = {.buffer = buffer};
     r.bytes = roll(m->dice, 1, m->bytes > 9 && chance(m->dice, 30) ? 9 : m->bytes);
     int64_t last = m->bytes - r.bytes;
     r.offset = chance(m->dice, 25) ? last : roll(m->dice, 0, last);
@@ -92,20 +92,25 @@ static tn_status clear(const mirror *m, range r)
                   m->table->set_zero(m->t->handle, m->buffers[r.buffer], r.offset, r.bytes));
 }
 
-/* Memory that comes back after being freed must be zeroed again. */
+/* Memory that comes back after being freed must be zeroed again. That happens while the other
+ * buffer has work in the queue, and must not undo a load that follows at once. */
 static tn_status allocate_again(mirror *m, int64_t buffer)
 {
     TN_TRY(target_synchronize(m->t));
+    if (m->buffers[1 - buffer])
+        TN_TRY(load_now(m, draw_range(m, 1 - buffer)));
     target_free(m->t, m->buffers[buffer]);
     memset(m->copies[buffer], 0, m->bytes);
     TN_TRY(target_alloc(m->t, m->bytes, &m->buffers[buffer]));
+    if (chance(m->dice, 50))
+        TN_TRY(load_now(m, draw_range(m, buffer)));
     tn_status status = verify(m, (range){buffer, 0, m->bytes});
     return status ? tn_fail(status, "in a new buffer, %s", tn_last_error()) : TN_OK;
 }
 
 static tn_status take_step(mirror *m)
 {
-    range r = draw_range(m);
+    range r = draw_range(m, roll(m->dice, 0, BUFFERS - 1));
     int64_t action = roll(m->dice, 0, 10);
     if (action == 0)
         return allocate_again(m, r.buffer);
@@ -120,12 +125,29 @@ static tn_status take_step(mirror *m)
     return load_now(m, r);
 }
 
+static tn_status take_host_memory(const mirror *m, bool is_pinned, uint8_t **result)
+{
+    void *memory;
+    if (is_pinned)
+        TN_TRY(called("alloc_host", m->table->alloc_host(m->t->handle, m->bytes + 1, &memory)));
+    else
+        memory = allocated(malloc(m->bytes + 1));
+    *result = memory;
+    return TN_OK;
+}
+
+static void free_host_memory(const mirror *m, bool is_pinned, uint8_t *memory)
+{
+    if (is_pinned && memory)
+        m->table->free_host(m->t->handle, memory);
+    else
+        free(memory);
+}
+
 static tn_status run_sequence(mirror *m)
 {
-    void *sources = NULL;
-    if (m->sources_are_pinned)
-        TN_TRY(called("alloc_host", m->table->alloc_host(m->t->handle, m->bytes, &sources)));
-    m->sources = sources ? sources : allocated(malloc(m->bytes));
+    TN_TRY(take_host_memory(m, m->sources_are_pinned, &m->sources));
+    TN_TRY(take_host_memory(m, m->spare_is_pinned, &m->spare));
     fill_randomly(m->dice, m->sources, m->bytes);
     for (int i = 0; i < BUFFERS; i++)
         TN_TRY(allocate_again(m, i));
@@ -146,7 +168,7 @@ tn_status test_buffer_table(const target *t, dice *d, int64_t number)
     int64_t most = largest[number % COUNT_OF(largest)];
     mirror m = {t, table, d, .bytes = roll(d, most / 2, most)};
     m.sources_are_pinned = table->alloc_host && chance(d, 60);
-    m.spare = allocated(malloc(m.bytes + 1));
+    m.spare_is_pinned = table->alloc_host && (number + number / COUNT_OF(largest)) % 2 == 1;
     for (int i = 0; i < BUFFERS; i++)
         m.copies[i] = allocated(malloc(m.bytes));
 
@@ -157,10 +179,9 @@ tn_status test_buffer_table(const target *t, dice *d, int64_t number)
         target_free(t, m.buffers[i]);
         free(m.copies[i]);
     }
-    if (m.sources_are_pinned && m.sources)
-        table->free_host(t->handle, m.sources);
-    else
-        free(m.sources);
-    free(m.spare);
+    free_host_memory(&m, m.sources_are_pinned, m.sources);
+    free_host_memory(&m, m.spare_is_pinned, m.spare);
+    if (status != TN_OK && m.spare_is_pinned)
+        return tn_fail(status, "%s (transfers were given memory from alloc_host)", tn_last_error());
     return status;
 }

@@ -24,8 +24,11 @@ void start_case(check_case *c, tn_op_kind kind, const profile *device, dice seed
     c->number = number;
     dice *d = &c->dice;
 
-    /* Fixed by the number, so that even a few cases hold each size and a plain f32 one. */
+    /* Fixed by the number, so that even a few cases hold each size and a plain f32 one. Every
+     * fifth uses no feature, as the core falls back on such forms. */
     c->size = number % 4 == 3 ? SIZE_LARGE : number % 4 == 2 ? SIZE_TINY : SIZE_MEDIUM;
+    if (number % 5 == 0)
+        c->device.features = 0;
     if (number % 10 == 0)
         return;
     c->plain = false;

@@ -29,6 +29,10 @@ tn_status target_synchronize(const target *t);
  * as it was. */
 void target_settle(const target *t);
 
+/* Records the launches, unless the device lacks the slot or refuses. */
+tn_status target_record(const target *t, const tn_launch *const *launches, size_t count,
+                        void **recording, bool *is_recorded);
+
 /* Asks the device and prepares the kernel, which still needs target_finish_preparing. */
 tn_status target_prepare(const target *t, const tn_op *op, tn_kernel *kernel);
 tn_status target_finish_preparing(const target *t, tn_kernel *const *kernels, size_t count,
@@ -89,7 +93,9 @@ typedef struct task {
     const suite *suite;
     int64_t number;
     _Atomic verdict verdict;
-    char kernel[64]; /* the name of the kernel that ran */
+    bool is_plain;         /* it was refused, and is tried again without the device's features */
+    bool was_refused_late; /* by finish_preparing, in either form */
+    char kernel[64];       /* the name of the kernel that ran */
     char reason[REASON_SIZE];
 } task;
 
@@ -114,7 +120,8 @@ typedef struct check_run {
     uint64_t seed;
     int64_t jobs;
     double timeout;
-    bool describes; /* prints each case before it runs */
+    bool logs_progress; /* also where standard error is no terminal */
+    bool describes;     /* prints each case before it runs */
     task *tasks;
     int64_t task_count;
     char device_id[64];

@@ -15,6 +15,7 @@ typedef struct selection {
 
 typedef struct tally {
     int64_t of[VERDICT_NOT_RUN + 1];
+    int64_t plain, refused_late;
 } tally;
 
 static suite suites[SUITE_COUNT];
@@ -108,9 +109,13 @@ static void show_failure(const check_run *run, const task *job)
 static tally count_verdicts(const check_run *run, const suite *only)
 {
     tally counted = {0};
-    for (const task *job = run->tasks; job < run->tasks + run->task_count; job++)
-        if (!only || job->suite == only)
-            counted.of[job->verdict]++;
+    for (const task *job = run->tasks; job < run->tasks + run->task_count; job++) {
+        if (only && job->suite != only)
+            continue;
+        counted.of[job->verdict]++;
+        counted.plain += job->is_plain && job->verdict == VERDICT_PASSED;
+        counted.refused_late += job->was_refused_late;
+    }
     counted.of[VERDICT_FAILED] += counted.of[VERDICT_NOT_RUN];
     return counted;
 }
@@ -122,9 +127,10 @@ static bool is_empty(tally t)
 
 static json_t *tally_json(tally t)
 {
-    return allocated(json_pack("{s:I, s:I, s:I}", "passed", (json_int_t)t.of[VERDICT_PASSED],
-                               "failed", (json_int_t)t.of[VERDICT_FAILED], "unsupported",
-                               (json_int_t)t.of[VERDICT_UNSUPPORTED]));
+    return allocated(json_pack(
+        "{s:I, s:I, s:I, s:I, s:I}", "passed", (json_int_t)t.of[VERDICT_PASSED], "failed",
+        (json_int_t)t.of[VERDICT_FAILED], "unsupported", (json_int_t)t.of[VERDICT_UNSUPPORTED],
+        "plain", (json_int_t)t.plain, "refused_late", (json_int_t)t.refused_late));
 }
 
 /* A suite's counts, and how often each named kernel ran, which shows what the cases missed. */
@@ -168,6 +174,8 @@ static void print_row(const char *name, tally t)
 {
     printf("%-30s %7" PRId64 " %7" PRId64 " %12" PRId64, name, t.of[VERDICT_PASSED],
            t.of[VERDICT_FAILED], t.of[VERDICT_UNSUPPORTED]);
+    if (t.plain)
+        printf("  (%" PRId64 " passed only without features)", t.plain);
     if (t.of[VERDICT_NOT_RUN])
         printf("  (%" PRId64 " of the failed were not run after crashes or hangs)",
                t.of[VERDICT_NOT_RUN]);
@@ -189,6 +197,23 @@ static void show_refusals(const check_run *run)
         if (job->verdict == VERDICT_UNSUPPORTED)
             say("%s, case %" PRId64 " is unsupported: %s", job->suite->name, job->number,
                 job->reason);
+        else if (job->verdict == VERDICT_PASSED && job->is_plain)
+            say("%s, case %" PRId64 " ran only without features: %s", job->suite->name, job->number,
+                job->reason);
+}
+
+/* These are no failures, but an error in a plugin's kernels should not pass for a limit. */
+static void show_late_refusals(const check_run *run)
+{
+    const task *first = run->tasks;
+    int64_t count = count_verdicts(run, NULL).refused_late;
+    if (count == 0)
+        return;
+    while (!first->was_refused_late)
+        first++;
+    say("%" PRId64 " cases were accepted and then refused in compiling, first %s, case %" PRId64
+        ": %s",
+        count, first->suite->name, first->number, first->reason);
 }
 
 /* If any op was selected, an op's case must have passed: the tests of the plugin's device and
@@ -245,6 +270,7 @@ int command_check(invocation *call)
     list_suites(suites);
     list_tasks(&wanted, &run);
     free(wanted.ops.items);
+    run.logs_progress = call->json;
     failure_stream = call->json ? stderr : stdout;
 
     tn_status status = supervise(&run);
@@ -252,6 +278,7 @@ int command_check(invocation *call)
         return exit_status(status);
     if (run.describes || call->verbose)
         show_refusals(&run);
+    show_late_refusals(&run);
     if (call->json)
         print_json(call, report_json(&run));
     else

@@ -7,6 +7,7 @@
 #include "check.h"
 
 #include <inttypes.h>
+#include <pthread.h>
 #include <string.h>
 
 enum { ROWS = 6, LINKS = 12, ROW_ALIGNMENT = 4096 };
@@ -164,8 +165,11 @@ static tn_status test_order(chain *c)
     return verify(c, "launches, a load and more launches");
 }
 
+/* Or launches, if the device refused to record. */
 static tn_status replay(chain *c)
 {
+    if (!c->is_recorded)
+        return launch_all(c);
     compute_on_host(c);
     return called("replay", c->table->replay(c->t->handle, c->recording));
 }
@@ -174,8 +178,7 @@ static tn_status test_replay(chain *c)
 {
     if (!c->table->record)
         return tn_fail(TN_UNSUPPORTED, "the device does not record");
-    TN_TRY(called("record", c->table->record(c->t->handle, c->launch_list, LINKS, &c->recording)));
-    c->is_recorded = true;
+    TN_TRY(target_record(c->t, c->launch_list, LINKS, &c->recording, &c->is_recorded));
     TN_TRY(verify(c, "recording, which must run nothing"));
     TN_TRY(replay(c));
     TN_TRY(replay(c));
@@ -235,6 +238,54 @@ static tn_status test_timing(chain *c)
     return verify(c, "timed launches");
 }
 
+/* A step that runs on a thread of its own. */
+typedef struct errand {
+    tn_status (*step)(chain *c);
+    chain *chain;
+    tn_status status;
+    char reason[REASON_SIZE];
+} errand;
+
+static void *run_errand(void *argument)
+{
+    errand *e = argument;
+    e->status = e->step(e->chain);
+    snprintf(e->reason, sizeof e->reason, "%s", tn_last_error());
+    return NULL;
+}
+
+static tn_status on_another_thread(chain *c, tn_status (*step)(chain *c))
+{
+    errand e = {.step = step, .chain = c};
+    pthread_t thread;
+    CASE_REQUIRE(pthread_create(&thread, NULL, run_errand, &e) == 0, "cannot start a thread");
+    pthread_join(thread, NULL);
+    return e.status ? tn_fail(e.status, "on another thread: %s", e.reason) : TN_OK;
+}
+
+static tn_status record(chain *c)
+{
+    return target_record(c->t, c->launch_list, LINKS, &c->recording, &c->is_recorded);
+}
+
+static tn_status verify_threads(chain *c)
+{
+    return verify(c, "calls from several threads in turn");
+}
+
+/* The queue is the device's, and keeps its order whichever thread calls. */
+static tn_status test_threads(chain *c)
+{
+    TN_TRY(launch_all(c));
+    TN_TRY(on_another_thread(c, launch_all));
+    TN_TRY(on_another_thread(c, record));
+    TN_TRY(replay(c));
+    TN_TRY(on_another_thread(c, verify_threads));
+    TN_TRY(on_another_thread(c, upload_new_rows));
+    TN_TRY(on_another_thread(c, replay));
+    return verify_threads(c);
+}
+
 static tn_status test_queue(const target *t, dice *d, tn_status (*test)(chain *c))
 {
     chain *c = allocated(calloc(1, sizeof *c));
@@ -244,7 +295,7 @@ static tn_status test_queue(const target *t, dice *d, tn_status (*test)(chain *c
     c->expected = allocated(malloc(buffer_bytes(c)));
     c->actual = allocated(malloc(buffer_bytes(c)));
 
-    tn_status status = set_up(c);
+    tn_status status = test == test_threads ? on_another_thread(c, set_up) : set_up(c);
     if (status == TN_OK)
         status = test(c);
     if (status != TN_OK && status != TN_DEVICE_LOST)
@@ -296,7 +347,7 @@ static tn_status test_idling(const target *t)
 tn_status test_device_table(const target *t, dice *d, int64_t number)
 {
     static tn_status (*const queue_tests[])(chain *) = {test_order, test_replay, test_tickets,
-                                                        test_timing};
+                                                        test_timing, test_threads};
     if (number < 2)
         return number == 0 ? test_description(t) : test_idling(t);
     return test_queue(t, d, queue_tests[(number - 2) % COUNT_OF(queue_tests)]);

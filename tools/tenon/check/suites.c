@@ -11,7 +11,7 @@ case_builder *builder_of(tn_op_kind kind)
 
 void list_suites(suite suites[SUITE_COUNT])
 {
-    *suites++ = (suite){"device", 14, .test = test_device_table};
+    *suites++ = (suite){"device", 17, .test = test_device_table};
     *suites++ = (suite){"buffer", 12, .test = test_buffer_table};
     *suites++ = (suite){"instructions", instruction_case_count(), .build = build_instruction,
                         .kind = TN_OP_MAP};

@@ -12,7 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { MOST_CRASHES = 3, POLL_MICROSECONDS = 5000 };
+enum { MOST_CRASHES = 3, POLL_MICROSECONDS = 5000, SECONDS_BETWEEN_LINES = 2 };
 
 typedef struct child {
     pid_t pid; /* 0 when it has no more to do */
@@ -25,7 +25,9 @@ typedef struct supervisor {
     check_run *run;
     child *children;
     bool *reported;
-    int *crashes; /* for each task, how often its suite has crashed or hung a worker */
+    int *crashes;   /* for each task, how often its suite has crashed or hung a worker */
+    int64_t logged; /* the number of cases done in the latest line of progress, or -1 */
+    double logged_at;
 } supervisor;
 
 void *shared_memory(size_t bytes)
@@ -118,7 +120,17 @@ static tn_status watch(supervisor *s, child *c)
     return hung ? handle_exit(s, c, stop(c), true) : TN_OK;
 }
 
-/* Tells of new failures at once, and of progress on a terminal. */
+static void log_progress(supervisor *s, int64_t done, bool running)
+{
+    bool is_due = s->logged < 0 || !running || seconds_now() > s->logged_at + SECONDS_BETWEEN_LINES;
+    if (done == s->logged || !is_due)
+        return;
+    fprintf(stderr, "%" PRId64 " of %" PRId64 " cases\n", done, s->run->task_count);
+    s->logged = done;
+    s->logged_at = seconds_now();
+}
+
+/* Tells of new failures at once, and of progress. */
 static void report_progress(supervisor *s, bool running)
 {
     const check_run *run = s->run;
@@ -131,8 +143,13 @@ static void report_progress(supervisor *s, bool running)
             run->on_failure(run, &run->tasks[i]);
         }
     }
-    if (!isatty(STDERR_FILENO) || run->describes)
+    if (run->describes)
         return;
+    if (!isatty(STDERR_FILENO)) {
+        if (run->logs_progress)
+            log_progress(s, done, running);
+        return;
+    }
     if (running)
         fprintf(stderr, "%" PRId64 " of %" PRId64 " cases", done, run->task_count);
     fputs("\033[K\r", stderr);
@@ -165,7 +182,7 @@ tn_status supervise(check_run *run)
     static supervisor s;
     s = (supervisor){run, allocated(calloc(run->jobs, sizeof *s.children)),
                      allocated(calloc(run->task_count, sizeof *s.reported)),
-                     allocated(calloc(run->task_count, sizeof *s.crashes))};
+                     allocated(calloc(run->task_count, sizeof *s.crashes)), .logged = -1};
     signal(SIGCHLD, SIG_DFL); /* an inherited SIG_IGN would discard the exit statuses */
     tn_status status = watch_all(&s);
     for (int64_t i = 0; i < run->jobs; i++)

@@ -105,6 +105,16 @@ tn_status target_finish_preparing(const target *t, tn_kernel *const *kernels, si
     return TN_OK;
 }
 
+tn_status target_record(const target *t, const tn_launch *const *launches, size_t count,
+                        void **recording, bool *is_recorded)
+{
+    const tn_device_table *table = t->plugin->device;
+    tn_status status =
+        table->record ? table->record(t->handle, launches, count, recording) : TN_UNSUPPORTED;
+    *is_recorded = status == TN_OK;
+    return status == TN_UNSUPPORTED ? TN_OK : called("record", status);
+}
+
 void target_release(const target *t, tn_kernel *kernel)
 {
     if (kernel->release)

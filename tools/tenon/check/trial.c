@@ -77,11 +77,11 @@ static tn_status enqueue(trial *t, int round)
     TN_TRY(pack_inputs(t->tested, t->c, t->kernel, t->expected, t->packed, t->inputs));
     if (t->scratch)
         t->launch.scratch = (tn_binding){t->scratch, SCRATCH_GUARD, 0};
-    if (!table->record || (round + t->c->number) % 2 == 0)
-        return called("launch", t->kernel->launch(device, &t->launch));
     const tn_launch *launches[] = {&t->launch};
-    TN_TRY(called("record", table->record(device, launches, 1, &t->recording)));
-    t->is_recorded = true;
+    if ((round + t->c->number) % 2 == 1)
+        TN_TRY(target_record(t->tested, launches, 1, &t->recording, &t->is_recorded));
+    if (!t->is_recorded)
+        return called("launch", t->kernel->launch(device, &t->launch));
     return called("replay", table->replay(device, t->recording));
 }
 

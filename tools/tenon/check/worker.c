@@ -50,15 +50,29 @@ static void set_verdict(worker *w, task *job, tn_status status)
                                               : VERDICT_FAILED;
 }
 
+/* As the core does, it offers a refused op again in a plain form: the task stays pending. */
+static void refuse(const entry *e)
+{
+    snprintf(e->job->reason, sizeof e->job->reason, "%s", tn_last_error());
+    if (e->c.device.features)
+        e->job->is_plain = true;
+    else
+        e->job->verdict = VERDICT_UNSUPPORTED;
+}
+
 static void add_to_batch(worker *w, task *job)
 {
     entry *e = &w->batch[w->count];
     e->job = job;
-    start_case(&e->c, job->suite->kind, &w->tested.profile, dice_for(w->run, job), job->number);
+    profile offered = w->tested.profile;
+    if (job->is_plain)
+        offered.features = 0;
+    start_case(&e->c, job->suite->kind, &offered, dice_for(w->run, job), job->number);
     job->suite->build(&e->c);
     finish_case(&e->c);
     if (w->run->describes) {
-        fprintf(stderr, "%s, case %" PRId64 ":\n", job->suite->name, job->number);
+        fprintf(stderr, "%s, case %" PRId64 "%s:\n", job->suite->name, job->number,
+                job->is_plain ? ", without features" : "");
         describe_case(&e->c, stderr);
     }
     tn_status status = target_prepare(&w->tested, &e->c.op, &e->kernel);
@@ -66,7 +80,10 @@ static void add_to_batch(worker *w, task *job)
         w->count++;
         return;
     }
-    set_verdict(w, job, status);
+    if (status == TN_UNSUPPORTED)
+        refuse(e);
+    else
+        set_verdict(w, job, status);
     target_release(&w->tested, &e->kernel);
 }
 
@@ -93,13 +110,17 @@ static void run_batch(worker *w)
         set_verdict(w, last, status);
     else if (status != TN_OK)
         w->shared->unbatched_until = last - w->run->tasks + 1;
-    for (size_t i = 0; i < w->count; i++)
-        if (status == TN_OK && refused[i])
-            set_verdict(w, w->batch[i].job, TN_UNSUPPORTED);
+    for (size_t i = 0; i < w->count; i++) {
+        if (status != TN_OK || !refused[i])
+            continue;
+        w->batch[i].job->was_refused_late = true;
+        refuse(&w->batch[i]);
+    }
 
     for (entry *e = w->batch; e < w->batch + w->count; e++) {
         set_stage(w, STAGE_CASE, e->job);
-        if (status == TN_OK && !w->is_lost && e->job->verdict == VERDICT_PENDING)
+        if (status == TN_OK && !w->is_lost && !refused[e - w->batch] &&
+            e->job->verdict == VERDICT_PENDING)
             run_entry(w, e);
         target_release(&w->tested, &e->kernel);
     }
