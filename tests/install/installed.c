@@ -1,6 +1,8 @@
 /* This build, installed and then moved: its interface, and the tutorial done against it. */
 #include "kit.h"
 
+#include <math.h>
+
 static int install_and_move(void **state)
 {
     (void)state;
@@ -102,6 +104,50 @@ static void custom_op_trains_beside_another_plugin(void **state)
     assert_true(strtod(strstr(result.out, "loss ") + strlen("loss "), NULL) < 1e-3);
 }
 
+static void skip_without_the_kit(void)
+{
+    if (shell("pkg-config --exists tenon-gpu").status == 0)
+        return;
+    print_message("skipped: this build has no GPU kit\n");
+    skip();
+}
+
+static void the_kit_defines_only_its_interface(void **state)
+{
+    (void)state;
+    skip_without_the_kit();
+    assert_string_equal(
+        shell("nm -g --defined-only -j \"$TREE/$LIBDIR/libtenon-gpu.a\" | sort").out,
+        "tn_gpu_match_epilogue\ntn_gpu_plugin\n");
+}
+
+static void gpu_tutorial_passes_every_op_and_trains_the_gpt(void **state)
+{
+    (void)state;
+    skip_without_the_kit();
+    tn_close(open_or_skip("opencl", 0));
+    assert_exits(
+        shell("cp \"$SOURCE/docs/tutorial/gpu.c\" . && test $(wc -l <gpu.c) -lt 300 &&"
+              " cc -O2 -shared -fPIC gpu.c $(pkg-config --cflags --libs tenon-gpu OpenCL)"
+              " -Wl,--no-undefined -o tenon-mygpu.so && ! ldd tenon-mygpu.so | grep libtenon"),
+        0);
+    assert_string_equal(shell("nm -D --defined-only -j tenon-mygpu.so").out, "tenon_plugin\n");
+
+    /* PoCL takes about half a second for each kernel. */
+    const char *cases = getenv("TENON_TEST_FULL") ? "--cases 12" : "--cases 1";
+    outcome result = assert_exits(shell("\"$TENON\" check ./tenon-mygpu.so %s --json", cases), 0);
+    assert_true(number_field(result.json, "refused_late") == 0);
+    const char *op;
+    json_t *counts;
+    json_object_foreach (json_object_get(result.json, "ops"), op, counts)
+        assert_true(number_field(counts, "passed") > 0);
+    assert_exits(shell("\"$TENON\" check ./tenon-mygpu.so --op device,buffer --cases 7"), 0);
+
+    double on_cpu = number_field(train_small_gpt("cpu").json, "test_loss");
+    result = train_small_gpt("mygpu --strict");
+    assert_true(on_cpu < 4.5 && fabs(number_field(result.json, "test_loss") - on_cpu) < 0.01);
+}
+
 static void tutorial_quotes_the_code_that_is_built(void **state)
 {
     (void)state;
@@ -130,6 +176,8 @@ int main(void)
         cmocka_unit_test(runs_without_vulkan_opencl_and_mpi),
         cmocka_unit_test(each_tutorial_step_takes_more_of_the_network),
         cmocka_unit_test(custom_op_trains_beside_another_plugin),
+        cmocka_unit_test(the_kit_defines_only_its_interface),
+        cmocka_unit_test(gpu_tutorial_passes_every_op_and_trains_the_gpt),
         cmocka_unit_test(tutorial_quotes_the_code_that_is_built),
     };
     return cmocka_run_group_tests(tests, install_and_move, NULL);

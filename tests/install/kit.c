@@ -26,6 +26,16 @@ int count_steps(const json_t *output, const char *op, const char *device)
     return count;
 }
 
+outcome train_small_gpt(const char *device)
+{
+    return assert_exits(
+        shell("TENON_PLUGIN_PATH=$PWD \"$TENON\" train gpt --data \"$SOURCE/LICENSE\""
+              " --layers 1 --width 16 --heads 2 --tokens 8 --steps 30 --rate 0.01"
+              " --json --device %s",
+              device),
+        0);
+}
+
 void command_trains(void **state)
 {
     (void)state;
@@ -65,11 +75,8 @@ void template_builds_passes_and_falls_back(void **state)
     assert_true(count_steps(result.json, "matmul", "cpu:0") > 0);
 
     /* It has no attention, and takes the softmax of that op's simpler form. */
-    const char *train =
-        "\"$TENON\" train gpt --data \"$SOURCE/LICENSE\" --layers 1 --width 16 --heads 2"
-        " --tokens 8 --steps 30 --rate 0.01 --json --device";
-    double on_cpu = number_field(assert_exits(shell("%s cpu", train), 0).json, "test_loss");
-    result = assert_exits(shell("%s template --explain", train), 0);
+    double on_cpu = number_field(train_small_gpt("cpu").json, "test_loss");
+    result = train_small_gpt("template --explain");
     assert_int_equal(count_steps(result.json, "attention", "cpu:0"), 0);
     assert_true(count_steps(result.json, "softmax", "template:0") > 1);
     assert_true(on_cpu < 4.5 && fabs(number_field(result.json, "test_loss") - on_cpu) < 0.01);

@@ -7,6 +7,9 @@
  * it through $TREE, $TENON and pkg-config. */
 void use_tree(const char *installed, const char *folder);
 
+/* `device` may be a plugin in the scratch folder, and be followed by further flags. */
+outcome train_small_gpt(const char *device);
+
 void command_trains(void **state);
 void example_builds_with_pkg_config(void **state);
 void template_builds_passes_and_falls_back(void **state);
