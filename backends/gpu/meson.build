@@ -76,10 +76,11 @@ joined = custom_target(
   output: 'joined.o',
   command: [cc.cmd_array(), '-r', '-nostdlib', '-Wl,--whole-archive', '@INPUT@', '-o', '@OUTPUT@'],
 )
+objcopy = run_command(cc.cmd_array(), '-print-prog-name=objcopy', check: true).stdout().strip()
 sealed = custom_target(
   input: joined,
   output: 'kit.o',
-  command: [find_program('objcopy'), '--wildcard', '--keep-global-symbol=tn_gpu_*', '@INPUT@', '@OUTPUT@'],
+  command: [objcopy, '--wildcard', '--keep-global-symbol=tn_gpu_*', '@INPUT@', '@OUTPUT@'],
 )
 gpu_dep = declare_dependency(
   link_with: static_library(
