@@ -17,7 +17,7 @@ typedef struct open_lists {
     open_list usual, large;
 } open_lists;
 
-/* `mix` is `host`, `vulkan` or `opencl`, for which a list is drawn, or else a list. */
+/* `mix` is `host` or a GPU plugin, for which a list is drawn, or else a list. */
 const open_list *open_for_seed(open_lists *lists, const char *mix, uint64_t seed);
 void close_lists(open_lists *lists);
 

@@ -3,7 +3,7 @@
  *
  *     test-random-graphs DEVICES FIRST_SEED COUNT [PROCESSES]
  *
- * DEVICES is `host`, `vulkan`, `opencl` or a list of devices. A single graph is explained as it
+ * DEVICES is `host`, a GPU plugin or a list of devices. A single graph is explained as it
  * runs. An interrupt ends the test early, with the report of what it has run.
  */
 #include "devices.h"
