@@ -4,9 +4,12 @@ The libraries that make a model are imported only when it is asked for.
 """
 
 import shutil
+import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -146,10 +149,52 @@ def minilm_optimized(path: Path) -> Tensors:
     return inputs
 
 
-def minilm(path: Path) -> Tensors:
-    fetch("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", path)
+def minilm(path: Path, name: str = "model") -> Tensors:
+    fetch("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx", path)
     ids = np.random.default_rng(0).integers(1000, 20_000, (1, 128))
     return {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+
+
+def quantized_resnet18(path: Path, form: str, activations: str) -> Tensors:
+    from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
+    from torchvision.models import resnet18
+
+    images, network = pictures(seeded(), 4, 224), resnet18()
+    calibrate(network, images)
+    samples = iter([{"images": image[None]} for image in images])
+    inputs = {"images": images[:1]}
+    with tempfile.TemporaryDirectory() as folder:
+        plain = Path(folder) / "resnet18.onnx"
+        export(network, inputs, ["classes"], plain)
+        reader = SimpleNamespace(get_next=lambda: next(samples, None))
+        quantize_static(
+            plain, path, reader, QuantFormat[form], activation_type=QuantType[activations]
+        )
+    return inputs
+
+
+def smollm2(path: Path, precision: str) -> Tensors:
+    """As onnxruntime-genai builds it for the CPU. A decoder has no inputs of its own."""
+    import onnx
+
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-e", "cpu"]
+        command += ["-m", "HuggingFaceTB/SmolLM2-135M-Instruct", "-p", precision]
+        command += ["-o", folder, "-c", f"{folder}/cache", "--extra_options", "hf_token=false"]
+        subprocess.run(command, stdout=sys.stderr, check=True)
+        onnx.save(onnx.load(f"{folder}/model.onnx"), path)
+    return {}
+
+
+def smollm2_q4(path: Path) -> Tensors:
+    """The quantiser leaves the activations in f32, unlike that builder."""
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    plain = provide("smollm2", path.parent)
+    quantizer = MatMulNBitsQuantizer(str(plain), block_size=32, is_symmetric=True)
+    quantizer.process()
+    quantizer.model.save_model_to_file(str(path))
+    return {}
 
 
 MAKERS: dict[str, Callable[[Path], Tensors]] = {
@@ -161,11 +206,20 @@ MAKERS: dict[str, Callable[[Path], Tensors]] = {
     "minilm": minilm,
     "minilm-optimized": minilm_optimized,
     "deeplabv3": deeplabv3,
+    "minilm-quantized": lambda path: minilm(path, "model_quantized"),
+    "resnet18-qdq": lambda path: quantized_resnet18(path, "QDQ", "QInt8"),
+    "resnet18-qoperator": lambda path: quantized_resnet18(path, "QOperator", "QUInt8"),
+    "smollm2": lambda path: smollm2(path, "fp32"),
+    "smollm2-q4": smollm2_q4,
+    "smollm2-int4": lambda path: smollm2(path, "int4"),
 }
 
 # Kokoro sums its pitch to angles of thousands, which f32 holds only to 5e-4. ONNX Runtime differs
 # from itself by 2e-3 there when its optimiser is turned off.
 TOLERANCES = {"kokoro": 1e-2}
+# Where activations are quantised, a last bit moves some to the next level, and layers spread that.
+TOLERANCES |= dict.fromkeys(["minilm-quantized", "resnet18-qdq", "resnet18-qoperator"], 0.1)
+TOLERANCES["smollm2-int4"] = 0.1
 
 
 def inputs_beside(model: Path) -> Path:

@@ -3,7 +3,8 @@
 
 A model is a file, or the name of a deployed one, which is fetched or made first. Its inputs are
 in MODEL.in.safetensors. Without that file they are random, and open sizes are 1 on an input's
-first axis and 128 on others. ONNX Runtime is on the CPU.
+first axis and 128 on others. ONNX Runtime is on the CPU. A decoder generates greedily, and is
+timed for each token.
 """
 
 import argparse
@@ -22,8 +23,10 @@ from pathlib import Path
 from typing import Any
 
 import deployed
+import generate
 import numpy as np
 import onnxruntime
+import quantized
 import stream
 from deployed import Tensors
 from safetensors.numpy import load_file, save_file
@@ -31,12 +34,13 @@ from safetensors.numpy import load_file, save_file
 BUILD = Path(__file__).resolve().parents[2] / "build"
 TYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(int32)": np.int32}
 ROW = "{:<18} {:<8} {:>8} {:>8} {:>9} {:>9} {:>6} {:>8} {:>7} {:>9} {:>8}"
+STEPS = 128  # that a decoder takes
 HEADINGS = "model,device,error,fallback,tenon ms,peer ms,ratio,first s,peer s,tenon MiB,peer MiB"
 
 
 @dataclass
 class Round:
-    outputs: Tensors
+    outputs: Tensors  # of Tenon
     first_seconds: float  # loading, and the first run
     median_ms: float
     peak_mib: float
@@ -71,7 +75,7 @@ def run_peer(model: Path, seconds: float) -> tuple[Tensors, Round]:
     before, start = status_mib("VmRSS:"), time.perf_counter()
     session = stream.open_peer(model)
     inputs = inputs_for(model, session.get_inputs())
-    outputs = dict(zip((port.name for port in session.get_outputs()), session.run(None, inputs)))
+    session.run(None, inputs)
     first = time.perf_counter() - start
     durations: list[float] = []
     while sum(durations) < seconds:
@@ -79,7 +83,27 @@ def run_peer(model: Path, seconds: float) -> tuple[Tensors, Round]:
         session.run(None, inputs)
         durations.append(time.perf_counter() - start)
     median = statistics.median(durations or [math.nan]) * 1e3
-    return inputs, Round(outputs, first, median, status_mib("VmHWM:") - before)
+    return inputs, Round({}, first, median, status_mib("VmHWM:") - before)
+
+
+def exact_outputs(model: Path, inputs: Tensors) -> Tensors:
+    """The peer is timed as it comes, but then its sums of bytes may saturate."""
+    peer = quantized.open_peer(model)
+    return dict(zip((port.name for port in peer.get_outputs()), peer.run(None, inputs)))
+
+
+def is_decoder(model: Path) -> bool:
+    return any(port.name.startswith("past") for port in stream.open_peer(model).get_inputs())
+
+
+def follow_tokens(model: Path, tokens: list[int]) -> tuple[float, float]:
+    """How far a token is at most below the peer's choice, in deviations of the logits, and the
+    peer's milliseconds for each."""
+    peer = stream.open_peer(model)
+    generate.run_peer(peer, generate.TEXT_PROMPT, {}, tokens[:4])  # a warm-up
+    logits, rate = generate.run_peer(peer, generate.TEXT_PROMPT, {}, tokens)
+    gaps = [(row.max() - row[token]) / row.std(dtype=float) for row, token in zip(logits, tokens)]
+    return float(np.max(gaps)), 1e3 / rate
 
 
 def run_tenon(model: Path, device: str, inputs: Tensors, options: argparse.Namespace) -> Round:
@@ -114,6 +138,14 @@ def in_process(function: Callable[..., Any], *arguments: Any) -> Any:
         return process.submit(function, *arguments).result()
 
 
+def print_times(cells: list[Any], ours: list[float], theirs: list[float]) -> float:
+    """Ends a row with the median times, and gives their ratio."""
+    our_ms, peer_ms = statistics.median(ours), statistics.median(theirs)
+    times = [f"{our_ms:.3f}", f"{peer_ms:.3f}", f"{peer_ms / our_ms:.2f}"]
+    print(ROW.format(*cells, *times, *"----"), flush=True)
+    return peer_ms / our_ms
+
+
 def compare_stream(model: Path, device: str, options: argparse.Namespace) -> tuple[float, float]:
     """Like `compare`. The times are those of the whole stream."""
     library = Path(options.tenon).resolve().parents[2] / "core/io/libtenon-io.so"
@@ -124,10 +156,21 @@ def compare_stream(model: Path, device: str, options: argparse.Namespace) -> tup
         outputs, seconds = in_process(stream.run_tenon, library, model, device, sentences)
         ours.append(seconds * 1e3)
     error = float(np.max([error_of(*pair) for pair in zip(outputs, expected)]))
-    our_ms, peer_ms = statistics.median(ours), statistics.median(theirs)
-    cells = [f"{error:.1e}", "-", f"{our_ms:.0f}", f"{peer_ms:.0f}", f"{peer_ms / our_ms:.2f}"]
-    print(ROW.format(model.stem, device, *cells, *"----"), flush=True)
-    return error, peer_ms / our_ms
+    return error, print_times([model.stem, device, f"{error:.1e}", "-"], ours, theirs)
+
+
+def compare_decoder(model: Path, device: str, options: argparse.Namespace) -> tuple[float, float]:
+    """Like `compare`. The peer is fed Tenon's tokens."""
+    command = [options.tenon, "generate", str(model), f"--device={device}", "--json"]
+    command += [f"--steps={STEPS}", f"--tokens={','.join(map(str, generate.TEXT_PROMPT))}"]
+    ours, theirs = [], []
+    for _ in range(options.rounds):
+        result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+        ours.append(1e3 / result["tokens_per_s"])
+        error, milliseconds = in_process(follow_tokens, model, result["tokens"])
+        theirs.append(milliseconds)
+    cells = [model.stem, device, f"{error:.1e}", result["fallback_ops"]]
+    return error, print_times(cells, ours, theirs)
 
 
 def compare(model: Path, device: str, options: argparse.Namespace) -> tuple[float, float]:
@@ -137,7 +180,8 @@ def compare(model: Path, device: str, options: argparse.Namespace) -> tuple[floa
         inputs, peer = in_process(run_peer, model, options.seconds)
         theirs.append(peer)
         ours.append(run_tenon(model, device, inputs, options))
-    error = float(np.max([error_of(ours[0].outputs[name], y) for name, y in peer.outputs.items()]))
+    expected = in_process(exact_outputs, model, inputs)
+    error = float(np.max([error_of(ours[0].outputs[name], y) for name, y in expected.items()]))
     times = [statistics.median(one.median_ms for one in side) for side in (ours, theirs)]
     ratio = times[1] / times[0]
     cells = [f"{error:.1e}", ours[0].fallback_ops, *(f"{ms:.3f}" for ms in times), f"{ratio:.2f}"]
@@ -177,7 +221,8 @@ def main() -> None:
             try:
                 is_named = name in deployed.MAKERS
                 model = deployed.provide(name, options.folder) if is_named else Path(name)
-                error, ratio = (compare_stream if options.stream else compare)(
+                method = compare_decoder if in_process(is_decoder, model) else compare
+                error, ratio = (compare_stream if options.stream else method)(
                     model, device, options
                 )
             except Exception as reason:  # ONNX Runtime's have no common base
