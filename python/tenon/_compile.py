@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
@@ -69,7 +70,9 @@ class _Call:
         self.result: Any = None
         self.writes: list[tuple[Handle | int, _Output]] = []  # a number is an argument's
 
-    def record(self, function: Callable[..., Any], given: Any, arrays: list[Any]) -> Any:
+    def record(
+        self, function: Callable[..., Any], given: Any, arrays: list[Any], collects: bool
+    ) -> Any:
         trace = self.trace
         sources = [_argument_node(each) for each in arrays]
         variables = OuterVariables(function)
@@ -77,6 +80,9 @@ class _Call:
             trace.add_register(node)
         with tracing(trace):
             result, writes = _gather(trace, function, given, sources)
+            if collects and trace.has_left_tensors():
+                gc.collect()  # they may be only in cycles
+            trace.can_repeat &= not trace.has_left_tensors()
             nodes = [each for each in leaves_of((result, writes)) if isinstance(each, Node)]
             flush_all(*nodes)
             self.result = map_nested(
@@ -133,9 +139,11 @@ def compile(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Re
     value becomes part of the trace. Results carry no gradient. Values cannot be read inside.
     """
     calls: dict[object, list[_Call]] = {}
+    unrepeatable = 0  # recordings in a row
 
     @wraps(function, updated=())
     def compiled(*arguments: Any, **keywords: Any) -> Any:
+        nonlocal unrepeatable
         arrays: list[Any] = []
         try:
             key: list[object] = [state.is_grad_enabled, state.autocast, len(arguments)]
@@ -157,7 +165,8 @@ def compile(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Re
                     values = [x if x.__class__ is Host else x._plain_value() for x in arrays]
                     return call.finish(call.trace.replay(values), arrays)
             call = _Call()
-            result = call.record(function, (arguments, keywords), arrays)
+            result = call.record(function, (arguments, keywords), arrays, unrepeatable < 3)
+            unrepeatable = 0 if call.trace.can_repeat else unrepeatable + 1
             if call.trace.can_repeat:
                 calls.pop(signature, None)
                 current = [each for each in known if not each.trace.is_outdated()]

@@ -198,6 +198,20 @@ def test_containers_and_ties_have_pytorch_s_names():
     assert not any(each.training for each in ours.eval().modules())
 
 
+def test_hooks_resetting_and_padding():
+    def run(t, net):
+        seen, x = [], t.tensor(ARRAYS["rows"])
+        hook = net[0].register_forward_hook(lambda _, given, y: seen.append(given) or y * 2)
+        doubled = net(x)
+        hook.remove()
+        net[1].reset_parameters()
+        return seen, doubled, net(x), t.nn.utils.rnn.pad_sequence([x[:2], x], padding_value=7)
+
+    nets = twins(lambda t: t.nn.Sequential(t.nn.Linear(4, 3), t.nn.BatchNorm1d(3)))
+    assert_same(*map(run, (tenon, torch), nets))
+    assert_same_state(*nets)
+
+
 def test_a_state_that_does_not_fit_is_refused_whole():
     net = tree(tenon)
     before = net.state_dict()

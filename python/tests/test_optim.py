@@ -88,6 +88,27 @@ def test_a_sample_on_each_device(device):
     assert_same_state(*nets, 1e-4)
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+def test_an_optimiser_of_the_user_s_own(compiled):
+    def with_own(training):
+        t = training.t
+
+        class Sign(t.optim.Optimizer):
+            @t.no_grad()
+            def step(self):
+                for weight in self.param_groups[0]["params"]:
+                    mean = self.state[weight].setdefault("mean", t.zeros_like(weight))
+                    weight.add_(mean.lerp_(weight.grad, 0.5).sign(), alpha=-self.defaults["lr"])
+
+        training.optimizer = Sign(training.net.parameters(), {"lr": 0.01})
+        return training
+
+    ours, theirs = map(with_own, trainings("SGD(p)", compiled=compiled))
+    assert_alike(ours, theirs)
+    ours.optimizer.load_state_dict(ours.optimizer.state_dict())
+    assert_alike(ours, theirs)
+
+
 def test_ranger_is_radam_that_meets_its_slow_weights_halfway():
     ours, theirs = (
         Training(t, net, f"{name}(p, 0.1)")

@@ -154,6 +154,23 @@ def test_two_optimisers_an_average_and_weights_changed_by_hand(wrap):
     against_pytorch(run, lambda t: t.nn.ModuleList([network(t), network(t)]))
 
 
+def test_weights_are_swapped_through_data():
+    def run(t, net):
+        step, x = make_step(t, net), t.tensor(X)
+        average = [each.data.clone() for each in net.parameters()]
+        step(x, t.tensor(Y))
+        kept = [each.data for each in net.parameters()]
+        for weight, other in zip(net.parameters(), average):
+            weight.data = other
+        result = net(x)
+        for weight, other in zip(net.parameters(), kept):
+            weight.data = other
+            weight.data -= 0.5 * weight.grad
+        return result
+
+    against_pytorch(run)
+
+
 @both_ways
 def test_accumulating_in_one_function_and_stepping_in_another(wrap):
     def run(t, net):
@@ -217,6 +234,24 @@ def test_tensors_of_one_number_are_read_by_each_call():
     assert [function(tenon.tensor(each)).item() for each in (2.0, 3.0)] == [2, 3]
     outer.fill_(5)
     assert function(tenon.tensor(4.0)).item() == 20
+
+
+def test_a_call_that_leaves_a_tensor_behind_is_not_repeated():
+    kept, calls = {}, []
+
+    @tenon.compile
+    def function(x, rebinds):
+        calls.append(rebinds)
+        cycle = [x]
+        cycle.append(cycle)
+        if rebinds or not kept:
+            kept["sum"] = kept.get("sum", 0) + x
+        else:
+            kept["sum"] += x
+
+    for rebinds in [False] * 5 + [True] * 3:
+        function(np.ones(1), rebinds)
+    assert kept["sum"].item() == 8 and calls == [False] * 2 + [True] * 3
 
 
 def test_the_python_runs_once_for_each_shape_and_mode():

@@ -237,7 +237,7 @@ class Program:
         check(lib.tn_session_run(handle))
         engine.unchecked.add(session)
         results = [Buffer(session, *port) for port in self.outputs]
-        session.results = list(map(ref, results))
+        session.results = [ref(each) for each in results]
         return results
 
 

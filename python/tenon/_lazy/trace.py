@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 from .engine import Host, Number, Slot, serials
 from .flush import abandon_writes
@@ -44,6 +44,7 @@ class Trace:
         self.settled_at = -1  # the epoch in which a replay would find and change nothing new
         # Only while it is recorded:
         self.places: WeakKeyDictionary[Node, int] = WeakKeyDictionary()
+        self.made: list[ref[Handle]] = []
         self.met: dict[int, Handle] = {}
         self.captured: list[tuple[Handle, Node]] = []
         self.watch(shared, "generation")
@@ -120,8 +121,12 @@ class Trace:
 
         self.actions.append(run)
 
+    def has_left_tensors(self) -> bool:
+        """After the call: whether it has put a new tensor somewhere, which no replay would do."""
+        return any(each() is not None for each in self.made)
+
     def end(self) -> None:
-        self.places, self.met, self.captured = WeakKeyDictionary(), {}, []
+        self.places, self.made, self.met, self.captured = WeakKeyDictionary(), [], {}, []
 
     def _finds_all_as_it_was(self) -> bool:
         return all(getattr(owner, name) == value for owner, name, value in self.watched.values())

@@ -7,7 +7,7 @@ a weight, lies in a slot of its device, and has a node only while a write waits 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
-from weakref import ref
+from weakref import WeakSet, ref
 
 from .._c import lib
 from .._errors import ArgumentError
@@ -47,6 +47,7 @@ class Handle:
     _base: Handle | None = None
     _steps: tuple[Step, ...] = ()
     _source: Node | None = None  # the base's node, from which a view has made its `_node`
+    _views: WeakSet[Handle] | None = None  # of a resident
 
     _is_resident = False
     _slot: Slot | None = None  # from a resident's first use on
@@ -133,6 +134,9 @@ class Handle:
         view.shape, view._type, view._base, view._steps = self.shape, self._type, self, steps
         if self._steps:
             view._base, view._steps = self._base, self._steps + steps
+        if view._base is not None and view._base._is_resident:
+            view._base._views = views = view._base._views or WeakSet()
+            views.add(view)
         if steps not in ((), (detach,)):
             if not state.is_grad_enabled and detach not in view._steps:
                 steps, view._steps = (detach, *steps), (detach, *view._steps)
@@ -152,6 +156,11 @@ class Handle:
             node = node or self._tracked()
             self._base, self._steps, self._source = None, (), None
             self._start(snapshot(node))
+
+    def _part_with_views(self, kept: object = None) -> None:
+        """Before it takes other contents whole: its views keep the present ones."""
+        for view in [each for each in self._views or () if each is not kept]:
+            view._leave_base()
 
     # ---- Writing ----
 
@@ -227,6 +236,7 @@ class Handle:
 
     def _become(self, node: Node) -> None:
         """Takes a value of any type, shape and device, as for Module.to."""
+        self._part_with_views()
         gradient = self._take_gradient()
         was_resident = self._is_resident
         if self._slot:
@@ -295,6 +305,7 @@ def blank(node: Node | None = None) -> Tensor:
     tensor = object.__new__(Handle._public)
     if state.trace:
         tensor._born = state.trace.serial
+        state.trace.made.append(ref(tensor))
     if node:
         tensor._start(node)
     return tensor

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from .._c import CData, ffi, lib
 from .._dtypes import BOOL, FLOATS, I32, I64, type_named
 from .._lazy.node import Node, apply, apply_many, cast
-from .arithmetic import maximum, minimum
+from .arithmetic import masked_fill, maximum, minimum
 from .handle import Handle, blank, wrap
 from .operands import (
     Dims,
@@ -173,7 +173,8 @@ def norm(input: TensorLike, p: Any = 2, dim: Dims = None, keepdim: bool = False)
         return sum(x.abs() if p else (x != 0).to(x.dtype), dim, keepdim)
     total = sum(x.square() if p == 2 else x.abs() ** p, dim, keepdim)
     safe = total.masked_fill(total == 0, 1)
-    return (safe.sqrt() if p == 2 else safe ** (1 / p)).masked_fill(total == 0, 0)
+    root: Tensor = safe.sqrt() if p == 2 else safe ** (1 / p)
+    return masked_fill(root, total == 0, 0)
 
 
 @numpy_keywords

@@ -230,6 +230,7 @@ class Tensor(Handle):
         node = as_handle(value)._readable()
         fits = (node.type, node.shape) == (self._type, self.shape)
         if fits and node.engine in (None, self._engine()):
+            self._part_with_views(value)
             self._overwrite(node, False)
         else:
             self._become(node)

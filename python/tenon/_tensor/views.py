@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from itertools import accumulate
 from math import prod
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from .._c import CData, lib
 from .._dtypes import I32, I64
@@ -13,11 +13,11 @@ from .._lazy.node import Node, Op, apply, detach, number
 Step: TypeAlias = Callable[[Node], Node]
 
 
-class Rearrange(NamedTuple):
+class Rearrange:
     """A step that is tn_reshape, tn_permute or tn_broadcast."""
 
-    op: Op
-    sizes: Shape
+    def __init__(self, op: Op, sizes: Shape) -> None:
+        self.op, self.sizes = op, sizes
 
     def __call__(self, node: Node) -> Node:
         return apply(self.op, [node], self.sizes)

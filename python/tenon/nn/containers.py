@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, MutableSequence
+from itertools import count
 from typing import Any
 
 from .._errors import ArgumentError
@@ -88,7 +89,7 @@ class ModuleList(_Container, MutableSequence[Any]):
         self._number([*items[:index], value, *items[index:]])
 
     def append(self, value: Any) -> Any:
-        self.add_module(str(len(self)), value)
+        self.add_module(next(str(n) for n in count(len(self)) if str(n) not in self._keys), value)
         return self
 
     def add_module(self, name: str, module: Module | Parameter | None) -> None:

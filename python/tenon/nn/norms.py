@@ -13,6 +13,7 @@ from .._errors import ArgumentError
 from .._tensor import Tensor
 from .._tensor.operands import sizes_of
 from . import functional as F
+from . import init
 from .module import Module
 from .parameter import Parameter, filled
 
@@ -29,6 +30,10 @@ class _Affine(Module):
         super().__init__()
         self.weight = Parameter(filled(1, *shape, **place)) if weight else None
         self.bias = Parameter(filled(0, *shape, **place)) if weight and bias else None
+
+    def reset_parameters(self) -> None:
+        for name, tensor in (*self.named_parameters(), *self.named_buffers()):
+            init.constant_(tensor, name in ("weight", "running_var"))
 
 
 class LayerNorm(_Affine):
