@@ -7,18 +7,18 @@
 #include <string.h>
 
 static const onnx_narrow types[] = {
-    {17, "float8e4m3fn", 8, TN_F16, 3, 7, 448, NAN_AT_TOP},
-    {18, "float8e4m3fnuz", 8, TN_F16, 3, 8, 240, NAN_FOR_MINUS_ZERO},
-    {19, "float8e5m2", 8, TN_F16, 2, 15, 57344, INFINITIES_AND_NANS},
-    {20, "float8e5m2fnuz", 8, TN_F16, 2, 16, 57344, NAN_FOR_MINUS_ZERO},
-    {21, "uint4", 4, .holder = TN_U8},
-    {22, "int4", 4, .holder = TN_I8},
-    {23, "float4e2m1", 4, TN_F16, 1, 1, 6, ONLY_FINITE},
-    {24, "float8e8m0", 8, TN_F32, 0, 127, 0x1p127, NAN_AT_TOP},
-    {25, "uint2", 2, .holder = TN_U8},
-    {26, "int2", 2, .holder = TN_I8},
-    {27, "float6e2m3", 6, TN_F16, 3, 1, 7.5, ONLY_FINITE},
-    {28, "float6e3m2", 6, TN_F16, 2, 3, 28, ONLY_FINITE},
+    {"float8e4m3fn", 17, 8, TN_F16, 3, 7, NAN_AT_TOP, 448},
+    {"float8e4m3fnuz", 18, 8, TN_F16, 3, 8, NAN_FOR_MINUS_ZERO, 240},
+    {"float8e5m2", 19, 8, TN_F16, 2, 15, INFINITIES_AND_NANS, 57344},
+    {"float8e5m2fnuz", 20, 8, TN_F16, 2, 16, NAN_FOR_MINUS_ZERO, 57344},
+    {"uint4", 21, 4, .holder = TN_U8},
+    {"int4", 22, 4, .holder = TN_I8},
+    {"float4e2m1", 23, 4, TN_F16, 1, 1, ONLY_FINITE, 6},
+    {"float8e8m0", 24, 8, TN_F32, 0, 127, NAN_AT_TOP, 0x1p127},
+    {"uint2", 25, 2, .holder = TN_U8},
+    {"int2", 26, 2, .holder = TN_I8},
+    {"float6e2m3", 27, 6, TN_F16, 3, 1, ONLY_FINITE, 7.5},
+    {"float6e3m2", 28, 6, TN_F16, 2, 3, ONLY_FINITE, 28},
 };
 
 const onnx_narrow *onnx_find_narrow(int64_t code)
@@ -38,7 +38,7 @@ static double value_of(const onnx_narrow *type, int code)
         return code == UINT8_MAX ? NAN : ldexp(1, code - type->bias);
     if (code == sign && type->specials == NAN_FOR_MINUS_ZERO)
         return NAN;
-    int exponent = code % sign / unit, fraction = code % unit;
+    int exponent = (code & (sign - 1)) >> type->mantissa_bits, fraction = code & (unit - 1);
     double size = ldexp(exponent ? unit + fraction : 2 * fraction,
                         exponent - type->bias - type->mantissa_bits);
     if (size > type->largest)

@@ -13,14 +13,14 @@ typedef enum narrow_specials {
 } narrow_specials;
 
 typedef struct onnx_narrow {
-    int code; /* a TensorProto.DataType */
     const char *name;
+    int code; /* a TensorProto.DataType */
     int bits;
     tn_type holder;
     /* The rest is of floats. One without a mantissa has no sign and no zero either. */
     int mantissa_bits, bias;
-    double largest;
     narrow_specials specials;
+    double largest;
 } onnx_narrow;
 
 /* NULL for any other type. */

@@ -5,7 +5,7 @@ quantized.py TENON compare model_quantized.onnx resnet18-qdq.onnx
 quantized.py TENON perplexity smollm2/model.onnx smollm2/tokenizer.json TEXTFILE
 
 `compare` gives each model random inputs, and prints the error of its first output and Tenon's peak
-memory. `perplexity` reads a text in windows, with the file's weights and with those of 8 and 4 bits.
+memory. `perplexity` reads a text in windows, with the file's weights and with 8 and 4 bits.
 """
 
 import argparse
@@ -88,7 +88,8 @@ def perplexity(options: argparse.Namespace) -> None:
     windows = tokens[: count * WINDOW_TOKENS].reshape(count, WINDOW_TOKENS)
     inputs = make_inputs(open_peer(options.model), windows)
     figures = []
-    for flags in [], ["--quantize", "8"], ["--quantize", "4"]:
+    for bits in None, 8, 4:
+        flags = ["--quantize", str(bits)] if bits else []
         command = [options.tenon, "run", options.model, "--device", options.device, *flags]
         losses = []
         for logits, window in zip(run_tenon(command, inputs, "logits")[0], windows, strict=True):

@@ -19,7 +19,7 @@ static tn_status linear_op(onnx_call *call)
     enum { AXES_ARE_AN_ATTRIBUTE = 13 }; /* an opset, in which softmax is over one axis too */
     size_t count = call->op->variant;
     bool are_last = onnx_int(call, "channels_last", 0);
-    tn_node operands[2];
+    tn_node operands[2] = {0};
     for (size_t i = 0; i < count; i++)
         TN_TRY(read_operand(call, PARTS * i, &operands[i]));
     operands[0] = onnx_channels_first(operands[0], are_last);
