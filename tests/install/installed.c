@@ -134,14 +134,15 @@ static void gpu_tutorial_passes_every_op_and_trains_the_gpt(void **state)
     assert_string_equal(shell("nm -D --defined-only -j tenon-mygpu.so").out, "tenon_plugin\n");
 
     /* PoCL takes about half a second for each kernel. */
-    const char *cases = getenv("TENON_TEST_FULL") ? "--cases 12" : "--cases 1";
+    const char *cases = getenv("TENON_TEST_FULL") ? "" : "--cases 1";
     outcome result = assert_exits(shell("\"$TENON\" check ./tenon-mygpu.so %s --json", cases), 0);
     assert_true(number_field(result.json, "refused_late") == 0);
     const char *op;
     json_t *counts;
     json_object_foreach (json_object_get(result.json, "ops"), op, counts)
         assert_true(number_field(counts, "passed") > 0);
-    assert_exits(shell("\"$TENON\" check ./tenon-mygpu.so --op device,buffer --cases 7"), 0);
+    assert_exits(
+        shell("\"$TENON\" check ./tenon-mygpu.so --op device,buffer,instructions --cases 10"), 0);
 
     double on_cpu = number_field(train_small_gpt("cpu").json, "test_loss");
     result = train_small_gpt("mygpu --strict");
