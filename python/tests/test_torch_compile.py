@@ -47,6 +47,20 @@ def test_graph_breaks_writes_in_place_and_autocast():
     torch.testing.assert_close(*results)
 
 
+@pytest.mark.parametrize("is_modern", [False, True])
+def test_the_fast_paths_of_transformer_layers(is_modern):
+    options = {"activation": "gelu", "norm_first": True} if is_modern else {}
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, **options).eval()
+
+    def function(x, padding):
+        causal = torch.ones(5, 5, dtype=torch.bool).triu(1) if is_modern else None
+        return layer(x), layer(x, causal, padding), layer.self_attn(x, x, x, padding)
+
+    arguments = torch.randn(2, 5, 8), torch.arange(5) >= torch.tensor([[5], [3]])
+    with torch.no_grad():
+        torch.testing.assert_close(compiled(function)(*arguments), function(*arguments))
+
+
 def test_what_it_cannot_do_says_why():
     with pytest.raises(NotImplementedError, match="train with compile_step"):
         compiled(nn.Linear(2, 2))(torch.ones(2)).sum().backward()

@@ -108,6 +108,7 @@ CASES = {
         ),
         *(written(x, x > 1, 2.0), written(x, (0, i[0]), x[1, :3]), x[:, :3][i > 0]),
         *(x.masked_scatter(x > 0, x), x.repeat_interleave(i[0, :2], 0), torch.bucketize(i, i[1])),
+        *i.unique(return_inverse=True, return_counts=True),
         F.embedding_bag(i.flatten(), x[0, 0], i[1] - 1, padding_idx=2),
     ],
     "windows": lambda x, i: [

@@ -26,7 +26,7 @@ _AUTOCAST = {
     **dict.fromkeys(("f16", "fp16", "float16", torch.float16), torch.float16),
 }
 _LOSS = b"loss"
-_training, _requires_grad = operator.attrgetter("training"), operator.attrgetter("requires_grad")
+_training, _requires_grad = operator.itemgetter("training"), operator.attrgetter("requires_grad")
 
 
 def _as_number(operation: Callable[[float, float], Any]) -> Callable[["Loss", Any], Any]:
@@ -111,6 +111,7 @@ class Step:
         self._model, self._loss_fn, self._autocast = model, loss_fn, autocast
         self._program, self._updates = program, updates
         self._modules = list(model.modules())
+        self._attributes = [*map(vars, self._modules)]  # which are quicker to ask than modules
         self._mode: tuple[list[bool], list[bool]] = [], []
         self._mode_key: Hashable = None
         self._latest: Callable[[], Loss | None] = lambda: None
@@ -121,7 +122,7 @@ class Step:
         batch: list[Tensor] = []
         form = take_apart((args, kwargs) if kwargs else args, batch)
         settings = self._updates.follow()
-        mode = [*map(_training, self._modules)], [*map(_requires_grad, self._updates.weights)]
+        mode = [*map(_training, self._attributes)], [*map(_requires_grad, self._updates.weights)]
         if mode != self._mode:
             self._mode, self._mode_key = mode, repr(mode)
         if latest := self._latest():

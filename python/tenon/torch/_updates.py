@@ -105,7 +105,7 @@ def _wide(weight: Tensor) -> torch.dtype:
 def _clipped(
     gradients: dict[Tensor, Node], scale: Node | None, most: float | None
 ) -> dict[Tensor, Node]:
-    """Across all groups. With a loss scale, all are NaN if one is not finite, and so are skipped."""
+    """Across all groups. With a loss scale, one that is not finite makes all groups skip."""
     unscaled = (each.widen() / scale if scale else each.widen() for each in gradients.values())
     norm = tn.sqrt(reduce(Node.__add__, (tn.sum(tn.square(each)) for each in unscaled)))
     factor = tn.minimum(norm.like(most) / (norm + 1e-6), norm.like(1)) if most else norm.like(1)

@@ -87,6 +87,26 @@ def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return torch.where(mask, source.reshape(-1).index_select(0, position).reshape(x.shape), x)
 
 
+@composes("unique_consecutive")
+def _unique_consecutive(
+    x: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> Any:
+    if dim is not None:
+        return NotImplemented
+    flat = x.reshape(-1)
+    is_first = (flat != flat.roll(1)) | (torch.arange(len(flat)) == 0)
+    values, run = flat[is_first], is_first.cumsum(0) - 1
+    counts = run.new_zeros(len(values)).index_add(0, run, torch.ones_like(run))
+    return values, run.reshape(x.shape), counts
+
+
+@composes("_unique2")
+def _unique(x: Tensor, *options: bool) -> Any:
+    ordered, places = x.reshape(-1).sort()
+    values, run, counts = _unique_consecutive(ordered)
+    return values, run.scatter(0, places, run).reshape(x.shape), counts
+
+
 @composes("repeat_interleave")
 def _repeat_interleave(counts: Tensor, *others: Any, output_size: int | None = None) -> Any:
     if others:
@@ -172,3 +192,51 @@ def _ctc_loss(
     ends = functional.pad(paths, (1, 0), value=impossible).gather(1, 2 * lengths + torch.arange(2))
     loss = -ends.logsumexp(1)
     return loss.where(loss < -impossible / 2, math.inf), log_probs.new_empty(0)
+
+
+@composes("_native_multi_head_attention")
+def _multi_head_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    width: int,
+    heads: int,
+    in_weight: Tensor,
+    in_bias: Tensor,
+    out_weight: Tensor,
+    out_bias: Tensor,
+    mask: Tensor | None = None,
+    need_weights: bool = True,
+    average_weights: bool = True,
+    mask_type: int | None = None,
+) -> Any:
+    """This and the next are the fast paths of nn.Transformer's layers, which Dynamo records."""
+    q, k, v = (
+        functional.linear(*each).unflatten(-1, (heads, -1)).transpose(1, 2)
+        for each in zip((query, key, value), in_weight.chunk(3), in_bias.chunk(3))
+    )
+    scores = q @ k.mT / math.sqrt(width // heads)
+    if mask is not None:
+        scores = scores.masked_fill(
+            mask[:, None, None] != 0 if mask_type == 1 else mask != 0, -math.inf
+        )
+    weights = scores.softmax(-1)
+    y = functional.linear((weights @ v).transpose(1, 2).flatten(2), out_weight, out_bias)
+    return y, (weights.mean(1) if average_weights else weights) if need_weights else None
+
+
+@composes("_transformer_encoder_layer_fwd")
+def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
+    attention, (is_gelu, norms_first, epsilon), norms = rest[:4], rest[4:7], (rest[7:9], rest[9:11])
+    up, down, (mask, mask_type) = rest[11:13], rest[13:15], (*rest[15:], None, None)[:2]
+    activate = functional.gelu if is_gelu else functional.relu
+    parts: tuple[Callable[[Tensor], Tensor], ...] = (
+        lambda x: torch._native_multi_head_attention(
+            x, x, x, width, heads, *attention, mask, False, False, mask_type
+        )[0],
+        lambda x: functional.linear(activate(functional.linear(x, *up)), *down),
+    )
+    for part, norm in zip(parts, norms):
+        x = x + part(functional.layer_norm(x, (width,), *norm, epsilon) if norms_first else x)
+        x = x if norms_first else functional.layer_norm(x, (width,), *norm, epsilon)
+    return x
