@@ -1,6 +1,8 @@
 """Listing devices, and opening a list of them."""
 
+import atexit
 from typing import NamedTuple
+from weakref import WeakSet
 
 from ._c import CData, check, create, encode, ffi, lib, own, sized, text
 from ._errors import ArgumentError
@@ -11,6 +13,8 @@ _KINDS = {
     lib.TN_DEVICE_INTEGRATED: "integrated",
     lib.TN_DEVICE_DISCRETE: "discrete",
 }
+
+_contexts: WeakSet[CData] = WeakSet()
 
 
 class Device(NamedTuple):
@@ -46,7 +50,17 @@ def open_context(device: str | Device | None = None, strict: bool = False) -> CD
     if not isinstance(names, str):
         raise ArgumentError(f'device is a text such as "vulkan" or "cpu:threads=4", not {device!r}')
     options = sized("tn_open_options", flags=lib.TN_OPEN_STRICT if strict else 0)
-    return create(lib.tn_open_with, encode(names), options, free=lib.tn_close)
+    context = create(lib.tn_open_with, encode(names), options, free=lib.tn_close)
+    _contexts.add(context)
+    return context
+
+
+@atexit.register
+def _finish_work() -> None:
+    """A driver that is still at work crashes when its libraries are taken down."""
+    for context in list(_contexts):
+        for index in range(lib.tn_context_device_count(context)):
+            lib.tn_device_synchronize(lib.tn_context_device(context, index))
 
 
 def context_devices(context: CData) -> list[Device]:

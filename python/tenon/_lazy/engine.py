@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import itertools
 import os
 import threading
@@ -95,14 +94,6 @@ def engine_for(device: DeviceLike = None) -> Engine:
             own = name if "=" in name or "," in name else first
             _engines[name] = _engines.setdefault(own, Engine(own, context))
         return _engines[name]
-
-
-@atexit.register
-def _finish_work() -> None:
-    """A driver that is still at work crashes when its libraries are taken down."""
-    for engine in list(_engines.values()):
-        for index in range(lib.tn_context_device_count(engine.context)):
-            lib.tn_device_synchronize(lib.tn_context_device(engine.context, index))
 
 
 class Host:
