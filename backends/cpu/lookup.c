@@ -156,8 +156,8 @@ static void gather_task(cpu_job *job, char *memory, int64_t task)
 }
 
 /* A row goes in pieces of a constant size, the last of which may overlap the one before. */
-static inline __attribute__((always_inline)) void copy_rows(cpu_job *job, region area,
-                                                            const int64_t piece)
+static inline __attribute__((always_inline)) void
+copy_rows(cpu_job *job, region area, const int64_t piece, const bool has_many)
 {
     const lookup_state *lookup = job->state;
     const cpu_matrix *table = &lookup->table, *y = lookup->picked.plain;
@@ -172,20 +172,23 @@ static inline __attribute__((always_inline)) void copy_rows(cpu_job *job, region
     char *target =
         element_at(tn_binding_address(job->launch->outputs[0]), y->type, y->offset + area.column) +
         area.row * pitch;
-    for (int64_t pick = area.row % picks; area.rows-- > 0; target += pitch) {
-        const int64_t index = index_in_row(indices, pick);
-        if (check_index(job, index, entries)) {
+    for (int64_t pick = area.row % picks, left = area.rows; left > 0; pick = 0) {
+        const int64_t end = smaller(picks, pick + left);
+        left -= end - pick;
+        for (; pick < end; pick++, target += pitch) {
+            const int64_t index = index_in_row(indices, pick);
+            if (__builtin_expect((uint64_t)index >= (uint64_t)entries, false)) {
+                check_index(job, index, entries);
+                memset(target, 0, last + piece);
+                continue;
+            }
             const char *source = first + index * entry_bytes;
-            for (int64_t done = 0; done < last; done += piece)
+            memcpy(target, source, piece);
+            for (int64_t done = piece; has_many && done < last; done += piece)
                 memcpy(target + done, source + done, piece);
             memcpy(target + last, source + last, piece);
-        } else {
-            memset(target, 0, last + piece);
         }
-        if (++pick == picks) {
-            pick = 0;
-            first += lookup->table_stride * size;
-        }
+        first += lookup->table_stride * size;
     }
 }
 
@@ -195,14 +198,14 @@ static void copy_task(cpu_job *job, char *memory, int64_t task)
     const lookup_state *lookup = job->state;
     const region area = grid_region(&lookup->tasks, task);
     const int64_t bytes = area.width * (int64_t)tn_type_size(lookup->table.type);
-    if (bytes >= CACHE_LINE)
-        copy_rows(job, area, CACHE_LINE);
-    else if (bytes >= 8)
-        copy_rows(job, area, 8);
-    else if (bytes >= 2)
-        copy_rows(job, area, 2);
+    if (bytes >= CACHE_LINE / 2)
+        copy_rows(job, area, CACHE_LINE / 2, true);
+    else if (bytes > 4)
+        copy_rows(job, area, 4, true);
+    else if (bytes > 1)
+        copy_rows(job, area, 2, false);
     else
-        copy_rows(job, area, 1);
+        copy_rows(job, area, 1, false);
 }
 
 static void run_gather(cpu_job *job)

@@ -46,7 +46,7 @@ static void describe_words(quantized_state *product)
     product->values_width = padded * (32 / format->bits);
     product->parts = 32 / format->bits / (in_floats ? 1 : fields);
     format->sums = padded * product->parts;
-    format->scales = format->sums + (scale ? padded : 1);
+    format->scales = format->sums + (scale ? padded : 2);
     int32_t *block_of = kernel_allocate(&product->kernel, padded * sizeof *block_of);
     for (int64_t word = 0; block_of && scale && word < padded; word++)
         block_of[word] = (int32_t)quotient(smaller(word, format->words - 1), format->block_words);

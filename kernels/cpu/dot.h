@@ -34,7 +34,14 @@ enum { FIELDS = 4, FIELDS_OF_8_BITS = 2, HAS_SIGNED_WEIGHTS = false };
 enum { FIELDS = 2, FIELDS_OF_8_BITS = 2, HAS_SIGNED_WEIGHTS = false };
 #endif
 
+typedef int16_t short_vector __attribute__((vector_size(VECTOR_BYTES)));
+
 enum { MOST_PARTS = 16 };
+
+/* Bytes that are widened to two parts need half the multiplications in Winograd's inner product:
+ * a0 w0 + a1 w1 = (a0 + w1) (a1 + w0) - a0 a1 - w0 w1. In a panel of integers, the last two terms
+ * are summed once for each row and each line. */
+enum { PAIRS_PARTS = FIELDS_OF_8_BITS == 2 };
 
 /* Runs `function(arithmetic, bits, ...)` with the format's two as constants. */
 #define WITH_BITS(function, arithmetic, format, ...)                                               \
@@ -135,7 +142,9 @@ INLINE vector add_products(const int bits, vector sums, const vector *weights,
     UNROLLED
     for (int i = 0; i < count; i++) {
 #if defined(ADD_BYTE_PRODUCTS)
-        __asm__(ADD_BYTE_PRODUCTS " %2, %1, %0" : "+v"(sums) : "v"(weights[i]), "v"(activations[i]));
+        __asm__(ADD_BYTE_PRODUCTS " %2, %1, %0"
+                : "+v"(sums)
+                : "v"(weights[i]), "v"(activations[i]));
 #elif defined(__ARM_FEATURE_DOTPROD)
         sums = (vector)vdotq_s32((int32x4_t)sums, (int8x16_t)weights[i], (int8x16_t)activations[i]);
 #elif defined(__ARM_NEON)
@@ -148,6 +157,13 @@ INLINE vector add_products(const int bits, vector sums, const vector *weights,
 #endif
     }
     return sums;
+}
+
+INLINE vector add_paired_products(vector sums, const vector *weights, const vector *activations)
+{
+    const vector first = (vector)((short_vector)activations[0] + (short_vector)weights[1]);
+    const vector second = (vector)((short_vector)activations[1] + (short_vector)weights[0]);
+    return add_products(8, sums, &first, &second, 1);
 }
 
 /* What the activations' shift takes from the products of `count` parts, negated. */

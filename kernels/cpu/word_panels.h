@@ -22,10 +22,10 @@ INLINE float_vector of_block(const word_format *format, const word_lines *lines,
                        line);
 }
 
-/* Gives `shifted` with what the activations' shift takes from these words' products. */
+/* Adds to `excess` what products of integers with these words will have too much. */
 INLINE vector unpack_words(const arithmetic kind, const int bits, const word_format *format,
                            const word_lines *lines, int64_t word, int64_t line, vector words,
-                           scalar *panel, vector shifted)
+                           scalar *panel, vector excess)
 {
     const int parts = parts_of(kind, bits);
     float_vector scales = {0}, zeros = {0};
@@ -41,7 +41,9 @@ INLINE vector unpack_words(const arithmetic kind, const int bits, const word_for
               kind == IN_FLOATS ? (vector)((to_floats(weights[part]) - zeros) * scales)
                                 : weights[part]);
     }
-    return kind == IN_INTEGERS ? add_shifted_products(format, shifted, weights, parts) : shifted;
+    if (kind == IN_INTEGERS && PAIRS_PARTS)
+        excess = add_products(8, excess, &weights[0], &weights[1], 1);
+    return kind == IN_INTEGERS ? add_shifted_products(format, excess, weights, parts) : excess;
 }
 
 INLINE void read_square(const int bits, const word_format *format, const char *source,
@@ -72,16 +74,16 @@ INLINE void unpack_of(const arithmetic kind, const int bits, const word_format *
     const word_format format = *shared; /* copies, which no store can change */
     const word_lines lines = *given;
     for (int64_t line = 0; line < lines.count; line += LANES) {
-        vector shifted = {0};
+        vector excess = {0};
         for (int64_t word = 0; word < lines.words; word += LANES) {
             vector square[LANES];
             read_any_square(shared, lines.data + line * lines.pitch + word * WORD_BYTES,
                             lines.pitch, lines.count - line, lines.words - word, square);
             for (int64_t i = 0; i < smaller(LANES, lines.words - word); i++)
-                shifted = unpack_words(kind, bits, &format, &lines, word + i, line, square[i],
-                                       panel, shifted);
+                excess = unpack_words(kind, bits, &format, &lines, word + i, line, square[i], panel,
+                                      excess);
         }
-        store(panel + lines.words * parts_of(kind, bits) * PANEL_WIDTH + line, shifted);
+        store(panel + lines.words * parts_of(kind, bits) * PANEL_WIDTH + line, excess);
     }
 }
 
@@ -99,9 +101,9 @@ typedef struct panel_pass {
 } panel_pass;
 
 /* Takes `together` parts of a word. */
-INLINE void sum_parts(const int bits, const scalar *const *left, int64_t place, const scalar *right,
-                      vector (*sums)[PANEL_VECTORS], const int rows, const int vectors,
-                      const int together)
+INLINE void sum_parts(const bool pairs, const int bits, const scalar *const *left, int64_t place,
+                      const scalar *right, vector (*sums)[PANEL_VECTORS], const int rows,
+                      const int vectors, const int together)
 {
     vector weights[PANEL_VECTORS][2];
     UNROLLED
@@ -118,15 +120,29 @@ INLINE void sum_parts(const int bits, const scalar *const *left, int64_t place, 
         const vector activations[] = {splat(*lane), splat(lane[(together - 1) * LANES])};
         UNROLLED
         for (int i = 0; i < vectors; i++)
-            sums[row][i] = add_products(bits, sums[row][i], weights[i], activations, together);
+            sums[row][i] =
+                pairs ? add_paired_products(sums[row][i], weights[i], activations)
+                      : add_products(bits, sums[row][i], weights[i], activations, together);
     }
 }
 
-/* The words belong to one vector of them. */
-INLINE void sum_words(const int bits, const panel_pass *pass, int64_t first, int64_t end,
-                      vector (*sums)[PANEL_VECTORS], const int rows, const int vectors)
+INLINE void sum_word(const bool pairs, const int bits, const scalar *const *left, int64_t word,
+                     const scalar *right, vector (*sums)[PANEL_VECTORS], const int rows,
+                     const int vectors)
 {
-    const int parts = parts_of(IN_ROUNDED, bits), together = bits < 8 ? 2 : 1;
+    const int parts = parts_of(IN_ROUNDED, bits), together = bits < 8 || pairs ? 2 : 1;
+    UNROLLED
+    for (int part = 0; part < parts; part += together)
+        sum_parts(pairs, bits, left, word + part * LANES,
+                  right + (word * parts + part) * PANEL_WIDTH, sums, rows, vectors, together);
+}
+
+/* The words belong to one vector of them. */
+INLINE void sum_words(const bool is_whole, const bool pairs, const int bits, const panel_pass *pass,
+                      int64_t first, int64_t end, vector (*sums)[PANEL_VECTORS], const int rows,
+                      const int vectors)
+{
+    const int parts = parts_of(IN_ROUNDED, bits);
     const int64_t done = first - pass->lines->first, pitch = pass->rows.pitch;
     const scalar *right = pass->panel + done * parts * PANEL_WIDTH;
     if (pass->upcoming && first % LANES == 0) {
@@ -135,34 +151,39 @@ INLINE void sum_words(const int bits, const panel_pass *pass, int64_t first, int
             __builtin_prefetch(pass->upcoming + i * pass->lines->pitch + done * WORD_BYTES, 0, 2);
     }
     const scalar *upper = row_of(pass->rows, 0) + first + (first & -LANES) * (parts - 1);
-    const scalar *lower = upper + WORD_ROWS / 2 * pitch, *last = upper + (end - first);
-    for (; NEARLY_ALWAYS(upper < last); upper++, lower++, right += parts * PANEL_WIDTH) {
-        __asm__("" : "+r"(upper), "+r"(lower)); /* a pointer for each row would be spilled */
-        const scalar *const left[] = {upper, upper + pitch, upper + 2 * pitch,
-                                      lower, lower + pitch, lower + 2 * pitch};
+    const scalar *lower = upper + WORD_ROWS / 2 * pitch;
+    __asm__("" : "+r"(upper), "+r"(lower)); /* a pointer for each row would be spilled */
+    const scalar *const left[] = {upper, upper + pitch, upper + 2 * pitch,
+                                  lower, lower + pitch, lower + 2 * pitch};
+    if (is_whole) {
         UNROLLED
-        for (int part = 0; part < parts; part += together)
-            sum_parts(bits, left, part * LANES, right + part * PANEL_WIDTH, sums, rows, vectors,
-                      together);
+        for (int word = 0; word < LANES; word++)
+            sum_word(pairs, bits, left, word, right, sums, rows, vectors);
+        return;
     }
+    for (int64_t word = 0; NEARLY_ALWAYS(word < end - first); word++)
+        sum_word(pairs, bits, left, word, right, sums, rows, vectors);
 }
 
 INLINE void multiply_integers(const word_format *format, const panel_pass *pass, const int rows,
                               const int vectors)
 {
     const word_lines *lines = pass->lines;
-    const scalar *shifted = pass->panel + lines->words * parts_of(IN_INTEGERS, 8) * PANEL_WIDTH;
+    const scalar *excess = pass->panel + lines->words * parts_of(IN_INTEGERS, 8) * PANEL_WIDTH;
     vector sums[WORD_ROWS][PANEL_VECTORS];
     UNROLLED
     for (int row = 0; row < rows; row++) {
         UNROLLED
         for (int i = 0; i < vectors; i++)
             sums[row][i] = (lines->first ? load(row_of(pass->results, row) + i * LANES)
-                                         : -splat(row_of(pass->rows, row)[format->sums])) -
-                           load(shifted + i * LANES);
+                                         : -splat(row_of(pass->rows, row)[format->sums + 1])) -
+                           load(excess + i * LANES);
     }
-    for (int64_t word = lines->first, last = word + lines->words; word < last; word += LANES)
-        sum_words(8, pass, word, smaller(word + LANES, last), sums, rows, vectors);
+    int64_t word = lines->first;
+    const int64_t last = word + lines->words;
+    for (; NEARLY_ALWAYS(word + LANES <= last); word += LANES)
+        sum_words(true, PAIRS_PARTS, 8, pass, word, word + LANES, sums, rows, vectors);
+    sum_words(false, PAIRS_PARTS, 8, pass, word, last, sums, rows, vectors);
     UNROLLED
     for (int row = 0; row < rows; row++) {
         UNROLLED
@@ -182,8 +203,8 @@ INLINE void multiply_rounded(const int bits, const word_format *format, const pa
         end = smaller(last, (format->block_of[word] + 1) * format->block_words);
         vector sums[WORD_ROWS][PANEL_VECTORS] = {0};
         for (int64_t first = word; first < end; first = (first | (LANES - 1)) + 1)
-            sum_words(bits, pass, first, smaller((first | (LANES - 1)) + 1, end), sums, rows,
-                      vectors);
+            sum_words(false, false, bits, pass, first, smaller((first | (LANES - 1)) + 1, end),
+                      sums, rows, vectors);
         UNROLLED
         for (int i = 0; i < vectors; i++) {
             const float_vector scales = of_block(format, lines, lines->scales, word, i * LANES);
@@ -206,6 +227,7 @@ INLINE void multiply_panel_of(const arithmetic kind, const int bits, const word_
 {
     const word_format format = *shared; /* copies, which no store can change */
     const word_lines lines = *given;
+    const int tallest = PAIRS_PARTS && VECTOR_REGISTERS == 16 ? 4 : WORD_ROWS;
     for (int64_t first = 0, height, ahead = 0; first < count;
          first += height, ahead += LINES_AHEAD) {
         panel_pass pass = {&lines,
@@ -220,9 +242,9 @@ INLINE void multiply_panel_of(const arithmetic kind, const int bits, const word_
         } else if (2 * lines.count <= PANEL_WIDTH) {
             height = WORD_ROWS;
             multiply_integers(&format, &pass, WORD_ROWS, PANEL_VECTORS / 2);
-        } else if (count - first > 4) {
-            height = WORD_ROWS;
-            multiply_integers(&format, &pass, WORD_ROWS, PANEL_VECTORS);
+        } else if (count - first > tallest - 2) {
+            height = tallest;
+            multiply_integers(&format, &pass, tallest, PANEL_VECTORS);
         } else {
             height = 2;
             multiply_integers(&format, &pass, 2, PANEL_VECTORS);

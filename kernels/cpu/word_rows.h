@@ -91,29 +91,33 @@ static void prepare_floats(const word_format *format, float *values, void *row)
 
 static void prepare_bytes(const word_format *format, const char *bytes, int64_t count, void *row)
 {
-    typedef int16_t halves __attribute__((vector_size(VECTOR_BYTES)));
     enum { PARTS = 4 / FIELDS_OF_8_BITS };
     const vector ones[] = {in_each_field(FIELDS_OF_8_BITS, 1), in_each_field(FIELDS_OF_8_BITS, 1)};
     const int32_t shift = format->activation_shift;
     scalar *target = row;
-    vector sums = {0};
+    vector sums = {0}, pairs = {0};
     int64_t done = 0;
     for (; done < count; done += VECTOR_BYTES, target += PARTS * LANES) {
-        vector words;
+        vector words, in_use = splat(UINT32_MAX);
         if (count - done >= VECTOR_BYTES) {
             words = load((const scalar *)(bytes + done));
         } else {
             scalar rest[LANES] = {0};
             words = load(memcpy(rest, bytes + done, count - done));
+            in_use = (vector)first_lanes(format->words - done / WORD_BYTES);
         }
         words = shift_bytes(words, shift);
-        const vector parts[] = {PARTS == 1 ? words : (vector)((halves)(words << 8) >> 8),
-                                (vector)((halves)words >> 8)};
+        const vector parts[] = {PARTS == 1 ? words : (vector)((short_vector)(words << 8) >> 8),
+                                (vector)((short_vector)words >> 8)};
         UNROLLED
         for (int part = 0; part < PARTS; part++)
             store(target + part * LANES, parts[part]);
         sums = add_products(8, sums, ones, parts, PARTS);
+        if (PAIRS_PARTS)
+            pairs = add_products(8, pairs, parts, (const vector[]){parts[1] & in_use}, 1);
     }
     const scalar sum = fold_integers(false, sums)[0] + (scalar)(done * shift);
-    ((scalar *)row)[format->sums] = sum * (scalar)format->weight_shift;
+    scalar *excess = (scalar *)row + format->sums;
+    excess[0] = sum * (scalar)format->weight_shift;
+    excess[1] = excess[0] + fold_integers(false, pairs)[0];
 }

@@ -26,8 +26,8 @@ typedef struct word_format {
     int32_t weight_shift, activation_shift;
     float middle; /* the zero point where there are no others, with the weights' shift */
     /* In a prepared row, after the parts, each word has the sum of its activations and their scale.
-     * The first word of a rounded block has the sum of all. A row of integers has one number at
-     * `sums`: what the weights' shift adds to its results. */
+     * The first word of a rounded block has the sum of all. A row of integers has two numbers
+     * at `sums`: what its results have too much, from multiply_lines and from a panel. */
     int64_t sums, scales;
 } word_format;
 
