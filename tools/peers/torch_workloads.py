@@ -235,7 +235,9 @@ def generation(case: Case, is_prompt: bool) -> Step:
     shape = case.batch, case.key_heads, rows, size
     caches = [[case.uniform(*shape, dtype=torch.half) for _ in "kv"] for _ in range(case.layers)]
     tokens = case.indices(case.vocabulary, case.batch, count)
-    return partial(case.prepare(model), tokens, caches, angles.cos().half(), angles.sin().half())
+    for block in model.blocks:  # they share one compilation, where the whole takes minutes
+        block.forward = case.prepare(block.forward)
+    return partial(model, tokens, caches, angles.cos().half(), angles.sin().half())
 
 
 Forms = dict[str, Callable[[Case], Step]]
