@@ -9,15 +9,20 @@
 
 enum { POLL_NANOSECONDS = 200000, BROADCAST_PIECE = 1 << 30 };
 
-static tn_status check_mpi(int code)
+static pthread_mutex_t shared_lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* Unlocks the group after a call that gave `code`. */
+static tn_status unlock_after(tn_mpi *group, int code)
 {
-    if (code == MPI_SUCCESS)
-        return TN_OK;
     char text[MPI_MAX_ERROR_STRING] = "";
     int length;
-    MPI_Error_string(code, text, &length);
-    return FAIL(TN_IO_ERROR, "MPI failed: %s", text);
+    if (code != MPI_SUCCESS)
+        MPI_Error_string(code, text, &length);
+    pthread_mutex_unlock(group->lock);
+    return code == MPI_SUCCESS ? TN_OK : FAIL(TN_IO_ERROR, "MPI failed: %s", text);
 }
+
+#define CALL_MPI(group, call) (pthread_mutex_lock((group)->lock), unlock_after(group, call))
 
 /* Whether any bucket is still travelling. A request is left for bucket_wait to complete, which
  * also reports its failure. */
@@ -38,17 +43,17 @@ static bool poll_buckets(tn_mpi *group)
 static void *keep_moving(void *argument)
 {
     tn_mpi *group = argument;
-    pthread_mutex_lock(&group->lock);
+    pthread_mutex_lock(group->lock);
     while (!group->stopping) {
         if (!poll_buckets(group)) {
-            pthread_cond_wait(&group->wake, &group->lock);
+            pthread_cond_wait(&group->wake, group->lock);
             continue;
         }
-        pthread_mutex_unlock(&group->lock);
+        pthread_mutex_unlock(group->lock);
         nanosleep(&(struct timespec){.tv_nsec = POLL_NANOSECONDS}, NULL);
-        pthread_mutex_lock(&group->lock);
+        pthread_mutex_lock(group->lock);
     }
-    pthread_mutex_unlock(&group->lock);
+    pthread_mutex_unlock(group->lock);
     return NULL;
 }
 
@@ -56,10 +61,10 @@ void group_adopt(tn_mpi *group, bucket *added)
 {
     added->group = group;
     added->request = MPI_REQUEST_NULL;
-    pthread_mutex_lock(&group->lock);
+    pthread_mutex_lock(group->lock);
     *(group->last ? &group->last->next : &group->first) = added;
     group->last = added;
-    pthread_mutex_unlock(&group->lock);
+    pthread_mutex_unlock(group->lock);
 }
 
 /* The analyser pairs a request with its wait only within one call.
@@ -67,33 +72,31 @@ void group_adopt(tn_mpi *group, bucket *added)
 tn_status bucket_start(bucket *sent)
 {
     tn_mpi *group = sent->group;
-    pthread_mutex_lock(&group->lock);
-    int code =
-        MPI_Iallreduce(MPI_IN_PLACE, sent->data, (int)(sent->bytes / tn_type_size(sent->type)),
-                       sent->type == TN_F64 ? MPI_DOUBLE : MPI_FLOAT, MPI_SUM, group->communicator,
-                       &sent->request);
-    pthread_mutex_unlock(&group->lock);
+    tn_status status =
+        CALL_MPI(group, MPI_Iallreduce(MPI_IN_PLACE, sent->data,
+                                       (int)(sent->bytes / tn_type_size(sent->type)),
+                                       sent->type == TN_F64 ? MPI_DOUBLE : MPI_FLOAT, MPI_SUM,
+                                       group->communicator, &sent->request));
     pthread_cond_signal(&group->wake);
-    return check_mpi(code);
+    return status;
 }
 
 tn_status bucket_wait(bucket *sent)
 {
-    pthread_mutex_lock(&sent->group->lock);
-    int code = MPI_Wait(&sent->request, MPI_STATUS_IGNORE);
-    pthread_mutex_unlock(&sent->group->lock);
-    return check_mpi(code);
+    return CALL_MPI(sent->group, MPI_Wait(&sent->request, MPI_STATUS_IGNORE));
 }
 /* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */
 
 static tn_status join(tn_mpi *group, MPI_Comm communicator)
 {
     int thread_level;
-    TN_TRY(check_mpi(MPI_Comm_dup(communicator, &group->communicator)));
-    TN_TRY(check_mpi(MPI_Comm_set_errhandler(group->communicator, MPI_ERRORS_RETURN)));
-    TN_TRY(check_mpi(MPI_Comm_rank(group->communicator, &group->rank)));
-    TN_TRY(check_mpi(MPI_Comm_size(group->communicator, &group->ranks)));
-    TN_TRY(check_mpi(MPI_Query_thread(&thread_level)));
+    TN_TRY(CALL_MPI(group, MPI_Query_thread(&thread_level)));
+    if (thread_level == MPI_THREAD_MULTIPLE)
+        group->lock = &group->own_lock;
+    TN_TRY(CALL_MPI(group, MPI_Comm_dup(communicator, &group->communicator)));
+    TN_TRY(CALL_MPI(group, MPI_Comm_set_errhandler(group->communicator, MPI_ERRORS_RETURN)));
+    TN_TRY(CALL_MPI(group, MPI_Comm_rank(group->communicator, &group->rank)));
+    TN_TRY(CALL_MPI(group, MPI_Comm_size(group->communicator, &group->ranks)));
     if (thread_level >= MPI_THREAD_SERIALIZED && group->ranks > 1) {
         group->has_thread = !pthread_create(&group->thread, NULL, keep_moving, group);
         if (!group->has_thread)
@@ -115,7 +118,8 @@ tn_status tn_mpi_new(MPI_Comm communicator, tn_mpi **group)
     tn_mpi *made = malloc(sizeof *made);
     TRY_ALLOC(made);
     *made = (tn_mpi){.communicator = MPI_COMM_NULL,
-                     .lock = PTHREAD_MUTEX_INITIALIZER,
+                     .lock = &shared_lock,
+                     .own_lock = PTHREAD_MUTEX_INITIALIZER,
                      .wake = PTHREAD_COND_INITIALIZER};
     tn_status status = join(made, communicator);
     if (status == TN_OK)
@@ -129,10 +133,10 @@ void tn_mpi_free(tn_mpi *group)
 {
     if (!group)
         return;
-    pthread_mutex_lock(&group->lock);
+    pthread_mutex_lock(group->lock);
     group->stopping = true;
     pthread_cond_signal(&group->wake);
-    pthread_mutex_unlock(&group->lock);
+    pthread_mutex_unlock(group->lock);
     if (group->has_thread)
         pthread_join(group->thread, NULL);
     for (bucket *freed = group->first, *next; freed; freed = next) {
@@ -143,9 +147,9 @@ void tn_mpi_free(tn_mpi *group)
         free(freed);
     }
     if (group->communicator != MPI_COMM_NULL)
-        MPI_Comm_free(&group->communicator);
+        (void)CALL_MPI(group, MPI_Comm_free(&group->communicator));
     pthread_cond_destroy(&group->wake);
-    pthread_mutex_destroy(&group->lock);
+    pthread_mutex_destroy(&group->own_lock);
     free(group);
 }
 
@@ -157,8 +161,8 @@ uint64_t add_to_digest(uint64_t digest, uint64_t value)
 tn_status group_agree(tn_mpi *group, uint64_t digest, const char *what)
 {
     uint64_t greatest[] = {digest, ~digest};
-    TN_TRY(check_mpi(
-        MPI_Allreduce(MPI_IN_PLACE, greatest, 2, MPI_UINT64_T, MPI_MAX, group->communicator)));
+    TN_TRY(CALL_MPI(group, MPI_Allreduce(MPI_IN_PLACE, greatest, 2, MPI_UINT64_T, MPI_MAX,
+                                         group->communicator)));
     REQUIRE(greatest[0] == ~greatest[1], "the ranks differ in %s", what);
     return TN_OK;
 }
@@ -170,8 +174,9 @@ static tn_status pass_tensor(tn_mpi *group, tn_parameters *set, const tn_paramet
         TN_TRY(tn_parameters_read(set, tensor->name, data, tensor->bytes));
     for (uint64_t done = 0; done < tensor->bytes; done += BROADCAST_PIECE) {
         uint64_t left = tensor->bytes - done;
-        TN_TRY(check_mpi(MPI_Bcast(data + done, left < BROADCAST_PIECE ? left : BROADCAST_PIECE,
-                                   MPI_BYTE, 0, group->communicator)));
+        TN_TRY(
+            CALL_MPI(group, MPI_Bcast(data + done, left < BROADCAST_PIECE ? left : BROADCAST_PIECE,
+                                      MPI_BYTE, 0, group->communicator)));
     }
     return group->rank ? tn_parameters_write(set, tensor->name, data, tensor->bytes) : TN_OK;
 }
@@ -186,8 +191,9 @@ static tn_status average_tensor(tn_mpi *group, tn_parameters *set, const tn_para
     TN_TRY(tn_parameters_read(set, tensor->name, data, tensor->bytes));
     bool is_double = tensor->type == TN_F64;
     int count = (int)tn_shape_elements(tensor->shape); /* tn_mpi_sum has taken as many */
-    TN_TRY(check_mpi(MPI_Allreduce(MPI_IN_PLACE, data, count, is_double ? MPI_DOUBLE : MPI_FLOAT,
-                                   MPI_SUM, group->communicator)));
+    TN_TRY(
+        CALL_MPI(group, MPI_Allreduce(MPI_IN_PLACE, data, count, is_double ? MPI_DOUBLE : MPI_FLOAT,
+                                      MPI_SUM, group->communicator)));
     for (int i = 0; i < count; i++) {
         if (is_double)
             ((double *)data)[i] /= group->ranks;

@@ -21,7 +21,9 @@ struct tn_mpi {
     int rank, ranks;
     bool has_thread;
     pthread_t thread;
-    pthread_mutex_t lock; /* guards the rest, and MPI while any request is active */
+    /* Guards the rest, and every call of MPI. Unless MPI takes calls from several threads at once,
+     * all groups share one. */
+    pthread_mutex_t *lock, own_lock;
     pthread_cond_t wake;
     bucket *first, *last;
     bool stopping;

@@ -19,7 +19,8 @@ typedef struct tn_mpi tn_mpi;
 
 /* Works on a duplicate of the communicator, which the caller may then free. If MPI was initialised
  * with MPI_THREAD_SERIALIZED or more, a thread of the group keeps messages moving during
- * tn_plan_run. */
+ * tn_plan_run. Below MPI_THREAD_MULTIPLE the calls of all groups take turns, and the application
+ * must make none of its own while a plan runs. */
 TN_API tn_status tn_mpi_new(MPI_Comm communicator, tn_mpi **group);
 /* After its plans have been freed, and before MPI_Finalize. */
 TN_API void tn_mpi_free(tn_mpi *group);

@@ -9,6 +9,12 @@ accumulate = executable(
   dependencies: [tenon_mpi_dep, tenon_io_dep],
   export_dynamic: true,
 )
+serialized = executable(
+  'serialized',
+  'serialized.c',
+  dependencies: tenon_mpi_dep,
+  export_dynamic: true,
+)
 test(
   'mpi-train',
   executable(
@@ -18,10 +24,11 @@ test(
       example_folder_define,
       '-DFROZEN="@0@"'.format(frozen.full_path()),
       '-DACCUMULATE="@0@"'.format(accumulate.full_path()),
+      '-DSERIALIZED="@0@"'.format(serialized.full_path()),
     ],
     dependencies: [command_dep, tenon_io_dep],
   ),
   env: test_env,
-  depends: [command_needs, examples, frozen, accumulate, mpirun_module],
+  depends: [command_needs, examples, frozen, accumulate, serialized, mpirun_module],
   timeout: 900,
 )

@@ -196,6 +196,13 @@ static void accumulation_exchanges_once_for_each_step(void **state)
                         "0 0 5\n0 0 6\n-6 1 7\n-6 1 8\n-6 1 4\n-15 2 5\n");
 }
 
+static void calls_of_two_groups_take_turns(void **state)
+{
+    (void)state;
+    assert_string_equal(assert_exits(shell(MPIRUN "-n 2 '" SERIALIZED "'"), 0).out,
+                        "6, 0 overlaps\n6, 0 overlaps\n");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -209,6 +216,7 @@ int main(void)
         cmocka_unit_test(bench_times_a_step_of_all_ranks),
         cmocka_unit_test(without_mpirun_no_mpi_is_loaded),
         cmocka_unit_test(an_application_trains_on_its_communicator),
+        cmocka_unit_test(calls_of_two_groups_take_turns),
         cmocka_unit_test(a_loss_without_weights_is_refused),
         cmocka_unit_test(accumulation_exchanges_once_for_each_step),
     };
