@@ -18,7 +18,7 @@ optional_packages=(
 wheel_packages=(python3-dev python3-venv ca-certificates)
 
 test_packages=(
-    libcmocka-dev git xz-utils locales
+    libcmocka-dev libopenblas0-openmp git xz-utils locales
     vulkan-validationlayers pocl-opencl-icd
     libopenmpi-dev openmpi-bin
     graphviz libxml2-utils man-db abigail-tools

@@ -12,6 +12,18 @@ enum { SMALLEST_SIDE = 16 }; /* a thinner product does not repay OpenBLAS's pack
 /* NULL until OpenBLAS is loaded, and if it is not installed. */
 static __typeof__(cblas_sgemm) *multiply_f32;
 static __typeof__(cblas_dgemm) *multiply_f64;
+/* An OpenBLAS built with OpenMP goes by the calling thread's own count. NULL for other builds. */
+static int (*get_openmp_threads)(void);
+static void (*set_openmp_threads)(int);
+
+/* Gives the count before. */
+static int swap_openmp_threads(int count)
+{
+    int before = get_openmp_threads ? get_openmp_threads() : count;
+    if (set_openmp_threads)
+        set_openmp_threads(count);
+    return before;
+}
 
 #define LIBRARY "libopenblas.so.0"
 #define SYMBOL(library, name) ((__typeof__(name) *)dlsym(library, #name))
@@ -60,7 +72,11 @@ static void load_openblas(void)
                   "OpenBLAS cannot be loaded, so cpu uses its own products throughout");
         return;
     }
+    get_openmp_threads = (int (*)(void))dlsym(library, "omp_get_max_threads");
+    set_openmp_threads = (void (*)(int))dlsym(library, "omp_set_num_threads");
+    int threads = swap_openmp_threads(1);
     SYMBOL(library, openblas_set_num_threads)(1); /* the application may have loaded it before */
+    swap_openmp_threads(threads);
     check_processor(library);
     multiply_f32 = SYMBOL(library, cblas_sgemm);
     multiply_f64 = SYMBOL(library, cblas_dgemm);
@@ -110,10 +126,12 @@ void blas_multiply(const cpu_product *product, const void *left, const void *rig
     left = corner_of(&product->left.matrix, left, area.row, start);
     right = corner_of(&product->right.matrix, right, start, area.column);
     int rows = (int)area.rows, width = (int)area.width, depth = (int)(end - start);
+    int threads = swap_openmp_threads(1);
     if (product->left.matrix.type == TN_F64)
         multiply_f64(CblasRowMajor, a.transpose, b.transpose, rows, width, depth, 1, left,
                      (int)a.pitch, right, (int)b.pitch, 0, target.data, (int)target.pitch);
     else
         multiply_f32(CblasRowMajor, a.transpose, b.transpose, rows, width, depth, 1, left,
                      (int)a.pitch, right, (int)b.pitch, 0, target.data, (int)target.pitch);
+    swap_openmp_threads(threads);
 }

@@ -5,6 +5,7 @@
 #include "support/warnings.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 
 static const char *warnings;
 
@@ -53,8 +54,39 @@ static void it_loads_late_with_one_thread_which_may_be_raised(void **state)
     dlclose(library);
 }
 
-int main(void)
+static void *multiply_and_count_threads(void *count)
 {
+    assert_multiplies();
+    *(int *)count = (int)count_threads();
+    return NULL;
+}
+
+/* OMP_NUM_THREADS is 2 here. OpenMP keeps a count for each thread, so a new one is tried. */
+static void a_build_with_openmp_starts_no_threads_and_keeps_the_count(void **state)
+{
+    (void)state;
+    assert_multiplies();
+    void *library = dlopen("libopenblas.so.0", RTLD_NOW | RTLD_NOLOAD);
+    int (*get_count)(void) = library ? (int (*)(void))dlsym(library, "omp_get_max_threads") : NULL;
+    if (!get_count) {
+        print_message("skipped: this OpenBLAS was not built with OpenMP\n");
+        skip();
+        return;
+    }
+    pthread_t thread;
+    int threads = 0;
+    assert_int_equal(pthread_create(&thread, NULL, multiply_and_count_threads, &threads), 0);
+    pthread_join(thread, NULL);
+    assert_int_equal(threads, 2);
+    assert_int_equal(get_count(), 2);
+}
+
+int main(int count, char **arguments)
+{
+    const struct CMUnitTest with_openmp[] = {
+        cmocka_unit_test(a_build_with_openmp_starts_no_threads_and_keeps_the_count)};
+    if (count == 2 && strcmp(arguments[1], "openmp") == 0)
+        return cmocka_run_group_tests(with_openmp, NULL, NULL);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(it_loads_late_with_one_thread_which_may_be_raised),
         cmocka_unit_test(results_are_right_and_the_cure_is_named),
