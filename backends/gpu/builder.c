@@ -333,6 +333,16 @@ void gpu_begin(gpu_builder *builder, const char *name, uint32_t group_size, int6
     fold_grid(builder, gpu_max(groups, 1));
 }
 
+/* Most GPUs for desktops do f64 at a small part of their rate for f32. */
+static double slowdown_of_types(const gpu_builder *builder)
+{
+    enum { F64_SLOWDOWN = 64 };
+    for (uint32_t i = 0; i < builder->known_count; i++)
+        if (builder->known[i].operand.type == TN_F64)
+            return F64_SLOWDOWN;
+    return 1;
+}
+
 /* Takes the body if it succeeds. */
 static bool append_dispatch(gpu_builder *builder, char *body)
 {
@@ -343,6 +353,7 @@ static bool append_dispatch(gpu_builder *builder, char *body)
         return false;
     program->dispatches = grown;
     gpu_finish_draft(&builder->draft, body);
+    builder->draft.dispatch.work *= slowdown_of_types(builder);
     grown[program->dispatch_count++] = builder->draft.dispatch;
     return true;
 }

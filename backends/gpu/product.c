@@ -183,8 +183,21 @@ static void define_stored_columns(gpu_builder *builder, int64_t columns)
     gpu_define(builder, "STORES_TAIL", columns % 4 != 0);
 }
 
-static void emit_result(gpu_builder *builder, const gpu_product *product)
+static bool epilogue_works_in_place(const gpu_product *product)
 {
+    const tn_op *op = product->op;
+    for (uint32_t i = 0; i < op->input_count; i++)
+        for (uint32_t j = 0; op->inputs[i] && op->inputs[i]->storage && j < op->output_count; j++)
+            if (op->outputs[j] && op->outputs[j]->storage == op->inputs[i]->storage)
+                return true;
+    return false;
+}
+
+/* `has_idle_threads` says whether some thread may fetch a quad that it does not finish. */
+static void emit_result(gpu_builder *builder, const gpu_product *product, bool has_idle_threads)
+{
+    if (has_idle_threads && epilogue_works_in_place(product))
+        gpu_define(builder, "FETCHES_ONLY_OWN", true);
     gpu_view view = {
         .count = 3, .vector = 2, .coordinates = {product->batch, product->rows, product->columns}};
     define_stored_columns(builder, product->right.extent);
@@ -220,7 +233,9 @@ const tn_operand *gpu_emit_product(gpu_builder *builder, const gpu_product *prod
         define_stored_columns(builder, shape[2]);
         gpu_writer(builder, "result", partials, &view);
     } else {
-        emit_result(builder, product);
+        emit_result(builder, product,
+                    rows % tile.rows != 0 || columns % tile.columns != 0 ||
+                        gpu_sizes_vary(product->op));
     }
     gpu_include(builder, "result.kernel");
     gpu_include(builder, "product.kernel");
@@ -278,7 +293,9 @@ tn_status gpu_end_product(gpu_builder *builder, const gpu_target *target,
     gpu_define_size(builder, "PARTS", parts);
     gpu_shared(builder, "number4", (size_t)quad_bytes, "parts", group_size);
     gpu_reader(builder, "partial", partials, &view);
-    emit_result(builder, &stored);
+    emit_result(builder, &stored,
+                parts > 1 || quads % group_size != 0 || product->right.extent % 4 != 0 ||
+                    gpu_sizes_vary(product->op));
     gpu_include(builder, "result.kernel");
     gpu_include(builder, "sum_splits.kernel");
     return gpu_end(builder);

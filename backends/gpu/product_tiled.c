@@ -65,17 +65,20 @@ static double prefetched_per_thread(const tiling *choice)
     return (double)((tile->rows + tile->columns) * tile->depth) / (double)group_size_of(choice);
 }
 
-static bool prefetches_too_much(const gpu_target *target, const gpu_product *product,
-                                const tiling *choice)
+static bool holds_too_much(const gpu_target *target, const gpu_product *product,
+                           const tiling *choice)
 {
     const gpu_tiled_tuning *tuning = gpu_tuning_for(target)->tiled;
     double threads = (double)group_size_of(choice), most = gpu_tuning_for(target)->most_prefetched;
+    if (gpu_has_scalar_patches(&product->left) || gpu_has_scalar_patches(&product->right))
+        most = fmin(most, gpu_tuning_for(target)->most_gathered);
     bool transposes = gpu_runs_along_depth(&product->left) || gpu_runs_along_depth(&product->right);
     if (sums_per_thread(choice) >= tuning->large_sums)
         most = fmin(most, transposes
                               ? threads / tuning->threads_per_transposed_prefetch
                               : tuning->large_prefetch + threads / tuning->threads_per_prefetch);
-    return prefetched_per_thread(choice) > most;
+    return prefetched_per_thread(choice) > most ||
+           sums_per_thread(choice) > gpu_tuning_for(target)->most_sums;
 }
 
 /* Whether a full group of large tiles leaves registers for a second, which then hides its waits. */
@@ -211,7 +214,7 @@ static void try_stages(search *state, tiling choice)
     if (shared_quads(&choice) * quad_bytes(product) > target->shared_bytes / groups)
         choice.stages = 1;
     if (shared_quads(&choice) * quad_bytes(product) <= target->shared_bytes &&
-        !prefetches_too_much(target, product, &choice))
+        !holds_too_much(target, product, &choice))
         try_splits(state, choice);
 }
 
@@ -304,6 +307,8 @@ bool gpu_plan_tiled(gpu_builder *builder, const gpu_target *target, const gpu_pr
     gpu_define(builder, "SLICES", choice.slices);
     gpu_define(builder, "STAGES", choice.stages);
     gpu_define(builder, "PADDING", padding_of(&choice));
+    if (gpu_tuning_for(target)->finishes_singly)
+        gpu_define(builder, "FINISHES_SINGLY", true);
     const tn_operand *partials = gpu_emit_product(builder, product, tile);
     gpu_shared(builder, "number4", (size_t)quad_bytes(product), "tiles", shared_quads(&choice));
     emit_side(builder, "left", &product->left, tile.rows);

@@ -14,6 +14,16 @@ extern const tn_host *gpu_host;
             return gpu_try_status;                                                                 \
     } while (0)
 
+/* The kinds of device that have a row in the tuning table. */
+typedef enum gpu_family {
+    GPU_FAMILY_NVIDIA,
+    GPU_FAMILY_AMD,
+    GPU_FAMILY_INTEL,
+    GPU_FAMILY_MOBILE,
+    GPU_FAMILY_SOFTWARE,
+    GPU_FAMILY_COUNT,
+} gpu_family;
+
 /* What a device can do. tn_gpu_limits explains the fields that it shares. */
 typedef struct gpu_target {
     const tn_gpu_dialect *dialect; /* with every field, and no NULL among its spellings */
@@ -21,7 +31,8 @@ typedef struct gpu_target {
     uint32_t subgroup_size, max_loop_iterations;
     bool has_8bit_storage, has_16bit_storage;
     bool has_i64, has_f64, has_i64_atomics, has_f32_atomic_add;
-    bool is_software;         /* compiling takes longer than running, so kernels are kept short */
+    bool is_software; /* compiling takes longer than running, so kernels are kept short */
+    gpu_family family;
     tn_gpu_matrices matrices; /* unknown orders are 0 until gpu_learn_layout */
 } gpu_target;
 
@@ -77,7 +88,7 @@ typedef struct gpu_dispatch {
     uint32_t size_count;
     int32_t sizes[GPU_MAX_SIZES];
     bool independent; /* needs no barrier after the dispatch before it */
-    double work;      /* rough count of multiply-adds or elements, for cutting up long submits */
+    double work; /* in multiply-adds or elements of f32, roughly, for cutting up long submits */
 } gpu_dispatch;
 
 /* Whether its groups lie along several axes. */

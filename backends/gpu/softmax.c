@@ -3,11 +3,11 @@
 #include "lanes.h"
 #include "planners.h"
 #include "sweep.h"
+#include "tuning.h"
 
 enum {
-    /* A thread can keep this many vectors of four values in registers, or fewer in a team of more
-     * than LARGE_TEAM threads, which share one register file. */
-    REGISTER_STEPS = 20,
+    /* A team of more than LARGE_TEAM threads shares one register file, so each keeps at most this
+     * many vectors of four values. */
     LARGE_TEAM_REGISTER_STEPS = 12,
     LARGE_TEAM = 512,
     BATCH = 4,  /* steps that are not held, and whose loads are in flight together */
@@ -73,10 +73,11 @@ static void define_spans(gpu_builder *builder, row_operands rows)
 }
 
 /* The steps that do not fit in registers, in whole batches. Streaming takes a step's worth too. */
-static int64_t count_streamed(const gpu_sweep *sweep)
+static int64_t count_streamed(const gpu_sweep *sweep, int64_t room)
 {
-    int64_t room = (sweep->team > LARGE_TEAM ? LARGE_TEAM_REGISTER_STEPS : REGISTER_STEPS) /
-                   (sweep->type == TN_F64 ? 2 : 1);
+    if (sweep->team > LARGE_TEAM)
+        room = gpu_min(room, LARGE_TEAM_REGISTER_STEPS);
+    room = gpu_max(room / (sweep->type == TN_F64 ? 2 : 1), BATCH + 1);
     return sweep->steps <= room ? 0 : gpu_round_up(sweep->steps - (room - 1), BATCH);
 }
 
@@ -114,10 +115,12 @@ static tn_status plan_rows(gpu_builder *builder, const gpu_target *target, const
         sweep.reduced -= sweep.reduced % 4;
     }
     gpu_sweep_divide(&sweep, target, false);
-    if (sweep.steps > REGISTER_STEPS)
+    int64_t room = gpu_tuning_for(target)->softmax_held_quads;
+    if (sweep.steps > room)
         gpu_sweep_set_team(&sweep, target,
-                           gpu_power_of_two(gpu_divide_up(sweep.reduced, 4 * REGISTER_STEPS)));
-    int64_t streamed = sweep.sizes_vary ? pad_and_count_streamed(&sweep) : count_streamed(&sweep);
+                           gpu_power_of_two(gpu_divide_up(sweep.reduced, 4 * room)));
+    int64_t streamed =
+        sweep.sizes_vary ? pad_and_count_streamed(&sweep) : count_streamed(&sweep, room);
     bool has_labels = rows.targets && !tn_type_is_float(rows.targets->type);
 
     gpu_sweep_begin(builder, target, streamed ? "softmax_streamed" : "softmax_in_registers", &sweep,

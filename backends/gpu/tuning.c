@@ -190,18 +190,52 @@ static const gpu_attention_tuning short_attention = {
     .thin_quads = 2,
 };
 
-enum { HARDWARE, SOFTWARE };
+/* For threads with 128 registers or fewer. */
+static const gpu_attention_tuning lean_attention = {
+    .tiled = (const gpu_attention_threads[]){{VALUES, 64, 4, 4, 16, 256, 4, 16},
+                                             {ANY, 128, 2, 4, 16, 256, 4, 16},
+                                             {ANY, 64, 2, 4, 16, 128, 4, 16},
+                                             {ANY, 256, 1, 4, 16, 128, 4, 8},
+                                             {ANY, 256, 1, 4, 4, 16, 4, 4},
+                                             {0}},
+    .cooperative =
+        (const gpu_attention_fragments[]){{ANY, 256, 1, 2, 8, 1}, {ANY, 256, 1, 1, 2, 1}, {0}},
+    .least_group_size = 128,
+    .most_joint_size = 32,
+    .split_groups_per_unit = 2,
+    .split_visits = 2,
+    .thin_group_size = 256,
+    .thin_quads = 4,
+};
 
-static const gpu_tuning table[] = {
-    [HARDWARE] = {&product, &thin, &tiled, &cooperative, &attention, .most_prefetched = INFINITY,
-                  .packed_least_uses = 1024, .foreseen_factor = 4},
+/* Only NVIDIA's row was timed. The others keep its costs, and take tiles that compile without
+ * spilling registers, as tools/test-drivers reports. */
+static const gpu_tuning table[GPU_FAMILY_COUNT] = {
+    [GPU_FAMILY_NVIDIA] = {&product, &thin, &tiled, &cooperative, &attention, .most_sums = 64,
+                           .most_prefetched = INFINITY, .most_gathered = INFINITY,
+                           .softmax_held_quads = 20, .packed_least_uses = 1024,
+                           .foreseen_factor = 4},
+    [GPU_FAMILY_AMD] = {&product, &thin, &tiled, &cooperative, &attention, .most_sums = 64,
+                        .most_prefetched = INFINITY, .most_gathered = INFINITY,
+                        .softmax_held_quads = 20, .packed_least_uses = 1024, .foreseen_factor = 4},
+    /* A thread has 128 registers in the narrowest subgroups. */
+    [GPU_FAMILY_INTEL] = {&product, &thin, &tiled, &cooperative, &lean_attention, .most_sums = 32,
+                          .most_prefetched = 12, .most_gathered = 8, .finishes_singly = true,
+                          .softmax_held_quads = 8, .packed_least_uses = 1024, .foreseen_factor = 4},
+    /* Mali's threads have 64 registers. No compiler for such GPUs has been tried. */
+    [GPU_FAMILY_MOBILE] = {&product, &thin, &tiled, &cooperative, &lean_attention, .most_sums = 16,
+                           .most_prefetched = 8, .most_gathered = 8, .finishes_singly = true,
+                           .softmax_held_quads = 5, .packed_least_uses = 1024,
+                           .foreseen_factor = 1},
     /* A software driver spends longer compiling than running, so its kernels are short. It follows
      * the GPUs at smaller sizes, so that tests on it reach the kernels they use. */
-    [SOFTWARE] = {&product, &thin, &tiled, &cooperative, &short_attention, .most_prefetched = 16,
-                  .packed_least_uses = 256, .foreseen_factor = 1},
+    [GPU_FAMILY_SOFTWARE] = {&product, &thin, &tiled, &cooperative, &short_attention,
+                             .most_sums = 64, .most_prefetched = 16, .most_gathered = 16,
+                             .softmax_held_quads = 20, .packed_least_uses = 256,
+                             .foreseen_factor = 1},
 };
 
 const gpu_tuning *gpu_tuning_for(const gpu_target *target)
 {
-    return &table[target->is_software ? SOFTWARE : HARDWARE];
+    return &table[target->family];
 }

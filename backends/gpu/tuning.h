@@ -245,9 +245,15 @@ typedef struct gpu_tuning {
     const gpu_tiled_tuning *tiled;
     const gpu_cooperative_tuning *cooperative;
     const gpu_attention_tuning *attention;
-    /* A thread of the tiled kernel prefetches at most this many values. Their loads are unrolled,
-     * so this limits the time to compile. */
-    double most_prefetched;
+    /* A thread of the tiled kernel holds at most this many sums, and prefetches at most this many
+     * values. That limits its registers and, as the loads are unrolled, the time to compile. */
+    double most_sums, most_prefetched;
+    /* It prefetches at most this many if patches are read singly, as each then has an address. */
+    double most_gathered;
+    /* Its epilogue loads for one quad at a time, as an optimiser's for four would not fit. */
+    bool finishes_singly;
+    /* A thread of softmax keeps at most this many vectors of four values in registers. */
+    int64_t softmax_held_quads;
     /* Packing both factors of a cooperative product pays if each element that it copies then takes
      * part in this many multiply-adds. */
     double packed_least_uses;

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_PLATFORMS = 16, MOST_DEVICES = 32, NVIDIA_VENDOR = 0x10de };
+enum { MOST_PLATFORMS = 16, MOST_DEVICES = 32 };
 
 /* OpenCL has no limit on groups; this one keeps a thread's global position within 32 bits. */
 enum { MOST_GROUPS = 1 << 21, MOST_GROUPS_ACROSS = 65535, LARGEST_GROUP = 1024 };
@@ -52,13 +52,15 @@ static bool has_extension(cl_device_id device, const char *extension)
 
 bool ocl_is_nvidia(cl_device_id device)
 {
-    return read_uint(device, CL_DEVICE_VENDOR_ID) == NVIDIA_VENDOR &&
+    return read_uint(device, CL_DEVICE_VENDOR_ID) == TN_GPU_VENDOR_NVIDIA &&
            has_extension(device, "cl_nv_compiler_options");
 }
 
+/* An accelerator may be an FPGA or its emulator, which `auto` must not take for a GPU. */
 static tn_device_kind kind_of(cl_device_id device)
 {
-    if (read_ulong(device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU)
+    cl_device_type type = read_ulong(device, CL_DEVICE_TYPE);
+    if (type & CL_DEVICE_TYPE_CPU || !(type & CL_DEVICE_TYPE_GPU))
         return TN_DEVICE_SOFTWARE;
     return read_uint(device, CL_DEVICE_HOST_UNIFIED_MEMORY) ? TN_DEVICE_INTEGRATED
                                                             : TN_DEVICE_DISCRETE;
@@ -155,6 +157,7 @@ void ocl_read_limits(cl_device_id device, tn_gpu_limits *limits)
         .has_f64 = has_extension(device, "cl_khr_fp64"),
         .has_i64_atomics = has_extension(device, "cl_khr_int64_base_atomics"),
         .has_f32_atomic_add = ocl_is_nvidia(device),
+        .vendor = read_uint(device, CL_DEVICE_VENDOR_ID),
     };
 }
 
@@ -166,6 +169,21 @@ void ocl_read_identity(cl_device_id device, char *text, size_t size)
              version);
 }
 
+/* Under Vulkan, an AMD GPU's UUID is its place on the PCI bus. ROCm gives only that place. */
+static void read_uuid(cl_device_id device, tn_device_info *info)
+{
+    struct {
+        cl_uint type;
+        cl_uchar unused[17], bus, device, function;
+    } place = {0};
+    if (has_extension(device, "cl_amd_device_attribute_query") &&
+        clGetDeviceInfo(device, CL_DEVICE_TOPOLOGY_AMD, sizeof place, &place, NULL) == CL_SUCCESS)
+        memcpy(info->uuid, (uint32_t[]){0, place.bus, place.device, place.function},
+               sizeof info->uuid);
+    else if (has_extension(device, "cl_khr_device_uuid"))
+        clGetDeviceInfo(device, CL_DEVICE_UUID_KHR, sizeof info->uuid, info->uuid, NULL);
+}
+
 tn_status ocl_enumerate(uint32_t index, tn_device_info *info)
 {
     cl_device_id device = NULL;
@@ -175,8 +193,7 @@ tn_status ocl_enumerate(uint32_t index, tn_device_info *info)
     ocl_read_limits(device, &limits);
     info->kind = kind_of(device);
     info->memory = limits.memory;
-    if (has_extension(device, "cl_khr_device_uuid"))
-        clGetDeviceInfo(device, CL_DEVICE_UUID_KHR, sizeof info->uuid, info->uuid, NULL);
+    read_uuid(device, info);
     read_text(device, CL_DEVICE_NAME, info->name, sizeof info->name);
     char version[40], driver[80];
     read_text(device, CL_DEVICE_VERSION, version, sizeof version);

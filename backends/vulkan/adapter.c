@@ -23,7 +23,7 @@ void vk_query_features(const vk_adapter *adapter, void *features)
     vkGetPhysicalDeviceFeatures2(adapter->handle, &all);
 }
 
-static void query_properties(const vk_adapter *adapter, void *properties)
+void vk_query_properties(const vk_adapter *adapter, void *properties)
 {
     VkPhysicalDeviceProperties2 all = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2,
                                        .pNext = properties};
@@ -35,9 +35,16 @@ void vk_enable(vk_adapter *adapter, const char *extension, void *features)
     vk_features *enabled = &adapter->features;
     if (extension)
         enabled->extensions[enabled->extension_count++] = extension;
+    if (!features)
+        return;
     memcpy((char *)features + offsetof(VkBaseOutStructure, pNext), &enabled->core.pNext,
            sizeof enabled->core.pNext);
     enabled->core.pNext = features;
+}
+
+static bool has_vulkan12(const vk_adapter *adapter)
+{
+    return adapter->properties.apiVersion >= VK_API_VERSION_1_2;
 }
 
 static bool has_vulkan13(const vk_adapter *adapter)
@@ -58,13 +65,17 @@ static tn_status read_properties(vk_adapter *adapter)
     vkGetPhysicalDeviceProperties(handle, &adapter->properties);
     vkGetPhysicalDeviceMemoryProperties(handle, &adapter->memory);
     vk_find_queue_family(handle, &adapter->queue_family, &adapter->timestamp_bits);
+    if (!has_vulkan12(adapter)) {
+        vk11_read_properties(adapter);
+        return TN_OK;
+    }
     adapter->properties11.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES;
     adapter->properties12.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES;
     adapter->properties13.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES;
-    query_properties(adapter, &adapter->properties11);
-    query_properties(adapter, &adapter->properties12);
+    vk_query_properties(adapter, &adapter->properties11);
+    vk_query_properties(adapter, &adapter->properties12);
     if (has_vulkan13(adapter))
-        query_properties(adapter, &adapter->properties13);
+        vk_query_properties(adapter, &adapter->properties13);
     return TN_OK;
 }
 
@@ -72,14 +83,7 @@ static tn_status read_properties(vk_adapter *adapter)
 static void choose_core_features(vk_adapter *adapter)
 {
     VkPhysicalDeviceFeatures core;
-    VkPhysicalDeviceVulkan11Features core11 = {
-        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES};
-    VkPhysicalDeviceVulkan12Features core12 = {
-        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
     vkGetPhysicalDeviceFeatures(adapter->handle, &core);
-    vk_query_features(adapter, &core11);
-    vk_query_features(adapter, &core12);
-
     vk_features *enabled = &adapter->features;
     enabled->core = (VkPhysicalDeviceFeatures2){
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
@@ -87,6 +91,17 @@ static void choose_core_features(vk_adapter *adapter)
                      .shaderInt64 = core.shaderInt64,
                      .shaderFloat64 = core.shaderFloat64},
     };
+    if (!has_vulkan12(adapter)) {
+        vk11_choose_features(adapter);
+        return;
+    }
+
+    VkPhysicalDeviceVulkan11Features core11 = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES};
+    VkPhysicalDeviceVulkan12Features core12 = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
+    vk_query_features(adapter, &core11);
+    vk_query_features(adapter, &core12);
     enabled->core11 = (VkPhysicalDeviceVulkan11Features){
         .sType = core11.sType, .storageBuffer16BitAccess = core11.storageBuffer16BitAccess};
     enabled->core12 = (VkPhysicalDeviceVulkan12Features){
@@ -142,7 +157,9 @@ static uint32_t choose_subgroup_size(vk_adapter *adapter)
     if (!(sizes->requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT))
         return 0;
     adapter->pins_subgroups = true;
-    return adapter->properties11.subgroupSize;
+    /* Intel's threads share their subgroup's registers, so the narrowest leaves each the most. */
+    return adapter->properties.vendorID == TN_GPU_VENDOR_INTEL ? sizes->minSubgroupSize
+                                                               : adapter->properties11.subgroupSize;
 }
 
 static uint32_t count_compute_units(const vk_adapter *adapter)
@@ -150,13 +167,13 @@ static uint32_t count_compute_units(const vk_adapter *adapter)
     if (vk_offers(adapter, VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME)) {
         VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia = {
             .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV};
-        query_properties(adapter, &nvidia);
+        vk_query_properties(adapter, &nvidia);
         return nvidia.shaderSMCount;
     }
     if (vk_offers(adapter, VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME)) {
         VkPhysicalDeviceShaderCoreProperties2AMD amd = {
             .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD};
-        query_properties(adapter, &amd);
+        vk_query_properties(adapter, &amd);
         return amd.activeComputeUnitCount;
     }
     tn_device_kind kind = vk_device_kind(adapter->handle);
@@ -169,6 +186,17 @@ static uint64_t local_memory(const VkPhysicalDeviceMemoryProperties *memory)
         if (memory->memoryTypes[i].propertyFlags & VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
             return memory->memoryHeaps[memory->memoryTypes[i].heapIndex].size;
     return 0;
+}
+
+/* Vulkan promises neither that fma rounds once nor that a conversion to f16 rounds to nearest, and
+ * cannot be asked. NVIDIA's GPUs do both; AMD's lack the first before RDNA 2, and the second. */
+static void write_heading(vk_adapter *adapter)
+{
+    snprintf(adapter->heading, sizeof adapter->heading, "#version 460\n#define KEEPS_SPECIALS %d%s",
+             adapter->properties12.shaderSignedZeroInfNanPreserveFloat32 != 0,
+             adapter->properties.vendorID == TN_GPU_VENDOR_NVIDIA
+                 ? ""
+                 : "\n#define FMA_MAY_ROUND_TWICE\n#define F16_MAY_TRUNCATE");
 }
 
 static void read_limits(vk_adapter *adapter)
@@ -191,10 +219,10 @@ static void read_limits(vk_adapter *adapter)
         .has_i64 = features->core.features.shaderInt64,
         .has_f64 = features->core.features.shaderFloat64,
         .has_i64_atomics = features->core12.shaderBufferInt64Atomics,
-        .heading = adapter->properties12.shaderSignedZeroInfNanPreserveFloat32
-                       ? "#version 460\n#define KEEPS_SPECIALS 1"
-                       : "#version 460\n#define KEEPS_SPECIALS 0",
+        .heading = adapter->heading,
+        .vendor = adapter->properties.vendorID,
     };
+    write_heading(adapter);
     memcpy(target->max_group_count, limits->maxComputeWorkGroupCount,
            sizeof target->max_group_count);
     target->has_f32_atomic_add = choose_float_atomics(adapter);

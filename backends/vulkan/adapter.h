@@ -11,7 +11,7 @@ tn_status vk_check(VkResult result, const char *function);
 
 #define VK_TRY(function, ...) TN_TRY(vk_check(function(__VA_ARGS__), #function))
 
-#define VK_MOST_EXTENSIONS 8
+#define VK_MOST_EXTENSIONS 12
 
 /* The extensions to enable, and the chain of all features. It points into itself. */
 typedef struct vk_features {
@@ -21,7 +21,14 @@ typedef struct vk_features {
     VkPhysicalDeviceVulkan11Features core11;
     VkPhysicalDeviceVulkan12Features core12;
     VkPhysicalDeviceVulkan13Features core13;
+    /* Vulkan 1.1 has these five in place of the three above. */
+    VkPhysicalDeviceBufferDeviceAddressFeatures addresses;
+    VkPhysicalDeviceTimelineSemaphoreFeatures timelines;
+    VkPhysicalDevice16BitStorageFeatures storage16;
+    VkPhysicalDevice8BitStorageFeatures storage8;
+    VkPhysicalDeviceShaderAtomicInt64Features atomics64;
     VkPhysicalDeviceShaderAtomicFloatFeaturesEXT atomics;
+    VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR executables;
     VkPhysicalDeviceCooperativeMatrixFeaturesNV matrices_nv;
 #ifdef VK_KHR_cooperative_matrix
     VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrices_khr;
@@ -43,10 +50,11 @@ typedef struct vk_adapter {
     VkPhysicalDeviceVulkan13Properties properties13; /* zeros before Vulkan 1.3 */
     VkPhysicalDeviceMemoryProperties memory;
     uint32_t queue_family, timestamp_bits;
-    bool pins_subgroups; /* a pipeline must ask for the limits' subgroup size */
+    bool pins_subgroups; /* a pipeline that uses subgroups must ask for the limits' size */
     vk_features features;
     uint32_t push_pairs; /* of 32-bit words, that its push constants hold */
     tn_gpu_limits limits;
+    char heading[128];
 } vk_adapter;
 
 /* Describes an enumerated device. Free the adapter even after a failure. */
@@ -56,8 +64,22 @@ void vk_adapter_free(vk_adapter *adapter);
 bool vk_offers(const vk_adapter *adapter, const char *extension);
 /* Fills in one struct of features, whose sType is set, with what the device has. */
 void vk_query_features(const vk_adapter *adapter, void *features);
-/* Enables a struct of the adapter's features as it stands, and `extension` unless that is NULL. */
+void vk_query_properties(const vk_adapter *adapter, void *properties); /* likewise */
+/* Enables an extension, and a struct of the adapter's features as it stands. Either may be NULL. */
 void vk_enable(vk_adapter *adapter, const char *extension, void *features);
+
+/* For a device that has only Vulkan 1.1. */
+void vk11_read_properties(vk_adapter *adapter);
+void vk11_choose_features(vk_adapter *adapter);
+
+/* The functions that have other names before Vulkan 1.2. */
+typedef struct vk_promoted {
+    PFN_vkGetBufferDeviceAddress vkGetBufferDeviceAddress;
+    PFN_vkGetSemaphoreCounterValue vkGetSemaphoreCounterValue;
+    PFN_vkWaitSemaphores vkWaitSemaphores;
+} vk_promoted;
+
+vk_promoted vk_find_promoted(const vk_adapter *adapter, VkDevice device);
 
 /* Enables the best cooperative matrices up to `most`, and enters them in the limits. */
 void vk_choose_matrices(vk_adapter *adapter, tn_gpu_matrix_kind most);

@@ -19,7 +19,7 @@
     X(vkGetPhysicalDeviceMemoryProperties) X(vkGetPhysicalDeviceProperties) \
     X(vkGetPhysicalDeviceProperties2) X(vkGetPhysicalDeviceQueueFamilyProperties) \
     X(vkGetPipelineCacheData) X(vkGetQueryPoolResults) X(vkGetSemaphoreCounterValue) \
-    X(vkMapMemory) X(vkQueueSubmit) X(vkWaitSemaphores)
+    X(vkGetDeviceProcAddr) X(vkMapMemory) X(vkQueueSubmit) X(vkWaitSemaphores)
 /* clang-format on */
 
 LOADER("libvulkan.so.1", EACH_CALL);

@@ -29,10 +29,11 @@ static shaderc_compilation_result_t translate(translation *function, uint32_t vu
     shaderc_compile_options_t options = compiler ? shaderc_compile_options_initialize() : NULL;
     if (!options)
         return NULL;
-    shaderc_compile_options_set_target_env(options, shaderc_target_env_vulkan,
-                                           vulkan_version >= VK_API_VERSION_1_3
-                                               ? shaderc_env_version_vulkan_1_3
-                                               : shaderc_env_version_vulkan_1_2);
+    shaderc_env_version version =
+        vulkan_version >= VK_API_VERSION_1_3   ? shaderc_env_version_vulkan_1_3
+        : vulkan_version >= VK_API_VERSION_1_2 ? shaderc_env_version_vulkan_1_2
+                                               : shaderc_env_version_vulkan_1_1;
+    shaderc_compile_options_set_target_env(options, shaderc_target_env_vulkan, version);
     shaderc_compile_options_set_suppress_warnings(options);
     shaderc_compilation_result_t result =
         function(compiler, source, strlen(source), shaderc_compute_shader, name, "main", options);

@@ -52,8 +52,9 @@ static void write_identity(vk_driver *driver)
     unsigned version, revision;
     shaderc_get_spv_version(&version, &revision);
     snprintf(driver->identity, sizeof driver->identity,
-             "%x %x %" PRIx64 " %" PRIx64 " %x %x " SHADERC_VERSION, properties->driverVersion,
-             properties->deviceID, halves[0], halves[1], version, revision);
+             "%x %x %x %" PRIx64 " %" PRIx64 " %x %x " SHADERC_VERSION, properties->apiVersion,
+             properties->driverVersion, properties->deviceID, halves[0], halves[1], version,
+             revision);
 }
 
 tn_status vk_open(uint32_t index, const tn_gpu_request *request, tn_gpu_limits *limits,
@@ -64,10 +65,14 @@ tn_status vk_open(uint32_t index, const tn_gpu_request *request, tn_gpu_limits *
         return no_host_memory();
     vk_adapter *adapter = &driver->adapter;
     TN_TRY(vk_adapter_init(adapter, index, request->matrices));
+    if (request->option_count > 0)
+        TN_TRY(vk_open_statistics(driver, request->options[request->option_count - 1].value));
     TN_TRY(create_device(driver));
     TN_TRY(create_layout(driver));
-    TN_TRY(vk_queue_open(&driver->queue, driver->device, adapter->queue_family));
-    driver->device_pool = (vk_pool){.device = driver->device, .properties = &adapter->memory};
+    vk_promoted calls = vk_find_promoted(adapter, driver->device);
+    TN_TRY(vk_queue_open(&driver->queue, driver->device, calls, adapter->queue_family));
+    driver->device_pool =
+        (vk_pool){.device = driver->device, .calls = calls, .properties = &adapter->memory};
     driver->host_pool = driver->device_pool;
     driver->host_pool.host = true;
 
@@ -93,6 +98,8 @@ void vk_close(void *device)
         vkDestroyPipelineLayout(driver->device, driver->layout, NULL);
         vkDestroyDevice(driver->device, NULL);
     }
+    if (driver->statistics)
+        fclose(driver->statistics);
     vk_adapter_free(&driver->adapter);
     free(driver);
 }

@@ -25,6 +25,7 @@ typedef struct vk_driver {
     VkPipelineLayout layout; /* of every kernel: push constants and nothing else */
     vk_range *zeros;         /* a word of them */
     vk_range *tables;        /* one for each command of each batch */
+    FILE *statistics;        /* NULL unless they were asked for */
     char identity[128];
 } vk_driver;
 
@@ -32,6 +33,10 @@ typedef struct vk_driver {
 typedef struct vk_pipeline {
     VkPipeline handle;
 } vk_pipeline;
+
+/* Before the device is created. */
+tn_status vk_open_statistics(vk_driver *driver, const char *path);
+void vk_write_statistics(const vk_driver *driver, const tn_gpu_build *build, int64_t milliseconds);
 
 /* The slots of tn_gpu_driver. */
 tn_status vk_enumerate(uint32_t index, tn_device_info *info);

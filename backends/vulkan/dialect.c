@@ -1,4 +1,4 @@
-/* The dialect for GLSL 4.60 under Vulkan 1.2, where a buffer is its device address. */
+/* The dialect for GLSL 4.60 under Vulkan, where a buffer is its device address. */
 #include "context.h"
 
 static const char prelude[] = {

@@ -73,16 +73,20 @@ bool vk_find_queue_family(VkPhysicalDevice device, uint32_t *family, uint32_t *t
 /* What the device lacks of the things that every kernel needs, or NULL. */
 static const char *missing_requirement(VkPhysicalDevice device, uint32_t version)
 {
-    if (version < VK_API_VERSION_1_2)
-        return "Vulkan 1.2";
-    VkPhysicalDeviceVulkan12Features core12 = {
-        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
+    if (version < VK_API_VERSION_1_1)
+        return "Vulkan 1.1";
+    /* A driver passes over the struct of an extension that it lacks. */
+    VkPhysicalDeviceTimelineSemaphoreFeatures timelines = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_TIMELINE_SEMAPHORE_FEATURES};
+    VkPhysicalDeviceBufferDeviceAddressFeatures addresses = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_BUFFER_DEVICE_ADDRESS_FEATURES,
+        .pNext = &timelines};
     VkPhysicalDeviceFeatures2 core = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
-                                      .pNext = &core12};
+                                      .pNext = &addresses};
     vkGetPhysicalDeviceFeatures2(device, &core);
-    if (!core12.bufferDeviceAddress)
+    if (!addresses.bufferDeviceAddress)
         return "buffer device addresses";
-    if (!core12.timelineSemaphore)
+    if (!timelines.timelineSemaphore)
         return "timeline semaphores";
     uint32_t family, timestamp_bits;
     return vk_find_queue_family(device, &family, &timestamp_bits) ? NULL : "a compute queue";

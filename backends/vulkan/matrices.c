@@ -108,12 +108,24 @@ static void choose_khr(vk_adapter *adapter, tn_gpu_matrices *chosen)
 }
 #endif
 
+/* Intel's drivers offer matrices on every GPU, and emulate them on all but Arc's cards and Xe2 and
+ * later, whose subgroups have at least 16 threads. That is slower than our own tiles. */
+static bool only_emulates(const vk_adapter *adapter)
+{
+    enum { IRIS_XE_MAX_FAMILY = 0x49, XE2_SUBGROUP_SIZE = 16 };
+    const VkPhysicalDeviceProperties *device = &adapter->properties;
+    bool is_arc_card = device->deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU &&
+                       device->deviceID >> 8 != IRIS_XE_MAX_FAMILY;
+    return device->vendorID == TN_GPU_VENDOR_INTEL && !is_arc_card &&
+           adapter->properties13.minSubgroupSize < XE2_SUBGROUP_SIZE;
+}
+
 void vk_choose_matrices(vk_adapter *adapter, tn_gpu_matrix_kind most)
 {
     tn_gpu_limits *target = &adapter->limits;
     const VkPhysicalDeviceVulkan12Features *features = &adapter->features.core12;
     if (!target->subgroup_size || !target->has_16bit_storage || !features->shaderFloat16 ||
-        !features->vulkanMemoryModel)
+        !features->vulkanMemoryModel || only_emulates(adapter))
         return;
 #ifdef VK_KHR_cooperative_matrix
     if (most >= TN_GPU_MATRICES_KHR)
@@ -138,7 +150,8 @@ void vk_describe_matrices(const vk_adapter *adapter, char *text, size_t size)
         [TN_GPU_MATRICES_NONE] = "no", [TN_GPU_MATRICES_NV] = "NV", [TN_GPU_MATRICES_KHR] = "KHR"};
     const tn_gpu_matrices *chosen = &adapter->limits.matrices;
     /* The extension is spelled out, since older headers have no macro for its name. */
-    bool build_lacks_khr = vk_offers(adapter, "VK_KHR_cooperative_matrix") && !build_knows_khr();
+    bool build_lacks_khr = vk_offers(adapter, "VK_KHR_cooperative_matrix") && !build_knows_khr() &&
+                           !only_emulates(adapter);
     snprintf(text, size, "%s cooperative matrices%s%s", names[chosen->kind],
              chosen->has_bf16 ? " with bf16" : "",
              build_lacks_khr

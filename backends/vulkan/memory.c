@@ -61,11 +61,12 @@ static tn_status allocate_block_memory(const vk_pool *pool, vk_block *block)
         return no_host_memory();
     VkBufferDeviceAddressInfo address = {.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
                                          .buffer = block->buffer};
-    *block->first = (vk_range){.buffer = block->buffer,
-                               .bytes = block->bytes,
-                               .address = vkGetBufferDeviceAddress(pool->device, &address),
-                               .mapped = mapped,
-                               .block = block};
+    *block->first =
+        (vk_range){.buffer = block->buffer,
+                   .bytes = block->bytes,
+                   .address = pool->calls.vkGetBufferDeviceAddress(pool->device, &address),
+                   .mapped = mapped,
+                   .block = block};
     return TN_OK;
 }
 

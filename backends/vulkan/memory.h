@@ -19,6 +19,7 @@ typedef struct vk_range {
 /* All blocks of one kind of memory. */
 typedef struct vk_pool {
     VkDevice device;
+    vk_promoted calls;
     const VkPhysicalDeviceMemoryProperties *properties;
     bool host; /* mapped and coherent, rather than local to the device */
     vk_block *blocks;

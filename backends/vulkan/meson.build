@@ -47,6 +47,8 @@ plugins += {
       'pipelines.c',
       'plugin.c',
       'queue.c',
+      'statistics.c',
+      'vulkan11.c',
     ),
     'c_args': '-DSHADERC_VERSION="@0@"'.format(shaderc_version),
     'dependencies': [driver_dep, vulkan_headers, shaderc],

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 typedef struct shader {
     const uint32_t *code;
@@ -16,19 +17,32 @@ typedef struct shader {
     size_t driver_bytes;
 } shader;
 
-static VkResult create_from_module(const vk_driver *driver, uint32_t group_size,
+/* A module's capabilities come first, and name only what its entry point reaches. */
+static bool uses_subgroups(const shader *made)
+{
+    enum { HEADER_WORDS = 5, OP_CAPABILITY = 2 << 16 | 17, GROUP_NON_UNIFORM = 61 };
+    size_t words = made->code_bytes / sizeof *made->code;
+    for (size_t at = HEADER_WORDS; at + 1 < words && made->code[at] == OP_CAPABILITY; at += 2)
+        if (made->code[at + 1] == GROUP_NON_UNIFORM)
+            return true;
+    return false;
+}
+
+static VkResult create_from_module(const vk_driver *driver, uint32_t group_size, const shader *made,
                                    VkShaderModule module, VkPipelineCache cache,
                                    VkPipeline *pipeline)
 {
     const vk_adapter *adapter = &driver->adapter;
+    /* Where sizes vary, the compiler knows best which suits a kernel that does not depend on it. */
+    bool is_free = adapter->pins_subgroups && !uses_subgroups(made);
     VkPipelineShaderStageRequiredSubgroupSizeCreateInfo subgroups = {
         .sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO,
-        .requiredSubgroupSize = adapter->limits.subgroup_size};
+        .requiredSubgroupSize = is_free ? 0 : adapter->limits.subgroup_size};
     VkComputePipelineCreateInfo info = {
         .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
         .flags = VK_PIPELINE_CREATE_DISPATCH_BASE_BIT,
         .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
-                  .pNext = adapter->pins_subgroups ? &subgroups : NULL,
+                  .pNext = adapter->pins_subgroups && !is_free ? &subgroups : NULL,
                   .stage = VK_SHADER_STAGE_COMPUTE_BIT,
                   .module = module,
                   .pName = "main"},
@@ -36,6 +50,8 @@ static VkResult create_from_module(const vk_driver *driver, uint32_t group_size,
     };
     if (subgroups.requiredSubgroupSize && group_size % subgroups.requiredSubgroupSize == 0)
         info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
+    if (adapter->features.executables.pipelineExecutableInfo)
+        info.flags |= VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR;
     return vkCreateComputePipelines(driver->device, cache, 1, &info, NULL, pipeline);
 }
 
@@ -75,7 +91,8 @@ static tn_status create(const vk_driver *driver, tn_gpu_build *build, const shad
     if (result == VK_SUCCESS)
         result = vkCreatePipelineCache(device, &cache_info, NULL, &cache);
     if (result == VK_SUCCESS)
-        result = create_from_module(driver, build->group_size, module, cache, &pipeline->handle);
+        result =
+            create_from_module(driver, build->group_size, made, module, cache, &pipeline->handle);
     if (result == VK_SUCCESS) {
         build->compiled = pipeline;
         if (build->is_cached && !build->binary)
@@ -101,14 +118,25 @@ tn_status vk_load(void *device, tn_gpu_build *build)
     return create(device, build, &kept);
 }
 
+/* Processor time, as kernels that compile side by side wait for one another. */
+static int64_t thread_milliseconds(void)
+{
+    struct timespec used = {0};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return (int64_t)used.tv_sec * 1000 + used.tv_nsec / 1000000;
+}
+
 tn_status vk_compile(void *device, tn_gpu_build *build)
 {
     const vk_driver *driver = device;
     uint32_t *code;
     size_t bytes;
+    int64_t start = thread_milliseconds();
     TN_TRY(vk_translate(&driver->adapter, build, &code, &bytes));
     tn_status status = create(driver, build, &(shader){.code = code, .code_bytes = bytes});
     free(code);
+    if (status == TN_OK && driver->statistics)
+        vk_write_statistics(driver, build, thread_milliseconds() - start);
     return status;
 }
 

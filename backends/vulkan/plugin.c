@@ -9,6 +9,7 @@ const tn_plugin *tenon_plugin(const tn_host *host)
         .size = sizeof driver,
         .flags = TN_GPU_COMPILES_IN_PARALLEL | TN_GPU_LAUNCHES_SLICES,
         .name = "vulkan",
+        .option_keys = "statistics",
         .enumerate = vk_enumerate,
         .open = vk_open,
         .close = vk_close,

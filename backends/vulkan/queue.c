@@ -25,9 +25,9 @@ static tn_status allocate_commands(const vk_queue *queue, VkCommandBuffer *comma
     return TN_OK;
 }
 
-tn_status vk_queue_open(vk_queue *queue, VkDevice device, uint32_t family)
+tn_status vk_queue_open(vk_queue *queue, VkDevice device, vk_promoted calls, uint32_t family)
 {
-    *queue = (vk_queue){.device = device};
+    *queue = (vk_queue){.device = device, .calls = calls};
     vkGetDeviceQueue(device, family, 0, &queue->handle);
     VkCommandPoolCreateInfo pool = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                     .flags = VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
@@ -165,8 +165,8 @@ tn_status vk_queue_block(vk_queue *queue, uint64_t ticket)
                                 .semaphoreCount = 1,
                                 .pSemaphores = &queue->timeline,
                                 .pValues = &ticket};
-    QUEUE_TRY(queue, vkWaitSemaphores, queue->device, &info, UINT64_MAX);
-    return TN_OK;
+    return check_queue(queue, queue->calls.vkWaitSemaphores(queue->device, &info, UINT64_MAX),
+                       "vkWaitSemaphores");
 }
 
 tn_status vk_flush(void *device)
@@ -185,12 +185,13 @@ tn_status vk_signal(void *device, uint64_t *ticket)
 
 tn_status vk_poll(void *device, uint64_t ticket, bool *done)
 {
-    vk_driver *driver = device;
-    uint64_t reached;
-    QUEUE_TRY(&driver->queue, vkGetSemaphoreCounterValue, driver->device, driver->queue.timeline,
-              &reached);
+    vk_queue *queue = &((vk_driver *)device)->queue;
+    uint64_t reached = 0;
+    VkResult result =
+        queue->calls.vkGetSemaphoreCounterValue(queue->device, queue->timeline, &reached);
+    TN_TRY(check_queue(queue, result, "vkGetSemaphoreCounterValue"));
     /* Some drivers show a lost device only as a value that nothing signalled. */
-    if (reached > driver->queue.submitted)
+    if (reached > queue->submitted)
         return vk_check(VK_ERROR_DEVICE_LOST, "vkGetSemaphoreCounterValue");
     *done = reached >= ticket;
     return TN_OK;

@@ -19,6 +19,7 @@ typedef struct vk_batch {
 
 typedef struct vk_queue {
     VkDevice device;
+    vk_promoted calls;
     VkQueue handle;
     VkCommandPool pool;
     VkSemaphore timeline;
@@ -30,7 +31,7 @@ typedef struct vk_queue {
     bool is_lost;
 } vk_queue;
 
-tn_status vk_queue_open(vk_queue *queue, VkDevice device, uint32_t family);
+tn_status vk_queue_open(vk_queue *queue, VkDevice device, vk_promoted calls, uint32_t family);
 void vk_queue_close(vk_queue *queue); /* also after a failed open */
 
 typedef enum vk_command_kind {

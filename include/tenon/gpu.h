@@ -108,6 +108,17 @@ typedef struct tn_gpu_request {
     size_t option_count;
 } tn_gpu_request;
 
+/* The numbers that PCI, Vulkan and OpenCL give to makers of GPUs. */
+enum {
+    TN_GPU_VENDOR_AMD = 0x1002,
+    TN_GPU_VENDOR_IMAGINATION = 0x1010,
+    TN_GPU_VENDOR_NVIDIA = 0x10de,
+    TN_GPU_VENDOR_ARM = 0x13b5,
+    TN_GPU_VENDOR_BROADCOM = 0x14e4,
+    TN_GPU_VENDOR_QUALCOMM = 0x5143,
+    TN_GPU_VENDOR_INTEL = 0x8086,
+};
+
 /* What a device can do. The kit zeroes it and sets `size`, and zero is the plainest answer. It
  * lowers these to the user's options afterwards. */
 typedef struct tn_gpu_limits {
@@ -130,6 +141,7 @@ typedef struct tn_gpu_limits {
     /* For the cache: whatever decides what a source compiles to, such as the compiler's version and
      * options, beyond the `name` and `driver` that `enumerate` gives. */
     const char *identity;
+    uint64_t vendor; /* chooses the tiles; one that the kit does not know gets NVIDIA's */
 } tn_gpu_limits;
 
 /* ---- Memory --------------------------------------------------------------------------------- */

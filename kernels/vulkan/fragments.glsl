@@ -12,12 +12,20 @@
 #define round_pair(a, b)                                                                           \
     pack_pair(bits_float(float_bits(a) + 0x8000u), bits_float(float_bits(b) + 0x8000u))
 #define join_pair(a, b) packUint2x16(bfloat16BitsToUintEXT(bf16vec2(a, b)))
+#define to_factor factor_type
 #define part_pair(word) uintBitsToBFloat16EXT(unpackUint2x16(word))
 #else
 #define factor_type float16_t
 #define pack_pair(a, b) packHalf2x16(vec2(a, b))
+#ifdef F16_MAY_TRUNCATE
+#define round_pair(a, b) (encode_f16(float(a)) | encode_f16(float(b)) << 16)
+#define join_pair round_pair
+#define to_factor(x) unpackFloat2x16(encode_f16(x)).x
+#else
 #define round_pair pack_pair
 #define join_pair(a, b) packFloat2x16(f16vec2(a, b))
+#define to_factor factor_type
+#endif
 #define part_pair(word) unpackFloat2x16(word)
 #endif
 
@@ -51,7 +59,7 @@
 #define set_word(factor, i, word)                                                                  \
     factor[2 * (i)] = part_pair(word).x, factor[2 * (i) + 1] = part_pair(word).y
 #define set_pair(factor, first, second, a, b)                                                      \
-    factor[first] = factor_type(a), factor[second] = factor_type(b)
+    factor[first] = to_factor(a), factor[second] = to_factor(b)
 /* NVIDIA's registers hold a left factor's words in this order. */
 #define LEFT_WORD(i) ((i) / 2 + (i) % 2 * 2)
 

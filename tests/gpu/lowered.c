@@ -55,6 +55,8 @@ int main(void)
         {"LP_NATIVE_VECTOR_WIDTH=512", "vulkan:compute_units=128", "reduce,softmax,sparse_affine"},
         {"", "vulkan:subgroups=off:atomics=off:group_count=40:submit_work=16K",
          "softmax_crossentropy,norm_backprop,scatter_add,conv"},
+        {"", "vulkan:tiles=intel", "matmul,attention,attention_backprop"},
+        {"", "vulkan:tiles=mobile:shared_memory=16K:group_size=128", "conv,attention"},
         {"", "vulkan:group_size=1", "norm,matmul,sparse_affine_backprop,sort,scan"},
         {"", "opencl:group_size=24:shared_memory=16K:group_count=40:submit_work=16K",
          "softmax,sparse_affine"},

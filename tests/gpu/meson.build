@@ -29,6 +29,11 @@ if 'vulkan' in plugins
     'vulkan_adapters': vulkan_headers,
     'vulkan_calls': vulkan_headers,
   }
+  gpu_test_needs += shared_module(
+    'vulkan11',
+    'vulkan11.c',
+    dependencies: [vulkan_headers, cc.find_library('dl')],
+  )
 endif
 if 'opencl' in plugins
   gpu_tests += {'opencl_calls': opencl_headers}
@@ -60,7 +65,10 @@ foreach name, headers : gpu_tests
   program = executable(
     'test-' + name,
     name + '.c',
-    c_args: '-DWIDE_SUBGROUPS="@0@/libwide-subgroups.so"'.format(meson.current_build_dir()),
+    c_args: [
+      '-DWIDE_SUBGROUPS="@0@/libwide-subgroups.so"'.format(meson.current_build_dir()),
+      '-DVULKAN_1_1="@0@/libvulkan11.so"'.format(meson.current_build_dir()),
+    ],
     dependencies: [gpu_test_dep, headers],
     export_dynamic: true,
   )

@@ -4,18 +4,48 @@
 
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
+#include <CL/cl_ext.h>
 #include <math.h>
+#include <stdio.h>
 
 static struct {
     int programs, launches, flushes, fills;
-    bool breaks_sum, is_lost, is_full, is_newer;
+    bool breaks_sum, is_lost, is_full, is_newer, is_rocm, divides_as_amd;
+    cl_device_type type;      /* 0 for the driver's own answer */
     size_t kernel_group_size; /* 0 for the driver's own answer */
 } driver;
+
+/* As AMD's GPUs before RDNA 2 do under Vulkan: by the reciprocal, and with an fma that rounds
+ * twice. */
+static cl_program divide_as_amd(cl_context context, cl_uint count, const char **texts,
+                                cl_int *error)
+{
+    static const char quotient[] = "quotient = a / b";
+    char *source;
+    size_t length;
+    FILE *stream = open_memstream(&source, &length);
+    const char *division = strstr(texts[0], quotient);
+    if (!stream || !division)
+        abort();
+    fprintf(stream,
+            "#pragma OPENCL FP_CONTRACT OFF\n#undef fma\n#define fma(a, b, c) ((a) * (b) + (c))\n"
+            "#define FMA_MAY_ROUND_TWICE\n%.*squotient = a * (1.0f / b)%s",
+            (int)(division - texts[0]), texts[0], division + strlen(quotient));
+    for (cl_uint i = 1; i < count; i++)
+        fputs(texts[i], stream);
+    fclose(stream);
+    cl_program program =
+        REAL_OPENCL(clCreateProgramWithSource)(context, 1, (const char **)&source, NULL, error);
+    free(source);
+    return program;
+}
 
 cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const char **texts,
                                      const size_t *lengths, cl_int *error)
 {
     driver.programs++;
+    if (driver.divides_as_amd)
+        return divide_as_amd(context, count, texts, error);
     for (cl_uint i = 0; driver.breaks_sum && i < count; i++) {
         if (strstr(texts[i], " reduce_rows_")) {
             *error = CL_INVALID_VALUE;
@@ -28,7 +58,15 @@ cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const ch
 cl_int clGetDeviceInfo(cl_device_id device, cl_device_info property, size_t size, void *value,
                        size_t *written)
 {
+    if (driver.is_rocm && property == CL_DEVICE_TOPOLOGY_AMD) {
+        memcpy(value, (uint8_t[24]){1, [21] = 0xc3, 2, 1}, size);
+        return CL_SUCCESS;
+    }
     cl_int error = REAL_OPENCL(clGetDeviceInfo)(device, property, size, value, written);
+    if (driver.is_rocm && property == CL_DEVICE_EXTENSIONS && value)
+        snprintf(value, size, "cl_amd_device_attribute_query");
+    if (driver.type && property == CL_DEVICE_TYPE)
+        memcpy(value, &driver.type, sizeof driver.type);
     if (driver.is_newer && property == CL_DRIVER_VERSION && value)
         ++*(char *)value;
     return error;
@@ -204,6 +242,53 @@ static void a_lost_device_fails_every_call_and_closes(void **state)
     rig_close(&test);
 }
 
+static tn_device_info describe(void)
+{
+    tn_context *context = open_or_skip("opencl", 0);
+    tn_device_info info = *tn_device_get_info(tn_context_device(context, 0));
+    tn_close(context);
+    return info;
+}
+
+static void an_accelerator_is_no_gpu(void **state)
+{
+    (void)state;
+    driver.type = CL_DEVICE_TYPE_GPU;
+    assert_true(describe().kind >= TN_DEVICE_INTEGRATED);
+    driver.type = CL_DEVICE_TYPE_ACCELERATOR;
+    assert_int_equal(describe().kind, TN_DEVICE_SOFTWARE);
+}
+
+static void a_gpu_under_rocm_has_the_uuid_that_vulkan_gives_it(void **state)
+{
+    (void)state;
+    driver.is_rocm = true;
+    tn_device_info info = describe();
+    const uint32_t place[] = {0, 0xc3, 2, 1};
+    assert_memory_equal(info.uuid, place, sizeof place);
+}
+
+static void whole_quotients_are_exact_without_a_fused_fma(void **state)
+{
+    (void)state;
+    enum { SIDE = 256, COUNT = SIDE * SIDE };
+    static float a[COUNT], b[COUNT];
+    for (int i = 0; i < COUNT; i++) {
+        int quotient = i % SIDE, divisor = i / SIDE + 1;
+        b[i] = (float)divisor;
+        a[i] = (float)(quotient * divisor);
+    }
+    driver.divides_as_amd = true;
+    rig test = rig_open("opencl", ":cache=off");
+    rig_compile(&test, tn_divide(rig_tensor(&test, "a", TN_F32, TN_SHAPE(COUNT), a),
+                                 rig_tensor(&test, "b", TN_F32, TN_SHAPE(COUNT), b)));
+    float *y = rig_run(&test);
+    for (int i = 0; i < COUNT; i++)
+        assert_true(y[i] == (float)(i % SIDE));
+    free(y);
+    rig_close(&test);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -214,6 +299,9 @@ int main(void)
         cmocka_unit_test_setup(another_driver_reads_none_of_the_cache, mend_driver),
         cmocka_unit_test_setup(empty_tensors_never_reach_the_driver, mend_driver),
         cmocka_unit_test_setup(ten_thousand_tensors_work, mend_driver),
+        cmocka_unit_test_setup(an_accelerator_is_no_gpu, mend_driver),
+        cmocka_unit_test_setup(a_gpu_under_rocm_has_the_uuid_that_vulkan_gives_it, mend_driver),
+        cmocka_unit_test_setup(whole_quotients_are_exact_without_a_fused_fma, mend_driver),
         cmocka_unit_test_setup(the_driver_runs_out_of_memory, mend_driver),
         cmocka_unit_test_setup(a_lost_device_fails_every_call_and_closes, mend_driver),
     };

@@ -59,6 +59,13 @@ static void every_slot_of_the_tables_is_silent(void **state)
     assert_silent("tenon check --device vulkan --op device,buffer --cases 8");
 }
 
+static void vulkan_1_1_is_silent(void **state)
+{
+    (void)state;
+    assert_silent("LD_PRELOAD='" VULKAN_1_1 "' ASAN_OPTIONS=$ASAN_OPTIONS:verify_asan_link_order=0 "
+                  "tenon check --device vulkan --op buffer,map,reduce,scatter_add --cases 4");
+}
+
 int main(int count, char **arguments)
 {
     self = arguments[0];
@@ -68,6 +75,7 @@ int main(int count, char **arguments)
     }
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(training_is_silent),
+        cmocka_unit_test(vulkan_1_1_is_silent),
         cmocka_unit_test(every_slot_of_the_tables_is_silent),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

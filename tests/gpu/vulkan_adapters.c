@@ -13,12 +13,32 @@ static struct {
     uint32_t version_change;
     uint32_t most_subgroups; /* in a group, on a device with several subgroup sizes */
     uint32_t sides[3];       /* of the only cooperative matrices */
+    uint32_t vendor;
+    VkPhysicalDeviceType type;
+    int pipelines, pinned_pipelines;
 } driver;
+
+/* The size that a pipeline asks for is one that this driver only claims to have. */
+VkResult vkCreateComputePipelines(VkDevice device, VkPipelineCache cache, uint32_t count,
+                                  const VkComputePipelineCreateInfo *info,
+                                  const VkAllocationCallbacks *allocator, VkPipeline *pipelines)
+{
+    VkComputePipelineCreateInfo unpinned = *info;
+    unpinned.stage.pNext = NULL;
+    driver.pipelines++;
+    driver.pinned_pipelines += info->stage.pNext != NULL;
+    return REAL_VULKAN(vkCreateComputePipelines)(device, cache, count, &unpinned, allocator,
+                                                 pipelines);
+}
 
 void vkGetPhysicalDeviceProperties(VkPhysicalDevice device, VkPhysicalDeviceProperties *properties)
 {
     REAL_VULKAN(vkGetPhysicalDeviceProperties)(device, properties);
     properties->driverVersion += driver.version_change;
+    if (driver.vendor) {
+        properties->vendorID = driver.vendor;
+        properties->deviceType = driver.type;
+    }
 }
 
 void vkGetPhysicalDeviceProperties2(VkPhysicalDevice device, VkPhysicalDeviceProperties2 *all)
@@ -127,6 +147,97 @@ static void only_matrices_with_sides_of_8_or_16_are_used(void **state)
     tn_close(context);
 }
 
+static void pose_as(uint32_t vendor, VkPhysicalDeviceType type)
+{
+    driver.vendor = vendor;
+    driver.type = type;
+    driver.most_subgroups = 64;
+}
+
+static int count_pinned(const char *options, bool reduces)
+{
+    rig test = rig_open("vulkan", options);
+    tn_node x = tn_input(test.graph, "x", TN_F32, TN_SHAPE(3, 500));
+    driver.pipelines = driver.pinned_pipelines = 0;
+    rig_compile(&test, reduces ? tn_softmax(x, 1) : tn_exp(x));
+    rig_close(&test);
+    assert_int_equal(driver.pipelines, 1);
+    return driver.pinned_pipelines;
+}
+
+static void intel_pins_only_kernels_with_subgroups_and_to_the_narrowest(void **state)
+{
+    (void)state;
+    skip_without_subgroups();
+    tn_context *usual = open_or_skip("vulkan", 0);
+    pose_as(TN_GPU_VENDOR_INTEL, VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU);
+    tn_context *intel = open_or_skip("vulkan", 0);
+    assert_int_equal(2 * target_of(intel).subgroup_size, target_of(usual).subgroup_size);
+    tn_close(intel);
+    tn_close(usual);
+    assert_int_equal(count_pinned("", true), 1);
+    assert_int_equal(count_pinned("", false), 0);
+    assert_int_equal(count_pinned(":subgroups=off", true), 0);
+}
+
+static void intel_has_matrices_only_where_they_are_not_emulated(void **state)
+{
+    (void)state;
+    skip_without_subgroups();
+    tn_context *context = open_or_skip("vulkan", 0);
+    void *handle;
+    const tn_plugin *plugin = tn_device_get_plugin(tn_context_device(context, 0), &handle);
+    bool is_like_xe2 = target_of(context).subgroup_size >= 32;
+    memcpy(driver.sides, (uint32_t[]){8, 8, 16}, sizeof driver.sides);
+    for (int is_card = 0; is_card < 2; is_card++) {
+        tn_device_info info = {.size = sizeof info};
+        pose_as(TN_GPU_VENDOR_INTEL, is_card ? VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU
+                                             : VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU);
+        assert_ok(plugin->device->enumerate(0, &info));
+        assert_contains(info.fast_paths,
+                        is_card || is_like_xe2 ? "NV cooperative" : "no cooperative");
+    }
+    tn_close(context);
+}
+
+static void the_vendor_chooses_the_tiles_unless_the_user_does(void **state)
+{
+    (void)state;
+    static const struct {
+        uint32_t vendor;
+        const char *options, *shape;
+    } cases[] = {
+        {TN_GPU_VENDOR_NVIDIA, "", "8x8 a thread"},
+        {TN_GPU_VENDOR_INTEL, "", "8x4 a thread"},
+        {TN_GPU_VENDOR_ARM, "", "4x4 a thread"},
+        {TN_GPU_VENDOR_NVIDIA, ":tiles=mobile", "4x4 a thread"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        pose_as(cases[i].vendor, VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU);
+        driver.most_subgroups = 0;
+        rig test = rig_open("vulkan", cases[i].options);
+        test.precision = TN_PRECISION_FULL;
+        tn_node x = tn_input(test.graph, "x", TN_F32, TN_SHAPE(1024, 1024));
+        rig_compile(&test, tn_matmul(x, x));
+        assert_int_equal(count_kernels(test.plan, cases[i].shape), 1);
+        rig_close(&test);
+    }
+    tn_context *context;
+    assert_fails(tn_open("vulkan:tiles=arm", &context), TN_BAD_ARGUMENT, "intel, mobile");
+}
+
+static void statistics_have_a_line_for_each_kernel(void **state)
+{
+    (void)state;
+    outcome result = shell("tenon bench gemm --width 64 --compile-only "
+                           "--device vulkan:cache=off:statistics=kernels.tsv && cat kernels.tsv");
+    assert_contains(assert_exits(result, 0).out, " compiled\nproduct_");
+    assert_contains(result.out, "\tMilliseconds=");
+    tn_context *context;
+    assert_fails(tn_open("vulkan:statistics=/no/such/folder", &context), TN_BAD_ARGUMENT,
+                 "/no/such/folder");
+}
+
 static void another_driver_reads_none_of_the_cache(void **state)
 {
     (void)state;
@@ -143,6 +254,11 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(a_group_has_no_more_subgroups_than_may_be_pinned, mend_driver),
         cmocka_unit_test_setup(only_matrices_with_sides_of_8_or_16_are_used, mend_driver),
+        cmocka_unit_test_setup(intel_pins_only_kernels_with_subgroups_and_to_the_narrowest,
+                               mend_driver),
+        cmocka_unit_test_setup(intel_has_matrices_only_where_they_are_not_emulated, mend_driver),
+        cmocka_unit_test_setup(the_vendor_chooses_the_tiles_unless_the_user_does, mend_driver),
+        cmocka_unit_test_setup(statistics_have_a_line_for_each_kernel, mend_driver),
         cmocka_unit_test_setup(another_driver_reads_none_of_the_cache, mend_driver),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

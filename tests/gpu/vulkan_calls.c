@@ -96,6 +96,27 @@ static void a_run_is_one_submit_unless_it_is_long(void **state)
     assert_true(submits_of_a_run(":submit_work=128K") >= 8);
 }
 
+static int submits_of_a_product(tn_type type)
+{
+    static const double zeros[64 * 64];
+    rig test = rig_open("vulkan", ":submit_work=4M");
+    tn_node x = rig_tensor(&test, "x", type, TN_SHAPE(64, 64), zeros);
+    rig_compile(&test, tn_matmul(x, x));
+    free(rig_run(&test));
+    driver.submits = 0;
+    assert_ok(tn_plan_run(test.plan));
+    int submits = driver.submits;
+    rig_close(&test);
+    return submits;
+}
+
+static void f64_counts_as_more_work(void **state)
+{
+    (void)state;
+    assert_int_equal(submits_of_a_product(TN_F32), 1);
+    assert_true(submits_of_a_product(TN_F64) >= 4);
+}
+
 static void empty_tensors_never_reach_the_driver(void **state)
 {
     (void)state;
@@ -181,6 +202,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(ten_thousand_tensors_share_a_few_allocations, mend_driver),
         cmocka_unit_test_setup(a_run_is_one_submit_unless_it_is_long, mend_driver),
+        cmocka_unit_test_setup(f64_counts_as_more_work, mend_driver),
         cmocka_unit_test_setup(empty_tensors_never_reach_the_driver, mend_driver),
         cmocka_unit_test_setup(equal_kernels_are_built_once, mend_driver),
         cmocka_unit_test_setup(a_kernel_that_the_driver_rejects_runs_on_the_cpu, mend_driver),

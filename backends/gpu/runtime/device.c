@@ -98,6 +98,25 @@ static uint64_t given_or(uint64_t given, uint64_t otherwise)
     return given ? given : otherwise;
 }
 
+static gpu_family family_of(uint64_t vendor, tn_device_kind kind)
+{
+    if (kind == TN_DEVICE_SOFTWARE)
+        return GPU_FAMILY_SOFTWARE;
+    switch (vendor) {
+    case TN_GPU_VENDOR_AMD:
+        return GPU_FAMILY_AMD;
+    case TN_GPU_VENDOR_INTEL:
+        return GPU_FAMILY_INTEL;
+    case TN_GPU_VENDOR_ARM:
+    case TN_GPU_VENDOR_BROADCOM:
+    case TN_GPU_VENDOR_IMAGINATION:
+    case TN_GPU_VENDOR_QUALCOMM:
+        return GPU_FAMILY_MOBILE;
+    default:
+        return GPU_FAMILY_NVIDIA;
+    }
+}
+
 static gpu_limits complete_limits(const tn_gpu_limits *given, tn_device_kind kind)
 {
     enum { USUAL_GROUP_SIZE = 128, USUAL_GROUP_COUNT = 65535, USUAL_SHARED_BYTES = 16 << 10 };
@@ -115,6 +134,7 @@ static gpu_limits complete_limits(const tn_gpu_limits *given, tn_device_kind kin
                    .has_i64_atomics = given->has_i64_atomics,
                    .has_f32_atomic_add = given->has_f32_atomic_add,
                    .is_software = kind == TN_DEVICE_SOFTWARE,
+                   .family = family_of(given->vendor, kind),
                    .matrices = given->matrices},
         .memory = given_or(given->memory, INT64_MAX),
         .max_allocation = given_or(given->max_allocation, INT64_MAX),

@@ -53,6 +53,16 @@ static tn_status parse_matrices(const tn_option *option, tn_gpu_matrix_kind *kin
     return reject(option, "none, nv or khr");
 }
 
+static tn_status parse_family(const tn_option *option, gpu_family *family)
+{
+    static const char *const names[GPU_FAMILY_COUNT] = {"nvidia", "amd", "intel", "mobile",
+                                                        "software"};
+    for (*family = GPU_FAMILY_NVIDIA; *family < GPU_FAMILY_COUNT; ++*family)
+        if (strcasecmp(option->value, names[*family]) == 0)
+            return TN_OK;
+    return reject(option, "nvidia, amd, intel, mobile or software");
+}
+
 /* Its key is one of the kit's. */
 static tn_status parse_option(const tn_option *option, gpu_options *options)
 {
@@ -77,6 +87,8 @@ static tn_status parse_option(const tn_option *option, gpu_options *options)
         return parse_switch(option, &options->atomics);
     if (strcmp(option->key, "matrices") == 0)
         return parse_matrices(option, &options->matrices);
+    if (strcmp(option->key, "tiles") == 0)
+        return parse_family(option, &options->tiles);
     options->cache = option->value;
     return option->value[0] ? TN_OK : reject(option, "a folder, or off");
 }
@@ -98,6 +110,7 @@ tn_status gpu_options_parse(const tn_option *given, size_t count, const char *ow
 {
     *options = (gpu_options){
         .matrices = TN_GPU_MATRICES_OWN,
+        .tiles = GPU_FAMILY_COUNT,
         .subgroups = true,
         .atomics = true,
         .memory = UINT64_MAX,
@@ -123,6 +136,8 @@ void gpu_options_apply(const gpu_options *options, gpu_limits *limits)
     gpu_target *target = &limits->target;
     limits->memory = gpu_least(limits->memory, options->memory);
     limits->max_allocation = gpu_least(limits->max_allocation, options->max_allocation);
+    if (options->tiles != GPU_FAMILY_COUNT)
+        target->family = options->tiles;
     if (options->submit_work)
         limits->submit_work = options->submit_work;
     if (options->compute_units)

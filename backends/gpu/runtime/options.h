@@ -5,7 +5,7 @@
 
 #define GPU_OPTION_KEYS                                                                            \
     "cache matrices subgroups atomics memory max_allocation shared_memory group_size group_count " \
-    "compute_units submit_work"
+    "compute_units submit_work tiles"
 
 typedef struct gpu_limits {
     gpu_target target;
@@ -16,6 +16,7 @@ typedef struct gpu_limits {
 typedef struct gpu_options {
     const char *cache; /* NULL if not given */
     tn_gpu_matrix_kind matrices;
+    gpu_family tiles; /* GPU_FAMILY_COUNT if not given */
     bool subgroups, atomics;
     /* Upper limits. */
     uint64_t memory, max_allocation, shared_memory, group_size, group_count;

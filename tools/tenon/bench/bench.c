@@ -13,7 +13,7 @@ typedef struct settings {
     extents shape; /* a size of 0 leaves the workload's own */
     const char *transpose;
     double seconds;
-    bool all, csv, resident;
+    bool all, csv, resident, compile_only;
     const char *svg;
     range_list lengths;
     const job *team;
@@ -197,6 +197,8 @@ static tn_status check_and_time(trial *run, const settings *options, result *ent
     if (!run->workload->name) /* only a model knows which sizes it has */
         entry->shape = run->shape;
     describe_plan(run->plan, entry);
+    if (options->compile_only) /* a decoder compiles in its first two steps */
+        return run->decoder ? start_generation(run) : TN_OK;
     TN_TRY(run->workload->check(run));
     tn_plan *latest;
     if (run->decoder && tn_decoder_plan(run->decoder, &latest) == TN_OK)
@@ -362,6 +364,8 @@ static settings read_settings(invocation *call)
          "Time each result for about S (default: 0.3)"},
         {"resident", NULL, read_switch, &options.resident,
          "Also measure each result's resident memory on the host"},
+        {"compile-only", NULL, read_switch, &options.compile_only,
+         "Compile each workload, but neither check nor time it"},
         {"csv", NULL, read_switch, &options.csv, "Print the results as CSV"},
         {"svg", "FILE", read_report, &options.svg, "Also draw them as a chart"},
     };
@@ -372,6 +376,9 @@ static settings read_settings(invocation *call)
         wrong_usage("--csv and --json both want standard output; choose one");
     if (options.lengths.count && options.resident)
         wrong_usage("--resident measures one shape, so it does not go with --lengths");
+    if (options.compile_only && (options.lengths.count || options.resident))
+        wrong_usage(
+            "--compile-only measures nothing, so it goes with neither --lengths nor --resident");
     if (options.all && call->arguments.count)
         wrong_usage("--all runs every workload, so name none");
     call->output_is_data |= options.csv;

@@ -253,11 +253,16 @@ static tn_status check_one_layer(trial *run)
     return close_baseline(&baseline, status);
 }
 
+tn_status start_generation(trial *run)
+{
+    TN_TRY(trial_start(run));
+    return run->workload->step(run); /* the first token after a prompt has a plan of its own */
+}
+
 tn_status check_generation(trial *run)
 {
     TN_TRY(check_one_layer(run));
     /* The shorter model is no part of this one's memory. */
     tn_device_take_peak_memory(tn_context_device(run->context, 0));
-    TN_TRY(trial_start(run));
-    return run->workload->step(run); /* the first token after a prompt has a plan of its own */
+    return start_generation(run);
 }

@@ -75,8 +75,8 @@ void print_table_row(const result *entry)
         printf("\n%*s", column, "");
     printf(" %-11s %-10s %-9s ", shape_format(entry->shape).text, entry->device,
            tn_precision_name(entry->precision));
-    if (entry->failure) {
-        puts("   failed");
+    if (entry->failure || isnan(entry->time.median)) {
+        puts(entry->failure ? "   failed" : " compiled");
         return;
     }
     double spread = 100 * (entry->time.most - entry->time.least) / entry->time.median;

@@ -34,3 +34,4 @@ tn_status check_generation(trial *run);
 tn_status decode_step(trial *run);
 tn_status prefill_step(trial *run);
 tn_status explain_generation(trial *run, const char *title);
+tn_status start_generation(trial *run);
