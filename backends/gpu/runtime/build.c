@@ -9,8 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define EACH_IN_LIST(build, first) for (gpu_build *build = (first); build; build = next_of(build))
-
 static gpu_build *next_of(const gpu_build *build)
 {
     return (gpu_build *)build->given.next;
@@ -48,7 +46,7 @@ static void turn_down(gpu_build *build, tn_status status, const char *problem)
 /* Makes a list as it was before a call that failed. */
 static void undo(const gpu_device *device, gpu_build *first)
 {
-    EACH_IN_LIST (build, first) {
+    for (gpu_build *build = first; build; build = next_of(build)) {
         if (build->given.compiled)
             gpu_slots.release(device->driver->handle, build->given.compiled);
         build->given.compiled = NULL;
@@ -81,11 +79,11 @@ static void store(const gpu_device *device, gpu_build *first)
     bool is_common = gpu_slots.flags & TN_GPU_COMPILES_TOGETHER;
     gpu_hash key = key_of(first);
     if (is_common)
-        EACH_IN_LIST (build, first)
+        for (gpu_build *build = first; build; build = next_of(build))
             key = gpu_hash_text(key, build->source);
     gpu_cache_store(&device->cache, key, first->given.binary, first->given.binary_size);
     if (is_common)
-        EACH_IN_LIST (build, first)
+        for (gpu_build *build = first; build; build = next_of(build))
             gpu_cache_store(&device->cache, key_of(build), &key, sizeof key);
 }
 
@@ -93,7 +91,7 @@ static tn_status call_compiler(const gpu_device *device, gpu_build *first)
 {
     gpu_text text = {0};
     gpu_text_add(&text, device->prelude, strlen(device->prelude));
-    EACH_IN_LIST (build, first) {
+    for (gpu_build *build = first; build; build = next_of(build)) {
         gpu_text_add(&text, build->source, strlen(build->source));
         build->given.problem[0] = '\0';
     }
@@ -147,7 +145,7 @@ static void build_alone(void *context, size_t index)
 /* Loads each common binary once, for all the kernels that name it. */
 static void load_together(const gpu_device *device, gpu_build *builds, size_t count)
 {
-    gpu_hash *keys = calloc(count, sizeof *keys), none = {0};
+    gpu_hash *keys = calloc(count + 1, sizeof *keys), none = {0};
     if (!keys)
         return;
     for (size_t i = 0; i < count; i++) {

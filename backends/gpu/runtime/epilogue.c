@@ -14,6 +14,8 @@ typedef struct form {
     double weights[TERMS]; /* of each input, and of the result */
 } form;
 
+static const form other = {.kind = OTHER};
+
 static bool is_zero(const form *value)
 {
     return value->kind == CONSTANT && value->constant == 0;
@@ -22,7 +24,7 @@ static bool is_zero(const form *value)
 static form scale(form value, double factor)
 {
     if (!isnormal(factor) || value.kind == CONSTANT || (value.kind == RECTIFIED_SUM && factor < 0))
-        return (form){OTHER};
+        return other;
     for (size_t i = 0; i < TERMS; i++)
         value.weights[i] *= factor;
     return value;
@@ -35,10 +37,10 @@ static form add(form a, const form *b, double sign)
     if (is_zero(&a))
         return scale(*b, sign);
     if (a.kind != SUM || b->kind != SUM)
-        return (form){OTHER};
+        return other;
     for (size_t i = 0; i < TERMS; i++) {
         if (a.weights[i] * b->weights[i] * sign < 0)
-            return (form){OTHER};
+            return other;
         a.weights[i] += sign * b->weights[i];
     }
     a.is_rounded |= b->is_rounded;
@@ -64,13 +66,13 @@ static form evaluate(const tn_expr *expr, const form *values, const tn_instructi
 {
     form term = {.kind = SUM};
     if (step->code == TN_CODE_CONSTANT)
-        return (form){CONSTANT, .constant = step->immediate.real};
+        return (form){.kind = CONSTANT, .constant = step->immediate.real};
     if (step->code == TN_CODE_LOAD || step->code == TN_CODE_RESULT) {
         term.weights[step->code == TN_CODE_LOAD ? step->immediate.integer : RESULT] = 1;
         return term;
     }
     if (tn_code_arity((tn_code)step->code) == 0)
-        return (form){OTHER};
+        return other;
     const form *a = &values[step->a];
     const form *b = tn_code_arity((tn_code)step->code) > 1 ? &values[step->b] : a;
     switch (step->code) {
@@ -83,28 +85,28 @@ static form evaluate(const tn_expr *expr, const form *values, const tn_instructi
     case TN_CODE_MULTIPLY:
         return a->kind == CONSTANT   ? scale(*b, a->constant)
                : b->kind == CONSTANT ? scale(*a, b->constant)
-                                     : (form){OTHER};
+                                     : other;
     case TN_CODE_DIVIDE:
-        return b->kind == CONSTANT ? scale(*a, 1 / b->constant) : (form){OTHER};
+        return b->kind == CONSTANT ? scale(*a, 1 / b->constant) : other;
     case TN_CODE_MAX:
-        return is_zero(a) ? rectify(*b) : is_zero(b) ? rectify(*a) : (form){OTHER};
+        return is_zero(a) ? rectify(*b) : is_zero(b) ? rectify(*a) : other;
     case TN_CODE_WHERE:
-        return selects_positive(expr, values, step) ? rectify(values[step->c]) : (form){OTHER};
+        return selects_positive(expr, values, step) ? rectify(values[step->c]) : other;
     case TN_CODE_CAST:
         return *a; /* from its own type, as values of any other are no sums */
     case TN_CODE_NARROW:
         term = *a;
         term.is_rounded = true;
-        return step->immediate.integer == stored && a->kind != CONSTANT ? term : (form){OTHER};
+        return step->immediate.integer == stored && a->kind != CONSTANT ? term : other;
     default:
-        return (form){OTHER};
+        return other;
     }
 }
 
 static bool varies_only_along(const tn_operand *operand, int64_t axis)
 {
-    for (uint32_t other = 0; other < operand->rank; other++)
-        if (operand->shape[other] > 1 && (operand->strides[other] != 0) != (other == axis))
+    for (uint32_t each = 0; each < operand->rank; each++)
+        if (operand->shape[each] > 1 && (operand->strides[each] != 0) != (each == axis))
             return false;
     return true;
 }
