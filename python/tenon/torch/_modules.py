@@ -29,7 +29,8 @@ def _is_state(trace: Trace, old: Any, new: Any) -> bool:
 
 def _average_evenly(norm: torch.nn.Module, undo: ExitStack) -> None:
     """Without a momentum, batch norm reads its count of batches. This keeps that on the device."""
-    statistics, before = (norm.running_mean, norm.running_var), []
+    statistics = norm.running_mean, norm.running_var
+    before: list[torch.Tensor] = []
 
     def keep(*_: Any) -> None:
         before[:] = [each.clone() for each in statistics]
