@@ -72,7 +72,9 @@ def test_five_steps_end_within_a_hundredth_of_pytorchs_change(make, device):
     torch.manual_seed(1)
     model, loss_fn, batch = make()
     start = parameters_to_vector(model.parameters())
-    twin, _, _ = train_both(model, loss_fn, batch, device, torch.optim.SGD, 1e-3, 5)
+    # At 1e-3, PyTorch's own ResNet ends up to 2% off if only the last bits of its input differ.
+    rate = 1e-5 if make is resnet else 1e-3
+    twin, _, _ = train_both(model, loss_fn, batch, device, torch.optim.SGD, rate, 5)
     expected, actual = (parameters_to_vector(each.parameters()) for each in (twin, model))
     assert (actual - expected).norm() < 0.01 * (expected - start).norm()
     torch.testing.assert_close([*model.buffers()], [*twin.buffers()], rtol=1e-2, atol=1e-2)

@@ -27,9 +27,10 @@ import tenon.torch
 
 ROOT = Path(__file__).resolve().parents[2]
 WORKLOADS = ["resnet", "resnet-bf16", "gpt", "gpt-bf16"]
-MODELS = ["resnet", "gpt", "bert"]
+# With their rates. At a higher one, ResNet magnifies rounding, also between two runs of PyTorch.
+MODELS = {"resnet": 1e-5, "gpt": 1e-3, "bert": 1e-3}
 LEAST_RATIO = 0.85
-STEPS, RATE = 5, 1e-4
+STEPS = 5
 
 prepared: dict[str, Any] = {}  # in a process that times
 
@@ -57,7 +58,9 @@ def follow(name: str, device: str, is_small: bool) -> float:
     torch.set_num_threads(2)
     torch.manual_seed(0)
     model, batch = make(name, is_small, *((8, 112) if name == "resnet" else (2, 32)))
-    return architectures.distance(architectures.without_dropout(model), batch, device, STEPS, RATE)
+    return architectures.distance(
+        architectures.without_dropout(model), batch, device, STEPS, MODELS[name]
+    )
 
 
 def prepare(workload: str, device: str, is_small: bool) -> float:
