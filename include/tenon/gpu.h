@@ -98,6 +98,7 @@ typedef struct tn_gpu_matrices {
     uint32_t sum_order, left_order;
     bool is_spread; /* one thread holds each element of a factor, alike in every kernel */
     bool has_bf16;  /* the same shape also takes bf16 */
+    bool unused[2];
 } tn_gpu_matrices;
 
 /* What the user asked of a device. */
@@ -136,6 +137,7 @@ typedef struct tn_gpu_limits {
     tn_gpu_matrices matrices;
     bool has_8bit_storage, has_16bit_storage;
     bool has_i64, has_f64, has_i64_atomics, has_f32_atomic_add;
+    bool unused[2];
     /* Optional texts, which must last until the device is closed. */
     const char *heading; /* starts every source: a version directive, or macros for the prelude */
     /* For the cache: whatever decides what a source compiles to, such as the compiler's version and
@@ -166,7 +168,7 @@ typedef struct tn_gpu_host_address {
 typedef struct tn_gpu_build {
     uint32_t size;
     uint32_t group_size, shared_bytes;
-    bool is_cached; /* the kit would keep a binary */
+    uint32_t is_cached; /* the kit would keep a binary */
     const char *entry;
     const char *source; /* for `compile`: the prelude and the kernel */
     /* Given to `load`. `compile` may set it to memory from malloc, which the kit frees. */
@@ -196,6 +198,7 @@ typedef struct tn_gpu_command {
     bool barrier;
     /* Those before it are enough work for one submit. Before `launch` the kit flushes for this. */
     bool new_submit;
+    bool unused[2];
 
     void *compiled;
     const char *entry;
