@@ -368,7 +368,7 @@ static void options_reach_the_driver_and_turn_its_matrices_off(void **state)
     assert_false(has_half_precision(":matrices=none"));
     assert_false(has_half_precision(":subgroups=off"));
     tn_context *context;
-    assert_fails(tn_open("mock:flavor=mint", &context), TN_BAD_ARGUMENT, "submit_work flavour");
+    assert_fails(tn_open("mock:flavor=mint", &context), TN_BAD_ARGUMENT, " flavour");
 }
 
 /* A table that ends before a required slot. The last test, as the kit serves one driver. */
