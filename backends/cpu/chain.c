@@ -269,7 +269,7 @@ static void *find_or_map_code(cpu_kernel *kernel, const void *text, size_t size)
 static bool make_code(cpu_kernel *kernel, chain_builder *builder)
 {
     emit_chains(builder);
-    uint8_t *text = builder->out.code = malloc(builder->out.size);
+    uint8_t *text = builder->out.code = calloc(1, builder->out.size);
     if (!text)
         return false;
     emit_chains(builder);
