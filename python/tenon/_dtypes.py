@@ -2,7 +2,7 @@
 
 import builtins
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ._errors import ArgumentError, Error
 
 __all__ = [
     "dtype", "float32", "float16", "bfloat16", "float64", "int64", "int32", "int16", "int8",
-    "uint8", "bool", "uint16", "uint32", "uint64",
+    "uint8", "bool", "uint16", "uint32", "uint64", "finfo", "iinfo",
 ]  # fmt: skip
 
 
@@ -75,6 +75,27 @@ def type_named(name: Any) -> int:
         return type_of(name)
     except TypeError:
         raise ArgumentError(f"{name!r} is no type") from None
+
+
+class FloatLimits(NamedTuple):
+    min: float
+    max: float
+    eps: float
+    tiny: float
+
+
+def finfo(type: Any = float32) -> FloatLimits:
+    """A float type's extremes, its step after 1, and its least normal number."""
+    named = DTYPES[type_named(type)]
+    limits = np.finfo(named.dtype)
+    eps = 2.0**-7 if named is bfloat16 else float(limits.eps)
+    largest = (2 - eps) * 2.0 ** (limits.maxexp - 1)
+    return FloatLimits(-largest, largest, eps, float(limits.tiny))
+
+
+def iinfo(type: Any) -> Any:
+    """An integer type's `min` and `max`."""
+    return np.iinfo(DTYPES[type_named(type)].dtype)
 
 
 @cache

@@ -1,5 +1,9 @@
 """What the package's top level has for training: the part that mirrors `torch`."""
 
+from math import inf as inf
+from math import nan as nan
+from math import pi as pi
+
 from ._compile import compile as compile
 from ._dtypes import *
 from ._export import export as export
@@ -17,3 +21,4 @@ from .safetensors import load as load
 from .safetensors import save as save
 
 float, half, double, long, int = float32, float16, float64, int64, int32
+Size = tuple

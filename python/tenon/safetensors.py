@@ -91,8 +91,11 @@ def save(obj: Any, path: FilePath) -> None:
     save_file(arrays, path, {"format": "pt", _OUTLINE: json.dumps(outline)})
 
 
-def load(path: FilePath) -> Any:
-    """What `save` has written, with arrays for tensors; or the arrays of any safetensors file."""
+def load(path: FilePath, map_location: Any = None, *, weights_only: bool = True) -> Any:
+    """What `save` has written, with arrays for tensors; or the arrays of any safetensors file.
+
+    The other arguments change nothing, as arrays are on the host and no file holds code.
+    """
     import json
 
     archive = _open(path)

@@ -128,6 +128,8 @@ s.LinearLR(o, 0.1, total_iters=4)
 s.CosineAnnealingLR(o, 6, 0.01)
 s.LambdaLR(o, lambda step: min(step / 3, 1))
 s.OneCycleLR(o, 0.2, 9)
+s.PolynomialLR(o, 6, 2)
+s.CosineAnnealingWarmRestarts(o, 2, 2, 0.01)
 s.SequentialLR(o, [s.ConstantLR(o, 0.1, 2), s.LinearLR(o), s.CosineAnnealingLR(o, 4)], [3, 5])
 """
 

@@ -49,6 +49,10 @@ t.arange(5), t.arange(9, 1, -3), t.arange(0, 1, 0.25), t.linspace(0, 1, 5), t.te
 t.hstack([a, b]), t.vstack([a[0, 0], b[0]]), t.meshgrid(a[0, 0], b[:, 0, 0], indexing="xy")
 a[0].diag(), a[0, 0].diag(), (a / (b > 0)).detach().nan_to_num(), a.new_full((2,), 3)
 a.float().double(), (a * 9).long(), a.bool(), a.half().to(a), a.bfloat16().double(), a[:0].sum(0)
+t.FloatTensor([1, 2]), t.LongTensor([[3]]), t.BoolTensor([0, 1]), (a * 9).type(t.LongTensor)
+a.ravel(), a.masked_select(b[0] > 0), t.zeros(t.Size([5])).scatter_(0, t.tensor(3), value=t.pi)
+t.tensor([[x.min, x.max, x.eps, x.tiny] for x in map(t.finfo, (t.half, t.bfloat16, t.float))])
+t.tensor([t.iinfo(t.int8).min, a.nelement(), a.element_size()]), a.clamp(-t.inf, 0)
 """
 
 

@@ -145,3 +145,24 @@ def test_the_lenet_example_learns(tmp_path):
     logits = tenon.InferenceSession(tmp_path / "net", device="cpu").run(None, {"images": images})[0]
     right = logits.argmax(1) == data.read_idx(folder / "t10k-labels-idx1-ubyte.gz")
     assert accuracy > 0.65 and right.mean() == pytest.approx(accuracy, abs=1e-3)
+
+
+def test_a_generator_of_its_own_fixes_the_splits_and_orders():
+    def orders(global_seed):
+        tenon.manual_seed(global_seed)
+        own, data = tenon.Generator().manual_seed(42), tenon.utils.data
+        samples = data.ConcatDataset(data.random_split(range(20), [15, 0, 5], generator=own))
+        loaders = [
+            data.DataLoader(samples, 20, True, generator=own, num_workers=1, prefetch_factor=1),
+            data.DataLoader(samples, 20, sampler=data.RandomSampler(samples, generator=own)),
+        ]
+        return [batch.tolist() for loader in loaders * 2 for batch in loader]
+
+    first = orders(1)
+    assert first == orders(2) and len(set(map(tuple, first))) == 4
+    assert all(sorted(order) == list(range(20)) for order in first)
+
+
+def test_load_takes_pytorch_s_arguments(tmp_path):
+    tenon.save({"epoch": 3}, tmp_path / "run.pth")
+    assert tenon.load(tmp_path / "run.pth", map_location="cpu", weights_only=True) == {"epoch": 3}

@@ -12,7 +12,7 @@ import numpy as np
 
 from .._c import lib
 from .._devices import Device
-from .._dtypes import F32, F64, I64, type_named
+from .._dtypes import BOOL, DTYPES, F32, F64, I32, I64, type_named
 from .._errors import ArgumentError
 from .._lazy.engine import DeviceLike, Engine, placement
 from .._lazy.node import Node, apply, cast, detach, known_array, number
@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "tensor", "as_tensor", "from_numpy", "full", "zeros", "ones", "full_like", "zeros_like",
-    "ones_like", "empty", "empty_like", "arange", "linspace", "eye", "is_tensor",
+    "ones_like", "empty", "empty_like", "arange", "linspace", "eye", "is_tensor", "FloatTensor",
+    "DoubleTensor", "LongTensor", "IntTensor", "BoolTensor",
 ]  # fmt: skip
 
 Options: TypeAlias = dict[str, Any]  # the keywords of `finish`
@@ -68,6 +69,25 @@ def tensor(
     else:
         node = from_data(data, type)
     return finish(node, None, device, requires_grad)
+
+
+def from_data_or_sizes(data: tuple[Any, ...], type: int) -> Node:
+    are_sizes = all(isinstance(each, int) for each in data)
+    return from_data(np.zeros(data or 0) if are_sizes else data[0], type)
+
+
+class _Constructor:
+    """Makes a tensor of its type, of numbers or of zeros for sizes. It also serves as a dtype."""
+
+    def __init__(self, type: int) -> None:
+        self._type, self.dtype = type, DTYPES[type].dtype
+
+    def __call__(self, *data: Any) -> Tensor:
+        return wrap(from_data_or_sizes(data, self._type))
+
+
+FloatTensor, DoubleTensor = _Constructor(F32), _Constructor(F64)
+LongTensor, IntTensor, BoolTensor = _Constructor(I64), _Constructor(I32), _Constructor(BOOL)
 
 
 def as_tensor(data: Any, dtype: Any = None, device: DeviceLike = None) -> Tensor:

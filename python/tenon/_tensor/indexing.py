@@ -22,7 +22,15 @@ from .views import positions, replace
 if TYPE_CHECKING:
     from .tensor import Tensor
 
-__all__ = ["nonzero", "index_select", "index_add", "gather", "scatter", "scatter_add"]
+__all__ = [
+    "nonzero",
+    "masked_select",
+    "index_select",
+    "index_add",
+    "gather",
+    "scatter",
+    "scatter_add",
+]
 
 
 def _slice(x: CData, start: CData, axis: int, count: int, step: int) -> CData:
@@ -208,6 +216,13 @@ def nonzero(input: TensorLike, as_tuple: bool = False) -> Any:
     return found.unbind(1) if as_tuple else found
 
 
+def masked_select(input: TensorLike, mask: TensorLike) -> Tensor:
+    """It reads the mask, which is broadcast."""
+    x, chosen = as_handle(input), as_handle(mask)
+    shape = np.broadcast_shapes(x.shape, chosen.shape)
+    return get_item(x.expand(shape), chosen.expand(shape))
+
+
 def index_select(input: TensorLike, dim: int, index: TensorLike) -> Tensor:
     return wrap(apply(lib.tn_gather, [node_of(input), index_node(index)], axis_of(dim, input.ndim)))
 
@@ -219,6 +234,8 @@ def index_add(input: TensorLike, dim: int, index: TensorLike, source: TensorLike
 
 def gather(input: TensorLike, dim: int, index: TensorLike) -> Tensor:
     """y[i][j] = input[i][index[i][j]] for dim 1."""
+    if input.ndim == 1 and np.ndim(index) == 0:
+        return index_select(input, dim, index)
     return wrap(apply(lib.tn_gather_elements, [node_of(input), index_node(index)], dim))
 
 

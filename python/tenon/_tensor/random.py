@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "manual_seed", "initial_seed", "get_rng_state", "set_rng_state", "rand", "randn", "rand_like",
-    "randn_like", "randint", "randperm", "bernoulli", "multinomial", "normal",
+    "randn_like", "randint", "randperm", "bernoulli", "multinomial", "normal", "Generator",
 ]  # fmt: skip
 
 
@@ -82,6 +82,17 @@ def host_generator() -> np.random.Generator:
     if _sequence.on_host is None:
         _sequence.on_host = np.random.default_rng(_sequence.seed)
     return _sequence.on_host
+
+
+class Generator:
+    """A seed of its own for a loader, a sampler or random_split, which manual_seed leaves alone."""
+
+    def __init__(self) -> None:
+        self.manual_seed(0)
+
+    def manual_seed(self, seed: int) -> Generator:
+        self.on_host = np.random.default_rng(int(seed) % 2**64)
+        return self
 
 
 def get_rng_state() -> dict[str, Any]:

@@ -22,7 +22,7 @@ from .._lazy.node import apply, cast, detach, identity
 from .._lazy.state import change, state, watch
 from . import arithmetic, autograd, creation, indexing, products, random, reductions, shapes
 from .handle import Handle, wrap
-from .operands import TensorLike, as_handle, from_data, typed
+from .operands import TensorLike, as_handle, typed
 
 _Arguments = ParamSpec("_Arguments")
 
@@ -70,8 +70,7 @@ class Tensor(Handle):
 
     def __init__(self, *data: Any) -> None:
         """Of float32: these numbers, or zeros for sizes. tenon.tensor keeps an array's type."""
-        are_sizes = all(isinstance(each, int) for each in data)
-        self._start(from_data(np.zeros(data or 0) if are_sizes else data[0], _dtypes.F32))
+        self._start(creation.from_data_or_sizes(data, _dtypes.F32))
 
     # ---- What it is ----
 
@@ -95,6 +94,11 @@ class Tensor(Handle):
 
     def numel(self) -> builtins.int:
         return prod(self.shape)
+
+    nelement = numel
+
+    def element_size(self) -> builtins.int:
+        return self.dtype.itemsize
 
     def is_floating_point(self) -> builtins.bool:
         return self._type in FLOATS
@@ -430,7 +434,7 @@ class Tensor(Handle):
     transpose = swapaxes = t = shapes.transpose
     broadcast_to = expand = shapes.broadcast_to
     tile = repeat = shapes.tile
-    flatten = shapes.flatten
+    flatten = ravel = shapes.flatten
     unflatten = shapes.unflatten
     squeeze = shapes.squeeze
     unsqueeze = shapes.unsqueeze
@@ -453,6 +457,7 @@ class Tensor(Handle):
     index_select = indexing.index_select
     index_add = indexing.index_add
     nonzero = indexing.nonzero
+    masked_select = indexing.masked_select
 
     # ---- Along axes ----
 

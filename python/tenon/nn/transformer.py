@@ -21,7 +21,7 @@ from .parameter import Parameter, filled
 
 __all__ = [
     "MultiheadAttention", "TransformerEncoderLayer", "TransformerDecoderLayer",
-    "TransformerEncoder", "TransformerDecoder",
+    "TransformerEncoder", "TransformerDecoder", "Transformer",
 ]  # fmt: skip
 
 
@@ -242,3 +242,54 @@ class TransformerDecoder(_Stack):
 
     def forward(self, tgt: Tensor, *arguments: Any, **keywords: Any) -> Any:
         return self._through(tgt, *arguments, **keywords)
+
+
+class Transformer(Module):
+    """An encoder and a decoder, each with a last norm: src [S, B, E], tgt [T, B, E] -> [T, B, E].
+
+    Further keywords are the layers'. Matrices start by Xavier's uniform rule.
+    """
+
+    def __init__(
+        self,
+        d_model: int = 512,
+        nhead: int = 8,
+        num_encoder_layers: int = 6,
+        num_decoder_layers: int = 6,
+        dim_feedforward: int = 2048,
+        dropout: float = 0.1,
+        activation: str | Callable[[Tensor], Tensor] = "relu",
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        self.d_model, self.nhead = d_model, nhead
+        settings = d_model, nhead, dim_feedforward, dropout, activation
+        encoding = TransformerEncoderLayer(*settings, **options)
+        decoding = TransformerDecoderLayer(*settings, **options)
+        self.encoder = TransformerEncoder(encoding, num_encoder_layers, deepcopy(encoding.norm1))
+        self.decoder = TransformerDecoder(decoding, num_decoder_layers, deepcopy(decoding.norm1))
+        for weight in self.parameters():
+            if weight.ndim > 1:
+                init.xavier_uniform_(weight)
+
+    def forward(
+        self,
+        src: Tensor,
+        tgt: Tensor,
+        src_mask: Any = None,
+        tgt_mask: Any = None,
+        memory_mask: Any = None,
+        src_key_padding_mask: Any = None,
+        tgt_key_padding_mask: Any = None,
+        memory_key_padding_mask: Any = None,
+        src_is_causal: bool | None = None,
+        tgt_is_causal: bool | None = None,
+    ) -> Any:
+        memory = self.encoder(src, src_mask, src_key_padding_mask, src_is_causal)
+        paddings = tgt_key_padding_mask, memory_key_padding_mask
+        return self.decoder(tgt, memory, tgt_mask, memory_mask, *paddings, tgt_is_causal)
+
+    @staticmethod
+    def generate_square_subsequent_mask(sz: int, device: Any = None, dtype: Any = None) -> Tensor:
+        """[sz, sz]: -inf above the diagonal, and otherwise 0."""
+        return full((sz, sz), -inf, device=device, dtype=dtype).triu(1)

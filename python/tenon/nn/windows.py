@@ -19,7 +19,8 @@ __all__ = [
     "Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d",
     "MaxPool1d", "MaxPool2d", "MaxPool3d", "AvgPool1d", "AvgPool2d", "AvgPool3d",
     "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveAvgPool3d", "AdaptiveMaxPool1d",
-    "AdaptiveMaxPool2d", "Upsample", "ZeroPad2d",
+    "AdaptiveMaxPool2d", "Upsample", "ZeroPad2d", "ReflectionPad2d", "ReplicationPad2d",
+    "PixelShuffle",
 ]  # fmt: skip
 
 
@@ -272,12 +273,38 @@ class AdaptiveMaxPool2d(_AdaptivePool):
 class ZeroPad2d(Module):
     """Zeros round [..., H, W]: so many on each side, or (left, right, top, bottom)."""
 
+    _mode = "constant"
+
     def __init__(self, padding: Sizes) -> None:
         super().__init__()
         self.padding = (padding,) * 4 if isinstance(padding, int) else tuple(padding)
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.pad(input, self.padding)
+        return F.pad(input, self.padding, self._mode)
+
+
+class ReflectionPad2d(ZeroPad2d):
+    """The same with the image mirrored at its edges."""
+
+    _mode = "reflect"
+
+
+class ReplicationPad2d(ZeroPad2d):
+    """The same with copies of the edges."""
+
+    _mode = "replicate"
+
+
+class PixelShuffle(Module):
+    """[..., C r^2, H, W] -> [..., C, H r, W r], for r = upscale_factor."""
+
+    def __init__(self, upscale_factor: int) -> None:
+        super().__init__()
+        self.upscale_factor = upscale_factor
+
+    def forward(self, input: Tensor) -> Tensor:
+        blocks = input.unflatten(-3, (-1, self.upscale_factor, self.upscale_factor))
+        return blocks.movedim(-3, -1).transpose(-4, -3).flatten(-4, -3).flatten(-2)
 
 
 class Upsample(Module):

@@ -157,6 +157,42 @@ def _cosine(start: float, end: float, share: float) -> float:
     return end + (start - end) * (1 + cos(pi * share)) / 2
 
 
+class PolynomialLR(LRScheduler):
+    """(1 - t / total_iters)^power, and 0 after that."""
+
+    def __init__(
+        self, optimizer: Optimizer, total_iters: int = 5, power: float = 1, last_epoch: int = -1
+    ) -> None:
+        self.total_iters, self.power = total_iters, power
+        super().__init__(optimizer, last_epoch)
+
+    def factor(self, t: int) -> float:
+        return float(max(1 - t / self.total_iters, 0) ** self.power)
+
+
+class CosineAnnealingWarmRestarts(LRScheduler):
+    """Half a cosine to eta_min over T_0 steps, and again, each time T_mult times as long."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        T_0: int,
+        T_mult: int = 1,
+        eta_min: float = 0,
+        last_epoch: int = -1,
+    ) -> None:
+        if T_0 < 1 or T_mult < 1:
+            raise ArgumentError(f"T_0 and T_mult must be at least 1, not {T_0} and {T_mult}")
+        self.T_0, self.T_mult, self.eta_min = T_0, T_mult, eta_min
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        t, period = self.last_epoch, self.T_0
+        while self.T_mult > 1 and t >= period:
+            t, period = t - period, period * self.T_mult
+        return [_cosine(base, self.eta_min, t % period / period) for base in self.base_lrs]
+
+
 class CosineAnnealingLR(LRScheduler):
     """Along a cosine, from the first rate to eta_min at t = T_max."""
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from .._c import FilePath, check, check_file, encode_path, ffi, lib
 from .._errors import ArgumentError
 from .._tensor import Tensor
 from .._tensor.creation import tensor
-from .._tensor.random import host_generator
+from .._tensor.random import Generator, host_generator
 
 
 def read_idx(path: FilePath) -> Array:
@@ -32,8 +34,8 @@ def _shuffled(count: int, seed: int, epoch: int) -> Array:
     return order.view(np.int64)
 
 
-def _new_seed() -> int:
-    return int(host_generator().integers(2**63))
+def _new_seed(generator: Generator | None) -> int:
+    return int((generator.on_host if generator else host_generator()).integers(2**63))
 
 
 class Dataset:
@@ -70,7 +72,23 @@ class Subset(Dataset):
         return self.dataset[int(self.indices[index])]
 
 
-def random_split(dataset: Any, lengths: Sequence[float]) -> list[Subset]:
+class ConcatDataset(Dataset):
+    def __init__(self, datasets: Iterable[Any]) -> None:
+        self.datasets = list(datasets)
+        self._starts = [0, *accumulate(map(len, self.datasets))]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, index: int) -> Any:
+        index = range(len(self))[index]
+        part = bisect_right(self._starts, index) - 1
+        return self.datasets[part][index - self._starts[part]]
+
+
+def random_split(
+    dataset: Any, lengths: Sequence[float], generator: Generator | None = None
+) -> list[Subset]:
     """Into parts of these sizes, or of these shares if they add up to 1."""
     total = len(dataset)
     sizes = np.array(lengths)
@@ -79,7 +97,8 @@ def random_split(dataset: Any, lengths: Sequence[float]) -> list[Subset]:
         sizes[: total - int(sizes.sum())] += 1
     if sizes.sum() != total:
         raise ArgumentError(f"{total} samples cannot be split into {lengths}")
-    parts = np.split(_shuffled(total, _new_seed(), 0), sizes.astype(np.int64).cumsum()[:-1])
+    order = _shuffled(total, _new_seed(generator), 0)
+    parts = np.split(order, sizes.astype(np.int64).cumsum()[:-1])
     return [Subset(dataset, part) for part in parts]
 
 
@@ -94,6 +113,26 @@ def default_collate(samples: Sequence[Any]) -> Any:
         fields = [default_collate(each) for each in zip(*samples, strict=True)]
         return first._make(fields) if hasattr(first, "_make") else fields
     return tensor(samples if type(first) is float else np.stack([np.asarray(x) for x in samples]))
+
+
+class SubsetRandomSampler:
+    """These indices, in a new order on each pass."""
+
+    def __init__(self, indices: Sequence[int] | Array, generator: Generator | None = None) -> None:
+        self.indices, self.generator = np.asarray(indices, np.int64), generator
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.indices[_shuffled(len(self), _new_seed(self.generator), 0)].tolist())
+
+
+class RandomSampler(SubsetRandomSampler):
+    """The same for all indices of a data set."""
+
+    def __init__(self, data_source: Any, *, generator: Generator | None = None) -> None:
+        super().__init__(np.arange(len(data_source)), generator)
 
 
 class DistributedSampler:
@@ -135,8 +174,9 @@ def _count_parts(total: int, size: int, drop_last: bool) -> int:
 class DataLoader:
     """Each pass over it is an epoch of batches of tensors.
 
-    It shuffles as the C library's loader does, by `seed` or else by tenon.manual_seed. With
-    `num_workers`, so many threads prepare the next batches.
+    It shuffles as the C library's loader does, by `seed`, `generator` or else tenon.manual_seed.
+    With `num_workers`, so many threads prepare `prefetch_factor` batches each. `pin_memory` and
+    `persistent_workers` change nothing.
     """
 
     def __init__(
@@ -150,6 +190,9 @@ class DataLoader:
         collate_fn: Callable[[list[Any]], Any] | None = None,
         pin_memory: bool = False,
         drop_last: bool = False,
+        generator: Generator | None = None,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
         seed: int | None = None,
     ) -> None:
         if batch_size < 1 or (shuffle and sampler is not None):
@@ -158,8 +201,8 @@ class DataLoader:
             )
         self.dataset, self.batch_size, self.shuffle = dataset, batch_size, bool(shuffle)
         self.sampler, self.num_workers, self.collate_fn = sampler, num_workers, collate_fn
-        self.drop_last = drop_last
-        self._seed = (_new_seed() if shuffle else 0) if seed is None else seed
+        self.drop_last, self.prefetch_factor = drop_last, prefetch_factor or 2
+        self._seed = (_new_seed(generator) if shuffle else 0) if seed is None else seed
         self._epoch = self._sample = 0  # where the next batch starts
         self._resumes = False
 
@@ -182,7 +225,7 @@ class DataLoader:
             coming: deque[Future[Any]] = deque()
             for indices in batches:
                 coming.append(pool.submit(self._fetch, indices))
-                if len(coming) > 2 * self.num_workers:
+                if len(coming) > self.prefetch_factor * self.num_workers:
                     yield coming.popleft().result()
             while coming:
                 yield coming.popleft().result()
