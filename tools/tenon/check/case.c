@@ -230,7 +230,7 @@ void maybe_constant(check_case *c, operand *input)
 
 double maybe_huge(check_case *c, operand *input)
 {
-    const double factor = 60000;
+    const double factor = 32768; /* so that the usual spread stays finite */
     if (input->view.type != TN_F16 || !sometimes(c, 50))
         return 1;
     input->data.spread *= factor;
