@@ -2,7 +2,7 @@
 
 import threading
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,11 +78,11 @@ class Decoder:
         self,
         prompt_ids: Any,
         max_new_tokens: int = 64,
-        temperature: float = 0.0,
-        top_k: int = 0,
-        top_p: float = 1.0,
-        seed: int = 0,
-        eos_token_id: int | Sequence[int] | None = None,
+        temperature: float | None = 0.0,
+        top_k: int | None = 0,
+        top_p: float | None = 1.0,
+        seed: int | None = 0,
+        eos_token_id: int | Collection[int] | None = None,
         *,
         inputs: Mapping[str, Any] | None = None,
     ) -> Iterator[int]:
@@ -92,6 +92,7 @@ class Decoder:
         for all), and among those from the fewest that have `top_p` of their probability. A token of
         `eos_token_id` is the last that is yielded. A full cache is an error. `inputs` holds what
         else the model reads, such as an encoder's output; later calls may leave that out.
+        None, as a generation config has it, stands for a setting's default.
         """
         settings = (max_new_tokens, temperature, top_k, top_p, seed, eos_token_id)
         steps = self.generate_batch([prompt_ids], *settings, inputs=inputs)
@@ -101,15 +102,19 @@ class Decoder:
         self,
         prompts: Any,
         max_new_tokens: int = 64,
-        temperature: float = 0.0,
-        top_k: int = 0,
-        top_p: float = 1.0,
-        seed: int = 0,
-        eos_token_id: int | Sequence[int] | None = None,
+        temperature: float | None = 0.0,
+        top_k: int | None = 0,
+        top_p: float | None = 1.0,
+        seed: int | None = 0,
+        eos_token_id: int | Collection[int] | None = None,
         *,
         inputs: Mapping[str, Any] | None = None,
     ) -> Iterator[list[int | None]]:
         """The same for prompts of any lengths. A step has None for a sequence that has stopped."""
+        temperature, top_k, seed = temperature or 0.0, top_k or 0, seed or 0
+        top_p = 1.0 if top_p is None else top_p
+        if isinstance(eos_token_id, Set):
+            eos_token_id = list(eos_token_id)
         _require(0 <= max_new_tokens < 2**63, f"max_new_tokens cannot be {max_new_tokens}")
         _require(0 < top_p <= 1, f"top_p must be above 0 and at most 1, not {top_p}")
         _require(0 <= seed < 2**64, f"seed must fit 64 bits without a sign, not {seed}")

@@ -31,6 +31,7 @@ class InferenceSession:
         loop_limit: The most iterations of Loop nodes in one run.
         providers: For code written for ONNX Runtime. Without a `device`, a list of only
             "CPUExecutionProvider" means "cpu".
+        sess_options: Likewise, and must be None.
     """
 
     def __init__(
@@ -43,7 +44,12 @@ class InferenceSession:
         quantize: int | None = None,
         loop_limit: int = lib.TN_ONNX_LOOP_LIMIT,
         providers: Sequence[object] | None = None,
+        sess_options: None = None,
     ) -> None:
+        if sess_options is not None:
+            raise ArgumentError('there are no session options; threads are device="cpu:threads=4"')
+        if isinstance(precision, list | tuple):  # the place that ONNX Runtime has for providers
+            providers, precision = precision, "full"
         if device is None and list(providers or ()) == ["CPUExecutionProvider"]:
             device = "cpu"
         self._options = sized(

@@ -1,10 +1,14 @@
 """What all tests share: the `device` fixture, which repeats a test on each backend."""
 
 import os
+import signal
 
 import pytest
 
 import tenon
+
+# A shell has its background jobs ignore Ctrl-C, and the tests of it would then never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", params=["cpu", "vulkan", "opencl"])

@@ -56,7 +56,7 @@ def test_a_prompt_comes_in_any_form(decoder, prompt):
 def test_a_stop_token_is_the_last_and_the_chat_goes_on(decoder):
     tokens = expected(PROMPT, 8)
     first = tokens[: tokens.index(tokens[3]) + 1]
-    for stop in (tokens[3], [199, tokens[3]]):
+    for stop in (tokens[3], [199, tokens[3]], {tokens[3]}):
         assert list(decoder.generate(PROMPT, 8, eos_token_id=stop)) == first
     assert list(decoder.generate(PROMPT + first, 8 - len(first))) == tokens[len(first) :]
     assert list(decoder.generate(PROMPT, 0)) == []
@@ -68,6 +68,7 @@ def test_sampling_follows_its_settings(decoder):
 
     assert draw(seed=1) == draw(seed=1) != draw(seed=2)
     assert draw(top_k=1) == draw(top_p=1e-6) == expected(PROMPT, 16)
+    assert list(decoder.generate(PROMPT, 4, None, None, None, None)) == expected(PROMPT, 4)
 
 
 def test_logits_are_given(decoder):

@@ -64,7 +64,7 @@ def test_a_model_comes_in_any_form(make_model, tmp_path):
     content = model.SerializeToString()
     path.write_bytes(content)
     for source in (path, str(path), content, bytearray(content), memoryview(content), model):
-        session = tenon.InferenceSession(source, providers=["CPUExecutionProvider"])
+        session = tenon.InferenceSession(source, None, ["CPUExecutionProvider"], sess_options=None)
         assert session.get_providers() == ["cpu:0"]
         assert "Nothing has run" in session.explain()
         assert session.run(["picked"], FEED)[0].tolist() == [40, 10]
@@ -137,6 +137,7 @@ def test_what_cannot_be_loaded_raises_the_builtin_that_fits(make_model, tmp_path
         (3, {}, ValueError, "not int"),
         (unknown, {}, NotImplementedError, "Frob"),
         (good, {"device": "abacus"}, ValueError, "abacus"),
+        (good, {"sess_options": onnxruntime.SessionOptions()}, ValueError, "cpu:threads"),
         (good, {"device": 0}, ValueError, "such as"),
         (good, {"precision": "double"}, ValueError, "one of full, half"),
         (good, {"quantize": 3}, ValueError, "4, 8 or None"),
