@@ -19,7 +19,7 @@ wheel_packages=(python3-dev python3-venv ca-certificates)
 
 test_packages=(
     libcmocka-dev libopenblas0-openmp git xz-utils locales
-    vulkan-validationlayers pocl-opencl-icd
+    vulkan-validationlayers pocl-opencl-icd oclgrind
     libopenmpi-dev openmpi-bin
     graphviz libxml2-utils man-db abigail-tools
     clang-format clang-tidy shellcheck mypy

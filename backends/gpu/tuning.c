@@ -215,9 +215,10 @@ static const gpu_tuning table[GPU_FAMILY_COUNT] = {
                            .most_prefetched = INFINITY, .most_gathered = INFINITY,
                            .softmax_held_quads = 20, .packed_least_uses = 1024,
                            .foreseen_factor = 4},
+    /* GCN leaves 64 registers to each thread of softmax's largest groups. */
     [GPU_FAMILY_AMD] = {&product, &thin, &tiled, &cooperative, &attention, .most_sums = 64,
                         .most_prefetched = INFINITY, .most_gathered = INFINITY,
-                        .softmax_held_quads = 20, .packed_least_uses = 1024, .foreseen_factor = 4},
+                        .softmax_held_quads = 5, .packed_least_uses = 1024, .foreseen_factor = 4},
     /* A thread has 128 registers in the narrowest subgroups. */
     [GPU_FAMILY_INTEL] = {&product, &thin, &tiled, &cooperative, &lean_attention, .most_sums = 32,
                           .most_prefetched = 12, .most_gathered = 8, .finishes_singly = true,

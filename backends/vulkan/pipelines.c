@@ -20,10 +20,12 @@ typedef struct shader {
 /* A module's capabilities come first, and name only what its entry point reaches. */
 static bool uses_subgroups(const shader *made)
 {
-    enum { HEADER_WORDS = 5, OP_CAPABILITY = 2 << 16 | 17, GROUP_NON_UNIFORM = 61 };
+    enum { HEADER_WORDS = 5, OP_CAPABILITY = 2 << 16 | 17 };
+    enum { GROUP_NON_UNIFORM = 61, NV_MATRICES = 5357, KHR_MATRICES = 6022 };
     size_t words = made->code_bytes / sizeof *made->code;
     for (size_t at = HEADER_WORDS; at + 1 < words && made->code[at] == OP_CAPABILITY; at += 2)
-        if (made->code[at + 1] == GROUP_NON_UNIFORM)
+        if (made->code[at + 1] == GROUP_NON_UNIFORM || made->code[at + 1] == NV_MATRICES ||
+            made->code[at + 1] == KHR_MATRICES)
             return true;
     return false;
 }

@@ -37,6 +37,10 @@ if 'vulkan' in plugins
 endif
 if 'opencl' in plugins
   gpu_tests += {'opencl_calls': opencl_headers}
+  # Oclgrind is preloaded, which AddressSanitizer does not allow.
+  if get_option('b_sanitize') == 'none'
+    gpu_tests += {'races': []}
+  endif
   wide_subgroups = shared_module(
     'wide-subgroups',
     'wide_subgroups.c',
