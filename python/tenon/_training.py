@@ -3,6 +3,7 @@
 from math import inf as inf
 from math import nan as nan
 from math import pi as pi
+from typing import Any as _Any
 
 from ._compile import compile as compile
 from ._dtypes import *
@@ -21,4 +22,5 @@ from .safetensors import load as load
 from .safetensors import save as save
 
 float, half, double, long, int = float32, float16, float64, int64, int32
-Size = tuple
+Size: _Any = tuple
+numel, t = Tensor.numel, Tensor.t

@@ -65,6 +65,7 @@ nn.GRUCell(4, 4) | m(rows, rows)
 nn.RNNCell(4, 2) | m(rows)
 nn.MultiheadAttention(8, 2)
     | m(line, line, line), m(line[:2], line, line * 2, attn_mask=line[0, :2, :3])
+nn.MultiheadAttention(8, 2, kdim=3, vdim=5) | m(line[:2], line[..., :3], line[..., 3:])
 nn.MultiheadAttention(8, 4, batch_first=True)
     | m(line, line, line, t.eye(3, 4) > 0, False, t.ones(4, 4).triu(1) > 0)
 nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 6, 0, "gelu"), 2)
@@ -248,3 +249,8 @@ def test_autocast_has_pytorch_s_types():
     layers = "nn.Conv2d(4, 3, 3, bias=False), nn.BatchNorm2d(3), nn.Flatten(), nn.Linear(60, 4)"
     ours, theirs = twins(lambda t: eval(f"nn.Sequential({layers})", names_of(t)), dtype="float32")
     assert_same(run(tenon, ours), run(torch, theirs), 0.03)
+
+
+def test_an_argument_that_a_layer_lacks_is_named():
+    with pytest.raises(TypeError, match="layer has no argument 'max_norm'"):
+        nn.Embedding(3, 2, max_norm=1)

@@ -53,6 +53,8 @@ t.FloatTensor([1, 2]), t.LongTensor([[3]]), t.BoolTensor([0, 1]), (a * 9).type(t
 a.ravel(), a.masked_select(b[0] > 0), t.zeros(t.Size([5])).scatter_(0, t.tensor(3), value=t.pi)
 t.tensor([[x.min, x.max, x.eps, x.tiny] for x in map(t.finfo, (t.half, t.bfloat16, t.float))])
 t.tensor([t.iinfo(t.int8).min, a.nelement(), a.element_size()]), a.clamp(-t.inf, 0)
+t.zeros(size=(2, 3)), t.ones(size=[]), t.randn(size=(2,)) * 0, t.t(a[0]), t.tensor(t.numel(a))
+(a * 2).sigmoid_(), (a * 2).tanh_(), a.new_empty(3).bernoulli_(1), a.new_ones(3).bernoulli_(0)
 """
 
 

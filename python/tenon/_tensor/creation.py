@@ -133,12 +133,12 @@ def full(size: Any, fill_value: TensorLike, **options: Any) -> Tensor:
     return finish(apply(lib.tn_broadcast, [value], sizes_of([size])), **options)
 
 
-def zeros(*size: Any, **options: Any) -> Tensor:
-    return full(sizes_of(size), 0.0, **options)
+def zeros(*sizes: Any, size: Any = None, **options: Any) -> Tensor:
+    return full(sizes_of(sizes or size or ()), 0.0, **options)
 
 
-def ones(*size: Any, **options: Any) -> Tensor:
-    return full(sizes_of(size), 1.0, **options)
+def ones(*sizes: Any, size: Any = None, **options: Any) -> Tensor:
+    return full(sizes_of(sizes or size or ()), 1.0, **options)
 
 
 def full_like(input: TensorLike, fill_value: TensorLike, **options: Any) -> Tensor:

@@ -138,14 +138,14 @@ def _drawn(function: Op, size: Any, options: Options) -> Tensor:
     return finish(draw(_source, [number(0, I32)], function, *form), **options)
 
 
-def rand(*size: Any, **options: Any) -> Tensor:
+def rand(*sizes: Any, size: Any = None, **options: Any) -> Tensor:
     """Uniform on [0, 1)."""
-    return _drawn(lib.tn_random_uniform, size, options)
+    return _drawn(lib.tn_random_uniform, sizes or size or (), options)
 
 
-def randn(*size: Any, **options: Any) -> Tensor:
+def randn(*sizes: Any, size: Any = None, **options: Any) -> Tensor:
     """Standard normal."""
-    return _drawn(lib.tn_random_normal, size, options)
+    return _drawn(lib.tn_random_normal, sizes or size or (), options)
 
 
 def rand_like(input: TensorLike, **options: Any) -> Tensor:

@@ -265,6 +265,8 @@ class Tensor(Handle):
     def new_zeros(self, *size: Any, **options: Any) -> Tensor:
         return creation.zeros(*size, **creation.like(self, options))
 
+    new_empty = new_zeros
+
     def new_ones(self, *size: Any, **options: Any) -> Tensor:
         return creation.ones(*size, **creation.like(self, options))
 
@@ -294,6 +296,9 @@ class Tensor(Handle):
     def normal_(self, mean: builtins.float = 0, std: builtins.float = 1) -> Tensor:
         return self.copy_(random.randn_like(self) * std + mean)
 
+    def bernoulli_(self, p: TensorLike = 0.5) -> Tensor:
+        return self.copy_(random.rand_like(self, dtype=_dtypes.float32) < p)
+
     add_ = __iadd__ = _in_place(arithmetic.add)
     sub_ = __isub__ = _in_place(arithmetic.sub)
     mul_ = __imul__ = _in_place(arithmetic.mul)
@@ -309,6 +314,8 @@ class Tensor(Handle):
     abs_ = _in_place(arithmetic.abs)
     sqrt_ = _in_place(arithmetic.sqrt)
     exp_ = _in_place(arithmetic.exp)
+    sigmoid_ = _in_place(arithmetic.sigmoid)
+    tanh_ = _in_place(arithmetic.tanh)
     relu_ = _in_place(arithmetic.relu)
     lerp_ = _in_place(arithmetic.lerp)
     addcmul_ = _in_place(arithmetic.addcmul)

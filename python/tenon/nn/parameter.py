@@ -22,7 +22,14 @@ class Parameter(Tensor):
         self.requires_grad = requires_grad
 
 
-def filled(value: float, *shape: int, device: DeviceLike = None, dtype: Any = None) -> Tensor:
-    """For a layer's tensors: unlike tenon.full, it needs no run and opens no device."""
+def filled(
+    value: float, *shape: int, device: DeviceLike = None, dtype: Any = None, **unknown: Any
+) -> Tensor:
+    """For a layer's tensors: unlike tenon.full, it needs no run and opens no device.
+
+    Layers pass on the keywords that they do not know, so these are refused here.
+    """
+    if unknown:
+        raise TypeError(f"Tenon's layer has no argument {', '.join(map(repr, unknown))}")
     type = F32 if dtype is None else type_named(dtype)
     return wrap(leaf(Host(np.broadcast_to(pack(value, type), shape), type), placement(device)))

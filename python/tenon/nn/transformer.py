@@ -36,7 +36,8 @@ class MultiheadAttention(Module):
 
     query [L, B, E], key and value [S, B, E] -> [L, B, E], and the weights [B, L, S] if they are
     needed. Without them, the scores are never stored. in_proj_weight [3E, E] starts by Xavier's
-    uniform rule, and the biases as zeros.
+    uniform rule, and the biases as zeros. Keys or values of another width, kdim or vdim, split it
+    into q_proj_weight, k_proj_weight and v_proj_weight.
     """
 
     def __init__(
@@ -46,6 +47,8 @@ class MultiheadAttention(Module):
         dropout: float = 0,
         bias: bool = True,
         *,
+        kdim: int | None = None,
+        vdim: int | None = None,
         batch_first: bool = False,
         **place: Any,
     ) -> None:
@@ -54,9 +57,15 @@ class MultiheadAttention(Module):
             raise ArgumentError(f"{embed_dim} features do not divide into {num_heads} heads")
         self.embed_dim, self.num_heads = embed_dim, num_heads
         self.dropout, self.batch_first = dropout, batch_first
-        self.in_proj_weight = init.xavier_uniform_(
-            Parameter(filled(0, 3 * embed_dim, embed_dim, **place))
-        )
+
+        def matrix(*shape: int) -> Any:
+            return init.xavier_uniform_(Parameter(filled(0, *shape, **place)))
+
+        widths = embed_dim, kdim or embed_dim, vdim or embed_dim
+        self.in_proj_weight = matrix(3 * embed_dim, embed_dim) if len(set(widths)) == 1 else None
+        if self.in_proj_weight is None:
+            matrices = [matrix(embed_dim, width) for width in widths]
+            self.q_proj_weight, self.k_proj_weight, self.v_proj_weight = matrices
         self.in_proj_bias = Parameter(filled(0, 3 * embed_dim, **place)) if bias else None
         self.out_proj = Linear(embed_dim, embed_dim, bias, **place)
         if self.out_proj.bias is not None:
@@ -65,11 +74,15 @@ class MultiheadAttention(Module):
     def _heads(self, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
         """Each as [B, H, length, D]."""
         weight, bias = self.in_proj_weight, self.in_proj_bias
-        if query is key is value:
+        if weight is not None and query is key is value:
             parts = F.linear(query, weight, bias).chunk(3, -1)
         else:
             biases = [None] * 3 if bias is None else bias.chunk(3)
-            parts = tuple(map(F.linear, (query, key, value), weight.chunk(3), biases))
+            if weight is None:
+                weights: Any = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
+            else:
+                weights = weight.chunk(3)
+            parts = tuple(map(F.linear, (query, key, value), weights, biases))
         batched = [
             x[None] if x.ndim == 2 else x if self.batch_first else x.transpose(0, 1) for x in parts
         ]
