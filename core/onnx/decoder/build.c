@@ -24,9 +24,9 @@ static tn_status feed_numbers(decoder_build *build, const onnx_value *input, tn_
         tn_convert(data + i * size, type, &number, TN_I64, 1);
     }
     tn_graph *graph = build->builder->graph;
-    *onnx_slot_of(build->builder, input) =
-        (onnx_slot){step ? onnx_constant(graph, type, shape, data)
-                         : tn_fill(graph, type, shape, (double)first), .known = data};
+    *onnx_slot_of(build->builder, input) = (onnx_slot){
+        step ? onnx_constant(graph, type, shape, data) : tn_fill(graph, type, shape, (double)first),
+        .known = data};
     return TN_OK;
 }
 
@@ -66,10 +66,12 @@ static tn_status store_present(const decoder_build *build, const decoder_input *
     tn_node present = built_node(build, cache->present);
     int64_t total = build->past + build->width;
     FAIL_UNLESS(tn_shape_equal(tn_node_shape(present), cache_shape(cache, 1, total)),
-                TN_UNSUPPORTED, "not supported: the cache '%.200s', which is %s after %" PRId64
-                " tokens", cache->present->name, tn_shape_format(tn_node_shape(present)).text, total);
+                TN_UNSUPPORTED,
+                "not supported: the cache '%.200s', which is %s after %" PRId64 " tokens",
+                cache->present->name, tn_shape_format(tn_node_shape(present)).text, total);
     present = onnx_move_axis(present, cache->token_axis, 0);
-    tn_piece_cache(build->piece, cache->value->name, tn_reshape(present, TN_SHAPE(1, 1, total, -1)));
+    tn_piece_cache(build->piece, cache->value->name,
+                   tn_reshape(present, TN_SHAPE(1, 1, total, -1)));
     return TN_OK;
 }
 
@@ -143,8 +145,9 @@ static tn_status start(decoder_build *build, tn_node tokens)
 static tn_status feed_cross_caches(decoder_build *build, tn_node tokens)
 {
     const onnx_decoder *self = build->owner;
-    decoder_build other = {build->owner, build->piece, build->batch, .width = 1,
-                           .open_size = build->open_size, .lacks_past = true};
+    decoder_build other = {
+        build->owner,      build->piece, build->batch, .width = 1, .open_size = build->open_size,
+        .lacks_past = true};
     tn_status status = start(&other, tn_slice(tokens, 1, 0, 1, 1));
     for (size_t i = 0; status == TN_OK && i < self->input_count; i++)
         if (self->inputs[i].role == ROLE_CROSS)
@@ -171,7 +174,8 @@ tn_status decoder_build_alone(decoder_build *build)
 {
     tn_graph *graph = tn_graph_new(build->owner->model->set);
     TRY_ALLOC(graph);
-    tn_status status = build_on(build, tn_fill(graph, TN_I32, TN_SHAPE(build->batch, build->width), 0));
+    tn_status status =
+        build_on(build, tn_fill(graph, TN_I32, TN_SHAPE(build->batch, build->width), 0));
     if (!build->builder)
         tn_graph_free(graph);
     return status;
@@ -189,8 +193,8 @@ void decoder_build_free(decoder_build *build)
 
 static tn_node look_up(const decoder_build *build, const stand_in *from, tn_node like)
 {
-    tn_node table = tn_constant(tn_node_graph(like), from->table.type, from->table.shape,
-                                from->table.data);
+    tn_node table =
+        tn_constant(tn_node_graph(like), from->table.type, from->table.shape, from->table.data);
     tn_shape own = tn_node_shape(like), shape = {from->rank, {1, 1, 1, 1, 1, 1, 1, 1}};
     const int64_t added = from->rank - own.rank;
     for (int axis = 0, next = 1; axis < from->rank; axis++)
@@ -212,17 +216,19 @@ static tn_status change_step(void *user, const onnx_step *step, onnx_call *call)
         if (each->kind == STAND_IN_NONE)
             continue;
         tn_node own = call->inputs[i];
-        call->inputs[i] = each->kind == STAND_IN_TABLE
-                              ? look_up(build, each, own)
-                              : tn_fill(call->graph, tn_node_type(own), tn_node_shape(own), each->fill);
+        call->inputs[i] = each->kind == STAND_IN_TABLE ? look_up(build, each, own)
+                                                       : tn_fill(call->graph, tn_node_type(own),
+                                                                 tn_node_shape(own), each->fill);
         call->known[i] = NULL;
     }
     if (change->kind == CHANGE_CONCAT)
-        return onnx_yield(call, tn_piece_cache(build->piece, step->inputs[0]->name, call->inputs[1]));
+        return onnx_yield(call,
+                          tn_piece_cache(build->piece, step->inputs[0]->name, call->inputs[1]));
     if (change->kind == CHANGE_SOFTMAX) {
         const onnx_step *product = flow_of(build->owner, step->inputs[0])->product;
         tn_node own = call->inputs[0];
-        tn_node scores = tn_reshape(own, TN_SHAPE(build->batch, -1, build->width, build->piece->rows));
+        tn_node scores =
+            tn_reshape(own, TN_SHAPE(build->batch, -1, build->width, build->piece->rows));
         scores = tn_where(tn_piece_mask(build->piece, change_of(build->owner, product)->window),
                           scores, tn_scalar(scores, -INFINITY));
         call->inputs[0] = tn_reshape(scores, tn_node_shape(own));
@@ -236,8 +242,9 @@ tn_status decoder_build_piece(void *user, const tn_piece *piece, tn_node *logits
     onnx_decoder *self = user;
     tn_node tokens = piece->tokens;
     if (!self->has_caches) /* it reads all tokens each time, so they are what is kept */
-        tokens = tn_reshape(tn_piece_cache(piece, "tokens", tn_reshape(tokens, TN_SHAPE(1, 1, -1, 1))),
-                            TN_SHAPE(1, -1));
+        tokens =
+            tn_reshape(tn_piece_cache(piece, "tokens", tn_reshape(tokens, TN_SHAPE(1, 1, -1, 1))),
+                       TN_SHAPE(1, -1));
     int64_t width = onnx_size(tokens, 1);
     decoder_build build = {self, piece, onnx_size(tokens, 0), piece->rows - width, .width = width};
     bool is_fixed = has_fixed_caches(&build);
