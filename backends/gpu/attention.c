@@ -56,7 +56,7 @@ bool gpu_attention_tile_is_better(const gpu_attention_pass *pass, gpu_attention_
     bool is_wasteful = pass->own[GPU_QK]->shape[1] <= chosen.rows / 2 ||
                        group_count(pass, chosen) < pass->target->compute_units;
     return is_wasteful && tile.rows < chosen.rows &&
-           tile.group_size >= gpu_tuning_for(pass->target)->attention->least_group_size;
+           tile.group_size >= pass->target->tuning.attention->least_group_size;
 }
 
 int64_t gpu_attention_visits(const gpu_attention_pass *pass, gpu_attention_tile tile)
@@ -99,8 +99,7 @@ static void define_sizes(gpu_builder *builder, const gpu_attention_pass *pass,
 
     int64_t heads = head_count(pass);
     int64_t bytes = gpu_footprint(pass->walked[GPU_QK]) + gpu_footprint(pass->walked[GPU_YV]);
-    int64_t cache =
-        gpu_tuning_for(pass->target)->tiled->unit_cache_bytes * pass->target->compute_units;
+    int64_t cache = pass->target->tuning.tiled->unit_cache_bytes * pass->target->compute_units;
     gpu_define_size(builder, "HEAD_BAND", gpu_divide_up(heads, gpu_divide_up(bytes, cache)));
 }
 
@@ -169,7 +168,7 @@ static bool may_fold_scale(const tn_op *op)
 /* A few queries against many keys, as in generating text, would leave most units idle. */
 static void split_keys(gpu_builder *builder, gpu_attention_pass *pass, gpu_attention_tile tile)
 {
-    const gpu_attention_tuning *tuning = gpu_tuning_for(pass->target)->attention;
+    const gpu_attention_tuning *tuning = pass->target->tuning.attention;
     int64_t groups = group_count(pass, tile), units = pass->target->compute_units;
     pass->splits =
         gpu_min(tuning->split_groups_per_unit * units / groups,
@@ -264,7 +263,7 @@ static tn_status plan_gradient(gpu_builder *builder, const gpu_target *target, c
                                   {in[ATTENTION_Q], in[ATTENTION_DY]},
                                   {in[ATTENTION_K], in[ATTENTION_V]},
                                   .results = {out[ATTENTION_Q], NULL}};
-    bool is_joint = gpu_largest_size(&keys) <= gpu_tuning_for(target)->attention->most_joint_size;
+    bool is_joint = gpu_largest_size(&keys) <= target->tuning.attention->most_joint_size;
     if (!is_joint) {
         gpu_attention_pass values = keys;
         values.results[GPU_QK] = keys.results[GPU_YV] = NULL;

@@ -4,7 +4,6 @@
 
 #include "builder.h"
 #include "ops/attention.h"
-#include "tuning.h"
 
 enum { GPU_QK, GPU_YV };
 

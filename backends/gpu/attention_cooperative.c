@@ -47,7 +47,7 @@ static const gpu_attention_fragments *choose(const gpu_attention_pass *pass)
 {
     const gpu_target *target = pass->target;
     const gpu_attention_fragments *chosen = NULL;
-    for (const gpu_attention_fragments *layout = gpu_tuning_for(target)->attention->cooperative;
+    for (const gpu_attention_fragments *layout = target->tuning.attention->cooperative;
          layout->kinds; layout++)
         if (gpu_attention_tile_fits(pass, tile_of(target, layout), layout->kinds, layout->most_size,
                                     16 * shared_chunks(pass, layout)) &&

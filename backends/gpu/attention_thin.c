@@ -6,7 +6,7 @@
 bool gpu_begin_thin_attention(gpu_builder *builder, gpu_attention_pass *pass)
 {
     const gpu_target *target = pass->target;
-    const gpu_attention_tuning *tuning = gpu_tuning_for(target)->attention;
+    const gpu_attention_tuning *tuning = target->tuning.attention;
     int64_t lanes = target->subgroup_size,
             group_size = gpu_group_size(target, tuning->thin_group_size);
     if (pass->op->kind != TN_OP_ATTENTION || pass->own[GPU_QK]->shape[1] > 1 || !lanes ||

@@ -27,8 +27,8 @@ static int64_t shared_quads(const gpu_attention_pass *pass, const gpu_attention_
 static const gpu_attention_threads *choose(const gpu_attention_pass *pass)
 {
     const gpu_attention_threads *chosen = NULL;
-    for (const gpu_attention_threads *layout = gpu_tuning_for(pass->target)->attention->tiled;
-         layout->kinds; layout++)
+    for (const gpu_attention_threads *layout = pass->target->tuning.attention->tiled; layout->kinds;
+         layout++)
         if (gpu_attention_tile_fits(pass, tile_of(layout), layout->kinds, layout->most_size,
                                     16 * shared_quads(pass, layout)) &&
             (!chosen || gpu_attention_tile_is_better(pass, tile_of(layout), tile_of(chosen))))

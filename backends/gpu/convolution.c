@@ -5,7 +5,6 @@
 #include "fragments.h"
 #include "planners.h"
 #include "product.h"
-#include "tuning.h"
 #include "winograd.h"
 
 #include <stdlib.h>
@@ -117,7 +116,7 @@ static tn_status plan_as_product(gpu_builder *builder, const gpu_target *target,
  * 1. Gives 1 where cutting into phases does not pay. */
 static int64_t count_phases(const gpu_target *target, const tn_op *op)
 {
-    const gpu_product_tuning *tuning = gpu_tuning_for(target)->product;
+    const gpu_product_tuning *tuning = target->tuning.product;
     const tn_operand *weights = op->inputs[1], *result = op->outputs[0];
     const tn_window *window = op->window;
     double phases = 1, depth = (double)tn_operand_elements(weights) / (double)result->shape[1];

@@ -51,6 +51,7 @@ gpu_parts = static_library(
   'runtime/probe.c',
   'runtime/reports.c',
   'runtime/transfer.c',
+  'runtime/tuned.c',
   'scan.c',
   'scatter.c',
   'sizes.c',

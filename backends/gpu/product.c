@@ -2,7 +2,6 @@
  * of splits. */
 #include "product.h"
 #include "ops/quantized.h"
-#include "tuning.h"
 
 enum {
     /* One f32 sum has at most this many terms, for a relative error well under 1e-5. */
@@ -273,7 +272,7 @@ tn_status gpu_end_product(gpu_builder *builder, const gpu_target *target,
     if (!partials)
         return TN_OK;
 
-    const gpu_product_tuning *tuning = gpu_tuning_for(target)->product;
+    const gpu_product_tuning *tuning = target->tuning.product;
     int64_t splits = partials->shape[0] / product->batch_size;
     int64_t quads = tn_operand_elements(partials) / splits / 4;
     int64_t quad_bytes = 4 * (int64_t)tn_type_size(partials->type);
@@ -314,7 +313,7 @@ static void pack(gpu_builder *builder, const gpu_target *target, const gpu_produ
                        gpu_round_up(along_depth ? product->depth : factor->extent, PACKED_LINE)};
     const tn_operand *packed = gpu_scratch(builder, type, 3, shape);
     int64_t quads = tn_operand_elements(packed) / 4;
-    uint32_t group_size = gpu_group_size(target, gpu_tuning_for(target)->product->pack_group_size);
+    uint32_t group_size = gpu_group_size(target, target->tuning.product->pack_group_size);
     gpu_view view = gpu_view_of_axes(3, 2);
 
     gpu_begin(builder, "pack", group_size, gpu_divide_up(quads, group_size));
@@ -337,7 +336,7 @@ static void pack(gpu_builder *builder, const gpu_target *target, const gpu_produ
 
 bool gpu_pays_to_pack(const gpu_target *target, int64_t extent, int64_t other_extent, double work)
 {
-    const gpu_product_tuning *tuning = gpu_tuning_for(target)->product;
+    const gpu_product_tuning *tuning = target->tuning.product;
     return extent >= tuning->pack_least_extent && other_extent >= tuning->pack_least_other_extent &&
            work >= tuning->pack_least_work * target->compute_units;
 }

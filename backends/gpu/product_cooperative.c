@@ -2,7 +2,6 @@
  * in the half and split precisions. */
 #include "fragments.h"
 #include "product.h"
-#include "tuning.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -71,15 +70,14 @@ static bool fits(const plan *choice)
            tile_bytes(choice) + exponents <= choice->target->shared_bytes &&
            (choice->packed ||
             (gpu_min(tile->rows, tile->columns) * tile->depth % (8 * threads) == 0 &&
-             held_registers(choice) <=
-                 gpu_tuning_for(choice->target)->cooperative->most_held_registers));
+             held_registers(choice) <= choice->target->tuning.cooperative->most_held_registers));
 }
 
 static double estimate(const plan *choice)
 {
     const gpu_tile *tile = &choice->tile;
     const gpu_product *product = choice->product;
-    const gpu_cooperative_tuning *tuning = gpu_tuning_for(choice->target)->cooperative;
+    const gpu_cooperative_tuning *tuning = choice->target->tuning.cooperative;
     double units = choice->target->compute_units;
     double groups = ceil((double)gpu_tile_count(product, *tile) / units);
     double depth = (double)gpu_round_up(gpu_divide_up(product->depth, tile->splits), tile->depth);
@@ -111,7 +109,7 @@ static bool choose(plan *best)
     const gpu_product *product = best->product;
     int64_t least = gpu_least_splits(best->target, product, 1);
     double best_cycles = INFINITY;
-    const gpu_cooperative_tuning *tuning = gpu_tuning_for(best->target)->cooperative;
+    const gpu_cooperative_tuning *tuning = best->target->tuning.cooperative;
     const gpu_precision_tuning *precision = best->split ? &tuning->split : &tuning->plain;
     const gpu_fragment_layout *layouts =
         best->packed ? precision->packed_layouts : precision->layouts;
@@ -140,7 +138,7 @@ static bool is_split(const gpu_product *product)
 /* Small or narrow products finish sooner on the ordinary kernel, which is also more precise. */
 bool gpu_suits_cooperative(const gpu_target *target, const gpu_product *product)
 {
-    const gpu_cooperative_tuning *tuning = gpu_tuning_for(target)->cooperative;
+    const gpu_cooperative_tuning *tuning = target->tuning.cooperative;
     const gpu_precision_tuning *precision = is_split(product) ? &tuning->split : &tuning->plain;
     int64_t narrowest =
         gpu_min(gpu_min(product->left.extent, product->right.extent), product->depth);
@@ -152,7 +150,7 @@ bool gpu_suits_cooperative(const gpu_target *target, const gpu_product *product)
 
 bool gpu_suits_packed(const gpu_target *target, const gpu_product *product)
 {
-    const gpu_cooperative_tuning *tuning = gpu_tuning_for(target)->cooperative;
+    const gpu_cooperative_tuning *tuning = target->tuning.cooperative;
     const tn_gpu_matrices *matrices = &target->matrices;
     double work = (double)tn_operand_elements(product->result) * (double)product->depth;
     double rows = (double)product->left.extent, columns = (double)product->right.extent;
@@ -163,7 +161,7 @@ bool gpu_suits_packed(const gpu_target *target, const gpu_product *product)
            matrices->m == matrices->n && matrices->m == matrices->k &&
            matrices->m * matrices->k == 8 * target->subgroup_size &&
            !product->left.patches.window && !product->right.patches.window &&
-           rows * columns / (rows + columns) >= gpu_tuning_for(target)->packed_least_uses &&
+           rows * columns / (rows + columns) >= target->tuning.packed_least_uses &&
            work >= tuning->packed_least_work * target->compute_units;
 }
 
@@ -172,7 +170,7 @@ bool gpu_suits_packed(const gpu_target *target, const gpu_product *product)
 static const tn_operand *plan_magnitudes(gpu_builder *builder, const gpu_target *target,
                                          const gpu_factor *given, bool independent)
 {
-    const gpu_cooperative_tuning *tuning = gpu_tuning_for(target)->cooperative;
+    const gpu_cooperative_tuning *tuning = target->tuning.cooperative;
     gpu_factor factor = *given;
     factor.extent = gpu_extent(given->operand, given->outer);
     factor.patches = (gpu_patches){0};

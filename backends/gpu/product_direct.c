@@ -1,6 +1,5 @@
 /* Plans the product kernel without shared memory, which can compute any product on any target. */
 #include "product.h"
-#include "tuning.h"
 
 #include <inttypes.h>
 
@@ -15,7 +14,7 @@ static bool batch_is_innermost(const gpu_product *product)
 /* Tiles pay for themselves only where each value that is loaded is used several times. */
 bool gpu_suits_direct(const gpu_target *target, const gpu_product *product)
 {
-    const gpu_product_tuning *tuning = gpu_tuning_for(target)->product;
+    const gpu_product_tuning *tuning = target->tuning.product;
     int64_t rows = product->left.extent, columns = product->right.extent;
     if (gpu_min(rows, columns) < tuning->direct_batched_extent && batch_is_innermost(product))
         return true;

@@ -1,7 +1,6 @@
 /* Plans the product of a few rows and a matrix, which is bound by reading the matrix. */
 #include "ops/quantized.h"
 #include "product.h"
-#include "tuning.h"
 
 #include <inttypes.h>
 
@@ -32,8 +31,8 @@ static int64_t piece_size(thin_plan *plan)
 /* The elements of one row that shared memory may hold, as a power of two. */
 static int64_t longest_segment(const gpu_target *target, const gpu_product *product)
 {
-    int64_t floats = gpu_min(gpu_tuning_for(target)->thin->most_staged,
-                             gpu_power_of_two(target->shared_bytes / 4) / 2);
+    int64_t floats =
+        gpu_min(target->tuning.thin->most_staged, gpu_power_of_two(target->shared_bytes / 4) / 2);
     return floats / gpu_power_of_two(product->left.extent);
 }
 
@@ -46,7 +45,7 @@ static bool fills_device(const gpu_target *target, int64_t groups)
 static void divide_along_depth(thin_plan *plan, const gpu_target *target,
                                const gpu_product *product, int64_t group_size)
 {
-    const gpu_thin_tuning *tuning = gpu_tuning_for(target)->thin;
+    const gpu_thin_tuning *tuning = target->tuning.thin;
     int64_t columns = product->batch_size * plan->matrix->extent,
             chunks = product->depth / plan->chunk;
     int64_t wanted = tuning->threads_per_unit * target->compute_units;
@@ -63,22 +62,22 @@ static void divide_along_depth(thin_plan *plan, const gpu_target *target,
            !fills_device(target, columns / plan->held / plan->teams))
         plan->teams /= 2;
     plan->ahead =
-        gpu_min(gpu_max(tuning->loads_in_flight / plan->held, 1), most_chunks / plan->team);
+        gpu_min(gpu_max(target->tuning.thin_loads / plan->held, 1), most_chunks / plan->team);
 }
 
 /* A group takes as long a run of each line as leaves a group for every unit. */
 static void divide_across(thin_plan *plan, const gpu_target *target, const gpu_product *product,
                           int64_t group_size)
 {
-    const gpu_thin_tuning *tuning = gpu_tuning_for(target)->thin;
+    const gpu_thin_tuning *tuning = target->tuning.thin;
     int64_t pieces = product->batch_size * plan->matrix->extent / plan->held;
     plan->teams = tuning->most_teams_across;
     while (plan->teams > tuning->least_teams_across && !fills_device(target, pieces / plan->teams))
         plan->teams /= 2;
     plan->team =
         gpu_max(gpu_min(group_size / plan->teams, gpu_power_of_two(product->depth / 4)), 1);
-    plan->ahead =
-        gpu_max(gpu_min(tuning->loads_in_flight, longest_segment(target, product) / plan->team), 1);
+    plan->ahead = gpu_max(
+        gpu_min(target->tuning.thin_loads, longest_segment(target, product) / plan->team), 1);
 }
 
 static int64_t shuffled_lanes(const thin_plan *plan, const gpu_target *target)
@@ -102,7 +101,7 @@ static int64_t part_count(const thin_plan *plan, const gpu_target *target, int64
 
 static bool choose(thin_plan *plan, const gpu_target *target, const gpu_product *product)
 {
-    const gpu_thin_tuning *tuning = gpu_tuning_for(target)->thin;
+    const gpu_thin_tuning *tuning = target->tuning.thin;
     int64_t rows = product->left.extent, piece = piece_size(plan);
     if (!piece)
         return false;
@@ -162,8 +161,9 @@ static tn_status emit(gpu_builder *builder, const gpu_target *target, const gpu_
             threads = plan->team * plan->teams;
     gpu_begin(builder, "product_thin", (uint32_t)threads,
               product->batch_size * gpu_divide_up(columns, plan->teams * plan->held));
-    gpu_name(builder, "thin, %" PRId64 " teams of %" PRId64 ", %" PRId64 " columns each",
-             plan->teams, plan->team, plan->held);
+    gpu_name(builder,
+             "thin, %" PRId64 " teams of %" PRId64 ", %" PRId64 " columns each, %" PRId64 " ahead",
+             plan->teams, plan->team, plan->held, plan->ahead);
     gpu_work(builder, (double)tn_operand_elements(product->result) * (double)product->depth);
     gpu_define(builder, "HAS_BATCH", product->batch_size > 1);
     gpu_define(builder, "ROWS", rows);
@@ -196,7 +196,7 @@ static tn_status emit(gpu_builder *builder, const gpu_target *target, const gpu_
 bool gpu_plan_thin(gpu_builder *builder, const gpu_target *target, const gpu_product *given,
                    tn_status *status)
 {
-    const gpu_thin_tuning *tuning = gpu_tuning_for(target)->thin;
+    const gpu_thin_tuning *tuning = target->tuning.thin;
     bool may_swap = !given->right.quantized && !given->left.operand->expr;
     gpu_product product =
         may_swap && given->right.extent < given->left.extent ? gpu_transposed(given) : *given;

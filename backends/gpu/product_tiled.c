@@ -2,7 +2,6 @@
  * tiling is the one that a rough model of a multiprocessor expects to finish first. */
 #include "dialect.h"
 #include "product.h"
-#include "tuning.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -68,27 +67,27 @@ static double prefetched_per_thread(const tiling *choice)
 static bool holds_too_much(const gpu_target *target, const gpu_product *product,
                            const tiling *choice)
 {
-    const gpu_tiled_tuning *tuning = gpu_tuning_for(target)->tiled;
-    double threads = (double)group_size_of(choice), most = gpu_tuning_for(target)->most_prefetched;
+    const gpu_tiled_tuning *tuning = target->tuning.tiled;
+    double threads = (double)group_size_of(choice), most = target->tuning.thread->most_prefetched;
     if (gpu_has_scalar_patches(&product->left) || gpu_has_scalar_patches(&product->right))
-        most = fmin(most, gpu_tuning_for(target)->most_gathered);
+        most = fmin(most, target->tuning.thread->most_gathered);
     bool transposes = gpu_runs_along_depth(&product->left) || gpu_runs_along_depth(&product->right);
     if (sums_per_thread(choice) >= tuning->large_sums)
         most = fmin(most, transposes
                               ? threads / tuning->threads_per_transposed_prefetch
                               : tuning->large_prefetch + threads / tuning->threads_per_prefetch);
     return prefetched_per_thread(choice) > most ||
-           sums_per_thread(choice) > gpu_tuning_for(target)->most_sums;
+           sums_per_thread(choice) > target->tuning.thread->most_sums;
 }
 
 /* Whether a full group of large tiles leaves registers for a second, which then hides its waits. */
 static bool runs_in_pairs(const gpu_target *target, const gpu_product *product,
                           const tiling *choice)
 {
-    const gpu_tiled_tuning *tuning = gpu_tuning_for(target)->tiled;
+    const gpu_tiled_tuning *tuning = target->tuning.tiled;
     return target->dialect->flags & TN_GPU_SAVES_REGISTERS &&
            sums_per_thread(choice) >= tuning->large_sums &&
-           group_size_of(choice) == tuning->group_size &&
+           group_size_of(choice) == tuning->paired_group_size &&
            prefetched_per_thread(choice) == tuning->large_prefetch &&
            !product->left.patches.window && !product->right.patches.window &&
            !(gpu_runs_along_depth(&product->left) && gpu_runs_along_depth(&product->right));
@@ -98,7 +97,7 @@ static bool runs_in_pairs(const gpu_target *target, const gpu_product *product,
 static double most_resident(const gpu_target *target, const gpu_product *product,
                             const tiling *choice)
 {
-    const gpu_tiled_tuning *tuning = gpu_tuning_for(target)->tiled;
+    const gpu_tiled_tuning *tuning = target->tuning.tiled;
     double sums = sums_per_thread(choice), prefetched = prefetched_per_thread(choice);
     double registers =
         sums >= tuning->large_sums
@@ -120,7 +119,7 @@ static double slowdown_of(const gpu_tiled_tuning *tuning, const tiling *choice)
 
 static double load_latency(const gpu_target *target, const gpu_product *product)
 {
-    const gpu_tiled_tuning *tuning = gpu_tuning_for(target)->tiled;
+    const gpu_tiled_tuning *tuning = target->tuning.tiled;
     bool cached = gpu_footprint(product->left.operand) + gpu_footprint(product->right.operand) <
                   tuning->unit_cache_bytes * target->compute_units;
     return cached ? tuning->cache_latency : tuning->memory_latency;
@@ -128,7 +127,7 @@ static double load_latency(const gpu_target *target, const gpu_product *product)
 
 static double estimate(const gpu_target *target, const gpu_product *product, const tiling *choice)
 {
-    const gpu_tiled_tuning *tuning = gpu_tuning_for(target)->tiled;
+    const gpu_tiled_tuning *tuning = target->tuning.tiled;
     const gpu_tile *tile = &choice->tile;
     double rows = (double)tile->rows, columns = (double)tile->columns, depth = (double)tile->depth;
     double threads = (double)group_size_of(choice), slices = (double)choice->slices;
@@ -224,7 +223,8 @@ static void try_shape(search *state, tiling choice)
     const gpu_target *target = state->target;
     const gpu_tiled_tuning *tuning = state->tuning;
     choice.slices = 1;
-    int64_t team = group_size_of(&choice), largest = gpu_group_size(target, tuning->group_size);
+    int64_t team = group_size_of(&choice),
+            largest = gpu_group_size(target, target->tuning.tile_threads);
     for (int64_t threads = gpu_max(team, largest / 2); threads <= largest; threads *= 2) {
         choice.slices = threads / team;
         int64_t shallowest = gpu_power_of_two(gpu_max(tuning->least_depth, choice.slices));
@@ -270,7 +270,7 @@ static void try_all(search *state)
 static bool choose(const gpu_target *target, const gpu_product *product, tiling *choice)
 {
     search state = {.target = target,
-                    .tuning = gpu_tuning_for(target)->tiled,
+                    .tuning = target->tuning.tiled,
                     .product = product,
                     .best_cycles = INFINITY};
     if (gpu_sizes_vary(product->op))
@@ -307,7 +307,7 @@ bool gpu_plan_tiled(gpu_builder *builder, const gpu_target *target, const gpu_pr
     gpu_define(builder, "SLICES", choice.slices);
     gpu_define(builder, "STAGES", choice.stages);
     gpu_define(builder, "PADDING", padding_of(&choice));
-    if (gpu_tuning_for(target)->finishes_singly)
+    if (target->tuning.thread->finishes_singly)
         gpu_define(builder, "FINISHES_SINGLY", true);
     const tn_operand *partials = gpu_emit_product(builder, product, tile);
     gpu_shared(builder, "number4", (size_t)quad_bytes(product), "tiles", shared_quads(&choice));

@@ -2,6 +2,8 @@
  * each op back as source text and a list of dispatches. */
 #pragma once
 
+#include "tuning.h"
+
 #include <tenon/gpu.h>
 
 /* Set by tn_gpu_plugin before anything here is called. */
@@ -14,16 +16,6 @@ extern const tn_host *gpu_host;
             return gpu_try_status;                                                                 \
     } while (0)
 
-/* The kinds of device that have a row in the tuning table. */
-typedef enum gpu_family {
-    GPU_FAMILY_NVIDIA,
-    GPU_FAMILY_AMD,
-    GPU_FAMILY_INTEL,
-    GPU_FAMILY_MOBILE,
-    GPU_FAMILY_SOFTWARE,
-    GPU_FAMILY_COUNT,
-} gpu_family;
-
 /* What a device can do. tn_gpu_limits explains the fields that it shares. */
 typedef struct gpu_target {
     const tn_gpu_dialect *dialect; /* with every field, and no NULL among its spellings */
@@ -32,7 +24,7 @@ typedef struct gpu_target {
     bool has_8bit_storage, has_16bit_storage;
     bool has_i64, has_f64, has_i64_atomics, has_f32_atomic_add;
     bool is_software; /* compiling takes longer than running, so kernels are kept short */
-    gpu_family family;
+    gpu_tuning tuning;
     tn_gpu_matrices matrices; /* unknown orders are 0 until gpu_learn_layout */
 } gpu_target;
 

@@ -3,7 +3,6 @@
 #include "lanes.h"
 #include "planners.h"
 #include "sweep.h"
-#include "tuning.h"
 
 enum {
     /* A team of more than LARGE_TEAM threads shares one register file, so each keeps at most this
@@ -115,7 +114,7 @@ static tn_status plan_rows(gpu_builder *builder, const gpu_target *target, const
         sweep.reduced -= sweep.reduced % 4;
     }
     gpu_sweep_divide(&sweep, target, false);
-    int64_t room = gpu_tuning_for(target)->softmax_held_quads;
+    int64_t room = target->tuning.softmax_held_quads;
     if (sweep.steps > room)
         gpu_sweep_set_team(&sweep, target,
                            gpu_power_of_two(gpu_divide_up(sweep.reduced, 4 * room)));
@@ -125,6 +124,9 @@ static tn_status plan_rows(gpu_builder *builder, const gpu_target *target, const
 
     gpu_sweep_begin(builder, target, streamed ? "softmax_streamed" : "softmax_in_registers", &sweep,
                     PASSES);
+    gpu_name(builder, "%s, %d threads a row, %d values held",
+             streamed ? "softmax_streamed" : "softmax_in_registers", (int)sweep.team,
+             (int)(sweep.steps - streamed) * (sweep.vectors ? 4 : 1));
     gpu_define_size(builder, "COLUMNS", rows.x->shape[1]);
     gpu_define(builder, "STREAMS", streamed > 0);
     (streamed ? gpu_define_size : gpu_define)(builder, "STREAMED", streamed);

@@ -25,7 +25,6 @@ static const gpu_thin_tuning thin = {
     .least_depth = 64,
     .most_depth_per_column = 64,
     .threads_per_unit = 384,
-    .loads_in_flight = 8,
     .most_held = 4,
     .least_team = 32,
     .group_size = 128,
@@ -48,7 +47,7 @@ static const gpu_tiled_tuning tiled = {
     .usual = usual_tilings,
     .thread_shapes = thread_shapes,
     .most_extent = 256,
-    .group_size = 256,
+    .paired_group_size = 256,
     .least_depth = 8,
     .usual_most_depth = 32,
     .depth_per_slice = 16,
@@ -208,35 +207,57 @@ static const gpu_attention_tuning lean_attention = {
     .thin_quads = 4,
 };
 
+/* What the values of the choices mean, in the order of choices.h. */
+static const gpu_thread_limits product_tiles[] = {
+    {16, 8, 8, true}, {32, 12, 8, true}, {64, 16, 16, false}, {64, INFINITY, INFINITY, false}};
+static const gpu_attention_tuning *const attention_tiles[] = {&short_attention, &lean_attention,
+                                                              &attention};
+static const int64_t softmax_tiles[] = {5, 8, 20};
+static const int64_t product_threads[] = {64, 128, 256};
+static const int64_t thin_loads[] = {4, 8, 16};
+static const double splitting[] = {0.5, 1, 2, 4};
+
+enum { SMALL = 1, MEDIUM, LARGE, SHORT_PRODUCT = LARGE, LARGE_PRODUCT };
+/* 256 threads, 8 loads, the usual splitting, and Winograd. */
+#define EVERY_FAMILY 3, 2, 2, 2
+
 /* Only NVIDIA's row was timed. The others keep its costs, and take tiles that compile without
  * spilling registers, as tools/test-drivers reports. */
-static const gpu_tuning table[GPU_FAMILY_COUNT] = {
-    [GPU_FAMILY_NVIDIA] = {&product, &thin, &tiled, &cooperative, &attention, .most_sums = 64,
-                           .most_prefetched = INFINITY, .most_gathered = INFINITY,
-                           .softmax_held_quads = 20, .packed_least_uses = 1024,
-                           .foreseen_factor = 4},
+static const struct family_row {
+    gpu_choices choices;
+    double packed_least_uses, foreseen_factor;
+} table[GPU_FAMILY_COUNT] = {
+    [GPU_FAMILY_NVIDIA] = {{{LARGE_PRODUCT, LARGE, LARGE, EVERY_FAMILY}}, 1024, 4},
     /* GCN leaves 64 registers to each thread of softmax's largest groups. */
-    [GPU_FAMILY_AMD] = {&product, &thin, &tiled, &cooperative, &attention, .most_sums = 64,
-                        .most_prefetched = INFINITY, .most_gathered = INFINITY,
-                        .softmax_held_quads = 5, .packed_least_uses = 1024, .foreseen_factor = 4},
+    [GPU_FAMILY_AMD] = {{{LARGE_PRODUCT, LARGE, SMALL, EVERY_FAMILY}}, 1024, 4},
     /* A thread has 128 registers in the narrowest subgroups. */
-    [GPU_FAMILY_INTEL] = {&product, &thin, &tiled, &cooperative, &lean_attention, .most_sums = 32,
-                          .most_prefetched = 12, .most_gathered = 8, .finishes_singly = true,
-                          .softmax_held_quads = 8, .packed_least_uses = 1024, .foreseen_factor = 4},
+    [GPU_FAMILY_INTEL] = {{{MEDIUM, MEDIUM, MEDIUM, EVERY_FAMILY}}, 1024, 4},
     /* Mali's threads have 64 registers. No compiler for such GPUs has been tried. */
-    [GPU_FAMILY_MOBILE] = {&product, &thin, &tiled, &cooperative, &lean_attention, .most_sums = 16,
-                           .most_prefetched = 8, .most_gathered = 8, .finishes_singly = true,
-                           .softmax_held_quads = 5, .packed_least_uses = 1024,
-                           .foreseen_factor = 1},
+    [GPU_FAMILY_MOBILE] = {{{SMALL, MEDIUM, SMALL, EVERY_FAMILY}}, 1024, 1},
     /* A software driver spends longer compiling than running, so its kernels are short. It follows
      * the GPUs at smaller sizes, so that tests on it reach the kernels they use. */
-    [GPU_FAMILY_SOFTWARE] = {&product, &thin, &tiled, &cooperative, &short_attention,
-                             .most_sums = 64, .most_prefetched = 16, .most_gathered = 16,
-                             .softmax_held_quads = 20, .packed_least_uses = 256,
-                             .foreseen_factor = 1},
+    [GPU_FAMILY_SOFTWARE] = {{{SHORT_PRODUCT, SMALL, LARGE, EVERY_FAMILY}}, 256, 1},
 };
 
-const gpu_tuning *gpu_tuning_for(const gpu_target *target)
+gpu_tuning gpu_tuning_for(gpu_family family, gpu_choices given)
 {
-    return &table[target->family];
+    const struct family_row *row = &table[family];
+    int chosen[GPU_CHOICE_COUNT];
+    for (int i = 0; i < GPU_CHOICE_COUNT; i++)
+        chosen[i] = (given.of[i] ? given.of[i] : row->choices.of[i]) - 1;
+    return (gpu_tuning){
+        .product = &product,
+        .thin = &thin,
+        .tiled = &tiled,
+        .cooperative = &cooperative,
+        .attention = attention_tiles[chosen[GPU_CHOICE_ATTENTION_TILES]],
+        .thread = &product_tiles[chosen[GPU_CHOICE_PRODUCT_TILES]],
+        .tile_threads = product_threads[chosen[GPU_CHOICE_PRODUCT_THREADS]],
+        .thin_loads = thin_loads[chosen[GPU_CHOICE_THIN_LOADS]],
+        .unit_factor = splitting[chosen[GPU_CHOICE_SPLITTING]],
+        .uses_winograd = chosen[GPU_CHOICE_WINOGRAD],
+        .softmax_held_quads = softmax_tiles[chosen[GPU_CHOICE_SOFTMAX_TILES]],
+        .packed_least_uses = row->packed_least_uses,
+        .foreseen_factor = row->foreseen_factor,
+    };
 }

@@ -5,7 +5,20 @@
  * they only have to rank the candidates for one product. */
 #pragma once
 
-#include "program.h"
+#include "choices.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* The kinds of device that have a row in the table. */
+typedef enum gpu_family {
+    GPU_FAMILY_NVIDIA,
+    GPU_FAMILY_AMD,
+    GPU_FAMILY_INTEL,
+    GPU_FAMILY_MOBILE,
+    GPU_FAMILY_SOFTWARE,
+    GPU_FAMILY_COUNT,
+} gpu_family;
 
 /* For the choice among the kernels, and for the dispatches before and after them. */
 typedef struct gpu_product_tuning {
@@ -43,9 +56,8 @@ typedef struct gpu_thin_tuning {
     int64_t most_rows, least_depth;
     /* It never shares a sum among groups, so a long one needs enough columns to fill the device. */
     int64_t most_depth_per_column;
-    /* It aims at this many threads for each unit, each with this many loads of the matrix in
-     * flight. */
-    int64_t threads_per_unit, loads_in_flight;
+    /* It aims at this many threads for each unit. */
+    int64_t threads_per_unit;
     /* A thread takes at most this many columns, which share its loads of the rows. */
     int64_t most_held;
     /* A team has at least this many threads, so that its loads cover whole cache lines. */
@@ -79,8 +91,8 @@ typedef struct gpu_tiled_tuning {
     const gpu_tiling *usual;
     /* A tile has at most this many rows, and at most this many columns. */
     int64_t most_extent;
-    /* Groups of this many threads are tried, and groups of half as many. */
-    int64_t group_size;
+    /* Two groups of large tiles share a unit if they have this many threads. */
+    int64_t paired_group_size;
     /* A tile's depth along k is a power of two from `least_depth` to `usual_most_depth`. */
     int64_t least_depth, usual_most_depth;
     /* A tile that slices share may be deeper: `depth_per_slice` for each, up to `most_depth`. */
@@ -238,20 +250,32 @@ typedef struct gpu_attention_tuning {
     int64_t thin_group_size, thin_quads;
 } gpu_attention_tuning;
 
-/* One row of the table. */
+/* What a thread of the tiled kernel may keep in registers. */
+typedef struct gpu_thread_limits {
+    /* It holds at most this many sums, and prefetches at most this many values. That limits its
+     * registers and, as the loads are unrolled, the time to compile. */
+    double most_sums, most_prefetched;
+    /* It prefetches at most this many if patches are read singly, as each then has an address. */
+    double most_gathered;
+    /* Its epilogue loads for one quad at a time, as an optimiser's for four would not fit. */
+    bool finishes_singly;
+} gpu_thread_limits;
+
+/* One row of the table, with an owner's choices. */
 typedef struct gpu_tuning {
     const gpu_product_tuning *product;
     const gpu_thin_tuning *thin;
     const gpu_tiled_tuning *tiled;
     const gpu_cooperative_tuning *cooperative;
     const gpu_attention_tuning *attention;
-    /* A thread of the tiled kernel holds at most this many sums, and prefetches at most this many
-     * values. That limits its registers and, as the loads are unrolled, the time to compile. */
-    double most_sums, most_prefetched;
-    /* It prefetches at most this many if patches are read singly, as each then has an address. */
-    double most_gathered;
-    /* Its epilogue loads for one quad at a time, as an optimiser's for four would not fit. */
-    bool finishes_singly;
+    const gpu_thread_limits *thread;
+    /* The tiled kernel tries groups of this many threads, and of half as many. */
+    int64_t tile_threads;
+    /* A thread of the thin kernel has this many loads of the matrix in flight. */
+    int64_t thin_loads;
+    /* Work is divided as if the device had this many times its units. */
+    double unit_factor;
+    bool uses_winograd;
     /* A thread of softmax keeps at most this many vectors of four values in registers. */
     int64_t softmax_held_quads;
     /* Packing both factors of a cooperative product pays if each element that it copies then takes
@@ -262,5 +286,4 @@ typedef struct gpu_tuning {
     double foreseen_factor;
 } gpu_tuning;
 
-/* The row for the target's kind of device. It is never NULL, and lives as long as the plugin. */
-const gpu_tuning *gpu_tuning_for(const gpu_target *target);
+gpu_tuning gpu_tuning_for(gpu_family family, gpu_choices given);

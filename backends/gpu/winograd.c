@@ -66,8 +66,8 @@ bool gpu_suits_winograd(const gpu_target *target, const tn_op *op)
 {
     const tn_operand *source = op->inputs[0], *blocked = blocked_operand(op);
     bool is_rounded = source->type != TN_F32 || op->precision == TN_PRECISION_HALF;
-    if (!has_plain_window(op->window) || source->type == TN_F64 || source->strides[1] != 1 ||
-        (is_rounded && target->matrices.kind != TN_GPU_MATRICES_NONE))
+    if (!target->tuning.uses_winograd || !has_plain_window(op->window) || source->type == TN_F64 ||
+        source->strides[1] != 1 || (is_rounded && target->matrices.kind != TN_GPU_MATRICES_NONE))
         return false;
     double depth = (double)source->shape[1], width = (double)blocked->shape[1];
     double blocks = (double)count_of(blocks_of(blocked));

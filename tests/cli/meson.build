@@ -1,11 +1,14 @@
-crooked = shared_module(
-  'tenon-crooked',
-  'crooked.c',
-  name_prefix: '',
-  include_directories: public_headers,
-)
+cli_plugins = []
+foreach name : ['crooked', 'tunable']
+  cli_plugins += shared_module(
+    'tenon-' + name,
+    name + '.c',
+    name_prefix: '',
+    include_directories: public_headers,
+  )
+endforeach
 
-foreach name : ['usage', 'devices', 'bench', 'explain', 'train']
+foreach name : ['usage', 'devices', 'bench', 'explain', 'train', 'tune']
   test(
     'cli-' + name,
     executable('test-' + name, name + '.c', dependencies: [command_dep, tenon_io_dep]),
@@ -16,7 +19,7 @@ foreach name : ['usage', 'devices', 'bench', 'explain', 'train']
       'XDG_CACHE_HOME': meson.project_build_root() / 'tests/cache',
     },
     suite: name == 'train' ? ['slow'] : [],
-    depends: [command_needs, crooked, peer_chart],
+    depends: [command_needs, cli_plugins, peer_chart],
     timeout: 300,
   )
 endforeach

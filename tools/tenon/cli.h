@@ -111,6 +111,8 @@ int exit_status(tn_status status);
 void *allocated(void *memory) __attribute__((returns_nonnull));
 char *format_text(const char *format, ...) PRINTF_LIKE(1); /* the caller frees it */
 
+char *append_text(char *text, const char *format, ...) PRINTF_LIKE(2); /* in place of `text` */
+
 /* Writes a user's text on one line, with nothing that could steer a terminal, and padded to
  * `width`. */
 void put_printable(FILE *stream, const char *text, int width);
@@ -171,6 +173,7 @@ int command_info(invocation *call);
 int command_ops(invocation *call);
 int command_run(invocation *call);
 int command_train(invocation *call);
+int command_tune(invocation *call);
 
 /* Only for a build with the ONNX importer. */
 static inline tn_status load_model(const invocation *call, tn_parameters *set, const char *path,

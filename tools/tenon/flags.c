@@ -228,9 +228,7 @@ void parse_command(invocation *call, int argc, char **argv, const command *comma
     char *description = format_text("Runs and trains tensor graphs on any device.\n\nCommands:");
     for (size_t i = 0; i < count; i++) {
         names[i] = commands[i].name;
-        char *longer = format_text("%s\n  %-9s%s", description, names[i], commands[i].summary);
-        free(description);
-        description = longer;
+        description = append_text(description, "\n  %-9s%s", names[i], commands[i].summary);
     }
     if (argc > 1 && strcasecmp(argv[1], "help") == 0) {
         memmove(argv + 1, argv + 2, (size_t)(argc - 2) * sizeof *argv);

@@ -12,6 +12,8 @@ static const command commands[] = {
     {"check", command_check, 0, "[PLUGIN.so]", 0, 1, "Test a plugin against the reference"},
     {"bench", command_bench, COMMAND_RUNS_PLANS | COMMAND_MANY_DEVICES, "[WORKLOAD|MODEL.onnx]...",
      0, SIZE_MAX, "Check and time workloads on each device"},
+    {"tune", command_tune, 0, "[WORKLOAD|MODEL.onnx]...", 0, SIZE_MAX,
+     "Time a GPU's kernel variants, and keep the fastest"},
     {"train", command_train, COMMAND_RUNS_PLANS, "mlp|lenet|nnue|gpt", 1, 1, "Train a network"},
     {"info", command_info, 0, "FILE", 1, 1, "Describe a model or a tensor file without loading it"},
 #ifdef TENON_HAS_ONNX

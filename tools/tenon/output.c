@@ -46,6 +46,21 @@ char *format_text(const char *format, ...)
     return allocated(length < 0 ? NULL : text);
 }
 
+char *append_text(char *text, const char *format, ...)
+{
+    char *end;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vasprintf(&end, format, arguments);
+    va_end(arguments);
+    allocated(length < 0 ? NULL : end);
+    size_t used = strlen(text);
+    text = allocated(realloc(text, used + (size_t)length + 1));
+    memcpy(text + used, end, (size_t)length + 1);
+    free(end);
+    return text;
+}
+
 json_t *json_text(const char *text)
 {
     json_t *value = json_string(text);

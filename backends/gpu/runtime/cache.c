@@ -48,9 +48,13 @@ static char *choose_folder(const char *option)
     return home && home[0] == '/' ? join(home, "/.cache/tenon") : NULL;
 }
 
-void gpu_cache_open(gpu_cache *cache, const char *folder, gpu_hash identity)
+void gpu_cache_open(gpu_cache *cache, const char *folder)
 {
     cache->folder = choose_folder(folder);
+}
+
+void gpu_cache_identify(gpu_cache *cache, gpu_hash identity)
+{
     cache->identity = gpu_hash_text(identity, format_version);
 }
 
@@ -107,21 +111,26 @@ static void make_parents(char *path)
     }
 }
 
+bool gpu_replace_file(char *path, const void *data, size_t size, const gpu_hash *seal)
+{
+    char *draft = join(path, ".XXXXXX");
+    make_parents(path);
+    int file = draft ? mkostemp(draft, O_CLOEXEC) : -1;
+    bool whole = file >= 0 && write(file, data, size) == (ssize_t)size &&
+                 (!seal || write(file, seal, sizeof *seal) == (ssize_t)sizeof *seal);
+    whole = file >= 0 && close(file) == 0 && whole && rename(draft, path) == 0;
+    if (!whole && file >= 0)
+        unlink(draft);
+    free(draft);
+    return whole;
+}
+
 void gpu_cache_store(const gpu_cache *cache, gpu_hash source, const void *data, size_t size)
 {
     gpu_hash key;
     char path[PATH_MAX];
-    char *draft = locate(cache, source, &key, path) ? join(path, ".XXXXXX") : NULL;
-    if (!draft)
+    if (!locate(cache, source, &key, path))
         return;
-    make_parents(path);
-    int file = mkostemp(draft, O_CLOEXEC);
-    if (file >= 0) {
-        gpu_hash seal = hash_bytes(key, data, size);
-        bool whole = write(file, data, size) == (ssize_t)size &&
-                     write(file, &seal, sizeof seal) == (ssize_t)sizeof seal;
-        if (close(file) != 0 || !whole || rename(draft, path) != 0)
-            unlink(draft);
-    }
-    free(draft);
+    gpu_hash seal = hash_bytes(key, data, size);
+    gpu_replace_file(path, data, size, &seal);
 }

@@ -24,9 +24,14 @@ typedef struct gpu_cache {
 } gpu_cache;
 
 /* `folder` is the `cache` option: NULL for the user's cache folder, or "off". */
-void gpu_cache_open(gpu_cache *cache, const char *folder, gpu_hash identity);
+void gpu_cache_open(gpu_cache *cache, const char *folder);
+void gpu_cache_identify(gpu_cache *cache, gpu_hash identity); /* before any load or store */
 void gpu_cache_close(gpu_cache *cache);
 
 /* What was stored for `source`, for the caller to free; or NULL. */
 void *gpu_cache_load(const gpu_cache *cache, gpu_hash source, size_t *size);
 void gpu_cache_store(const gpu_cache *cache, gpu_hash source, const void *data, size_t size);
+
+/* Writes the data and any seal, making the folders on the way. Readers see the old file or the new.
+ * Returns false with errno set. */
+bool gpu_replace_file(char *path, const void *data, size_t size, const gpu_hash *seal);

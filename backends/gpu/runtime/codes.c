@@ -1,8 +1,6 @@
 /* A device's list of compiled dispatches, and the batches in which they are compiled. */
 #include "codes.h"
 
-#include "../tuning.h"
-
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -103,7 +101,7 @@ tn_status gpu_plan_from_built(gpu_device *device, const tn_op *op, gpu_program *
 
 tn_status gpu_batch_foresee(gpu_device *device, gpu_batch *batch, const tn_op *op)
 {
-    double factor = gpu_tuning_for(&device->limits.target)->foreseen_factor;
+    double factor = device->limits.target.tuning.foreseen_factor;
     for (int side = 0; side < 2; side++) {
         gpu_program program;
         tn_status status = plan_scaled(device, op, side ? factor : 1 / factor, &program);

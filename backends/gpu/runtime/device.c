@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "kernels.h"
 #include "launch.h"
+#include "tuned.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -134,7 +135,6 @@ static gpu_limits complete_limits(const tn_gpu_limits *given, tn_device_kind kin
                    .has_i64_atomics = given->has_i64_atomics,
                    .has_f32_atomic_add = given->has_f32_atomic_add,
                    .is_software = kind == TN_DEVICE_SOFTWARE,
-                   .family = family_of(given->vendor, kind),
                    .matrices = given->matrices},
         .memory = given_or(given->memory, INT64_MAX),
         .max_allocation = given_or(given->max_allocation, INT64_MAX),
@@ -178,6 +178,12 @@ static tn_status start(gpu_device *device, uint32_t index, const tn_option *give
         return gpu_host->fail(TN_BAD_ARGUMENT, "its dialect lacks the fragments for its matrices");
     device->spins = info.kind != TN_DEVICE_SOFTWARE && gpu_slots.poll;
     device->limits = complete_limits(&limits, info.kind);
+    if (options.tiles == GPU_FAMILY_COUNT)
+        options.tiles = family_of(limits.vendor, info.kind);
+    char name[sizeof info.name + 64];
+    snprintf(name, sizeof name, "%s: %s", gpu_slots.name, info.name);
+    gpu_cache_open(&device->cache, options.cache);
+    GPU_TRY(gpu_apply_tuned(&device->cache, name, options.tiles, &options));
     gpu_options_apply(&options, &device->limits);
 
     device->prelude = gpu_prelude(&device->limits.target, limits.heading);
@@ -188,7 +194,7 @@ static tn_status start(gpu_device *device, uint32_t index, const tn_option *give
     gpu_hash identity = {0};
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
         identity = gpu_hash_text(identity, parts[i] ? parts[i] : "");
-    gpu_cache_open(&device->cache, options.cache, identity);
+    gpu_cache_identify(&device->cache, identity);
 
     return gpu_reports_open(&device->reports, device->driver);
 }

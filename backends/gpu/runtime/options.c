@@ -2,9 +2,14 @@
 #include "options.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+
+const gpu_choice gpu_choice_rows[GPU_CHOICE_COUNT] = {GPU_CHOICE_ROWS};
+const char *const gpu_family_names[GPU_FAMILY_COUNT + 1] = {"nvidia", "amd", "intel", "mobile",
+                                                            "software"};
 
 static tn_status reject(const tn_option *option, const char *expected)
 {
@@ -36,31 +41,39 @@ static tn_status parse_number(const tn_option *option, uint64_t *number)
     return TN_OK;
 }
 
+/* Finds the value among words that end with NULL. */
+static tn_status parse_word(const tn_option *option, const char *const *words, unsigned *position)
+{
+    char known[128] = "";
+    for (*position = 0; words[*position]; ++*position) {
+        if (strcasecmp(option->value, words[*position]) == 0)
+            return TN_OK;
+        const char *before = *position == 0 ? "" : words[*position + 1] ? ", " : " or ";
+        size_t used = strlen(known);
+        snprintf(known + used, sizeof known - used, "%s%s", before, words[*position]);
+    }
+    return reject(option, known);
+}
+
+#define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
 static tn_status parse_switch(const tn_option *option, bool *on)
 {
-    *on = strcasecmp(option->value, "on") == 0;
-    return *on || strcasecmp(option->value, "off") == 0 ? TN_OK : reject(option, "on or off");
+    unsigned position;
+    GPU_TRY(parse_word(option, WORDS("on", "off"), &position));
+    *on = position == 0;
+    return TN_OK;
 }
 
-static tn_status parse_matrices(const tn_option *option, tn_gpu_matrix_kind *kind)
+tn_status gpu_parse_choice(const tn_option *option, gpu_choices *choices)
 {
-    static const char *const names[] = {[TN_GPU_MATRICES_NONE] = "none",
-                                        [TN_GPU_MATRICES_NV] = "nv",
-                                        [TN_GPU_MATRICES_KHR] = "khr"};
-    for (*kind = TN_GPU_MATRICES_NONE; *kind <= TN_GPU_MATRICES_KHR; ++*kind)
-        if (strcasecmp(option->value, names[*kind]) == 0)
+    for (unsigned i = 0, position; i < GPU_CHOICE_COUNT; i++)
+        if (strcasecmp(option->key, gpu_choice_rows[i].key) == 0) {
+            GPU_TRY(parse_word(option, gpu_choice_rows[i].values, &position));
+            choices->of[i] = (unsigned char)(position + 1);
             return TN_OK;
-    return reject(option, "none, nv or khr");
-}
-
-static tn_status parse_family(const tn_option *option, gpu_family *family)
-{
-    static const char *const names[GPU_FAMILY_COUNT] = {"nvidia", "amd", "intel", "mobile",
-                                                        "software"};
-    for (*family = GPU_FAMILY_NVIDIA; *family < GPU_FAMILY_COUNT; ++*family)
-        if (strcasecmp(option->value, names[*family]) == 0)
-            return TN_OK;
-    return reject(option, "nvidia, amd, intel, mobile or software");
+        }
+    return TN_NOT_FOUND;
 }
 
 /* Its key is one of the kit's. */
@@ -86,9 +99,13 @@ static tn_status parse_option(const tn_option *option, gpu_options *options)
     if (strcmp(option->key, "atomics") == 0)
         return parse_switch(option, &options->atomics);
     if (strcmp(option->key, "matrices") == 0)
-        return parse_matrices(option, &options->matrices);
+        return parse_word(option, WORDS("none", "nv", "khr"), &options->matrices);
     if (strcmp(option->key, "tiles") == 0)
-        return parse_family(option, &options->tiles);
+        return parse_word(option, gpu_family_names, &options->tiles);
+    if (strcmp(option->key, "tuning") == 0)
+        return parse_word(option, WORDS("on", "off", "keep", "forget"), &options->tuning);
+    if (strcmp(option->key, "cache") != 0)
+        return gpu_parse_choice(option, &options->choices);
     options->cache = option->value;
     return option->value[0] ? TN_OK : reject(option, "a folder, or off");
 }
@@ -136,12 +153,12 @@ void gpu_options_apply(const gpu_options *options, gpu_limits *limits)
     gpu_target *target = &limits->target;
     limits->memory = gpu_least(limits->memory, options->memory);
     limits->max_allocation = gpu_least(limits->max_allocation, options->max_allocation);
-    if (options->tiles != GPU_FAMILY_COUNT)
-        target->family = options->tiles;
+    target->tuning = gpu_tuning_for(options->tiles, options->choices);
     if (options->submit_work)
         limits->submit_work = options->submit_work;
     if (options->compute_units)
         target->compute_units = (uint32_t)gpu_least(options->compute_units, MOST_COMPUTE_UNITS);
+    target->compute_units = (uint32_t)ceil(target->compute_units * target->tuning.unit_factor);
     target->shared_bytes = (uint32_t)gpu_least(target->shared_bytes, options->shared_memory);
     target->max_group_size = (uint32_t)gpu_least(target->max_group_size, options->group_size);
     for (size_t axis = 0; axis < 3; axis++)

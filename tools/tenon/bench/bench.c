@@ -1,17 +1,12 @@
 /* `tenon bench`: checks and times each workload on each device. */
-#include "../networks.h"
 #include "lengths.h"
-#include "workloads.h"
+#include "selection.h"
 
 #include <math.h>
 #include <string.h>
 
-enum { SIZE_SMALL, SIZE_LARGE, SIZE_BY_DEVICE };
-
 typedef struct settings {
-    size_t size;
-    extents shape; /* a size of 0 leaves the workload's own */
-    const char *transpose;
+    selection work;
     double seconds;
     bool all, csv, resident, compile_only;
     const char *svg;
@@ -31,96 +26,7 @@ typedef struct target_list {
     size_t count;
 } target_list;
 
-/* ---- What to run, and where ----------------------------------------------------------------- */
-
-static const workload *find_workload(const char *name)
-{
-#ifdef TENON_HAS_ONNX
-    if (strpbrk(name, "./"))
-        return &model_workload;
-#endif
-    const char **names = allocated(calloc(workload_count, sizeof *names));
-    for (size_t i = 0; i < workload_count; i++)
-        names[i] = workloads[i].name;
-    size_t index = choose("workload", name, names, workload_count);
-    free(names);
-    return &workloads[index];
-}
-
-static unsigned transpose_of(const char *text)
-{
-    return (unsigned)choose("transposition", text, transpose_names, COUNT_OF(transpose_names));
-}
-
-static int64_t replaced(int64_t own, int64_t given)
-{
-    return own && given ? given : own;
-}
-
-static extents choose_shape(const workload *chosen, const settings *options, tn_device_kind kind)
-{
-    bool large =
-        options->size == SIZE_BY_DEVICE ? kind > TN_DEVICE_CPU : options->size == SIZE_LARGE;
-    extents shape = large ? chosen->large : chosen->small, given = options->shape;
-    shape.width = replaced(shape.width, given.width);
-    if (chosen->traits & WORKLOAD_PRODUCT) {
-        shape.batch = shape.width;
-        shape.transpose = options->transpose ? transpose_of(options->transpose) : shape.transpose;
-    }
-    if (chosen->build == build_gpt)
-        shape.heads = usual_heads(shape.width);
-    shape.batch = replaced(shape.batch, given.batch);
-    shape.layers = replaced(shape.layers, given.layers);
-    shape.heads = replaced(shape.heads, given.heads);
-    shape.tokens = replaced(shape.tokens, given.tokens);
-    shape.vocabulary = replaced(shape.vocabulary, given.vocabulary);
-    shape.key_heads = replaced(shape.key_heads, given.key_heads);
-    shape.hidden = replaced(shape.hidden, given.hidden);
-    shape.gradient = given.gradient && chosen->build == build_attention;
-    shape.recompute = given.recompute && chosen->build == build_gpt;
-    return shape;
-}
-
-static void require_use(const char *flag_name, bool given, bool used)
-{
-    if (given && !used)
-        wrong_usage("--%s changes none of these workloads", flag_name);
-}
-
-/* A flag that changes none of the workloads would give a figure for a shape that was not meant. */
-static void refuse_unused_flags(const settings *options, const workload *const *chosen,
-                                size_t count)
-{
-    extents used = {0}, given = options->shape;
-    for (size_t i = 0; i < count; i++) {
-        extents shape = choose_shape(chosen[i], options, TN_DEVICE_CPU);
-        used.batch |= shape.batch;
-        used.width |= shape.width;
-        used.transpose |= chosen[i]->traits & WORKLOAD_PRODUCT;
-        used.layers |= shape.layers;
-        used.heads |= shape.heads;
-        used.tokens |= shape.tokens;
-        used.vocabulary |= shape.vocabulary;
-        used.key_heads |= shape.key_heads;
-        used.hidden |= shape.hidden;
-        used.gradient |= shape.gradient;
-        used.recompute |= shape.recompute;
-    }
-    for (size_t i = 0; i < count && options->lengths.count; i++)
-        if (chosen[i]->name)
-            wrong_usage("--lengths is for ONNX models, not for %s", chosen[i]->name);
-    require_use("batch", given.batch, used.batch);
-    require_use("width", given.width, used.width);
-    require_use("transpose", options->transpose, used.transpose);
-    require_use("layers", given.layers, used.layers);
-    require_use("heads", given.heads, used.heads);
-    require_use("tokens", given.tokens, used.tokens);
-    require_use("vocabulary", given.vocabulary, used.vocabulary);
-    require_use("key-heads", given.key_heads, used.key_heads);
-    require_use("hidden", given.hidden, used.hidden);
-    require_use("gradient", given.gradient, used.gradient);
-    require_use("recompute", given.recompute, used.recompute);
-}
+/* ---- Where to run --------------------------------------------------------------------------- */
 
 static void add_target(target_list *targets, const char *list)
 {
@@ -228,7 +134,7 @@ static result measure_result(invocation *call, const settings *options, const wo
 {
     tn_device *device = tn_context_device(target->context, 0);
     const tn_device_info *info = tn_device_get_info(device);
-    extents shape = choose_shape(chosen, options, info->kind);
+    extents shape = selected_shape(&options->work, chosen, info->kind);
     const job *team = options->team;
     team->share_bytes(&shape, sizeof shape);
     if (team->ranks > 1)
@@ -271,19 +177,19 @@ static int report(invocation *call, const settings *options, const result *resul
                         : EXIT_SUCCESS;
 }
 
-static int run_all(invocation *call, const settings *options, const workload *const *chosen,
-                   size_t chosen_count, const target_list *targets)
+static int run_all(invocation *call, const settings *options, const target_list *targets)
 {
-    size_t count = chosen_count * targets->count;
+    size_t count = options->work.count * targets->count;
     result *results = allocated(calloc(count + 1, sizeof *results));
     int status = EXIT_SUCCESS;
     if (!call->output_is_data && !call->explain)
         print_table_heading();
     for (size_t i = 0; i < count; i++) {
         size_t row = i / targets->count, column = i % targets->count;
-        const char *name = chosen[row]->name ? chosen[row]->name : call->arguments.items[row];
+        const char *name = options->work.items[row].name;
         result *entry = &results[i];
-        *entry = measure_result(call, options, chosen[row], name, &targets->items[column]);
+        *entry = measure_result(call, options, options->work.items[row].workload, name,
+                                &targets->items[column]);
         entry->ratio = result_speed(entry) / result_speed(entry - column);
         if (!call->output_is_data && !call->explain)
             print_table_row(entry);
@@ -305,13 +211,6 @@ static int run_all(invocation *call, const settings *options, const workload *co
         free(results[i].failure);
     free(results);
     return status;
-}
-
-static const char *read_size(const char *text, void *target)
-{
-    static const char *const names[] = {[SIZE_SMALL] = "small", [SIZE_LARGE] = "large"};
-    *(size_t *)target = choose("size", text, names, COUNT_OF(names));
-    return NULL;
 }
 
 static const char *read_range(const char *text, void *target)
@@ -336,27 +235,9 @@ static const char *read_range(const char *text, void *target)
 
 static settings read_settings(invocation *call)
 {
-    settings options = {.size = SIZE_BY_DEVICE, .seconds = 0.3};
+    settings options = {.seconds = 0.3};
     const flag flags[] = {
         {"all", NULL, read_switch, &options.all, "Run every workload, also the large models"},
-        {"size", "small|large", read_size, &options.size, "Default: large on GPUs, else small"},
-        {"batch", "N", read_count, &options.shape.batch, "Samples or rows, instead of the size's"},
-        {"width", "N", read_count, &options.shape.width,
-         "The side of a product or an image, or the width of a layer, a row or attention's heads"},
-        {"layers", "N", read_count, &options.shape.layers,
-         "Of a language model, or of resnet: 10, 18, 26, ..."},
-        {"heads", "N", read_count, &options.shape.heads, "Of a language model or attention"},
-        {"tokens", "N", read_count, &options.shape.tokens, "In a sequence of theirs"},
-        {"vocabulary", "N", read_count, &options.shape.vocabulary, "Of a language model"},
-        {"key-heads", "N", read_count, &options.shape.key_heads, "Of decode or prefill"},
-        {"hidden", "N", read_count, &options.shape.hidden, "The width of their SwiGLU"},
-        {"gradient", NULL, read_switch, &options.shape.gradient,
-         "Time attention with its gradient"},
-        {"recompute", NULL, read_switch, &options.shape.recompute,
-         "Compute gpt's blocks again for the gradient"},
-        {"transpose", "none|a|b|both", read_text, &options.transpose,
-         "Which operands of gemm are stored transposed (default: b)"},
-        QUANTIZE_FLAG(call),
         {"lengths", "[NAME=]A:B[:STEP]", read_range, &options.lengths,
          "Run a model on every length from A to B, of its open sizes or of the one called NAME, "
          "such as batch; may be repeated"},
@@ -369,9 +250,7 @@ static settings read_settings(invocation *call)
         {"csv", NULL, read_switch, &options.csv, "Print the results as CSV"},
         {"svg", "FILE", read_report, &options.svg, "Also draw them as a chart"},
     };
-    parse_flags(call, flags, COUNT_OF(flags));
-    if (options.transpose)
-        transpose_of(options.transpose);
+    parse_selection(call, &options.work, flags, COUNT_OF(flags));
     if (options.csv && call->json)
         wrong_usage("--csv and --json both want standard output; choose one");
     if (options.lengths.count && options.resident)
@@ -393,21 +272,24 @@ static void keep_quiet(invocation *call, settings *options)
     call->trace = call->graphviz = options->svg = NULL;
 }
 
+static void choose_workloads(const invocation *call, settings *options)
+{
+    text_list names = {0};
+    for (size_t i = 0; i < workload_count && !call->arguments.count; i++)
+        if (options->all || !(workloads[i].traits & WORKLOAD_ON_REQUEST))
+            read_text_list(workloads[i].name, &names);
+    const text_list *chosen = call->arguments.count ? &call->arguments : &names;
+    select_workloads(call, chosen->items, chosen->count, &options->work);
+    free(names.items);
+    for (size_t i = 0; i < options->work.count && options->lengths.count; i++)
+        if (options->work.items[i].workload->name)
+            wrong_usage("--lengths is for ONNX models, not for %s", options->work.items[i].name);
+}
+
 int command_bench(invocation *call)
 {
     settings options = read_settings(call);
-    size_t count = call->arguments.count;
-    const workload **chosen = allocated(calloc(count + workload_count, sizeof(const workload *)));
-    for (size_t i = 0; i < count; i++)
-        chosen[i] = find_workload(call->arguments.items[i]);
-    for (size_t i = 0; i < workload_count && !call->arguments.count; i++)
-        if (options.all || !(workloads[i].traits & WORKLOAD_ON_REQUEST))
-            chosen[count++] = &workloads[i];
-    refuse_unused_flags(&options, chosen, count);
-    for (size_t i = 0; i < count && call->quantize_bits; i++)
-        if (chosen[i]->name)
-            wrong_usage("--quantize is for ONNX models, not for %s", chosen[i]->name);
-
+    choose_workloads(call, &options);
     options.team = join_job();
     if (options.team->ranks > 1 && !call->arguments.count)
         wrong_usage("under mpirun, name the workloads to time, such as convnet");
@@ -416,12 +298,12 @@ int command_bench(invocation *call)
     target_list targets = {0};
     int status = job_exit_status(options.team, open_targets(call, options.team, &targets));
     if (status == EXIT_SUCCESS)
-        status = run_all(call, &options, chosen, count, &targets);
+        status = run_all(call, &options, &targets);
     for (size_t i = 0; i < targets.count; i++) {
         tn_close(targets.items[i].context);
         free(targets.items[i].list);
     }
     free(targets.items);
-    free(chosen);
+    free(options.work.items);
     return options.team->finish(status);
 }
