@@ -44,7 +44,9 @@ static void kernels_for_large_ops_compile(void **state)
                   "--heads 8 --hidden 512",
                   KERNELS("product_thin", "product_cooperative", "attention_splits"));
     assert_builds(BENCH "attention-f16 --gradient --batch 1 --tokens 512", KERNELS("attention"));
-    assert_builds(BENCH "convnet --batch 32", KERNELS("winograd", "sum_splits", "pool_maxima"));
+    assert_builds(BENCH "convnet --batch 32", KERNELS("winograd", "sum_splits"));
+    assert_builds(IDLE "tenon check --device cuda:compute_units=1 --op pool_backprop --cases 12",
+                  KERNELS("pool_maxima"));
 }
 
 static void a_gpu_without_tensor_cores_gets_other_kernels(void **state)
