@@ -39,6 +39,7 @@ gpu_parts = static_library(
   'reduce.c',
   'runtime/build.c',
   'runtime/cache.c',
+  'runtime/cache_folder.c',
   'runtime/codes.c',
   'runtime/copier.c',
   'runtime/device.c',

@@ -166,6 +166,7 @@ tn_plan_info session_totals(tn_session *session);
 /* ---- The commands --------------------------------------------------------------------------- */
 
 int command_bench(invocation *call);
+int command_cache(invocation *call);
 int command_check(invocation *call);
 int command_devices(invocation *call);
 int command_generate(invocation *call);

@@ -14,6 +14,7 @@ static const command commands[] = {
      0, SIZE_MAX, "Check and time workloads on each device"},
     {"tune", command_tune, 0, "[WORKLOAD|MODEL.onnx]...", 0, SIZE_MAX,
      "Time a GPU's kernel variants, and keep the fastest"},
+    {"cache", command_cache, 0, NULL, 0, 0, "Show or empty the cache of compiled kernels"},
     {"train", command_train, COMMAND_RUNS_PLANS, "mlp|lenet|nnue|gpt", 1, 1, "Train a network"},
     {"info", command_info, 0, "FILE", 1, 1, "Describe a model or a tensor file without loading it"},
 #ifdef TENON_HAS_ONNX

@@ -1,4 +1,5 @@
 tenon_cli_sources = files(
+  '../../backends/gpu/runtime/cache_folder.c',
   'bench/bench.c',
   'bench/chart.c',
   'bench/check_attention.c',
@@ -14,6 +15,7 @@ tenon_cli_sources = files(
   'bench/trial.c',
   'bench/tune.c',
   'bench/workloads.c',
+  'cache.c',
   'devices.c',
   'flags.c',
   'info.c',

@@ -74,7 +74,7 @@ static void load(const gpu_device *device, gpu_build *first, gpu_hash key)
     drop_binary(first);
 }
 
-static void store(const gpu_device *device, gpu_build *first)
+static void store(gpu_device *device, gpu_build *first)
 {
     bool is_common = gpu_slots.flags & TN_GPU_COMPILES_TOGETHER;
     gpu_hash key = key_of(first);
@@ -106,7 +106,7 @@ static tn_status call_compiler(const gpu_device *device, gpu_build *first)
 }
 
 /* A failure refuses a single kernel, and leaves a longer list open. */
-static void compile(const gpu_device *device, gpu_build *first)
+static void compile(gpu_device *device, gpu_build *first)
 {
     tn_status status = call_compiler(device, first);
     if (status == TN_OK && first->given.binary && gpu_slots.load && is_open(first))
@@ -127,7 +127,7 @@ static void compile(const gpu_device *device, gpu_build *first)
 }
 
 typedef struct job {
-    const gpu_device *device;
+    gpu_device *device;
     gpu_build *builds;
 } job;
 
@@ -143,7 +143,7 @@ static void build_alone(void *context, size_t index)
 }
 
 /* Loads each common binary once, for all the kernels that name it. */
-static void load_together(const gpu_device *device, gpu_build *builds, size_t count)
+static void load_together(gpu_device *device, gpu_build *builds, size_t count)
 {
     gpu_hash *keys = calloc(count + 1, sizeof *keys), none = {0};
     if (!keys)
@@ -170,7 +170,7 @@ static void load_together(const gpu_device *device, gpu_build *builds, size_t co
     free(keys);
 }
 
-static void build_together(const gpu_device *device, gpu_build *builds, size_t count)
+static void build_together(gpu_device *device, gpu_build *builds, size_t count)
 {
     if (builds->given.is_cached)
         load_together(device, builds, count);
@@ -185,7 +185,7 @@ static void build_together(const gpu_device *device, gpu_build *builds, size_t c
         compile(device, first);
 }
 
-void gpu_build_all(const gpu_device *device, gpu_build *builds, size_t count)
+void gpu_build_all(gpu_device *device, gpu_build *builds, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         builds[i].given.entry = builds[i].entry;

@@ -13,4 +13,4 @@ typedef struct gpu_build {
 /* The caller frees the source. */
 tn_status gpu_start_build(const gpu_device *device, const gpu_dispatch *dispatch, gpu_build *build);
 /* Builds different dispatches, as many at once as the driver can. */
-void gpu_build_all(const gpu_device *device, gpu_build *builds, size_t count);
+void gpu_build_all(gpu_device *device, gpu_build *builds, size_t count);

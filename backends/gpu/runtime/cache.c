@@ -2,6 +2,7 @@
  * of key and data, and appears by renaming, so a reader sees all of it or can tell that it does
  * not. */
 #include "cache.h"
+#include "cache_folder.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -31,26 +32,10 @@ gpu_hash gpu_hash_text(gpu_hash before, const char *text)
     return hash_bytes(before, text, strlen(text));
 }
 
-static char *join(const char *start, const char *end)
+void gpu_cache_open(gpu_cache *cache, const char *folder, uint64_t limit)
 {
-    char *joined = NULL;
-    return asprintf(&joined, "%s%s", start, end) < 0 ? NULL : joined;
-}
-
-static char *choose_folder(const char *option)
-{
-    if (option)
-        return strcasecmp(option, "off") == 0 ? NULL : strdup(option);
-    const char *base = secure_getenv("XDG_CACHE_HOME");
-    if (base && base[0] == '/')
-        return join(base, "/tenon");
-    const char *home = secure_getenv("HOME");
-    return home && home[0] == '/' ? join(home, "/.cache/tenon") : NULL;
-}
-
-void gpu_cache_open(gpu_cache *cache, const char *folder)
-{
-    cache->folder = choose_folder(folder);
+    cache->folder = gpu_cache_folder(folder);
+    cache->limit = limit ? limit : GPU_CACHE_USUAL_LIMIT;
 }
 
 void gpu_cache_identify(gpu_cache *cache, gpu_hash identity)
@@ -68,8 +53,8 @@ static bool locate(const gpu_cache *cache, gpu_hash source, gpu_hash *key, char 
     if (!cache->folder)
         return false;
     *key = hash_bytes(cache->identity, &source, sizeof source);
-    int length = snprintf(path, PATH_MAX, "%s/%016" PRIx64 "%016" PRIx64 ".kernel", cache->folder,
-                          key->high, key->low);
+    int length = snprintf(path, PATH_MAX, "%s/%016" PRIx64 "%016" PRIx64 GPU_CACHE_SUFFIX,
+                          cache->folder, key->high, key->low);
     return length > 0 && length < PATH_MAX;
 }
 
@@ -97,6 +82,8 @@ void *gpu_cache_load(const gpu_cache *cache, gpu_hash source, size_t *size)
     if (!file)
         return NULL;
     void *data = read_entry(file, key, size);
+    /* Reading alone marks no use where the file system is mounted with relatime or noatime. */
+    futimens(fileno(file), (struct timespec[]){{.tv_nsec = UTIME_NOW}, {.tv_nsec = UTIME_OMIT}});
     fclose(file);
     return data;
 }
@@ -113,19 +100,19 @@ static void make_parents(char *path)
 
 bool gpu_replace_file(char *path, const void *data, size_t size, const gpu_hash *seal)
 {
-    char *draft = join(path, ".XXXXXX");
+    char draft[PATH_MAX + sizeof ".XXXXXX"];
+    snprintf(draft, sizeof draft, "%s.XXXXXX", path);
     make_parents(path);
-    int file = draft ? mkostemp(draft, O_CLOEXEC) : -1;
+    int file = mkostemp(draft, O_CLOEXEC);
     bool whole = file >= 0 && write(file, data, size) == (ssize_t)size &&
                  (!seal || write(file, seal, sizeof *seal) == (ssize_t)sizeof *seal);
     whole = file >= 0 && close(file) == 0 && whole && rename(draft, path) == 0;
     if (!whole && file >= 0)
         unlink(draft);
-    free(draft);
     return whole;
 }
 
-void gpu_cache_store(const gpu_cache *cache, gpu_hash source, const void *data, size_t size)
+void gpu_cache_store(gpu_cache *cache, gpu_hash source, const void *data, size_t size)
 {
     gpu_hash key;
     char path[PATH_MAX];
@@ -133,4 +120,10 @@ void gpu_cache_store(const gpu_cache *cache, gpu_hash source, const void *data, 
         return;
     gpu_hash seal = hash_bytes(key, data, size);
     gpu_replace_file(path, data, size, &seal);
+    /* Listing the folder is slow, so it is done only for the first entry and whenever the room that
+     * it made is used up. */
+    uint64_t room = cache->limit / 16 + 1, bytes = size + sizeof seal;
+    uint64_t before = atomic_fetch_add(&cache->stored, bytes);
+    if (before == 0 || before / room != (before + bytes) / room)
+        gpu_cache_trim(cache->folder, cache->limit - room, &(gpu_cache_usage){0});
 }

@@ -4,6 +4,7 @@
 #include "launch.h"
 #include "tuned.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -165,6 +166,20 @@ static tn_status open_driver(gpu_device *device, uint32_t index, tn_gpu_request 
     return status;
 }
 
+static tn_status choose_tuning(gpu_device *device, const tn_device_info *info, uint64_t vendor,
+                               gpu_options *options)
+{
+    gpu_family family =
+        options->tiles == GPU_FAMILY_COUNT ? family_of(vendor, info->kind) : options->tiles;
+    char name[sizeof info->name + 64];
+    snprintf(name, sizeof name, "%s: %s", gpu_slots.name, info->name);
+    GPU_TRY(gpu_apply_tuned(&device->cache, name, family, options));
+    gpu_target *target = &device->limits.target;
+    target->tuning = gpu_tuning_for(family, options->choices);
+    target->compute_units = (uint32_t)ceil(target->compute_units * target->tuning.unit_factor);
+    return TN_OK;
+}
+
 static tn_status start(gpu_device *device, uint32_t index, const tn_option *given, size_t count)
 {
     gpu_options options;
@@ -178,13 +193,9 @@ static tn_status start(gpu_device *device, uint32_t index, const tn_option *give
         return gpu_host->fail(TN_BAD_ARGUMENT, "its dialect lacks the fragments for its matrices");
     device->spins = info.kind != TN_DEVICE_SOFTWARE && gpu_slots.poll;
     device->limits = complete_limits(&limits, info.kind);
-    if (options.tiles == GPU_FAMILY_COUNT)
-        options.tiles = family_of(limits.vendor, info.kind);
-    char name[sizeof info.name + 64];
-    snprintf(name, sizeof name, "%s: %s", gpu_slots.name, info.name);
-    gpu_cache_open(&device->cache, options.cache);
-    GPU_TRY(gpu_apply_tuned(&device->cache, name, options.tiles, &options));
     gpu_options_apply(&options, &device->limits);
+    gpu_cache_open(&device->cache, options.cache, options.cache_size);
+    GPU_TRY(choose_tuning(device, &info, limits.vendor, &options));
 
     device->prelude = gpu_prelude(&device->limits.target, limits.heading);
     if (!device->prelude)

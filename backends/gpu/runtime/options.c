@@ -2,7 +2,6 @@
 #include "options.h"
 
 #include <errno.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -83,13 +82,10 @@ static tn_status parse_option(const tn_option *option, gpu_options *options)
         const char *key;
         uint64_t *number;
     } numbers[] = {
-        {"memory", &options->memory},
-        {"max_allocation", &options->max_allocation},
-        {"shared_memory", &options->shared_memory},
-        {"group_size", &options->group_size},
-        {"group_count", &options->group_count},
-        {"compute_units", &options->compute_units},
-        {"submit_work", &options->submit_work},
+        {"cache_size", &options->cache_size},         {"memory", &options->memory},
+        {"max_allocation", &options->max_allocation}, {"shared_memory", &options->shared_memory},
+        {"group_size", &options->group_size},         {"group_count", &options->group_count},
+        {"compute_units", &options->compute_units},   {"submit_work", &options->submit_work},
     };
     for (size_t i = 0; i < sizeof numbers / sizeof numbers[0]; i++)
         if (strcmp(option->key, numbers[i].key) == 0)
@@ -153,12 +149,10 @@ void gpu_options_apply(const gpu_options *options, gpu_limits *limits)
     gpu_target *target = &limits->target;
     limits->memory = gpu_least(limits->memory, options->memory);
     limits->max_allocation = gpu_least(limits->max_allocation, options->max_allocation);
-    target->tuning = gpu_tuning_for(options->tiles, options->choices);
     if (options->submit_work)
         limits->submit_work = options->submit_work;
     if (options->compute_units)
         target->compute_units = (uint32_t)gpu_least(options->compute_units, MOST_COMPUTE_UNITS);
-    target->compute_units = (uint32_t)ceil(target->compute_units * target->tuning.unit_factor);
     target->shared_bytes = (uint32_t)gpu_least(target->shared_bytes, options->shared_memory);
     target->max_group_size = (uint32_t)gpu_least(target->max_group_size, options->group_size);
     for (size_t axis = 0; axis < 3; axis++)

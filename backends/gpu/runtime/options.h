@@ -6,7 +6,7 @@
 #define GPU_CHOICE_KEY(name, key, ...) " " key
 #define GPU_OPTION_KEYS                                                                            \
     "cache matrices subgroups atomics memory max_allocation shared_memory group_size group_count " \
-    "compute_units submit_work tiles tuning" GPU_EACH_CHOICE(GPU_CHOICE_KEY)
+    "compute_units submit_work cache_size tiles tuning" GPU_EACH_CHOICE(GPU_CHOICE_KEY)
 
 extern const gpu_choice gpu_choice_rows[GPU_CHOICE_COUNT];
 extern const char *const gpu_family_names[GPU_FAMILY_COUNT + 1];
@@ -35,7 +35,7 @@ typedef struct gpu_options {
     /* Upper limits. */
     uint64_t memory, max_allocation, shared_memory, group_size, group_count;
     /* 0 if not given. */
-    uint64_t compute_units, submit_work;
+    uint64_t compute_units, submit_work, cache_size;
 } gpu_options;
 
 /* Whether a list that is separated by spaces, or NULL, has that key. */
@@ -44,5 +44,4 @@ bool gpu_lists_key(const char *keys, const char *key);
 tn_status gpu_options_parse(const tn_option *given, size_t count, const char *own_keys,
                             gpu_options *options);
 tn_status gpu_parse_choice(const tn_option *option, gpu_choices *choices);
-/* `tiles` must be a family by now. */
 void gpu_options_apply(const gpu_options *options, gpu_limits *limits);
