@@ -54,7 +54,8 @@ static tn_status launch_all(cuda_device *device, const tn_gpu_command *const *co
 {
     for (size_t i = 0; i < count; i++) {
         bool is_early = device->architecture >= FIRST_WITH_EARLY_LAUNCH && i > 0 &&
-                        !commands[i - 1]->op && !commands[i]->op;
+                        !commands[i - 1]->op && !commands[i]->op &&
+                        commands[i]->group_size < CUDA_LONE_GROUP_SIZE;
         TN_TRY(is_early ? launch_kernel(device, commands[i], true)
                         : cuda_launch(device, commands[i]));
     }

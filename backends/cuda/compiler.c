@@ -38,11 +38,12 @@ static void write_kernel(void *device, const tn_gpu_kernel_parts *kernel, FILE *
     fprintf(source,
             "FUNCTION kernel(const arguments &all) : launched(all) {}\n"
             "FUNCTION void enter()\n{\n%s}\n};\n"
-            "extern \"C\" __global__ void __launch_bounds__(%u) %s(const arguments given)\n{\n"
+            "extern \"C\" __global__ void __launch_bounds__(%u%s) %s(const arguments given)\n{\n"
             "#if !AWAITS_INPUTS\n    begin_kernel(given.place);\n#endif\n"
             "    kernel(given).enter();\n"
             "    end_kernel(given.place);\n}\n",
-            kernel->call, kernel->group_size, kernel->entry);
+            kernel->call, kernel->group_size,
+            kernel->group_size >= CUDA_LONE_GROUP_SIZE ? ", 1" : "", kernel->entry);
 }
 
 const tn_gpu_dialect cuda_dialect = {

@@ -71,7 +71,7 @@ tn_status cuda_open(uint32_t index, const tn_gpu_request *request, tn_gpu_limits
     TN_TRY(read_options(request, device));
     TN_TRY(cuda_describe(index, device, limits));
     if (request->matrices < TN_GPU_MATRICES_OWN)
-        limits->matrices = (tn_gpu_matrices){TN_GPU_MATRICES_NONE};
+        limits->matrices = (tn_gpu_matrices){.kind = TN_GPU_MATRICES_NONE};
     device->has_matrices = limits->matrices.kind != TN_GPU_MATRICES_NONE;
 
     CUcontext context;

@@ -7,6 +7,10 @@
 
 enum { CUDA_TICKETS = 64 };
 
+/* The kit plans groups this large for one to a multiprocessor. So they may take all its registers,
+ * and are not launched early, when two would share the first multiprocessor that is free. */
+enum { CUDA_LONE_GROUP_SIZE = 1024 };
+
 typedef struct cuda_device {
     CUdevice handle;
     int architecture;  /* 90 for compute capability 9.0 */

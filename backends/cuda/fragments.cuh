@@ -65,8 +65,10 @@ FUNCTION void load_fragment(factor_fragment<is_left> &factor, uint at, uint pitc
 FUNCTION void store_fragment(fragment_sum sum, uint at, uint pitch)
 {
     UNROLL for (uint block = 0u; block < 4u; block++) {
-        vector2<float> *line = (vector2<float> *)(tiles + at + (block % 2u * 8u + subgroup_lane() / 4u) * pitch);
-        line[block / 2u * 4u + subgroup_lane() % 4u] = vector2<float>(sum[2 * block], sum[2 * block + 1]);
+        uint row = block % 2u * 8u + subgroup_lane() / 4u;
+        vector2<float> *line = (vector2<float> *)(tiles + at + row * pitch);
+        line[block / 2u * 4u + subgroup_lane() % 4u] =
+            vector2<float>(sum[2 * block], sum[2 * block + 1]);
     }
 }
 

@@ -34,11 +34,11 @@ typedef struct library {
 #define FROM_TOOLKIT "install the CUDA toolkit, or `pip install tenon-ml[cuda]`"
 static library libraries[] = {
     [CUDA_DRIVER] = {"libcuda.so.1", "install NVIDIA's driver",
-                     (const symbol[]){EACH_DRIVER_CALL(SYMBOL){0}}},
+                     .symbols = (const symbol[]){EACH_DRIVER_CALL(SYMBOL){0}}},
     [CUDA_COMPILER] = {WITH_MAJOR("libnvrtc.so.", CUBLAS_VER_MAJOR), FROM_TOOLKIT,
-                       (const symbol[]){EACH_COMPILER_CALL(SYMBOL){0}}},
+                       .symbols = (const symbol[]){EACH_COMPILER_CALL(SYMBOL){0}}},
     [CUDA_BLAS] = {WITH_MAJOR("libcublasLt.so.", CUBLAS_VER_MAJOR), FROM_TOOLKIT,
-                   (const symbol[]){EACH_BLAS_CALL(SYMBOL){0}}},
+                   .symbols = (const symbol[]){EACH_BLAS_CALL(SYMBOL){0}}},
 };
 
 /* Opens the first match of `pattern` below a folder, whose own name is no pattern. */

@@ -24,13 +24,16 @@ template <typename T> struct alignas(2 * sizeof(T)) vector2 {
     T x, y;
     vector2() = default;
     FUNCTION vector2(T first, T second) : x(first), y(second) {}
-    friend FUNCTION vector2 operator+(vector2 a, vector2 b) { return vector2(a.x + b.x, a.y + b.y); }
+    friend FUNCTION vector2 operator+(vector2 a, vector2 b)
+    {
+        return vector2(a.x + b.x, a.y + b.y);
+    }
 };
 
 #define DEFINE_OPERATOR(sign)                                                                      \
-    friend FUNCTION vector4 operator sign(vector4 a, vector4 b)                                             \
+    friend FUNCTION vector4 operator sign(vector4 a, vector4 b)                                    \
     {                                                                                              \
-        return vector4(a.x sign b.x, a.y sign b.y, a.z sign b.z, a.w sign b.w);                       \
+        return vector4(a.x sign b.x, a.y sign b.y, a.z sign b.z, a.w sign b.w);                    \
     }                                                                                              \
     FUNCTION void operator sign##=(vector4 other) { *this = *this sign other; }
 
@@ -55,7 +58,8 @@ template <typename T> FUNCTION vector4<T> max(vector4<T> a, vector4<T> b)
 
 template <typename T> FUNCTION vector4<T> fma(vector4<T> a, vector4<T> b, vector4<T> c)
 {
-    return vector4<T>(fma(a.x, b.x, c.x), fma(a.y, b.y, c.y), fma(a.z, b.z, c.z), fma(a.w, b.w, c.w));
+    return vector4<T>(fma(a.x, b.x, c.x), fma(a.y, b.y, c.y), fma(a.z, b.z, c.z),
+                      fma(a.w, b.w, c.w));
 }
 
 #define uint2 vector2<uint>

@@ -50,7 +50,8 @@ static void divide_along_depth(thin_plan *plan, const gpu_target *target,
             chunks = product->depth / plan->chunk;
     int64_t wanted = tuning->threads_per_unit * target->compute_units;
     int64_t most_chunks = longest_segment(target, product) / plan->chunk;
-    int64_t widest = gpu_min(gpu_min(gpu_power_of_two(chunks), most_chunks), group_size);
+    int64_t widest =
+        gpu_max(gpu_min(gpu_min(gpu_power_of_two(chunks), most_chunks), group_size), 1);
     plan->held = tuning->most_held;
     while (plan->held > 1 && columns / plan->held * widest < wanted)
         plan->held /= 2;
@@ -103,7 +104,7 @@ static bool choose(thin_plan *plan, const gpu_target *target, const gpu_product 
 {
     const gpu_thin_tuning *tuning = target->tuning.thin;
     int64_t rows = product->left.extent, piece = piece_size(plan);
-    if (!piece)
+    if (!piece || piece > longest_segment(target, product))
         return false;
     int64_t group_size = gpu_group_size(target, tuning->largest_group);
     plan->chunk = plan->along_depth ? piece : 1;
