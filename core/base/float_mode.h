@@ -21,6 +21,11 @@ static inline bool float_mode_is_default(void)
     uint64_t control;
     __asm__ volatile("mrs %0, fpcr" : "=r"(control));
     return control == 0;
+#elif defined(__arm__)
+    const uint32_t flags = 0xf800009f; /* of comparisons, saturation and exceptions */
+    uint32_t status;
+    __asm__ volatile("vmrs %0, fpscr" : "=r"(status));
+    return (status & ~flags) == 0;
 #else
     return false;
 #endif

@@ -3,6 +3,9 @@
 
 #include <string.h>
 
+/* A size_t holds the bytes of this many elements of any type. */
+#define MOST_ELEMENTS (SIZE_MAX > UINT32_MAX ? INT64_C(1) << 56 : (INT64_C(1) << 29) - 1)
+
 int64_t tn_shape_elements(tn_shape shape)
 {
     if (shape.rank < 0 || shape.rank > TN_MAX_RANK)
@@ -12,7 +15,7 @@ int64_t tn_shape_elements(tn_shape shape)
     for (int axis = 0; axis < shape.rank; axis++) {
         int64_t size = shape.sizes[axis];
         if (size < 0 || __builtin_mul_overflow(count, size ? size : 1, &count) ||
-            count > INT64_C(1) << 56)
+            count > MOST_ELEMENTS)
             return -1;
         empty |= size == 0;
     }

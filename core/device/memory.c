@@ -43,9 +43,12 @@ static void count_bytes(tn_device *device, uint64_t added)
     mutex_unlock(&device->state_lock);
 }
 
-/* Where Linux is set to overcommit, it maps any amount, and kills the process that touches it. */
+/* Where Linux is set to overcommit, it maps any amount, and kills the process that touches it. A
+ * 32-bit machine may have more memory than a pointer reaches. */
 static bool machine_has(uint64_t bytes)
 {
+    if (bytes > PTRDIFF_MAX)
+        return false;
     struct sysinfo machine;
     return sysinfo(&machine) != 0 ||
            bytes / machine.mem_unit <= (uint64_t)machine.totalram + machine.totalswap;

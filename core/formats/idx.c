@@ -72,7 +72,8 @@ static tn_status read_stream(tn_archive *archive, const char *name, const input_
     TN_TRY(read_header(stream, file, &type, &shape));
     int64_t elements = tn_shape_elements(shape);
     uint64_t bytes = (uint64_t)elements * tn_type_size(type);
-    FILE_REQUIRE(elements >= 0 && bytes / (gzdirect(stream) ? 1 : DEFLATE_BEST_RATIO) <= file->size,
+    FILE_REQUIRE(elements >= 0, "the shape %s is too large", tn_shape_format(shape).text);
+    FILE_REQUIRE(bytes / (gzdirect(stream) ? 1 : DEFLATE_BEST_RATIO) <= file->size,
                  "the file is cut short: its %" PRIu64 " bytes cannot hold %s%s", file->size,
                  tn_type_name(type), tn_shape_format(shape).text);
     FILE_REQUIRE(bytes <= ANY_RATIO_MIB << 20 || bytes / MOST_RATIO <= file->size,

@@ -130,7 +130,9 @@ static tn_status read_and_check_header(const input_file *file, npy_header *heade
     int64_t elements = tn_shape_elements(header->shape);
     *bytes = (uint64_t)elements * tn_type_size(header->type);
     uint64_t present = file->size - header->data_offset;
-    FILE_REQUIRE(elements >= 0 && *bytes <= present,
+    FILE_REQUIRE(elements >= 0, "the shape %s is negative or too large",
+                 tn_shape_format(header->shape).text);
+    FILE_REQUIRE(*bytes <= present,
                  "the file is cut short: its %" PRIu64 " bytes of data cannot hold %s%s", present,
                  tn_type_name(header->type), tn_shape_format(header->shape).text);
     FILE_REQUIRE(*bytes == present, "it holds more data than its header's %s%s",

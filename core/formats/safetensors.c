@@ -109,7 +109,9 @@ static tn_status parse_entry(const char *name, json_t *description, entry *tenso
         tensor->shape.sizes[axis] = json_is_integer(size) ? json_integer_value(size) : -1;
     }
     int64_t elements = tn_shape_elements(tensor->shape);
-    FILE_REQUIRE(elements >= 0, "tensor \"%.200s\" has an impossible shape", name);
+    FILE_REQUIRE(elements >= 0,
+                 "tensor \"%.200s\" has an impossible shape: %s is negative or too large", name,
+                 tn_shape_format(tensor->shape).text);
     FILE_REQUIRE(tensor->end - tensor->begin == elements * (int64_t)tn_type_size(tensor->type),
                  "the offsets of tensor \"%.200s\" do not fit %s%s", name,
                  is_unsigned(tensor->type) ? type_name : tn_type_name(tensor->type),

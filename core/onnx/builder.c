@@ -152,7 +152,8 @@ static tn_status set_known(tn_onnx_builder *builder, const onnx_value *value, co
 {
     onnx_slot *slot = onnx_slot_of(builder, value);
     tn_type type = tn_node_type(slot->node);
-    TRY_ALLOC(onnx_pool_count(&builder->pool, (size_t)onnx_count(slot->node), tn_type_size(type)));
+    TRY_ALLOC(
+        onnx_pool_count(&builder->pool, (uint64_t)onnx_count(slot->node), tn_type_size(type)));
     slot->known = data;
     slot->node = onnx_constant(builder->graph, type, tn_node_shape(slot->node), data);
     return TN_OK;

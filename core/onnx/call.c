@@ -220,7 +220,7 @@ static tn_status convert_input(onnx_call *call, size_t index, tn_type type, void
     *count = input ? onnx_count(input) : 0;
     if (!input)
         return TN_OK;
-    TRY_ALLOC(*items = onnx_pool_alloc(call->pool, (size_t)*count, tn_type_size(type)));
+    TRY_ALLOC(*items = onnx_pool_alloc(call->pool, (uint64_t)*count, tn_type_size(type)));
     tn_convert(*items, type, call->known[index], tn_node_type(input), (size_t)*count);
     return TN_OK;
 }

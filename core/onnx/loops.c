@@ -20,13 +20,15 @@ tn_status onnx_lay_out_bodies(onnx_step *step)
     if (step->op->variant == ONNX_LOOP)
         *loop = (onnx_loop){.first_operand = 2, .first_argument = 2, .first_result = 1};
     else if (step->op->variant == ONNX_SCAN)
-        *loop = (onnx_loop){.first_operand = call.opset < 9,
-                            .scanned = (size_t)onnx_int(&call, "num_scan_inputs", 0)};
-    else
-        loop->scanned = step->operand_count;
+        *loop = (onnx_loop){.first_operand = call.opset < 9};
+    const uint64_t scanned = step->op->variant == ONNX_LOOP ? 0
+                             : step->op->variant == ONNX_SCAN
+                                 ? (uint64_t)onnx_int(&call, "num_scan_inputs", 0)
+                                 : step->operand_count;
     size_t given = step->operand_count - loop->first_operand;
-    FILE_REQUIRE(loop->scanned <= given && (loop->scanned || step->op->variant == ONNX_LOOP),
+    FILE_REQUIRE(scanned <= given && (scanned || step->op->variant == ONNX_LOOP),
                  "its num_scan_inputs is missing, or does not fit its %zu inputs", given);
+    loop->scanned = (size_t)scanned;
     loop->carried = given - loop->scanned;
     const Onnx__GraphProto *body = step->bodies->graph;
     FILE_REQUIRE(body->n_input == loop->first_argument + given, "its body has %zu inputs, not %zu",

@@ -5,7 +5,7 @@
 
 enum { MOST_MIB = 256 };
 
-bool onnx_pool_count(onnx_pool *pool, size_t count, size_t size)
+bool onnx_pool_count(onnx_pool *pool, uint64_t count, size_t size)
 {
     bool fits = count <= (((size_t)MOST_MIB << 20) - pool->counted) / size;
     pool->has_refused |= !fits;
@@ -21,7 +21,7 @@ tn_status onnx_pool_explain(const onnx_pool *pool, tn_status status)
     return status;
 }
 
-void *onnx_pool_alloc(onnx_pool *pool, size_t count, size_t size)
+void *onnx_pool_alloc(onnx_pool *pool, uint64_t count, size_t size)
 {
     return onnx_pool_count(pool, count, size) ? arena_alloc(&pool->memory, count, size) : NULL;
 }

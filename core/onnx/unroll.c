@@ -248,7 +248,7 @@ static tn_status scan_entry(unrolling *self, onnx_slot *inputs, int64_t entry)
         tn_node first = self->stacked[i].items->node;
         onnx_slot zeros = {
             .node = tn_fill(self->builder->graph, tn_node_type(first), tn_node_shape(first), 0)};
-        TRY_ALLOC(onnx_pool_count(&self->builder->pool, (size_t)whole, 16 * sizeof zeros));
+        TRY_ALLOC(onnx_pool_count(&self->builder->pool, (uint64_t)whole, 16 * sizeof zeros));
         for (int64_t at = length; at < whole; at++)
             TRY_ALLOC(LIST_PUSH(&self->builder->pool.memory, self->stacked[i], zeros));
     }

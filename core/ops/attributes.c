@@ -23,9 +23,11 @@
 
 #define VALUE_FIELD(field) __typeof__(((tn_op *)0)->field)(field);
 #define POINTER_FIELD(field, bytes) VALUE_FIELD(field)
-_Static_assert(offsetof(tn_op, window) +
-                       sizeof(struct {EACH_ATTRIBUTE(VALUE_FIELD, POINTER_FIELD)}) ==
-                   sizeof(tn_op),
+typedef struct listed_op {
+    char before[offsetof(tn_op, window)];
+    EACH_ATTRIBUTE(VALUE_FIELD, POINTER_FIELD)
+} listed_op;
+_Static_assert(sizeof(listed_op) == sizeof(tn_op),
                "a field of tn_op is missing from EACH_ATTRIBUTE");
 
 #define VALUE_NUMBER(field) ATTRIBUTE_##field,

@@ -81,7 +81,7 @@ typedef struct tn_shape {
 #endif
 
 /* The number of elements, or -1 if the rank or a size is out of range or the sizes other than 0
- * multiply to more than 2^56. */
+ * multiply to more than 2^56, or on a 32-bit system to 2^29 or more. */
 TN_API int64_t tn_shape_elements(tn_shape shape);
 TN_API bool tn_shape_equal(tn_shape a, tn_shape b);
 

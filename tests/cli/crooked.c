@@ -28,7 +28,7 @@ static tn_status launch_crooked(void *device, const tn_launch *launch)
 static tn_status prepare(void *device, const tn_op *op, tn_kernel *kernel)
 {
     tn_status status = reference->ops->map(device, op, kernel);
-    if (kernel && op->kind == crooked_kind) {
+    if (kernel && (long)op->kind == crooked_kind) {
         launch_reference = kernel->launch;
         kernel->launch = launch_crooked;
         kernel->name = "\"odd\" \\ <b> & \xff";

@@ -49,7 +49,7 @@ static void sizes_past_the_limits_are_refused(void **state)
     tn_tensor *tensor;
     assert_fails(tn_tensor_new(cpu, TN_F32, TN_SHAPE(INT64_MAX, 4), &tensor), TN_BAD_ARGUMENT,
                  "too large");
-    assert_fails(tn_tensor_new(cpu, TN_F32, TN_SHAPE(INT64_C(1) << 55), &tensor), TN_OUT_OF_MEMORY,
+    assert_fails(tn_tensor_new(cpu, TN_F64, TN_SHAPE(BEYOND_MEMORY), &tensor), TN_OUT_OF_MEMORY,
                  "out of host memory");
     tensor = new_tensor(cpu, TN_F32, TN_SHAPE(0, 3), NULL);
     assert_ok(tn_tensor_read(tensor, 0, NULL, 0));

@@ -17,7 +17,7 @@ __attribute__((constructor)) static void start_no_threads(void)
 {
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, (size_t)1 << 60);
+    pthread_attr_setstacksize(&attributes, SIZE_MAX > UINT32_MAX ? UINT64_C(1) << 60 : 0xf0000000);
     pthread_setattr_default_np(&attributes);
     pthread_attr_destroy(&attributes);
 }

@@ -15,6 +15,16 @@ static void flush_to_zero(void)
 {
     _mm_setcsr(_mm_getcsr() | 0x8040); /* of results, and of operands */
 }
+#elif defined(__arm__)
+static uint64_t control_bits(void)
+{
+    return __builtin_arm_get_fpscr() & 0x07ffff00;
+}
+
+static void flush_to_zero(void)
+{
+    __builtin_arm_set_fpscr(__builtin_arm_get_fpscr() | 1 << 24);
+}
 #else
 static uint64_t control_bits(void)
 {

@@ -79,7 +79,7 @@ static void wrong_safetensors_headers_are_refused(void **state)
 #define TENSOR(name, type, shape, offsets)                                                         \
     "\"" name "\":{\"dtype\":\"" type "\",\"shape\":" shape ",\"data_offsets\":" offsets "}"
     static const char *const cases[][2] = {
-        {"{" TENSOR("w", "F32", "[1000000,1000000]", "[0,4000000000000]") "}",
+        {"{" TENSOR("w", "F32", "[20000,25000]", "[0,2000000000]") "}",
          "cut short in tensor \"w\""},
         {"{" TENSOR("w", "F32", "[4294967296,4294967296]", "[0,0]") "}", "impossible shape"},
         {"{" TENSOR("w", "F32", "[-1]", "[0,4]") "}", "impossible shape"},
@@ -232,8 +232,8 @@ static void wrong_npy_headers_are_refused(void **state)
 {
     (void)state;
     static const char *const cases[][3] = {
-        {"'<f4'", "(1000000, 1000000)", "cannot hold"},
-        {"'<f4'", "(99999999999999999999999,)", "cannot hold"},
+        {"'<f4'", "(20000, 25000)", "cannot hold"},
+        {"'<f4'", "(99999999999999999999999,)", "too large"},
         {"'<f4'", "(-1,)", "tuple of sizes"},
         {"'<f4'", "(1,1,1,1,1,1,1,1,1)", "8 axes"},
         {"'|u1'", "(3,)", "more data"},
@@ -264,10 +264,10 @@ static void idx_may_be_plain_or_gzipped(void **state)
         assert_reads(tn_archive_read_idx, paths[i], TN_I16, TN_SHAPE(1, 2), (int16_t[]){258, -2});
         assert_every_cut_refused(tn_archive_read_idx, paths[i]);
     }
-    put_bytes("file", "w", "\0\0\x08\2\x7f\0\0\0\0\0\1\0data", 16);
+    put_bytes("file", "w", "\0\0\x08\2\0\x1f\0\0\0\0\1\0data", 16);
     assert_exits(shell("gzip <file >packed"), 0);
     for (size_t i = 0; i < COUNT_OF(paths); i++)
-        assert_refused(tn_archive_read_idx, paths[i], "cannot hold u8[2130706432, 256]");
+        assert_refused(tn_archive_read_idx, paths[i], "cannot hold u8[2031616, 256]");
 }
 
 static void the_wrong_kind_of_file_is_named(void **state)

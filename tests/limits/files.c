@@ -80,19 +80,19 @@ static void a_name_may_be_long(void **state)
 static void a_claim_beyond_the_file_is_refused(void **state)
 {
     (void)state;
-    assert_fails(read_header("{\"w\":{\"dtype\":\"U8\",\"shape\":[2000000000],", "", 0,
+    assert_fails(read_header("{\"w\":{\"dtype\":\"F32\",\"shape\":[500000000],", "", 0,
                              "\"data_offsets\":[0,2000000000]}}"),
                  TN_BAD_FILE, "cut short");
-    static const char npy[] = "\x93NUMPY\1\0\x3d\0{'descr':'|u1','fortran_order':True,"
-                              "'shape':(40000,50000,)}  ";
+    static const char npy[] = "\x93NUMPY\1\0\x3d\0{'descr':'<f4','fortran_order':True,"
+                              "'shape':(20000,25000,)}  ";
     put_bytes("file", "w", npy, sizeof npy - 1);
     assert_fails(tn_archive_read_npy(archive, "x", "file"), TN_BAD_FILE,
-                 "cannot hold u8[40000, 50000]");
+                 "cannot hold f32[20000, 25000]");
     put_bytes("file", "w", "\x93NUMPY\2\0\xff\xff\xff\x7f{", 13);
     assert_fails(tn_archive_read_npy(archive, "x", "file"), TN_BAD_FILE, "limit of 10000 bytes");
-    put_bytes("file", "w", "\0\0\x08\1\x80\0\0\0data", 12);
+    put_bytes("file", "w", "\0\0\x0d\1\x1f\0\0\0data", 12);
     assert_fails(tn_archive_read_idx(archive, "x", "file"), TN_BAD_FILE,
-                 "cannot hold u8[2147483648]");
+                 "cannot hold f32[520093696]");
     put_bytes("file", "w", "\0\0\x08\x09", 4);
     assert_fails(tn_archive_read_idx(archive, "x", "file"), TN_BAD_FILE,
                  "9 axes, and the limit is 8");
@@ -111,7 +111,7 @@ static void a_gzip_bomb_is_refused(void **state)
     (void)state;
     static char zeros[8 << 20];
     put_gzipped("zeros", zeros, sizeof zeros);
-    put_gzipped("file", "\0\0\x08\1\x80\0\0\0", 8);
+    put_gzipped("file", "\0\0\x0d\1\x1f\xff\xff\xff", 8);
     assert_exits(shell("yes zeros | head -256 | xargs cat >>file"), 0);
     assert_fails(tn_archive_read_idx(archive, "x", "file"), TN_BAD_FILE, "unpack it first");
     put_gzipped("file", "\0\0\x08\1\0\x80\0\0", 8);

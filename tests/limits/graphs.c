@@ -26,11 +26,11 @@ static void a_tensor_is_bounded(void **state)
     } tensors[] = {
         {{TN_MAX_RANK + 1, {1, 1, 1, 1, 1, 1, 1, 1}}, TN_BAD_ARGUMENT, "rank"},
         {TN_SHAPE(1 << 28, (1 << 28) + 1), TN_BAD_ARGUMENT, "too large"},
-        {TN_SHAPE(1 << 22, 1 << 22), TN_OUT_OF_MEMORY, "out of host memory for"},
+        {TN_SHAPE(BEYOND_MEMORY), TN_OUT_OF_MEMORY, "out of host memory for"},
     };
     for (size_t i = 0; i < COUNT_OF(tensors); i++) {
         tn_graph *graph = tn_graph_new(set);
-        tn_output(tn_exp(tn_input(graph, "x", TN_F32, tensors[i].shape)), "y");
+        tn_output(tn_exp(tn_input(graph, "x", TN_F64, tensors[i].shape)), "y");
         assert_fails(compile(graph), tensors[i].status, tensors[i].reason);
     }
 }

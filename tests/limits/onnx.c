@@ -114,16 +114,17 @@ static tn_status run_generator(const char *generator, int log_count, const char 
 static void a_result_that_no_machine_holds_is_refused(void **state)
 {
     (void)state;
+    const int log_count = SIZE_MAX > UINT32_MAX ? 42 : 28;
     for (size_t i = 0; i < COUNT_OF(generators); i++) {
-        assert_fails(run_generator(generators[i], 42, "output big i64[]"), TN_OUT_OF_MEMORY,
+        assert_fails(run_generator(generators[i], log_count, "output big i64[]"), TN_OUT_OF_MEMORY,
                      "out of host memory for");
     }
     assert_fails(run_generator(generators[0], 60, "output big i64[]"), TN_BAD_ARGUMENT,
                  "too large");
-    assert_fails(run_draft(context, "opset 13; tensor w u8[2000000000] 1; output w u8[]"),
-                 TN_BAD_FILE, "it has 1 bytes of data");
-    assert_fails(run_draft(context, "opset 13; external w u8[2000000000] location=model.onnx;"
-                                    "output w u8[]"),
+    assert_fails(run_draft(context, "opset 13; tensor w f32[500000000] 1; output w f32[]"),
+                 TN_BAD_FILE, "it has 4 bytes of data");
+    assert_fails(run_draft(context, "opset 13; external w f32[500000000] location=model.onnx;"
+                                    "output w f32[]"),
                  TN_BAD_FILE, "truncated");
 }
 

@@ -168,7 +168,7 @@ static void fussy(tn_node ids)
         x = tn_reshape(x, TN_SHAPE(2, WIDTH));
     tn_output(x, "y");
     if (length == 17)
-        tn_output(tn_broadcast(tn_sum(x), TN_SHAPE(1 << 24, 1 << 24)), "huge");
+        tn_output(tn_broadcast(tn_cast(tn_sum(x), TN_F64), TN_SHAPE(BEYOND_MEMORY)), "huge");
 }
 
 static void a_failed_run_names_its_cause_and_spoils_nothing(void **state)

@@ -13,6 +13,9 @@
 
 #define COUNT_OF(array) (sizeof(array) / sizeof(__typeof__((array)[0])))
 
+/* A tensor may have this many elements, but as f64 no machine has room for them. */
+#define BEYOND_MEMORY (SIZE_MAX > UINT32_MAX ? INT64_C(1) << 44 : (INT64_C(1) << 29) - 64)
+
 #define assert_ok(call) check_status(call, TN_OK, NULL, __FILE__, __LINE__)
 /* The call fails with `status`, and its reason contains `text`. */
 #define assert_fails(call, status, text) check_status(call, status, text, __FILE__, __LINE__)

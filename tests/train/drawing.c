@@ -74,7 +74,7 @@ static void a_weight_takes_no_memory_before_its_first_use(void **state)
     tn_context *context = open_or_skip("cpu", 0);
     tn_parameters *set = tn_parameters_new(context);
     tn_graph *graph = tn_graph_new(set);
-    tn_weight(graph, "w", TN_F32, TN_SHAPE(1 << 20, 1 << 20), TN_NORMAL, 0, 1);
+    tn_weight(graph, "w", TN_F64, TN_SHAPE(BEYOND_MEMORY), TN_NORMAL, 0, 1);
     assert_ok(tn_parameters_initialize(set, "w", TN_UNIFORM, 0, 1));
     assert_int_equal(tn_device_take_peak_memory(tn_context_device(context, 0)), 0);
     tn_graph_free(graph);

@@ -69,21 +69,26 @@ static int64_t element_at(value x, size_t index)
     return element;
 }
 
-/* Newton's divided differences, which are whole for whole coefficients. */
-static bool fit_polynomial(const int64_t *sizes, const __int128 *points, int64_t *coefficients)
+/* Newton's divided differences, which are whole for whole coefficients. Points are taken relative
+ * to the first, and must be near enough that nothing overflows with the sampled sizes. */
+static bool fit_polynomial(const int64_t *sizes, const int64_t *points, int64_t *coefficients)
 {
-    const __int128 slope = (points[1] - points[0]) / (sizes[1] - sizes[0]);
-    const __int128 next_slope = (points[2] - points[1]) / (sizes[2] - sizes[1]);
-    const __int128 square = (next_slope - slope) / (sizes[2] - sizes[0]);
-    const __int128 linear = slope - square * (sizes[0] + sizes[1]);
-    coefficients[0] = (int64_t)(points[0] - (linear + square * sizes[0]) * sizes[0]);
-    coefficients[1] = (int64_t)linear;
-    coefficients[2] = (int64_t)square;
-    bool fits = true;
+    const int64_t farthest = INT64_C(1) << 48;
+    int64_t rises[SAMPLED_BATCHES];
     for (int i = 0; i < SAMPLED_BATCHES; i++)
-        fits &=
-            coefficients[0] + ((__int128)coefficients[2] * sizes[i] + coefficients[1]) * sizes[i] ==
-            points[i];
+        if (__builtin_sub_overflow(points[i], points[0], &rises[i]) || rises[i] > farthest ||
+            rises[i] < -farthest)
+            return false;
+    const int64_t slope = rises[1] / (sizes[1] - sizes[0]);
+    const int64_t next_slope = (rises[2] - rises[1]) / (sizes[2] - sizes[1]);
+    const int64_t square = (next_slope - slope) / (sizes[2] - sizes[0]);
+    const int64_t linear = slope - square * (sizes[0] + sizes[1]);
+    const int64_t first = (linear + square * sizes[0]) * sizes[0];
+    coefficients[1] = linear;
+    coefficients[2] = square;
+    bool fits = !__builtin_sub_overflow(points[0], first, &coefficients[0]);
+    for (int i = 0; i < SAMPLED_BATCHES; i++)
+        fits &= (linear + square * sizes[i]) * sizes[i] - first == rises[i];
     return fits;
 }
 
@@ -94,7 +99,7 @@ static value as_polynomial(const opening *self, const value *samples)
     int64_t terms[TERMS][TN_MAX_RANK];
     bool is_used[TERMS] = {false, true, false};
     for (size_t at = 0; at < count; at++) {
-        __int128 points[SAMPLED_BATCHES];
+        int64_t points[SAMPLED_BATCHES];
         int64_t coefficients[TERMS];
         for (int i = 0; i < SAMPLED_BATCHES; i++)
             points[i] = element_at(samples[i], at);

@@ -97,7 +97,7 @@ static tn_status count_pool(onnx_call *call, tn_node rows, tn_node *counts)
     tn_node pool;
     TN_TRY(onnx_vector(call, "pool_int64s", TN_I64, &pool));
     onnx_list starts = onnx_ints(call, "ngram_counts");
-    tn_node *parts = onnx_pool_alloc(call->pool, (size_t)starts.count, sizeof(tn_node));
+    tn_node *parts = onnx_pool_alloc(call->pool, (uint64_t)starts.count, sizeof(tn_node));
     TRY_ALLOC(parts);
     for (int64_t n = 1; n <= starts.count; n++) {
         int64_t start = starts.items[n - 1],

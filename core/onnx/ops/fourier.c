@@ -22,7 +22,7 @@ static double overshoot(double angle)
 static tn_node roots(onnx_call *call, tn_type type, int64_t length, bool inverse, bool is_chirp)
 {
     size_t size = 2 * tn_type_size(type);
-    char *data = onnx_pool_alloc(call->pool, (size_t)length, size);
+    char *data = onnx_pool_alloc(call->pool, (uint64_t)length, size);
     if (!data)
         return tn_graph_fail(call->graph, TN_OUT_OF_MEMORY, "no memory for a transform's factors");
     for (int64_t i = 0; i < length; i++) {

@@ -73,7 +73,7 @@ static tn_node through_quantized(const onnx_call *call, tn_node x, size_t layer)
                                          onnx_size(scales, onnx_rank(scales) - 1)),
                            blocks);
     scales = tn_reshape(scales, blocks);
-    tn_node *results = onnx_pool_alloc(call->pool, (size_t)experts, sizeof(tn_node));
+    tn_node *results = onnx_pool_alloc(call->pool, (uint64_t)experts, sizeof(tn_node));
     if (!results)
         return tn_graph_fail(call->graph, TN_OUT_OF_MEMORY, "no memory for its experts");
     for (int64_t i = 0; i < experts; i++)

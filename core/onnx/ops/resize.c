@@ -191,7 +191,7 @@ enum {
 static tn_status pick_nearest(onnx_call *call, const method *how, const axis_change *change,
                               tn_node *x)
 {
-    int32_t *positions = onnx_pool_alloc(call->pool, (size_t)change->to, sizeof *positions);
+    int32_t *positions = onnx_pool_alloc(call->pool, (uint64_t)change->to, sizeof *positions);
     TRY_ALLOC(positions);
     int64_t repeats = change->to / change->from;
     bool only_repeats = change->to % change->from == 0;
@@ -225,8 +225,8 @@ static tn_status interpolate(onnx_call *call, const method *how, const axis_chan
     double radius = ceil((how->mode == LINEAR ? 1 : 2) / squeeze);
     TN_TRY(check_table(2 * radius * (double)change->to));
     int64_t taps = 2 * (int64_t)radius, to = change->to;
-    int32_t *positions = onnx_pool_alloc(call->pool, (size_t)(taps * to), sizeof *positions);
-    double *weights = onnx_pool_alloc(call->pool, (size_t)(taps * to), sizeof *weights);
+    int32_t *positions = onnx_pool_alloc(call->pool, (uint64_t)(taps * to), sizeof *positions);
+    double *weights = onnx_pool_alloc(call->pool, (uint64_t)(taps * to), sizeof *weights);
     TRY_ALLOC(positions && weights);
     for (int64_t i = 0; i < to; i++) {
         double centre = source_position(how, change, (double)i), sum = 0;
@@ -241,7 +241,7 @@ static tn_status interpolate(onnx_call *call, const method *how, const axis_chan
             weights[tap * to + i] /= sum;
     }
     tn_type type = tn_node_type(*x);
-    void *narrow = onnx_pool_alloc(call->pool, (size_t)(taps * to), tn_type_size(type));
+    void *narrow = onnx_pool_alloc(call->pool, (uint64_t)(taps * to), tn_type_size(type));
     TRY_ALLOC(narrow);
     tn_convert(narrow, type, weights, TN_F64, (size_t)(taps * to));
     /* A few taps are gathered one by one, so that each adds its term as it goes. */
@@ -284,7 +284,7 @@ static tn_status resize_axis(onnx_call *call, const method *how, const axis_chan
 static tn_status extrapolate(onnx_call *call, const method *how, const axis_change *change,
                              int64_t axis, tn_node *x)
 {
-    bool *inside = onnx_pool_alloc(call->pool, (size_t)change->to, sizeof *inside);
+    bool *inside = onnx_pool_alloc(call->pool, (uint64_t)change->to, sizeof *inside);
     TRY_ALLOC(inside);
     for (int64_t i = 0; i < change->to; i++) {
         float position = (float)source_position(how, change, (double)i);

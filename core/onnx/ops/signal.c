@@ -127,7 +127,7 @@ static tn_status cosine_window(onnx_call *call)
     TN_TRY(onnx_input_int(call, 0, &length));
     TN_TRY(check_length(length));
     int64_t period = length - !onnx_int(call, "periodic", 1);
-    double *values = onnx_pool_alloc(call->pool, (size_t)length, sizeof *values);
+    double *values = onnx_pool_alloc(call->pool, (uint64_t)length, sizeof *values);
     TRY_ALLOC(values);
     for (int64_t i = 0; i < length; i++) {
         double angle = period ? 2 * M_PI * (double)i / (double)period : M_PI;
@@ -160,8 +160,8 @@ static tn_status mel_weight_matrix(onnx_call *call)
     TN_TRY(check_length(length));
     REQUIRE(rate > 0 && lowest >= 0 && highest >= lowest, "its rate or its edges are out of range");
     int64_t bins = length / 2 + 1;
-    double *edges = onnx_pool_alloc(call->pool, (size_t)bands + 2, sizeof *edges);
-    double *values = onnx_pool_alloc(call->pool, (size_t)(bins * bands), sizeof *values);
+    double *edges = onnx_pool_alloc(call->pool, (uint64_t)bands + 2, sizeof *edges);
+    double *values = onnx_pool_alloc(call->pool, (uint64_t)(bins * bands), sizeof *values);
     TRY_ALLOC(edges && values);
     double first = log1p(lowest / corner);
     double step = (log1p(highest / corner) - first) / (double)(bands + 2);

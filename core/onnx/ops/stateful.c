@@ -116,7 +116,7 @@ static tn_status linear_attention(onnx_call *call)
     tn_node state = past ? tn_cast(past, TN_F32) : tn_fill(call->graph, TN_F32, shape, 0);
     REQUIRE(tn_shape_equal(tn_node_shape(state), shape), "the past state is not %s",
             tn_shape_format(shape).text);
-    tn_node *results = onnx_pool_alloc(call->pool, (size_t)tokens + 1, 2 * sizeof(tn_node));
+    tn_node *results = onnx_pool_alloc(call->pool, (uint64_t)tokens + 1, 2 * sizeof(tn_node));
     TRY_ALLOC(results);
     tn_node *states = results + tokens + 1;
     int64_t width = heads * onnx_size(in.queries, 3) * value_size;

@@ -23,7 +23,7 @@ static tn_status read_branches(onnx_call *call, forest *trees)
         REQUIRE(ids.count == trees->nodes && is_leaf.count == ids.count,
                 "its lists of nodes differ in length");
         TRY_ALLOC(trees->next[side] =
-                      onnx_pool_alloc(call->pool, (size_t)ids.count, sizeof(int64_t)));
+                      onnx_pool_alloc(call->pool, (uint64_t)ids.count, sizeof(int64_t)));
         for (int64_t i = 0; i < ids.count; i++) {
             REQUIRE(ids.items[i] >= 0 && ids.items[i] < (is_leaf.items[i] ? INT32_MAX : ids.count),
                     "a branch leads to no node");
@@ -36,7 +36,7 @@ static tn_status read_branches(onnx_call *call, forest *trees)
 /* Raises each node above its children until nothing changes. */
 static tn_status count_levels(onnx_call *call, const forest *trees, int64_t *levels)
 {
-    int64_t *heights = onnx_pool_alloc(call->pool, (size_t)trees->nodes, sizeof *heights);
+    int64_t *heights = onnx_pool_alloc(call->pool, (uint64_t)trees->nodes, sizeof *heights);
     TRY_ALLOC(heights);
     *levels = 1;
     for (bool has_risen = true; has_risen;) {
@@ -65,14 +65,14 @@ static tn_status read_members(onnx_call *call, tn_type type, forest *trees)
     if (onnx_attribute(call, "membership_values"))
         TN_TRY(onnx_array(call, "membership_values", &listed));
     int64_t count = tn_shape_elements(listed.shape), width = 1;
-    double *values = onnx_pool_alloc(call->pool, (size_t)count, sizeof *values);
+    double *values = onnx_pool_alloc(call->pool, (uint64_t)count, sizeof *values);
     TRY_ALLOC(values);
     tn_convert(values, TN_F64, listed.data, listed.type, (size_t)count);
     for (int64_t i = 0, run = 0; i < count; i++) {
         run = isnan(values[i]) ? 0 : run + 1;
         width = run > width ? run : width;
     }
-    double *table = onnx_pool_alloc(call->pool, (size_t)(trees->nodes * width), sizeof *table);
+    double *table = onnx_pool_alloc(call->pool, (uint64_t)(trees->nodes * width), sizeof *table);
     TRY_ALLOC(table);
     for (int64_t node = 0, next = 0; node < trees->nodes; node++) {
         bool is_set = ((const uint8_t *)tests.data)[node] == MEMBER;

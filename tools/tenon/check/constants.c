@@ -63,9 +63,9 @@ static uint16_t emit_constant(program *p, tn_type type, size_t number)
     static const double reals[CONSTANT_COUNT] = {0,   -0.0,     1,         -1,  2,    -4, 0.5, 3,
                                                  0.1, INFINITY, -INFINITY, NAN, 0.25, -3, 10};
     static const int64_t integers[CONSTANT_COUNT] = {
-        0,         1,         -1,        3,        -7,
-        64,        INT32_MAX, INT32_MIN, 1L << 31, -(1L << 40) - 5,
-        INT64_MAX, INT64_MIN, 31,        32,       3000000000};
+        0,         1,         -1,        3,         -7,
+        64,        INT32_MAX, INT32_MIN, 1LL << 31, -(1LL << 40) - 5,
+        INT64_MAX, INT64_MIN, 31,        32,        3000000000};
     tn_instruction constant = {.code = TN_CODE_CONSTANT, .type = type};
     if (tn_type_is_float(type))
         constant.immediate.real = (float)reals[number];

@@ -27,11 +27,11 @@ static const double special_reals[] = {
 };
 
 static const int64_t special_integers[] = {
-    0,         1,         -1,        2,        -2,        7,
-    -7,        31,        32,        33,       63,        64,
-    127,       128,       255,       256,      -128,      -129,
-    32767,     32768,     65536,     46341,    16777217,  INT32_MAX,
-    INT32_MIN, INT64_MAX, INT64_MIN, 1L << 32, -16777219, (1L << 53) + 1,
+    0,         1,         -1,        2,         -2,        7,
+    -7,        31,        32,        33,        63,        64,
+    127,       128,       255,       256,       -128,      -129,
+    32767,     32768,     65536,     46341,     16777217,  INT32_MAX,
+    INT32_MIN, INT64_MAX, INT64_MIN, 1LL << 32, -16777219, (1LL << 53) + 1,
 };
 
 /* The first two inputs together go through every pair. */

@@ -75,7 +75,8 @@ static void store_value(check_case *c, program *p, uint16_t id, tn_type type, bo
 static void store_constants(check_case *c, program *p, tn_type type)
 {
     static const double reals[] = {3e38, 1e-30, -0.0, 0.1, INFINITY, -INFINITY, NAN};
-    static const int64_t integers[] = {0, -1, INT32_MAX, INT32_MIN, 1L << 32, INT64_MAX, INT64_MIN};
+    static const int64_t integers[] = {0,         -1,        INT32_MAX, INT32_MIN,
+                                       1LL << 32, INT64_MAX, INT64_MIN};
     for (size_t i = 0; i < COUNT_OF(reals); i++) {
         tn_instruction constant = {.code = TN_CODE_CONSTANT, .type = type};
         if (tn_type_is_float(type))

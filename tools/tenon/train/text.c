@@ -11,7 +11,7 @@
 enum { DEFAULT_LAYERS = 4, DEFAULT_TOKENS = 64, TEST_SHARE = 10, NO_LABEL = -1 };
 enum { INPUT_TEXT, INPUT_LABELS };
 
-static const uint64_t most_bytes = UINT64_C(1) << 32;
+static const uint64_t most_bytes = UINT64_C(1) << (SIZE_MAX > UINT32_MAX ? 32 : 30);
 /* No weight's shape tells the number of heads, so it is saved beside them. */
 static const char heads_name[] = "n_head";
 
