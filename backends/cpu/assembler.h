@@ -32,8 +32,9 @@ static inline int scratch_register(const assembler *self, int argument)
     return self->registers - SCRATCH_REGISTERS + argument;
 }
 
-/* How many vector registers code for that many f32 lanes may use; 0 if none can be made. */
-int usable_registers(int lanes);
+/* For code that goes with routines of that many f32 lanes. Without registers if none can be made.
+ */
+assembler assembler_for(int lanes);
 
 void emit_entry(assembler *self);
 void emit_return(assembler *self);

@@ -24,10 +24,11 @@ static void operate(assembler *self, uint32_t opcode, int target, int a, int b)
                         vector_register(target));
 }
 
-int usable_registers(int lanes)
+/* Processors with SVE run the same code. */
+assembler assembler_for(int lanes)
 {
     (void)lanes;
-    return 32 - SAVED_REGISTERS;
+    return (assembler){.lanes = 4, .registers = 32 - SAVED_REGISTERS};
 }
 
 void emit_entry(assembler *self)

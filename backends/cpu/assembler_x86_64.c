@@ -93,9 +93,10 @@ static void shift(assembler *self, int direction, int target, int source, int bi
     EMIT(self, bits);
 }
 
-int usable_registers(int lanes)
+assembler assembler_for(int lanes)
 {
-    return lanes == AVX512_LANES ? 32 : lanes == AVX512_LANES / 2 ? 16 : 0;
+    const int registers = lanes == AVX512_LANES ? 32 : lanes == AVX512_LANES / 2 ? 16 : 0;
+    return (assembler){.lanes = lanes, .registers = registers};
 }
 
 void emit_entry(assembler *self)

@@ -100,8 +100,8 @@ static blas_layout layout_of(const cpu_matrix *matrix)
 bool blas_accepts(const cpu_product *product)
 {
     const cpu_matrix *left = &product->left.matrix, *right = &product->right.matrix;
-    /* With AVX2 and AVX-512 the f32 micro-kernel is the faster one. */
-    bool preferred = left->type == TN_F64 || (left->type == TN_F32 && product->typed->lanes < 8);
+    bool preferred =
+        left->type == TN_F64 || (left->type == TN_F32 && !product->typed->outruns_blas);
     int64_t side = smaller(view_size(&left->rows), view_size(&right->columns));
     if (!preferred || smaller(side, product->depth) < SMALLEST_SIDE || !layout_of(left).pitch ||
         !layout_of(right).pitch)

@@ -285,12 +285,11 @@ static bool make_code(cpu_kernel *kernel, chain_builder *builder)
 
 void join_chains(cpu_kernel *kernel, cpu_stream *stream, const tn_expr *expr)
 {
-    const int lanes = (int)kernel->routines->typed[TN_F32]->lanes;
+    const assembler out = assembler_for((int)kernel->routines->typed[TN_F32]->lanes);
     const int64_t elements = stream->rows * stream->columns;
-    if (!kernel->device->compiles_chains || !usable_registers(lanes) || elements < FEWEST_ELEMENTS)
+    if (!kernel->device->compiles_chains || !out.registers || elements < FEWEST_ELEMENTS)
         return;
-    chain_builder builder = {.out = {.lanes = lanes, .registers = usable_registers(lanes)},
-                             .stream = stream};
+    chain_builder builder = {.out = out, .stream = stream};
     cpu_step *steps = stream->steps;
     for (uint32_t i = 0; i < stream->uniform_end; i++)
         builder.is_uniform[steps[i].value] = true;

@@ -45,7 +45,7 @@ typedef struct cpu_kernel {
     const struct cpu_recipe *recipe;
     const char *name;
     double cycles; /* a rough estimate of one launch on one core */
-    size_t shared_bytes, worker_bytes;
+    uint64_t shared_bytes, worker_bytes;
     bool out_of_memory;
     arena memory;
     const tn_layout **layouts; /* as in tn_kernel */
@@ -125,7 +125,7 @@ tn_status time_launches(void *device, const tn_launch *const *launches, size_t c
                         tn_interval *intervals);
 
 /* Zeroed memory that lives as long as the kernel. On NULL the kernel is marked as failed. */
-void *kernel_allocate(cpu_kernel *kernel, size_t bytes);
+void *kernel_allocate(cpu_kernel *kernel, uint64_t bytes);
 
 /* While preparing: set scratch memory aside, and give its offset from cpu_job.shared or from a
  * task's `memory`. It is aligned to a cache line. */

@@ -14,16 +14,55 @@ typedef struct instruction_set {
 /* Each table goes from the slowest to the fastest. */
 #if defined(__aarch64__)
 #include <sys/auxv.h>
+#include <sys/prctl.h>
 
 static bool has_dot_product(void)
 {
     return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
 }
 
+#if defined(WITH_SVE)
+/* Kernels for one length of vector are wrong with any other. Workers inherit the length. */
+static bool has_sve_of(int bits)
+{
+    const int setting = prctl(PR_SVE_GET_VL, 0L, 0L, 0L, 0L);
+    return setting >= 0 && (setting & PR_SVE_VL_LEN_MASK) * 8 == bits;
+}
+
+static bool has_sve256(void)
+{
+    return has_sve_of(256);
+}
+
+static bool has_sve512(void)
+{
+    return has_sve_of(512);
+}
+
+#define NAMES "neon, neondot, sve256, sve512"
+#else
 #define NAMES "neon, neondot"
+#endif
 static const instruction_set sets_known[] = {
     {"neon", &routines_neon, &words_neon, NULL},
     {"neondot", &routines_neon, &words_neondot, has_dot_product},
+#if defined(WITH_SVE)
+    {"sve256", &routines_sve256, &words_sve256, has_sve256},
+    {"sve512", &routines_sve512, &words_sve512, has_sve512},
+#endif
+};
+#elif defined(__arm__)
+#include <sys/auxv.h>
+
+static bool has_neon(void)
+{
+    return getauxval(AT_HWCAP) & HWCAP_ARM_NEON;
+}
+
+#define NAMES "vfp, neon"
+static const instruction_set sets_known[] = {
+    {"vfp", &routines_vfp, &words_vfp, NULL},
+    {"neon", &routines_neon, &words_neon, has_neon},
 };
 #elif defined(ONLY_SSE2)
 #define NAMES "sse2"

@@ -56,14 +56,15 @@ static const cpu_recipe *choose_recipe(const cpu_device *device, const tn_op *op
     return op->kind == TN_OP_CONV_BACKPROP_WEIGHTS ? &winograd_weights_recipe : &winograd_recipe;
 }
 
-void *kernel_allocate(cpu_kernel *kernel, size_t bytes)
+void *kernel_allocate(cpu_kernel *kernel, uint64_t bytes)
 {
-    void *memory = arena_alloc(&kernel->memory, 1, bytes);
+    void *memory = bytes <= PTRDIFF_MAX ? arena_alloc(&kernel->memory, 1, bytes) : NULL;
     kernel->out_of_memory |= !memory;
     return memory;
 }
 
-static size_t reserve(size_t *total, int64_t bytes)
+/* An offset that does not fit is never used, as the total cannot then be allocated. */
+static size_t reserve(uint64_t *total, int64_t bytes)
 {
     size_t offset = *total;
     *total += round_up(bytes, CACHE_LINE);

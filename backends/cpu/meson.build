@@ -2,6 +2,8 @@
 openblas = dependency('openblas').partial_dependency(compile_args: true, includes: true)
 sleef = dependency('sleef')
 
+cpu_arguments = []
+chain_sources = ['chain.c', 'assembler_' + host_machine.cpu_family() + '.c']
 if host_machine.cpu_family() == 'x86_64'
   avx2_arguments = ['-mavx2', '-mfma', '-mf16c']
   instruction_sets = {
@@ -18,11 +20,24 @@ if host_machine.cpu_family() == 'x86_64'
 elif host_machine.cpu_family() == 'aarch64'
   instruction_sets = {'neon': []}
   dot_extensions = {'neondot': ['-march=armv8.2-a+dotprod']}
+  # The kernels need a known length of vector. With 128 bits, SVE has no more lanes than NEON.
+  if cc.has_argument('-msve-vector-bits=256') and cc.has_function('Sleef_sinfx_u35sve', dependencies: sleef)
+    foreach bits : ['256', '512']
+      instruction_sets += {'sve' + bits: ['-march=armv8.2-a+sve', '-msve-vector-bits=' + bits]}
+    endforeach
+    cpu_arguments += '-DWITH_SVE'
+  endif
+elif host_machine.cpu_family() == 'arm' and cc.get_id() == 'gcc' # see kernels/cpu/flush.h
+  instruction_sets = {
+    'vfp': ['-march=armv7-a', '-mfpu=vfpv3-d16'],
+    'neon': ['-march=armv7-a', '-mfpu=neon'],
+  }
+  dot_extensions = {}
+  chain_sources = ['no_chains.c']
 else
-  error('The CPU plugin has kernels for x86-64 and AArch64 only')
+  error('The CPU plugin has kernels only for x86-64, AArch64 and, with GCC, ARMv7')
 endif
 
-cpu_arguments = []
 # Fuzzing and the search for races need no wide vectors, whose instrumented kernels compile slowly.
 if host_machine.cpu_family() == 'x86_64' and (get_option('fuzz') or get_option('b_sanitize') == 'thread')
   instruction_sets = {'sse2': instruction_sets['sse2']}
@@ -66,13 +81,12 @@ endforeach
 plugins += {
   'cpu': {
     'sources': files(
-      'assembler_' + host_machine.cpu_family() + '.c',
+      chain_sources,
       'attention.c',
       'attention_backprop.c',
       'attention_scores.c',
       'bands.c',
       'blas.c',
-      'chain.c',
       'combine.c',
       'conv.c',
       'conv_input.c',

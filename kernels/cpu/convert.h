@@ -58,7 +58,7 @@ INLINE vector widen_f16(half_vector halves)
     return (vector)_mm512_cvtph_ps((__m256i)halves);
 #elif defined(__AVX2__)
     return (vector)_mm256_cvtph_ps((__m128i)halves);
-#elif defined(__ARM_NEON)
+#elif defined(__aarch64__) && VECTOR_BYTES == 16
     return (vector)vcvt_f32_f16((float16x4_t)halves);
 #else
     vector bits = from_halves(halves), magnitude = bits & 0x7fff;
@@ -75,7 +75,7 @@ INLINE half_vector narrow_f16(vector value)
     return (half_vector)_mm512_cvtps_ph((__m512)value, 0);
 #elif defined(__AVX2__)
     return (half_vector)_mm256_cvtps_ph((__m256)value, 0);
-#elif defined(__ARM_NEON)
+#elif defined(__aarch64__) && VECTOR_BYTES == 16
     return (half_vector)vcvt_f16_f32((float32x4_t)value);
 #else
     vector magnitude = value & 0x7fffffff;
@@ -93,7 +93,11 @@ INLINE vector widen_lanes(const tn_type type, vector bits)
 {
     switch (type) {
     case TN_F16:
+#if __ARM_FEATURE_SVE_BITS
+        return FROM_SVE(vector, svcvt_f32_x(svptrue_b32(), svreinterpret_f16(TO_SVE(bits))));
+#else
         return widen_f16(to_halves(bits));
+#endif
     case TN_BF16:
         return bits << 16;
     case TN_I16:
@@ -112,7 +116,11 @@ INLINE vector widen_lanes(const tn_type type, vector bits)
 INLINE vector narrow_lanes(const tn_type type, vector value)
 {
     if (type == TN_F16)
+#if __ARM_FEATURE_SVE_BITS
+        return FROM_SVE(vector, svcvt_f16_x(svptrue_b32(), svreinterpret_f32(TO_SVE(value))));
+#else
         return from_halves(narrow_f16(value));
+#endif
     if (type != TN_BF16)
         return value;
     lane_mask is_nan = (lane_mask)(value & 0x7fffffff) > 0x7f800000;
@@ -132,6 +140,12 @@ INLINE vector load_stored(const tn_type type, const char *source, int64_t stride
     const int64_t size = (int64_t)tn_type_size(type);
     if (stride == 1 && size == 4)
         return load_part((const scalar *)source, count);
+#if __ARM_FEATURE_SVE_BITS
+    if (stride == 1 && size == 2)
+        return widen_lanes(type, svld1uh_u32(lanes_below(count), (const uint16_t *)source));
+    if (stride == 1)
+        return widen_lanes(type, svld1ub_u32(lanes_below(count), (const uint8_t *)source));
+#endif
     if (stride == 1 && count >= LANES && type == TN_F16)
         return widen_f16(*(const half_vector *)source);
     if (stride == 1 && count >= LANES)
@@ -150,6 +164,12 @@ INLINE void store_stored(const tn_type type, char *target, int64_t stride, vecto
     vector bits = narrow_lanes(type, value);
     if (stride == 1 && size == 4) {
         store_part((scalar *)target, bits, count);
+#if __ARM_FEATURE_SVE_BITS
+    } else if (stride == 1 && size == 2) {
+        svst1h_u32(lanes_below(count), (uint16_t *)target, bits);
+    } else if (stride == 1) {
+        svst1b_u32(lanes_below(count), (uint8_t *)target, bits);
+#endif
     } else if (stride == 1 && count >= LANES && size == 2) {
         *(half_vector *)target = type == TN_F16 ? narrow_f16(value) : to_halves(bits & 0xffff);
     } else if (stride == 1 && count >= LANES) {

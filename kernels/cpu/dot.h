@@ -145,12 +145,26 @@ INLINE vector add_products(const int bits, vector sums, const vector *weights,
         __asm__(ADD_BYTE_PRODUCTS " %2, %1, %0"
                 : "+v"(sums)
                 : "v"(weights[i]), "v"(activations[i]));
+#elif __ARM_FEATURE_SVE_BITS
+        sums = FROM_SVE(vector,
+                        svdot(svreinterpret_s32(TO_SVE(sums)), svreinterpret_s8(TO_SVE(weights[i])),
+                              svreinterpret_s8(TO_SVE(activations[i]))));
 #elif defined(__ARM_FEATURE_DOTPROD)
         sums = (vector)vdotq_s32((int32x4_t)sums, (int8x16_t)weights[i], (int8x16_t)activations[i]);
-#elif defined(__ARM_NEON)
+#elif defined(__aarch64__)
         const int8x16_t a = (int8x16_t)weights[i], b = (int8x16_t)activations[i];
         sums += (vector)vpaddq_s32(vpaddlq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b))),
                                    vpaddlq_s16(vmull_high_s8(a, b)));
+#elif defined(__ARM_NEON)
+        const int8x16_t a = (int8x16_t)weights[i], b = (int8x16_t)activations[i];
+        const int32x4_t low = vpaddlq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)));
+        const int32x4_t high = vpaddlq_s16(vmull_s8(vget_high_s8(a), vget_high_s8(b)));
+        sums += (vector)vcombine_s32(vpadd_s32(vget_low_s32(low), vget_high_s32(low)),
+                                     vpadd_s32(vget_low_s32(high), vget_high_s32(high)));
+#elif defined(__arm__)
+        const vector a = weights[i], b = activations[i];
+        sums += widen_lanes(TN_I16, a) * widen_lanes(TN_I16, b) +
+                widen_lanes(TN_I16, a >> 16) * widen_lanes(TN_I16, b >> 16);
 #else
         sums = add_in_place(
             sums, (vector)X86(madd_epi16)((x86_vector)weights[i], (x86_vector)activations[i]));

@@ -10,7 +10,7 @@
 
 enum { MOST_PANELS = FEW_ROWS_VECTORS / PANEL_VECTORS, AHEAD_BYTES = 512 };
 
-#if defined(__AVX2__) || defined(__ARM_NEON)
+#if defined(__AVX2__) || defined(__aarch64__)
 #define WIDENS_F16 true
 #else
 #define WIDENS_F16 false
@@ -24,15 +24,22 @@ INLINE vector load_weights(const tn_type type, const char *source)
 {
     if (type == TN_F32)
         return load((const scalar *)source);
+#if __ARM_FEATURE_SVE_BITS
+    const svuint32_t halves = svld1uh_u32(svptrue_b32(), (const uint16_t *)source);
+#else
     const stored_halves halves = *(const stored_halves *)source;
+#endif
 #if defined(__AVX512F__)
     return type == TN_F16 ? (vector)_mm512_cvtph_ps((__m256i)halves)
                           : (vector)((lane_bits)_mm512_cvtepu16_epi32((__m256i)halves) << 16);
 #elif defined(__AVX2__)
     return type == TN_F16 ? (vector)_mm256_cvtph_ps((__m128i)halves)
                           : (vector)((lane_bits)_mm256_cvtepu16_epi32((__m128i)halves) << 16);
+#elif __ARM_FEATURE_SVE_BITS
+    return type == TN_F16 ? FROM_SVE(vector, svcvt_f32_x(svptrue_b32(), svreinterpret_f16(halves)))
+                          : (vector)(FROM_SVE(lane_bits, halves) << 16);
 #else
-#if defined(__ARM_NEON)
+#if defined(__aarch64__)
     if (type == TN_F16)
         return (vector)vcvt_f32_f16((float16x4_t)halves);
 #endif
@@ -53,6 +60,7 @@ INLINE int64_t multiply_side_by_side(const panel_product *product, const tn_type
     for (int row = 0; row < rows; row++)
         left[row] =
             (const scalar *)product->left + product->row_offsets[smaller(row, product->rows - 1)];
+    watch_for_flushes();
     const char *right = product->right.data;
     const int64_t *offset = product->depth_offsets, *end = offset + product->depth;
     for (; NEARLY_ALWAYS(offset < end); offset++, right += PANEL_WIDTH * size) {
@@ -65,9 +73,15 @@ INLINE int64_t multiply_side_by_side(const panel_product *product, const tn_type
             const vector weights = load_weights(type, source);
             UNROLLED
             for (int row = 0; row < rows; row++)
-                sums[panel][row][column] += splat(left[row][*offset]) * weights;
+                sums[panel][row][column] =
+                    multiply_add(sums[panel][row][column], splat(left[row][*offset]), weights);
         }
     }
+    UNROLLED
+    for (int i = 0; i < panels * rows; i++)
+        complete_sums(sums[i / rows][i % rows], PANEL_VECTORS);
+    if (has_flushed())
+        return EXACT_ROUTINES.multiply_few(product, type, panel_bytes);
     UNROLLED
     for (int panel = 0; panel < panels; panel++) {
         const sums_place place = {0, product->rows, panel * PANEL_WIDTH, PANEL_WIDTH};
@@ -116,7 +130,8 @@ INLINE void multiply_lines_of(const tn_type type, const float_lines *lines, cons
             for (int i = 0; i < LINES_TOGETHER; i++) {
                 if (i * LANES * size % CACHE_LINE == 0)
                     __builtin_prefetch(ahead + (k * LINES_TOGETHER + i * LANES) * size);
-                totals[i] += load_weights(type, line[i] + k * size) * load(row + k);
+                totals[i] =
+                    multiply_add(totals[i], load_weights(type, line[i] + k * size), load(row + k));
             }
         }
         UNROLLED
@@ -134,10 +149,13 @@ INLINE void multiply_lines_of(const tn_type type, const float_lines *lines, cons
 
 static void multiply_lines(const float_lines *lines, const float *row, float *results)
 {
+    watch_for_flushes();
     if (lines->type == TN_F32)
         multiply_lines_of(TN_F32, lines, row, results);
     else if (lines->type == TN_F16)
         multiply_lines_of(TN_F16, lines, row, results);
     else
         multiply_lines_of(TN_BF16, lines, row, results);
+    if (has_flushed()) /* the sums are complete, as they are stored */
+        EXACT_ROUTINES.multiply_lines(lines, row, results);
 }

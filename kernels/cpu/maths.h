@@ -1,4 +1,4 @@
-/* The maths functions of expressions for one float type. They are SLEEF's, except for the f32
+/* The maths functions of expressions for one float type. They are a library's, except for the f32
  * exponential and error function, which softmax and most activations spend their time in. */
 #pragma once
 
@@ -7,22 +7,43 @@
 #include <sleef.h>
 
 /* SLEEF names a function by its type, lanes, error bound and instruction set. */
-#if VECTOR_BYTES == 64
-#define SLEEF_F32(name, bound) Sleef_##name##f16_##bound##avx512f
-#define SLEEF_F64(name, bound) Sleef_##name##d8_##bound##avx512f
-#elif VECTOR_BYTES == 32
-#define SLEEF_F32(name, bound) Sleef_##name##f8_##bound##avx2
-#define SLEEF_F64(name, bound) Sleef_##name##d4_##bound##avx2
+#if defined(__AVX512F__)
+#define MATHS_F32(name, bound) Sleef_##name##f16_##bound##avx512f
+#define MATHS_F64(name, bound) Sleef_##name##d8_##bound##avx512f
+#elif defined(__AVX2__)
+#define MATHS_F32(name, bound) Sleef_##name##f8_##bound##avx2
+#define MATHS_F64(name, bound) Sleef_##name##d4_##bound##avx2
 #elif defined(__SSE2__)
-#define SLEEF_F32(name, bound) Sleef_##name##f4_##bound##sse2
-#define SLEEF_F64(name, bound) Sleef_##name##d2_##bound##sse2
+#define MATHS_F32(name, bound) Sleef_##name##f4_##bound##sse2
+#define MATHS_F64(name, bound) Sleef_##name##d2_##bound##sse2
+#elif __ARM_FEATURE_SVE_BITS
+#define MATHS_F32(name, bound) Sleef_##name##fx_##bound##sve
+#define MATHS_F64(name, bound) Sleef_##name##dx_##bound##sve
+#elif defined(__aarch64__)
+#define MATHS_F32(name, bound) Sleef_##name##f4_##bound##advsimd
+#define MATHS_F64(name, bound) Sleef_##name##d2_##bound##advsimd
 #else
-#define SLEEF_F32(name, bound) Sleef_##name##f4_##bound##advsimd
-#define SLEEF_F64(name, bound) Sleef_##name##d2_##bound##advsimd
+/* For ARMv7 it has no f64, and flushes subnormal numbers. So the C library takes each lane. */
+#define MATHS_F32(name, bound) name##_of_lanes
+#define MATHS_F64 MATHS_F32
+#define OF_LANES(name, parameters, ...)                                                            \
+    INLINE vector name##_of_lanes parameters                                                       \
+    {                                                                                              \
+        for (int i = 0; i < LANES; i++)                                                            \
+            a[i] = JOIN(__builtin_##name, LIBM_SUFFIX)(__VA_ARGS__);                               \
+        return a;                                                                                  \
+    }
+#define OF_ONE(name) OF_LANES(name, (vector a), a[i])
+#define OF_TWO(name) OF_LANES(name, (vector a, vector b), a[i], b[i])
+/* clang-format off */
+OF_TWO(pow) OF_TWO(fmod) OF_ONE(exp) OF_ONE(expm1) OF_ONE(log) OF_ONE(log1p) OF_ONE(erf)
+OF_ONE(sin) OF_ONE(cos) OF_ONE(tan) OF_ONE(asin) OF_ONE(acos) OF_ONE(atan) OF_ONE(tanh)
+OF_ONE(floor) OF_ONE(ceil) OF_ONE(rint)
+/* clang-format on */
 #endif
 
 #if SCALAR_BYTES == 4
-#define SLEEF SLEEF_F32
+#define MATHS MATHS_F32
 
 /* exp(x) = 2^n * exp(r), with |r| <= ln(2) / 2 and exp(r) by its Taylor series. */
 INLINE vector exponential(vector x)
@@ -68,12 +89,12 @@ INLINE vector error_function(vector x)
     return choose(size < 1, x * polynomial(near, 6, x * x), (vector)((lane_mask)tail | sign));
 }
 #else
-#define SLEEF SLEEF_F64
-#define error_function SLEEF(erf, u10)
+#define MATHS MATHS_F64
+#define error_function MATHS(erf, u10)
 
 INLINE vector exponential(vector x)
 {
-    return SLEEF(exp, u10)(x);
+    return MATHS(exp, u10)(x);
 }
 #endif
 
@@ -102,21 +123,21 @@ INLINE vector sigmoid(vector x)
                            load((const scalar *)b.data + (b.step ? i : 0))));                      \
     }
 
-BINARY_FUNCTION(pow_values, SLEEF(pow, u10))
-BINARY_FUNCTION(remainder_values, SLEEF(fmod, ))
+BINARY_FUNCTION(pow_values, MATHS(pow, u10))
+BINARY_FUNCTION(remainder_values, MATHS(fmod, ))
 UNARY_FUNCTION(exp_values, exponential)
 UNARY_FUNCTION(sigmoid_values, sigmoid)
-UNARY_FUNCTION(expm1_values, SLEEF(expm1, u10))
-UNARY_FUNCTION(log_values, SLEEF(log, u35))
-UNARY_FUNCTION(log1p_values, SLEEF(log1p, u10))
-UNARY_FUNCTION(sin_values, SLEEF(sin, u35))
-UNARY_FUNCTION(cos_values, SLEEF(cos, u35))
-UNARY_FUNCTION(tan_values, SLEEF(tan, u35))
-UNARY_FUNCTION(asin_values, SLEEF(asin, u35))
-UNARY_FUNCTION(acos_values, SLEEF(acos, u35))
-UNARY_FUNCTION(atan_values, SLEEF(atan, u35))
-UNARY_FUNCTION(tanh_values, SLEEF(tanh, u35))
+UNARY_FUNCTION(expm1_values, MATHS(expm1, u10))
+UNARY_FUNCTION(log_values, MATHS(log, u35))
+UNARY_FUNCTION(log1p_values, MATHS(log1p, u10))
+UNARY_FUNCTION(sin_values, MATHS(sin, u35))
+UNARY_FUNCTION(cos_values, MATHS(cos, u35))
+UNARY_FUNCTION(tan_values, MATHS(tan, u35))
+UNARY_FUNCTION(asin_values, MATHS(asin, u35))
+UNARY_FUNCTION(acos_values, MATHS(acos, u35))
+UNARY_FUNCTION(atan_values, MATHS(atan, u35))
+UNARY_FUNCTION(tanh_values, MATHS(tanh, u35))
 UNARY_FUNCTION(erf_values, error_function)
-UNARY_FUNCTION(floor_values, SLEEF(floor, ))
-UNARY_FUNCTION(ceil_values, SLEEF(ceil, ))
-UNARY_FUNCTION(round_values, SLEEF(rint, ))
+UNARY_FUNCTION(floor_values, MATHS(floor, ))
+UNARY_FUNCTION(ceil_values, MATHS(ceil, ))
+UNARY_FUNCTION(round_values, MATHS(rint, ))

@@ -6,6 +6,7 @@
  * windows of an image. */
 #pragma once
 
+#include "flush.h"
 #include "sums.h"
 
 /* Each step prefetches a vector from `first` on, until `end`. */
@@ -40,8 +41,9 @@ INLINE void sum_steps(const panel_product *product, const scalar *const *left, p
             const scalar *element = left[row] + *offset;
             UNROLLED
             for (int column = 0; column < vectors; column++)
-                sums[row][column] +=
-                    (lanewise ? load(element + column * LANES) : splat(*element)) * factors[column];
+                sums[row][column] = multiply_add(
+                    sums[row][column], lanewise ? load(element + column * LANES) : splat(*element),
+                    factors[column]);
         }
     }
 }
@@ -67,13 +69,25 @@ INLINE void sum_runs(const panel_product *product, const scalar **left,
                 __builtin_prefetch(further_left + step * MOST_ROWS, 0, 2);
             UNROLLED
             for (int row = 0; row < MOST_ROWS; row++)
-                sums[row][0] += splat(left[row][step]) * load(right);
+                sums[row][0] = multiply_add(sums[row][0], splat(left[row][step]), load(right));
         }
         further_left += run * MOST_ROWS;
         offset += run;
         if (!NEARLY_ALWAYS(offset < end))
             break;
     }
+}
+
+INLINE void multiply_exactly(panel_product part, int64_t first, int64_t rows, bool lanewise)
+{
+    tile *const tiles[] = {&part.earlier, &part.target.result, &part.target.addend,
+                           &part.target.gate};
+    for (size_t i = 0; i < sizeof tiles / sizeof *tiles; i++)
+        if (tiles[i]->data)
+            tiles[i]->data = row_of(*tiles[i], first);
+    part.row_offsets += first;
+    part.rows = smaller(rows, part.rows - first);
+    (lanewise ? EXACT_ROUTINES.multiply_lanewise : EXACT_ROUTINES.multiply)(&part);
 }
 
 /* Rows past the end repeat the last one and are not stored. */
@@ -90,6 +104,7 @@ INLINE void multiply_rows(const panel_product *product, int64_t first, prefetche
         for (int column = 0; column < vectors; column++)
             sums[row][column] = (vector){0};
     }
+    watch_for_flushes();
     if (rows < MOST_ROWS || vectors > 1 || !product->run)
         sum_steps(product, left, upcoming, sums, rows, vectors, lanewise);
     else if (product->run == SHORTEST_RUN)
@@ -98,6 +113,13 @@ INLINE void multiply_rows(const panel_product *product, int64_t first, prefetche
         sum_runs(product, left, sums, LONGEST_RUN);
     else
         sum_runs(product, left, sums, SHORTEST_RUN + 1);
+    UNROLLED
+    for (int row = 0; row < rows; row++)
+        complete_sums(sums[row], vectors);
+    if (has_flushed()) {
+        multiply_exactly(*product, first, rows, lanewise);
+        return;
+    }
     const sums_place place = {first, product->rows - first, 0, product->width};
     if (product->earlier.data)
         add_to_sums(product->earlier, 1, sums, place, rows, vectors);

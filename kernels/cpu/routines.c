@@ -107,6 +107,9 @@ INLINE int lanes_before_first(lane_mask mask)
     uint32_t bits = _mm512_movepi32_mask((__m512i)mask);
 #elif defined(__AVX2__)
     uint32_t bits = _mm256_movemask_ps((__m256)mask);
+#elif __ARM_FEATURE_SVE_BITS
+    const svbool_t all = svptrue_b32();
+    uint32_t bits = 1U << svcntp_b32(all, svbrkb_z(all, svcmpne(all, TO_SVE(mask), 0)));
 #else
     uint32_t bits = (mask[0] & 1) | (mask[1] & 2) | (mask[2] & 4) | (mask[3] & 8);
 #endif

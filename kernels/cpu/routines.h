@@ -224,6 +224,7 @@ typedef struct typed_routines {
     /* One row by each line. Writes a multiple of LINES_TOGETHER results. */
     void (*multiply_lines)(const float_lines *lines, const float *row, float *results);
     bool widens_f16; /* in registers, which these two need for that type */
+    bool outruns_blas;
     /* Applies a Winograd transform. Returns false if TO_BLOCK gave a NaN or an infinity. */
     bool (*transform)(transform_kind kind, const square_series *squares);
     /* Reads its sources in whole vectors, each before it writes there. Returns false if a target
@@ -246,4 +247,5 @@ typedef struct cpu_routines {
                        int64_t *ends);
 } cpu_routines;
 
-extern const cpu_routines routines_sse2, routines_avx2, routines_avx512, routines_neon;
+extern const cpu_routines routines_sse2, routines_avx2, routines_avx512;
+extern const cpu_routines routines_vfp, routines_neon, routines_sve256, routines_sve512;

@@ -94,6 +94,7 @@ const typed_routines TABLE_NAME = {
     .multiply_few = multiply_few,
     .multiply_lines = multiply_lines,
     .widens_f16 = WIDENS_F16,
+    .outruns_blas = LANES >= 8 || MAY_FLUSH, /* on ARMv7 OpenBLAS does without NEON */
     .transform = transform,
     .mix_rows = mix_rows,
 #endif

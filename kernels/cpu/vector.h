@@ -18,15 +18,29 @@
 #define ISA sse2
 #define VECTOR_BYTES 16
 #define VECTOR_REGISTERS 16
-#else
+#elif __ARM_FEATURE_SVE_BITS
+#define ISA JOIN(sve, __ARM_FEATURE_SVE_BITS)
+#define VECTOR_BYTES (__ARM_FEATURE_SVE_BITS / 8)
+#define VECTOR_REGISTERS 32
+#elif defined(__aarch64__)
 #define ISA neon
 #define VECTOR_BYTES 16
 #define VECTOR_REGISTERS 32
+#elif defined(__ARM_NEON)
+#define ISA neon
+#define VECTOR_BYTES 16
+#define VECTOR_REGISTERS 16
+#else
+#define ISA vfp /* which has no vectors, but shares the tiles of ARMv7's NEON */
+#define VECTOR_BYTES 16
+#define VECTOR_REGISTERS 16
 #endif
 
 /* immintrin.h takes long to parse, so it is left out where nothing needs it. */
 #if defined(__AVX2__)
 #include <immintrin.h>
+#elif __ARM_FEATURE_SVE_BITS
+#include <arm_sve.h>
 #elif defined(__ARM_NEON)
 #include <arm_neon.h>
 #endif
@@ -83,7 +97,7 @@ INLINE vector splat(scalar value)
 
 INLINE vector choose(lane_mask mask, vector yes, vector no)
 {
-#if VECTOR_BYTES == 32
+#if defined(__AVX2__) && !defined(__AVX512F__)
     return (vector)_mm256_blendv_ps((__m256)no, (__m256)yes, (__m256)mask);
 #else
     return (vector)(((lane_mask)yes & mask) | ((lane_mask)no & ~mask));
@@ -130,6 +144,18 @@ INLINE lane_mask first_lanes(int64_t count)
     return lane_numbers() < (lane_integer)smaller(count, LANES);
 }
 
+#if __ARM_FEATURE_SVE_BITS
+/* Any vector as the type that SVE's intrinsics take for 32-bit lanes, and back. */
+typedef uint32_t sve_lanes __attribute__((vector_size(VECTOR_BYTES)));
+#define TO_SVE(value) ((svuint32_t)(sve_lanes)(value))
+#define FROM_SVE(type, value) ((type)(sve_lanes)svreinterpret_u32(value))
+
+INLINE svbool_t lanes_below(int64_t count)
+{
+    return svwhilelt_b32_s64(0, count * (SCALAR_BYTES / 4));
+}
+#endif
+
 INLINE vector load(const scalar *source)
 {
     return *(const unaligned_vector *)source;
@@ -149,6 +175,8 @@ INLINE vector load_part(const scalar *source, int64_t count)
     return (vector)_mm512_maskz_loadu_epi32((1U << count * (SCALAR_BYTES / 4)) - 1, source);
 #elif defined(__AVX2__)
     return (vector)_mm256_maskload_epi32((const int *)source, (__m256i)first_lanes(count));
+#elif __ARM_FEATURE_SVE_BITS
+    return FROM_SVE(vector, svld1_u32(lanes_below(count), (const uint32_t *)source));
 #else
     vector value = {0};
     UNROLLED
@@ -175,6 +203,8 @@ INLINE void store_part(scalar *target, vector value, int64_t count)
     }
 #if defined(__AVX512F__)
     _mm512_mask_storeu_epi32(target, (1U << count * (SCALAR_BYTES / 4)) - 1, (__m512i)value);
+#elif __ARM_FEATURE_SVE_BITS
+    svst1_u32(lanes_below(count), (uint32_t *)target, TO_SVE(value));
 #else
     UNROLLED
     for (int lane = 0; lane < LANES - 1; lane++)

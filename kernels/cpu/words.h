@@ -66,4 +66,4 @@ typedef struct word_routines {
 } word_routines;
 
 extern const word_routines words_sse2, words_avx2, words_avxvnni, words_avx512, words_avx512vnni;
-extern const word_routines words_neon, words_neondot;
+extern const word_routines words_vfp, words_neon, words_neondot, words_sve256, words_sve512;

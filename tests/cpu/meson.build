@@ -1,5 +1,5 @@
 cpu_tests = {}
-foreach name : ['attention', 'chains', 'derived', 'finish', 'large', 'packing', 'quantized', 'threads']
+foreach name : ['attention', 'chains', 'derived', 'finish', 'large', 'packing', 'quantized', 'subnormal', 'threads']
   cpu_tests += {name: {}}
 endforeach
 if host_machine.cpu_family() == 'x86_64'
