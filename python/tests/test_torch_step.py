@@ -119,6 +119,19 @@ def test_a_scheduler_changes_rate_and_momentum_without_new_plans(make):
     assert twins.traces <= 2
 
 
+def test_settings_and_groups_that_change_by_hand():
+    twins = Twins(mlp(), optimizer=lambda m: optim.AdamW(m[0].parameters(), torch.tensor(0.01)))
+    twins.agree(steps=2)
+    for optimizer in twins.optimizers:
+        optimizer.param_groups[0]["lr"].mul_(3)
+    twins.agree(steps=2)
+    assert twins.traces == 1
+    for model, optimizer in zip(twins.models, twins.optimizers):
+        optimizer.param_groups[0]["weight_decay"] = 0.5
+        optimizer.add_param_group({"params": model[-1].parameters(), "lr": 0.02})
+    twins.agree(steps=2)
+
+
 def test_clipping_spans_the_groups():
     Twins(mlp(), optimizer=in_groups, max_grad_norm=0.3).agree(steps=4)
 

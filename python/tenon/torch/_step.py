@@ -2,8 +2,8 @@
 
 import operator
 import weakref
-from collections.abc import Callable, Hashable, Mapping
-from itertools import chain
+from collections.abc import Callable, Mapping
+from itertools import chain, filterfalse
 from typing import Any
 
 import torch
@@ -26,7 +26,24 @@ _AUTOCAST = {
     **dict.fromkeys(("f16", "fp16", "float16", torch.float16), torch.float16),
 }
 _LOSS = b"loss"
-_training, _requires_grad = operator.itemgetter("training"), operator.attrgetter("requires_grad")
+
+
+class _Flags:
+    """One flag of each item of a list, which may grow. Every step reads hundreds of them."""
+
+    def __init__(self, items: list[Any], read: Callable[[Any], bool]) -> None:
+        self._items, self._read = items, read
+        self._on: list[Any] = []
+        self._off: list[Any] = []
+        self._key = b""
+
+    def key(self) -> bytes:
+        read, items = self._read, self._items
+        is_same = all(map(read, self._on)) and not any(map(read, self._off))
+        if not is_same or len(self._key) != len(items):
+            self._key = bytes(bool(read(each)) for each in items)
+            self._on, self._off = [*filter(read, items)], [*filterfalse(read, items)]
+        return self._key
 
 
 def _as_number(operation: Callable[[float, float], Any]) -> Callable[["Loss", Any], Any]:
@@ -111,9 +128,9 @@ class Step:
         self._model, self._loss_fn, self._autocast = model, loss_fn, autocast
         self._program, self._updates = program, updates
         self._modules = list(model.modules())
-        self._attributes = [*map(vars, self._modules)]  # which are quicker to ask than modules
-        self._mode: tuple[list[bool], list[bool]] = [], []
-        self._mode_key: Hashable = None
+        # A module's dict is quicker to ask than the module.
+        self._training = _Flags([*map(vars, self._modules)], operator.itemgetter("training"))
+        self._trained = _Flags(updates.weights, operator.attrgetter("requires_grad"))
         self._latest: Callable[[], Loss | None] = lambda: None
         self._spare: list[CData] = []
 
@@ -122,13 +139,10 @@ class Step:
         batch: list[Tensor] = []
         form = take_apart((args, kwargs) if kwargs else args, batch)
         settings = self._updates.follow()
-        mode = [*map(_training, self._attributes)], [*map(_requires_grad, self._updates.weights)]
-        if mode != self._mode:
-            self._mode, self._mode_key = mode, repr(mode)
         if latest := self._latest():
             latest._keep()
         self._program.run(
-            (form, settings, self._mode_key),
+            (form, settings, self._training.key(), self._trained.key()),
             batch,
             lambda trace, autograd, traced: self._trace(
                 trace, autograd, *put_together((args, kwargs), iter(traced))

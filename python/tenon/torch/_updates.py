@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._c import CData, ffi, lib
+from .._c import CData, check, ffi, lib
 from .._errors import UnsupportedError
 from ..optim._rules import Rule
 from ._mirror import load, store
@@ -36,18 +36,33 @@ class _Group:
         self.flags = 0  # of tn_optimizer, for what has turned out to be needed
         self.members: dict[bytes, Tensor] = {}  # the weights whose state is on the device
         self._written: dict[str, float] = {}
+        self._seen: dict[str, Any] = {}  # the group as it was last followed
+        self._key: Hashable = None
 
     def follow(self, kind: str, group: dict[str, Any]) -> Hashable:
         """Passes on the rate and the momentum, and gives the settings that a graph has built in."""
-        rule = self.rule = Rule.of(kind, group)
-        if self._written.get("momentum", rule.momentum) != rule.momentum:
-            self.flags |= lib.TN_OPTIMIZER_VARYING_MOMENTUM
-        for part, value in ("rate", float(group["lr"])), ("momentum", rule.momentum):
-            if self._written.get(part) != value:
-                self._store(part, torch.tensor(value, dtype=torch.float32))
-                self._written[part] = value
-        varies = self.flags & lib.TN_OPTIMIZER_VARYING_MOMENTUM
-        return rule._replace(momentum=rule.momentum != 0), varies
+        rate = self._seen["lr"] = group["lr"]
+        self._write("rate", float(rate))  # a rate that is a tensor changes in place
+        if group != self._seen:
+            rule = self.rule = Rule.of(kind, group)
+            if self._written.get("momentum", rule.momentum) != rule.momentum:
+                self.flags |= lib.TN_OPTIMIZER_VARYING_MOMENTUM
+            self._write("momentum", rule.momentum)
+            varies = self.flags & lib.TN_OPTIMIZER_VARYING_MOMENTUM
+            self._seen, self._key = (
+                dict(group),
+                (rule._replace(momentum=rule.momentum != 0), varies),
+            )
+        return self._key
+
+    def _write(self, part: str, value: float) -> None:
+        """A schedule does this before every step, so only the first time makes a tensor."""
+        if part not in self._written:
+            self._store(part, torch.tensor(value, dtype=torch.float32))
+        elif self._written[part] != value:
+            data = ffi.new("float *", value)
+            check(lib.tn_parameters_write(self._parameters, self._name(part), data, 4))
+        self._written[part] = value
 
     def _name(self, part: str, weight: bytes | None = None) -> bytes:
         return b".".join(filter(None, (self.name, weight, part.encode())))
@@ -122,32 +137,24 @@ class Updates:
         self._kind = _kind_of(optimizer)
         self._optimizer, self._program, self._most_norm = optimizer, program, most_norm
         self._groups: list[_Group] = []
-        self._state, self._key = optimizer.state, -1
-        self._seen: list[dict[str, Any]] | None = None
-        self._keys: dict[Hashable, int] = {}
+        self._state = optimizer.state
         self.weights: list[Tensor] = []
         self.follow()
 
-    def follow(self) -> int:
+    def follow(self) -> Hashable:
         """Takes over what has changed in the optimiser, and gives a key for its graphs."""
         optimizer = self._optimizer
         optimizer._opt_called = True  # or a scheduler warns that it has stepped first
         if optimizer.state is not self._state:  # load_state_dict has replaced it
-            self._state, self._seen = optimizer.state, None
+            self._state = optimizer.state
             self._program.forget()
             for own in self._groups:
                 own.members.clear()
         groups = optimizer.param_groups
-        if groups != self._seen:
-            for index in range(len(self._groups), len(groups)):
-                self._groups.append(_Group(self._program.mirror.parameters, index))
-                self.weights += groups[index]["params"]
-            key = tuple([own.follow(self._kind, group) for own, group in zip(self._groups, groups)])
-            self._key = self._keys.setdefault(key, len(self._keys))
-            # A rate that is a tensor changes in place.
-            is_plain = not any(isinstance(group["lr"], Tensor) for group in groups)
-            self._seen = list(map(dict, groups)) if is_plain else None
-        return self._key
+        while len(self._groups) < len(groups):
+            self.weights += groups[len(self._groups)]["params"]
+            self._groups.append(_Group(self._program.mirror.parameters, len(self._groups)))
+        return tuple([own.follow(self._kind, group) for own, group in zip(self._groups, groups)])
 
     def _trained(self, weights: set[Tensor]) -> list[tuple[_Group, list[Tensor]]]:
         groups = zip(self._groups, self._optimizer.param_groups)
