@@ -32,7 +32,7 @@ def test_the_runner_passes_what_the_c_test_passes():
     unittest.TestSuite(cases(name + "_cpu") for name in wanted).run(result)
     problems = result.errors + result.failures + result.skipped
     assert {str(case).split()[0]: reason[-300:] for case, reason in problems} == {}
-    assert result.testsRun > 1400
+    assert result.testsRun > 2100
 
 
 def test_one_node_runs():

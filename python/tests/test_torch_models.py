@@ -67,7 +67,7 @@ def train_both(model, loss_fn, batch, device, optimizer, rate, steps):
 
 @pytest.mark.parametrize("make", [resnet, gpt2, bert])
 def test_five_steps_end_within_a_hundredth_of_pytorchs_change(make, device):
-    if device != "cpu" and not FULL:
+    if device != "cpu" and make is not bert and not FULL:
         pytest.skip("compiling its kernels is slow; set TENON_TEST_FULL")
     torch.manual_seed(1)
     model, loss_fn, batch = make()
