@@ -55,6 +55,7 @@ t.tensor([[x.min, x.max, x.eps, x.tiny] for x in map(t.finfo, (t.half, t.bfloat1
 t.tensor([t.iinfo(t.int8).min, a.nelement(), a.element_size()]), a.clamp(-t.inf, 0)
 t.zeros(size=(2, 3)), t.ones(size=[]), t.randn(size=(2,)) * 0, t.t(a[0]), t.tensor(t.numel(a))
 (a * 2).sigmoid_(), (a * 2).tanh_(), a.new_empty(3).bernoulli_(1), a.new_ones(3).bernoulli_(0)
+t.tensor([3 in i, 4 in i, a.nbytes]), t.from_dlpack(i.numpy())
 """
 
 
@@ -104,6 +105,7 @@ def test_arrays_are_operands_on_either_side_and_are_copied():
     y.numpy()[:] = 0
     assert float(np.sum(y)) == 18 and f"{y.mean():.1f}" == "6.0"
     assert_same(torch.from_dlpack(y), y)
+    assert [each.tolist() for each in divmod(-y, 4)] == [[-2, -2, -2], [3, 2, 1]]
     assert tenon.tensor(2**60 + 1).add(2**60 + 1).item() == 2**61 + 2
 
 

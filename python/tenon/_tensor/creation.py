@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 __all__ = [
     "tensor", "as_tensor", "from_numpy", "full", "zeros", "ones", "full_like", "zeros_like",
     "ones_like", "empty", "empty_like", "arange", "linspace", "eye", "is_tensor", "FloatTensor",
-    "DoubleTensor", "LongTensor", "IntTensor", "BoolTensor",
+    "DoubleTensor", "LongTensor", "IntTensor", "BoolTensor", "from_dlpack",
 ]  # fmt: skip
 
 Options: TypeAlias = dict[str, Any]  # the keywords of `finish`
@@ -104,6 +104,9 @@ def is_tensor(value: object) -> bool:
 def from_numpy(array: Any) -> Tensor:
     """A copy: ops run later than they are written, so tensors share no memory with NumPy."""
     return tensor(array)
+
+
+from_dlpack = from_numpy
 
 
 def parse_target(

@@ -100,6 +100,10 @@ class Tensor(Handle):
     def element_size(self) -> builtins.int:
         return self.dtype.itemsize
 
+    @property
+    def nbytes(self) -> builtins.int:
+        return self.numel() * self.element_size()
+
     def is_floating_point(self) -> builtins.bool:
         return self._type in FLOATS
 
@@ -110,6 +114,12 @@ class Tensor(Handle):
 
     def __iter__(self) -> Iterator[Tensor]:
         return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value: TensorLike) -> builtins.bool:
+        return builtins.bool((self == value).any())
+
+    def __divmod__(self, other: TensorLike) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
 
     def __hash__(self) -> builtins.int:
         return id(self)
