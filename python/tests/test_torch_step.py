@@ -194,6 +194,19 @@ def test_batches_as_people_have_them():
     arrays = {"x": x.double().numpy()[::-1], "y": np.flip(y.numpy())}
     expected = classify(twins.models[0], x, y).item()
     assert float(twins.step(arrays)) == pytest.approx(expected, rel=1e-5)
+    twins.step.sync()
+    expected, traces = classify(twins.models[1], x, y).item(), twins.traces
+    own = {"x": tenon.tensor(x), "y": tenon.tensor(y)}
+    assert float(twins.step(own)) == pytest.approx(expected, rel=1e-5) and twins.traces == traces
+
+
+def test_a_model_inside_torch_compile_follows_its_mode():
+    inner, batch = mlp(nn.BatchNorm1d(8)), batch_of()
+    model = torch.compile(inner, backend="tenon")
+    step = compile_step(model, classify, optim.SGD(model.parameters(), 0), "cpu")
+    for is_training in False, True:
+        model.train(is_training)
+        assert float(step(*batch)) == pytest.approx(classify(inner, *batch).item(), rel=1e-5)
 
 
 def test_branches_and_sizes_that_depend_on_the_batch():
@@ -309,6 +322,11 @@ def test_losses_keep_their_values_and_the_step_is_collected(device):
     gc.collect()
     assert step() is None and [f"{loss:.2f}" for loss in losses] == ["2.00", "3.60", "3.66"]
     assert sum(losses) == pytest.approx(9.26) and losses[0] < losses[1].item()
+    first = losses[0]
+    assert (-first, abs(first), first**3, 1 / first, round(losses[2], 1)) == (-2, 2, 8, 0.5, 3.7)
+    assert torch.isfinite(first) and torch.stack(losses).argmax() == 2
+    with pytest.raises(tenon.Error, match="already done"):
+        first.backward()
 
 
 def test_a_bad_label_is_reported_and_the_next_step_works():

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._arrays import as_numpy
 from .._errors import ArgumentError
 
 
@@ -18,7 +19,12 @@ def _fields(value: Any) -> Mapping[Any, Any] | None:
     return vars(value) if dataclasses.is_dataclass(value) and not isinstance(value, type) else None
 
 
-def _from_numpy(array: Any) -> Tensor:
+def _is_array(value: Any) -> bool:
+    return hasattr(type(value), "__dlpack__")
+
+
+def _from_array(value: Any) -> Tensor:
+    array = as_numpy(value, "an array of the batch")
     tensor = torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), "CW"))
     return tensor.to(torch.get_default_dtype()) if tensor.dtype == torch.float64 else tensor
 
@@ -30,8 +36,8 @@ def take_apart(value: Any, tensors: list[Tensor]) -> Hashable:
         return value.shape, value.dtype
     if isinstance(value, (tuple, list)):
         return type(value), *[take_apart(each, tensors) for each in value]
-    if isinstance(value, np.ndarray):
-        return take_apart(_from_numpy(value), tensors)
+    if _is_array(value):
+        return take_apart(_from_array(value), tensors)
     if (fields := _fields(value)) is not None:
         return type(value), *[(name, take_apart(each, tensors)) for name, each in fields.items()]
     if not isinstance(value, Hashable):
@@ -44,7 +50,7 @@ def take_apart(value: Any, tensors: list[Tensor]) -> Hashable:
 
 def put_together(value: Any, tensors: Iterator[Tensor]) -> Any:
     """A copy of `value` with those tensors in place of its own."""
-    if isinstance(value, (Tensor, np.ndarray)):
+    if _is_array(value):
         return next(tensors)
     if isinstance(value, (tuple, list)):
         return getattr(value, "_make", type(value))([put_together(it, tensors) for it in value])

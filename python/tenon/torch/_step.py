@@ -4,10 +4,11 @@ import operator
 import weakref
 from collections.abc import Callable, Mapping
 from itertools import chain, filterfalse
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from .._c import CData, check, create, ffi, lib, text
 from .._devices import Device, open_context
@@ -44,6 +45,13 @@ class _Flags:
             self._key = bytes(bool(read(each)) for each in items)
             self._on, self._off = [*filter(read, items)], [*filterfalse(read, items)]
         return self._key
+
+
+def _training_flags(modules: list[torch.nn.Module]) -> _Flags:
+    """A module's dict is quicker to ask, but a wrapper such as torch.compile's keeps no flag."""
+    if all("training" in vars(each) for each in modules):
+        return _Flags([*map(vars, modules)], operator.itemgetter("training"))
+    return _Flags(modules, operator.attrgetter("training"))
 
 
 def _as_number(operation: Callable[[float, float], Any]) -> Callable[["Loss", Any], Any]:
@@ -89,15 +97,33 @@ class Loss:
     __add__ = __radd__ = _as_number(operator.add)
     __mul__ = __rmul__ = _as_number(operator.mul)
     __sub__, __rsub__ = _as_number(operator.sub), _as_number(float.__rsub__)
-    __truediv__ = _as_number(operator.truediv)
+    __truediv__, __rtruediv__ = _as_number(operator.truediv), _as_number(float.__rtruediv__)
+    __pow__ = _as_number(operator.pow)
     __lt__, __le__ = _as_number(operator.lt), _as_number(operator.le)
     __gt__, __ge__ = _as_number(operator.gt), _as_number(operator.ge)
+
+    def __neg__(self) -> float:
+        return -self.item()
+
+    def __abs__(self) -> float:
+        return abs(self.item())
+
+    def __round__(self, digits: int | None = None) -> float:
+        return round(self.item(), digits)
+
+    def backward(self) -> NoReturn:
+        raise UnsupportedError("the step has already done `backward()` and `optimizer.step()`")
 
     def detach(self) -> Tensor:
         """Waits for the device, and gives the loss as a tensor of PyTorch's."""
         return torch.tensor(self.item())
 
     cpu = detach
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
+        args, kwargs = tree_map_only(Loss, Loss.detach, (args, kwargs or {}))
+        return function(*args, **kwargs)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return self.detach().__array__(dtype)
@@ -128,8 +154,7 @@ class Step:
         self._model, self._loss_fn, self._autocast = model, loss_fn, autocast
         self._program, self._updates = program, updates
         self._modules = list(model.modules())
-        # A module's dict is quicker to ask than the module.
-        self._training = _Flags([*map(vars, self._modules)], operator.itemgetter("training"))
+        self._training = _training_flags(self._modules)
         self._trained = _Flags(updates.weights, operator.attrgetter("requires_grad"))
         self._latest: Callable[[], Loss | None] = lambda: None
         self._spare: list[CData] = []
@@ -154,7 +179,8 @@ class Step:
 
     def _trace(self, trace: Trace, autograd: Autograd, args: Any, kwargs: Any) -> None:
         mixed = torch.autocast("cpu", self._autocast, bool(self._autocast), cache_enabled=False)
-        with left_intact(self._modules, trace), torch.enable_grad(), mixed, trace, autograd:
+        eager = torch.compiler.set_stance("force_eager")  # or Dynamo would compile the tracer
+        with eager, left_intact(self._modules, trace), torch.enable_grad(), mixed, trace, autograd:
             loss = _loss_in(self._loss_fn(self._model, *args, **kwargs))
         autograd.note(loss)
         node = trace.node(loss).reshape().widen()
