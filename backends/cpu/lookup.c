@@ -200,6 +200,8 @@ static void copy_task(cpu_job *job, char *memory, int64_t task)
     const int64_t bytes = area.width * (int64_t)tn_type_size(lookup->table.type);
     if (bytes >= CACHE_LINE / 2)
         copy_rows(job, area, CACHE_LINE / 2, true);
+    else if (bytes >= CACHE_LINE / 4)
+        copy_rows(job, area, CACHE_LINE / 4, false);
     else if (bytes > 4)
         copy_rows(job, area, 4, true);
     else if (bytes > 1)

@@ -50,7 +50,7 @@ static tn_node tapped_pixels(tn_node x, const tn_window *window, tn_shape result
     return tn_where(inside, pixel, tn_scalar(pixel, (double)pixels));
 }
 
-tn_node window_patches(tn_node x, tn_node padding, const tn_window *window, tn_shape result)
+static tn_node gather_patches(tn_node x, tn_node padding, const tn_window *window, tn_shape result)
 {
     int64_t samples = x->shape.sizes[0], channels = x->shape.sizes[1];
     int64_t pixels = shape_span(x->shape, 2, x->shape.rank);
@@ -66,6 +66,34 @@ tn_node window_patches(tn_node x, tn_node padding, const tn_window *window, tn_s
         rows =
             tn_gather(rows, tn_reshape(tapped_pixels(x, window, result, pixels), TN_SHAPE(-1)), 1);
     return tn_reshape(rows, TN_SHAPE(samples * shape_span(result, 2, result.rank), -1));
+}
+
+/* Pads x, and makes channels of the taps along the last axis, which leaves `rest` of the window. */
+static tn_node fold_last_axis(tn_node x, tn_node padding, tn_window *rest, tn_shape result)
+{
+    uint32_t last = rest->rank - 1;
+    tn_window line = *rest;
+    tn_shape folded = shape_with(x->shape, 1, x->shape.sizes[1] * line.extent[last]);
+    for (uint32_t i = 0; i <= last; i++) {
+        tn_window *idle = i == last ? rest : &line;
+        idle->extent[i] = idle->stride[i] = idle->dilation[i] = 1;
+        rest->pad_before[i] = rest->pad_after[i] = 0;
+        folded.sizes[2 + i] += line.pad_before[i] + line.pad_after[i];
+    }
+    folded.sizes[2 + last] = result.sizes[2 + last];
+    return from_pixel_rows(gather_patches(x, padding, &line, folded), folded);
+}
+
+tn_node window_patches(tn_node x, tn_node padding, const tn_window *window, tn_shape result)
+{
+    /* Narrow pixels, as of a picture, cost their number and not their bytes. In two steps, fewer
+     * are gathered. */
+    enum { NARROW_CHANNELS = 8 };
+    tn_window rest = *window;
+    if (x->shape.sizes[1] <= NARROW_CHANNELS && window->rank > 1 && window->extent[0] > 1 &&
+        window->extent[window->rank - 1] > 1)
+        x = fold_last_axis(x, padding, &rest, result);
+    return x ? gather_patches(x, padding, &rest, result) : NULL;
 }
 
 tn_node conv_by_patches(tn_node x, tn_node weights, const tn_window *window, tn_shape result)
