@@ -24,6 +24,9 @@ command_dep = declare_dependency(
 )
 command_needs = [tenon_cli, plugin_targets]
 
+# Without --full, tools/test leaves out the suite `full`, and does not sanitize `slow`. It never
+# sanitizes `unsanitized`, and runs `sdk` and `threads` in builds of their own.
+
 # The programs that other tests run too, by name.
 test_programs = {}
 

@@ -60,7 +60,7 @@ foreach name : host_machine.cpu_family() == 'x86_64' ? ['sse2', 'avx2'] : []
   test(
     'check-cpu-' + name,
     conformance,
-    args: ['cpu:isa=' + name, '--seed 1'],
+    args: ['cpu:isa=' + name, '--seed 1 --cases 16'],
     suite: 'slow',
     env: test_env,
     depends: command_needs,

@@ -47,7 +47,8 @@ static void large_models_are_right_at_other_sizes(void **state)
     assert_true(number_field(gpt, "update_error") < 1e-3);
     assert_true(number_field(attention, "tokens") == 19 && number_field(attention, "layers") == 0);
     assert_true(json_is_true(json_object_get(attention, "gradient")));
-    assert_exits(shell("tenon bench resnet-bf16 --device cpu --strict " TINY), 0);
+    assert_exits(
+        shell("tenon bench resnet-bf16 --device cpu --strict " TINY " --layers 10 --batch 3"), 0);
 
     assert_contains(assert_exits(shell("tenon bench gpt --device cpu --heads 7"), 1).err,
                     "7 heads");

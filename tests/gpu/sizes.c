@@ -127,7 +127,9 @@ static void a_new_size_finds_its_kernels(void **state)
                                         attention,       lookups, order};
     static const int64_t sizes[] = {41, 49, 57};
     rig test = rig_open(*state, ":compute_units=1");
-    for (size_t i = 0; i < COUNT_OF(networks); i++)
+    /* PoCL is slow to compile, so it takes a sample. */
+    size_t step = strcmp(*state, "opencl") == 0 && !getenv("TENON_TEST_FULL") ? 5 : 1;
+    for (size_t i = 0; i < COUNT_OF(networks); i += step)
         if (run_sizes(test.context, networks[i], sizes, COUNT_OF(sizes)) != 1)
             fail_msg("network %zu was compiled %d times", i, builds);
     rig_close(&test);

@@ -30,5 +30,6 @@ test(
   ),
   env: test_env,
   depends: [command_needs, examples, frozen, accumulate, serialized, mpirun_module],
+  suite: 'slow',
   timeout: 900,
 )

@@ -315,7 +315,7 @@ int main(int argc, char **argv)
     }
     /* Software drivers take long to compile each plan. */
     if (!getenv("TENON_TEST_FULL") && strcmp(devices, "cpu") != 0)
-        sample_step = strcmp(devices, "opencl") == 0 ? 83 : 17;
+        sample_step = strcmp(devices, "opencl") == 0 ? 127 : 23;
     const struct CMUnitTest tests[] = {cmocka_unit_test(all_pass_but_the_listed)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

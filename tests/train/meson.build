@@ -30,7 +30,7 @@ foreach name : ['autocast', 'accumulation', 'guards']
       args: device,
       env: test_env,
       depends: plugin_targets,
-      suite: device == 'cpu' ? [] : 'slow',
+      suite: {'cpu': [], 'vulkan': 'slow', 'opencl': 'full'}[device],
       timeout: 600,
     )
   endforeach
