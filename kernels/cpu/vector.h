@@ -145,10 +145,21 @@ INLINE lane_mask first_lanes(int64_t count)
 }
 
 #if __ARM_FEATURE_SVE_BITS
-/* Any vector as the type that SVE's intrinsics take for 32-bit lanes, and back. */
+/* Any vector as the type that SVE's intrinsics take for 32-bit lanes, and back. Clang converts
+ * between the two only implicitly. */
 typedef uint32_t sve_lanes __attribute__((vector_size(VECTOR_BYTES)));
-#define TO_SVE(value) ((svuint32_t)(sve_lanes)(value))
-#define FROM_SVE(type, value) ((type)(sve_lanes)svreinterpret_u32(value))
+#define TO_SVE(value) to_sve((sve_lanes)(value))
+#define FROM_SVE(type, value) ((type)from_sve(svreinterpret_u32(value)))
+
+INLINE svuint32_t to_sve(sve_lanes value)
+{
+    return value;
+}
+
+INLINE sve_lanes from_sve(svuint32_t value)
+{
+    return value;
+}
 
 INLINE svbool_t lanes_below(int64_t count)
 {
