@@ -82,7 +82,7 @@ INLINE void multiply_exactly(panel_product part, int64_t first, int64_t rows, bo
 {
     tile *const tiles[] = {&part.earlier, &part.target.result, &part.target.addend,
                            &part.target.gate};
-    for (size_t i = 0; i < sizeof tiles / sizeof *tiles; i++)
+    for (size_t i = 0; i < sizeof tiles / sizeof(tile *); i++)
         if (tiles[i]->data)
             tiles[i]->data = row_of(*tiles[i], first);
     part.row_offsets += first;

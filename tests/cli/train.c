@@ -94,7 +94,8 @@ static void gpt_takes_any_bytes_and_prints_only_text(void **state)
                       "has 13 bytes, and --tokens 12 needs at least 14");
     assert_fails_with(shell(GPT "--data empty"), 1, "too short");
     assert_fails_with(shell(GPT "--data images"), 1, "directory");
-    assert_fails_with(shell("truncate -s 5G huge && " GPT "--data huge"), 1, "at most 4");
+    assert_fails_with(shell("truncate -s 5G huge && " GPT "--data huge"), 1,
+                      SIZE_MAX > UINT32_MAX ? "at most 4" : "at most 1");
     assert_fails_with(shell(GPT "--width 16384 --layers 1000"), 1, "the weights would take");
 }
 

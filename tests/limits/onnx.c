@@ -155,6 +155,14 @@ static void external_data_is_not_copied_without_end(void **state)
                  "twice the size of their files");
 }
 
+static void external_data_may_lie_past_32_bits(void **state)
+{
+    (void)state;
+    assert_exits(shell("truncate -s 5G far.bin && printf abc >>far.bin"), 0);
+    assert_ok(run_draft(context, "opset 13; external w u8[3] location=far.bin offset=5368709120;"
+                                 "output w u8[3] 97 98 99"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -163,6 +171,7 @@ int main(void)
         within_1_gib(a_result_that_no_machine_holds_is_refused),
         within_1_gib(what_building_computes_is_bounded),
         within_1_gib(external_data_is_not_copied_without_end),
+        within_1_gib(external_data_may_lie_past_32_bits),
         within_1_gib(the_file_and_its_fields_are_bounded),
     };
     assert_ok(tn_open("cpu", &context));
