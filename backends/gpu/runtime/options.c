@@ -99,7 +99,7 @@ static tn_status parse_option(const tn_option *option, gpu_options *options)
     if (strcmp(option->key, "tiles") == 0)
         return parse_word(option, gpu_family_names, &options->tiles);
     if (strcmp(option->key, "tuning") == 0)
-        return parse_word(option, WORDS("on", "off", "keep", "forget"), &options->tuning);
+        return parse_word(option, WORDS("on", "off", "keep", "reset"), &options->tuning);
     if (strcmp(option->key, "cache") != 0)
         return gpu_parse_choice(option, &options->choices);
     options->cache = option->value;

@@ -16,7 +16,7 @@ typedef enum gpu_tuning_use {
     GPU_TUNING_ON,
     GPU_TUNING_OFF,
     GPU_TUNING_KEEP, /* use them, and add those that are given */
-    GPU_TUNING_FORGET,
+    GPU_TUNING_RESET,
 } gpu_tuning_use;
 
 typedef struct gpu_limits {

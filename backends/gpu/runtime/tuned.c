@@ -45,7 +45,7 @@ static bool write_file(char *path, const char *device, gpu_choices choices)
 tn_status gpu_apply_tuned(const gpu_cache *cache, const char *device, gpu_family family,
                           gpu_options *options)
 {
-    bool writes = options->tuning == GPU_TUNING_KEEP || options->tuning == GPU_TUNING_FORGET;
+    bool writes = options->tuning == GPU_TUNING_KEEP || options->tuning == GPU_TUNING_RESET;
     if (!cache->folder && writes)
         return gpu_host->fail(TN_BAD_ARGUMENT,
                               "tuning is kept beside the kernel cache, which is off");
@@ -56,7 +56,7 @@ tn_status gpu_apply_tuned(const gpu_cache *cache, const char *device, gpu_family
     snprintf(path, sizeof path, "%s/%016" PRIx64 "-%s.tuning", cache->folder,
              gpu_hash_text((gpu_hash){0}, device).low, gpu_family_names[family]);
     bool done = true;
-    if (options->tuning == GPU_TUNING_FORGET)
+    if (options->tuning == GPU_TUNING_RESET)
         done = unlink(path) == 0 || errno == ENOENT;
     else
         read_file(path, &options->choices);

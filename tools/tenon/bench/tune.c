@@ -304,7 +304,7 @@ int command_tune(invocation *call)
 
     tn_status status = find_device(&state);
     if (status == TN_OK)
-        status = reset ? use_tuning(&state, (gpu_choices){0}, "forget") : tune(&state);
+        status = reset ? use_tuning(&state, (gpu_choices){0}, "reset") : tune(&state);
     if (status == TN_OK && reset && call->json)
         print_json(call, json_pack("{s:o}", "device", json_text(state.device)));
     int code = exit_status(status);
