@@ -122,7 +122,7 @@ const char *read_weight_bits(const char *text, void *target)
 
 static const char *read_precision(const char *text, void *target)
 {
-    const char *names[TN_PRECISION_HALF + 1];
+    const char *names[TN_PRECISION_INT8 + 1];
     for (size_t i = 0; i < COUNT_OF(names); i++)
         names[i] = tn_precision_name((tn_precision)i);
     *(tn_precision *)target = (tn_precision)choose("precision", text, names, COUNT_OF(names));
@@ -189,7 +189,7 @@ static void parse(invocation *call, const flag *own, size_t own_count, const cha
         {"device", "LIST", read_text_list, &call->devices,
          "Devices in fallback order, such as vulkan:1,cpu:threads=4 (default: TENON_DEVICE)"},
         {"strict", NULL, read_switch, &call->strict, "Do not end the list of devices with cpu"},
-        {"precision", "full|split|half", read_precision, &call->precision,
+        {"precision", "full|split|half|int8", read_precision, &call->precision,
          "The least precision of matrix products (default: full)"},
         {"check-finite", NULL, read_switch, &call->check_finite,
          "Stop at the first NaN or infinity, and name the op that gave it"},

@@ -24,7 +24,8 @@ tn_status check_error_bounds(const trial *run, tn_precision precision)
     /* Rounding flips a share of the ReLUs and max-pools that is about as large as the error of the
      * values, and a gradient then differs by the square root of that share. */
     double update_bound = half ? 0.15 : 0.02;
-    if (run->workload->traits & WORKLOAD_AUTOCAST) { /* bf16 has three bits fewer than f16 */
+    /* These have three bits fewer than f16. */
+    if (run->workload->traits & WORKLOAD_AUTOCAST || precision == TN_PRECISION_INT8) {
         bound = 8 * 2e-3;
         update_bound = sqrt(8) * 0.15;
     }

@@ -235,7 +235,7 @@ static void read_flags(invocation *call, check_run *run, selection *wanted)
     static const char *const sizes[] = {"small", "large"};
     const flag flags[] = {
         {"op", "LIST", read_text_list, &wanted->ops,
-         "Only these ops, or device, buffer or instructions; separated by commas"},
+         "Only these ops, or device, buffer, instructions or constants; separated by commas"},
         {"cases", "N", read_count, &wanted->cases, "Cases for each op (default: 12 to 154)"},
         {"case", "N", read_whole, &wanted->single, "Only the case with this number, shown in full"},
         {"seed", "S", read_seed, &run->seed, "Chooses the cases (default: 0)"},
