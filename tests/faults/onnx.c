@@ -1,5 +1,7 @@
-/* Fails each allocation, protobuf-c's too, while a model is loaded, built, compiled and run. */
+/* Fails each allocation, protobuf-c's too, and each call of a plugin, while models are loaded, run,
+ * generated with and exported. */
 #include "onnx/draft.h"
+#include "onnx/tiny_decoder.h"
 #include "support/files.h"
 #include "turns.h"
 
@@ -28,13 +30,29 @@ static tn_status build_layers(void *user, tn_graph *graph, int64_t batch)
     return TN_OK;
 }
 
+static tn_status put_weights_on_device(tn_parameters *set)
+{
+    tn_plan *plan = NULL;
+    tn_graph *graph = set ? tn_graph_new(set) : NULL;
+    if (!graph)
+        return tn_fail(TN_OUT_OF_MEMORY, "no graph");
+    tn_output(tn_linear(tn_fill(graph, TN_F32, TN_SHAPE(1, 32), 1), "l", 32), "y");
+    tn_status status = tn_compile(graph, NULL, &plan);
+    status = status ? status : tn_plan_run(plan);
+    status = status ? status : tn_plan_wait(plan);
+    tn_plan_free(plan);
+    tn_graph_free(graph);
+    return status;
+}
+
 static tn_status export_and_describe(tn_context *context, float *result)
 {
     char *description = NULL;
     tn_parameters *set = tn_parameters_new(context);
-    tn_status status = set ? tn_onnx_export_batched(set, build_layers, NULL, "exported.onnx",
-                                                    TN_ONNX_EXTERNAL_DATA)
-                           : tn_fail(TN_OUT_OF_MEMORY, "no set");
+    tn_status status = put_weights_on_device(set);
+    if (status == TN_OK)
+        status =
+            tn_onnx_export_batched(set, build_layers, NULL, "exported.onnx", TN_ONNX_EXTERNAL_DATA);
     if (status == TN_OK)
         status = tn_file_describe("exported.onnx", &description);
     *result = description && strstr(description, "\"Gelu\": 1");
@@ -59,6 +77,12 @@ static const char staged_model[] =
     "ConcatFromSequence rows -> y axis=1; output y f32[1,6] 4 10 8 20 16 40; output e f32[1] "
     "7.389056";
 
+static bool can_go_on(tn_context *context, tn_status status)
+{
+    assert_true(strlen(tn_last_error()) > 0);
+    return status != TN_DEVICE_LOST && settle(context) == TN_OK;
+}
+
 /* After a failure the same session has to work. */
 static tn_status run_in_stages(tn_context *context, float *result)
 {
@@ -67,10 +91,10 @@ static tn_status run_in_stages(tn_context *context, float *result)
     tn_status status = session_open(&opened, context, staged_model);
     if (status == TN_OK)
         status = tn_onnx_session(opened.model, NULL, &opened.running);
-    if (status == TN_OK && (status = check_draft(opened.running, staged_model)) != TN_OK) {
-        assert_fails(status, TN_OUT_OF_MEMORY, "memory");
+    if (status == TN_OK && (status = check_draft(opened.running, staged_model)) != TN_OK &&
+        can_go_on(context, status)) {
         assert_ok(check_draft(opened.running, staged_model));
-        tn_fail(status, "the first run ran out of memory");
+        tn_fail(status, "the first run failed");
     }
     session_close(&opened);
     return status;
@@ -82,18 +106,6 @@ static void each_allocation_of_a_session_fails(void **state)
     trials plan = prepare_trials("cpu:threads=1", run_in_stages);
     fail_in_turn(&plan, FAULT_ALLOCATION, 1, 200);
 }
-
-/* Its positions become a table, and its mask a length. */
-static const char decoder_model[] =
-    "opset 18; input input_ids i64[b,t]; input past f32[b,1,p,2]; output logits f32[b,1,t,2];"
-    "output present f32[b,1,n,2]; tensor words f32[2,2] 0 1 2 0; tensor places f32[12,2];"
-    "tensor zero i64[] 0; tensor one i64[] 1; tensor second i64[1] 1; tensor low f32[] -3e38;"
-    "Shape past -> p start=2 end=3; Shape input_ids -> t start=1; Add p t -> n; Squeeze p -> first;"
-    "Squeeze n -> end; Range first end one -> own; Range zero end one -> all;"
-    "Unsqueeze own second -> column; LessOrEqual all column -> seen; Gather words input_ids -> e;"
-    "Gather places own -> at; Add e at -> sum; Unsqueeze sum second -> x;"
-    "Concat past x -> present axis=2; Transpose present -> keys perm=[0,1,3,2]; MatMul x keys -> s;"
-    "Where seen s low -> m; Softmax m -> w; MatMul w present -> logits";
 
 /* After a failure the same decoder has to give the token. */
 static tn_status generate(tn_context *context, float *result)
@@ -107,10 +119,9 @@ static tn_status generate(tn_context *context, float *result)
     status = status ? status : tn_decoder_set_sampling(decoder, &sampling);
     status = status ? status : tn_decoder_append(decoder, 0, (int32_t[]){1, 0}, 2);
     for (int32_t step = 0, token; status == TN_OK && step < 2; step++) {
-        if ((status = tn_decoder_next(decoder, 1, &token)) != TN_OK) {
-            assert_fails(status, TN_OUT_OF_MEMORY, "memory");
+        if ((status = tn_decoder_next(decoder, 1, &token)) != TN_OK && can_go_on(context, status)) {
             assert_ok(tn_decoder_next(decoder, 1, &token));
-            tn_fail(status, "the first step ran out of memory");
+            tn_fail(status, "the first step failed");
         }
         *result = 2 * *result + (float)token;
     }
@@ -140,9 +151,18 @@ static void each_allocation_fails(void **state)
     fail_in_turn(&plan, FAULT_ALLOCATION, 1, 200);
 }
 
+static void each_plugin_call_fails(void **state)
+{
+    fail_plugin_calls(run_in_stages, *state, 50);
+    fail_plugin_calls(generate, *state, 50);
+    fail_plugin_calls(export_and_describe, *state, 5);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        {"each_plugin_call_fails", each_plugin_call_fails, NULL, say_where, "fail"},
+        {"the_device_is_lost_at_each_call", each_plugin_call_fails, NULL, say_where, "lose"},
         cmocka_unit_test_teardown(each_allocation_fails, say_where),
         cmocka_unit_test_teardown(each_allocation_of_a_session_fails, say_where),
         cmocka_unit_test_teardown(each_allocation_of_a_decoder_fails, say_where),

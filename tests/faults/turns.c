@@ -30,8 +30,7 @@ tn_status try_work(const trials *plan, tn_context *context)
     return status;
 }
 
-/* A failure met while freeing something is reported by the next call that waits. */
-static tn_status settle(tn_context *context)
+tn_status settle(tn_context *context)
 {
     for (size_t i = 0; i < tn_context_device_count(context); i++) {
         tn_device_synchronize(tn_context_device(context, i));
@@ -93,6 +92,47 @@ void fail_in_turn(const trials *plan, fault_kind kind, long stride, long least)
         faults++;
     print_message("%ld faults, after %ld of which the device was lost\n", faults, losses);
     assert_true(number > least);
+}
+
+static bool plugin_has_failed;
+
+static void notice_failure(void *user, tn_log_level level, const char *message)
+{
+    (void)user;
+    if (level == TN_LOG_WARNING && strstr(message, "faulty"))
+        fail_msg("%s", message);
+    plugin_has_failed |= strstr(message, "faulty: call") != NULL;
+}
+
+void fail_plugin_calls(work_fn *work, const char *option, long least)
+{
+    tn_set_log(notice_failure, NULL);
+    trials plan = prepare_trials(SPLIT_DEVICE "," LAST_DEVICE, work);
+    long number = 0, reported = 0;
+    do {
+        tn_context *context;
+        snprintf(current_trial, sizeof current_trial, SPLIT_DEVICE ":%s=%ld," LAST_DEVICE, option,
+                 ++number);
+        plugin_has_failed = false;
+        assert_ok(tn_open(current_trial, &context));
+        tn_status status = try_work(&plan, context);
+        bool has_struck = plugin_has_failed;
+        /* One that struck in freeing is left for the next wait. */
+        reported += status != TN_OK ||
+                    (has_struck && tn_device_synchronize(tn_context_device(context, 0)) != TN_OK);
+        assert_true(plugin_has_failed || status == TN_OK);
+        if (plugin_has_failed && strcmp(option, "lose") == 0) {
+            assert_true(status == TN_OK || status == TN_DEVICE_LOST);
+            assert_fails(try_work(&plan, context), TN_DEVICE_LOST, "lost");
+        } else if (plugin_has_failed) {
+            assert_true(status != TN_UNSUPPORTED && status != TN_BAD_ARGUMENT);
+            assert_works(&plan, context);
+        }
+        close_without_leaks(context);
+    } while (plugin_has_failed);
+    print_message("%ld of %ld faults were reported\n", reported, number - 1);
+    /* Work can do without a few calls, such as for pinned memory. */
+    assert_true(reported > least && reported >= number - 1 - 3);
 }
 
 int say_where(void **state)

@@ -20,6 +20,8 @@ if have_onnx
         'onnx-fused',
         'onnx-signals',
         'onnx-stages',
+        'onnx-quantized',
+        'onnx-decoder',
       ],
       'sources': files('onnx_mutator.c'),
       'dependencies': onnx_messages_dep,

@@ -21,6 +21,7 @@ typedef struct trial {
     tn_onnx_builder *builder;
     tn_plan *plan;
     tn_session *session;
+    tn_decoder *decoder;
 } trial;
 
 static bool are_small(const tn_operand *const *operands, uint32_t count)
@@ -126,15 +127,27 @@ static tn_status run_in_session(trial *run)
     return TN_OK;
 }
 
+static tn_status generate(trial *run)
+{
+    const tn_decoder_options options = {sizeof options, .batch = 2, .capacity = 8, .piece = 2};
+    TN_TRY(tn_onnx_decoder(run->model, &options, &run->decoder));
+    int32_t tokens[] = {1, 0, 1};
+    TN_TRY(tn_decoder_append(run->decoder, 0, tokens, 3));
+    TN_TRY(tn_decoder_next(run->decoder, 1, tokens));
+    return tn_decoder_next(run->decoder, 1, tokens);
+}
+
 /* Whether the model could be loaded. */
 static bool try_model(const char *path, tn_context *context, tn_status (*use)(trial *run))
 {
-    const tn_onnx_load_options options = {sizeof options, .flags = TN_ONNX_UNSIGNED};
+    const tn_onnx_load_options options = {sizeof options, .flags = TN_ONNX_UNSIGNED,
+                                          .quantize_bits = small_number() > 1 ? 4 : 0};
     trial run = {.set = tn_parameters_new(context)};
     bool is_loaded = succeeds(tn_onnx_load_with(run.set, path, &options, &run.model));
     MUST(is_loaded || tn_parameters_count(run.set) == 0);
     if (is_loaded)
         succeeds(use(&run));
+    tn_decoder_free(run.decoder);
     tn_session_free(run.session);
     tn_plan_free(run.plan);
     tn_onnx_builder_free(run.builder);
@@ -151,7 +164,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     char *description;
     succeeds(tn_file_describe(path, &description));
     free(description);
-    if (try_model(path, any_size, compile_as_graph))
+    if (try_model(path, any_size, compile_as_graph)) {
         try_model(path, small_only, run_in_session);
+        try_model(path, small_only, generate);
+    }
     return 0;
 }
