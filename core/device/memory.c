@@ -137,24 +137,24 @@ tn_status memory_read(tn_device *device, tn_binding from, void *target, uint64_t
                                                                    from.offset, target, bytes)));
 }
 
-/* Fills `to` piece by piece through host memory: from `source`, or with zeros if that is NULL. */
+/* Fills `to` chunk by chunk through host memory: from `source`, or with zeros if that is NULL. */
 static tn_status relay(tn_device *target, tn_binding to, tn_device *source, tn_binding from,
                        uint64_t bytes)
 {
-    void *piece = calloc(1, bytes < RELAY_BYTES ? bytes : RELAY_BYTES);
-    TRY_ALLOC(piece);
+    void *chunk = calloc(1, bytes < RELAY_BYTES ? bytes : RELAY_BYTES);
+    TRY_ALLOC(chunk);
     tn_status status = TN_OK;
     while (bytes > 0 && status == TN_OK) {
         uint64_t count = bytes < RELAY_BYTES ? bytes : RELAY_BYTES;
         if (source)
-            status = memory_read(source, from, piece, count);
+            status = memory_read(source, from, chunk, count);
         if (status == TN_OK)
-            status = memory_write(target, to, piece, count);
+            status = memory_write(target, to, chunk, count);
         from.offset += count;
         to.offset += count;
         bytes -= count;
     }
-    free(piece);
+    free(chunk);
     return status;
 }
 

@@ -1,4 +1,5 @@
 core_sources += files(
+  'chunks.c',
   'context.c',
   'derived.c',
   'device.c',
@@ -8,7 +9,6 @@ core_sources += files(
   'offer.c',
   'packed.c',
   'parameters.c',
-  'pieces.c',
   'registry.c',
   'request.c',
   'tensor.c',

@@ -4,7 +4,7 @@
 #include "device/parameter.h"
 
 #include "base/sized.h"
-#include "device/pieces.h"
+#include "device/chunks.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -157,7 +157,7 @@ static size_t space_to_write(const parameter *tensor, size_t otherwise)
 }
 
 /* Gives a tensor memory for new contents, on the first device if that has room. */
-static tn_status allocate_for_pieces(parameter *tensor, size_t *space)
+static tn_status allocate_for_chunks(parameter *tensor, size_t *space)
 {
     size_t first = device_space(&tensor->set->context->devices[0]);
     *space = space_to_write(tensor, tensor->info.bytes > SMALL_BYTES ? first : HOST_SPACE);
@@ -167,11 +167,11 @@ static tn_status allocate_for_pieces(parameter *tensor, size_t *space)
     return status;
 }
 
-static tn_status fill_copy(parameter *tensor, size_t space, tn_make_piece_fn *make, void *user)
+static tn_status fill_copy(parameter *tensor, size_t space, tn_make_chunk_fn *make, void *user)
 {
     if (space == HOST_SPACE)
         TN_TRY(context_finish_host(tensor->set->context, NULL));
-    return memory_write_pieces(&tensor->replicas[space].block, make, user);
+    return memory_write_chunks(&tensor->replicas[space].block, make, user);
 }
 
 static tn_status make_deferred(parameter *tensor, size_t space)
@@ -275,7 +275,7 @@ static tn_status find_readable(parameter *tensor, const memory **block)
     TN_TRY(parameter_restore(tensor));
     size_t space = parameter_current_space(tensor);
     if (tensor->deferred.make) {
-        TN_TRY(allocate_for_pieces(tensor, &space));
+        TN_TRY(allocate_for_chunks(tensor, &space));
         TN_TRY(make_deferred(tensor, space));
     }
     *block = &tensor->replicas[space].block;
@@ -462,10 +462,10 @@ tn_status tn_parameters_write(tn_parameters *set, const char *name, const void *
     return parameter_write(tensor, data);
 }
 
-tn_status tn_parameters_read_pieces(tn_parameters *set, const char *name, tn_take_piece_fn *take,
+tn_status tn_parameters_read_chunks(tn_parameters *set, const char *name, tn_take_chunk_fn *take,
                                     void *user)
 {
-    REQUIRE(take, "tn_parameters_read_pieces needs a callback");
+    REQUIRE(take, "tn_parameters_read_chunks needs a callback");
     parameter *tensor = parameters_find(set, name);
     if (!tensor)
         return TN_NOT_FOUND;
@@ -473,20 +473,20 @@ tn_status tn_parameters_read_pieces(tn_parameters *set, const char *name, tn_tak
     const memory *block = &(memory){.bytes = tensor->info.bytes};
     tn_status status = tensor->zeros ? TN_OK : find_readable(tensor, &block);
     if (status == TN_OK)
-        status = memory_read_pieces(block, take, user);
+        status = memory_read_chunks(block, take, user);
     return end_access(tensor, status);
 }
 
-tn_status tn_parameters_write_pieces(tn_parameters *set, const char *name, tn_make_piece_fn *make,
+tn_status tn_parameters_write_chunks(tn_parameters *set, const char *name, tn_make_chunk_fn *make,
                                      void *user)
 {
-    REQUIRE(make, "tn_parameters_write_pieces needs a callback");
+    REQUIRE(make, "tn_parameters_write_chunks needs a callback");
     parameter *tensor = parameters_find(set, name);
     if (!tensor)
         return TN_NOT_FOUND;
     parameters_lock(set);
     size_t space;
-    tn_status status = allocate_for_pieces(tensor, &space);
+    tn_status status = allocate_for_chunks(tensor, &space);
     if (status == TN_OK) {
         status = fill_copy(tensor, space, make, user);
         /* After a failure, only a copy that was current has lost what its version stands for. */

@@ -11,7 +11,7 @@ tn_parameter_info parameter_describe(const parameter *tensor);
 
 /* Contents that are not made until something reads them. `make` gets `recipe` as its `user`. */
 typedef struct deferred_contents {
-    tn_make_piece_fn *make;
+    tn_make_chunk_fn *make;
     uint64_t recipe[5];
 } deferred_contents;
 

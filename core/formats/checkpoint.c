@@ -245,7 +245,7 @@ static tn_status check_file(transfer *work, const tn_cursor **cursor)
     return judge_mismatches(work);
 }
 
-/* One tensor on its way from the file, a piece for each thread. */
+/* One tensor on its way from the file, a chunk for each thread. */
 typedef struct loading {
     const archive_entry *source;
     tn_type type;
@@ -272,7 +272,7 @@ static tn_status find_overflow(loading *self, uint64_t first, const char *conver
     return TN_OK;
 }
 
-static tn_status load_piece(void *user, uint64_t offset, void *data, size_t bytes)
+static tn_status load_chunk(void *user, uint64_t offset, void *data, size_t bytes)
 {
     loading *self = user;
     const tn_type stored = self->source->stored_type;
@@ -282,7 +282,7 @@ static tn_status load_piece(void *user, uint64_t offset, void *data, size_t byte
     return narrows ? find_overflow(self, offset / size, data, bytes / size) : TN_OK;
 }
 
-static tn_status zero_piece(void *user, uint64_t offset, void *data, size_t bytes)
+static tn_status zero_chunk(void *user, uint64_t offset, void *data, size_t bytes)
 {
     (void)user, (void)offset;
     memset(data, 0, bytes);
@@ -293,11 +293,11 @@ static tn_status load_tensor(transfer *work, const tn_parameter_info *tensor, co
 {
     const optional_state *absent = find_absent_state(work, file_name);
     if (absent && absent->is_zeroed)
-        return tn_parameters_write_pieces(work->set, tensor->name, zero_piece, NULL);
+        return tn_parameters_write_chunks(work->set, tensor->name, zero_chunk, NULL);
     if (!json_object_get(work->used, file_name))
         return TN_OK;
     loading next = {archive_find_entry(work->file, file_name), tensor->type, 0};
-    TN_TRY(tn_parameters_write_pieces(work->set, tensor->name, load_piece, &next));
+    TN_TRY(tn_parameters_write_chunks(work->set, tensor->name, load_chunk, &next));
     if (next.overflow != 0)
         tn_log_message(TN_LOG_WARNING,
                        "tensor \"%.200s\" is loaded as %s, in which its value %g is infinite",

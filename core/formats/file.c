@@ -222,7 +222,7 @@ tn_status file_replace(const char *path, file_writer *writer, const void *conten
     return stream ? write_and_close(stream, false, writer, content) : system_failure("write");
 }
 
-tn_status file_write_piece(void *stream, uint64_t offset, const void *data, size_t bytes)
+tn_status file_write_chunk(void *stream, uint64_t offset, const void *data, size_t bytes)
 {
     (void)offset;
     return !bytes || fwrite(data, 1, bytes, stream) == bytes ? TN_OK : system_failure("write");
@@ -236,7 +236,7 @@ typedef struct byte_range {
 static tn_status write_bytes(FILE *stream, const void *content)
 {
     const byte_range *range = content;
-    return file_write_piece(stream, 0, range->data, range->bytes);
+    return file_write_chunk(stream, 0, range->data, range->bytes);
 }
 
 tn_status tn_file_write(const char *path, const void *data, size_t bytes)

@@ -38,8 +38,8 @@ tn_status file_read_into(tn_archive *archive, const char *name, const char *path
 typedef tn_status file_writer(FILE *stream, const void *content);
 tn_status file_replace(const char *path, file_writer *writer, const void *content);
 
-/* A tn_take_piece_fn that writes to such a stream. */
-tn_status file_write_piece(void *stream, uint64_t offset, const void *data, size_t bytes);
+/* A tn_take_chunk_fn that writes to such a stream. */
+tn_status file_write_chunk(void *stream, uint64_t offset, const void *data, size_t bytes);
 
 /* Changes the byte order of each element. */
 void swap_bytes(void *data, size_t bytes, size_t element_size);

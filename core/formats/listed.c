@@ -78,7 +78,7 @@ tn_status tn_archive_fetch(tn_archive *archive, const char *name, tn_array *arra
 tn_status archive_write_data(const archive_entry *entry, FILE *stream)
 {
     if (entry->set)
-        return tn_parameters_read_pieces(entry->set, entry->parameter, file_write_piece, stream);
+        return tn_parameters_read_chunks(entry->set, entry->parameter, file_write_chunk, stream);
     REQUIRE(entry->array.data, "tensor \"%.200s\" has not been fetched", entry->array.name);
-    return file_write_piece(stream, 0, entry->array.data, entry->array.bytes);
+    return file_write_chunk(stream, 0, entry->array.data, entry->array.bytes);
 }

@@ -53,7 +53,7 @@ static tn_node activate(const recurrence *self, tn_cell_part part, tn_node x)
 {
     if (self->options.activation)
         return self->options.activation(self->options.user, part, x);
-    if (part == TN_CELL_GATE)
+    if (part == TN_CELL_PART_GATE)
         return tn_sigmoid(x);
     return self->options.cell == TN_CELL_RELU ? tn_relu(x) : tn_tanh(x);
 }
@@ -63,7 +63,7 @@ static tn_node lstm_gate(const recurrence *self, tn_node sum, int peephole, tn_n
     tn_node peepholes = self->options.peepholes;
     if (peepholes)
         sum = tn_add(sum, tn_multiply(tn_cast(gate(self, peepholes, peephole), cell->type), cell));
-    return activate(self, TN_CELL_GATE, sum);
+    return activate(self, TN_CELL_PART_GATE, sum);
 }
 
 static void lstm_step(const recurrence *self, tn_node projected, tn_node *state)
@@ -74,10 +74,10 @@ static void lstm_step(const recurrence *self, tn_node projected, tn_node *state)
     tn_node forget = self->options.flags & TN_RECURRENT_COUPLED
                          ? one_minus(input)
                          : lstm_gate(self, gate(self, sums, order->forget), 2, state[CELL]);
-    tn_node candidate = activate(self, TN_CELL_CANDIDATE, gate(self, sums, order->candidate));
+    tn_node candidate = activate(self, TN_CELL_PART_CANDIDATE, gate(self, sums, order->candidate));
     state[CELL] = tn_add(tn_multiply(forget, state[CELL]), tn_multiply(input, candidate));
     tn_node output = lstm_gate(self, gate(self, sums, order->output), 1, state[CELL]);
-    state[HIDDEN] = tn_multiply(output, activate(self, TN_CELL_OUTPUT, state[CELL]));
+    state[HIDDEN] = tn_multiply(output, activate(self, TN_CELL_PART_OUTPUT, state[CELL]));
     if (self->options.projection)
         state[HIDDEN] = project(state[HIDDEN], self->options.projection);
 }
@@ -90,7 +90,7 @@ static bool resets_bias(const tn_recurrent_options *options)
 
 static tn_node gru_gate(const recurrence *self, tn_node projected, tn_node recalled, int index)
 {
-    return activate(self, TN_CELL_GATE,
+    return activate(self, TN_CELL_PART_GATE,
                     tn_add(gate(self, projected, index), gate(self, recalled, index)));
 }
 
@@ -106,7 +106,8 @@ static tn_node gru_step(const recurrence *self, tn_node projected, tn_node hidde
     tn_node kept = resets_last
                        ? tn_multiply(reset, gate(self, recalled, 2))
                        : project(tn_multiply(reset, hidden), gates_of(self, weights, 0, 2, 1));
-    tn_node candidate = activate(self, TN_CELL_CANDIDATE, tn_add(gate(self, projected, 2), kept));
+    tn_node candidate =
+        activate(self, TN_CELL_PART_CANDIDATE, tn_add(gate(self, projected, 2), kept));
     return tn_add(tn_multiply(one_minus(update), candidate), tn_multiply(update, hidden));
 }
 
@@ -117,7 +118,7 @@ static void step(const recurrence *self, tn_node projected, tn_node *state)
     else if (self->options.cell == TN_CELL_GRU)
         state[HIDDEN] = gru_step(self, projected, state[HIDDEN]);
     else
-        state[HIDDEN] = activate(self, TN_CELL_CANDIDATE,
+        state[HIDDEN] = activate(self, TN_CELL_PART_CANDIDATE,
                                  tn_add(project(state[HIDDEN], self->hidden_weights), projected));
 }
 

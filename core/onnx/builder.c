@@ -388,7 +388,7 @@ tn_status tn_onnx_node(tn_onnx_builder *builder, const char *name, tn_node *node
     USE_DEFAULT_FLOAT_MODE();
     TN_TRY(onnx_build_node(builder, value, node));
     FAIL_UNLESS(onnx_may_show(builder->model, tn_node_type(*node)), TN_UNSUPPORTED,
-                "not supported: the unsigned tensor '%.200s' without TN_ONNX_UNSIGNED", name);
+                "not supported: the unsigned tensor '%.200s' without TN_ONNX_KEEP_UNSIGNED", name);
     return TN_OK;
 }
 

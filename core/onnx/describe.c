@@ -210,7 +210,7 @@ static tn_status add_unsupported(tn_onnx *model, onnx_origin *from, json_t *resu
 static tn_status describe_model(tn_onnx *model, onnx_origin *from, json_t *result)
 {
     TRY_ALLOC(model);
-    model->flags = TN_ONNX_UNSIGNED;
+    model->flags = TN_ONNX_KEEP_UNSIGNED;
     TN_TRY(onnx_parse(&from->file, &model->proto));
     TN_TRY(add_header(model->proto, result));
     json_t *defaults = json_object();

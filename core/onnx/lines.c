@@ -104,7 +104,7 @@ static tn_status make_bytes(const line_reader *self, char *lines, int64_t start,
         return TN_OK;
     }
     if (layout->block) {
-        /* Two pieces may share a line. A scale is written with the first byte of its block. */
+        /* Two chunks may share a line. A scale is written with the first byte of its block. */
         int64_t block_bytes = layout->block * bits / 8, blocks = count * line_bytes / block_bytes;
         uint16_t *scales = (uint16_t *)(lines + count * self->length * size);
         uint8_t *levels = (uint8_t *)(scales + blocks);
@@ -118,7 +118,7 @@ static tn_status make_bytes(const line_reader *self, char *lines, int64_t start,
     return TN_OK;
 }
 
-static tn_status make_piece(void *user, uint64_t offset, void *data, size_t bytes)
+static tn_status make_chunk(void *user, uint64_t offset, void *data, size_t bytes)
 {
     const line_reader *self = user;
     int64_t bits = self->layout->bits ? self->layout->bits : 8 * (int64_t)self->element_size;
@@ -145,7 +145,7 @@ static tn_status write_lines(tn_parameters *set, const onnx_value *weight, line_
     TRY_ALLOC(self->scales = calloc((size_t)tn_shape_elements(blocks) + 1, sizeof *self->scales));
     TN_TRY(tn_parameters_add(set, weight->parameter, TN_ROLE_STATISTIC,
                              layout->bits ? TN_U8 : weight->stored.type, shape, NULL));
-    TN_TRY(tn_parameters_write_pieces(set, weight->parameter, make_piece, self));
+    TN_TRY(tn_parameters_write_chunks(set, weight->parameter, make_chunk, self));
     return layout->block ? tn_parameters_add(set, layout->scales, TN_ROLE_STATISTIC, TN_BF16,
                                              blocks, self->scales)
                          : TN_OK;

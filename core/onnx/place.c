@@ -1,5 +1,5 @@
 /* Tensors whose data is still in a file: checking that it is there, and reading it whole or in
- * pieces. */
+ * chunks. */
 #include "onnx/model.h"
 
 #include <inttypes.h>
@@ -18,7 +18,7 @@ tn_status onnx_check_length(const onnx_tensor *tensor, uint64_t bytes)
     return TN_OK;
 }
 
-/* Varints differ in length, so a piece can be found only from a mark before it. */
+/* Varints differ in length, so a chunk can be found only from a mark before it. */
 static tn_status mark_varints(const input_file *file, const onnx_tensor *tensor, onnx_place *place)
 {
     onnx_reader reader = {.file = file, .position = place->offset};
@@ -101,7 +101,7 @@ tn_status onnx_read_elements(const onnx_open_place *from, int64_t first, int64_t
                                : read_stored(from, (uint64_t)first, (size_t)count, size, data);
 }
 
-static tn_status read_piece(void *user, uint64_t offset, void *data, size_t bytes)
+static tn_status read_chunk(void *user, uint64_t offset, void *data, size_t bytes)
 {
     const onnx_open_place *from = user;
     size_t size = tn_type_size(from->tensor->type);
@@ -114,8 +114,8 @@ static tn_status read_place(const onnx_origin *from, onnx_place *place, const on
 {
     onnx_open_place opened;
     TN_TRY(onnx_open(from, place, tensor, &opened));
-    tn_status status = set ? tn_parameters_write_pieces(set, name, read_piece, &opened)
-                           : read_piece(&opened, 0, tensor->data, onnx_tensor_bytes(tensor));
+    tn_status status = set ? tn_parameters_write_chunks(set, name, read_chunk, &opened)
+                           : read_chunk(&opened, 0, tensor->data, onnx_tensor_bytes(tensor));
     onnx_close(&opened);
     free(place->marks);
     *place = (onnx_place){0};

@@ -64,14 +64,14 @@ static tn_status bind_crossing(onnx_runner *runner, tn_onnx_builder *builder, si
     slot->is_bound = true;
     const void *data = NULL;
     if (input->is_shape_only || onnx_mark_of(builder, input->value)->is_known)
-        TN_TRY(tn_session_value(runner->stages, name, &data));
+        TN_TRY(tn_session_input_value(runner->stages, name, &data));
     if (input->is_shape_only) {
         slot->node = node_like(builder->graph, data, given.shape.sizes[0]);
     } else if (data) {
         slot->node = onnx_constant(builder->graph, given.type, given.shape, data);
         slot->known = data;
     } else {
-        slot->node = tn_session_node(runner->stages, name);
+        slot->node = tn_session_input_node(runner->stages, name);
     }
     return TN_OK;
 }
@@ -94,7 +94,8 @@ static tn_status build_with(onnx_runner *runner, tn_onnx_builder *builder)
 
 tn_status onnx_helper_value(onnx_runner *runner, onnx_call *call, size_t index)
 {
-    return tn_session_value(runner->stages, runner->ports.items[index].name, &call->known[index]);
+    return tn_session_input_value(runner->stages, runner->ports.items[index].name,
+                                  &call->known[index]);
 }
 
 tn_status onnx_helper_output(onnx_runner *runner, tn_node result)
@@ -114,7 +115,7 @@ static tn_status build_helper(onnx_runner *runner, tn_onnx_builder *builder)
     TRY_ALLOC(call.inputs = onnx_pool_alloc(call.pool, call.input_count, sizeof(tn_node)));
     TRY_ALLOC(call.known = onnx_pool_alloc(call.pool, call.input_count, sizeof(void *)));
     for (size_t i = 0; i < call.input_count; i++)
-        call.inputs[i] = tn_session_node(runner->stages, runner->ports.items[i].name);
+        call.inputs[i] = tn_session_input_node(runner->stages, runner->ports.items[i].name);
     tn_graph_set_label(call.graph, runner->helper.step->name);
     runner->helper.output_count = 0;
     tn_status status = runner->helper.build(runner, &call, runner->helper.variant);

@@ -42,7 +42,7 @@ static tn_status find_given(const onnx_session *self, tn_session *session, size_
         return is_needed ? status : TN_OK;
     }
     *value = input;
-    return mark->is_known ? tn_session_value(session, input->name, data) : TN_OK;
+    return mark->is_known ? tn_session_input_value(session, input->name, data) : TN_OK;
 }
 
 static tn_status check_output(const tn_onnx *model, const onnx_value *output, tn_type type)
@@ -51,7 +51,7 @@ static tn_status check_output(const tn_onnx *model, const onnx_value *output, tn
         if (model->outputs[i].type != type && !strcmp(model->outputs[i].name, output->name))
             return onnx_check_declared(&model->outputs[i], type);
     FAIL_UNLESS(onnx_may_show(model, type), TN_UNSUPPORTED,
-                "not supported: the unsigned tensor '%.200s' without TN_ONNX_UNSIGNED",
+                "not supported: the unsigned tensor '%.200s' without TN_ONNX_KEEP_UNSIGNED",
                 output->name);
     return TN_OK;
 }
@@ -163,7 +163,7 @@ static tn_status run_in_stages(void *user, tn_session *session, tn_session *stag
         TN_TRY(onnx_require_kind(held, HELD_TENSOR, output->name));
         TN_TRY(check_output(request->model, output, held->type));
         TN_TRY(onnx_bring_to_device(&runner->store, held));
-        TN_TRY(tn_session_give(session, output->name, held->tensor));
+        TN_TRY(tn_session_set_output(session, output->name, held->tensor));
     }
     return TN_OK;
 }
@@ -200,14 +200,15 @@ static tn_status start(onnx_session *self, const tn_onnx_session_options *option
     TRY_ALLOC(runner->request.is_staged = ARENA_NEW(&runner->pool, bool, model->step_count));
     TN_TRY(cut_anew(runner));
     /* With fewer plans than stages, each would be dropped just before it is needed again. */
-    uint32_t most_plans =
-        options->most_plans ? options->most_plans
-                            : TN_SESSION_PLANS + 2 * (uint32_t)(runner->request.numbers_given - 1);
+    uint32_t plan_limit =
+        options->plan_limit
+            ? options->plan_limit
+            : TN_SESSION_PLAN_LIMIT + 2 * (uint32_t)(runner->request.numbers_given - 1);
     bool is_whole = runner->partition.is_one_graph;
     tn_session_options plain = {sizeof plain,
                                 options->flags,
                                 options->precision,
-                                most_plans,
+                                plan_limit,
                                 is_whole ? NULL : run_in_stages,
                                 check_input,
                                 free_session};

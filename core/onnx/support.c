@@ -76,7 +76,7 @@ const char *onnx_type_name(int64_t code)
 
 bool onnx_may_show(const tn_onnx *model, tn_type type)
 {
-    return !is_unsigned(type) || model->flags & TN_ONNX_UNSIGNED;
+    return !is_unsigned(type) || model->flags & TN_ONNX_KEEP_UNSIGNED;
 }
 
 bool onnx_is_constant(const Onnx__NodeProto *node)
@@ -166,7 +166,7 @@ static void note_port_type(missing_list *list, int64_t code)
     tn_type type;
     note_element_type(list, code);
     if (onnx_element_type(code, &type) && !onnx_may_show(list->model, type))
-        note(list, "inputs and outputs of type uint%zu without TN_ONNX_UNSIGNED",
+        note(list, "inputs and outputs of type uint%zu without TN_ONNX_KEEP_UNSIGNED",
              8 * tn_type_size(type));
 }
 

@@ -41,8 +41,8 @@ tn_status decoder_build_draw(void *user, tn_session *session, tn_graph *graph)
     const tn_decoder *self = user;
     const int64_t vocabulary = self->model.vocabulary;
     tn_graph_set_label(graph, "draw");
-    tn_node reals = tn_session_node(session, INPUT_REALS);
-    tn_node integers = tn_session_node(session, INPUT_INTEGERS);
+    tn_node reals = tn_session_input_node(session, INPUT_REALS);
+    tn_node integers = tn_session_input_node(session, INPUT_INTEGERS);
     tn_node position = graph_parameter(graph, self->states[STATE_START]), tokens;
     tn_node sorted = tn_sort(graph_parameter(graph, self->states[STATE_LOGITS]), 1, true, &tokens);
 

@@ -219,7 +219,7 @@ tn_status tn_decoder_append(tn_decoder *self, size_t index, const int32_t *token
     return replace_end(self, sequence, sequence->length, tokens, count);
 }
 
-tn_status tn_decoder_prompt(tn_decoder *self, size_t index, const int32_t *tokens, size_t count)
+tn_status tn_decoder_set_tokens(tn_decoder *self, size_t index, const int32_t *tokens, size_t count)
 {
     token_sequence *sequence;
     TN_TRY(find_sequence(self, index, &sequence));

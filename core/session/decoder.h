@@ -91,10 +91,10 @@ tn_status add_named(tn_decoder *self, named_tensors *to, named_tensor key, tn_ty
 tn_status decoder_open_session(tn_decoder *self, decoder_session which, tn_session **session);
 
 /* piece.c */
-tn_build_fn decoder_build_piece;
+tn_session_build_fn decoder_build_piece;
 
 /* choice.c: assigns the states for `token` [B] as the choice at `position` [B]. */
 void decoder_assign_choice(const tn_decoder *self, tn_node token, tn_node position);
-tn_build_fn decoder_build_draw;
+tn_session_build_fn decoder_build_draw;
 /* Enqueues a draw in place of the likeliest token, if the sampling asks for one. */
 tn_status decoder_draw(tn_decoder *self);

@@ -133,7 +133,7 @@ tn_status tn_session_input(tn_session *session, const char *name, tn_port_info *
     return fill_sized(info, &input->info);
 }
 
-tn_node tn_session_node(tn_session *session, const char *name)
+tn_node tn_session_input_node(tn_session *session, const char *name)
 {
     tn_graph *graph = session ? session->graph : NULL;
     session_input *input;
@@ -143,11 +143,11 @@ tn_node tn_session_node(tn_session *session, const char *name)
     return tn_input(graph, name, input->info.type, input->info.shape);
 }
 
-tn_status tn_session_value(tn_session *session, const char *name, const void **data)
+tn_status tn_session_input_value(tn_session *session, const char *name, const void **data)
 {
     session_input *input;
     TN_TRY(session_find_input(session, name, &input));
-    REQUIRE(data, "tn_session_value needs a place for the address");
+    REQUIRE(data, "tn_session_input_value needs a place for the address");
     TN_TRY(session_place_input(session, input, HOST_SPACE));
     *data = input->info.bytes ? input->copies[HOST_SPACE]->held.buffer : (const void *)"";
     kept_plan *built = session->building;

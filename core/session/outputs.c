@@ -20,9 +20,10 @@ tn_status outputs_add(arena *pool, output_list *to, session_output output)
     return TN_OK;
 }
 
-tn_status tn_session_give(tn_session *session, const char *name, tn_tensor *tensor)
+tn_status tn_session_set_output(tn_session *session, const char *name, tn_tensor *tensor)
 {
-    REQUIRE(session && name && tensor, "tn_session_give needs a session, a name and a tensor");
+    REQUIRE(session && name && tensor,
+            "tn_session_set_output needs a session, a name and a tensor");
     REQUIRE(session->stages && session->is_running, "only a `run` callback gives outputs");
     tn_port_info info = {sizeof info, tensor->type, name, tensor->bytes, tensor->shape};
     return outputs_add(&session->given_pool, &session->given,

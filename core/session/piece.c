@@ -178,7 +178,7 @@ static tn_status build_each(tn_decoder *self, tn_session *session, tn_node token
 {
     tn_graph *graph = tokens->graph;
     const int32_t *extents;
-    TN_TRY(tn_session_value(session, INPUT_EXTENTS, (const void **)&extents));
+    TN_TRY(tn_session_input_value(session, INPUT_EXTENTS, (const void **)&extents));
     tn_node *parts = ARENA_NEW(&graph->pool, tn_node, (size_t)self->batch);
     TRY_ALLOC(parts);
     for (int64_t i = 0; i < self->batch; i++) {
@@ -202,9 +202,9 @@ tn_status decoder_build_piece(void *user, tn_session *session, tn_graph *graph)
     tn_decoder *self = user;
     bool is_step = session == self->sessions[SESSION_STEP];
     tn_node starts = graph_parameter(graph, self->states[STATE_START]), logits;
-    tn_node counts = is_step ? tn_scalar(starts, 1) : tn_session_node(session, INPUT_COUNTS);
+    tn_node counts = is_step ? tn_scalar(starts, 1) : tn_session_input_node(session, INPUT_COUNTS);
     tn_node tokens = is_step ? graph_parameter(graph, self->states[STATE_TOKEN])
-                             : tn_session_node(session, INPUT_TOKENS);
+                             : tn_session_input_node(session, INPUT_TOKENS);
     tokens = tn_reshape(tokens, TN_SHAPE(self->batch, -1));
     piece_under_way piece = {{sizeof(tn_piece), .tokens = tokens, .rows = self->options.capacity},
                              self,

@@ -70,7 +70,7 @@ static void drop_old_plans(void *user, const tn_plan *newest)
     const workspace *held = &session->memory;
     while (session->newest) {
         uint64_t spare = held->constant_bytes - needed;
-        bool has_room = session->plan_count < session->options.most_plans;
+        bool has_room = session->plan_count < session->options.plan_limit;
         if (has_room &&
             (spare <= FREE_CONSTANT_BYTES || spare <= (held->bytes - spare) / CONSTANTS_SHARE))
             return;

@@ -3,7 +3,7 @@
 
 #include "base/sized.h"
 
-static tn_status new_session(tn_parameters *set, tn_build_fn *build, void *user,
+static tn_status new_session(tn_parameters *set, tn_session_build_fn *build, void *user,
                              tn_session_options options, tn_session **result)
 {
     arena pool = {0};
@@ -18,7 +18,7 @@ static tn_status new_session(tn_parameters *set, tn_build_fn *build, void *user,
     return TN_OK;
 }
 
-tn_status tn_session_new(tn_parameters *set, tn_build_fn *build, void *user,
+tn_status tn_session_new(tn_parameters *set, tn_session_build_fn *build, void *user,
                          const tn_session_options *given, tn_session **session)
 {
     REQUIRE(session, "tn_session_new needs a place for the session");
@@ -28,12 +28,12 @@ tn_status tn_session_new(tn_parameters *set, tn_build_fn *build, void *user,
     tn_session_options options = {.size = sizeof options};
     if (given)
         copy_shared_fields(&options, given);
-    options.most_plans = options.most_plans ? options.most_plans : TN_SESSION_PLANS;
+    options.plan_limit = options.plan_limit ? options.plan_limit : TN_SESSION_PLAN_LIMIT;
 
     tn_session *stages = NULL;
     if (options.run) {
         tn_session_options plain = {sizeof plain, options.flags, options.precision,
-                                    .most_plans = options.most_plans};
+                                    .plan_limit = options.plan_limit};
         TN_TRY(new_session(set, build, user, plain, &stages));
         stages->is_stages = true;
     }

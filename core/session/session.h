@@ -53,7 +53,7 @@ typedef struct kept_plan {
 struct tn_session {
     arena pool;
     tn_parameters *set;
-    tn_build_fn *build;
+    tn_session_build_fn *build;
     void *user;
     tn_session_options options;
     workspace memory;

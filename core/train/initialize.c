@@ -77,7 +77,7 @@ static void draw_blocks(const sampler *from, uint64_t first, size_t blocks, doub
         values[i] = from->center + from->spread * values[i];
 }
 
-static tn_status draw_piece(void *recipe, uint64_t offset, void *data, size_t bytes)
+static tn_status draw_chunk(void *recipe, uint64_t offset, void *data, size_t bytes)
 {
     sampler from;
     memcpy(&from, recipe, sizeof from);
@@ -109,7 +109,7 @@ static tn_status describe_draw(tn_parameters *set, const char *name, sampler fro
     if (parameters_find(set, SEED_NAME))
         TN_TRY(tn_parameters_read(set, SEED_NAME, &from.seed, sizeof from.seed));
     from.stream = hash_text(name);
-    contents->make = draw_piece;
+    contents->make = draw_chunk;
     memcpy(contents->recipe, &from, sizeof from);
     return TN_OK;
 }

@@ -16,14 +16,15 @@ static void check(tn_status status)
 static tn_status build(void *user, tn_session *session, tn_graph *graph)
 {
     (void)user, (void)graph;
-    tn_node bytes = tn_cast(tn_session_node(session, "text"), TN_I32);
+    tn_node bytes = tn_cast(tn_session_input_node(session, "text"), TN_I32);
     tn_node vectors = tn_embedding(bytes, "bytes", TN_F32, 256, 16);
     tn_node logits = tn_linear(tn_reduce(vectors, TN_METHOD_MEAN, TN_SHAPE(0), true), "head", 2);
     tn_output(tn_reduce(logits, TN_METHOD_ARGMAX, TN_SHAPE(1), false), "class");
     tn_port_info label = {.size = sizeof label};
     if (tn_session_input(session, "label", &label) == TN_OK) {
         tn_optimizer adam = tn_adam(0.05);
-        tn_minimize(tn_softmax_crossentropy(logits, tn_session_node(session, "label")), &adam);
+        tn_minimize(tn_softmax_crossentropy(logits, tn_session_input_node(session, "label")),
+                    &adam);
     }
     return TN_OK;
 }

@@ -32,7 +32,7 @@ extern "C" {
             return tn_try_status;                                                                  \
     } while (0)
 
-/* The version of the library that is running, such as "0.1.0". Static. */
+/* The version of the library that is running, such as "0.2.0". Static. */
 TN_API const char *tn_version(void);
 
 /* Why this thread's latest failing call failed. Valid until its next call into the library. */

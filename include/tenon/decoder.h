@@ -101,8 +101,8 @@ TN_API tn_status tn_decoder_set_input(tn_decoder *decoder, const char *name, tn_
  * read again. The third keeps the first `length`. */
 TN_API tn_status tn_decoder_append(tn_decoder *decoder, size_t sequence, const int32_t *tokens,
                                    size_t count);
-TN_API tn_status tn_decoder_prompt(tn_decoder *decoder, size_t sequence, const int32_t *tokens,
-                                   size_t count);
+TN_API tn_status tn_decoder_set_tokens(tn_decoder *decoder, size_t sequence, const int32_t *tokens,
+                                       size_t count);
 TN_API tn_status tn_decoder_rewind(tn_decoder *decoder, size_t sequence, size_t length);
 /* The tokens so far, given and chosen. They are the decoder's, and change with the sequence. */
 TN_API tn_status tn_decoder_tokens(const tn_decoder *decoder, size_t sequence,

@@ -223,7 +223,7 @@ typedef struct tn_checkpoint_options {
 /* A set's tensors as a safetensors file. Loading fills the tensors that the set already has, so
  * build the graph first. It converts between float types, sees through the "module." or
  * "_orig_mod." that PyTorch's wrappers put before every name, and a refused file changes nothing.
- * Tensors pass between the file and their device in pieces, so a load that the disk or the device
+ * Tensors pass between the file and their device in chunks, so a load that the disk or the device
  * fails may leave some changed. Call them from any thread, or with a loader from the one it serves.
  * A plan that trains meanwhile leaves a mix of two steps. `options` may be NULL. */
 TN_API tn_status tn_checkpoint_save(tn_parameters *set, const char *path,

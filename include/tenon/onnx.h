@@ -64,7 +64,7 @@ TN_API tn_status tn_onnx_get_attribute(const tn_onnx_call *call, const char *nam
 enum {
     /* Inputs, outputs and weights may be u16, u32 and u64. Without this, such inputs and outputs
      * are refused, and such initializers are constants. */
-    TN_ONNX_UNSIGNED = 1 << 0,
+    TN_ONNX_KEEP_UNSIGNED = 1 << 0,
 };
 
 /* Zeros are the defaults. */
@@ -116,7 +116,7 @@ typedef struct tn_onnx_session_options {
     uint32_t size;
     uint32_t flags; /* these three as in tn_session_options */
     tn_precision precision;
-    uint32_t most_plans;
+    uint32_t plan_limit;
     /* Ends with NULL, and may name any tensor of the model. Only what these need is computed, and
      * only the inputs that it reads have to be set. NULL for the model's outputs. */
     const char *const *outputs;

@@ -325,9 +325,9 @@ enum {
 };
 
 typedef enum tn_cell_part {
-    TN_CELL_GATE = 0,
-    TN_CELL_CANDIDATE = 1,
-    TN_CELL_OUTPUT = 2, /* an LSTM's cell state, on its way to the hidden state */
+    TN_CELL_PART_GATE = 0,
+    TN_CELL_PART_CANDIDATE = 1,
+    TN_CELL_PART_OUTPUT = 2, /* an LSTM's cell state, on its way to the hidden state */
 } tn_cell_part;
 
 /* Builds an activation of x, while tn_recurrent is called. */

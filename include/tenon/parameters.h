@@ -54,18 +54,18 @@ TN_API tn_status tn_parameters_read(tn_parameters *set, const char *name, void *
 TN_API tn_status tn_parameters_write(tn_parameters *set, const char *name, const void *data,
                                      size_t bytes);
 
-/* A piece is `bytes` bytes of a tensor from `offset` on, and holds whole elements. The callbacks
+/* A chunk is `bytes` bytes of a tensor from `offset` on, and holds whole elements. The callbacks
  * fail through tn_fail, and must not use the set. */
-typedef tn_status tn_make_piece_fn(void *user, uint64_t offset, void *data, size_t bytes);
-typedef tn_status tn_take_piece_fn(void *user, uint64_t offset, const void *data, size_t bytes);
+typedef tn_status tn_make_chunk_fn(void *user, uint64_t offset, void *data, size_t bytes);
+typedef tn_status tn_take_chunk_fn(void *user, uint64_t offset, const void *data, size_t bytes);
 
-/* Reading and writing without a second copy of the tensor. Pieces are taken in order, on the
+/* Reading and writing without a second copy of the tensor. Chunks are taken in order, on the
  * calling thread. They are made in any order, on several threads at once, and a tensor that has no
- * memory yet goes straight to the first device's. A failed write may have changed some pieces. */
-TN_API tn_status tn_parameters_read_pieces(tn_parameters *set, const char *name,
-                                           tn_take_piece_fn *take, void *user);
-TN_API tn_status tn_parameters_write_pieces(tn_parameters *set, const char *name,
-                                            tn_make_piece_fn *make, void *user);
+ * memory yet goes straight to the first device's. A failed write may have changed some chunks. */
+TN_API tn_status tn_parameters_read_chunks(tn_parameters *set, const char *name,
+                                           tn_take_chunk_fn *take, void *user);
+TN_API tn_status tn_parameters_write_chunks(tn_parameters *set, const char *name,
+                                            tn_make_chunk_fn *make, void *user);
 
 /* Frees the memory of a tensor that no plan uses, and of all that was derived from it. It stays in
  * the set, as zeros. */

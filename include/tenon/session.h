@@ -19,30 +19,31 @@ extern "C" {
 typedef struct tn_session tn_session;
 
 /* Fills an empty graph of the session's set. It is called whenever no kept plan fits the inputs, so
- * the graph must depend only on their names, types and shapes, and on what tn_session_value gives.
+ * the graph must depend only on their names, types and shapes, and on what tn_session_input_value
+ * gives.
  */
-typedef tn_status tn_build_fn(void *user, tn_session *session, tn_graph *graph);
+typedef tn_status tn_session_build_fn(void *user, tn_session *session, tn_graph *graph);
 
 /* Makes one run out of several, where shapes or branches depend on computed data. It takes the
- * inputs of `session`, runs `stages` as often as it likes, and ends with tn_session_give for each
- * output. `stages` is an ordinary session with the same `build`, and belongs to `session`. */
-typedef tn_status tn_run_fn(void *user, tn_session *session, tn_session *stages);
+ * inputs of `session`, runs `stages` as often as it likes, and ends with tn_session_set_output for
+ * each output. `stages` is an ordinary session with the same `build`, and belongs to `session`. */
+typedef tn_status tn_session_run_fn(void *user, tn_session *session, tn_session *stages);
 
 typedef struct tn_session_options {
     uint32_t size;
     uint32_t flags; /* TN_PLAN_ flags */
     tn_precision precision;
-    uint32_t most_plans; /* that are kept; 0 for TN_SESSION_PLANS */
+    uint32_t plan_limit; /* that are kept; 0 for TN_SESSION_PLAN_LIMIT */
     /* All three are optional, and receive `user`. */
-    tn_run_fn *run;
+    tn_session_run_fn *run;
     tn_status (*check_input)(void *user, const tn_port_info *input); /* may refuse one being set */
     void (*free_user)(void *user); /* when the session is freed, but not if it cannot be made */
 } tn_session_options;
 
-enum { TN_SESSION_PLANS = 128 };
+enum { TN_SESSION_PLAN_LIMIT = 128 };
 
 /* The set must outlive the session. `options` may be NULL. */
-TN_API tn_status tn_session_new(tn_parameters *set, tn_build_fn *build, void *user,
+TN_API tn_status tn_session_new(tn_parameters *set, tn_session_build_fn *build, void *user,
                                 const tn_session_options *options, tn_session **session);
 TN_API void tn_session_free(tn_session *session); /* waits for its work */
 
@@ -83,17 +84,17 @@ TN_API tn_status tn_session_get_tensor(tn_session *session, const char *output, 
 /* ---- For the callbacks ---------------------------------------------------------------------- */
 
 /* In `build`: the graph's input of that name, with the type and shape that were set. */
-TN_API tn_node tn_session_node(tn_session *session, const char *input);
+TN_API tn_node tn_session_input_node(tn_session *session, const char *input);
 /* An input's elements on the host, valid until it is set again. In `build`, the plan then serves
  * only runs in which the input has this value. */
-TN_API tn_status tn_session_value(tn_session *session, const char *input, const void **data);
+TN_API tn_status tn_session_input_value(tn_session *session, const char *input, const void **data);
 
 /* In `run`: an input on the first device. The tensor is the session's, and only to be read. */
 TN_API tn_status tn_session_input_tensor(tn_session *session, const char *input,
                                          tn_tensor **tensor);
 /* In `run`: makes a tensor of the callback's an output. It must stay as it is until the next run.
  */
-TN_API tn_status tn_session_give(tn_session *session, const char *output, tn_tensor *tensor);
+TN_API tn_status tn_session_set_output(tn_session *session, const char *output, tn_tensor *tensor);
 
 /* ---- What a session holds ------------------------------------------------------------------- */
 

@@ -184,7 +184,7 @@ class Decoder:
             shape = to_shape(array.shape)
             check(lib.tn_decoder_set_input(decoder, name, type, shape, address(array)))
         for number, tokens in enumerate(request.sequences):
-            check(lib.tn_decoder_prompt(decoder, number, tokens, len(tokens)))
+            check(lib.tn_decoder_set_tokens(decoder, number, tokens, len(tokens)))
         stops = ffi.new("int32_t[]", request.stop_tokens)
         fields = {"stop_tokens": stops, "stop_count": len(stops), **request.sampling}
         check(lib.tn_decoder_set_sampling(decoder, sized("tn_sampling", **fields)))

@@ -44,7 +44,7 @@ def test_handles_in_a_cycle_are_freed_before_their_parents():
 
 
 def test_an_exception_passes_through_c():
-    build = callback("tn_build_fn", lambda user, session, graph: 1 // 0)
+    build = callback("tn_session_build_fn", lambda user, session, graph: 1 // 0)
     weights = new_parameters(open_context("cpu"))
     arguments = (weights, build, ffi.NULL, ffi.NULL)
     session = create(lib.tn_session_new, *arguments, free=lib.tn_session_free, parents=(weights,))

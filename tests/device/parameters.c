@@ -74,18 +74,18 @@ static tn_status count_positions(void *user, uint64_t offset, const void *data, 
     return TN_OK;
 }
 
-static void pieces_go_straight_to_the_first_device(void **state)
+static void chunks_go_straight_to_the_first_device(void **state)
 {
     tn_context *context = open_list(*state, 0);
     tn_parameters *set = tn_parameters_new(context);
     size_t right = 0;
     assert_ok(tn_parameters_add(set, "w", TN_ROLE_WEIGHT, TN_I32, TN_SHAPE(MANY), NULL));
-    assert_ok(tn_parameters_read_pieces(set, "w", count_positions, &right));
+    assert_ok(tn_parameters_read_chunks(set, "w", count_positions, &right));
     assert_int_equal(right, 1); /* of zeros */
-    assert_fails(tn_parameters_write_pieces(set, "w", make_positions, &(uint64_t){17 << 20}),
+    assert_fails(tn_parameters_write_chunks(set, "w", make_positions, &(uint64_t){17 << 20}),
                  TN_IO_ERROR, "the disk has gone");
-    assert_ok(tn_parameters_write_pieces(set, "w", make_positions, NULL));
-    assert_ok(tn_parameters_read_pieces(set, "w", count_positions, &right));
+    assert_ok(tn_parameters_write_chunks(set, "w", make_positions, NULL));
+    assert_ok(tn_parameters_read_chunks(set, "w", count_positions, &right));
     assert_int_equal(right, 1 + MANY);
     for (size_t i = 0; i < tn_context_device_count(context); i++)
         assert_int_equal(tn_device_take_peak_memory(tn_context_device(context, i)),
@@ -99,8 +99,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tensors_are_listed_read_and_written),
         cmocka_unit_test(mistakes_change_nothing),
-        cmocka_unit_test_prestate(pieces_go_straight_to_the_first_device, "cpu"),
-        cmocka_unit_test_prestate(pieces_go_straight_to_the_first_device, "sample"),
+        cmocka_unit_test_prestate(chunks_go_straight_to_the_first_device, "cpu"),
+        cmocka_unit_test_prestate(chunks_go_straight_to_the_first_device, "sample"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -84,7 +84,7 @@ int count_differences(const char *title, const tn_graph *graph, const tn_archive
     keep_for_peers(title, inputs, expected, accuracy);
     keep_seed_file("model.onnx");
     tn_parameters *set = tn_parameters_new(reference);
-    tn_onnx_load_options options = {.size = sizeof options, .flags = TN_ONNX_UNSIGNED};
+    tn_onnx_load_options options = {.size = sizeof options, .flags = TN_ONNX_KEEP_UNSIGNED};
     tn_array array = {.size = sizeof array};
     tn_port_info port = {.size = sizeof port};
     tn_onnx *model;

@@ -140,7 +140,7 @@ static tn_status generate(trial *run)
 /* Whether the model could be loaded. */
 static bool try_model(const char *path, tn_context *context, tn_status (*use)(trial *run))
 {
-    const tn_onnx_load_options options = {sizeof options, .flags = TN_ONNX_UNSIGNED,
+    const tn_onnx_load_options options = {sizeof options, .flags = TN_ONNX_KEEP_UNSIGNED,
                                           .quantize_bits = small_number() > 1 ? 4 : 0};
     trial run = {.set = tn_parameters_new(context)};
     bool is_loaded = succeeds(tn_onnx_load_with(run.set, path, &options, &run.model));

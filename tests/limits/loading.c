@@ -81,7 +81,7 @@ static void check_loading(tn_status (*load)(tn_parameters *, tn_type), tn_type t
         assert_ok(load(set, type));
         assert_grown_by_less(start, 1.2);
         assert_int_equal(tn_device_take_peak_memory(tn_context_device(context, 0)), BYTES);
-        assert_ok(tn_parameters_read_pieces(set, "w", compare_values, &type));
+        assert_ok(tn_parameters_read_chunks(set, "w", compare_values, &type));
         tn_parameters_free(set);
         tn_close(context);
     }
@@ -155,7 +155,7 @@ static void a_checkpoint_is_held_once(void **state)
         tn_context *context = open_or_skip(devices[i], 0);
         tn_parameters *set = tn_parameters_new(context);
         assert_ok(tn_parameters_add(set, "w", TN_ROLE_WEIGHT, type, TN_SHAPE(BYTES / 4), NULL));
-        assert_ok(tn_parameters_write_pieces(set, "w", make_values, &type));
+        assert_ok(tn_parameters_write_chunks(set, "w", make_values, &type));
         long start = start_measuring();
         assert_ok(tn_checkpoint_save(set, "file", NULL));
         assert_grown_by_less(start, 0.2);
@@ -178,7 +178,7 @@ static void packing_adds_no_second_copy(void **state)
         tn_parameters *set = tn_parameters_new(context);
         long start = start_measuring();
         assert_ok(tn_parameters_add(set, "w", TN_ROLE_WEIGHT, type, TN_SHAPE(other, SIDE), NULL));
-        assert_ok(tn_parameters_write_pieces(set, "w", make_values, &type));
+        assert_ok(tn_parameters_write_chunks(set, "w", make_values, &type));
         tn_graph *graph = tn_graph_new(set);
         tn_node w = tn_parameter(graph, "w");
         tn_node x = tn_input(graph, "x", type, TN_SHAPE(1, other));

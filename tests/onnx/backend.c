@@ -152,7 +152,7 @@ static tn_status run_and_compare(trial *run)
 {
     char path[512];
     snprintf(path, sizeof path, "%s/model.onnx", run->folder);
-    const tn_onnx_load_options options = {sizeof options, .flags = TN_ONNX_UNSIGNED};
+    const tn_onnx_load_options options = {sizeof options, .flags = TN_ONNX_KEEP_UNSIGNED};
     TN_TRY(tn_onnx_load_with(run->set, path, &options, &run->model));
     TN_TRY(tn_onnx_session(run->model, NULL, &run->session));
     tn_onnx_port port = {.size = sizeof port};

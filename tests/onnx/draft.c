@@ -11,7 +11,7 @@
 
 enum { MAX_ITEMS = 256 }; /* in any one list */
 
-tn_onnx_load_options draft_options = {sizeof draft_options, .flags = TN_ONNX_UNSIGNED};
+tn_onnx_load_options draft_options = {sizeof draft_options, .flags = TN_ONNX_KEEP_UNSIGNED};
 
 /* An input, an output or a stored tensor. */
 typedef struct operand {

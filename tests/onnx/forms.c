@@ -110,7 +110,7 @@ static void unsigned_tensors_reach_only_those_who_ask(void **state)
     draft_options.flags = 0;
     assert_fails(
         run_draft(context, "opset 18; input x u16[1] 1; Cast x -> y to=1; output y f32[1] 1"),
-        TN_UNSUPPORTED, "type uint16 without TN_ONNX_UNSIGNED");
+        TN_UNSUPPORTED, "type uint16 without TN_ONNX_KEEP_UNSIGNED");
     session run;
     tn_node node;
     assert_ok(session_open(&run, context,
@@ -120,7 +120,7 @@ static void unsigned_tensors_reach_only_those_who_ask(void **state)
     assert_ok(tn_onnx_node(run.builder, "y", &node));
     assert_fails(tn_onnx_node(run.builder, "v", &node), TN_UNSUPPORTED, "unsigned");
     session_close(&run);
-    draft_options.flags = TN_ONNX_UNSIGNED;
+    draft_options.flags = TN_ONNX_KEEP_UNSIGNED;
 }
 
 static void a_newer_opset_runs_unless_it_has_something_new(void **state)

@@ -213,12 +213,12 @@ static void turns_go_on_without_being_read_again(void **state)
     size_t count;
     assert_ok(tn_decoder_tokens(self.decoder, 0, &so_far, &count));
     memcpy(turn, so_far, count * sizeof *turn);
-    assert_ok(tn_decoder_prompt(self.decoder, 0, turn, count + 6));
+    assert_ok(tn_decoder_set_tokens(self.decoder, 0, turn, count + 6));
     assert_right_logits(&self);
     assert_int_equal(info_of(&self).rows_read, 24 + 23 + 8);
 
     turn[4]++;
-    assert_ok(tn_decoder_prompt(self.decoder, 0, turn, 10));
+    assert_ok(tn_decoder_set_tokens(self.decoder, 0, turn, 10));
     assert_greedy(&self, 3, 0);
     assert_ok(tn_decoder_rewind(self.decoder, 0, 7));
     append_some(&self, 0, 1); /* the application's own choice */
@@ -285,7 +285,7 @@ static void failures_lose_nothing(void **state)
     assert_fails(tn_decoder_next(self.decoder, 1, tokens), TN_BAD_ARGUMENT, "give it a prompt");
     append_some(&self, 0, 4);
     assert_fails(tn_decoder_append(self.decoder, 0, tokens, 9), TN_BAD_ARGUMENT, "cache is full");
-    assert_fails(tn_decoder_prompt(self.decoder, 0, (int32_t[]){1, WORDS}, 2), TN_BAD_ARGUMENT,
+    assert_fails(tn_decoder_set_tokens(self.decoder, 0, (int32_t[]){1, WORDS}, 2), TN_BAD_ARGUMENT,
                  "token 37 is outside");
     assert_fails(tn_decoder_rewind(self.decoder, 0, 5), TN_BAD_ARGUMENT, "has 4 tokens");
     assert_fails(tn_decoder_append(self.decoder, 1, tokens, 1), TN_BAD_ARGUMENT, "no sequence 1");
@@ -359,7 +359,7 @@ static void draws_follow_the_settings_and_the_seed(void **state)
             sampling.seed = round % 2 + (round / 2 << 40);
             assert_ok(tn_decoder_set_sampling(self.decoder, &sampling));
             for (size_t each = 0; each < self.batch; each++)
-                assert_ok(tn_decoder_prompt(self.decoder, each, &(int32_t){3}, 1));
+                assert_ok(tn_decoder_set_tokens(self.decoder, each, &(int32_t){3}, 1));
             expect_logits(&self, 0, logits);
             assert_ok(tn_decoder_next(self.decoder, 1, tokens));
             for (size_t each = 0; each < self.batch; each++)
@@ -383,7 +383,7 @@ static void draws_do_not_depend_on_steps_taken_ahead(void **state)
     for (int round = 0; round < 3; round++) {
         tn_sampling sampling = {sizeof sampling, .temperature = 2, .seed = round / 2};
         assert_ok(tn_decoder_set_sampling(self.decoder, &sampling));
-        assert_ok(tn_decoder_prompt(self.decoder, 0, &(int32_t){3}, 1));
+        assert_ok(tn_decoder_set_tokens(self.decoder, 0, &(int32_t){3}, 1));
         for (int i = 0; i < 30; i++)
             assert_ok(tn_decoder_next(self.decoder, round ? 1000 : 1, &tokens[round][i]));
         assert_right_logits(&self);

@@ -55,7 +55,7 @@ static void ten_thousand_lengths_take_no_more_than_a_thousand(void **state)
             heap = mallinfo2().uordblks;
         }
     }
-    assert_int_equal(info_of(pair.session).plans, TN_SESSION_PLANS);
+    assert_int_equal(info_of(pair.session).plans, TN_SESSION_PLAN_LIMIT);
     assert_true(info_of(pair.session).memory <= tensors);
     /* Which freed pieces malloc keeps at hand varies. A leak of 8 bytes a plan would be more. */
     assert_true(mallinfo2().uordblks <= heap + (64 << 10));

@@ -103,8 +103,8 @@ static tn_status build_prefix(void *user, tn_session *session, tn_graph *graph)
 {
     ++*(int *)user;
     const void *count;
-    TN_TRY(tn_session_value(session, "count", &count));
-    tn_node kept = tn_slice(tn_session_node(session, "x"), 0, 0, *(const int32_t *)count, 1);
+    TN_TRY(tn_session_input_value(session, "count", &count));
+    tn_node kept = tn_slice(tn_session_input_node(session, "x"), 0, 0, *(const int32_t *)count, 1);
     tn_output(tn_add(kept, tn_input(graph, "shift", TN_F32, TN_SCALAR)), "y");
     tn_output(tn_constant(graph, TN_I32, TN_SCALAR, count), "length");
     return TN_OK;

@@ -21,17 +21,17 @@ static inline tn_status build_model(void *user, tn_session *session, tn_graph *g
     (void)graph;
     twins *self = user;
     self->builds++;
-    self->model(tn_session_node(session, "ids"));
+    self->model(tn_session_input_node(session, "ids"));
     return TN_OK;
 }
 
 static inline void open_twins(twins *self, const char *devices, model_fn *model,
-                              uint32_t most_plans)
+                              uint32_t plan_limit)
 {
     *self = (twins){model, open_or_skip(devices, 0), .reference = open_or_skip("reference", 0)};
     self->set = tn_parameters_new(self->context);
     self->reference_set = tn_parameters_new(self->reference);
-    tn_session_options options = {.size = sizeof options, .most_plans = most_plans};
+    tn_session_options options = {.size = sizeof options, .plan_limit = plan_limit};
     assert_ok(tn_session_new(self->set, build_model, self, &options, &self->session));
 }
 

@@ -43,7 +43,7 @@ static tn_status run_lengths(worker *self, tn_session *running)
 
 static tn_status run_session(worker *self)
 {
-    tn_onnx_session_options options = {.size = sizeof options, .most_plans = 6};
+    tn_onnx_session_options options = {.size = sizeof options, .plan_limit = 6};
     tn_session *running;
     TN_TRY(tn_onnx_session(self->shared->model, &options, &running));
     tn_status status = run_lengths(self, running);

@@ -180,7 +180,7 @@ int command_tune(invocation *call);
 static inline tn_status load_model(const invocation *call, tn_parameters *set, const char *path,
                                    tn_onnx **model)
 {
-    const tn_onnx_load_options options = {sizeof options, .flags = TN_ONNX_UNSIGNED,
+    const tn_onnx_load_options options = {sizeof options, .flags = TN_ONNX_KEEP_UNSIGNED,
                                           .quantize_bits = call->quantize_bits};
     return tn_onnx_load_with(set, path, &options, model);
 }

@@ -33,9 +33,9 @@ static bool is_external(const writer *self, const initializer *stored)
 static tn_status write_data(const writer *self, const initializer *stored, FILE *stream)
 {
     if (stored->tensor->parameter)
-        return tn_parameters_read_pieces(self->set, stored->tensor->parameter, file_write_piece,
+        return tn_parameters_read_chunks(self->set, stored->tensor->parameter, file_write_chunk,
                                          stream);
-    return file_write_piece(stream, 0, stored->tensor->data, stored->bytes);
+    return file_write_chunk(stream, 0, stored->tensor->data, stored->bytes);
 }
 
 /* Gives the size of a whole field, and writes what goes before its content unless `stream` is NULL.

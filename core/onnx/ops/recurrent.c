@@ -33,7 +33,7 @@ typedef struct cell_activations {
 static tn_node activate(void *user, tn_cell_part part, tn_node x)
 {
     const cell_activations *activations = user;
-    if (part != TN_CELL_OUTPUT && activations->clip < INFINITY)
+    if (part != TN_CELL_PART_OUTPUT && activations->clip < INFINITY)
         x = tn_clamp(x, -activations->clip, activations->clip);
     return onnx_activate(activations->call, &activations->of[part], x);
 }
@@ -52,7 +52,7 @@ static tn_status read_activations(onnx_call *call, size_t pass, cell_activations
                                            onnx_attribute(call, "activation_beta")};
     for (size_t i = 0; names && names->n_strings && i < (pass + 1) * each; i++) {
         REQUIRE(i < names->n_strings, "'activations' must name %zu for each direction", each);
-        named_activation *activation = &read->of[each == 1 ? TN_CELL_CANDIDATE : i % each];
+        named_activation *activation = &read->of[each == 1 ? TN_CELL_PART_CANDIDATE : i % each];
         TN_TRY(onnx_find_activation(names->strings[i], activation));
         for (size_t k = 0; k < 2; k++)
             if (activation->parameters[k] && lists[k] && used[k] < lists[k]->n_floats)

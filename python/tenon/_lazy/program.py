@@ -135,11 +135,11 @@ class Session:
         weak_self = proxy(self)
 
         def fill(user: CData, session: CData, graph: CData) -> int:
-            check(lib.tn_session_value(session, b"program", ffi.new("const void **")))
+            check(lib.tn_session_input_value(session, b"program", ffi.new("const void **")))
             build(graph, weak_self.instructions)
             return int(lib.TN_OK)
 
-        filler = callback("tn_build_fn", fill)
+        filler = callback("tn_session_build_fn", fill)
         self.handle: CData = create(
             lib.tn_session_new,
             *(engine.parameters, filler, ffi.NULL),

@@ -92,7 +92,7 @@ class Program:
         self._read: set[bytes] = set()  # the mirrored tensors that guards depend on
 
         parameters, method = self.mirror.parameters, weakref.WeakMethod(self._build)
-        build = callback("tn_build_fn", lambda user, session, graph: method()(graph))  # type: ignore[misc]
+        build = callback("tn_session_build_fn", lambda user, session, graph: method()(graph))  # type: ignore[misc]
         self.session = create(
             lib.tn_session_new,
             *(parameters, build, ffi.NULL),
@@ -130,7 +130,7 @@ class Program:
         self._call = None
         check(status)
         if is_new:
-            self._variants.setdefault(key, deque(maxlen=lib.TN_SESSION_PLANS)).appendleft(variant)
+            self._variants.setdefault(key, deque(maxlen=lib.TN_SESSION_PLAN_LIMIT)).appendleft(variant)
         return variant.result
 
     def _choose(self, key: Hashable, known: Known) -> Variant | None:
@@ -142,7 +142,7 @@ class Program:
     def _build(self, graph: CData) -> int:
         assert self._call
         variant, known, body = self._call
-        check(lib.tn_session_value(self.session, _VARIANT, ffi.new("void **")))
+        check(lib.tn_session_input_value(self.session, _VARIANT, ffi.new("void **")))
         # PyTorch chooses every type. This only lets ops take a mix of them, as its own do.
         lib.tn_graph_set_autocast(graph, lib.TN_BF16)
         lib.tn_graph_set_autocast(graph, lib.TN_F32)

@@ -47,7 +47,7 @@ static matrix add_matrix(trial *run, tn_graph *graph, const char *name, int laye
     if (tn_parameters_find(run->set, weights, NULL) != TN_OK &&
         (tn_parameters_add(run->set, weights, TN_ROLE_WEIGHT, TN_U8,
                            TN_SHAPE(rows, depth * bits / 8), NULL) != TN_OK ||
-         tn_parameters_write_pieces(run->set, weights, draw_levels, &stream) != TN_OK))
+         tn_parameters_write_chunks(run->set, weights, draw_levels, &stream) != TN_OK))
         return (matrix){tn_graph_fail(graph, TN_OUT_OF_MEMORY, "%s", tn_last_error()), NULL};
     /* The scales have either sign, as the levels lean to one side of their middle. */
     return (matrix){tn_parameter(graph, weights),

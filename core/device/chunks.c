@@ -1,6 +1,6 @@
-/* Passing a block's contents to or from a callback, without a second copy of the whole. Pieces are
+/* Passing a block's contents to or from a callback, without a second copy of the whole. Chunks are
  * made on all threads: in place in host memory, and a batch at a time on their way to a device. */
-#include "device/pieces.h"
+#include "device/chunks.h"
 
 #include "base/parallel.h"
 
@@ -8,15 +8,15 @@
 
 enum {
     HUGE_PAGE = 2 << 20,   /* two threads that touch one at the same time would both clear it */
-    SMALL_PIECE = 1 << 18, /* takes longer to make than a thread to start */
+    SMALL_CHUNK = 1 << 18, /* takes longer to make than a thread to start */
     BATCH_BYTES = 8 << 20, /* of the host's buffer for a device */
 };
 
 typedef struct batch {
-    tn_make_piece_fn *make;
+    tn_make_chunk_fn *make;
     void *user;
     char *data;
-    uint64_t offset, bytes, piece_bytes;
+    uint64_t offset, bytes, chunk_bytes;
     atomic_bool has_failed;
     kept_error failure;
 } batch;
@@ -26,27 +26,27 @@ static uint64_t at_most(uint64_t value, uint64_t limit)
     return value < limit ? value : limit;
 }
 
-static void make_piece(void *context, size_t index)
+static void make_chunk(void *context, size_t index)
 {
     batch *self = context;
     if (self->has_failed)
         return;
     USE_DEFAULT_FLOAT_MODE();
-    uint64_t start = index * self->piece_bytes;
+    uint64_t start = index * self->chunk_bytes;
     tn_status status = self->make(self->user, self->offset + start, self->data + start,
-                                  at_most(self->bytes - start, self->piece_bytes));
+                                  at_most(self->bytes - start, self->chunk_bytes));
     if (status != TN_OK && !atomic_exchange(&self->has_failed, true))
         keep_error(&self->failure, status);
 }
 
 static tn_status make_batch(batch *self)
 {
-    self->piece_bytes = self->bytes > 16 * (uint64_t)HUGE_PAGE ? HUGE_PAGE : SMALL_PIECE;
-    in_parallel(make_piece, self, (self->bytes + self->piece_bytes - 1) / self->piece_bytes);
+    self->chunk_bytes = self->bytes > 16 * (uint64_t)HUGE_PAGE ? HUGE_PAGE : SMALL_CHUNK;
+    in_parallel(make_chunk, self, (self->bytes + self->chunk_bytes - 1) / self->chunk_bytes);
     return take_error(&self->failure);
 }
 
-tn_status memory_write_pieces(const memory *block, tn_make_piece_fn *make, void *user)
+tn_status memory_write_chunks(const memory *block, tn_make_chunk_fn *make, void *user)
 {
     batch next = {make, user, block->buffer, .bytes = block->bytes};
     if (device_space(block->device) == HOST_SPACE)
@@ -64,7 +64,7 @@ tn_status memory_write_pieces(const memory *block, tn_make_piece_fn *make, void 
     return status;
 }
 
-tn_status memory_read_pieces(const memory *block, tn_take_piece_fn *take, void *user)
+tn_status memory_read_chunks(const memory *block, tn_take_chunk_fn *take, void *user)
 {
     if (block->bytes == 0)
         return TN_OK;

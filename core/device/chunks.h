@@ -6,6 +6,6 @@
 #include <tenon/parameters.h>
 
 /* In host memory these act at once, so the caller waits for the devices first. */
-tn_status memory_write_pieces(const memory *block, tn_make_piece_fn *make, void *user);
+tn_status memory_write_chunks(const memory *block, tn_make_chunk_fn *make, void *user);
 /* A block with neither device nor buffer holds zeros. */
-tn_status memory_read_pieces(const memory *block, tn_take_piece_fn *take, void *user);
+tn_status memory_read_chunks(const memory *block, tn_take_chunk_fn *take, void *user);
