@@ -74,7 +74,7 @@ def _keep_exception(
 
 
 def callback(signature: str, function: Callable[..., int]) -> CData:
-    """A C function that returns a tn_status, such as a "tn_session_build_fn". Keep it while C may call it.
+    """A C function that returns a tn_status, of a type given by name. Keep it while C may call it.
 
     If `function` raises, it fails, and `check` on the same thread raises that exception again.
     """

@@ -72,7 +72,9 @@ def load(context: CData, path: bytes, quantize: int | None) -> CData:
     if quantize not in (None, 4, 8):
         raise ArgumentError(f"quantize is 4, 8 or None, not {quantize!r}")
     weights = new_parameters(context)
-    options = sized("tn_onnx_load_options", flags=lib.TN_ONNX_KEEP_UNSIGNED, quantize_bits=quantize or 0)
+    options = sized(
+        "tn_onnx_load_options", flags=lib.TN_ONNX_KEEP_UNSIGNED, quantize_bits=quantize or 0
+    )
     return create(
         lib.tn_onnx_load_with,
         *(weights, path, options),

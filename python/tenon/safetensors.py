@@ -15,7 +15,8 @@ from ._lazy.flush import read
 from ._nests import is_array
 from ._tensor.operands import as_handle
 
-_OUTLINE = "tenon.outline"  # the metadata key under which `save` keeps what is not an array
+# The metadata keys under which `save` keeps what is not an array, and the version of that.
+_OUTLINE, _VERSION = "tenon.outline", "tenon.nest"
 
 
 def save_file(
@@ -88,7 +89,7 @@ def save(obj: Any, path: FilePath) -> None:
 
     arrays: dict[str, Any] = {}
     outline = _outline(obj, "", arrays)
-    save_file(arrays, path, {"format": "pt", _OUTLINE: json.dumps(outline)})
+    save_file(arrays, path, {"format": "pt", _VERSION: "1", _OUTLINE: json.dumps(outline)})
 
 
 def load(path: FilePath, map_location: Any = None, *, weights_only: bool = True) -> Any:
@@ -99,7 +100,12 @@ def load(path: FilePath, map_location: Any = None, *, weights_only: bool = True)
     import json
 
     archive = _open(path)
-    arrays, outline = read_arrays(archive), text(lib.tn_archive_metadata(archive, encode(_OUTLINE)))
+    version, outline = (
+        text(lib.tn_archive_metadata(archive, encode(key))) for key in (_VERSION, _OUTLINE)
+    )
+    if version and version != "1":
+        raise BadFileError(f"{path}: it has version {version!r} of {_VERSION}, and this reads 1")
+    arrays = read_arrays(archive)
     try:
         return _restored(json.loads(outline), arrays) if outline else arrays
     except (ValueError, KeyError, TypeError, RecursionError) as error:

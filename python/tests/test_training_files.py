@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from pairs import assert_same, assert_same_state, torch, twins
+from test_compat import train
 
 import tenon
-from tenon import nn, optim
-from tenon.nn import functional as F
+from tenon import nn
 from tenon.utils import data
 
 RANDOM = np.random.default_rng(0)
@@ -46,23 +46,6 @@ def test_splits_and_ranks_share_the_samples():
 
 
 def test_a_checkpoint_resumes_to_the_same_bits(tmp_path):
-    def train(seed, steps, checkpoint=None):
-        tenon.manual_seed(seed)
-        net = nn.Sequential(nn.Linear(4, 9), nn.BatchNorm1d(9), nn.Dropout(), nn.Linear(9, 22))
-        optimizer = optim.Adam(net.to("cpu").parameters(), 0.1)
-        loader = data.DataLoader(data.TensorDataset(X, Y), 8, shuffle=True)
-        parts = [net, optimizer, loader, optim.lr_scheduler.CosineAnnealingLR(optimizer, 9)]
-        if checkpoint:
-            for part, saved in zip(parts, checkpoint["parts"]):
-                part.load_state_dict(saved)
-            tenon.set_rng_state(checkpoint["random"])
-        for _, (x, y) in zip(range(steps), (batch for _ in range(9) for batch in loader)):
-            optimizer.zero_grad()
-            F.cross_entropy(net(x), y).backward()
-            optimizer.step()
-            parts[3].step()
-        return {"parts": [each.state_dict() for each in parts], "random": tenon.get_rng_state()}
-
     tenon.save(train(0, 4), tmp_path / "state")
     resumed, whole = train(1, 4, tenon.load(tmp_path / "state")), train(0, 8)
     assert_same(list(resumed["parts"][0].values()), list(whole["parts"][0].values()), 0)
@@ -93,6 +76,9 @@ def test_bad_files_and_objects_are_named_and_lose_nothing(tmp_path):
     assert_same(tenon.load(path)[2], [0.5, X[0]])
     path.write_bytes(path.read_bytes()[:-1])
     with pytest.raises(tenon.BadFileError):
+        tenon.load(path)
+    tenon.safetensors.save_file({"a": X}, path, {"tenon.nest": "2"})
+    with pytest.raises(tenon.BadFileError, match="version '2'"):
         tenon.load(path)
 
 

@@ -1,8 +1,10 @@
-/* The files that release 0.1 saved open whole, and training goes on from them as it did then.
+/* The files that each release saved open whole, and training goes on from them as it did then.
  *
  * Each pair is from one uninterrupted run on `cpu`. `layers` is the network below with seed 7: its
- * whole state after 10 steps and its weights after 22. `nnue` is `tenon train nnue --data
- * positions.bf --width 2 --batch 24 --rate 0.01 --seed 5`, after 4 steps and 9.
+ * whole state after 10 runs and its weights after 22. `accumulating` is the same with all the state
+ * that 0.2 added. `nnue` is `tenon train nnue --data positions.bf --width 2 --batch 24 --rate 0.01
+ * --seed 5`, after 4 steps and 9. `gpt` is `tenon train gpt --data text.txt --layers 1 --width 2
+ * --heads 1 --tokens 4 --batch 2 --accumulate 2 --rate 0.01 --seed 5`, likewise.
  */
 #include "support/files.h"
 
@@ -14,6 +16,30 @@ typedef struct training {
     tn_loader *loader;
 } training;
 
+typedef struct saved_run {
+    const char *state, *weights;
+    size_t tensors;
+    bool accumulates;
+} saved_run;
+
+static const saved_run layers = {"layers-state.safetensors", "layers-weights.safetensors", 38,
+                                 false},
+                       accumulating = {"accumulating-state.safetensors",
+                                       "accumulating-weights.safetensors", 78, true};
+static const saved_run *current;
+
+static void add_later_state(tn_optimizer *optimizer)
+{
+    optimizer->accumulate = 3;
+    optimizer->loss_scale = 8;
+    optimizer->loss_scale_interval = 2;
+    optimizer->flags |= TN_OPTIMIZER_MEASURE_NORM | TN_OPTIMIZER_STEPS_PER_WEIGHT;
+    if (optimizer->algorithm == TN_ADAM)
+        optimizer->flags |= TN_OPTIMIZER_AMSGRAD;
+    if (optimizer->algorithm == TN_SGD)
+        optimizer->flags |= TN_OPTIMIZER_VARYING_MOMENTUM;
+}
+
 /* Each weight has another method, so that the file holds every kind of moment. */
 static void add_optimizers(tn_node loss)
 {
@@ -22,7 +48,6 @@ static void add_optimizers(tn_node loss)
                                                   TN_ADADELTA, TN_RANGER, TN_RMSPROP};
     tn_node weights[WEIGHTS], gradients[WEIGHTS];
     assert_int_equal(tn_trainable(loss, weights, WEIGHTS), WEIGHTS);
-    tn_gradients(loss, weights, WEIGHTS, gradients);
     tn_schedule schedule = {sizeof schedule, TN_DECAY_COSINE, 3, 30, 0.1};
     for (size_t i = 0; i < WEIGHTS; i++) {
         tn_optimizer optimizer = tn_optimizer_defaults(methods[i], 0.02);
@@ -30,6 +55,9 @@ static void add_optimizers(tn_node loss)
         optimizer.schedule = &schedule;
         if (methods[i] == TN_SGD)
             optimizer.momentum = 0.9;
+        if (current->accumulates)
+            add_later_state(&optimizer);
+        tn_gradients(tn_scale_loss(loss, &optimizer), &weights[i], 1, &gradients[i]);
         tn_apply_gradients(&weights[i], &gradients[i], 1, &optimizer);
     }
 }
@@ -62,8 +90,9 @@ static tn_status fill_batch(void *set, const tn_batch *batch)
 }
 
 /* The seeds and the settings of the saved run are left for its file to bring. */
-static training start(void)
+static training start(const saved_run *saved)
 {
+    current = saved;
     training run = {.context = open_or_skip("cpu", 0)};
     run.set = tn_parameters_new(run.context);
     tn_loader_options options = {.size = sizeof options,
@@ -132,24 +161,23 @@ static void assert_holds(const char *path, const char *released, double bound)
 
 static void a_training_state_opens_whole_and_resumes(void **state)
 {
-    (void)state;
-    training run = start();
-    assert_int_equal(load(run, "layers-state.safetensors", 0), 38);
+    training run = start(*state);
+    assert_int_equal(load(run, current->state, 0), current->tensors);
     tn_cursor cursor = tn_loader_tell(run.loader);
     assert_true(cursor.seed == 7 && cursor.epoch == 1 && cursor.sample == 24);
     save(run, "again", 0);
-    assert_holds("again", "layers-state.safetensors", 0);
+    assert_holds("again", current->state, 0);
 
     take_steps(run, 12);
     save(run, "resumed", TN_CHECKPOINT_WEIGHTS);
-    assert_holds("resumed", "layers-weights.safetensors", 1e-5);
+    assert_holds("resumed", current->weights, 1e-5);
     finish(run);
 }
 
 static void weights_open_whole(void **state)
 {
     (void)state;
-    training run = start();
+    training run = start(&layers);
     assert_int_equal(load(run, "layers-weights.safetensors", TN_CHECKPOINT_WEIGHTS), 8);
     save(run, "again", TN_CHECKPOINT_WEIGHTS);
     assert_holds("again", "layers-weights.safetensors", 0);
@@ -163,6 +191,11 @@ static void the_command_resumes_with_its_saved_settings(void **state)
                            " --resume nnue-state.safetensors --save-weights resumed");
     assert_true(number_field(assert_exits(result, 0).json, "total_steps") == 9);
     assert_holds("resumed", "nnue-weights.safetensors", 1e-5);
+
+    result = shell("tenon train gpt --device cpu --data text.txt --tokens 4 --steps 5 --json"
+                   " --resume gpt-state.safetensors --save-weights resumed");
+    assert_true(number_field(assert_exits(result, 0).json, "total_steps") == 9);
+    assert_holds("resumed", "gpt-weights.safetensors", 1e-4);
 }
 
 /* Engines find these tensors by their offsets. */
@@ -177,14 +210,15 @@ static void integer_weights_are_exported_byte_for_byte(void **state)
 
 static int copy_released_files(void **state)
 {
-    assert_exits(shell("cp \"$RELEASED\"/*.safetensors \"$RELEASED\"/positions.bf ."), 0);
+    assert_exits(shell("for release in \"$RELEASES\"/0.*; do cp \"$release\"/*.* .; done"), 0);
     return enter_scratch_folder(state);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_training_state_opens_whole_and_resumes),
+        cmocka_unit_test_prestate(a_training_state_opens_whole_and_resumes, (void *)&layers),
+        cmocka_unit_test_prestate(a_training_state_opens_whole_and_resumes, (void *)&accumulating),
         cmocka_unit_test(weights_open_whole),
         cmocka_unit_test(the_command_resumes_with_its_saved_settings),
         cmocka_unit_test(integer_weights_are_exported_byte_for_byte),

@@ -1,4 +1,4 @@
-/* The `tenon` command keeps the flags and the JSON fields of release 0.1. */
+/* The `tenon` command keeps the flags and the JSON fields of each release. */
 #include "support/files.h"
 
 static json_t *released;
@@ -10,9 +10,10 @@ static bool is_built(const char *command)
 #else
     const bool has_onnx = false;
 #endif
-    if (has_onnx || strncmp(command, "run", strlen("run")) != 0)
+    if (has_onnx || !(strstr(command, ".onnx") || strcmp(command, "run") == 0 ||
+                      strcmp(command, "generate") == 0))
         return true;
-    print_message("skipped: `tenon run` is not built without ONNX\n");
+    print_message("skipped: `tenon %s` needs a build with ONNX\n", command);
     return false;
 }
 
@@ -58,7 +59,7 @@ static void assert_has_form(const json_t *actual, json_t *model, const char *nam
 static void each_json_field_is_kept_with_its_type(void **state)
 {
     (void)state;
-    assert_exits(shell("mkdir images broken; echo text >broken/tenon-broken.so"), 0);
+    assert_exits(shell("mkdir -p images broken; echo text >broken/tenon-broken.so"), 0);
     put_images("images/train", 4);
     put_images("images/t10k", 4);
     const char *line;
@@ -66,7 +67,7 @@ static void each_json_field_is_kept_with_its_type(void **state)
     json_object_foreach (json_object_get(released, "outputs"), line, model) {
         if (!is_built(line))
             continue;
-        outcome result = shell("TENON_PLUGIN_PATH=broken tenon %s --json", line);
+        outcome result = shell("TENON_PLUGIN_PATH=broken:$BUILD/tests/cli tenon %s --json", line);
         print_message("%s", result.json ? "" : result.err);
         assert_has_form(result.json, model, line);
     }
@@ -80,9 +81,11 @@ static void csv_columns_keep_their_places(void **state)
     assert_ptr_equal(strstr(result.out, columns), result.out);
 }
 
+static const char *release;
+
 static int read_released(void **state)
 {
-    outcome result = shell("cp \"$RELEASED\"/relu.* . && cat \"$RELEASED/command.json\"");
+    outcome result = shell("cp \"$RELEASES\"/%s/*.* . && cat command.json", release);
     released = json_incref(result.json);
     return released ? enter_scratch_folder(state) : -1;
 }
@@ -94,7 +97,12 @@ int main(void)
         cmocka_unit_test(each_json_field_is_kept_with_its_type),
         cmocka_unit_test(csv_columns_keep_their_places),
     };
-    int failed = cmocka_run_group_tests(tests, read_released, NULL);
-    json_decref(released);
+    static const char *const releases[] = {"0.1", "0.2"};
+    int failed = 0;
+    for (size_t i = 0; i < COUNT_OF(releases); i++) {
+        release = releases[i];
+        failed += cmocka_run_group_tests_name(release, tests, read_released, NULL);
+        json_decref(released);
+    }
     return failed;
 }

@@ -1,23 +1,26 @@
-# 0.1/ holds what that release made. Its files never change.
-released_headers = include_directories('0.1')
+# A release's folder holds what it made. Those files never change.
 compat_env = {
   'SOURCE': meson.project_source_root(),
   'BUILD': meson.project_build_root(),
-  'RELEASED': meson.current_source_dir() / '0.1',
+  'RELEASES': meson.current_source_dir(),
   'TENON_PLUGIN_PATH': meson.current_build_dir(),
   'XDG_CACHE_HOME': meson.project_build_root() / 'tests/cache',
 }
 
-old_plugin = shared_module(
-  'tenon-old',
-  'old_plugin.c',
-  name_prefix: '',
-  include_directories: released_headers,
-)
-old_core = executable(
+released_programs = []
+foreach minor : ['1', '2']
+  released_programs += shared_module(
+    'tenon-old' + minor,
+    'old_plugin.c',
+    name_prefix: '',
+    c_args: ['-DMINOR=' + minor, '-DNAME="old@0@"'.format(minor)],
+    include_directories: '0.' + minor,
+  )
+endforeach
+released_programs += executable(
   'old-core',
   'old_core.c',
-  include_directories: released_headers,
+  include_directories: '0.1',
   dependencies: [libm, cc.find_library('dl')],
 )
 
@@ -31,7 +34,7 @@ foreach name : ['abi', 'checkpoint', 'command', 'structs']
       dependencies: [command_dep, tenon_io_dep],
     ),
     env: compat_env,
-    depends: [command_needs, get_variable('libtenon_mpi', [])],
+    depends: [command_needs, cli_plugins, get_variable('libtenon_mpi', [])],
     suite: name == 'abi' ? 'unsanitized' : [],
     timeout: 300,
   )
@@ -41,6 +44,6 @@ test(
   'compat-plugins',
   executable('test-plugins', 'plugins.c', dependencies: command_dep),
   env: compat_env,
-  depends: [command_needs, old_plugin, old_core],
+  depends: [command_needs, released_programs],
   timeout: 300,
 )

@@ -1,29 +1,30 @@
-/* A plugin of release 0.1 runs on this core, and this build's plugins on a core of that release. */
+/* A plugin of each release runs on this core, and this build's plugins on a core of the first. */
 #include "support/command.h"
 
+/* The state of these three is the plugin's name. */
 static void an_old_plugin_conforms(void **state)
 {
-    (void)state;
-    outcome result =
-        shell("tenon check --device old --op device,buffer,map,matmul --cases 3 --json");
+    outcome result = shell("tenon check --device %s --cases 3 --json"
+                           " --op device,buffer,map,matmul,scatter,sort,scan",
+                           (char *)*state);
     assert_true(number_field(assert_exits(result, 0).json, "passed") >= 9);
 }
 
 /* `bench` checks the step's loss and updates against `cpu`. */
 static void an_old_plugin_trains_a_network(void **state)
 {
-    (void)state;
-    outcome result = shell("tenon bench mlp --device old --batch 2 --seconds 0 --explain");
+    const char *name = *state;
+    outcome result = shell("tenon bench mlp --device %s --batch 2 --seconds 0 --explain", name);
     assert_contains(assert_exits(result, 0).out, "matmul: l1 matmul, add, relu");
-    result = shell("tenon bench gemm --device old --strict --width 9 --seconds 0 --precision half");
-    assert_contains(assert_exits(result, 0).out, "old:0");
+    result =
+        shell("tenon bench gemm --device %s --strict --width 9 --seconds 0 --precision half", name);
+    assert_contains(assert_exits(result, 0).out, name);
 }
 
-/* It has only maps and matmul. */
+/* It has no slot for them. */
 static void an_old_plugin_multiplies_quantized_weights(void **state)
 {
-    (void)state;
-    tn_context *context = open_or_skip("old", TN_OPEN_STRICT);
+    tn_context *context = open_or_skip(*state, TN_OPEN_STRICT);
     tn_parameters *set = tn_parameters_new(context);
     tn_graph *graph = tn_graph_new(set);
     tn_node bytes = tn_constant(graph, TN_U8, TN_SHAPE(2, 1), (uint8_t[]){0x9f, 0x80});
@@ -58,9 +59,12 @@ static void new_plugins_run_on_an_old_core(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(an_old_plugin_conforms),
-        cmocka_unit_test(an_old_plugin_trains_a_network),
-        cmocka_unit_test(an_old_plugin_multiplies_quantized_weights),
+        cmocka_unit_test_prestate(an_old_plugin_conforms, "old1"),
+        cmocka_unit_test_prestate(an_old_plugin_conforms, "old2"),
+        cmocka_unit_test_prestate(an_old_plugin_trains_a_network, "old1"),
+        cmocka_unit_test_prestate(an_old_plugin_trains_a_network, "old2"),
+        cmocka_unit_test_prestate(an_old_plugin_multiplies_quantized_weights, "old1"),
+        cmocka_unit_test_prestate(an_old_plugin_multiplies_quantized_weights, "old2"),
         cmocka_unit_test(new_plugins_run_on_an_old_core),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

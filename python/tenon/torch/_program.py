@@ -130,7 +130,9 @@ class Program:
         self._call = None
         check(status)
         if is_new:
-            self._variants.setdefault(key, deque(maxlen=lib.TN_SESSION_PLAN_LIMIT)).appendleft(variant)
+            self._variants.setdefault(key, deque(maxlen=lib.TN_SESSION_PLAN_LIMIT)).appendleft(
+                variant
+            )
         return variant.result
 
     def _choose(self, key: Hashable, known: Known) -> Variant | None:
