@@ -159,7 +159,7 @@ static void values_decide_shapes_and_tensors_stay_on_the_device(void **state)
     tn_close(context);
 }
 
-/* A length of 13 does not fit, and one of 17 needs a petabyte. */
+/* A length of 13 does not fit, and one of 17 needs more memory than there is. */
 static void fussy(tn_node ids)
 {
     int64_t length = tn_node_shape(ids).sizes[0];
