@@ -172,7 +172,7 @@ class Program:
 
     def _input(self, trace: Trace, index: int, name: bytes) -> Tensor:
         recipe = Recipe(lambda known: packed(known.batch[index]).flatten(), key=index + 1)
-        return trace.tensor(tn.session_node(self.session, name), recipe)
+        return trace.tensor(tn.session_input_node(self.session, name), recipe)
 
     def _assign_changed(self, trace: Trace) -> None:
         changed = {self.mirror.name(tensor): tensor for tensor in trace.changed()}
