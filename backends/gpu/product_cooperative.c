@@ -107,7 +107,7 @@ static void set_layout(plan *choice, gpu_fragment_layout shape)
 static bool choose(plan *best)
 {
     const gpu_product *product = best->product;
-    int64_t least = gpu_least_splits(best->target, product, 1);
+    int64_t least = gpu_max(gpu_least_splits(best->target, product, 1), 1);
     double best_cycles = INFINITY;
     const gpu_cooperative_tuning *tuning = best->target->tuning.cooperative;
     const gpu_precision_tuning *precision = best->split ? &tuning->split : &tuning->plain;

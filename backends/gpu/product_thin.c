@@ -56,14 +56,15 @@ static void divide_along_depth(thin_plan *plan, const gpu_target *target,
     while (plan->held > 1 && columns / plan->held * widest < wanted)
         plan->held /= 2;
     plan->team = widest;
-    while (plan->team > tuning->least_team && columns / plan->held * plan->team >= 2 * wanted)
+    while (plan->team > gpu_max(tuning->least_team, 1) &&
+           columns / plan->held * plan->team >= 2 * wanted)
         plan->team /= 2;
     plan->teams = group_size / plan->team;
     while (plan->teams > 1 && plan->teams * plan->team > tuning->group_size &&
            !fills_device(target, columns / plan->held / plan->teams))
         plan->teams /= 2;
     plan->ahead =
-        gpu_min(gpu_max(target->tuning.thin_loads / plan->held, 1), most_chunks / plan->team);
+        gpu_max(gpu_min(target->tuning.thin_loads / plan->held, most_chunks / plan->team), 1);
 }
 
 /* A group takes as long a run of each line as leaves a group for every unit. */

@@ -78,7 +78,7 @@ bool gpu_cache_trim(const char *path, uint64_t limit, gpu_cache_usage *left)
         return errno == ENOENT;
     entry *entries = NULL;
     bool done = list_entries(folder, &entries, left);
-    size_t count = (size_t)left->entries;
+    size_t count = entries ? (size_t)left->entries : 0;
     if (count > 0)
         qsort(entries, count, sizeof *entries, by_use);
     for (size_t i = 0; done && i < count && (left->bytes > limit || limit == 0); i++) {
