@@ -80,7 +80,8 @@ static double estimate(const plan *choice)
     const gpu_cooperative_tuning *tuning = choice->target->tuning.cooperative;
     double units = choice->target->compute_units;
     double groups = ceil((double)gpu_tile_count(product, *tile) / units);
-    double depth = (double)gpu_round_up(gpu_divide_up(product->depth, tile->splits), tile->depth);
+    int64_t terms = gpu_divide_up(product->depth, gpu_max(tile->splits, 1));
+    double depth = (double)gpu_round_up(terms, tile->depth);
     double slowdown = groups < 2 ? tuning->single_group_slowdown : 1;
     int64_t scalars = tile->rows * gpu_has_scalar_patches(&product->left) +
                       tile->columns * gpu_has_scalar_patches(&product->right);
@@ -107,7 +108,7 @@ static void set_layout(plan *choice, gpu_fragment_layout shape)
 static bool choose(plan *best)
 {
     const gpu_product *product = best->product;
-    int64_t least = gpu_max(gpu_least_splits(best->target, product, 1), 1);
+    int64_t least = gpu_least_splits(best->target, product, 1);
     double best_cycles = INFINITY;
     const gpu_cooperative_tuning *tuning = best->target->tuning.cooperative;
     const gpu_precision_tuning *precision = best->split ? &tuning->split : &tuning->plain;
