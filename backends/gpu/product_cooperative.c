@@ -80,8 +80,7 @@ static double estimate(const plan *choice)
     const gpu_cooperative_tuning *tuning = choice->target->tuning.cooperative;
     double units = choice->target->compute_units;
     double groups = ceil((double)gpu_tile_count(product, *tile) / units);
-    int64_t terms = gpu_divide_up(product->depth, gpu_max(tile->splits, 1));
-    double depth = (double)gpu_round_up(terms, tile->depth);
+    double depth = (double)gpu_round_up(gpu_divide_up(product->depth, tile->splits), tile->depth);
     double slowdown = groups < 2 ? tuning->single_group_slowdown : 1;
     int64_t scalars = tile->rows * gpu_has_scalar_patches(&product->left) +
                       tile->columns * gpu_has_scalar_patches(&product->right);
@@ -121,7 +120,7 @@ static bool choose(plan *best)
         for (int64_t groups_each = 0; groups_each <= tuning->most_groups_per_unit && fits(&choice);
              groups_each++) {
             choice.tile.splits = gpu_max(least, groups_each * best->target->compute_units / tiles);
-            choice.tile = gpu_even_splits(product, choice.tile);
+            choice.tile.splits = gpu_even_splits(product, choice.tile).splits;
             if (estimate(&choice) < best_cycles) {
                 best_cycles = estimate(&choice);
                 *best = choice;
