@@ -2,7 +2,6 @@
 #include "device/memory.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -86,9 +85,8 @@ tn_status memory_alloc(tn_device *device, uint64_t bytes, memory *result)
             return FAIL(TN_OUT_OF_MEMORY,
                         "%s: %" PRIu64 " bytes are more than its largest allocation, %" PRIu64,
                         device->found.id, bytes, limit);
-        char what[48];
-        snprintf(what, sizeof what, "allocating %" PRIu64 " bytes", bytes);
-        TN_TRY(DEVICE_CALL(device, what, device->buffers->alloc(device->handle, bytes, &buffer)));
+        TN_TRY(DEVICE_CALL(device, "allocating",
+                           device->buffers->alloc(device->handle, bytes, &buffer)));
     }
     *result = (memory){device, buffer, bytes};
     count_bytes(device, bytes);
