@@ -7,6 +7,9 @@
 /* Each plugin defines this, and sets it in tenon_plugin(). */
 extern const tn_host *plugin_host;
 
+/* Mesa's llvmpipe, under either API, silently ends a thread's loops after this many turns. */
+enum { LLVMPIPE_LOOP_ITERATIONS = 65535 };
+
 static inline uint64_t lesser(uint64_t a, uint64_t b)
 {
     return a < b ? a : b;

@@ -24,6 +24,9 @@ typedef struct gpu_builder gpu_builder;
  * without making text. */
 typedef tn_status gpu_planner(gpu_builder *builder, const gpu_target *target, const tn_op *op);
 
+/* Whether the op writes to the operand's binding, so that reads may not assume it is constant. */
+bool gpu_is_overwritten(const gpu_builder *builder, const tn_operand *operand);
+
 static inline int64_t gpu_divide_up(int64_t value, int64_t divisor)
 {
     return (value + divisor - 1) / divisor;

@@ -61,8 +61,6 @@ void gpu_builder_init(gpu_builder *builder, const gpu_target *target, const tn_o
                       gpu_program *program);
 /* The number N of the current dispatch's `bufferN` that holds the operand. */
 uint32_t gpu_bind(gpu_builder *builder, const tn_operand *operand, bool written);
-/* Whether the op writes to the operand's binding, so that reads may not assume it is constant. */
-bool gpu_is_overwritten(const gpu_builder *builder, const tn_operand *operand);
 
 /* sizes.c: expressions for an int, a uint, and the high and low uint of 64 bits with a comma
  * between them. Numbers of one origin share an argument. Words without an owner are constants. */

@@ -138,6 +138,7 @@ static tn_status plan_rows(gpu_builder *builder, const gpu_target *target, const
     gpu_define(builder, "HAS_SCALE", rows.scale != NULL);
     gpu_define(builder, "HAS_LOSS", rows.loss != NULL);
     gpu_define(builder, "HAS_Y", rows.y != NULL);
+    gpu_define(builder, "OVERWRITES", gpu_is_overwritten(builder, rows.x));
     gpu_reader(builder, "x", rows.x, &sweep.view);
     if (is_shifted)
         define_spans(builder, rows);

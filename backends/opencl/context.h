@@ -7,8 +7,6 @@
 #include <CL/cl_ext.h>
 
 #define OCL_TICKETS 64
-/* Some compilers print their warnings. */
-#define OCL_BUILD_OPTIONS "-cl-std=CL1.2 -w"
 
 typedef struct ocl_driver {
     cl_device_id device;
@@ -44,6 +42,7 @@ static inline cl_command_queue ocl_enqueue(ocl_driver *driver)
 /* Enumerated devices, in order. */
 tn_status ocl_find_device(uint32_t index, cl_device_id *device);
 bool ocl_is_nvidia(cl_device_id device);
+const char *ocl_build_options(cl_device_id device);
 void ocl_read_limits(cl_device_id device, tn_gpu_limits *limits);
 void ocl_read_identity(cl_device_id device, char *text, size_t size);
 

@@ -30,6 +30,7 @@ static struct {
 PROPERTY_READER(read_uint, cl_uint)
 PROPERTY_READER(read_ulong, cl_ulong)
 PROPERTY_READER(read_size, size_t)
+PROPERTY_READER(read_pointer, void *)
 
 /* Cut to `size`, and empty if it cannot be read. */
 static void read_text(cl_device_id device, cl_device_info property, char *text, size_t size)
@@ -54,6 +55,17 @@ bool ocl_is_nvidia(cl_device_id device)
 {
     return read_uint(device, CL_DEVICE_VENDOR_ID) == TN_GPU_VENDOR_NVIDIA &&
            has_extension(device, "cl_nv_compiler_options");
+}
+
+/* Some compilers print their warnings. */
+#define BUILD_OPTIONS "-cl-std=CL1.2 -w"
+
+const char *ocl_build_options(cl_device_id device)
+{
+    char platform[128] = "";
+    clGetPlatformInfo(read_pointer(device, CL_DEVICE_PLATFORM), CL_PLATFORM_NAME, sizeof platform,
+                      platform, NULL);
+    return strcmp(platform, "rusticl") == 0 ? BUILD_OPTIONS " -DIS_RUSTICL" : BUILD_OPTIONS;
 }
 
 /* An accelerator may be an FPGA or its emulator, which `auto` must not take for a GPU. */
@@ -140,7 +152,8 @@ static uint32_t largest_group(cl_device_id device)
 
 void ocl_read_limits(cl_device_id device, tn_gpu_limits *limits)
 {
-    char profile[32];
+    char profile[32], name[sizeof "llvmpipe"];
+    read_text(device, CL_DEVICE_NAME, name, sizeof name);
     read_text(device, CL_DEVICE_PROFILE, profile, sizeof profile);
     *limits = (tn_gpu_limits){
         .size = sizeof *limits,
@@ -150,6 +163,7 @@ void ocl_read_limits(cl_device_id device, tn_gpu_limits *limits)
         .max_group_size = largest_group(device),
         .max_group_count = {MOST_GROUPS, MOST_GROUPS_ACROSS, MOST_GROUPS_ACROSS},
         .shared_bytes = (uint32_t)read_ulong(device, CL_DEVICE_LOCAL_MEM_SIZE),
+        .max_loop_iterations = strcmp(name, "llvmpipe") == 0 ? LLVMPIPE_LOOP_ITERATIONS : 0,
         .subgroup_size = ocl_is_nvidia(device) ? read_uint(device, CL_DEVICE_WARP_SIZE_NV) : 0,
         .has_8bit_storage = true,
         .has_16bit_storage = true,
@@ -165,8 +179,8 @@ void ocl_read_identity(cl_device_id device, char *text, size_t size)
 {
     char version[256];
     read_text(device, CL_DEVICE_VERSION, version, sizeof version);
-    snprintf(text, size, "%x %s " OCL_BUILD_OPTIONS, read_uint(device, CL_DEVICE_VENDOR_ID),
-             version);
+    snprintf(text, size, "%x %s %s", read_uint(device, CL_DEVICE_VENDOR_ID), version,
+             ocl_build_options(device));
 }
 
 /* Under Vulkan, an AMD GPU's UUID is its place on the PCI bus. ROCm gives only that place. */

@@ -11,6 +11,11 @@
 #define GLOBAL global
 #define SHARED local
 
+/* In an unrolled loop, Mesa 25 drops the stores to a struct that is only read by being copied. */
+#ifdef IS_RUSTICL
+#define STRUCT(name) typedef volatile struct name name; struct name
+#endif
+
 typedef uchar uint8_t;
 typedef ushort uint16_t;
 #if HAS_I64
@@ -26,6 +31,7 @@ typedef ulong uint64_t;
 #define group_z() ((uint)get_global_id(2))
 #define thread_index() ((uint)get_local_id(0))
 #define group_barrier() barrier(CLK_LOCAL_MEM_FENCE)
+#define overwrite_barrier() barrier(CLK_GLOBAL_MEM_FENCE)
 
 #define compare_and_swap(memory, index, expected, wanted)                                          \
     atomic_cmpxchg(&READ_BACK(uint, memory, index), expected, wanted)

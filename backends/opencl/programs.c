@@ -74,7 +74,8 @@ static tn_status finish(const ocl_driver *driver, cl_program program, cl_int err
                         tn_gpu_build *first)
 {
     if (error == CL_SUCCESS)
-        error = clBuildProgram(program, 1, &driver->device, OCL_BUILD_OPTIONS, NULL, NULL);
+        error = clBuildProgram(program, 1, &driver->device, ocl_build_options(driver->device), NULL,
+                               NULL);
     if (error != CL_SUCCESS)
         fail_with_log(driver, program, first, error);
     else if (first->is_cached && !first->binary)

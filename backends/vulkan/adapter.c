@@ -6,8 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LAVAPIPE_LOOP_ITERATIONS = 65535 };
-
 bool vk_offers(const vk_adapter *adapter, const char *extension)
 {
     for (uint32_t i = 0; i < adapter->offered_count; i++)
@@ -213,7 +211,7 @@ static void read_limits(vk_adapter *adapter)
         .max_group_size = (uint32_t)lesser(limits->maxComputeWorkGroupSize[0],
                                            limits->maxComputeWorkGroupInvocations),
         .shared_bytes = limits->maxComputeSharedMemorySize,
-        .max_loop_iterations = lavapipe ? LAVAPIPE_LOOP_ITERATIONS : 0,
+        .max_loop_iterations = lavapipe ? LLVMPIPE_LOOP_ITERATIONS : 0,
         .has_8bit_storage = features->core12.storageBuffer8BitAccess,
         .has_16bit_storage = features->core11.storageBuffer16BitAccess,
         .has_i64 = features->core.features.shaderInt64,

@@ -28,6 +28,21 @@ static void add_to_one_row(void)
     rig_close(&test);
 }
 
+/* Threads past the last row or column read that one, which the gradient replaces. */
+static void overwrite_logits(int64_t columns)
+{
+    static const int32_t labels[] = {2, 0, 1};
+    rig test = rig_open("opencl", ":cache=off");
+    tn_node weight = tn_weight(test.graph, "w", TN_F32, TN_SHAPE(2, columns), TN_UNIFORM, 1, 0);
+    tn_node logits = tn_matmul(rig_pattern(&test, "x", TN_SHAPE(3, 2)), weight), gradient;
+    tn_node loss = tn_sum(
+        tn_softmax_crossentropy(logits, rig_tensor(&test, "labels", TN_I32, TN_SHAPE(3), labels)));
+    tn_gradients(loss, &weight, 1, &gradient);
+    rig_compile(&test, tn_add(loss, tn_sum(gradient)));
+    free(rig_run(&test));
+    rig_close(&test);
+}
+
 static const char *self;
 
 static void oclgrind_is_silent(void **state)
@@ -51,6 +66,8 @@ int main(int count, char **arguments)
         update_in_place(40);
         update_in_place(4096);
         add_to_one_row();
+        overwrite_logits(3);
+        overwrite_logits(70);
         return 0;
     }
     const struct CMUnitTest tests[] = {cmocka_unit_test(oclgrind_is_silent)};
