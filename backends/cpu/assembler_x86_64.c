@@ -38,13 +38,8 @@ typedef enum opcode {
 } opcode;
 
 enum { SHIFT_RIGHT = 2, SHIFT_WITH_SIGN = 4, SHIFT_LEFT = 6 }; /* forms of VPSHIFTD */
-enum {
-    EQUAL = 0,
-    UNORDERED = 3,
-    ORDERED = 7,
-    LESS = 0x11,
-    LESS_EQUAL = 0x12
-};                                             /* predicates of VCMPPS */
+/* Predicates of VCMPPS. */
+enum { EQUAL = 0, UNORDERED = 3, ORDERED = 7, LESS = 0x11, LESS_EQUAL = 0x12 };
 enum { NEAREST = 8, DOWN = 9, UP = 10 };       /* modes of VROUNDPS */
 enum { IN_MEMORY = 0x80, IN_REGISTER = 0xc0 }; /* modes of the last operand */
 

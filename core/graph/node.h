@@ -57,6 +57,10 @@ typedef struct derivative_at {
 } derivative_at;
 typedef tn_node node_derivative_fn(derivative_at at);
 
+struct node_slice {
+    int64_t start[TN_MAX_RANK], step[TN_MAX_RANK];
+};
+
 struct tn_graph_node {
     tn_graph *graph;
     uint32_t id; /* its place in graph->nodes, which is after all its inputs */
@@ -78,9 +82,7 @@ struct tn_graph_node {
         const void *data;
         tn_instruction instruction;
         uint8_t order[TN_MAX_RANK];
-        const struct node_slice {
-            int64_t start[TN_MAX_RANK], step[TN_MAX_RANK];
-        } * slice;
+        const struct node_slice *slice;
         uint32_t axis;
         node_op *op;
         uint32_t output;

@@ -27,7 +27,7 @@ static tn_status allocate(tn_decoder *self)
 {
     const size_t batch = (size_t)self->batch;
     TRY_ALLOC(self->sequences = ARENA_NEW(&self->pool, token_sequence, batch));
-    TRY_ALLOC(self->chosen = ARENA_NEW(&self->pool, int32_t, batch * MOST_AHEAD));
+    TRY_ALLOC(self->chosen = ARENA_NEW(&self->pool, int32_t, (batch * MOST_AHEAD)));
     TRY_ALLOC(self->extents = ARENA_NEW(&self->pool, int32_t, 2 * batch));
     TRY_ALLOC(self->piece_tokens = ARENA_NEW(&self->pool, int32_t, batch * self->options.piece));
     int32_t *tokens = ARENA_NEW(&self->pool, int32_t, batch * self->options.capacity);

@@ -26,11 +26,12 @@ typedef struct worker {
 } worker;
 
 /* In memory that the processes share. */
-static struct progress {
+struct progress {
     atomic_uint_fast64_t next_group;
     atomic_bool is_interrupted;
     worker workers[MOST_PROCESSES];
-} * progress;
+};
+static struct progress *progress;
 
 static const char *mix;
 static uint64_t first_seed, seed_count, process_count;

@@ -17,7 +17,8 @@ typedef struct sheet sheet;
 typedef struct sheet_node sheet_node;
 
 /* An input, a stored tensor or a node's output. */
-typedef struct sheet_value {
+typedef struct sheet_value *value;
+struct sheet_value {
     sheet *owner;
     tn_type type;
     tn_shape shape;        /* of a stored tensor or a port; -1 for a size that varies */
@@ -28,7 +29,7 @@ typedef struct sheet_value {
     const char *name; /* a port's is given, and the others' are chosen while writing */
     bool is_read;
     struct sheet_value *replacement; /* what computes a constant from the batch size */
-} * value;
+};
 
 /* One of a text, a float, an integer and a list of them. */
 typedef struct sheet_attribute {

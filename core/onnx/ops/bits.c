@@ -19,7 +19,8 @@ static tn_status bit_shift(onnx_call *call)
 static tn_status copy_bytes(void *user, const void *const *inputs, void *const *outputs)
 {
     (void)user;
-    memcpy(outputs[0], inputs[0], (size_t) * (const int64_t *)inputs[1]);
+    const int64_t *bytes = inputs[1];
+    memcpy(outputs[0], inputs[0], (size_t)*bytes);
     return TN_OK;
 }
 
