@@ -23,7 +23,9 @@ class LRScheduler:
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self.optimizer, self.last_epoch = optimizer, last_epoch
         groups = optimizer.param_groups
-        self.base_lrs = [group.setdefault("initial_lr", group["lr"]) for group in groups]
+        for group in groups:
+            group.setdefault("initial_lr", group["lr"])
+        self.base_lrs = [group["initial_lr"] for group in groups]
         self._advance()
 
     def factor(self, t: int) -> float:
