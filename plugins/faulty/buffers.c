@@ -98,7 +98,8 @@ static tn_status allocate_inner(const device *self, block *made)
         return host->fail(TN_BAD_ARGUMENT, "a buffer is empty or above the largest allocation");
     if (self->inner->buffer)
         return self->inner->buffer->alloc(self->handle, made->bytes, &made->inner);
-    if (posix_memalign(&made->inner, self->traits.alignment, made->bytes) != 0)
+    if (made->bytes > PTRDIFF_MAX ||
+        posix_memalign(&made->inner, self->traits.alignment, made->bytes) != 0)
         return host->fail(TN_OUT_OF_MEMORY, "no host memory for %" PRIu64 " bytes", made->bytes);
     memset(made->inner, 0, made->bytes);
     return TN_OK;
