@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* Before pinned memory lies its size. */
 enum { HOST_HEADER = 64 };
@@ -98,7 +99,8 @@ static tn_status allocate_inner(const device *self, block *made)
         return host->fail(TN_BAD_ARGUMENT, "a buffer is empty or above the largest allocation");
     if (self->inner->buffer)
         return self->inner->buffer->alloc(self->handle, made->bytes, &made->inner);
-    if (made->bytes > PTRDIFF_MAX ||
+    uint64_t in_machine = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    if (made->bytes > in_machine || made->bytes > PTRDIFF_MAX ||
         posix_memalign(&made->inner, self->traits.alignment, made->bytes) != 0)
         return host->fail(TN_OUT_OF_MEMORY, "no host memory for %" PRIu64 " bytes", made->bytes);
     memset(made->inner, 0, made->bytes);
