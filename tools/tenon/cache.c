@@ -9,8 +9,7 @@
 /* The first `cache` option in the list of devices, or NULL. */
 static char *cache_option(const invocation *call)
 {
-    const char *list = call->devices.count ? call->devices.items[0] : getenv("TENON_DEVICE");
-    const char *value = list ? strcasestr(list, ":cache=") : NULL;
+    const char *value = strcasestr(given_devices(call), ":cache=");
     if (!value)
         return NULL;
     value += strlen(":cache=");

@@ -145,6 +145,9 @@ short_text bytes_format(uint64_t bytes);
 
 /* ---- Devices (devices.c) and plans (plans.c) ------------------------------------------------ */
 
+/* The first --device, else TENON_DEVICE, else an empty text. */
+const char *given_devices(const invocation *call);
+
 /* Opens `list` by --strict. NULL stands for --device, TENON_DEVICE or `auto`, in that order. */
 tn_status open_devices(const invocation *call, const char *list, tn_context **context);
 

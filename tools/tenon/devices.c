@@ -3,6 +3,12 @@
 
 #include <stdio.h>
 
+const char *given_devices(const invocation *call)
+{
+    const char *list = call->devices.count ? call->devices.items[0] : getenv("TENON_DEVICE");
+    return list ? list : "";
+}
+
 tn_status open_devices(const invocation *call, const char *list, tn_context **context)
 {
     if (!list && call->devices.count)

@@ -137,8 +137,8 @@ tn_status open_job_devices(const invocation *call, const job *team, const char *
     if (!team->local_rank)
         return open_devices(call, list, context);
     if (!list)
-        list = call->devices.count ? call->devices.items[0] : getenv("TENON_DEVICE");
-    list = list && *list ? list + strspn(list, " ") : "auto";
+        list = given_devices(call);
+    list = *list ? list + strspn(list, " ") : "auto";
     gpu_search search = {.plugin = list, .length = strcspn(list, ":, ")};
     int index = index_for_rank(&search, team->local_rank);
     if (index < 0)

@@ -74,9 +74,7 @@ static bool has_option(const char *device, const char *key)
 /* `auto` takes no options, so it gives way to the device that it stands for. */
 static tn_status find_device(tuner *state)
 {
-    const text_list *given = &state->call->devices;
-    const char *list = given->count ? given->items[0] : getenv("TENON_DEVICE");
-    list = list ? list : "";
+    const char *list = given_devices(state->call);
     tn_context *context;
     TN_TRY(open_devices(state->call, list, &context));
     int length = (int)strcspn(list, ",");
@@ -233,37 +231,40 @@ static tn_status search(tuner *state, variant *best, variant *tried)
 
 /* ---- The command ---------------------------------------------------------------------------- */
 
-static void report(const tuner *state, const double *before, const variant *best)
+static json_t *report_as_json(const tuner *state, const double *before, const variant *best)
 {
     json_t *kept = json_object(), *results = json_array();
     for (size_t i = 0; i < GPU_CHOICE_COUNT; i++)
         if (best->chosen.of[i])
             json_object_set_new(kept, choices[i].key,
                                 json_string(choices[i].values[best->chosen.of[i] - 1]));
-    if (!state->call->json)
-        printf("%-15s %10s %10s\n", "workload", "before ms", "after ms");
-    for (size_t i = 0; i < state->work.count; i++) {
-        const char *name = state->work.items[i].name;
-        double after = best->samples[i].seconds;
-        json_array_append_new(results, json_pack("{s:o, s:o, s:o}", "workload", json_text(name),
-                                                 "before_ms", json_measure(before[i] * 1e3),
-                                                 "after_ms", json_measure(after * 1e3)));
-        if (state->call->json)
-            continue;
-        put_printable(stdout, name, 15);
-        printf(" %10s %10s\n", milliseconds_format(before[i]).text,
-               milliseconds_format(after).text);
-    }
-    json_t *whole = json_pack("{s:o, s:o, s:O, s:o}", "device", json_text(state->device), "kept",
-                              kept, "rejected", state->rejected, "results", results);
+    for (size_t i = 0; i < state->work.count; i++)
+        json_array_append_new(results, json_pack("{s:o, s:o, s:o}", "workload",
+                                                 json_text(state->work.items[i].name), "before_ms",
+                                                 json_measure(before[i] * 1e3), "after_ms",
+                                                 json_measure(best->samples[i].seconds * 1e3)));
+    return json_pack("{s:o, s:o, s:O, s:o}", "device", json_text(state->device), "kept", kept,
+                     "rejected", state->rejected, "results", results);
+}
+
+static void report(const tuner *state, const double *before, const variant *best)
+{
     if (state->call->json) {
-        print_json(state->call, whole);
+        print_json(state->call, report_as_json(state, before, best));
         return;
     }
+    printf("%-15s %10s %10s\n", "workload", "before ms", "after ms");
+    for (size_t i = 0; i < state->work.count; i++) {
+        put_printable(stdout, state->work.items[i].name, 15);
+        printf(" %10s %10s\n", milliseconds_format(before[i]).text,
+               milliseconds_format(best->samples[i].seconds).text);
+    }
     char *options = choices_as_options(best->chosen);
-    printf(*options ? "Kept %s\n" : "No other choice is faster.%s\n", options + !!*options);
+    if (*options)
+        printf("Kept %s\n", options + 1);
+    else
+        puts("No other choice is faster.");
     free(options);
-    json_decref(whole);
 }
 
 static tn_status tune(tuner *state)
