@@ -35,7 +35,9 @@ def probe_source(build: Path, headers: list[Path], flags: list[str]) -> str:
     lines = [f"__typeof__({name}) *{home}__{name};" for home in homes for name in homes[home]]
     values = "".join(f"{name}_ = {name}, " for name in sorted(set(constants) - {"TN_SCALAR"}))
     lines.append(f"enum constants {{{values} WIDEST = INT64_MAX}} constants;")
-    return includes + "\n".join(lines)
+    # Versions of libabigail disagree on whether these two names are one type.
+    sizes = "#include <mpi.h>\n#include <stdint.h>\n#include <stdio.h>\n#define size_t uint64_t\n"
+    return sizes + includes + "\n".join(lines)
 
 
 def describe(build: Path, include: Path, scratch: Path) -> str:
@@ -48,7 +50,9 @@ def describe(build: Path, include: Path, scratch: Path) -> str:
     output_of("cc", *flags, "-o", probe, "-x", "c", "-", given=source)
     unwanted = ["architecture", "comp-dir-path", "corpus-path", "elf-needed", "show-locs"]
     unwanted.append("write-default-sizes")
-    return output_of("abidw", *(f"--no-{x}" for x in unwanted), probe)
+    description = output_of("abidw", *(f"--no-{x}" for x in unwanted), probe)
+    # Newer versions compare types by a hash, which remove_growth would leave stale.
+    return re.sub(r" hash='[^']*'", "", description)
 
 
 def remove_growth(current: ElementTree.Element, released: ElementTree.Element) -> None:

@@ -1,11 +1,16 @@
 /* `tenon train` and an application under mpirun, over this machine's loopback interface. */
 #include "support/files.h"
 
-/* Open MPI never frees some of its memory. `timeout` turns a hang into a failure. */
+/* Open MPI never frees some of its memory. `timeout` turns a hang into a failure. Version 5 refuses
+ * the loopback interface for its launcher as a flag, and ignores the variable. */
 #define MPIRUN                                                                                     \
-    "LSAN_OPTIONS=detect_leaks=0 timeout 200 mpirun --oversubscribe --allow-run-as-root "          \
-    "--mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include lo --mca oob_tcp_if_include lo "    \
-    "--mca mpi_yield_when_idle 1 "
+    "LSAN_OPTIONS=detect_leaks=0 OMPI_MCA_oob_tcp_if_include=lo timeout 200 mpirun "               \
+    "--oversubscribe --allow-run-as-root --mca pml ob1 --mca btl self,tcp "                        \
+    "--mca btl_tcp_if_include lo --mca mpi_yield_when_idle 1 "
+
+/* Two ranks with a command each. The mpirun of Open MPI 5.0.7 crashes on its own form, `A : B`. */
+#define TWO_RANKS(first, second)                                                                   \
+    MPIRUN "-n 2 sh -c 'test $OMPI_COMM_WORLD_RANK = 0 && exec " first "; " second "' "
 
 /* 102 images in batches of 25 do not divide among two or three ranks, and the last batch of two
  * leaves a third rank without any. */
@@ -75,8 +80,9 @@ static void a_rank_on_vulkan_with_another_seed_follows_rank_0(void **state)
     (void)state;
     tn_close(open_or_skip("vulkan", 0));
     results alone = train_alone(NNUE);
-    outcome result = shell(MPIRUN "-n 1 " NNUE "--epochs 2 --save together : -n 1 tenon train nnue "
-                                  "--data positions --device vulkan --strict --seed 5");
+    outcome result =
+        shell(TWO_RANKS(NNUE "--epochs 2 --save together",
+                        "tenon train nnue --data positions --device vulkan --strict --seed 5"));
     assert_follows(results_of(result, 2), alone);
 }
 
@@ -99,10 +105,9 @@ static void assert_job_fails(outcome result, const char *reason)
 static void a_rank_that_cannot_start_ends_the_job(void **state)
 {
     (void)state;
-    assert_job_fails(shell(MPIRUN "-n 1 " MLP ": -n 1 tenon train mlp --device absent"),
-                     "rank 1: ");
-    assert_job_fails(shell(MPIRUN "-n 1 " MLP ": -n 1 " MLP "--data absent"), "rank 1: absent");
-    assert_job_fails(shell(MPIRUN "-n 1 " MLP ": -n 1 " LENET), "the ranks differ");
+    assert_job_fails(shell(TWO_RANKS(MLP, "tenon train mlp --device absent")), "rank 1: ");
+    assert_job_fails(shell(TWO_RANKS(MLP, MLP "--data absent")), "rank 1: absent");
+    assert_job_fails(shell(TWO_RANKS(MLP, LENET)), "the ranks differ");
 }
 
 static void ranks_with_other_data_of_one_size_are_refused(void **state)
@@ -113,20 +118,19 @@ static void ranks_with_other_data_of_one_size_are_refused(void **state)
               "printf x | dd of=altered/train-images-idx3-ubyte bs=1 seek=5000 conv=notrunc && "
               "printf x | dd of=moved bs=1 seek=16024 conv=notrunc"),
         0);
-    assert_job_fails(shell(MPIRUN "-n 1 " MLP ": -n 1 " MLP "--data altered"),
-                     "other samples than on rank 0");
-    assert_job_fails(shell(MPIRUN "-n 1 " NNUE ": -n 1 " NNUE "--data moved"),
-                     "other samples than on rank 0");
+    assert_job_fails(shell(TWO_RANKS(MLP, MLP "--data altered")), "other samples than on rank 0");
+    assert_job_fails(shell(TWO_RANKS(NNUE, NNUE "--data moved")), "other samples than on rank 0");
 }
 
 /* Sends a signal to rank 1 once a checkpoint exists. */
 static outcome signal_a_rank(const char *name)
 {
-    return shell("rm -f saved; train='" NNUE
-                 "--epochs 1000000 --save saved --save-every 2'\n" MPIRUN
-                 "-n 1 $train : -n 1 sh -c \"echo \\$\\$ >pid; exec $train\" &\n"
-                 "until test -e saved; do kill -0 $! || exit 0; sleep 0.02; done\n"
-                 "kill -%s $(cat pid); wait $!",
+    return shell("rm -f saved; export train='" NNUE
+                 "--epochs 1000000 --save saved --save-every 2'\n" TWO_RANKS(
+                     "$train", "echo $$ >pid; exec $train") "&\n"
+                                                            "until test -e saved; do kill -0 $! || "
+                                                            "exit 0; sleep 0.02; done\n"
+                                                            "kill -%s $(cat pid); wait $!",
                  name);
 }
 
