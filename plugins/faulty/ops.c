@@ -38,6 +38,7 @@ static uint64_t features_of(const tn_op *op)
 {
     uint64_t used = op->precision == TN_PRECISION_SPLIT  ? TN_FEATURE_SPLIT_PRECISION
                     : op->precision == TN_PRECISION_HALF ? TN_FEATURE_HALF_PRECISION
+                    : op->precision == TN_PRECISION_INT8 ? TN_FEATURE_INT8_PRECISION
                                                          : 0;
     if (op->kind == TN_OP_SOFTMAX_CROSSENTROPY)
         used |= loss_features(op);

@@ -19,11 +19,11 @@ typedef struct vocabulary {
     }
 
 static const vocabulary kinds = VOCABULARY(EACH_OP_KIND(OP_KIND_NAME));
-static const vocabulary features =
-    VOCABULARY("strided_inputs", "strided_outputs", "aliasing", "prologues", "epilogues",
-               "checks_indices", "thread_safe", "channels_last", "split_precision",
-               "half_precision", "lost_at_fork", "serial", "label_smoothing", "wide_loss",
-               "overwrites_logits", "named_ops", "varying_sizes", "unsigned", "layouts");
+static const vocabulary features = VOCABULARY(
+    "strided_inputs", "strided_outputs", "aliasing", "prologues", "epilogues", "checks_indices",
+    "thread_safe", "channels_last", "split_precision", "half_precision", "lost_at_fork", "serial",
+    "label_smoothing", "wide_loss", "overwrites_logits", "named_ops", "varying_sizes", "unsigned",
+    "layouts", "shared_kernels", "int8_precision", "row_prologues");
 static const vocabulary moments = VOCABULARY("answering", "preparing", "compiling");
 
 static tn_status read_word(const tn_option *option, const char *word, size_t length,
