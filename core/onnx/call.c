@@ -294,13 +294,13 @@ tn_status onnx_position(int64_t given, int64_t length, int64_t *position)
 
 tn_status onnx_axes(onnx_list given, int64_t rank, tn_shape *axes)
 {
-    uint32_t seen = 0;
+    bool seen[TN_MAX_RANK] = {false};
     *axes = TN_SCALAR;
     for (int64_t i = 0; i < given.count; i++) {
         int64_t axis;
         TN_TRY(onnx_axis(given.items[i], rank, &axis));
-        REQUIRE(!onnx_has_bit(seen, (size_t)axis), "axis %" PRId64 " is listed twice", axis);
-        seen |= 1u << axis;
+        REQUIRE(!seen[axis], "axis %" PRId64 " is listed twice", axis);
+        seen[axis] = true;
         axes->sizes[axes->rank++] = axis;
     }
     return TN_OK;
