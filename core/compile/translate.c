@@ -11,16 +11,22 @@
 /* After this many attempts in which a device took back a fused op, it gets no more of them. */
 enum { MOST_FUSION_FAILURES = 2 };
 
-static uint32_t count_operands(const step *which)
+/* Fusion tries a map on any output, also on one that op_validate would then refuse it for. */
+static tn_status check_room(const step *which)
 {
-    uint32_t count = 0;
+    uint32_t operands = 0, exprs = 0;
     for (uint32_t i = 0; i < which->input_count + which->output_count; i++) {
         const formula *port = *step_port(which, i);
-        count += which->primitive != NULL;
-        if (port && !formula_is_plain(port))
-            count += port->load_count + port->store_count;
+        operands += which->primitive != NULL;
+        if (port && !formula_is_plain(port)) {
+            operands += port->load_count + port->store_count;
+            exprs++;
+        }
     }
-    return count;
+    if (operands > TN_MAX_OPERANDS || exprs > MOST_EXPRS)
+        return FAIL(TN_UNSUPPORTED, "an op has at most %d operands and %d expressions",
+                    TN_MAX_OPERANDS, MOST_EXPRS);
+    return TN_OK;
 }
 
 /* graph/unsigned.c has seen to it that no op but a custom one depends on the sign. */
@@ -115,8 +121,7 @@ static const tn_operand *add_port(op_image *image, const step *which, const form
 tn_status step_translate(const compiler *self, const step *which, const tn_device *device,
                          op_image *image)
 {
-    if (count_operands(which) > TN_MAX_OPERANDS)
-        return FAIL(TN_UNSUPPORTED, "an op has at most %d operands", TN_MAX_OPERANDS);
+    TN_TRY(check_room(which));
     tn_op *op = &image->op;
     *op = which->primitive ? which->primitive->attributes : (tn_op){.kind = TN_OP_MAP};
     op->size = sizeof *op;

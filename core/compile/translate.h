@@ -3,6 +3,8 @@
 
 #include "compile/program.h"
 
+enum { MOST_EXPRS = 3 }; /* two prologues and an epilogue */
+
 /* An op with room for all that it points to, except the window and a custom op's name and data. */
 typedef struct op_image {
     tn_op op;
@@ -11,11 +13,11 @@ typedef struct op_image {
     tn_operand operands[TN_MAX_OPERANDS];
     storage *storages[TN_MAX_OPERANDS]; /* by operand */
     uint32_t operand_count, expr_count;
-    tn_expr exprs[3]; /* two prologues and an epilogue */
-    tn_instruction code[3][TN_MAX_INSTRUCTIONS];
+    tn_expr exprs[MOST_EXPRS];
+    tn_instruction code[MOST_EXPRS][TN_MAX_INSTRUCTIONS];
 } op_image;
 
-/* TN_UNSUPPORTED if the step has too many operands for one op. */
+/* TN_UNSUPPORTED if the step has too many operands or expressions for one op. */
 tn_status step_translate(const compiler *self, const step *which, const tn_device *device,
                          op_image *image);
 

@@ -157,6 +157,28 @@ static void rows_are_added_straight_into_a_dense_gradient(void **state)
     assert_int_equal(fused_info(build_tied_table).kernels, 5);
 }
 
+/* Both inputs of the norm's gradient are widened in a prologue, and a map follows each output. */
+static void build_crowded_norm(session *run)
+{
+    tn_node narrow = tn_linear(f32_input(run, "x", TN_SHAPE(6, 8)), "before", 8);
+    tn_node wide[] = {tn_cast(narrow, TN_F64),
+                      tn_cast(f32_input(run, "scale", TN_SHAPE(8)), TN_F64),
+                      tn_cast(f32_input(run, "shift", TN_SHAPE(8)), TN_F64)};
+    tn_node y =
+        tn_normalize(wide[0], wide[1], wide[2], TN_METHOD_STANDARD, TN_SHAPE(0), 1e-5, NULL);
+    tn_node gradients[3];
+    tn_gradients(tn_square(tn_linear(tn_cast(y, TN_F32), "after", 4)), wide, 3, gradients);
+    const char *names[] = {"dx", "dscale", "dshift"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        tn_output(tn_cast(gradients[i], TN_F32), names[i]);
+}
+
+static void maps_that_an_op_has_no_room_for_stay_apart(void **state)
+{
+    (void)state;
+    assert_int_equal(fused_info(build_crowded_norm).kernels, 6);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -165,6 +187,7 @@ int main(void)
         cmocka_unit_test(cpu_rounds_a_fused_product_before_adding_it),
         cmocka_unit_test(a_training_step_has_no_elementwise_kernel),
         cmocka_unit_test(maps_join_the_ops_around_them),
+        cmocka_unit_test(maps_that_an_op_has_no_room_for_stay_apart),
         cmocka_unit_test(casts_round_and_small_integers_wrap_when_fused),
         cmocka_unit_test(a_long_chain_needs_no_stack_and_reuses_memory),
     };
