@@ -28,6 +28,8 @@ static tn_node overflowing_step(maker *m, tn_node x)
 {
     const double size = 32768;
     tn_node near_one = tn_cast(tn_tanh(tn_stop_gradient(with_rank(m, x, 2))), TN_F32);
+    /* The NaN of a graph that has diverged is for the verdict, not for the check below. */
+    near_one = tn_where(tn_is_nan(near_one), tn_scalar(near_one, 0), near_one);
     near_one = tn_add(tn_multiply(near_one, tn_scalar(near_one, 0.25)), tn_scalar(near_one, 1.5));
     tn_node large =
         with_noise(m, tn_cast(tn_multiply(near_one, tn_scalar(near_one, size)), TN_F16));
