@@ -27,9 +27,7 @@ static tn_node long_integer_step(maker *m, tn_node x)
 static tn_node overflowing_step(maker *m, tn_node x)
 {
     const double size = 32768;
-    tn_node near_one = tn_cast(tn_tanh(tn_stop_gradient(with_rank(m, x, 2))), TN_F32);
-    /* The NaN of a graph that has diverged is for the verdict, not for the check below. */
-    near_one = tn_where(tn_is_nan(near_one), tn_scalar(near_one, 0), near_one);
+    tn_node near_one = tn_cast(finite_tanh(tn_stop_gradient(with_rank(m, x, 2))), TN_F32);
     near_one = tn_add(tn_multiply(near_one, tn_scalar(near_one, 0.25)), tn_scalar(near_one, 1.5));
     tn_node large =
         with_noise(m, tn_cast(tn_multiply(near_one, tn_scalar(near_one, size)), TN_F16));
@@ -77,7 +75,7 @@ static tn_node rereading_step(maker *m, tn_node x)
 /* Some elements become 0 or minus infinity, though never the first of a row. */
 static tn_node masking_step(maker *m, tn_node x)
 {
-    tn_node bounded = tn_tanh(with_rank(m, x, 2)), y, gradient;
+    tn_node bounded = finite_tanh(with_rank(m, x, 2)), y, gradient;
     tn_shape shape = tn_node_shape(bounded);
     tn_node is_later = tn_cast(tn_range(m->graph, TN_I32, shape.sizes[1], 0, 1), TN_BOOL);
     tn_node is_masked = tn_and(is_later, tn_cast(draw_indices(m, shape, 0, 1), TN_BOOL));

@@ -108,6 +108,11 @@ tn_node with_rank(maker *m, tn_node x, int64_t rank)
     return tn_reshape(x, shape);
 }
 
+tn_node finite_tanh(tn_node x)
+{
+    return tn_where(tn_is_nan(x), tn_scalar(x, 0), tn_tanh(x));
+}
+
 static double accuracy_of(const maker *m, tn_type type)
 {
     if (type == TN_BF16)

@@ -71,6 +71,8 @@ tn_node maybe_operand(maker *m, tn_node like, tn_shape shape);
 tn_node draw_weights(maker *m, tn_type type, tn_shape shape, int64_t terms);
 tn_node draw_indices(maker *m, tn_shape shape, int64_t low, int64_t high);
 tn_node with_rank(maker *m, tn_node x, int64_t rank);
+/* 0 for a NaN, so that a graph that diverges gets its verdict instead of failing a finite check. */
+tn_node finite_tanh(tn_node x);
 tn_node with_noise(maker *m, tn_node x);
 /* Sometimes makes x an output. Returns x. */
 tn_node maybe_output(maker *m, tn_node x, int percent);

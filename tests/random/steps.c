@@ -170,7 +170,7 @@ tn_node reduction_step(maker *m, tn_node x)
 static tn_node application_step(maker *m, tn_node x)
 {
     if (chance(&m->dice, 30))
-        return tn_check_finite(tn_tanh(x), "a random value");
+        return tn_check_finite(finite_tanh(x), "a random value");
     return reversing_step(m, x);
 }
 
