@@ -110,7 +110,7 @@ static level plan_step(stream_builder *builder, cpu_step *step)
 
 static void plan_steps(stream_builder *builder, const tn_expr *expr, bool yields)
 {
-    for (uint16_t value = 0; value < expr->length; value++) {
+    for (uint16_t value = 0; value < (uint16_t)expr->length; value++) {
         tn_instruction instruction = expr->code[value];
         uint32_t arity = tn_code_arity(instruction.code);
         instruction.a = arity > 0 ? builder->same_as[instruction.a] : 0;

@@ -97,6 +97,7 @@ static void write_model(storage kind, tn_type type, void *data)
              "opset 13; external w %s[%zu] location=w.bin; Neg w -> y; output y %s[%zu]",
              tn_type_name(type), count, tn_type_name(type), count);
     FILE *file = fopen(write_draft("model.onnx", text), "r");
+    assert_non_null(file);
     uint8_t outline[1000];
     Onnx__ModelProto *model =
         onnx__model_proto__unpack(NULL, fread(outline, 1, sizeof outline, file), outline);

@@ -53,7 +53,7 @@ static Onnx__TensorProto *read_tensor(const char *folder, const char *kind, size
     fseek(file, 0, SEEK_END);
     size_t size = (size_t)ftell(file);
     uint8_t *bytes = malloc(size);
-    rewind(file);
+    assert_int_equal(fseek(file, 0, SEEK_SET), 0);
     assert_int_equal(fread(bytes, 1, size, file), size);
     fclose(file);
     Onnx__TensorProto *tensor = onnx__tensor_proto__unpack(NULL, size, bytes);
@@ -241,7 +241,7 @@ static glob_t find_cases_or_skip(void)
 
 static bool is_listed(FILE *list, const char *name)
 {
-    rewind(list);
+    assert_int_equal(fseek(list, 0, SEEK_SET), 0);
     for (char line[256]; fscanf(list, "%255s", line) == 1;)
         if (strcmp(line, name) == 0)
             return true;

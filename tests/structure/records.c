@@ -37,7 +37,8 @@ static void each_type_has_names_and_limits_of_its_own(void **state)
     assert_null(tn_type_name((tn_type)TYPE_COUNT));
     for (tn_type type = 0; tn_type_name(type); type++) {
         const type_record *record = &type_records[type];
-        assert_true(record->safetensors && record->onnx);
+        assert_non_null(record->safetensors);
+        assert_true(record->onnx);
         assert_true(!record->npy || (size_t)(record->npy[1] - '0') == tn_type_size(type));
         assert_true((record->feature != 0) == (type > TN_BOOL));
         const double limits[] = {record->lowest, record->highest};
@@ -47,6 +48,7 @@ static void each_type_has_names_and_limits_of_its_own(void **state)
         assert_memory_equal(restored, limits, sizeof limits);
         for (tn_type other = 0; other < type; other++)
             assert_true(record->onnx != type_records[other].onnx &&
+                        type_records[other].safetensors &&
                         strcmp(record->safetensors, type_records[other].safetensors) != 0);
     }
 }

@@ -34,7 +34,7 @@ const char *scratch_folder(void)
 static char *read_and_close(int file)
 {
     off_t length = lseek(file, 0, SEEK_END);
-    char *text = calloc(length + 1, 1);
+    char *text = length >= 0 ? calloc(length + 1, 1) : NULL;
     assert_non_null(text);
     assert_int_equal(pread(file, text, length, 0), length);
     close(file);
@@ -53,7 +53,8 @@ outcome shell(const char *format, ...)
                          TENON_CLI_FOLDER, line) >= 0);
 
     int out = memfd_create("out", MFD_CLOEXEC), err = memfd_create("err", MFD_CLOEXEC), status;
-    assert_true(out >= 0 && err >= 0);
+    if (out < 0 || err < 0)
+        fail_at(__FILE__, __LINE__);
     pid_t child = fork();
     if (child == 0) {
         dup2(out, STDOUT_FILENO);

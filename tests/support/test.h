@@ -27,6 +27,12 @@ static inline _Noreturn void fail_at(const char *file, int line)
     abort(); /* _fail never returns, but is not declared so */
 }
 
+/* Nor is cmocka's own, so clang-tidy would follow a null pointer past it. */
+#undef assert_non_null
+#define assert_non_null(pointer)                                                                   \
+    ((pointer) != NULL ? (void)0                                                                   \
+                       : (print_error("%s is null\n", #pointer), fail_at(__FILE__, __LINE__)))
+
 static inline void check_contains(const char *text, const char *part, const char *file, int line)
 {
     if (strstr(text, part))

@@ -40,13 +40,13 @@ static bool is_entry(const char *name)
            (length == whole || (length == whole + strlen(".XXXXXX") && name[whole] == '.'));
 }
 
-static bool list_entries(DIR *folder, entry **entries, gpu_cache_usage *usage)
+static bool list_entries(DIR *folder, int descriptor, entry **entries, gpu_cache_usage *usage)
 {
     size_t room = 0;
     for (const struct dirent *file; (file = readdir(folder));) {
         struct stat status;
         if (!is_entry(file->d_name) ||
-            fstatat(dirfd(folder), file->d_name, &status, AT_SYMLINK_NOFOLLOW) != 0)
+            fstatat(descriptor, file->d_name, &status, AT_SYMLINK_NOFOLLOW) != 0)
             continue;
         if (usage->entries == room) {
             room = 2 * room + 256;
@@ -77,12 +77,13 @@ bool gpu_cache_trim(const char *path, uint64_t limit, gpu_cache_usage *left)
     if (!folder)
         return errno == ENOENT;
     entry *entries = NULL;
-    bool done = list_entries(folder, &entries, left);
+    int descriptor = dirfd(folder);
+    bool done = descriptor >= 0 && list_entries(folder, descriptor, &entries, left);
     size_t count = entries ? (size_t)left->entries : 0;
     if (count > 0)
         qsort(entries, count, sizeof *entries, by_use);
     for (size_t i = 0; done && i < count && (left->bytes > limit || limit == 0); i++) {
-        done = unlinkat(dirfd(folder), entries[i].name, 0) == 0 || errno == ENOENT;
+        done = unlinkat(descriptor, entries[i].name, 0) == 0 || errno == ENOENT;
         left->entries -= done;
         left->bytes -= done ? entries[i].bytes : 0;
     }

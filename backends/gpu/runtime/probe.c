@@ -30,7 +30,7 @@ static tn_status learn_from(gpu_device *device, tn_gpu_command command, uint64_t
     if (waited == TN_OK)
         waited = gpu_wait(device, ticket);
     if (status == TN_OK && waited == TN_OK)
-        gpu_learn_layout(&device->limits.target, (const int32_t *)(void *)found.address);
+        gpu_learn_layout(&device->limits.target, (const int32_t *)found.address);
     if (is_pinned)
         gpu_driver_unpin(device->driver, &found);
     gpu_driver_free(device->driver, scratch);
