@@ -23,6 +23,7 @@ typedef struct lookup_state {
     bool shares_indices; /* all tables have the same picks */
     bool picks_elements; /* of 32 bits, which are then the columns of the stream */
     bool copies_bytes;   /* of gathered rows, which are too narrow to be a tile's values */
+    bool replaces_rows;  /* one by one, as converting the whole table would cost more */
     cpu_stream picked;
     cpu_grid tasks;
     size_t rows_buffer, table_buffer;
@@ -224,15 +225,20 @@ static void prepare_scatter(void *state)
     const tn_operand *x = kernel->op->inputs[1];
     kernel->name = op_kind_name(kernel->op->kind);
     describe_tables(lookup, kernel->op->outputs[0], x);
-    lookup->picks_elements &=
+    const bool replaces =
         kernel->op->kind == TN_OP_SCATTER && kernel->op->method == TN_METHOD_REPLACE;
+    lookup->picks_elements &= replaces;
     const cpu_walk order = walk_in_order(x->rank, x->rank - 1 - lookup->picks_elements);
     stream_of_input(kernel, &lookup->picked, 1, &order);
     lookup->tasks =
         grid_of(lookup->tables, lookup->width, SCATTER_WIDTH, LOOKUP_TILE / lookup->picks);
     int64_t size = value_size(x->type);
     lookup->rows_buffer = reserve_per_worker(kernel, LOOKUP_TILE * size);
-    if (!is_stored_as_value(x->type) || !view_is_dense(&lookup->table.columns))
+    if (is_stored_as_value(x->type) && view_is_dense(&lookup->table.columns))
+        return;
+    lookup->replaces_rows =
+        replaces && lookup->picks * ROW_CYCLES < lookup->entries * lookup->width;
+    if (!lookup->replaces_rows)
         lookup->table_buffer =
             reserve_per_worker(kernel, lookup->entries * lookup->tasks.tile_width * size);
 }
@@ -255,6 +261,21 @@ static void apply_picks(cpu_job *job, char *memory, cpu_cursor *x, region whole,
             combine_rows(lookup->kernel.op->method, type, &lists, rows);
         else
             lookup->kernel.routines->typed[type]->scatter_rows(&lists, rows);
+    }
+}
+
+static void replace_rows(cpu_job *job, char *memory, cpu_cursor *x, region picked, char *table)
+{
+    const lookup_state *lookup = job->state;
+    const index_row indices = index_vector_of(job, lookup->index_input);
+    for (int64_t pick = 0; pick < picked.rows; pick++) {
+        const int64_t index = index_in_row(indices, pick);
+        if (!check_index(job, index, lookup->entries))
+            continue;
+        region from = {picked.row + pick, 1, picked.column, picked.width};
+        tile row = cursor_read(x, from, (tile){memory + lookup->rows_buffer, picked.width});
+        matrix_write(lookup->kernel.routines, &lookup->table, table,
+                     (region){index, 1, picked.column, picked.width}, row);
     }
 }
 
@@ -294,6 +315,10 @@ static void scatter_task(cpu_job *job, char *memory, int64_t task)
         char *base = element_at(tn_binding_address(job->launch->outputs[0]), lookup->table.type,
                                 number * lookup->table_stride);
         region picked = {number * lookup->picks, lookup->picks, part.column, part.width};
+        if (lookup->replaces_rows) {
+            replace_rows(job, memory, &x, picked, base);
+            continue;
+        }
         tile table = matrix_tile(&lookup->table, base, whole);
         if (table.data) {
             picked.rows *= part.rows; /* all of the task's tables at once */
