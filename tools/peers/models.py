@@ -29,6 +29,7 @@ import onnxruntime
 import quantized
 import stream
 from deployed import Tensors
+from own_memory import status_bytes
 from safetensors.numpy import load_file, save_file
 
 BUILD = Path(__file__).resolve().parents[2] / "build"
@@ -45,10 +46,6 @@ class Round:
     median_ms: float
     peak_mib: float
     fallback_ops: int = 0
-
-
-def status_mib(key: str) -> float:
-    return int(Path("/proc/self/status").read_text().split(key)[1].split()[0]) / 1024
 
 
 def random_input(generator: Any, port: Any) -> Any:
@@ -72,7 +69,7 @@ def inputs_for(model: Path, ports: list[Any]) -> Tensors:
 
 def run_peer(model: Path, seconds: float) -> tuple[Tensors, Round]:
     """Also gives the inputs. The peak is what loading and running add to Python's."""
-    before, start = status_mib("VmRSS:"), time.perf_counter()
+    before, start = status_bytes("VmRSS:"), time.perf_counter()
     session = stream.open_peer(model)
     inputs = inputs_for(model, session.get_inputs())
     session.run(None, inputs)
@@ -83,7 +80,7 @@ def run_peer(model: Path, seconds: float) -> tuple[Tensors, Round]:
         session.run(None, inputs)
         durations.append(time.perf_counter() - start)
     median = statistics.median(durations or [math.nan]) * 1e3
-    return inputs, Round({}, first, median, status_mib("VmHWM:") - before)
+    return inputs, Round({}, first, median, (status_bytes("VmHWM:") - before) / 2**20)
 
 
 def exact_outputs(model: Path, inputs: Tensors) -> Tensors:

@@ -6,7 +6,6 @@ compiler spoils no other.
 
 import ctypes
 import fcntl
-import gc
 import multiprocessing
 import os
 import statistics
@@ -15,10 +14,10 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from itertools import accumulate
-from pathlib import Path
 from typing import Any
 
 import torch
+from own_memory import restart_peak, status_bytes
 from torch_workloads import WORKLOADS, Case, Step
 
 WARM_UP_STEPS = 3
@@ -53,10 +52,6 @@ def return_freed_memory() -> None:
     """So that what is resident is in use: no holes in the heap, and no buffers kept by MKL."""
     LIBC.mallopt(M_MMAP_THRESHOLD, 16 << 10)
     os.environ["MKL_DISABLE_FAST_MM"] = "1"
-
-
-def status_bytes(key: str) -> int:
-    return 1024 * int(Path("/proc/self/status").read_text().split(key)[1].split()[0])
 
 
 class Runner:
@@ -126,9 +121,7 @@ class Runner:
         return int(max(accumulate(e.nbytes() for e in events if e.name() == "[memory]")))
 
     def peak_of_two_steps(self, step: Step) -> int:
-        gc.collect()
-        LIBC.malloc_trim(0)
-        Path("/proc/self/clear_refs").write_text("5")  # starts the peak afresh
+        restart_peak()
         self.run(step, 2)
         return status_bytes("VmHWM:")
 
@@ -137,8 +130,7 @@ class Runner:
 
     def resident_bytes(self) -> int:
         """Like `tenon bench --resident`. The first copy of the workload stays, in the baseline."""
-        gc.collect()
-        LIBC.malloc_trim(0)
+        restart_peak()
         before = status_bytes("VmRSS:")
         with torch.compiler.set_stance("fail_on_recompile"):
             step = self.build()

@@ -7,17 +7,18 @@ best device. Memory is what the peak of resident memory adds to that before the 
 
 import argparse
 import contextlib
-import ctypes
 import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx.parser
+from own_memory import restart_peak, status_bytes
 
 import tenon
 from tenon import nn, optim
@@ -36,7 +37,7 @@ def ones(*shape: int) -> Any:
     return np.ones(shape, np.float32)
 
 
-def loop(iterations: int, decoder: Path) -> Work:
+def loop(iterations: int) -> Work:
     """The condition depends on data, and each iteration adds a row to an output."""
     graph = """loop (int64 n, bool go, float[W] x) => (float[W] y, float[N, W] rows) {
         y, rows = Loop(n, go, x) <body = step (int64 i, bool c, float[W] h)
@@ -49,7 +50,7 @@ def loop(iterations: int, decoder: Path) -> Work:
     return lambda: session_of(graph).run(None, inputs)
 
 
-def stages(count: int, decoder: Path) -> Work:
+def stages(count: int) -> Work:
     """Each stage's shape depends on the data of the one before."""
     nodes = "".join(
         f" keep{i} = Cast<to = 9>(x{i}) kept{i} = Compress(x{i}, keep{i}) x{i + 1} = Cos(kept{i})"
@@ -59,8 +60,8 @@ def stages(count: int, decoder: Path) -> Work:
     return lambda: session_of(graph).run(None, {"x0": ones(WIDTH)})
 
 
-def shapes(count: int, decoder: Path) -> Work:
-    """Inputs of one size, so that only the plans grow."""
+def shapes(count: int) -> Work:
+    """Inputs of about one size, so that only the plans grow."""
     nodes = "".join(f" t{i} = Tanh(x{i}) x{i + 1} = Softmax(t{i})" for i in range(20))
     session = session_of(f"shapes (float[A, B] x0) => (float[A, B] x20) {{{nodes} }}")
 
@@ -71,12 +72,12 @@ def shapes(count: int, decoder: Path) -> Work:
     return run_each
 
 
-def prompt(tokens: int, decoder: Path) -> Work:
+def prompt(decoder: Path, tokens: int) -> Work:
     model = tenon.Decoder(decoder, capacity=tokens + 1)
     return lambda: model.logits([1 + i % 100 for i in range(tokens)])
 
 
-def generating(tokens: int, decoder: Path) -> Work:
+def generating(decoder: Path, tokens: int) -> Work:
     model = tenon.Decoder(decoder, capacity=tokens + 1)
     return lambda: list(model.generate([1], max_new_tokens=tokens))
 
@@ -88,7 +89,7 @@ def encoder(layers: int) -> nn.Module:
     return model
 
 
-def training(layers: int, decoder: Path) -> Work:
+def training(layers: int) -> Work:
     model = encoder(layers)
     optimizer = optim.AdamW(model.parameters())
 
@@ -103,51 +104,44 @@ def training(layers: int, decoder: Path) -> Work:
     return lambda: step(ones(16, 1, WIDTH)).item()
 
 
-def exporting(layers: int, decoder: Path) -> Work:
+def exporting(layers: int) -> Work:
     model = encoder(layers)
     return lambda: tenon.export(model, (ones(16, 1, WIDTH),), "model.onnx")
 
 
-def quantizing(layers: int, decoder: Path) -> Work:
-    exporting(layers, decoder)()
+def quantizing(layers: int) -> Work:
+    exporting(layers)()
     inputs = {"input": ones(16, 1, WIDTH)}
     return lambda: tenon.InferenceSession("model.onnx", quantize=4).run(None, inputs)
 
 
-CASES = [
-    ("Iterations of a Loop", loop, 10000),
-    ("Stages of a model, built and run", stages, 100),
-    ("Shapes through one session", shapes, 128),
-    ("Tokens of a prompt", prompt, 512),
-    ("Tokens generated", generating, 256),
-    ("Layers: the first step of tenon.compile", training, 12),
-    ("Layers: export", exporting, 12),
-    ("Layers: loading in 4 bits, and a run", quantizing, 12),
-]
-
-
-def status_mib(key: str) -> float:
-    return int(Path("/proc/self/status").read_text().split(key)[1].split()[0]) / 1024
-
-
-def measure(prepare: Callable[[int, Path], Work], size: int, decoder: Path) -> tuple[float, float]:
+def measure(prepare: Callable[[int], Work], size: int) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        work = prepare(size, decoder)
-        ctypes.CDLL(None).malloc_trim(0)
-        Path("/proc/self/clear_refs").write_text("5")  # starts the peak afresh
-        before, start = status_mib("VmRSS:"), time.perf_counter()
+        work = prepare(size)
+        restart_peak()
+        before, start = status_bytes("VmRSS:"), time.perf_counter()
         work()
-        return time.perf_counter() - start, status_mib("VmHWM:") - before
+        return time.perf_counter() - start, (status_bytes("VmHWM:") - before) / 2**20
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("decoder", type=Path, help="an exported decoder with 5,121 positions")
     decoder = parser.parse_args().decoder.resolve()
+    cases: list[tuple[str, Callable[[int], Work], int]] = [
+        ("Iterations of a Loop", loop, 10000),
+        ("Stages of a model, built and run", stages, 100),
+        ("Shapes through one session", shapes, 128),
+        ("Tokens of a prompt", partial(prompt, decoder), 512),
+        ("Tokens generated", partial(generating, decoder), 256),
+        ("Layers: the first step of tenon.compile", training, 12),
+        ("Layers: export", exporting, 12),
+        ("Layers: loading in 4 bits, and a run", quantizing, 12),
+    ]
     print(ROW.format("what", "size", "s", "x10, s", "MiB", "x10, MiB"))
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        for name, prepare, size in CASES:
-            both = [pool.submit(measure, prepare, n, decoder).result() for n in (size, 10 * size)]
+        for name, prepare, size in cases:
+            both = [pool.submit(measure, prepare, n).result() for n in (size, 10 * size)]
             cells = [f"{seconds:.3f}" for seconds, _ in both] + [f"{mib:.1f}" for _, mib in both]
             print(ROW.format(name, size, *cells), flush=True)
 
