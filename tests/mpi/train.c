@@ -125,13 +125,13 @@ static void ranks_with_other_data_of_one_size_are_refused(void **state)
 /* Sends a signal to rank 1 once a checkpoint exists. */
 static outcome signal_a_rank(const char *name)
 {
+    const char *job = TWO_RANKS("$train", "echo $$ >pid; exec $train");
     return shell("rm -f saved; export train='" NNUE
-                 "--epochs 1000000 --save saved --save-every 2'\n" TWO_RANKS(
-                     "$train", "echo $$ >pid; exec $train") "&\n"
-                                                            "until test -e saved; do kill -0 $! || "
-                                                            "exit 0; sleep 0.02; done\n"
-                                                            "kill -%s $(cat pid); wait $!",
-                 name);
+                 "--epochs 1000000 --save saved --save-every 2'\n"
+                 "%s &\n"
+                 "until test -e saved; do kill -0 $! || exit 0; sleep 0.02; done\n"
+                 "kill -%s $(cat pid); wait $!",
+                 job, name);
 }
 
 static void a_rank_that_dies_leaves_a_whole_checkpoint(void **state)
